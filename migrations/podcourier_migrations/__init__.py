@@ -1,0 +1,4 @@
+"""Alembic migrations of the store. A released one is never edited."""
+
+VERSION_TABLE = "podcourier_version"
+REVISIONS = ("0001",)  # Oldest first. Readers check the format against this without importing Alembic.

@@ -1,0 +1,55 @@
+"""What a status means, apart from how it is spelled."""
+
+import hashlib
+from typing import Any
+
+import orjson
+
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import parse_time
+
+# The spec's `initContainers` is not here: their order is the order in which they run.
+_UNORDERED = frozenset(
+    {
+        *("conditions", "containers", "ephemeralContainers", "readinessGates"),
+        *("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"),
+    }
+)
+# `{"running": {}}` says that a container runs, though it is empty.
+_STATES = frozenset({"running", "waiting", "terminated"})
+
+
+def _sorted_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def meaning(value: Any, key: str = "") -> Any:
+    """One spelling for all that mean the same; None for null, absent and empty alike."""
+    if isinstance(value, dict):
+        if key == "labels":  # A label with an empty value still selects.
+            return value or None
+        fields = {
+            name: meant
+            for name, field in value.items()
+            if name != "lastProbeTime" and (meant := meaning(field, name)) is not None
+        }
+        return fields if fields or key in _STATES else None
+    if isinstance(value, list):
+        items = [meaning(item) for item in value]
+        return (sorted(items, key=_sorted_json) if key in _UNORDERED else items) or None
+    if isinstance(value, str):
+        if key.endswith(("At", "Time", "Timestamp")) and (instant := parse_time(value)):
+            return instant.isoformat()
+        return value or None
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def fingerprint(record: Json) -> bytes:
+    """Equal for two records exactly when going from one to the other is no change."""
+    meant = [
+        record["Name"],
+        record.get("Namespace"),
+        meaning(record.get("Status")),
+        meaning(record.get("Pod")),
+    ]
+    return hashlib.blake2b(_sorted_json(meant), digest_size=16).digest()

@@ -1,0 +1,26 @@
+"""Kubernetes times, which are RFC 3339 text."""
+
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+LAST_MILLISECOND = 253_402_300_799_000  # The end of the year 9999.
+
+
+@lru_cache(maxsize=1024)
+def parse_time(text: str) -> datetime | None:
+    """The instant in UTC, or None if `text` is not a time. One with no zone is taken as UTC."""
+    try:
+        instant = datetime.fromisoformat(text.upper())
+        return instant.astimezone(UTC) if instant.tzinfo else instant.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def format_time(instant: datetime) -> str:
+    """To the second, as the API server writes it."""
+    return instant.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
+
+
+def from_milliseconds(milliseconds: int) -> datetime:
+    return EPOCH + timedelta(milliseconds=milliseconds)

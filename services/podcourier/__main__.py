@@ -1,0 +1,3 @@
+from podcourier.cli.main import main
+
+main()

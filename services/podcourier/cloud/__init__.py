@@ -1,0 +1,1 @@
+"""The consumer: ingest, the store, and the feed, forwarder and dashboard that follow it."""

@@ -1,0 +1,171 @@
+"""Opening the store."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from podcourier.cloud.store.schema import migrate, require_current
+from podcourier.errors import MissingExtra, PodcourierError, UsageError
+
+_SQLITE_BUSY_S = 15
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "application_name": "podcourier",
+    # Without these, a database that vanishes holds a query for many minutes.
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+
+
+class StoreUnavailable(PodcourierError):
+    """The database refused or did not answer. Nothing of the transaction was kept."""
+
+
+def database_url(db: str | None) -> URL:
+    """What `--db` means: a path, a URL, or by default a file in the user's data folder."""
+    if db is None:
+        db = str(platformdirs.user_data_path("podcourier") / "podcourier.db")
+    if "://" not in db:
+        db = f"sqlite:///{db}"
+    cure = "Give a path, sqlite:///PATH or postgres://USER@HOST/NAME."
+    try:
+        url = make_url(db)
+    except (ArgumentError, ValueError):
+        raise UsageError(f"--db is not a database URL. {cure}") from None
+    backend = url.drivername.partition("+")[0]
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if backend != "sqlite":
+        raise UsageError(f"--db names {backend}, and the store is SQLite or Postgres. {cure}")
+    if url.database in (None, "", ":memory:"):
+        raise UsageError(f"--db names no file, and the store must outlive the process. {cure}")
+    return URL.create("sqlite", database=str(Path(url.database or "").expanduser().absolute()))
+
+
+def _sqlite_engine(url: URL, read_only: bool) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": _SQLITE_BUSY_S, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        if read_only:
+            connection.execute("PRAGMA query_only = ON")
+        connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
+        connection.execute("PRAGMA cache_size = -65536")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A writer takes its lock at once: a reader that upgrades can fail without waiting.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.info.get("writing") else "BEGIN")
+
+    return engine
+
+
+def _postgres_engine(url: URL, read_only: bool) -> Engine:
+    defaults = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
+    try:
+        engine = create_engine(url, connect_args=defaults | {"client_encoding": "utf8"})
+    except ImportError:
+        raise MissingExtra("postgres", "A Postgres store") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("SET TIME ZONE 'UTC'")
+        connection.execute("SET jit = off")  # It takes longer to compile these queries than to run them.
+        if read_only:
+            connection.execute("SET default_transaction_read_only = on")
+        else:  # A consumer that freezes must not keep its nodes' rows from the others.
+            connection.execute("SET idle_in_transaction_session_timeout = '30s'")
+        connection.commit()
+
+    return engine
+
+
+class Database:
+    """The store's connections. Safe to share between threads."""
+
+    def __init__(self, db: str | None, *, read_only: bool = False) -> None:
+        """Connects to nothing yet; `open_store` and `read_store` also check the schema."""
+        self.url = database_url(db)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        self.engine = (_sqlite_engine if self.is_sqlite else _postgres_engine)(self.url, read_only)
+
+    def __str__(self) -> str:
+        if self.is_sqlite:
+            return str(self.url.database)
+        return self.url.set(drivername="postgres", query={}).render_as_string(hide_password=True)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._connection(writing=False) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction, committed on the way out."""
+        with self._connection(writing=True) as connection, connection.begin():
+            yield connection
+
+    @contextmanager
+    def _connection(self, writing: bool) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                connection.info["writing"] = writing
+                yield connection
+        except DBAPIError as error:
+            raise self._unavailable(error.orig or error) from error
+        except self.engine.dialect.loaded_dbapi.Error as error:  # From code that uses the driver itself.
+            self.engine.dispose()
+            raise self._unavailable(error) from error
+
+    def _unavailable(self, error: BaseException) -> StoreUnavailable:
+        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        check = "the file's permissions and the disk's space" if self.is_sqlite else "that the server runs"
+        return StoreUnavailable(f"Cannot use the database {self}: {cause}. Check --db, and {check}.")
+
+
+def prepare(database: Database) -> None:
+    """Create the store, or bring it to this release's format."""
+    if database.is_sqlite:
+        try:
+            Path(str(database)).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise PodcourierError(
+                f"Cannot create the folder of {database}: {error.strerror}. Choose another --db."
+            ) from error
+    with database.writing() as connection:
+        migrate(connection, str(database))
+    if database.is_sqlite:
+        # Only now that the file is known to be ours; and this cannot change inside a transaction.
+        with database.reading() as connection:
+            connection.connection.cursor().execute("PRAGMA journal_mode = WAL")
+
+
+def open_store(db: str | None) -> Database:
+    """For writers: creates or migrates the store."""
+    database = Database(db)
+    prepare(database)
+    return database
+
+
+def read_store(db: str | None) -> Database:
+    """For readers: the store must exist, and nothing is written."""
+    database = Database(db, read_only=True)
+    if database.is_sqlite and not Path(str(database)).exists():
+        raise PodcourierError(
+            f"There is no store at {database}. Give --db, or start `podcourier cloud` to create it."
+        )
+    with database.reading() as connection:
+        require_current(connection, str(database))
+    return database

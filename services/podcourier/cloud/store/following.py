@@ -1,0 +1,54 @@
+"""What the feed and the forwarder read. Both work from the store's state, never from events."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection, select
+
+from podcourier.cloud.store.bulk import rows_by_key
+from podcourier.cloud.store.tables import pod_rows
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import EPOCH
+
+
+class PodKey(NamedTuple):
+    """Enough of a pod to tell whether it changed, without its status."""
+
+    node: str
+    uid: str
+    namespace: str
+    name: str
+    digest: int
+    created_at: datetime | None
+    born: int
+
+
+def pod_keys(connection: Connection, nodes: Collection[str]) -> list[PodKey]:
+    """Every live pod of up to a few hundred nodes."""
+    query = select(*(pod_rows.c[name] for name in PodKey._fields)).where(pod_rows.c.node.in_(nodes))
+    return [PodKey(*row) for row in connection.execute(query)]
+
+
+def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], PodKey]:
+    """By (node, namespace, name). Of two pods with one name, the one created or else seen later."""
+    oldest_first = sorted(pods, key=lambda pod: (pod.created_at or EPOCH, pod.born))
+    return {(pod.node, pod.namespace, pod.name): pod for pod in oldest_first}
+
+
+def pod_records(
+    connection: Connection, keys: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], tuple[int, Json]]:
+    """The digest and the record of each (node, uid) that is still live."""
+    columns = "node uid namespace name digest observed_at status_json pod_json"
+    records = {}
+    for node, uid, namespace, name, digest, at, status, pod in rows_by_key(
+        connection, pod_rows, columns, keys
+    ):
+        record = {"UID": uid, "Name": name, "Status": orjson.loads(status), "Namespace": namespace}
+        record["At"] = round((datetime.fromisoformat(f"{at}Z") - EPOCH).total_seconds() * 1000)
+        if pod is not None:
+            record["Pod"] = orjson.loads(pod)
+        records[node, uid] = digest, record
+    return records

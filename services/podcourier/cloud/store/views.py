@@ -1,0 +1,45 @@
+"""The six names of the SQL interface, for queries in Core. The migrations define the views."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Table, Text
+from sqlalchemy.dialects.postgresql import JSONB
+
+from podcourier.cloud.store.timestamps import Timestamp
+
+_views = MetaData()
+_Json = JSON().with_variant(JSONB(), "postgresql")
+_TYPES = {
+    **dict.fromkeys(("ready", "stale", "removed"), Boolean()),
+    **dict.fromkeys(("labels", "status_json"), _Json),
+    **dict.fromkeys(("ready_containers", "total_containers", "restarts", "exit_code"), BigInteger()),
+    **dict.fromkeys(("id", "pods", "backlog", "history_dropped"), BigInteger()),
+    **dict.fromkeys(("created_at", "deleting_at", "observed_at", "received_at", "started_at"), Timestamp()),
+    **dict.fromkeys(("ready_since", "state_since", "last_seen", "since", "until"), Timestamp()),
+    "clock_skew_s": Double(),
+}
+
+
+def _view(name: str, columns: str) -> Table:
+    return Table(name, _views, *(Column(column, _TYPES.get(column, Text())) for column in columns.split()))
+
+
+pods = _view(
+    "pods",
+    """node uid namespace name workload phase status ready ready_since ready_containers total_containers
+    restarts pod_ip host_ip kube_node labels created_at deleting_at status_json observed_at received_at
+    node_state stale forward_state forward_error""",
+)
+containers = _view(
+    "containers",
+    """node uid namespace pod workload name kind image image_id state reason exit_code ready restarts
+    started_at stale""",
+)
+history = _view(
+    "history",
+    "id node uid namespace name workload removed phase status ready restarts status_json observed_at received_at",
+)
+nodes = _view(
+    "nodes",
+    "node state state_since last_seen pods backlog history_dropped source_error clock_skew_s agent_version",
+)
+node_history = _view("node_history", "node state since until reason")
+rejects = _view("rejects", "node received_at reason excerpt")

@@ -1,0 +1,27 @@
+"""What one cloud process knows of its own work, for /metrics and /healthz."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Vitals:
+    """Each field has one writing thread, so none needs a lock. Counters only rise."""
+
+    # By part ("broker", "store", "feed", "forwarder"): what is wrong with it now, or None.
+    problems: dict[str, str | None] = field(default_factory=dict)
+    # By duty ("feed", "forwarder"): whether this process of the group is the one that does it.
+    leading: dict[str, bool] = field(default_factory=dict)
+
+    reports: int = 0
+    records: int = 0
+    rejects: int = 0
+    shed_reports: int = 0
+    waiting_reports: int = 0
+    commits: int = 0
+    commit_seconds: float = 0.0
+
+    feed_messages: int = 0
+
+    forward_writes: int = 0
+    forward_errors: int = 0
+    forward_queue: int = 0

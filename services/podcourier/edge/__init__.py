@@ -1,0 +1,1 @@
+"""The agent at a site: sources, registry, diff, outbox, delivery."""

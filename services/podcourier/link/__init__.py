@@ -1,0 +1,1 @@
+"""The MQTT link that the edge and the cloud share."""

@@ -1,0 +1,96 @@
+"""Where the broker is and how to log in."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from podcourier.errors import UsageError
+from podcourier.link.credentials import read_password, tls_context
+from podcourier.link.topics import DEFAULT_PREFIX, Topics
+
+EMBEDDED_URL = "mqtt://127.0.0.1:1883"
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+
+
+@dataclass(frozen=True)
+class Broker:
+    scheme: str
+    host: str
+    port: int
+    path: str = ""
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    url_password: str | None = field(default=None, repr=False)
+    topics: Topics = field(default_factory=Topics)
+
+    @classmethod
+    def parse(
+        cls,
+        url: str,
+        *,
+        ca_file: Path | None = None,
+        cert_file: Path | None = None,
+        key_file: Path | None = None,
+        username: str | None = None,
+        password_file: Path | None = None,
+        topic_prefix: str = DEFAULT_PREFIX,
+    ) -> "Broker":
+        # The URL is never echoed: it may hold a password.
+        cure = "Write it like mqtt://HOST:1883; mqtts://, ws:// and wss:// work too."
+        try:
+            parts = urlsplit(url.strip())
+            port = parts.port
+            (parts.hostname or "").encode("idna")
+        except ValueError:
+            raise UsageError(f"--broker has a host or port that is not valid. {cure}") from None
+        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or port == 0:
+            raise UsageError(f"--broker is not an MQTT URL. {cure}")
+        prefix = topic_prefix.strip("/")
+        if not prefix or not prefix.isprintable() or prefix[0] == "$" or set(prefix) & {"+", "#"}:
+            raise UsageError("--topic-prefix must be a topic with no +, # or leading $, such as acme/pods.")
+        broker = cls(
+            parts.scheme,
+            parts.hostname,
+            port or _DEFAULT_PORTS[parts.scheme],
+            parts.path + (f"?{parts.query}" if parts.query else ""),
+            ca_file,
+            cert_file,
+            key_file,
+            username or (unquote(parts.username) if parts.username else None),
+            password_file,
+            unquote(parts.password) if parts.password else None,
+            Topics(prefix),
+        )
+        broker._refuse_unused_credentials()
+        return broker
+
+    def _refuse_unused_credentials(self) -> None:
+        if not self.uses_tls and (self.ca_file or self.cert_file or self.key_file):
+            raise UsageError(f"Certificates were given, but {self} does not use TLS. Use mqtts:// or wss://.")
+        if self.key_file and not self.cert_file:
+            raise UsageError("--key-file was given without its certificate. Add --cert-file.")
+        if (self.password_file or self.url_password) and not self.username:
+            raise UsageError("A password was given without a user name. Add --username.")
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}"
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.scheme in ("mqtts", "wss")
+
+    @property
+    def websocket_path(self) -> str | None:
+        return (self.path or "/mqtt") if self.scheme in ("ws", "wss") else None
+
+    def tls(self) -> ssl.SSLContext | None:
+        """Read anew for each connection, so that replaced files need no restart."""
+        return tls_context(self.ca_file, self.cert_file, self.key_file) if self.uses_tls else None
+
+    def password(self) -> str | None:
+        return read_password(self.password_file) if self.password_file else self.url_password

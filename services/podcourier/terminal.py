@@ -1,0 +1,8 @@
+"""A site's text on its way to a terminal."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text can neither move the cursor nor fake a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from podcourier.cloud.store.database import open_store
+from tests.support.programs import PODCOURIER, Process
+from tests.support.servers import ControlPlane, Mosquitto, Postgres
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    broker = Mosquitto(tmp_path)
+    yield broker
+    broker.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    """A value for --db that names a new, empty database: once SQLite and once Postgres."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(db):
+    opened = open_store(db)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture(scope="module")
+def control_plane(tmp_path_factory):
+    plane = ControlPlane(tmp_path_factory.mktemp("control-plane"))
+    yield plane
+    plane.down()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start `podcourier ARGUMENTS` in the background. It ends with the test, and must show no traceback."""
+    started = []
+
+    def start_process(*arguments, **settings):
+        log_path = tmp_path / f"{arguments[0]}-{len(started)}.log"
+        started.append(Process([*PODCOURIER, *arguments], log_path, **settings))
+        return started[-1]
+
+    yield start_process
+    for process in started:
+        process.kill()
+        print(f"--- {process.log_path.name}\n{process.log[-4000:]}")
+    assert not [process.log for process in started if "Traceback" in process.log]
+
+
+@pytest.fixture(scope="session")
+def public_pods():
+    """The folder of other projects' pod samples, which is not part of this repository."""
+    folder = os.environ.get("PODCOURIER_TEST_PODS")
+    if not folder:
+        pytest.skip("set PODCOURIER_TEST_PODS to a folder of sample pods with an EXPECTED.tsv")
+    return Path(folder)

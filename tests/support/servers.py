@@ -1,0 +1,133 @@
+"""Real servers on free loopback ports."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import (
+    LAB,
+    Process,
+    environment,
+    find_program,
+    free_port,
+    is_listening,
+    wait_until,
+)
+
+
+class Mosquitto:
+    def __init__(self, folder, settings="allow_anonymous true"):
+        self.port = free_port()
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        self._config = Path(folder) / f"mosquitto-{self.port}.conf"
+        user = pwd.getpwuid(os.geteuid()).pw_name
+        self._config.write_text(
+            f"user {user}\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n"
+        )
+        self.start()
+
+    def start(self):
+        self.process = Process([find_program("mosquitto"), "-c", self._config], f"{self._config}.log")
+        wait_until(lambda: is_listening(self.port) or not self.process.running)
+        assert self.process.running, self.process.log
+
+    def kill(self):
+        self.process.kill()
+
+
+class Postgres:
+    """Postgres refuses to run as root, so root runs it as `nobody`."""
+
+    def __init__(self):
+        self._bin = Path(find_program("initdb")).resolve().parent
+        self.folder = Path(tempfile.mkdtemp(prefix="podcourier-pg-"))
+        self.port = free_port()
+        self._as_user = []
+        if os.geteuid() == 0:
+            # The capability lets `nobody` reach programs that were installed under root's home.
+            keep = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+            self._as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", *keep]
+            shutil.chown(self.folder, "nobody")
+        initdb = [self._bin / "initdb", "-D", self.folder / "data", "-U", "postgres", "-A", "trust"]
+        subprocess.run([*self._as_user, *initdb, "-E", "UTF8", "--no-sync"], check=True, capture_output=True)
+        self.start()
+
+    def url(self, name="postgres"):
+        return f"postgres://postgres@127.0.0.1:{self.port}/{name}"
+
+    def start(self):
+        server = [self._bin / "postgres", "-D", self.folder / "data", "-p", self.port, "-k", self.folder]
+        self.process = Process([*self._as_user, *server, "-h", "127.0.0.1"], self.folder / "log")
+        wait_until(self._answers, what=f"Postgres; see {self.folder}/log")
+
+    def _answers(self):
+        try:
+            psycopg.connect(self.url()).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def execute(self, statement):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def crash(self):
+        """An immediate shutdown: nothing is flushed, and the next start recovers from the log."""
+        self.process.stop(signal.SIGQUIT)
+
+    def remove(self):
+        self.crash()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class ControlPlane:
+    """etcd and kube-apiserver, and on request kube-controller-manager."""
+
+    def __init__(self, folder, controllers=False, node_grace="50s"):
+        for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl", "curl"):
+            find_program(program)
+        self.folder = Path(folder)
+        self.kubeconfig = self.folder / "kubeconfig"
+        self._node_grace = node_grace
+        try:
+            self._script("up", *(["--controllers"] if controllers else []))
+        except subprocess.CalledProcessError:
+            self.down()
+            raise
+
+    def _script(self, verb, *flags):
+        command = ["bash", LAB / "control-plane.sh", verb, self.folder, *flags]
+        subprocess.run(command, check=True, env=environment(NODE_GRACE=self._node_grace))
+
+    def stop_api(self):
+        self._script("stop-api")
+
+    def start_api(self):
+        self._script("start-api")
+
+    def down(self):
+        self._script("down")
+
+    def kubectl(self, *arguments, input=None, check=True):
+        command = [
+            find_program("kubectl"),
+            "--kubeconfig",
+            self.kubeconfig,
+            "--cache-dir",
+            self.folder / "cache",
+        ]
+        done = subprocess.run([*command, *map(str, arguments)], input=input, capture_output=True, text=True)
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout
