@@ -51,6 +51,21 @@ SIZE = _Quantity(
 )
 
 
+class _Address(click.ParamType[tuple[str, int]]):
+    name = "host:port"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, int]:
+        host, _, port = str(value).rpartition(":")
+        if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535 or "/" in host:
+            self.fail(f"{value!r} is not an address. Write it like 127.0.0.1:8080.", param, ctx)
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+
+ADDRESS = _Address()
+
+
 def broker_options(command: Command) -> Command:
     """Passes `broker: Broker`. `broker_was_given()` tells the default from a choice."""
 

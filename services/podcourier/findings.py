@@ -1,0 +1,11 @@
+"""The outcome of one of `doctor`'s checks."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Literal["ok", "warning", "failed"]
+    detail: str  # Unless all is well, this names the cure.
