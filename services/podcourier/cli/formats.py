@@ -1,0 +1,87 @@
+"""Rows as JSON, YAML or CSV, written as they come."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+from podcourier.terminal import printable
+
+# JSON allows these raw, and a terminal would act on them: DEL, C1 controls, line and direction marks.
+_ACTS_ON_A_TERMINAL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Spreadsheets skip leading blanks and quotes, read full-width signs, and in many locales split at semicolons.
+_FORMULA = re.compile('(?:^|(?<=;))(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+def utc_text(instant: datetime) -> str:
+    """RFC 3339, to the millisecond. A time with no zone is in UTC already."""
+    in_utc = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
+    return f"{in_utc.isoformat(timespec='milliseconds')}Z"
+
+
+def plain(value: object) -> Any:
+    """What JSON can carry of a value from a database."""
+    if value is None or isinstance(value, str | int | float | dict):
+        return value
+    if isinstance(value, datetime):
+        return utc_text(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Decimal):
+        is_integer = value.is_finite() and value == value.to_integral_value() and abs(value) < 2**63
+        return int(value) if is_integer else float(value)
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def json_text(value: object, *, indent: bool = False) -> str:
+    flags = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
+    text = orjson.dumps(value, default=plain, option=flags).decode()
+    return _ACTS_ON_A_TERMINAL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def flat(value: object) -> Any:
+    """For one cell: an object or a list becomes its JSON."""
+    simple = plain(value)
+    return json_text(simple) if isinstance(simple, dict | list) else simple
+
+
+def print_json(rows: Iterable[Mapping[str, object]]) -> None:
+    """One list, with one row on each line."""
+    opening = "["
+    for row in rows:
+        sys.stdout.write(f"{opening}\n  {json_text(row)}")
+        opening = ","
+    sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
+
+
+def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
+    """One list."""
+    import yaml
+
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    is_empty = True
+    for row in rows:
+        is_empty = False
+        sys.stdout.write(yaml.dump([orjson.loads(json_text(row))], Dumper=dumper, sort_keys=False))
+    if is_empty:
+        print("[]")
+
+
+def _csv_cell(value: object) -> object:
+    cell = flat(value)
+    if isinstance(cell, str):
+        return _FORMULA.sub("'", printable(cell))
+    return str(cell).lower() if isinstance(cell, bool) else cell
+
+
+def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a ' before it. Numbers stay numbers."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if headers:
+        writer.writerow(map(_csv_cell, headers))
+    writer.writerows(map(_csv_cell, row) for row in rows)

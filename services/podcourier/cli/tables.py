@@ -1,0 +1,71 @@
+"""Tables and ages as kubectl prints them."""
+
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from podcourier.terminal import printable
+
+_GAP = "   "
+_ROWS_ALIGNED_AT_ONCE = 5000
+_MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365 * 86_400
+_UNITS = {"s": 1, "m": _MINUTE, "h": _HOUR, "d": _DAY, "y": _YEAR}
+# Below each bound, the units that kubectl shows.
+_AGE_UNITS = (
+    *((2 * _MINUTE, "s"), (10 * _MINUTE, "ms"), (3 * _HOUR, "m"), (8 * _HOUR, "hm")),
+    *((2 * _DAY, "h"), (8 * _DAY, "dh"), (2 * _YEAR, "d"), (8 * _YEAR, "yd")),
+)
+
+
+def age(seconds: float) -> str:
+    """Such as 45s, 5m30s or 3d4h. A time in the future, from a clock that is ahead, reads 0s."""
+    left = max(0, int(seconds))
+    text = ""
+    for unit in next((units for bound, units in _AGE_UNITS if left < bound), "y"):
+        count, left = divmod(left, _UNITS[unit])
+        if count or not text:
+            text += f"{count}{unit}"
+    return text
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "<none>"
+    return str(value).lower() if isinstance(value, bool) else printable(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+class Table:
+    """Columns only ever widen, so rows can follow one another without all being held."""
+
+    def __init__(self, headers: Sequence[str]) -> None:
+        self._waiting: list[Sequence[object]] = [headers] if headers else []
+        self._widths: list[int] = []
+
+    def print(self, rows: Iterable[Sequence[object]]) -> None:
+        rest = iter(rows)
+        while batch := [*self._waiting, *islice(rest, _ROWS_ALIGNED_AT_ONCE)]:
+            self._waiting = []
+            sys.stdout.write(self._aligned([[_cell(value) for value in row] for row in batch]))
+
+    def _aligned(self, rows: list[list[str]]) -> str:
+        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+        self._widths = list(map(max, widths, self._widths or widths))
+        lines = (
+            _GAP.join(
+                cell + " " * (width - _width(cell)) for cell, width in zip(row, self._widths, strict=True)
+            )
+            for row in rows
+        )
+        return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None reads <none>, and control characters are spelled out. With no headers there is no header line."""
+    Table(headers).print(rows)

@@ -1,0 +1,65 @@
+"""kubectl's label selectors, as conditions on the `pods` view."""
+
+import re
+
+from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, literal, or_, true
+
+from podcourier.cloud.store import views
+from podcourier.errors import UsageError
+
+# Wider than Kubernetes' own rule, since Docker's labels are selected too.
+_LETTER = r'[^\s=!<>(),"\\]'
+_INTEGER = "[-+]?[0-9]{1,18}"
+_REQUIREMENT = re.compile(
+    rf"""\s*(?:
+        !\s*(?P<absent>{_LETTER}+)
+        | (?P<key>{_LETTER}+) (?:
+            \s*(?P<equality>==?|!=)\s*(?P<value>{_LETTER}*)
+            | \s*(?P<order>[<>])\s*(?P<number>{_INTEGER})
+            | \s+(?P<membership>in|notin)\s*\((?P<values>[^=!<>()"\\]*)\)
+        )?
+    )\s*(?:,(?=.)|\Z)""",
+    re.VERBOSE,
+)
+
+
+def _label(key: str, is_sqlite: bool) -> ColumnElement[str]:
+    if is_sqlite:
+        return func.json_extract(views.pods.c.labels, f'$."{key}"', type_=Text)
+    return views.pods.c.labels.op("->>", return_type=Text)(literal(key, Text))
+
+
+def _condition(requirement: re.Match[str], is_sqlite: bool) -> ColumnElement[bool]:
+    label = _label(requirement["absent"] or requirement["key"], is_sqlite)
+    if requirement["absent"]:
+        return label.is_(None)
+    if requirement["order"]:
+        number = case((label.regexp_match(f"^{_INTEGER}$"), cast(label, BigInteger)))
+        bound = int(requirement["number"])
+        return number > bound if requirement["order"] == ">" else number < bound
+    if requirement["equality"]:
+        values = [requirement["value"]]
+    elif requirement["membership"]:
+        values = [value.strip() for value in requirement["values"].split(",")]
+    else:
+        return label.is_not(None)
+    if requirement["equality"] == "!=" or requirement["membership"] == "notin":
+        return or_(label.is_(None), label.not_in(values))  # As in kubectl, a pod without the label matches.
+    return label.in_(values)
+
+
+def label_filter(selector: str, is_sqlite: bool) -> ColumnElement[bool]:
+    """An empty selector matches every pod. One that cannot be read raises UsageError."""
+    text = " ".join(selector.split())
+    conditions = []
+    position = 0
+    while position < len(text):
+        requirement = _REQUIREMENT.match(text, position)
+        if requirement is None or not text.isprintable():
+            raise UsageError(
+                f"Cannot read the label selector at {text[position:][:80]!r}. "
+                "Write it like app=pos,tier!=db or 'env in (a,b),!canary'."
+            )
+        conditions.append(_condition(requirement, is_sqlite))
+        position = requirement.end()
+    return and_(true(), *conditions)
