@@ -1,0 +1,61 @@
+"""The flags that point a command at an API server."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from podcourier.cli.options import PATH, Command, option
+from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE, DEFAULT_RATE, ForwardSettings
+
+_NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_SWITCHES = ("create_nodes", "keep_namespaces", "dry_run")
+
+
+def _settings(kubeconfig: Path | None, in_cluster: bool, **chosen: Any) -> ForwardSettings | None:
+    if kubeconfig and in_cluster:
+        raise click.UsageError("--kubeconfig and --in-cluster both name a cluster. Give one of them.")
+    if chosen["context"] and not kubeconfig:
+        raise click.UsageError("--context chooses within a kubeconfig. Give --kubeconfig too.")
+    if not _NAMESPACE.fullmatch(chosen["mirror_namespace"]):
+        raise click.UsageError(
+            f"--mirror-namespace {chosen['mirror_namespace']!r} cannot name a namespace. "
+            "Use up to 63 lower-case letters, digits and -."
+        )
+    if not chosen["rate"] > 0:
+        raise click.UsageError("--forward-rate counts writes a second. Give a number above zero.")
+    if kubeconfig or in_cluster:
+        return ForwardSettings(kubeconfig, **chosen)
+    if switch := next((name for name in _SWITCHES if chosen[name]), None):
+        flag = "--" + switch.replace("_", "-")
+        raise click.UsageError(f"{flag} needs a cluster. Give --kubeconfig or --in-cluster too.")
+    return None
+
+
+def forward_options(command: Command) -> Command:
+    """Passes `forwarding: ForwardSettings | None`."""
+
+    @option("--kubeconfig", type=PATH, help="The API server to forward to.")
+    @option("--context", metavar="NAME", help="The kubeconfig's context.  [default: its current one]")
+    @option("--in-cluster", is_flag=True, help="Forward to the cluster that this pod runs in.")
+    @option("--create-nodes", is_flag=True, help="Create a Node for each site that is online.")
+    @option("--mirror-namespace", metavar="NAME", default=DEFAULT_MIRROR_NAMESPACE, help="Where mirrors go.")
+    @option("--keep-namespaces", is_flag=True, help="Put each mirror in its pod's own namespace.")
+    @option("--dry-run", is_flag=True, help="Print what would be written to the cluster, and write nothing.")
+    @option(
+        "--forward-rate",
+        "rate",
+        type=float,
+        metavar="N",
+        default=DEFAULT_RATE,
+        help="Most writes a second to the API server, Leases aside.",
+    )
+    @functools.wraps(command)
+    def with_forwarding(**flags: Any) -> Any:
+        names = ("kubeconfig", "in_cluster", "context", "mirror_namespace", "rate", *_SWITCHES)
+        forwarding = _settings(**{name: flags.pop(name) for name in names})
+        return command(forwarding=forwarding, **flags)
+
+    return with_forwarding
