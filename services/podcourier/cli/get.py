@@ -1,0 +1,102 @@
+"""`podcourier get`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from podcourier.cli import layouts
+from podcourier.cli.listing import TABLES, Listing
+from podcourier.cli.options import option
+from podcourier.cli.progress import Progress
+from podcourier.cli.read_options import NAME, complete_names, filter_options, output_options
+from podcourier.errors import PodcourierError
+
+if TYPE_CHECKING:
+    from podcourier.cloud.store.queries import Filter
+
+# The column that a NAME is looked for in.
+_NAMED_BY = {"pods": "name", "containers": "pod", "nodes": "node"}
+_KINDS = {alias: kind for kind in _NAMED_BY for alias in (kind, kind[:-1], kind[:2])}
+
+
+def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    alias, _, name = word.partition("/")
+    if alias.lower() not in _KINDS:
+        raise click.UsageError(f"There is no kind {alias!r}. Get pods, containers or nodes.")
+    kind = _KINDS[alias.lower()]
+    given = [other.removeprefix(f"{alias}/") for other in (name, *names) if other]
+    return kind, tuple(map(str.lower, given) if kind == "nodes" else given)
+
+
+def _ticking_off(missing: set[str], column: str, rows: Iterable[layouts.Row]) -> Iterator[layouts.Row]:
+    for row in rows:
+        missing.discard(row[column])
+        yield row
+
+
+@click.command("get", short_help="List the pods, containers or nodes in the store.")
+@click.argument(
+    "kind",
+    metavar="pods|containers|nodes",
+    type=NAME,
+    shell_complete=lambda ctx, param, prefix: [kind for kind in _NAMED_BY if kind.startswith(prefix)],
+)
+@click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
+@filter_options
+@option("--not-ready", is_flag=True, help="Only what is not ready, or is stale. What has completed is fine.")
+@option("--show-labels", is_flag=True, help="Add the pods' labels to the table.")
+@output_options
+def command(
+    kind: str,
+    names: tuple[str, ...],
+    wanted: "Filter",
+    watch: bool,
+    not_ready: bool,
+    show_labels: bool,
+    db: str | None,
+    output: str,
+    no_headers: bool,
+) -> None:
+    """List the pods, containers or nodes in the store, from every node and namespace.
+
+    A row marked stale is the last that was heard: its node is silent, or cannot read its source.
+    SINCE is how long a pod has been ready, or not ready. The NAME of containers is their pod's.
+    Nodes are filtered by the pods that they have.
+
+    \b
+    Examples:
+      podcourier get pods --not-ready
+      podcourier get po -n shop -l app=pos --node shop-17 -o wide
+      podcourier get containers --workload pos -o csv
+      podcourier get nodes --watch
+    """
+    from podcourier.cloud.store import queries
+    from podcourier.cloud.store.database import read_store
+    from podcourier.cloud.store.tailing import PresentTail
+
+    kind, names = _kind_and_names(kind, names)
+    wanted = replace(wanted, names=names, not_ready=not_ready)
+    layout = layouts.NARROW[kind] | (layouts.WIDE[kind] if output == "wide" else {})
+    if kind == "pods":
+        layout |= (layouts.READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
+
+    database = read_store(db)
+    build = {"pods": queries.pods_query, "containers": queries.containers_query, "nodes": queries.nodes_query}
+    query_of = partial(build[kind], is_sqlite=database.is_sqlite, for_table=output in TABLES)
+    query = query_of(wanted)
+    listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
+    if watch:
+        listing.watch(PresentTail(database, query_of, wanted).poll)
+    missing = set() if not_ready else set(names)
+    with Progress() as progress:
+        rows = _ticking_off(missing, _NAMED_BY[kind], queries.stream(database, query))
+        listing.print(rows, "" if missing else f"No {kind} found.\n", progress)
+    if missing:
+        listed = "nodes" if kind == "nodes" else "pods"
+        quoted = ", ".join(map(repr, sorted(missing)))
+        raise PodcourierError(
+            f"{listed} {quoted} not found. `podcourier get {listed}` lists those there are."
+        )

@@ -1,0 +1,66 @@
+"""`podcourier history`."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from podcourier.cli import layouts
+from podcourier.cli.listing import TABLES, Listing
+from podcourier.cli.options import option
+from podcourier.cli.progress import Progress
+from podcourier.cli.read_options import NAME, TIME, complete_names, filter_options, output_options
+
+if TYPE_CHECKING:
+    from podcourier.cloud.store.queries import Filter
+
+
+@click.command("history", short_help="List what happened to pods, or what ran at a given time.")
+@click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
+@filter_options
+@option("--since", type=TIME, help="Only changes from this time on.")
+@option("--at", type=TIME, help="In place of the changes, each pod as it was at this time.")
+@output_options
+def command(
+    names: tuple[str, ...],
+    wanted: "Filter",
+    watch: bool,
+    since: datetime | None,
+    at: datetime | None,
+    db: str | None,
+    output: str,
+    no_headers: bool,
+) -> None:
+    """List each change of the pods with that NAME, or of all pods, in each node's order.
+
+    TIME is by the site's clock, and DELAY is how much later the cloud received the change: a long one
+    was recorded offline. Give a time as how long ago (90m, 2d), or as 2026-03-01T14:30, which is UTC
+    unless it names a zone.
+
+    \b
+    Examples:
+      podcourier history pos-0 --node shop-17
+      podcourier history --node shop-17 --since 2h
+      podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
+    """
+    from podcourier.cloud.store import queries
+    from podcourier.cloud.store.database import read_store
+    from podcourier.cloud.store.tailing import HistoryTail
+
+    if at and (since or watch):
+        raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
+    wanted = replace(wanted, names=names)
+    layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
+    for_table = output in TABLES
+
+    database = read_store(db)
+    if at:
+        query = queries.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
+    else:
+        query = queries.history_query(wanted, database.is_sqlite, for_table=for_table, since=since)
+    listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
+    if watch:
+        listing.watch(HistoryTail(database, wanted, since, for_table).poll)
+    with Progress() as progress:
+        listing.print(queries.stream(database, query), "No history found.\n", progress)

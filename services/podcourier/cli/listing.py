@@ -1,0 +1,57 @@
+"""Printing rows of the store, once or as they change."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NoReturn
+
+from podcourier.cli.formats import json_text, print_csv, print_json, print_yaml
+from podcourier.cli.layouts import Layout, Row
+from podcourier.cli.progress import Progress
+from podcourier.cli.tables import Table
+
+TABLES = ("table", "wide")
+_POLL_S = 0.5
+
+
+class Listing:
+    """`columns` are the keys of a row, and `layout` makes a table of them."""
+
+    def __init__(self, output: str, columns: Sequence[str], layout: Layout, no_headers: bool) -> None:
+        self._output, self._layout = output, layout
+        self._csv_headers = () if no_headers else columns
+        self._table = Table(() if no_headers else list(layout))
+
+    def print(self, rows: Iterable[Row], when_empty: str, progress: Progress) -> None:
+        found = _unless_empty(progress.counting(rows))
+        if found is None and self._output in TABLES:
+            sys.stderr.write(when_empty)
+        else:
+            self._write(found or ())
+
+    def watch(self, poll: Callable[[], Iterable[Row]]) -> NoReturn:
+        """A list that never closes is no JSON, so each row is a line of its own."""
+        while True:
+            found = _unless_empty(iter(poll()))
+            if found and self._output == "json":
+                sys.stdout.writelines(f"{json_text(row)}\n" for row in found)
+            elif found:
+                self._write(found)
+            sys.stdout.flush()
+            time.sleep(_POLL_S)
+
+    def _write(self, rows: Iterable[Row]) -> None:
+        if self._output in TABLES:
+            cells = self._layout.values()
+            self._table.print([cell(row) for cell in cells] for row in rows)
+        elif self._output == "csv":
+            print_csv(self._csv_headers, (list(row.values()) for row in rows))
+            self._csv_headers = ()
+        else:
+            (print_json if self._output == "json" else print_yaml)(rows)
+
+
+def _unless_empty(rows: Iterator[Row]) -> Iterator[Row] | None:
+    first = next(rows, None)
+    return None if first is None else chain([first], rows)

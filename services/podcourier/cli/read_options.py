@@ -1,0 +1,99 @@
+"""The flags of the commands that read the store."""
+
+import functools
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from podcourier.cli.options import DURATION, Command, db_option, option
+from podcourier.errors import PodcourierError
+from podcourier_schemas.times import parse_time
+
+_COMPLETIONS = 200
+_UNIX_TIME_DIGITS = 10
+
+
+class _Name(click.ParamType[str]):
+    name = "name"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if any(letter < " " or "\ud800" <= letter <= "\udfff" for letter in value):
+            self.fail(f"{value!r} holds a character that no name has. Check how it was typed.", param, ctx)
+        return str(value)
+
+
+class _Time(click.ParamType[datetime]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        text = str(value).strip().lower()
+        if text == "now":
+            return datetime.now(UTC)
+        if text.isdecimal() and len(text) == _UNIX_TIME_DIGITS:
+            return datetime.fromtimestamp(int(text), UTC)
+        if not text.isdecimal() and (instant := parse_time(text.removesuffix(" utc"))):
+            return instant
+        try:
+            ago = DURATION.convert(text.removesuffix("ago"), param, ctx)
+            return datetime.now(UTC) - timedelta(seconds=ago)
+        except (click.BadParameter, OverflowError):
+            cure = "Write how long ago, like 90m or 2d, or a time like 2026-03-01T14:30Z."
+            self.fail(f"{value!r} is not a time. {cure}", param, ctx)
+
+
+NAME = _Name()
+TIME = _Time()
+
+
+def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
+    """Names from the store, for the shell. A store that is not there offers none."""
+    from podcourier.cloud.store.database import read_store
+    from podcourier.cloud.store.queries import names_starting
+
+    of_nodes = param.name == "nodes" or str(ctx.params.get("kind")).startswith("no")
+    try:
+        database = read_store(ctx.params.get("db"))
+        names = names_starting(database, "nodes" if of_nodes else "pods", prefix, _COMPLETIONS)
+    except PodcourierError:
+        return []
+    # Some shells insert a completion unquoted, and a site chooses its pods' names.
+    return [CompletionItem(name) for name in names if name.translate(dict.fromkeys(b"-_.")).isalnum()]
+
+
+def output_options(command: Command) -> Command:
+    formats = click.Choice(["table", "wide", "json", "yaml", "csv"], case_sensitive=False)
+    output = option("-o", "--output", type=formats, default="table", help="JSON and YAML are a list of rows.")
+    no_headers = option("--no-headers", is_flag=True, help="Leave out the first line of a table or of CSV.")
+    return db_option(output(no_headers(command)))
+
+
+def filter_options(command: Command) -> Command:
+    """Passes `wanted: Filter`."""
+
+    @option(
+        *("--node", "nodes"),
+        type=NAME,
+        multiple=True,
+        shell_complete=complete_names,
+        help="Only this node. Repeat it for several.",
+    )
+    @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
+    @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
+    @option("-l", "--selector", help="Only live pods with these labels: app=pos,'env in (a,b)','!canary'.")
+    @option("--workload", type=NAME, help="Only the pods of this Deployment, other owner or Compose service.")
+    @option("--uid", type=NAME, help="Only the pod with this UID.")
+    @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
+    @functools.wraps(command)
+    def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
+        from podcourier.cloud.store.queries import Filter
+
+        wanted = Filter(
+            nodes=tuple(node.lower() for node in nodes if node),
+            namespace=None if all_namespaces else namespace,
+            **{name: flags.pop(name) for name in ("selector", "workload", "uid")},
+        )
+        return command(wanted=wanted, **flags)
+
+    return with_filter

@@ -1,0 +1,63 @@
+"""`podcourier sql`."""
+
+import codecs
+import sys
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
+
+import click
+
+from podcourier.cli.formats import flat
+from podcourier.cli.layouts import Layout, Row
+from podcourier.cli.listing import Listing
+from podcourier.cli.progress import Progress
+from podcourier.cli.read_options import output_options
+
+
+def _from_stdin() -> str:
+    saved = sys.stdin.buffer.read()
+    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return saved.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A second `name` becomes `name_2`, so that no value is lost from a row."""
+    names: list[str] = []
+    for column in columns:
+        spare = (name for number in count(2) if (name := f"{column}_{number}") not in (*names, *columns))
+        names.append(next(spare) if column in names else column)
+    return names
+
+
+def _cell(column: str, row: Row) -> object:
+    return flat(row[column])
+
+
+@click.command("sql", short_help="Run one SQL query on the store. It only reads.")
+@click.argument("query")
+@output_options
+def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
+    """Run one SQL query on the store, or with - the one on standard input. It only reads.
+
+    The store has pods, containers, history, nodes, node_history and rejects. docs/sql.md lists their
+    columns.
+
+    \b
+    Examples:
+      podcourier sql "SELECT node, name, status FROM pods WHERE NOT ready"
+      podcourier sql "SELECT image, count(*) FROM containers GROUP BY image" -o csv
+      podcourier sql - < report.sql
+    """
+    from podcourier.cloud.store.database import read_store
+    from podcourier.cloud.store.statements import answer
+
+    statement = _from_stdin() if query == "-" else query
+    with Progress() as progress, answer(read_store(db), statement) as result:
+        columns = _distinct(result.columns)
+        headers = _distinct([column.upper() for column in columns])
+        layout: Layout = {
+            header: partial(_cell, column) for header, column in zip(headers, columns, strict=True)
+        }
+        rows = (dict(zip(columns, row, strict=True)) for row in result.rows)
+        Listing(output, columns, layout, no_headers).print(rows, "No rows.\n", progress)

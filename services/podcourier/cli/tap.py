@@ -1,0 +1,118 @@
+"""`podcourier tap`."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from podcourier.cli.formats import json_text, utc_text
+from podcourier.cli.options import broker_options, option
+from podcourier.errors import PodcourierError, UsageError
+from podcourier.link.broker import Broker
+from podcourier.terminal import printable
+from podcourier_schemas.codec import DecodeError, decode, encoding_of
+from podcourier_schemas.columns import kubectl_columns
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.names import NODE_RULE, is_node_name
+from podcourier_schemas.records import BadRecord, checked
+
+_RECORD_LISTS = ("latest", "records")
+
+
+def _decoded(topic: str, payload: bytes) -> Json:
+    heard: Json = {"time": utc_text(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
+    try:
+        # The feed empties a topic when its pod or node is gone.
+        heard["encoding"] = encoding_of(payload) if payload else None
+        heard["message"] = decode(payload) if payload else None
+    except DecodeError as error:
+        heard["error"] = str(error)
+    return heard
+
+
+def _record_line(record: Any) -> str:
+    try:
+        record = checked(record)
+    except BadRecord as error:
+        return f"bad record: {error}"
+    where = f"{record.get('Namespace') or 'default'}/{record['Name']}"
+    remarks = "".join(f" {key.lower()}" for key in ("Restated", "Past") if record.get(key))
+    if record.get("Removed"):
+        return f"{where} Removed uid={record['UID']}{remarks}"
+    pod = kubectl_columns(record["Status"], record.get("Pod"))
+    ready = f"{pod.ready_containers}/{pod.total_containers}"
+    return f"{where} {pod.status} ready={ready} restarts={pod.restarts} uid={record['UID']}{remarks}"
+
+
+def _lines(heard: Json) -> Iterator[str]:
+    start = f"{heard['time']} {heard['topic']} {heard['bytes']}B"
+    message = heard.get("message")
+    if message is None:
+        yield f"{start} {heard.get('error', 'empty')}"
+    elif "UID" in message:
+        yield f"{start} {heard['encoding']} {_record_line(message)}"
+    else:
+        lists = {key: message[key] for key in _RECORD_LISTS if isinstance(message.get(key), list)}
+        fields = (f"{key}={json_text(value)}" for key, value in message.items() if key not in lists)
+        yield " ".join((start, heard["encoding"], *fields))
+        for key, records in lists.items():
+            yield from (f"  {key}: {_record_line(record)}" for record in records)
+
+
+def _print(heard: Json, output: str) -> None:
+    try:
+        lines = [json_text(heard)] if output == "json" else list(map(printable, _lines(heard)))
+    except TypeError as error:  # msgpack can hold what JSON cannot.
+        envelope = {key: value for key, value in heard.items() if key != "message"}
+        return _print(envelope | {"error": f"the message cannot be shown as JSON: {error}"}, output)
+    print(*lines, sep="\n", flush=True)
+
+
+async def _tap(broker: Broker, filters: list[str], output: str, count: int | None) -> None:
+    from podcourier.link.session import session
+
+    async with session(broker, "tap") as client:
+        granted: Any = await client.subscribe([(topic, 0) for topic in filters])
+        if all(code.is_failure for code in granted):
+            raise PodcourierError(f"The broker refuses to show {filters[0]}. Log in as the cloud does.")
+        print(f"listening to {', '.join(filters)} at {broker}", file=sys.stderr, flush=True)
+        printed = 0
+        async for message in client.messages:
+            if any(message.topic.matches(topic) for topic in filters):
+                _print(_decoded(message.topic.value, message.payload), output)
+                printed += 1
+                if printed == count:
+                    return
+
+
+@click.command("tap", short_help="Print the messages on the broker, decoded.")
+@option("--node", help="Only this node's messages.")
+@option("--feed/--no-feed", default=False, help="Also show the feed, starting with all that is retained.")
+@option("--count", type=click.IntRange(min=1), metavar="N", help="Exit after this many messages.")
+@option(
+    *("-o", "--output"),
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    help="JSON has each message whole, on one line.",
+)
+@broker_options
+def command(broker: Broker, node: str | None, feed: bool, count: int | None, output: str) -> None:
+    """Print the reports and acks that pass through the broker, in any encoding. It sends nothing.
+
+    Where the broker has an ACL, log in as the cloud does: a site may read only its own acks.
+
+    \b
+    Examples:
+      podcourier tap --node shop-17
+      podcourier tap --broker mqtt://localhost:1883 --feed -o json
+    """
+    if node and not is_node_name(node.lower()):
+        raise UsageError(f"--node must be {NODE_RULE}.")
+    level, topics = node.lower() if node else "+", broker.topics
+    filters = [topics.up(level), topics.down(level)]
+    if feed:
+        filters += [topics.pod(level, "+", "+"), topics.node(level)]
+    asyncio.run(_tap(broker, filters, output, count))
