@@ -1,0 +1,71 @@
+"""The flags that say where a site's pods are read from."""
+
+import functools
+import re
+from typing import Any
+
+import click
+
+from podcourier.cli.options import DURATION, PATH, Command, option
+from podcourier.edge.sources.settings import SourceSettings
+
+_NEXT_SOURCE = re.compile(
+    r"[,\s]+(?=file:|https?://|(?:kubelet|kubernetes|cri|docker|podman)(?:[:,\s]|$))", re.IGNORECASE
+)
+
+
+class _Spec(click.types.StringParamType):
+    name = "source"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        """A path may hold spaces and commas, so only those before a kind of source divide."""
+        return [spec for spec in _NEXT_SOURCE.split(rv.strip(", \t\r\n")) if spec]
+
+
+def reading_options(command: Command) -> Command:
+    """How sources are read. Passes `sources: SourceSettings`, of the command's own `source` and `interval`."""
+
+    @option(
+        "--keep-label",
+        multiple=True,
+        metavar="PATTERN",
+        help="Docker and Podman labels to report besides Compose's, such as 'com.example.*'. Repeatable.",
+    )
+    @option("--source-timeout", type=DURATION, default="10s", help="Deadline of each call to a source.")
+    @option("--source-token-file", type=PATH, help="Bearer token for a kubelet or an https:// source.")
+    @option("--source-ca-file", type=PATH, help="CA that signed that source's certificate.")
+    @option("--source-cert-file", type=PATH, help="Client certificate for that source.")
+    @option("--source-key-file", type=PATH, help="Key of that client certificate.")
+    @functools.wraps(command)
+    def with_sources(**flags: Any) -> Any:
+        patterns = ",".join(flags.pop("keep_label")).split(",")
+        settings = SourceSettings(
+            specs=tuple(flags.pop("source")),
+            interval=flags.pop("interval", SourceSettings.interval),
+            timeout=flags.pop("source_timeout"),
+            keep_labels=tuple(filter(None, map(str.strip, patterns))),
+            token_file=flags.pop("source_token_file"),
+            ca_file=flags.pop("source_ca_file"),
+            cert_file=flags.pop("source_cert_file"),
+            key_file=flags.pop("source_key_file"),
+        )
+        return command(sources=settings, **flags)
+
+    return with_sources
+
+
+source_option = option(
+    "--source",
+    type=_Spec(),
+    multiple=True,
+    help="file:PATH, http(s)://…, kubelet[:URL], kubernetes[:KUBECONFIG], cri[:SOCKET], docker[:SOCKET] "
+    "or podman[:SOCKET]. Repeatable.  [default: what is found on this machine]",
+)
+_interval_option = option(
+    "--interval", type=DURATION, default="1s", help="How often to read a polled source."
+)
+
+
+def source_options(command: Command) -> Command:
+    """Passes `sources: SourceSettings`."""
+    return source_option(_interval_option(reading_options(command)))

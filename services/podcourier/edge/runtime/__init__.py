@@ -1,0 +1,1 @@
+"""From what a container runtime says to a Kubernetes PodStatus. Nothing here does I/O."""

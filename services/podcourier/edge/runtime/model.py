@@ -1,0 +1,60 @@
+"""What a runtime shows of a pod, in the same terms for the CRI, Docker and Podman."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from podcourier_schemas.times import EPOCH
+
+
+class State(Enum):
+    CREATED = auto()
+    RUNNING = auto()
+    EXITED = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """One instance. Under a kubelet, each restart makes another of the same name."""
+
+    id: str
+    """With the runtime's name in front, as in containerd://4f2a."""
+    name: str
+    state: State
+    attempt: int = 0
+    image: str = ""
+    image_id: str = ""
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    healthy: bool = True
+    """False while it is paused, or has a health check that has not passed."""
+    restarting: bool | None = None
+    """Whether it will be started again, from a runtime that decides this itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimePod:
+    containers: tuple[Container, ...]
+    created_at: datetime | None = None
+    ips: tuple[str, ...] = ()
+    sandbox_ready: bool | None = None
+    """None from a runtime that has no sandboxes."""
+
+    def instances(self, name: str) -> list[Container]:
+        """Newest first. The attempt decides, since a site's clock can jump."""
+        named = (container for container in self.containers if container.name == name)
+        return sorted(named, key=lambda each: (each.attempt, each.created_at or EPOCH, each.id), reverse=True)
+
+    def find(self, name: str) -> Container | None:
+        return next(iter(self.instances(name)), None)
+
+    def names(self) -> list[str]:
+        return sorted({container.name for container in self.containers})
+
+    def running(self) -> list[Container]:
+        return [container for container in self.containers if container.state is State.RUNNING]

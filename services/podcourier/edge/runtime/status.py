@@ -1,0 +1,179 @@
+"""A pod's status from the runtime's containers, by the kubelet's rules."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from podcourier.edge.runtime.conditions import readiness, timed, verdict
+from podcourier.edge.runtime.containers import (
+    absent_status,
+    agrees,
+    container_status,
+    detail,
+    filled,
+    succeeded,
+)
+from podcourier.edge.runtime.model import RuntimePod, State
+from podcourier_schemas.columns import condition
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import EPOCH
+
+_OVER = ("Succeeded", "Failed")
+_OF_THE_KUBELET_ALONE = ("hostIP", "hostIPs", "qosClass", "startTime", "ephemeralContainerStatuses")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of a pod besides the runtime's word."""
+
+    spec: Json = field(default_factory=dict)
+    told: Json = field(default_factory=dict)
+    """Its status from the kubelet or the API server, which may lag behind."""
+    previous: Json = field(default_factory=dict)
+    """The status that the edge last reported."""
+    probed: tuple[str, ...] = ()
+    ending: bool = False
+    """It is being deleted, so nothing restarts."""
+
+
+def _named(status: Json, name: str) -> Json:
+    containers = (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ()))
+    return next((container for container in containers if container.get("name") == name), {})
+
+
+def _is_sidecar(init: Json) -> bool:
+    return init.get("restartPolicy") == "Always"
+
+
+def _status_of(
+    declared: Json, policy: str | None, if_absent: Json, runtime: RuntimePod, context: Context
+) -> Json:
+    name = declared.get("name") or ""
+    told, previous = _named(context.told, name), _named(context.previous, name)
+    instances = runtime.instances(name)
+    if told and agrees(told, runtime.find(name)):
+        return told
+    if not instances:  # Either it was never created, or it is over and has been cleared away.
+        has_ended = detail(previous, "terminated") or detail(previous, "terminated", "lastState")
+        return previous if has_ended and agrees(previous, None) else absent_status(declared, if_absent)
+    status = container_status(instances, "Never" if context.ending else policy, previous or told)
+    awaits_probe = bool(context.told) and name in context.probed
+    return status | {"ready": False} if awaits_probe else status
+
+
+def _runs(container: Json) -> bool:
+    return detail(container, "running") is not None
+
+
+def _has_ended(container: Json) -> bool:
+    return detail(container, "terminated") is not None
+
+
+def _has_run(container: Json) -> bool:
+    return (
+        _runs(container) or _has_ended(container) or detail(container, "terminated", "lastState") is not None
+    )
+
+
+def _phase(steps: list[Json], sidecars: list[Json], apps: list[Json]) -> str:
+    """`steps` are the init containers that run to an end. Whatever will restart is waiting by now."""
+    if any(_has_ended(step) and not succeeded(step) for step in steps):
+        return "Failed"
+    if not all(map(succeeded, steps)) or not all(map(_has_run, apps)):
+        return "Pending"
+    if any(map(_runs, sidecars)) or not all(map(_has_ended, apps)):
+        return "Running"
+    return "Succeeded" if all(map(succeeded, apps)) else "Failed"
+
+
+def _by_the_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[Json]]:
+    spec = context.spec
+    policy = spec.get("restartPolicy") or "Always"
+    inits = spec.get("initContainers") or []
+    unborn = {"waiting": {"reason": "PodInitializing" if inits else "ContainerCreating"}}
+    apps = [
+        _status_of(app, app.get("restartPolicy") or policy, unborn, runtime, context)
+        for app in sorted(spec["containers"], key=lambda app: app.get("name") or "")
+    ]
+    apps_began = any(map(_has_run, apps))
+
+    def step_status(init: Json) -> Json:
+        retries = "Never" if (init.get("restartPolicy") or policy) == "Never" else "OnFailure"
+        if_absent = {"terminated": {"exitCode": 0, "reason": "Completed"}} if apps_began else unborn
+        status = _status_of(init, retries, if_absent, runtime, context)
+        return status | {"ready": succeeded(status)}
+
+    steps = [step_status(init) for init in inits if not _is_sidecar(init)]
+    sidecar_policy = "Never" if _phase(steps, [], apps) in _OVER else "Always"
+    sidecars = [
+        _status_of(init, sidecar_policy, unborn, runtime, context) for init in inits if _is_sidecar(init)
+    ]
+    phase = _phase(steps, sidecars, apps)
+
+    incomplete = [step["name"] for step in steps if not succeeded(step)]
+    incomplete += [sidecar["name"] for sidecar in sidecars if not _runs(sidecar)]
+    unready = [str(each["name"]) for each in (*sidecars, *apps) if not each.get("ready")]
+    gates = [gate.get("conditionType") or "" for gate in spec.get("readinessGates") or ()]
+    closed = [gate for gate in gates if (condition(context.told, gate) or {}).get("status") != "True"]
+    message = f"containers with incomplete status: [{' '.join(map(str, incomplete))}]"
+    conditions = [
+        verdict("Initialized", apps_began or not incomplete, "ContainersNotInitialized", message),
+        *readiness(phase, unready, closed),
+        verdict("PodScheduled", True),
+    ]
+    return filled(phase=phase, initContainerStatuses=steps + sidecars, containerStatuses=apps), conditions
+
+
+def _ran_before_the_rest(name: str, runtime: RuntimePod) -> bool:
+    """As an init container does. Without this, no pod that has one would ever be ready."""
+    done, running = runtime.find(name), runtime.running()
+    if done is None or done.state is not State.EXITED or done.exit_code or not running:
+        return False
+    return (done.finished_at or EPOCH) <= max(container.created_at or EPOCH for container in running)
+
+
+def _without_a_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[Json]]:
+    policy = None if runtime.sandbox_ready else "Never"
+    apps = [_status_of({"name": name}, policy, {}, runtime, context) for name in runtime.names()]
+    if not any(map(_has_run, apps)):
+        phase = "Pending"
+    elif runtime.sandbox_ready or runtime.running():
+        phase = "Running"
+    elif any((detail(app, "terminated") or {}).get("reason") == "Unknown" for app in apps):
+        phase = "Unknown"  # After a reboot. Only the restart policy would tell whether it is over.
+    else:
+        phase = _phase([], [], apps)
+    unready = [
+        app["name"] for app in apps if not app.get("ready") and not _ran_before_the_rest(app["name"], runtime)
+    ]
+    return filled(phase=phase, containerStatuses=apps), readiness(phase, unready, [])
+
+
+def _kubelet_is_up_to_date(runtime: RuntimePod, context: Context) -> bool:
+    told = context.told
+    if told.get("phase") in _OVER and not runtime.running():
+        return True
+    debuggers = {container.get("name") for container in told.get("ephemeralContainerStatuses") or ()}
+    names = {*runtime.names(), *(container.get("name") for container in told.get("containerStatuses") or ())}
+    return bool(told) and all(agrees(_named(told, name), runtime.find(name)) for name in names - debuggers)
+
+
+def pod_status(runtime: RuntimePod, context: Context, now: datetime) -> Json:
+    """The kubelet knows more than the runtime, so its status stands for as long as the two agree."""
+    if _kubelet_is_up_to_date(runtime, context):
+        return context.told
+    derive = _by_the_spec if context.spec.get("containers") else _without_a_spec
+    derived, conditions = derive(runtime, context)
+
+    status = filled(startTime=runtime.created_at)
+    kept: tuple[str, ...] = _OF_THE_KUBELET_ALONE
+    if runtime.sandbox_ready is not None:
+        conditions.insert(0, verdict("PodReadyToStartContainers", runtime.sandbox_ready))
+        kept += ("podIP", "podIPs")  # A stopped sandbox has no address, yet the kubelet still shows it.
+    for earlier in (context.previous, context.told):
+        status |= {key: earlier[key] for key in kept if key in earlier}
+    if runtime.ips:
+        status |= {"podIP": runtime.ips[0], "podIPs": [{"ip": ip} for ip in runtime.ips]}
+    status |= derived
+    ours = {each["type"] for each in conditions}
+    others = [each for each in context.told.get("conditions") or () if each.get("type") not in ours]
+    return status | {"conditions": timed(conditions, status, context.previous, now) + others}

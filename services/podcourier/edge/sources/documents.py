@@ -1,0 +1,138 @@
+"""From the bytes of a file or a reply to the pods in it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from podcourier.edge.pods import SeenPod, seen_pod
+from podcourier.edge.sources.entries import Entry
+from podcourier.edge.sources.inspected import engine_pod, inspected
+from podcourier.edge.sources.json_entries import is_json, json_entries
+from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.limits import PODS_PER_NODE
+from podcourier_schemas.records import BadRecord
+
+_SAVE_IT = "Save the output of `kubectl get pods -o json` or `docker inspect`"
+_NO_PODS = "A site with no pods is an empty list, []"
+_LOOKALIKES = {
+    r"(?:NAMESPACE\s+)?NAME\s+READY\s+STATUS\b": f"starts kubectl's table, which lacks most of a status. {_SAVE_IT}",
+    r"CONTAINER ID\s+IMAGE\b": f"starts the table of `docker ps`, which lacks most of a status. {_SAVE_IT}",
+    r"Name: +\S+\s+Namespace: ": f"starts the output of `kubectl describe`, which is for people. {_SAVE_IT}",
+    r"(?:\$|PS [^\n>]{0,200}>) *(?:sudo )?(?:kubectl|docker|podman) ": "is a shell's prompt. Delete that line",
+    r"(?i:<!doctype html|<html)": "starts a web page, not a list of pods. Check the address",
+}
+_MOST_PROBLEMS = 20
+
+
+class OnlyOtherKinds(SourceError):
+    pass
+
+
+def decoded(data: bytes) -> str:
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        # With no valid UTF-8 sequence at all, it is from an older Windows editor.
+        is_ansi = encoding == "utf-8" and data.decode(errors="ignore").isascii()
+        text = data.decode("cp1252" if is_ansi else encoding, errors="replace")
+    return text.removesuffix("\x1a")
+
+
+def _entries(text: str) -> Iterator[Entry]:
+    if is_json(text):
+        return json_entries(text)
+    for pattern, cause in _LOOKALIKES.items():
+        if found := re.search(f"^{pattern}", text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            raise SourceError(f"line {line} {cause}")
+    from podcourier.edge.sources.yaml_entries import yaml_entries
+
+    return yaml_entries(text)
+
+
+class _Collector:
+    def __init__(self, keep_labels: Sequence[str]) -> None:
+        self._keep_labels = keep_labels
+        self.pods: dict[str, SeenPod] = {}
+        self.problems: list[str] = []
+        self.repeated: dict[str, SeenPod] = {}
+        self.has_list = self.has_other_kinds = False
+        # A list's items may have no kind, and the list may give its own only after them.
+        self._listed: dict[str, SeenPod] = {}
+
+    def add(self, entry: Entry) -> None:
+        if entry.value is None or (entry.value == {} and entry.in_list):
+            return
+        try:
+            pod = self._pod_in(entry.value, entry.in_list)
+        except BadRecord as error:
+            if len(self.problems) < _MOST_PROBLEMS:
+                self.problems.append(f"what starts at line {entry.line} is left out: {error}")
+            return
+        if pod is None:
+            return
+        if pod.uid in self.pods or pod.uid in self._listed:
+            self.repeated[pod.uid] = pod
+        (self._listed if entry.in_list else self.pods)[pod.uid] = pod
+        if len(self._listed) > PODS_PER_NODE or len(self.pods) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+
+    def _pod_in(self, value: Any, in_list: bool) -> SeenPod | None:
+        if not isinstance(value, dict):
+            raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
+        kind = str(value.get("kind") or "").lower()
+        if "items" in value or kind in ("list", "podlist"):
+            self._end_list(value, kind, in_list)
+        elif kind == "pod" or (not kind and "metadata" in value):
+            return seen_pod(value)
+        elif not kind and "Id" in value:
+            one = inspected(value, "podman" if "OCIRuntime" in value else "docker", self._keep_labels)
+            return None if value.get("IsInfra") else engine_pod(one.id, one.container.name, [one])
+        elif kind == "status":
+            raise BadRecord("it is an API server's error, not a list of pods")
+        elif not kind or ("metadata" not in value and "apiVersion" not in value) or "pod".startswith(kind):
+            raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
+        else:
+            self.has_other_kinds = True
+        return None
+
+    def _end_list(self, envelope: Json, kind: str, in_list: bool) -> None:
+        if in_list:
+            raise BadRecord("it is a list inside a list. Put its items in the outer one")
+        listed, self._listed = self._listed, {}
+        if kind not in ("", "list", "podlist"):
+            self.has_other_kinds = True
+            return
+        self.has_list = True
+        self.pods |= listed
+        if len(self.pods) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+        if envelope.get("items") is not None:
+            raise BadRecord("its `items` is not a list")
+        if isinstance(metadata := envelope.get("metadata"), dict) and metadata.get("continue"):
+            self.problems.append("it is only one page of a longer list. Ask for the list without a limit")
+
+
+def read_pods(data: bytes, keep_labels: Sequence[str] = ()) -> Reading:
+    """Raises SourceError if nothing in it can be trusted."""
+    collector = _Collector(keep_labels)
+    for count, entry in enumerate(_entries(decoded(data))):
+        if count > SOURCE_OBJECTS:
+            raise SourceError(f"it has more than the limit of {SOURCE_OBJECTS:,} objects. Keep only the pods")
+        collector.add(entry)
+    if not collector.pods:
+        if collector.problems:
+            raise SourceError(collector.problems[0])
+        if collector.has_other_kinds and not collector.has_list:
+            raise OnlyOtherKinds(f"it holds other kinds of object, and no Pod. {_NO_PODS}")
+        if not collector.has_list:
+            raise SourceError(f"it is empty. {_NO_PODS}")
+    warnings = tuple(map(repeat_warning, collector.repeated.values()))
+    return Reading(collector.pods, tuple(collector.problems), warnings)
+
+
+def repeat_warning(pod: SeenPod) -> str:
+    return f"the UID {pod.uid} ({pod.namespace}/{pod.name}) appears more than once; the last one counts"

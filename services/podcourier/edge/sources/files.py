@@ -1,0 +1,177 @@
+"""The `file:` source: one file, or the files of a folder."""
+
+import hashlib
+import os
+import re
+import stat
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from podcourier.edge.pods import SeenPod
+from podcourier.edge.sources.documents import OnlyOtherKinds, decoded, read_pods, repeat_warning
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import (
+    SOURCE_BYTES,
+    TOO_LARGE,
+    TOO_MANY_PODS,
+    Reading,
+    Source,
+    SourceError,
+)
+from podcourier_schemas.limits import KIB, PODS_PER_NODE
+
+_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".manifest")
+_MAYBE_DATA_SUFFIXES = ("", ".txt")
+_LOOKS_LIKE_DATA = re.compile(r"\A\s*(?:[\[{]|\Z)|^(?:- )?(?:apiVersion|kind|metadata|items):", re.MULTILINE)
+_EDITORS_OWN = re.compile(r"[.#~].*|.*~|4913")  # Vim tries the name 4913 before it saves.
+_QUIET_S = 0.05
+_COARSEST_MTIME_S = 2.0  # FAT, on an SD card.
+_NOTHING = Reading({})
+
+
+def _explained(error: OSError) -> SourceError:
+    if isinstance(error, FileNotFoundError):
+        return SourceError("there is no such file or folder. Check the path")
+    if isinstance(error, PermissionError):
+        return SourceError("permission denied. Let the agent's user read it")
+    return SourceError(f"it cannot be read: {error.strerror}")
+
+
+def _stamp(info: os.stat_result) -> tuple[int, ...]:
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def _settled_bytes(path: str) -> bytes:
+    """YAML and JSON Lines can be cut short and still parse, so wait until the writer has paused."""
+    for _ in range(10):
+        with open(path, "rb") as file:
+            before = os.fstat(file.fileno())
+            if before.st_size > SOURCE_BYTES:
+                raise SourceError(TOO_LARGE)
+            data = file.read(before.st_size + 1)
+            if 0 <= (age := time.time() - before.st_mtime) < _QUIET_S:
+                time.sleep(_QUIET_S - age)
+            after = os.fstat(file.fileno())
+        if (
+            (before.st_size, before.st_mtime_ns)
+            == (after.st_size, after.st_mtime_ns)
+            == (len(data), after.st_mtime_ns)
+        ):
+            return data
+    raise SourceError("it is written to without a pause. Write to another name and rename it")
+
+
+@dataclass
+class _File:
+    """Parses again only when the bytes have changed."""
+
+    path: str
+    in_folder: bool
+    _stamp: tuple[int, ...] = ()
+    _digest: bytes = b""
+    _outcome: Reading | str = _NOTHING
+
+    def read(self, keep_labels: tuple[str, ...]) -> Reading:
+        try:
+            info = os.stat(self.path)
+            if not stat.S_ISREG(info.st_mode):
+                raise SourceError("it is not a plain file or a folder. Save the pods to a file")
+            if _stamp(info) != self._stamp:
+                may_change_unseen = abs(time.time() - info.st_mtime) < _COARSEST_MTIME_S
+                self._parse(_settled_bytes(self.path), keep_labels)
+                self._stamp = () if may_change_unseen else _stamp(info)
+        except OSError as error:
+            raise _explained(error) from None
+        if isinstance(self._outcome, str):
+            raise SourceError(self._outcome)
+        return self._outcome
+
+    def _parse(self, data: bytes, keep_labels: tuple[str, ...]) -> None:
+        digest = hashlib.sha256(data).digest()
+        if digest == self._digest:
+            return
+        self._digest = digest
+        try:
+            self._outcome = read_pods(data, keep_labels)
+        except SourceError as error:
+            # A folder may hold a Service or a README. A file that had pods is never taken for one.
+            is_bystander = self.in_folder and self._outcome is _NOTHING and self._is_no_pod_file(error, data)
+            self._outcome = _NOTHING if is_bystander else str(error)
+
+    def _is_no_pod_file(self, error: SourceError, data: bytes) -> bool:
+        if isinstance(error, OnlyOtherKinds):
+            return True
+        is_named_as_data = self.path.lower().endswith(_DATA_SUFFIXES)
+        return not is_named_as_data and not _LOOKS_LIKE_DATA.search(decoded(data[: 4 * KIB]))
+
+
+def _is_wanted(entry: os.DirEntry[str]) -> bool:
+    suffix = os.path.splitext(entry.name)[1].lower()
+    if suffix not in _DATA_SUFFIXES + _MAYBE_DATA_SUFFIXES or _EDITORS_OWN.fullmatch(entry.name):
+        return False
+    return entry.is_file() or (entry.is_symlink() and not entry.is_dir())
+
+
+class FileSource(Source):
+    def __init__(self, path: Path, settings: SourceSettings) -> None:
+        super().__init__(f"file:{path}", settings)
+        self._alone = _File(str(path), in_folder=False)
+        self._files: dict[str, _File] = {}
+        self._parts: dict[str, Reading] = {}
+        self._joined = _NOTHING
+
+    def read(self) -> Reading:
+        if not os.path.isdir(self._alone.path):
+            return self._alone.read(self.settings.keep_labels)
+        try:
+            with os.scandir(self._alone.path) as entries:
+                paths = sorted((entry.name, entry.path) for entry in entries if _is_wanted(entry))
+        except OSError as error:
+            raise _explained(error) from None
+        self._files = {name: self._files.get(name) or _File(path, in_folder=True) for name, path in paths}
+        parts: dict[str, Reading] = {}
+        uids: set[str] = set()
+        for name, file in self._files.items():
+            try:
+                parts[name] = file.read(self.settings.keep_labels)
+            except SourceError as error:
+                parts[name] = Reading({}, (str(error),))
+            uids.update(parts[name].pods)
+            if len(uids) > PODS_PER_NODE:
+                raise SourceError(TOO_MANY_PODS)
+        if parts != self._parts:
+            self._parts, self._joined = parts, _joined(parts)
+        return self._joined
+
+
+def _joined(parts: dict[str, Reading]) -> Reading:
+    pods: dict[str, SeenPod] = {}
+    problems: list[str] = []
+    warnings: list[str] = []
+    for name, part in parts.items():
+        problems += (f"{name}: {problem}" for problem in part.problems)
+        warnings += (*part.warnings, *(repeat_warning(pod) for uid, pod in part.pods.items() if uid in pods))
+        pods |= part.pods
+    return Reading(pods, tuple(problems), tuple(warnings))
+
+
+class PipeSource(Source):
+    """Standard input or a shell's <(…), which can be read only once."""
+
+    def __init__(self, path: Path, settings: SourceSettings) -> None:
+        super().__init__(f"file:{path}", settings)
+        self._path = path
+        self._reading: Reading | None = None
+
+    def read(self) -> Reading:
+        if self._reading is None:
+            try:
+                with self._path.open("rb") as pipe:
+                    data = pipe.read(SOURCE_BYTES + 1)
+            except OSError as error:
+                raise _explained(error) from None
+            if len(data) > SOURCE_BYTES:
+                raise SourceError(TOO_LARGE)
+            self._reading = read_pods(data, self.settings.keep_labels)
+        return self._reading

@@ -1,0 +1,130 @@
+"""Pods from what Docker and Podman say when a container is inspected."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from podcourier.edge.pods import SeenPod
+from podcourier.edge.runtime.containers import filled
+from podcourier.edge.runtime.model import Container, RuntimePod, State
+from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.messages import DEFAULT_NAMESPACE
+from podcourier_schemas.records import BadRecord, clean_text
+from podcourier_schemas.times import parse_time
+
+_POLICIES = {"always": "Always", "unless-stopped": "Always", "on-failure": "OnFailure"}
+_STATES = (
+    dict.fromkeys(("created", "configured", "initialized"), State.CREATED)
+    | dict.fromkeys(("running", "paused", "stopping"), State.RUNNING)
+    | dict.fromkeys(("restarting", "exited", "stopped", "removing", "dead"), State.EXITED)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Inspected:
+    """The little that is kept of an inspection."""
+
+    id: str
+    container: Container
+    labels: dict[str, str]
+    policy: str
+    ips: tuple[str, ...]
+
+
+def _at(value: Any, path: str, kind: type) -> Any:
+    """The value at a dotted path, or an empty one of that kind."""
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, kind) else kind()
+
+
+def _time(inspection: Json, path: str) -> datetime | None:
+    instant = parse_time(_at(inspection, path, str)[:40])
+    return instant if instant and instant.year > 1 else None
+
+
+def _state_word(inspection: Json) -> str:
+    if word := _at(inspection, "State.Status", str):
+        return str(word).lower()
+    for flag in ("Paused", "Restarting", "Running", "Dead"):  # Engines before 1.9 have only these.
+        if _at(inspection, f"State.{flag}", bool):
+            return flag.lower()
+    return "exited" if _time(inspection, "State.StartedAt") else "created"
+
+
+def _container(inspection: Json, engine: str) -> Container:
+    word = _state_word(inspection)
+    state = _STATES.get(word, State.UNKNOWN)
+    exit_code, error = _at(inspection, "State.ExitCode", int), _at(inspection, "State.Error", str)
+    started_at = _time(inspection, "State.StartedAt")
+    reason = "OOMKilled" if exit_code and _at(inspection, "State.OOMKilled", bool) else ""
+    if state is State.CREATED and (exit_code or error):
+        state, reason, exit_code = State.EXITED, "StartError", exit_code or 128
+    elif state is State.EXITED and started_at is None and not exit_code and word != "restarting":
+        state = State.CREATED  # It is removed without ever having run.
+    health = _at(inspection, "State.Health.Status", str) or _at(inspection, "State.Healthcheck.Status", str)
+    return Container(
+        id=f"{engine}://{inspection['Id']}",
+        name=clean_text(_at(inspection, "Name", str).rpartition("/")[2] or inspection["Id"][:12]),
+        state=state,
+        attempt=_at(inspection, "RestartCount", int),
+        image=_at(inspection, "Config.Image", str),
+        image_id=_at(inspection, "Image", str),
+        created_at=_time(inspection, "Created"),
+        started_at=started_at,
+        finished_at=_time(inspection, "State.FinishedAt"),
+        exit_code=(exit_code + 2**31) % 2**32 - 2**31,  # Windows' codes are unsigned, and the API's are not.
+        reason=reason,
+        message=error,
+        healthy=word == "running" and health in ("", "none", "healthy"),
+        restarting=word == "restarting",
+    )
+
+
+def _addresses(inspection: Json) -> tuple[str, ...]:
+    """One of each family, as a pod has."""
+    networks = _at(inspection, "NetworkSettings.Networks", dict)
+    places = [inspection.get("NetworkSettings"), *(networks[name] for name in sorted(networks))]
+    families = ([_at(place, key, str) for place in places] for key in ("IPAddress", "GlobalIPv6Address"))
+    return tuple(first for found in families if (first := next(filter(None, found), None)))
+
+
+def inspected(inspection: Any, engine: str, keep_labels: Sequence[str]) -> Inspected:
+    if not _at(inspection, "Id", str) or not _at(inspection, "State", dict):
+        raise BadRecord("it lacks the Id or the State that `docker inspect` prints")
+    patterns = (COMPOSE_PROJECT, COMPOSE_SERVICE, *keep_labels)
+    labels = {
+        name: value
+        for name, value in _at(inspection, "Config.Labels", dict).items()
+        if isinstance(value, str) and any(fnmatchcase(name, pattern) for pattern in patterns)
+    }
+    policy = _POLICIES.get(_at(inspection, "HostConfig.RestartPolicy.Name", str), "Never")
+    container = _container(inspection, engine)
+    return Inspected(clean_text(inspection["Id"]), container, labels, policy, _addresses(inspection))
+
+
+def engine_pod(uid: str, name: str, members: Sequence[Inspected], infra: Inspected | None = None) -> SeenPod:
+    """A container on its own, or the members of a Podman pod, whose infra container is not one of them."""
+    members = sorted(members, key=lambda member: member.container.name)
+    everyone = [infra, *members] if infra else members
+    labels = {
+        label: value
+        for member in members
+        for label, value in member.labels.items()
+        if all(other.labels.get(label, value) == value for other in members)
+    }
+    created_at = min(filter(None, (each.container.created_at for each in everyone)), default=None)
+    containers = tuple(member.container for member in members)
+    spec = filled(
+        restartPolicy=min(
+            (member.policy for member in members), key=["Always", "OnFailure", "Never"].index, default=""
+        ),
+        containers=[{"name": container.name, "image": container.image} for container in containers],
+    )
+    pod = {"metadata": filled(labels=labels or None, creationTimestamp=created_at), "spec": spec}
+    ips = next((each.ips for each in everyone if each.ips), ())
+    namespace = labels.get(COMPOSE_PROJECT) or DEFAULT_NAMESPACE
+    return SeenPod(uid, namespace, name, pod, runtime=RuntimePod(containers, created_at, ips))

@@ -1,0 +1,148 @@
+"""JSON as people save it: one value, JSON Lines or several in a row, with comments and trailing commas.
+
+Only the outermost list is walked here. The standard decoder reads each value in it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from podcourier.edge.sources.entries import BARE_LIST, Entry
+from podcourier.edge.sources.source import (
+    OBJECT_VALUES,
+    SOURCE_OBJECTS,
+    TOO_DEEP,
+    TOO_MANY_VALUES,
+    SourceError,
+)
+from podcourier_schemas.limits import KIB
+
+_COMMENT = r"(?://|#)[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_GAP = rf"(?:[\s\ufeff]++|{_COMMENT})*+"
+_SKIP = re.compile(_GAP)
+_BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff,\x1e]++|---|\.\.\.|{_COMMENT})*+")
+_START = re.compile(rf'{_GAP}(?:\[{_GAP})*+(?:\{{{_GAP}(?:["}}]|\Z)|\]|null{_GAP}[,\]])')
+_UP_TO_A_COMMENT = re.compile(rf'((?:[^"/#]++|{_STRING}|/(?![/*]))*+)({_COMMENT}|)')
+_UP_TO_A_LAST_COMMA = re.compile(rf'((?:[^",]++|{_STRING}|,(?!\s*+[\]}}]))*+)(,?)')
+_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+_FIRST_WINDOW = 32 * KIB
+
+
+def is_json(text: str) -> bool:
+    return _START.match(text) is not None
+
+
+def _blanked(match: re.Match[str]) -> str:
+    breaks = match[2].count("\n")
+    return match[1] + "\n" * breaks + " " * (len(match[2]) - breaks)
+
+
+class _Cursor:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+        self._line, self._line_at = 1, 0
+        self._relaxed = False
+
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._line_at, self._at)
+        self._line_at = self._at
+        return self._line
+
+    def peek(self, gap: re.Pattern[str] = _SKIP) -> str:
+        if skipped := gap.match(self._text, self._at):
+            self._at = skipped.end()
+        return self._text[self._at : self._at + 1]
+
+    def take(self, mark: str) -> bool:
+        found = self.peek() == mark
+        self._at += found
+        return found
+
+    def broken(self) -> SourceError:
+        if not self.peek():
+            return SourceError(
+                "the JSON stops in the middle. If it is half written, write it to another name and rename it"
+            )
+        return SourceError(f"line {self.line()} is not valid JSON. Mend it, or save it again with -o json")
+
+    def members(self, closer: str) -> Iterator[None]:
+        """Stops at each member of the array or object whose opening bracket was just taken."""
+        while not self.take(closer):
+            yield
+            if not self.take(",") and self.peek() != closer:
+                raise self.broken()
+
+    def value(self) -> Any:
+        """Decodes from a window that grows, so that a value is measured before it takes memory."""
+        self.peek()
+        size = _FIRST_WINDOW
+        while True:
+            window = self._text[self._at : self._at + size]
+            if size > OBJECT_VALUES and sum(map(window.count, ",[{")) > OBJECT_VALUES:
+                raise SourceError(f"line {self.line()} {TOO_MANY_VALUES}")
+            try:
+                value, length = _DECODER.raw_decode(window)
+            except json.JSONDecodeError as error:
+                ran_out = error.msg.startswith("Unterminated") or error.pos > len(window) - 8
+                if ran_out and len(window) == size:
+                    size *= 2
+                elif not self._relax(window[error.pos : error.pos + 1]):
+                    self._at = len(self._text) if ran_out else self._at + error.pos
+                    raise self.broken() from None
+            except RecursionError:
+                raise SourceError(f"line {self.line()} {TOO_DEEP}") from None
+            except ValueError:  # A number of thousands of digits.
+                raise self.broken() from None
+            else:
+                self._at += length
+                return value
+
+    def _relax(self, culprit: str) -> bool:
+        """Blank out comments and trailing commas, once, leaving everything else in its place."""
+        if self._relaxed or culprit not in ("/", "#", ",", "]", "}"):
+            return False
+        rest = self._text[self._at :]
+        for pattern in (_UP_TO_A_COMMENT, _UP_TO_A_LAST_COMMA):
+            rest = pattern.sub(_blanked, rest, count=SOURCE_OBJECTS)
+        self._text, self._relaxed = self._text[: self._at] + rest, True
+        return True
+
+
+def _items(cursor: _Cursor) -> Iterator[Entry]:
+    for _ in cursor.members("]"):
+        line = cursor.line()
+        yield Entry(cursor.value(), line, in_list=True)
+
+
+def _document(cursor: _Cursor) -> Iterator[Entry]:
+    line = cursor.line()
+    if cursor.take("["):
+        yield from _items(cursor)
+        yield Entry(BARE_LIST, line, in_list=False)
+    elif cursor.take("{"):
+        fields: dict[str, Any] = {}
+        for count, _ in enumerate(cursor.members("}")):
+            if count > 100:
+                raise SourceError(f"the object at line {line} has over 100 keys, so it is no pod and no list")
+            if cursor.peek() != '"':
+                raise cursor.broken()
+            key = cursor.value()
+            if not cursor.take(":"):
+                raise cursor.broken()
+            if key == "items" and cursor.take("["):
+                yield from _items(cursor)
+                fields[key] = None
+            else:
+                fields[key] = cursor.value()
+        yield Entry(fields, line, in_list=False)
+    else:
+        yield Entry(cursor.value(), line, in_list=False)
+
+
+def json_entries(text: str) -> Iterator[Entry]:
+    cursor = _Cursor(text)
+    while cursor.peek(_BETWEEN_DOCUMENTS):
+        yield from _document(cursor)

@@ -1,0 +1,17 @@
+"""What the user says about sources."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    specs: tuple[str, ...] = ()
+    """As given to --source. With none, the machine's usual sockets are tried."""
+    interval: float = 1.0
+    timeout: float = 10.0
+    keep_labels: tuple[str, ...] = ()
+    token_file: Path | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None

@@ -1,0 +1,56 @@
+"""The interface of a source, and the limits that hold for all of them."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from podcourier.edge.pods import SeenPod
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier_schemas.limits import MIB, PODS_PER_NODE
+
+SOURCE_BYTES = 64 * MIB
+SOURCE_OBJECTS = 200_000
+OBJECT_VALUES = 1_500_000
+OBJECT_DEPTH = 200
+
+TOO_LARGE = f"it is larger than the limit of {SOURCE_BYTES // MIB} MiB. Narrow it to this site's pods"
+TOO_MANY_PODS = (
+    f"it has more than the limit of {PODS_PER_NODE:,} pods on a node. Split it among several nodes"
+)
+TOO_DEEP = "is nested deeper than the limit. No pod looks like that: check what wrote it"
+TOO_MANY_VALUES = f"has more than the limit of {OBJECT_VALUES:,} values in one object. Check what wrote it"
+
+
+class SourceError(Exception):
+    """Its text goes to the cloud: it quotes no content and no credential, and is the same on each retry."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A source's pods by UID. With a problem the answer is partial: a pod that it lacks may still exist."""
+
+    pods: Mapping[str, SeenPod]
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Source(ABC):
+    sees_static_pods = False
+    """Whether it would show a static pod that the kubelet has started."""
+
+    def __init__(self, label: str, settings: SourceSettings) -> None:
+        self.label = label
+        self.settings = settings
+
+    @abstractmethod
+    def read(self) -> Reading:
+        """Read everything, or raise SourceError. Giving the last Reading again says that nothing changed."""
+
+    def follow(self, stop: threading.Event) -> Iterable[Reading]:
+        """Give a Reading for each event until the next full read is due. A polled source only waits."""
+        stop.wait(self.settings.interval)
+        return ()
+
+    def close(self) -> None:  # noqa: B027 (most hold nothing)
+        """Let go of connections. A later `read` opens them again."""
