@@ -43,18 +43,13 @@ class Mosquitto:
 
 
 class Postgres:
-    """Postgres refuses to run as root, so root runs it as `nobody`."""
+    """Postgres refuses to run as root, so root runs it in a user namespace, where it is nobody."""
 
     def __init__(self):
         self._bin = Path(find_program("initdb")).resolve().parent
         self.folder = Path(tempfile.mkdtemp(prefix="podcourier-pg-"))
         self.port = free_port()
-        self._as_user = []
-        if os.geteuid() == 0:
-            # The capability lets `nobody` reach programs that were installed under root's home.
-            keep = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
-            self._as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", *keep]
-            shutil.chown(self.folder, "nobody")
+        self._as_user = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
         initdb = [self._bin / "initdb", "-D", self.folder / "data", "-U", "postgres", "-A", "trust"]
         subprocess.run([*self._as_user, *initdb, "-E", "UTF8", "--no-sync"], check=True, capture_output=True)
         self.start()
