@@ -1,0 +1,109 @@
+"""Real container hosts and edge nodes, each in namespaces of its own. See the scripts in tests/lab."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import LAB, Process, environment
+
+IMAGE = "localhost/busybox:lab"
+_CANNOT_RUN_HERE = 77
+
+
+class _Host:
+    """A context manager. Its folder has a short path, since a socket's may have only 108 bytes."""
+
+    script: str
+
+    def __init__(self, *arguments):
+        self._arguments = arguments
+        self.folder = Path(tempfile.mkdtemp(prefix="podcourier-host-"))
+        try:
+            self.up()
+        except BaseException:
+            self.remove()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.remove()
+
+    def _command(self, verb, *arguments):
+        return ["bash", str(LAB / self.script), verb, str(self.folder), *map(str, arguments)]
+
+    def up(self):
+        """After `down`, this is the host's reboot."""
+        command = self._command("up", *self._arguments)
+        done = subprocess.run(command, capture_output=True, text=True, env=environment())
+        if done.returncode == _CANNOT_RUN_HERE:
+            pytest.skip(done.stderr.strip())
+        logs = {log.name: log.read_text(errors="replace")[-1500:] for log in self.folder.glob("*.log")}
+        assert done.returncode == 0, f"{done.stderr}\n{logs}"
+
+    def down(self):
+        subprocess.run(self._command("down"), check=True, env=environment())
+
+    def remove(self):
+        self.down()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def run(self, *command, check=True, timeout=120, env=None, **settings):
+        """Run a command on the host to its end."""
+        done = subprocess.run(
+            self._command("exec", *command),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            env=environment(**(env or {})),
+            **settings,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def start(self, command, log_path, **settings):
+        """Start a command on the host in the background. It ends with the host at the latest."""
+        return Process(self._command("exec", *command), log_path, **settings)
+
+
+class DockerHost(_Host):
+    """dockerd, or Podman's API service."""
+
+    script = "docker-host.sh"
+
+    def __init__(self, engine="docker"):
+        self.engine = engine
+        super().__init__(engine)
+        self.socket = self.folder / "docker.sock"
+        self.source = f"{engine}:{self.socket}"
+
+    def cli(self, *arguments, **settings):
+        """`docker ARGUMENTS` or `podman ARGUMENTS`; returns what it printed."""
+        return self.run(self.engine, *arguments, **settings).stdout.strip()
+
+
+class EdgeNode(_Host):
+    """A standalone kubelet named edge-1, on containerd. The arguments are flags of the kubelet."""
+
+    script = "edge-node.sh"
+
+    def __init__(self, *kubelet_flags):
+        super().__init__(*kubelet_flags)
+        self.manifests = self.folder / "manifests"
+        self.cri_socket = self.folder / "cri.sock"
+
+    @property
+    def kubelet_url(self):
+        return (self.folder / "kubelet.url").read_text().strip()
+
+    def put_manifest(self, manifest):
+        path = self.manifests / f"{manifest['metadata']['name']}.json"
+        draft = self.folder / "draft.json"
+        draft.write_text(json.dumps(manifest))
+        draft.rename(path)
+        return path
