@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from podcourier.errors import UsageError
+from podcourier.link.alerts import Alerts
 from podcourier.link.credentials import read_password, tls_context
 from podcourier.link.topics import DEFAULT_PREFIX, Topics
 
@@ -26,6 +27,7 @@ class Broker:
     password_file: Path | None = None
     url_password: str | None = field(default=None, repr=False)
     topics: Topics = field(default_factory=Topics)
+    alerts: Alerts = field(default_factory=Alerts, init=False, repr=False, compare=False)
 
     @classmethod
     def parse(
@@ -90,7 +92,9 @@ class Broker:
 
     def tls(self) -> ssl.SSLContext | None:
         """Read anew for each connection, so that replaced files need no restart."""
-        return tls_context(self.ca_file, self.cert_file, self.key_file) if self.uses_tls else None
+        if not self.uses_tls:
+            return None
+        return self.alerts.watch(tls_context(self.ca_file, self.cert_file, self.key_file))
 
     def password(self) -> str | None:
         return read_password(self.password_file) if self.password_file else self.url_password

@@ -1,10 +1,15 @@
 """Certificate and password files."""
 
 import codecs
+import os
+import re
 import ssl
 from pathlib import Path
 
 from podcourier.errors import PodcourierError
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
+_LARGEST_FILE = 4 * 1024 * 1024
 
 
 class BadCredentials(PodcourierError):
@@ -13,30 +18,63 @@ class BadCredentials(PodcourierError):
 
 def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
     """A context that always verifies the server: against `ca_file`, else the system's roots."""
+    authorities = _authorities(ca_file) if ca_file else None
     try:
-        context = ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise BadCredentials(
-            f"Cannot read the CA file {ca_file}: {error.strerror}. Give a PEM certificate."
-        ) from error
+        context = ssl.create_default_context(cadata=authorities)
+    except ssl.SSLError as error:
+        raise BadCredentials(f"The CA file {ca_file} is damaged. Copy it again.") from error
     if cert_file:
-        try:
-            # An empty password makes an encrypted key fail, where OpenSSL would prompt.
-            context.load_cert_chain(cert_file, key_file, password=lambda: "")
-        except OSError as error:
-            raise BadCredentials(
-                f"Cannot load the certificate {cert_file} with the key {key_file or cert_file}: "
-                f"{error.strerror}. Give a PEM certificate and its unencrypted key."
-            ) from error
+        _load_identity(context, cert_file, key_file or cert_file)
     return context
 
 
-def read_password(path: Path) -> str:
+def _authorities(ca_file: Path) -> str:
+    certificates = _CERTIFICATE.findall(_read_text(ca_file, "CA file"))
+    if not certificates:
+        raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give --ca-file one in PEM format.")
+    return "\n".join(certificates)
+
+
+def _load_identity(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:
+    # OpenSSL's errors do not say which of the two files is at fault.
+    if not _CERTIFICATE.search(_read_text(cert_file, "certificate")):
+        raise BadCredentials(f"{cert_file} holds no certificate. Give --cert-file one in PEM format.")
+    key = _read_text(key_file, "key")
+    if "PRIVATE KEY-----" not in key:
+        raise BadCredentials(f"{key_file} holds no private key. Give --key-file one in PEM format.")
+    if re.search("BEGIN ENCRYPTED|Proc-Type: 4,ENCRYPTED", key):
+        raise BadCredentials(f"The key {key_file} is encrypted. Decrypt it with `openssl pkey`, mode 0600.")
     try:
-        saved = path.read_bytes()
-        utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return saved.decode("utf-16" if utf16 else "utf-8-sig").rstrip("\r\n")
+        context.load_cert_chain(cert_file, key_file, password=lambda: "")  # Else OpenSSL might prompt.
     except OSError as error:
-        raise BadCredentials(f"Cannot read {path}: {error.strerror}. Check its path and mode.") from error
+        mismatch = getattr(error, "reason", None) in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
+        fault = "do not belong together" if mismatch else "cannot be loaded as PEM in ASCII"
+        raise BadCredentials(
+            f"The certificate {cert_file} and the key {key_file} {fault}. Copy both again."
+        ) from error
+
+
+def read_password(path: Path) -> str:
+    return _read_text(path, "password file").rstrip("\r\n")
+
+
+def _read_text(path: Path, role: str) -> str:
+    try:
+        with path.open("rb") as file:
+            saved = file.read(_LARGEST_FILE + 1)
+    except PermissionError as error:
+        raise BadCredentials(
+            f"Cannot read the {role} {path}: permission denied. Make user {os.geteuid()}, "
+            "which runs podcourier, its owner."
+        ) from error
+    except OSError as error:
+        raise BadCredentials(f"Cannot read the {role} {path}: {error.strerror}. Check its path.") from error
+    if len(saved) > _LARGEST_FILE:
+        raise BadCredentials(f"The {role} {path} is over the limit of 4 MiB. Check its path.")
+    utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return saved.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeError:
-        raise BadCredentials(f"{path} is not text. Save the password in it as UTF-8.") from None
+        raise BadCredentials(
+            f"The {role} {path} is not text. Save it as UTF-8; certificates and keys in PEM format."
+        ) from None

@@ -1,12 +1,185 @@
-"""Why a connection to the broker failed, in words that name the cure."""
+"""Why a connection to the broker failed, in words that name the cure.
+
+The text is logged only when it changes, so it holds nothing that differs between two attempts.
+"""
+
+import errno
+import os
+import socket
+import ssl
+from datetime import UTC, datetime
+
+import aiomqtt
+from paho.mqtt.client import WebsocketConnectionError
+from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.errors import PodcourierError
+from podcourier.link.alerts import alert_name
 from podcourier.link.broker import Broker
+from podcourier.link.validity import Validity
+
+# OpenSSL's X509_V_ERR_* numbers.
+_NOT_YET_VALID, _EXPIRED = 9, 10
+_UNKNOWN_CA = frozenset({2, 7, 18, 19, 20, 21})
+_WRONG_NAME = frozenset({62, 64})
+
+_NOT_TLS = frozenset({"WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"})
+_BAD_LOGIN = ("Not authorized", "Bad user name or password")
+_PLAIN_TWIN = {"mqtts": "mqtt", "wss": "ws"}
+_RENEW = "Replace its files (`podcourier enroll --renew` issues new ones); no restart is needed"
 
 
 class LinkDown(PodcourierError):
     pass
 
 
+class ClosedAtLogin(ConnectionError):
+    """The other side closed the connection without answering CONNECT."""
+
+
 def explain(broker: Broker, error: BaseException) -> LinkDown:
-    return LinkDown(f"No link to the broker at {broker}: {error}. Check --broker, and that it runs.")
+    return LinkDown(f"No link to the broker at {broker}: {_why(broker, _root(error), datetime.now(UTC))}.")
+
+
+def _root(error: BaseException) -> BaseException:
+    """aiomqtt raises its own error in place of the socket's."""
+    while type(error) is aiomqtt.MqttError:
+        hidden = error.__cause__ or error.__context__
+        if not isinstance(hidden, OSError | aiomqtt.MqttError):
+            break
+        error = hidden
+    return error
+
+
+def _why(broker: Broker, error: BaseException, now: datetime) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return _untrusted_broker(broker, error, now)
+    if alert := alert_name(error) or broker.alerts.last:
+        return _refused_certificate(broker, alert, now)
+    if refusal := _login_refusal(error):
+        return _refused_login(broker, refusal)
+    if isinstance(error, socket.gaierror):
+        return f"the name {broker.host} does not resolve. Check --broker, and this machine's DNS and uplink"
+    if isinstance(error, ConnectionRefusedError):
+        return "the connection was refused. Check that the broker runs, and the host and port in --broker"
+    if isinstance(error, TimeoutError):
+        return "it timed out. Check the uplink, any firewall on the way, and the scheme and port in --broker"
+    if isinstance(error, WebsocketConnectionError):
+        return _no_websocket(broker)
+    if isinstance(error, ssl.SSLError) or (broker.uses_tls and _is_cut_off(error)):
+        return _no_tls(broker, error)
+    if isinstance(error, ClosedAtLogin):
+        return _closed_at_login(broker, now)
+    if isinstance(error, OSError) and error.errno and not _is_cut_off(error):
+        return f"{os.strerror(error.errno).lower()}. Check this machine's network, and --broker"
+    return "the connection was lost. If that lasts, check the uplink and the broker's log"
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.EPIPE)
+
+
+def _clock(now: datetime) -> str:
+    return f"This machine's clock says {now:%Y-%m-%d}"
+
+
+def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: datetime) -> str:
+    if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
+        ca = Validity.read(broker.ca_file)
+        if ca and (fault := ca.fault(now)):
+            return (
+                f"the CA certificate {broker.ca_file} {fault}. {_clock(now)}: "
+                "set it if that is wrong, else replace the file"
+            )
+        fault = "has expired" if error.verify_code == _EXPIRED else "is not yet valid"
+        return (
+            f"the broker's certificate {fault}. {_clock(now)}: "
+            "set it if that is wrong, else renew the broker's certificate"
+        )
+    if error.verify_code in _WRONG_NAME:
+        return (
+            f"the broker's certificate is not for the name {broker.host}. Put one of its names in --broker, "
+            "or give it this one (`podcourier enroll --broker-name`)"
+        )
+    if error.verify_code in _UNKNOWN_CA:
+        trusted = f"the CA in {broker.ca_file}" if broker.ca_file else "a CA that this system trusts"
+        return f"the broker's certificate was not signed by {trusted}. Give the broker's CA with --ca-file"
+    return f"the broker's certificate is not acceptable ({error.verify_message}). Issue the broker a new one"
+
+
+def own_certificate_fault(broker: Broker, now: datetime) -> str | None:
+    """Only ever an explanation: it is the broker's clock that judges our certificate, not ours."""
+    own = Validity.read(broker.cert_file)
+    if not own or not (fault := own.fault(now)):
+        return None
+    cure = _RENEW if now > own.ends else "Check the clocks here, at the broker and where it was issued"
+    return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {cure}"
+
+
+def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
+    words = alert.lower().replace("_", " ")
+    if alert == "CERTIFICATE_REQUIRED" or (alert == "HANDSHAKE_FAILURE" and not broker.cert_file):
+        return f"it wants a client certificate ({words}). Give --cert-file and --key-file"
+    if not broker.cert_file or not ("CERTIFICATE" in alert or alert in ("UNKNOWN_CA", "DECRYPT_ERROR")):
+        return f"it broke off TLS ({words}). Check the broker's log, and that it allows TLS 1.2 or newer"
+    ours = f"our certificate {broker.cert_file}"
+    if alert == "CERTIFICATE_REVOKED":
+        return f"{ours} is revoked. To come back, run `podcourier enroll` again and install the new files"
+    if alert in ("UNKNOWN_CA", "DECRYPT_ERROR"):
+        return f"it does not know the CA that signed {ours}. Use files from the same `enroll --out` folder"
+    if fault := own_certificate_fault(broker, now):
+        return fault
+    if alert == "CERTIFICATE_EXPIRED":
+        return (
+            f"it says that {ours} has expired, though it is valid here. {_clock(now)}. If that is right, check "
+            "the broker's clock and the expiry of its revocation list; else renew the certificate"
+        )
+    return f"it refused {ours} ({words}). Check the broker's clock, and its log for the reason"
+
+
+def _login_refusal(error: BaseException) -> str | None:
+    """The broker's reason, if it answered CONNECT with a refusal."""
+    if isinstance(error, aiomqtt.exceptions.MqttConnectError) and isinstance(error.rc, ReasonCode):
+        return str(error.rc)
+    if isinstance(error, ConnectionRefusedError) and error.errno is None:
+        return str(error)
+    return None
+
+
+def _refused_login(broker: Broker, reason: str) -> str:
+    if reason not in _BAD_LOGIN:
+        cure = "Check the broker's log, and that it takes MQTT 3.1.1"
+    elif broker.username:
+        cure = "Check --username and the password in --password-file"
+    elif broker.cert_file:
+        cure = "Check that the broker takes a certificate's name as the user's, or give --username too"
+    else:
+        cure = "Give --username and --password-file, or --cert-file and --key-file"
+    return f"it refused the login ({reason.lower()}). {cure}"
+
+
+def _no_websocket(broker: Broker) -> str:
+    schemes = "mqtts://" if broker.uses_tls else "wss:// if it uses TLS, or mqtt://"
+    return f"it does not offer a WebSocket there. Check the port and path in --broker, or try {schemes}"
+
+
+def _no_tls(broker: Broker, error: BaseException) -> str:
+    reason = getattr(error, "reason", None)
+    if reason in _NOT_TLS or isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionError):
+        return (
+            "it did not answer in TLS. Give the port of its TLS listener in --broker, "
+            f"or {_PLAIN_TWIN[broker.scheme]}:// if it has none"
+        )
+    return (
+        f"TLS failed ({str(reason or 'no reason given').lower().replace('_', ' ')}). Check the broker's log"
+    )
+
+
+def _closed_at_login(broker: Broker, now: datetime) -> str:
+    if not broker.uses_tls:
+        cure = "If that port uses TLS, write mqtts:// in --broker, and for a WebSocket ws:// or wss://"
+    elif fault := own_certificate_fault(broker, now):
+        return fault
+    else:
+        cure = "Check the scheme in --broker, whether it wants a client certificate, and the broker's log"
+    return f"it closed the connection without answering the login. {cure}"
