@@ -67,6 +67,7 @@ CREATE INDEX pod_rows_workload ON pod_rows (workload);
 CREATE INDEX pod_rows_pod_ip ON pod_rows (pod_ip);
 CREATE INDEX pod_rows_host_ip ON pod_rows (host_ip);
 CREATE INDEX pod_rows_kube_node ON pod_rows (kube_node);
+CREATE INDEX pod_rows_not_ready ON pod_rows (node) WHERE NOT ready AND coalesce(phase, '') <> 'Succeeded';
 
 CREATE TABLE history_rows (
     id {row_id},

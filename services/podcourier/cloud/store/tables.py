@@ -10,12 +10,15 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 
 from podcourier.cloud.store.timestamps import Timestamp
 
 metadata = MetaData()
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
+# A finished job is no trouble. SQLite uses a partial index only for a query that spells this the same.
+POD_NOT_READY = "(NOT ready AND coalesce(phase, '') <> 'Succeeded')"
 
 node_rows = Table(
     "node_rows",
@@ -78,6 +81,9 @@ pod_rows = Table(
     *(
         Index(f"pod_rows_{name}", name)
         for name in ("uid", "name", "workload", "pod_ip", "host_ip", "kube_node")
+    ),
+    Index(
+        "pod_rows_not_ready", "node", sqlite_where=text(POD_NOT_READY), postgresql_where=text(POD_NOT_READY)
     ),
 )
 

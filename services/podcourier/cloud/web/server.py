@@ -1,0 +1,69 @@
+"""The HTTP server, on a thread and an event loop of its own."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.web.access import add_headers, guard
+from podcourier.cloud.web.api import api_routes
+from podcourier.cloud.web.monitoring import monitoring_routes
+from podcourier.cloud.web.reader import Reader
+from podcourier.cloud.web.settings import WebSettings
+from podcourier.listening import http_url, listen
+
+log = logging.getLogger(__name__)
+# aiohttp logs a traceback for each request that is not HTTP, such as https:// typed by habit.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+_STATIC = Path(__file__).with_name("static")
+
+
+async def _page(_: web.Request) -> web.FileResponse:
+    return web.FileResponse(_STATIC / "index.html")
+
+
+def _application(settings: WebSettings, reader: Reader, vitals: Vitals) -> web.Application:
+    application = web.Application(middlewares=[guard(settings.token)])
+    application.on_response_prepare.append(add_headers)
+    application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
+    application.add_routes([*api_routes(reader, vitals), *monitoring_routes(reader, vitals)])
+    return application
+
+
+@contextmanager
+def serving(settings: WebSettings, db: str | None, vitals: Vitals) -> Iterator[None]:
+    """Binds on entry. The store need not be there yet: until it is, the API says so."""
+    with (
+        listen(settings.host, settings.port) as listener,
+        closing(Reader(Database(db, read_only=True))) as reader,
+    ):
+        loop, stop = asyncio.new_event_loop(), asyncio.Event()
+
+        async def serve() -> None:
+            application = _application(settings, reader, vitals)
+            runner = web.AppRunner(application, logger=log, access_log=None, shutdown_timeout=0.5)
+            await runner.setup()
+            await web.SockSite(runner, listener).start()
+            await stop.wait()
+            await runner.cleanup()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(serve())
+
+        log.info("dashboard at %s/", http_url(settings.host, listener.getsockname()[1]))
+        thread = threading.Thread(target=run, name="web", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(stop.set)
+            thread.join()

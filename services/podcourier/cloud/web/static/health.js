@@ -1,0 +1,57 @@
+// What each state is called and which colour it gets. Only what is known to be well is green.
+import { h } from "./dom.js";
+import { count, duration } from "./format.js";
+
+export const NODE_HEALTH = {
+  conflict: { label: "Conflict", tone: "odd" },
+  offline: { label: "Offline", tone: "bad" },
+  overdue: { label: "Overdue", tone: "bad" },
+  "source-failing": { label: "Source failing", tone: "odd" },
+  degraded: { label: "Degraded", tone: "warn" },
+  unseen: { label: "Unseen", tone: "stale" },
+  healthy: { label: "Healthy", tone: "ok" },
+};
+export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
+
+const ON_ITS_WAY = /^(Pending|ContainerCreating|PodInitializing|Terminating|Running|NotReady|Init:\d+\/\d+)$/;
+const NOTABLE_SKEW_S = 60;
+
+export const badge = (tone, text) => h(`span.badge.${tone}`, text);
+export const nodeBadge = ({ health }) => badge(NODE_HEALTH[health].tone, NODE_HEALTH[health].label);
+
+export function podTone(pod) {
+  if (pod.stale) return "stale";
+  if (pod.removed || pod.phase === "Succeeded") return "done";
+  if (pod.ready) return pod.status === "Terminating" ? "warn" : "ok";
+  return ON_ITS_WAY.test(pod.status) ? "warn" : "bad";
+}
+
+export function podWords(pod) {
+  const words = pod.status === "Running" && !pod.ready ? "Running, not ready" : pod.status;
+  return pod.stale ? `Stale: was ${words}` : words;
+}
+
+export const podBadge = (pod) => badge(podTone(pod), podWords(pod));
+
+export function skewWords({ clock_skew_s: skew }) {
+  if (Math.abs(skew ?? 0) < NOTABLE_SKEW_S) return null;
+  return `${duration(Math.abs(skew) * 1000)} ${skew > 0 ? "ahead" : "behind"}`;
+}
+
+/** Why a node is not healthy. */
+export function nodeCause(node) {
+  return {
+    conflict: node.reason ?? "Two machines report under this name",
+    offline: node.reason ?? "The link is down",
+    overdue: "Three heartbeats missed",
+    "source-failing": node.source_error,
+    degraded: `${count(node.not_ready, "pod")} not ready`,
+    unseen: "Enrolled, and has not reported yet",
+  }[node.health];
+}
+
+/** Since when a node has been out of touch, if it is. */
+export function downSince(node) {
+  if (node.health === "offline" || node.health === "overdue") return node.last_seen ?? node.state_since;
+  return node.health === "conflict" || node.health === "unseen" ? node.state_since : null;
+}

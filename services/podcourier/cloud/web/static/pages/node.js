@@ -1,0 +1,94 @@
+import { get, now } from "../api.js";
+import { h } from "../dom.js";
+import { ago, count, duration, instant, lasted, number, sum } from "../format.js";
+import { LINK_TONES, NODE_HEALTH, badge, downSince, nodeBadge, nodeCause, skewWords } from "../health.js";
+import { amended, to } from "../routes.js";
+import { podTable } from "../tables.js";
+import { changeList, lanes, linkLane } from "../timeline.js";
+import { card, code, columns, empty, facts, heading, link, note, notice, pager, table } from "../widgets.js";
+
+const ROWS = 15;
+const SPELLS = 6;
+const WEEK_MS = 7 * 86_400_000;
+
+export function staleNotice(node) {
+  if (!node.stale) return null;
+  const { label, tone } = NODE_HEALTH[node.health];
+  const since = downSince(node);
+  const lead = `${node.node}: ${label.toLowerCase()}${since ? ` for ${lasted({ since })}` : ""}.`;
+  const warning = node.pods > 0 && note("What is shown is the last that it reported, and may no longer be true.");
+  return notice(tone, lead, nodeCause(node), warning);
+}
+
+function nodeFacts(node) {
+  return facts({
+    "Last seen": ago(node.last_seen),
+    Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}, ${number(node.not_ready)} not ready`,
+    Backlog: `${count(node.backlog, "change")}${node.stale ? " when last heard" : ""}`,
+    "History dropped": count(node.history_dropped, "change"),
+    Clock: node.clock_skew_s !== null && (skewWords(node) ?? "right"),
+    Heartbeat: node.last_seen && duration(node.heartbeat_s * 1000),
+    Agent: node.agent_version,
+  });
+}
+
+function linkCard(node, showsAll) {
+  if (node.spells.length === 0) return null;
+  const lane = linkLane(node);
+  const start = Math.max(lane[0].from, now() - WEEK_MS);
+  const outages = lane.filter(({ tone }) => tone === "outage");
+  const down = duration(sum(outages.map(({ from, until }) => until - Math.max(from, start))));
+  const summary = outages.length ? `${count(outages.length, "outage")}, ${down} in all,` : "No outage";
+  const recorded = ({ id, state, until }) =>
+    state === "offline" && until && link(amended({ outage: id, changes: null }), "What happened");
+  const hidden = showsAll ? 0 : node.spells.length - SPELLS;
+  return card(
+    "Link",
+    note(`${summary} in the last ${duration(now() - start)}`),
+    lanes(start, { Link: lane }),
+    table(node.spells.slice(0, showsAll ? undefined : SPELLS), (spell) => spell.id, {
+      "State.state": ({ state, until }) => badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], state),
+      "From.tight": (spell) => instant(spell.since),
+      "For.tight": lasted,
+      "Why.prose": (spell) => [spell.reason && h("div", spell.reason), recorded(spell)],
+    }),
+    hidden > 0 && h("div.pager", link(amended({ spells: "all" }), `${number(hidden)} earlier`)),
+  );
+}
+
+function rejectsCard({ rejects }) {
+  const cells = {
+    "Received.tight": (reject) => instant(reject.received_at),
+    "Why.prose": (reject) => reject.reason,
+    "Excerpt.prose": (reject) => code(reject.excerpt),
+  };
+  return rejects.length > 0 && card("Refused by the cloud", null, table(rejects, () => null, cells));
+}
+
+export async function node({ node: name, offset, changes, outage, spells }) {
+  const [found, pods, history] = await Promise.all([
+    get("node", { node: name }),
+    get("pods", { node: name, offset, limit: ROWS }),
+    get("history", { node: name, outage, offset: changes, limit: ROWS }),
+  ]);
+  return [
+    heading([link(to("nodes"), "Nodes")], found.node, nodeBadge(found)),
+    staleNotice(found),
+    nodeFacts(found),
+    card(
+      "Pods",
+      pods.total > ROWS && link(to("pods", { node: name }), "Filter"),
+      pods.items.length ? podTable(pods.items, { nodes: false }) : empty("It has reported no pods."),
+      pager(pods),
+    ),
+    columns(
+      linkCard(found, spells === "all"),
+      card(
+        outage ? "Changes during that outage" : "Changes",
+        outage && link(amended({ outage: null, changes: null }), "All changes"),
+        changeList(history, { withPod: true, parameter: "changes" }),
+      ),
+    ),
+    rejectsCard(found),
+  ];
+}

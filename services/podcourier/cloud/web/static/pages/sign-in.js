@@ -1,0 +1,16 @@
+import { token } from "../api.js";
+import { h } from "../dom.js";
+import { code, notice } from "../widgets.js";
+
+export function signIn() {
+  const field = { id: "token", name: "token", type: "password", autocomplete: "current-password" };
+  return h(
+    "form.card.welcome",
+    h("h1", "Sign in"),
+    h("p", "Give the token that this cloud has in ", code("--http-token-file"), " or ", code("PODCOURIER_HTTP_TOKEN"), "."),
+    h("label", { for: "token" }, "Token"),
+    h("input", { ...field, required: true, autofocus: true }),
+    h("button.primary", "Sign in"),
+    token.get() !== null && notice("bad", "That token was refused."),
+  );
+}

@@ -1,0 +1,62 @@
+// The tables of nodes, pods and workloads, which several pages show.
+import { h } from "./dom.js";
+import { age, ago, count, moment, number } from "./format.js";
+import { downSince, nodeBadge, nodeCause, podBadge, skewWords } from "./health.js";
+import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
+
+const clipped = (text) => text && h("span.clipped", { title: text }, text);
+const since = (time) => time && [age(time), note(moment(time))];
+
+function nodeNotes(node) {
+  const notes = [
+    nodeCause(node),
+    node.backlog > 0 && `${count(node.backlog, "change")} waiting`,
+    skewWords(node) && `clock ${skewWords(node)}`,
+  ];
+  return clipped(notes.filter(Boolean).join(" · "));
+}
+
+function podCount(node) {
+  if (node.stale) return node.pods > 0 ? `${number(node.pods)} stale` : null;
+  return `${number(node.pods - node.not_ready)}/${number(node.pods)}`;
+}
+
+export function nodeTable(nodes, { brief = false } = {}) {
+  return table(nodes, (node) => node.node, {
+    "Node.name": nodeLink,
+    "State.state": nodeBadge,
+    "Down for.tight": (node) => since(downSince(node)),
+    "Why.prose": nodeNotes,
+    "Pods.figure": !brief && podCount,
+    "Last seen.tight": !brief && ((node) => ago(node.last_seen)),
+    "Agent.tight": !brief && ((node) => node.agent_version),
+  });
+}
+
+/** The last column but one says why a pod is down, or with `images` what it runs. */
+export function podTable(pods, { brief = false, nodes = true, images = false } = {}) {
+  const where = (pod) => (brief ? note("on ", nodeLink(pod)) : note(pod.namespace));
+  const why = (pod) => (pod.stale ? ["Last heard of ", ago(pod.last_seen)] : clipped(pod.cause));
+  return table(pods, (pod) => `${pod.node}/${pod.uid}`, {
+    "Pod.name": (pod) => [podLink(pod), where(pod)],
+    "Node.host": nodes && !brief && nodeLink,
+    "Status.state": podBadge,
+    "For.tight": (pod) => !pod.stale && age(pod.since),
+    "Ready.figure": !brief && ((pod) => `${pod.ready_containers}/${pod.total_containers}`),
+    "Restarts.figure": !brief && ((pod) => number(pod.restarts)),
+    "Image.prose": images && ((pod) => pod.images.filter(Boolean).map((image) => h("div", code(image)))),
+    "Why.prose": why,
+  });
+}
+
+export function workloadTable(workloads) {
+  const parts = ({ pods, not_ready: down, stale }) => [["ok", pods - down - stale], ["warn", down], ["stale", stale]];
+  return table(workloads, (each) => each.workload, {
+    "Workload.name": workloadLink,
+    "Health.bar": (each) => meter(parts(each)),
+    "Nodes.figure": (each) => number(each.nodes),
+    "Pods.figure": (each) => number(each.pods),
+    "Not ready.figure": (each) => each.not_ready > 0 && number(each.not_ready),
+    "Stale.figure": (each) => each.stale > 0 && number(each.stale),
+  });
+}

@@ -1,0 +1,93 @@
+// The parts that pages are made of.
+import { h } from "./dom.js";
+import { number } from "./format.js";
+import { amended, here, to } from "./routes.js";
+
+export const link = (href, ...text) => h("a", { href }, text);
+export const nodeLink = ({ node }) => link(to("node", { node }), node);
+export const podLink = ({ node, uid, name }) => link(to("pod", { node, uid }), name);
+export const workloadLink = ({ workload }) => link(to("workload", { workload }), workload);
+export const note = (...text) => h("span.note", text);
+export const code = (text) => h("code", text);
+export const empty = (...text) => h("p.empty", text);
+export const columns = (...cards) => h("div.columns", cards);
+
+export function heading(trail, title, ...beside) {
+  const steps = trail.length > 0 && h("nav.trail", { "aria-label": "Breadcrumbs" }, trail);
+  return h("header.heading", { "data-key": "heading" }, steps, h("div", h("h1", title), beside));
+}
+
+export function card(title, aside, ...content) {
+  return h("section.card", { "data-key": title }, h("header", h("h2", title), aside), content);
+}
+
+export const notice = (tone, lead, ...text) => h(`p.notice.${tone}`, h("strong", lead), " ", text);
+
+/** Those of `pairs` that have a value. */
+export function facts(pairs) {
+  const known = Object.entries(pairs).filter(([, value]) => (value ?? false) !== false);
+  const items = known.map(([name, value]) => h("div", h("dt", name), h("dd", value)));
+  return h("dl.card.facts", { "data-key": "facts" }, items);
+}
+
+/** `cells` maps "Title" or "Title.class" to a function of the row. On a phone, rows become cards. */
+export function table(rows, key, cells) {
+  const fields = Object.entries(cells)
+    .filter(([, cell]) => cell)
+    .map(([name, cell]) => ({ title: name.split(".")[0], kind: name.split(".")[1], cell }));
+  const head = fields.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));
+  const line = (row) =>
+    fields.map(({ title, kind, cell }) => h("td", { "data-title": title, class: kind }, cell(row)));
+  const body = rows.map((row) => h("tr", { "data-key": key(row) }, line(row)));
+  return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", body)));
+}
+
+export function pager({ items, total, offset, limit }, parameter = "offset") {
+  if (offset === 0 && total <= limit) return null;
+  const step = (text, target, exists) =>
+    h("a.button", exists ? { href: amended({ [parameter]: target || null }) } : { "aria-disabled": true }, text);
+  const shown = items.length ? `${number(offset + 1)}–${number(offset + items.length)}` : "None";
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    note(`${shown} of ${number(total)}`),
+    step("Previous", Math.max(0, Math.min(offset, total) - limit), offset > 0),
+    step("Next", offset + limit, offset + limit < total),
+  );
+}
+
+/** A bar of [tone, amount, title] parts. */
+export function meter(parts) {
+  const shown = parts.filter(([, amount]) => amount > 0);
+  const spans = shown.map(([tone, amount, title]) => h(`span.${tone}`, { style: `flex-grow: ${amount}`, title }));
+  return h("div.meter", { "aria-hidden": true }, spans);
+}
+
+/** Links that set one parameter; `choices` maps each value to its text. */
+export function tabs(parameter, choices) {
+  const current = here().parameters[parameter] ?? "";
+  const tab = ([value, text]) => {
+    const href = amended({ [parameter]: value, offset: null });
+    return h("a", { href, "aria-current": value === current && "true" }, text);
+  };
+  return h("nav.tabs", { "aria-label": "Filter" }, Object.entries(choices).map(tab));
+}
+
+/** Text fields that set parameters as one types; `fields` maps each parameter to its label. */
+export function filters(fields, ...before) {
+  const { page, parameters } = here();
+  const input = ([name, label]) =>
+    h("input", { type: "search", name, value: parameters[name] ?? "", placeholder: label, "aria-label": label });
+  const settings = { "data-key": "filters", "data-page": page, autocomplete: "off" };
+  return h("form.filters", settings, before, Object.entries(fields).map(input));
+}
+
+/** For each of these parameters that is set, a chip that takes it away. */
+export function narrowedBy(...names) {
+  const { parameters } = here();
+  const chip = (name) => {
+    const settings = { href: amended({ [name]: null, offset: null }), title: "Remove this filter" };
+    return h("a.chip", settings, `${name}: ${parameters[name]} ×`);
+  };
+  return names.filter((name) => parameters[name]).map(chip);
+}

@@ -1,0 +1,42 @@
+"""Prometheus metrics, for the edge and the cloud. They are made anew for each scrape."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from podcourier import __version__
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PROCESS = ProcessCollector(namespace="podcourier", registry=None)
+
+
+def metric(name: str, meaning: str, value: float | None) -> Metric:
+    return labelled(name, meaning, "", {(): value})
+
+
+def labelled(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], float | None]) -> Metric:
+    """A name that ends in `_total` is a counter. A value of None, which is not known, is left out."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"podcourier_{name}", meaning, labels=labels.split())
+    for label_values, value in values.items():
+        if value is not None:
+            family.add_metric(label_values, value)
+    return family
+
+
+def process_metrics() -> list[Metric]:
+    return [labelled("build_info", "The release.", "version", {(__version__,): 1}), *_PROCESS.collect()]
+
+
+@dataclass(frozen=True)
+class _Collected:
+    metrics: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+
+def exposition(metrics: Iterable[Metric]) -> bytes:
+    return generate_latest(_Collected(metrics))
