@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from podcourier.cli.options import DURATION, PATH, Command, option
-from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.settings import KINDS, SourceSettings
 
 _NEXT_SOURCE = re.compile(
     r"[,\s]+(?=file:|https?://|(?:kubelet|kubernetes|cri|docker|podman)(?:[:,\s]|$))", re.IGNORECASE
@@ -58,8 +58,7 @@ source_option = option(
     "--source",
     type=_Spec(),
     multiple=True,
-    help="file:PATH, http(s)://…, kubelet[:URL], kubernetes[:KUBECONFIG], cri[:SOCKET], docker[:SOCKET] "
-    "or podman[:SOCKET]. Repeatable.  [default: what is found on this machine]",
+    help=f"{KINDS}. Repeatable.  [default: what is found on this machine]",
 )
 _interval_option = option(
     "--interval", type=DURATION, default="1s", help="How often to read a polled source."

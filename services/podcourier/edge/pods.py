@@ -44,6 +44,13 @@ def is_static(annotations: Mapping[str, Any]) -> bool:
     return annotations.get(_ORIGIN) in ("file", "http")
 
 
+def is_our_mirror(manifest: Json) -> bool:
+    """One that podcourier's forwarder made."""
+    metadata = manifest.get("metadata")
+    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+    return isinstance(annotations, dict) and "podcourier/uid" in annotations
+
+
 def _text(value: Any) -> Any:
     """People leave numbers and booleans unquoted."""
     return str(value).lower() if isinstance(value, int | float) else value
@@ -112,7 +119,7 @@ def seen_pod(manifest: Json) -> SeenPod:
     namespace = _identity(metadata, "namespace") or DEFAULT_NAMESPACE
     annotations = metadata.get("annotations")
     annotations = annotations if isinstance(annotations, dict) else {}
-    is_mirror = bool(annotations.get(_MIRROR_OF)) and "podcourier/uid" not in annotations
+    is_mirror = bool(annotations.get(_MIRROR_OF)) and not is_our_mirror(manifest)
     if is_mirror:
         uid = _identity(annotations, _MIRROR_OF)
     has_own_uid = bool(uid)

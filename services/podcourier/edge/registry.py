@@ -19,6 +19,7 @@ class Change(Enum):
     NEW = auto()
     UPDATED = auto()
     UNCHANGED = auto()
+    GONE = auto()
 
 
 @dataclass
@@ -30,7 +31,7 @@ class _Holding:
 
 @dataclass(frozen=True, slots=True)
 class _Built:
-    views: Views
+    inputs: tuple[list[View], bool]
     record: Json | None
     fault: str | None
 
@@ -70,25 +71,29 @@ class Registry:
     def whole(self) -> bool:
         return all(holding.was_whole for holding in self._holdings)
 
-    def put(self, source: int, pod: SeenPod) -> Change:
-        pods = self._holdings[source].pods
-        held = pods.get(pod.uid)
-        if held is pod or held == pod:
-            return Change.UNCHANGED
-        pods[pod.uid] = pod
-        return Change.NEW if held is None else Change.UPDATED
-
-    def replace(self, source: int, pods: Mapping[str, SeenPod]) -> None:
-        """A whole answer: what it lacks is gone."""
-        self._holdings[source] = _Holding(dict(pods), was_whole=True, failing=False)
-
-    def update(self, source: int, pods: Mapping[str, SeenPod]) -> None:
-        """A failure or a partial answer: nothing is gone."""
+    def update(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
+        """A partial answer, or with no pods a failure: nothing is gone."""
         holding = self._holdings[source]
         holding.failing = True
-        for pod in pods.values():
-            if pod.uid in holding.pods or len(holding.pods) < PODS_PER_NODE:
-                self.put(source, pod)
+        changes = {}
+        for uid, pod in pods.items():
+            held = holding.pods.get(uid)
+            if held is pod or held == pod:
+                changes[uid] = Change.UNCHANGED
+            elif held or len(holding.pods) < PODS_PER_NODE:
+                holding.pods[uid] = pod
+                changes[uid] = Change.UPDATED if held else Change.NEW
+        return changes
+
+    def replace(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
+        """A whole answer: what it lacks is gone."""
+        holding = self._holdings[source]
+        changes = dict.fromkeys(holding.pods.keys() - pods.keys(), Change.GONE)
+        for uid in changes:
+            del holding.pods[uid]
+        changes |= self.update(source, pods)
+        holding.was_whole, holding.failing = True, False
+        return changes
 
     def _by_uid(self) -> dict[str, list[View]]:
         """Each pod's views. One with no UID joins the pod of its full name, if another source has it."""
@@ -109,12 +114,13 @@ class Registry:
 
     def merge(self, now: datetime) -> None:
         """Bring `records` and `faults` up to date. A record that means the same stays the same object."""
-        settled = not any(holding.failing for holding in self._holdings)
+        all_work = not any(holding.failing for holding in self._holdings)
         built = {}
-        for uid, group in self._by_uid().items():
-            views = Views.of(group, settled)
-            last = self._built.get(uid)
-            built[uid] = last if last and last.views == views else self._build(uid, views, now)
+        for uid, views in self._by_uid().items():
+            last, inputs = self._built.get(uid), (views, all_work)
+            if last is None or last.inputs != inputs:
+                last = _Built(inputs, *self._build(uid, Views.of(*inputs), now))
+            built[uid] = last
         self._built = built
         self.faults = sorted(each.fault for each in built.values() if each.fault)
 
@@ -126,14 +132,13 @@ class Registry:
             records = {uid: records[uid] for uid in seniors_first[:PODS_PER_NODE]}
         self.records = records
 
-    def _build(self, uid: str, views: Views, now: datetime) -> _Built:
+    def _build(self, uid: str, views: Views, now: datetime) -> tuple[Json | None, str | None]:
+        """Its record and its fault. A pod with a fault keeps the record that it had."""
         previous = self.records.get(uid)
         try:
             record = merged_record(uid, views, previous, now)
         except BadRecord as error:
-            return _Built(
-                views, previous, f"pod {views.lead.namespace}/{views.lead.name} is set aside: {error}"
-            )
+            return previous, f"pod {views.lead.namespace}/{views.lead.name} is set aside: {error}"
         if record and previous and (record == previous or fingerprint(record) == fingerprint(previous)):
-            record = previous
-        return _Built(views, record, None)
+            return previous, None
+        return record, None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import MappingProxyType
 
-from podcourier.edge.registry import Registry
+from podcourier.edge.registry import Change, Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
@@ -169,7 +169,9 @@ class Site:
                 log.warning("%s: %s", reader.source.label, warning)
             reader.reading = reading
             apply = self._registry.update if reading.problems else self._registry.replace
-            apply(reader.index, reading.pods)
+            for uid, change in apply(reader.index, reading.pods).items():
+                if change is not Change.UNCHANGED:
+                    log.debug("%s: pod %s is %s", reader.source.label, uid, change.name.lower())
             self._turn.notify_all()
             self._publish()
 

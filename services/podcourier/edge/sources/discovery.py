@@ -1,8 +1,64 @@
 """Finds what runs containers on this machine, for an edge that was given no --source."""
 
-from podcourier.edge.sources.settings import SourceSettings
-from podcourier.errors import UsageError
+import contextlib
+import os
+from importlib.util import find_spec
+
+from podcourier.edge.sources import places
+from podcourier.edge.sources.settings import KINDS, SourceSettings
+from podcourier.edge.sources.source import SourceError
+from podcourier.edge.sources.specs import open_source
+from podcourier.errors import MissingExtra, PodcourierError
+
+
+def _answers(spec: str, settings: SourceSettings) -> bool:
+    with contextlib.closing(open_source(spec, settings)) as source:
+        try:
+            source.read()
+        except SourceError:
+            return False
+    return True
+
+
+def _engines() -> list[str]:
+    """One that is down just now is chosen all the same: left out, its pods would count as gone."""
+    found = {}
+    for engine in ("docker", "podman"):
+        if path := places.first_present(places.engine_sockets(engine)):
+            found[os.path.realpath(path)] = f"{engine}:{path}"  # Docker's socket may be a link to Podman's.
+    return list(found.values())
+
+
+def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
+    if places.in_a_pod():
+        return ["kubernetes"]
+    if kubeconfig := places.first_present(places.SITE_KUBECONFIGS):
+        return [f"kubernetes:{kubeconfig}"]
+    has_kubelet = os.path.isdir("/var/lib/kubelet")
+    # Docker has a containerd too, which runs no pods.
+    sockets = [
+        path for path in places.CRI_SOCKETS if os.path.exists(path) and (has_kubelet or not has_engine)
+    ]
+    kubelet = f"kubelet:{places.READ_ONLY_KUBELET}"
+    found = [kubelet] if has_kubelet and _answers(kubelet, settings) else []
+    if not sockets:
+        return found
+    if not find_spec("grpc") or not find_spec("cri_api"):
+        if found:
+            return found
+        raise MissingExtra("cri", f"Reading {sockets[0]}")
+    runtimes = [f"cri:{path}" for path in sockets]
+    if len(runtimes) > 1:
+        runtimes = [spec for spec in runtimes if _answers(spec, settings)] or runtimes[-1:]
+    if not found and os.path.isdir(places.STATIC_MANIFESTS):
+        found = [f"file:{places.STATIC_MANIFESTS}"]
+    return found + runtimes
 
 
 def discover(settings: SourceSettings) -> tuple[str, ...]:
-    raise UsageError("Name a source with --source, as in --source file:pods.json.")
+    engines = _engines()
+    if found := (*_kubernetes(settings, bool(engines)), *engines):
+        return found
+    raise PodcourierError(
+        f"Found no Docker, Podman, containerd, CRI-O, k3s or MicroK8s here. Start it, or give a --source: {KINDS}."
+    )

@@ -9,6 +9,7 @@ from typing import Any
 from podcourier.edge.pods import SeenPod
 from podcourier.edge.runtime.containers import filled
 from podcourier.edge.runtime.model import Container, RuntimePod, State
+from podcourier.edge.sources.source import field
 from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
@@ -34,23 +35,16 @@ class Inspected:
     ips: tuple[str, ...]
 
 
-def _at(value: Any, path: str, kind: type) -> Any:
-    """The value at a dotted path, or an empty one of that kind."""
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, kind) else kind()
-
-
 def _time(inspection: Json, path: str) -> datetime | None:
-    instant = parse_time(_at(inspection, path, str)[:40])
+    instant = parse_time(field(inspection, path, str)[:40])
     return instant if instant and instant.year > 1 else None
 
 
 def _state_word(inspection: Json) -> str:
-    if word := _at(inspection, "State.Status", str):
+    if word := field(inspection, "State.Status", str):
         return str(word).lower()
     for flag in ("Paused", "Restarting", "Running", "Dead"):  # Engines before 1.9 have only these.
-        if _at(inspection, f"State.{flag}", bool):
+        if field(inspection, f"State.{flag}", bool):
             return flag.lower()
     return "exited" if _time(inspection, "State.StartedAt") else "created"
 
@@ -58,21 +52,23 @@ def _state_word(inspection: Json) -> str:
 def _container(inspection: Json, engine: str) -> Container:
     word = _state_word(inspection)
     state = _STATES.get(word, State.UNKNOWN)
-    exit_code, error = _at(inspection, "State.ExitCode", int), _at(inspection, "State.Error", str)
+    exit_code, error = field(inspection, "State.ExitCode", int), field(inspection, "State.Error", str)
     started_at = _time(inspection, "State.StartedAt")
-    reason = "OOMKilled" if exit_code and _at(inspection, "State.OOMKilled", bool) else ""
+    reason = "OOMKilled" if exit_code and field(inspection, "State.OOMKilled", bool) else ""
     if state is State.CREATED and (exit_code or error):
         state, reason, exit_code = State.EXITED, "StartError", exit_code or 128
     elif state is State.EXITED and started_at is None and not exit_code and word != "restarting":
         state = State.CREATED  # It is removed without ever having run.
-    health = _at(inspection, "State.Health.Status", str) or _at(inspection, "State.Healthcheck.Status", str)
+    health = field(inspection, "State.Health.Status", str) or field(
+        inspection, "State.Healthcheck.Status", str
+    )
     return Container(
         id=f"{engine}://{inspection['Id']}",
-        name=clean_text(_at(inspection, "Name", str).rpartition("/")[2] or inspection["Id"][:12]),
+        name=clean_text(field(inspection, "Name", str).rpartition("/")[2] or inspection["Id"][:12]),
         state=state,
-        attempt=_at(inspection, "RestartCount", int),
-        image=_at(inspection, "Config.Image", str),
-        image_id=_at(inspection, "Image", str),
+        attempt=field(inspection, "RestartCount", int),
+        image=field(inspection, "Config.Image", str),
+        image_id=field(inspection, "Image", str),
         created_at=_time(inspection, "Created"),
         started_at=started_at,
         finished_at=_time(inspection, "State.FinishedAt"),
@@ -86,22 +82,22 @@ def _container(inspection: Json, engine: str) -> Container:
 
 def _addresses(inspection: Json) -> tuple[str, ...]:
     """One of each family, as a pod has."""
-    networks = _at(inspection, "NetworkSettings.Networks", dict)
+    networks = field(inspection, "NetworkSettings.Networks", dict)
     places = [inspection.get("NetworkSettings"), *(networks[name] for name in sorted(networks))]
-    families = ([_at(place, key, str) for place in places] for key in ("IPAddress", "GlobalIPv6Address"))
+    families = ([field(place, key, str) for place in places] for key in ("IPAddress", "GlobalIPv6Address"))
     return tuple(first for found in families if (first := next(filter(None, found), None)))
 
 
 def inspected(inspection: Any, engine: str, keep_labels: Sequence[str]) -> Inspected:
-    if not _at(inspection, "Id", str) or not _at(inspection, "State", dict):
+    if not field(inspection, "Id", str) or not field(inspection, "State", dict):
         raise BadRecord("it lacks the Id or the State that `docker inspect` prints")
     patterns = (COMPOSE_PROJECT, COMPOSE_SERVICE, *keep_labels)
     labels = {
         name: value
-        for name, value in _at(inspection, "Config.Labels", dict).items()
+        for name, value in field(inspection, "Config.Labels", dict).items()
         if isinstance(value, str) and any(fnmatchcase(name, pattern) for pattern in patterns)
     }
-    policy = _POLICIES.get(_at(inspection, "HostConfig.RestartPolicy.Name", str), "Never")
+    policy = _POLICIES.get(field(inspection, "HostConfig.RestartPolicy.Name", str), "Never")
     container = _container(inspection, engine)
     return Inspected(clean_text(inspection["Id"]), container, labels, policy, _addresses(inspection))
 

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+KINDS = (
+    "file:PATH, http(s)://…, kubelet[:URL], kubernetes[:KUBECONFIG], cri[:SOCKET], docker[:SOCKET] "
+    "or podman[:SOCKET]"
+)
+
 
 @dataclass(frozen=True)
 class SourceSettings:

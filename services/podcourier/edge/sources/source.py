@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from podcourier.edge.pods import SeenPod
 from podcourier.edge.sources.settings import SourceSettings
@@ -24,6 +25,13 @@ TOO_MANY_VALUES = f"has more than the limit of {OBJECT_VALUES:,} values in one o
 
 class SourceError(Exception):
     """Its text goes to the cloud: it quotes no content and no credential, and is the same on each retry."""
+
+
+def field(value: Any, path: str, kind: type) -> Any:
+    """The value at a dotted path of a source's answer, or an empty one of that kind."""
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, kind) else kind()
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources import places
+from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import Source
-from podcourier.errors import UsageError
-
-_KINDS = "file:PATH, http(s)://…, kubelet[:URL], kubernetes[:KUBECONFIG], cri[:SOCKET], docker[:SOCKET] or podman[:SOCKET]"
+from podcourier.errors import MissingExtra, UsageError
 
 
 def _path(text: str) -> Path:
@@ -25,12 +24,50 @@ def _file_source(place: str, settings: SourceSettings) -> Source:
     return PipeSource(path, settings) if is_pipe else FileSource(path, settings)
 
 
+def _url_source(url: str, settings: SourceSettings, is_kubelet: bool) -> Source:
+    from podcourier.edge.sources.urls import UrlSource
+
+    if is_kubelet and "://" not in url:
+        url = f"{'https' if url.endswith(':10250') else 'http'}://{url}"
+    return UrlSource(url, settings, is_kubelet)
+
+
+def _socket(place: str, usual: list[str]) -> str:
+    if re.match("(?!unix:)[a-z]+://", place):
+        raise UsageError(
+            "A runtime is read through its Unix socket. Give a path, as in docker:/run/docker.sock."
+        )
+    return str(_path(place)) if place else places.first_present(usual) or usual[0]
+
+
+def _cri_source(place: str, settings: SourceSettings) -> Source:
+    try:
+        from podcourier.edge.sources.cri import CriSource
+    except ModuleNotFoundError:
+        raise MissingExtra("cri", "The cri source") from None
+    return CriSource(_socket(place, places.CRI_SOCKETS), settings)
+
+
 def open_source(spec: str, settings: SourceSettings) -> Source:
     """Raises for what is wrong with the text. Whether the source answers shows only when it is read."""
     kind, _, place = spec.partition(":")
-    match kind.lower():
+    match kind := kind.lower():
         case "file":
             return _file_source(place, settings)
+        case "http" | "https":
+            return _url_source(spec, settings, is_kubelet=False)
+        case "kubelet":
+            return _url_source(place or places.READ_ONLY_KUBELET, settings, is_kubelet=True)
+        case "cri":
+            return _cri_source(place, settings)
+        case "docker" | "podman":
+            from podcourier.edge.sources.engines import EngineSource
+
+            return EngineSource(kind, _socket(place, places.engine_sockets(kind)), settings)
+        case "kubernetes":
+            from podcourier.edge.sources.cluster import ClusterSource
+
+            return ClusterSource(_path(place) if place else places.usual_kubeconfig(), settings)
     if spec == "-" or os.path.exists(spec) or (not place and re.search(r"[./]", spec)):
         return _file_source(spec, settings)
-    raise UsageError(f"{kind!r} is not a kind of source. Use {_KINDS}.")
+    raise UsageError(f"{kind!r} is not a kind of source. Use {KINDS}.")

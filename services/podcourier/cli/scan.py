@@ -1,0 +1,71 @@
+"""`podcourier scan`: what an edge would report."""
+
+from operator import itemgetter
+
+import click
+
+from podcourier.cli.options import log_options, option
+from podcourier.cli.source_options import reading_options, source_option
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.errors import PodcourierError
+from podcourier_schemas.kubernetes import Json
+
+_HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS")
+_WIDE_HEADERS = (*_HEADERS, "IP", "UID")
+
+
+def _row(record: Json) -> tuple[object, ...]:
+    from podcourier_schemas.columns import kubectl_columns
+
+    columns = kubectl_columns(record["Status"], record.get("Pod"))
+    ready = f"{columns.ready_containers}/{columns.total_containers}"
+    ip = record["Status"].get("podIP")
+    return record["Namespace"], record["Name"], ready, columns.status, columns.restarts, ip, record["UID"]
+
+
+def _print(records: list[Json], output: str) -> None:
+    from podcourier.cli.formats import print_json, print_yaml
+    from podcourier.cli.tables import print_table
+
+    if output == "json":
+        print_json(records)
+    elif output == "yaml":
+        print_yaml(records)
+    elif records:
+        headers = _WIDE_HEADERS if output == "wide" else _HEADERS
+        print_table(headers, (_row(record)[: len(headers)] for record in records))
+    else:
+        click.echo("No pods found.", err=True)
+
+
+@click.command("scan")
+@click.argument("named", metavar="[SOURCE]...", nargs=-1)
+@option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"], False), default="table")
+@source_option
+@log_options
+@reading_options
+def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> None:
+    """Show what an edge would report, with no broker.
+
+    JSON and YAML are a list of the records. If a source fails, the rest is printed and the exit code is 1.
+
+    \b
+    Examples:
+      podcourier scan
+      podcourier scan file:pods.yaml -o json
+      podcourier scan file:/etc/kubernetes/manifests cri
+      kubectl get pods -A -o json | podcourier scan -
+    """
+    from dataclasses import replace
+
+    from podcourier.edge.site import Site
+
+    is_flag = (
+        click.get_current_context().get_parameter_source("source") is click.core.ParameterSource.COMMANDLINE
+    )
+    specs = named + sources.specs if is_flag or not named else named
+    sighting = Site(replace(sources, specs=specs)).read_once()
+    if sighting.records or not sighting.error:
+        _print(sorted(sighting.records.values(), key=itemgetter("Namespace", "Name", "UID")), output)
+    if sighting.error:
+        raise PodcourierError(f"{sighting.error}.")

@@ -1,0 +1,117 @@
+"""The `kubernetes` source: list and watch the pods of the site's own cluster."""
+
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from podcourier.edge.pods import SeenPod, is_our_mirror, seen_pod
+from podcourier.edge.sources.documents import decoded
+from podcourier.edge.sources.endpoint import Endpoint, Refused, Reply
+from podcourier.edge.sources.json_entries import json_entries, json_value
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
+from podcourier.errors import PodcourierError
+from podcourier.kubeconfig import ClusterAccess, load_access
+from podcourier_schemas.limits import PODS_PER_NODE
+from podcourier_schemas.records import BadRecord
+
+_PAGE = 100
+_MOST_PAGES = 1000
+_FULL_READ_EVERY_S = 300.0
+_GONE = 410
+_NOT_KUBERNETES = "its answer is not a list of pods. Check the server in the kubeconfig"
+
+
+def _put(pods: dict[str, SeenPod], manifest: Any, deleted: bool = False) -> None:
+    if not isinstance(manifest, dict):
+        raise SourceError(_NOT_KUBERNETES)
+    if is_our_mirror(manifest):  # If the cloud forwards to this cluster, each would breed another.
+        return
+    try:
+        pod = seen_pod(manifest)
+    except BadRecord:
+        raise SourceError(_NOT_KUBERNETES) from None
+    if deleted:
+        pods.pop(pod.uid, None)
+    else:
+        pods[pod.uid] = pod
+    if len(pods) > PODS_PER_NODE:
+        raise SourceError(TOO_MANY_PODS)
+
+
+class ClusterSource(Source):
+    sees_static_pods = True
+
+    def __init__(self, kubeconfig: Path | None, settings: SourceSettings) -> None:
+        """With no kubeconfig, the service account of the pod that this runs in."""
+        super().__init__(f"kubernetes:{kubeconfig}" if kubeconfig else "kubernetes", settings)
+        self._kubeconfig = kubeconfig
+        self._access: ClusterAccess | None = None
+        self._pods: dict[str, SeenPod] = {}
+        self._version = ""
+
+    def _open(self, **query: object) -> Reply:
+        try:
+            self._access = access = self._access or load_access(self._kubeconfig)
+        except PodcourierError as error:
+            raise SourceError(str(error).rstrip(".")) from None
+        server = urlsplit(access.server)
+        endpoint = Endpoint(
+            f"{server.scheme}://{server.netloc.rpartition('@')[2]}", self.settings.timeout, access
+        )
+        try:
+            return endpoint.open(f"{server.path}/api/v1/pods?{urlencode(query)}")
+        except SourceError:
+            self._access = None  # k3s writes its kubeconfig anew when it rotates its certificates.
+            raise
+
+    def _list(self) -> Reading:
+        pods: dict[str, SeenPod] = {}
+        query: dict[str, object] = {"limit": _PAGE}
+        for _ in range(_MOST_PAGES):
+            envelope = None
+            for entry in json_entries(decoded(self._open(**query).body())):
+                if entry.in_list:
+                    _put(pods, entry.value)
+                else:
+                    envelope = entry.value
+            if field(envelope, "kind", str) != "PodList":
+                raise SourceError(_NOT_KUBERNETES)
+            query["continue"] = field(envelope, "metadata.continue", str)
+            if not query["continue"]:
+                self._pods, self._version = pods, field(envelope, "metadata.resourceVersion", str)
+                return Reading(dict(pods))
+        raise SourceError(TOO_MANY_PODS)
+
+    def read(self) -> Reading:
+        try:
+            return self._list()
+        except Refused as refusal:
+            if refusal.status != _GONE:
+                raise
+        return self._list()  # The first list expired between two pages.
+
+    def follow(self, stop: threading.Event) -> Iterator[Reading]:
+        """Each watch is short, so that an API server that hangs is noticed. The next goes on from its end."""
+        full_read_at = time.monotonic() + _FULL_READ_EVERY_S
+        seconds = max(1, round(self.settings.timeout))
+        while (began := time.monotonic()) < full_read_at:
+            query = {
+                "resourceVersion": self._version,
+                "allowWatchBookmarks": "true",
+                "timeoutSeconds": seconds,
+            }
+            for line in self._open(watch="true", **query).lines(lasting=seconds + self.settings.timeout):
+                event = json_value(decoded(line))
+                kind = field(event, "type", str)
+                if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
+                    raise SourceError(f"the watch ended with status {field(event, 'object.code', int)}")
+                self._version = field(event, "object.metadata.resourceVersion", str) or self._version
+                if kind != "BOOKMARK":
+                    _put(self._pods, event.get("object"), deleted=kind == "DELETED")
+                    yield Reading(dict(self._pods))
+            if stop.wait(max(0, began + min(self.settings.interval, seconds) - time.monotonic())):
+                return

@@ -1,0 +1,216 @@
+"""The `cri` source: containerd or CRI-O. Two lists a poll, and a status call only for what has changed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import grpc  # type: ignore[import-untyped]
+from cri_api.v1 import api_pb2 as api
+
+from podcourier.edge.pods import SeenPod, is_static
+from podcourier.edge.runtime.containers import filled
+from podcourier.edge.runtime.model import Container, RuntimePod, State
+from podcourier.edge.sources.endpoint import explained, unix_connection
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import (
+    SOURCE_BYTES,
+    TOO_LARGE,
+    TOO_MANY_PODS,
+    Reading,
+    Source,
+    SourceError,
+)
+from podcourier_schemas.limits import PODS_PER_NODE
+from podcourier_schemas.messages import DEFAULT_NAMESPACE
+from podcourier_schemas.times import EPOCH
+
+_STATES = {
+    api.CONTAINER_CREATED: State.CREATED,
+    api.CONTAINER_RUNNING: State.RUNNING,
+    api.CONTAINER_EXITED: State.EXITED,
+}
+_VERSIONS = ("v1", "v1alpha2")  # The same on the wire. containerd before 1.6 has only the second.
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", SOURCE_BYTES),
+    ("grpc.default_authority", "localhost"),
+    ("grpc.enable_http_proxy", 0),
+)
+_FAILURES = {
+    grpc.StatusCode.DEADLINE_EXCEEDED: str(explained(TimeoutError())),
+    grpc.StatusCode.RESOURCE_EXHAUSTED: TOO_LARGE,
+    grpc.StatusCode.UNAVAILABLE: "it does not answer as a CRI runtime. Check the socket, and the runtime's log",
+    grpc.StatusCode.UNIMPLEMENTED: "it does not serve the CRI. If this is Docker's containerd, use --source docker",
+}
+
+
+class Sandbox(NamedTuple):
+    attempt: int
+    created_at: datetime | None
+    ready: bool
+    ips: tuple[str, ...]
+    uid: str
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    is_static: bool
+
+
+def _time(nanoseconds: int) -> datetime | None:
+    return EPOCH + timedelta(microseconds=nanoseconds // 1000) if nanoseconds > 0 else None
+
+
+def sandbox_of(status: Any) -> Sandbox:
+    """From a PodSandboxStatus."""
+    ips = (status.network.ip, *(extra.ip for extra in status.network.additional_ips))
+    return Sandbox(
+        attempt=status.metadata.attempt,
+        created_at=_time(status.created_at),
+        ready=status.state == api.SANDBOX_READY,
+        ips=tuple(filter(None, ips)),
+        uid=status.metadata.uid or status.id,
+        namespace=status.metadata.namespace or DEFAULT_NAMESPACE,
+        name=status.metadata.name,
+        labels={
+            name: value for name, value in status.labels.items() if not name.startswith("io.kubernetes.")
+        },
+        is_static=is_static(status.annotations),
+    )
+
+
+def container_of(status: Any, runtime: str) -> Container:
+    """From a ContainerStatus."""
+    state = _STATES.get(status.state, State.UNKNOWN)
+    return Container(
+        id=f"{runtime}://{status.id}",
+        name=status.metadata.name,
+        state=state,
+        attempt=status.metadata.attempt,
+        image=status.image.image,
+        image_id=status.image_ref,
+        created_at=_time(status.created_at),
+        started_at=_time(status.started_at) or EPOCH,  # As the kubelet prints a start that failed.
+        finished_at=_time(status.finished_at),
+        exit_code=status.exit_code,
+        reason=status.reason,
+        message=status.message,
+    )
+
+
+def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> SeenPod:
+    """All of one UID. A pod whose sandbox was made again has several, and the last attempt is current."""
+    current = max(sandboxes, key=lambda sandbox: (sandbox.attempt, sandbox.created_at or EPOCH))
+    created_at = min(filter(None, (sandbox.created_at for sandbox in sandboxes)), default=None)
+    in_order = tuple(sorted(containers, key=lambda container: container.id))
+    return SeenPod(
+        current.uid,
+        current.namespace,
+        current.name,
+        pod=filled(metadata={"labels": current.labels} if current.labels else None),
+        runtime=RuntimePod(in_order, created_at, current.ips, current.ready),
+        is_static=current.is_static,
+    )
+
+
+class _Runtime:
+    """One connection. Calls raise grpc.RpcError."""
+
+    def __init__(self, socket_path: str, timeout: float) -> None:
+        try:
+            unix_connection(socket_path, timeout).close()  # gRPC would not say why it cannot connect.
+        except OSError as error:
+            raise explained(error) from None
+        self.channel = grpc.insecure_channel(f"unix:{socket_path}", _CHANNEL_OPTIONS)
+        self._timeout = timeout
+        self._version = _VERSIONS[0]
+
+    def call(self, method: str, **fields: str) -> Any:
+        request = getattr(api, f"{method}Request")(**fields)
+        stub = self.channel.unary_unary(
+            f"/runtime.{self._version}.RuntimeService/{method}",
+            response_deserializer=getattr(api, f"{method}Response").FromString,
+        )
+        return stub(request.SerializeToString(), timeout=self._timeout)
+
+    def name(self) -> str:
+        try:
+            return str(self.call("Version").runtime_name)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        self._version = _VERSIONS[1]
+        return str(self.call("Version").runtime_name)
+
+
+class CriSource(Source):
+    sees_static_pods = True
+
+    def __init__(self, socket_path: str, settings: SourceSettings) -> None:
+        super().__init__(f"cri:{socket_path}", settings)
+        self._socket_path = socket_path
+        self._runtime: _Runtime | None = None
+        self._name = ""
+        self._statuses: dict[tuple[str, int], Sandbox | Container] = {}
+        self._last: Reading | None = None
+
+    def read(self) -> Reading:
+        try:
+            if self._runtime is None:
+                self._runtime = _Runtime(self._socket_path, self.settings.timeout)
+                self._name = self._runtime.name()
+            return self._read(self._runtime)
+        except grpc.RpcError as error:
+            self.close()  # An old channel would wait up to two minutes before it connects again.
+            raise SourceError(
+                _FAILURES.get(error.code(), f"it answers {error.code().name}. See its own log")
+            ) from None
+
+    def _read(self, runtime: _Runtime) -> Reading:
+        sandboxes = runtime.call("ListPodSandbox").items
+        containers = runtime.call("ListContainers").containers
+        listed = {(each.id, each.state) for rows in (sandboxes, containers) for each in rows}
+        if self._last and not self._last.problems and listed == self._statuses.keys():
+            return self._last
+        uids = {sandbox.id: sandbox.metadata.uid or sandbox.id for sandbox in sandboxes}
+        if len(set(uids.values())) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+
+        self._last = None
+        self._statuses = {key: status for key, status in self._statuses.items() if key in listed}
+        homes: dict[str, list[Sandbox]] = defaultdict(list)
+        members: dict[str, list[Container]] = defaultdict(list)
+        problems = {}
+        rows = [(row, uids[row.id]) for row in sandboxes]
+        rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
+        for row, uid in rows:
+            try:
+                status = self._status(runtime, row)
+            except grpc.RpcError as error:
+                if error.code() in _FAILURES:
+                    raise
+                if error.code() is not grpc.StatusCode.NOT_FOUND:
+                    problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
+                continue
+            if isinstance(status, Sandbox):
+                homes[uid].append(status)
+            else:
+                members[uid].append(status)
+        pods = {uid: cri_pod(homes[uid], members[uid]) for uid in homes if uid not in problems}
+        self._last = Reading(pods, tuple(sorted(problems.values())))
+        return self._last
+
+    def _status(self, runtime: _Runtime, row: Any) -> Sandbox | Container:
+        key = row.id, row.state
+        if key in self._statuses:
+            return self._statuses[key]
+        if isinstance(row, api.PodSandbox):
+            self._statuses[key] = sandbox_of(runtime.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
+        else:
+            status = runtime.call("ContainerStatus", container_id=row.id).status
+            self._statuses[key] = container_of(status, self._name)
+        return self._statuses[key]
+
+    def close(self) -> None:
+        if self._runtime:
+            self._runtime.channel.close()
+        self._runtime = None

@@ -1,0 +1,184 @@
+"""HTTP GET over TCP, TLS or a Unix socket, with a deadline for the whole call and a cap on its size."""
+
+import contextlib
+import http.client
+import io
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol, cast
+from urllib.parse import urlsplit
+
+from podcourier import __version__
+from podcourier.edge.sources.source import SOURCE_BYTES, TOO_LARGE, SourceError
+from podcourier.errors import PodcourierError
+from podcourier_schemas.limits import KIB
+
+_CHUNK = 256 * KIB
+_CURES = {
+    401: "Check the credentials",
+    403: "Grant these credentials the right to read pods",
+    404: "Check the path",
+} | dict.fromkeys((301, 302, 303, 307, 308), "Redirects are not followed: give the final address")
+
+
+class Login(Protocol):
+    def headers(self) -> dict[str, str]: ...
+
+    def ssl_context(self) -> ssl.SSLContext: ...
+
+
+class Refused(SourceError):
+    def __init__(self, status: int) -> None:
+        words = f"{status} {http.client.responses.get(status, '')}".strip()
+        super().__init__(f"it answers {words}. {_CURES.get(status, 'See its own log')}")
+        self.status = status
+
+
+def explained(error: OSError | http.client.HTTPException) -> SourceError:
+    """In our own words, since the error's may quote the reply or change with each try."""
+    match error:
+        case TimeoutError():
+            cause = "it does not answer in time. Check that it is well, or raise --source-timeout"
+        case FileNotFoundError():
+            cause = "there is no such socket. Check the path, and that the runtime is started"
+        case PermissionError():
+            cause = "permission denied. Run the agent as root, or in the socket's group"
+        case ConnectionRefusedError():
+            cause = "nothing listens there. Check the address, and that it is started"
+        case socket.gaierror():
+            cause = "its host name cannot be resolved. Check the name"
+        case ssl.SSLCertVerificationError():
+            cause = f"its certificate is not trusted: {error.verify_message.rstrip('.')}. Check the CA and the name"
+        case ssl.SSLError():
+            cause = "the TLS handshake failed. Check the port, https against http, and the client certificate"
+        case ConnectionError() | http.client.IncompleteRead():
+            cause = "it hung up before the end of its answer. See its own log"
+        case OSError():
+            cause = f"it cannot be reached: {error.strerror}. Check the address"
+        case _:
+            cause = "its answer is not HTTP. Check the port, and https against http"
+    return SourceError(cause)
+
+
+def unix_connection(path: str, timeout: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(timeout)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+class _Timed(io.RawIOBase):
+    """A socket's own time-out starts again with each byte, so a slow drip would never end."""
+
+    def __init__(self, connection: socket.socket, deadline: float | None) -> None:
+        self._connection = connection
+        self.deadline = deadline
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        left = None if self.deadline is None else self.deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise TimeoutError
+        self._connection.settimeout(left)
+        return self._connection.recv_into(buffer)
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        raise explained(error) from None
+    except PodcourierError as error:  # A token or a certificate cannot be read.
+        raise SourceError(str(error).rstrip(".")) from None
+
+
+class Reply:
+    """An answer of 200 whose body is yet to be read."""
+
+    def __init__(self, connection: socket.socket, deadline: float) -> None:
+        self._connection = connection
+        self._timed = _Timed(connection, deadline)
+        self._response = http.client.HTTPResponse(cast(socket.socket, self._timed))
+        self._response.begin()
+        if self._response.status != 200:
+            raise Refused(self._response.status)
+        self.headers = self._response.headers
+
+    def body(self) -> bytes:
+        with _explaining(), contextlib.closing(self):
+            if (self._response.length or 0) > SOURCE_BYTES:
+                raise SourceError(TOO_LARGE)
+            if self._response.length is not None:
+                return self._response.read()
+            body = io.BytesIO()
+            while chunk := self._response.read(_CHUNK):
+                if body.write(chunk) and body.tell() > SOURCE_BYTES:
+                    raise SourceError(TOO_LARGE)
+            return body.getvalue()
+
+    def lines(self, lasting: float | None) -> Iterator[bytes]:
+        """A stream of events, which must end within `lasting` seconds, if that is given."""
+        self._timed.deadline = None if lasting is None else time.monotonic() + lasting
+        with _explaining(), contextlib.closing(self):
+            while line := self._response.readline(SOURCE_BYTES):
+                if len(line) == SOURCE_BYTES:
+                    raise SourceError(TOO_LARGE)
+                if line.strip():
+                    yield line
+
+    def close(self) -> None:
+        """Also wakes a thread that waits in `lines`."""
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        self._connection.close()
+
+
+class Endpoint:
+    """`address` is a URL's scheme and host, or a socket's path. Proxy variables are not used."""
+
+    def __init__(self, address: str, timeout: float, login: Login | None = None) -> None:
+        self._address, self._timeout, self._login = address, timeout, login
+        self._url = urlsplit(address) if address.startswith(("http://", "https://")) else None
+
+    def _connect(self) -> socket.socket:
+        if self._url is None:
+            return unix_connection(self._address, self._timeout)
+        host, is_tls = self._url.hostname or "", self._url.scheme == "https"
+        context = (
+            (self._login.ssl_context() if self._login else ssl.create_default_context()) if is_tls else None
+        )
+        connection = socket.create_connection(
+            (host, self._url.port or (443 if is_tls else 80)), self._timeout
+        )
+        return context.wrap_socket(connection, server_hostname=host) if context else connection
+
+    def open(self, path: str) -> Reply:
+        with _explaining(), contextlib.ExitStack() as on_failure:
+            headers: Mapping[str, str] = {
+                "Host": self._url.netloc.encode("idna").decode() if self._url else "localhost",
+                "Accept": "application/json, */*",
+                "User-Agent": f"podcourier/{__version__}",
+                **(self._login.headers() if self._login else {}),
+            }
+            deadline = time.monotonic() + self._timeout
+            client = http.client.HTTPConnection("localhost")
+            client.sock = on_failure.enter_context(self._connect())
+            client.request("GET", path, headers=headers)
+            reply = Reply(client.sock, deadline)
+            on_failure.pop_all()
+            return reply
+
+    def get(self, path: str) -> bytes:
+        return self.open(path).body()

@@ -1,0 +1,46 @@
+"""Where runtimes and small clusters usually keep their sockets and kubeconfigs."""
+
+import os
+from pathlib import Path
+
+READ_ONLY_KUBELET = "http://127.0.0.1:10255"
+STATIC_MANIFESTS = "/etc/kubernetes/manifests"
+CRI_SOCKETS = [
+    "/run/containerd/containerd.sock",
+    "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/var/snap/microk8s/common/run/containerd.sock",
+    "/run/crio/crio.sock",
+]
+SITE_KUBECONFIGS = [
+    "/etc/rancher/k3s/k3s.yaml",
+    "/etc/rancher/rke2/rke2.yaml",
+    "/var/snap/microk8s/current/credentials/client.config",
+    "/var/lib/k0s/pki/admin.conf",
+]
+
+
+def first_present(paths: list[str]) -> str | None:
+    return next(filter(os.path.exists, paths), None)
+
+
+def engine_sockets(engine: str) -> list[str]:
+    """The one that the engine's own client would use, then the user's rootless one, then the system's."""
+    named = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "")
+    if named.startswith("unix://"):
+        return [named.removeprefix("unix://")]
+    name = "docker.sock" if engine == "docker" else "podman/podman.sock"
+    own = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
+    return [*filter(os.path.exists, [f"{own}/{name}"]), f"/run/{name}", f"/var/run/{name}"]
+
+
+def in_a_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def usual_kubeconfig() -> Path | None:
+    """For a plain `kubernetes`. None stands for the service account of the pod that this runs in."""
+    named = os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0]
+    if in_a_pod() and not named:
+        return None
+    return Path(named or first_present(SITE_KUBECONFIGS) or os.path.expanduser("~/.kube/config"))

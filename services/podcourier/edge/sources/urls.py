@@ -1,0 +1,95 @@
+"""The `http://`, `https://` and `kubelet` sources."""
+
+import base64
+import contextlib
+import hashlib
+import ssl
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from podcourier.edge.sources.documents import read_pods
+from podcourier.edge.sources.endpoint import Endpoint
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier.errors import UsageError
+from podcourier.link.credentials import read_password, tls_context
+from podcourier_schemas.limits import PODS_PER_NODE
+
+_KUBELETS_LIST = b'{"kind":"PodList"'
+_KUBELETS_ITEM = b'{"metadata":{"name":'
+
+
+class _FileLogin:
+    """Files are read again when they change, so that a rotated token or certificate needs no restart."""
+
+    def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
+        self._url, self._settings = url, settings
+        self._tls: tuple[list[int], ssl.SSLContext] | None = None
+
+    def headers(self) -> dict[str, str]:
+        if self._url.username is not None:
+            pair = f"{unquote(self._url.username)}:{unquote(self._url.password or '')}"
+            return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+        if self._settings.token_file is None or self._url.scheme != "https":
+            return {}
+        token = read_password(self._settings.token_file).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise SourceError(f"{self._settings.token_file} is not one line of ASCII. Copy the token again")
+        return {"Authorization": f"Bearer {token}"}
+
+    def ssl_context(self) -> ssl.SSLContext:
+        files = self._settings.ca_file, self._settings.cert_file, self._settings.key_file
+        stamps = []
+        with contextlib.suppress(OSError):  # tls_context says which one is missing.
+            stamps = [file.stat().st_ctime_ns for file in files if file]
+        if self._tls is None or self._tls[0] != stamps:
+            self._tls = stamps, tls_context(*files)
+        return self._tls[1]
+
+
+def _parsed(text: str) -> SplitResult:
+    with contextlib.suppress(ValueError):
+        url = urlsplit(text)
+        host = url.netloc.rpartition("@")[2].encode("idna")
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and b" " not in host:
+            return url
+    raise UsageError(
+        "A source's URL is not valid. Write it like http://HOST:PORT/pods, with a password percent-encoded."
+    )
+
+
+def _digest(body: bytes) -> bytes:
+    """A kubelet lists its pods in another order each time, which must not cost a parse."""
+    pieces = body.split(_KUBELETS_ITEM, PODS_PER_NODE) if body.startswith(_KUBELETS_LIST) else [body]
+    if len(pieces) == 1:
+        return hashlib.sha256(body).digest()
+    pieces[-1] = pieces[-1].rstrip().removesuffix(b"]}") + b","
+    return b"".join(sorted(hashlib.sha256(piece).digest() for piece in pieces))
+
+
+class UrlSource(Source):
+    sees_static_pods = True
+
+    def __init__(self, text: str, settings: SourceSettings, is_kubelet: bool = False) -> None:
+        url = _parsed(text)
+        path = url.path or "/"
+        if is_kubelet and not path.rstrip("/").endswith("/pods"):
+            path = f"{path.rstrip('/')}/pods"
+        host = url.netloc.rpartition("@")[2]
+        # Neither the login nor the query is shown: both can hold a secret.
+        shown = f"{url.scheme}://{(host + path).rpartition('@')[2]}"
+        super().__init__(f"kubelet:{shown}" if is_kubelet else shown, settings)
+        self._endpoint = Endpoint(f"{url.scheme}://{host}", settings.timeout, _FileLogin(url, settings))
+        self._path = quote(f"{path}?{url.query}" if url.query else path, safe="/?&=%:;,+@!$'()*[]")
+        self._last: tuple[bytes, Reading | str] | None = None
+
+    def read(self) -> Reading:
+        body = self._endpoint.get(self._path)
+        digest = _digest(body)
+        if self._last is None or self._last[0] != digest:
+            try:
+                self._last = digest, read_pods(body, self.settings.keep_labels)
+            except SourceError as error:
+                self._last = digest, str(error)
+        if isinstance(outcome := self._last[1], str):
+            raise SourceError(outcome)
+        return outcome
