@@ -54,9 +54,10 @@ def reading_options(command: Command) -> Command:
     return with_sources
 
 
+SOURCE = _Spec()
 source_option = option(
     "--source",
-    type=_Spec(),
+    type=SOURCE,
     multiple=True,
     help=f"{KINDS}. Repeatable.  [default: what is found on this machine]",
 )
