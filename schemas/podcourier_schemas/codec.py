@@ -64,7 +64,7 @@ def decode(payload: bytes) -> Json:
 def decode_sized(payload: bytes) -> tuple[Json, int]:
     """The message, and its size in bytes once unpacked."""
     if len(payload) > REPORT_WIRE_BYTES:
-        raise DecodeError(f"the message is {len(payload)} bytes, over the limit of 1 MiB on the wire")
+        raise DecodeError("the message is over the limit of 1 MiB on the wire")
     encoding = encoding_of(payload)
     body = _inflate(payload) if encoding == "packed" else payload
     message = _from_json(body) if encoding == "json" else _from_msgpack(body)

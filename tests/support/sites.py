@@ -2,9 +2,10 @@
 
 import time
 
-from podcourier.cloud.ingest import Arrival, Ingest
 from sqlalchemy import text
 
+from podcourier.cloud.arrival import Arrival
+from podcourier.cloud.ingest import Ingest
 from podcourier_schemas import decode, encode
 
 

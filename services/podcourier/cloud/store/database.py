@@ -1,14 +1,16 @@
 """Opening the store."""
 
+import os
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 
 from podcourier.cloud.store.schema import migrate, require_current
 from podcourier.errors import MissingExtra, PodcourierError, UsageError
@@ -53,8 +55,20 @@ def database_url(db: str | None) -> URL:
 def _sqlite_engine(url: URL, read_only: bool) -> Engine:
     engine = create_engine(url, connect_args={"timeout": _SQLITE_BUSY_S, "isolation_level": None})
 
+    def inode() -> int | None:
+        with suppress(OSError):
+            return os.stat(str(url.database)).st_ino
+        return None
+
+    @event.listens_for(engine, "checkout")
+    def drop_if_file_is_gone(_: Any, pooled: Any, __: Any) -> None:
+        # SQLite would go on committing to a deleted file, which nobody can read.
+        if pooled.info["inode"] != inode():
+            raise DisconnectionError
+
     @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
+    def configure(connection: sqlite3.Connection, pooled: Any) -> None:
+        pooled.info["inode"] = inode()
         if read_only:
             connection.execute("PRAGMA query_only = ON")
         connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
@@ -97,6 +111,8 @@ class Database:
         self.url = database_url(db)
         self.is_sqlite = self.url.drivername == "sqlite"
         self.engine = (_sqlite_engine if self.is_sqlite else _postgres_engine)(self.url, read_only)
+        # SQLite's own lock is polled, and a busy writer would keep the other threads out.
+        self._write_turn = threading.Lock() if self.is_sqlite else nullcontext()
 
     def __str__(self) -> str:
         if self.is_sqlite:
@@ -114,8 +130,17 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction, committed on the way out."""
-        with self._connection(writing=True) as connection, connection.begin():
+        with self._write_turn, self._connection(writing=True) as connection, connection.begin():
             yield connection
+
+    @contextmanager
+    def dedicated(self) -> Iterator[Connection]:
+        """A connection that is closed afterwards, with any lock or setting that it holds."""
+        with self._connection(writing=False) as connection:
+            try:
+                yield connection
+            finally:
+                connection.invalidate()
 
     @contextmanager
     def _connection(self, writing: bool) -> Iterator[Connection]:

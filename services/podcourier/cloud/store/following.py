@@ -46,8 +46,7 @@ def pod_records(
     for node, uid, namespace, name, digest, at, status, pod in rows_by_key(
         connection, pod_rows, columns, keys
     ):
-        record = {"UID": uid, "Name": name, "Status": orjson.loads(status), "Namespace": namespace}
-        record["At"] = round((datetime.fromisoformat(f"{at}Z") - EPOCH).total_seconds() * 1000)
+        record = {"UID": uid, "Name": name, "Status": orjson.loads(status), "Namespace": namespace, "At": at}
         if pod is not None:
             record["Pod"] = orjson.loads(pod)
         records[node, uid] = digest, record

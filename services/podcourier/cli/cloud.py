@@ -1,0 +1,55 @@
+"""`podcourier cloud`"""
+
+import re
+from typing import Any
+
+import click
+
+from podcourier.cli.forward_options import forward_options
+from podcourier.cli.options import DURATION, broker_options, broker_was_given, db_option, log_options, option
+from podcourier.cli.web_options import web_options
+from podcourier.errors import UsageError
+
+_EXAMPLES = """\b
+Examples:
+  podcourier cloud --http 127.0.0.1:8080
+  podcourier cloud --broker mqtt://broker --db postgres://podcourier@db/podcourier --group main
+  podcourier cloud --broker mqtt://broker --kubeconfig ~/.kube/config --create-nodes
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@broker_options
+@db_option
+@option("--group", help="Share the load with other consumers of this name, on one Postgres.")
+@option("--no-feed", is_flag=True, help="Do not publish the JSON feed.")
+@option("--keep-history", type=DURATION, default="30d", help="How long history is kept.")
+@forward_options
+@web_options
+@log_options
+def command(no_feed: bool, **rest: Any) -> None:
+    """Run the consumer: store what sites report, and pass it on.
+
+    With no --broker, it starts an embedded one on 127.0.0.1:1883.
+    """
+    import gc
+    import signal
+    import sys
+    import threading
+    from contextlib import nullcontext
+
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # On a thread, because the interrupted code may hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+
+    from podcourier.cloud.service import CloudSettings, run_cloud
+    from podcourier.link.embedded import embedded_broker
+
+    settings = CloudSettings(feed=not no_feed, **rest)
+    if settings.group is not None and not re.fullmatch(r"[\w.-]+", settings.group):
+        raise UsageError("--group becomes part of a topic. Use only letters, digits, -, _ and . in it.")
+    sys.setswitchinterval(0.001)  # Ingest gives up the GIL for each statement, and needs it back soon.
+    gc.set_threshold(50_000, 20, 100)  # A batch is many short-lived containers with no cycles.
+    with nullcontext() if broker_was_given() else embedded_broker(settings.broker.port):
+        run_cloud(settings, stop)

@@ -1,0 +1,77 @@
+"""`podcourier edge`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from podcourier.cli.options import ADDRESS, DURATION, PATH, SIZE, broker_options, log_options, option
+from podcourier.cli.source_options import source_options
+from podcourier.errors import UsageError
+
+if TYPE_CHECKING:
+    from podcourier.edge.agent import EdgeSettings
+
+_EXAMPLES = """\b
+Examples:
+  podcourier edge --node shop-17 --broker mqtts://mqtt.example.com
+  podcourier edge --node shop-17 --source docker --heartbeat 10m
+  podcourier edge --node lab --source file:pods.json --once
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@option("--node", help="This site's name.  [default: the host name]")
+@source_options
+@broker_options
+@option("--state-dir", type=PATH, help="Holds the outbox.  [default: in your state folder, by node]")
+@option("--heartbeat", type=DURATION, default="30s", help="After three missed ones, the node is offline.")
+@option("--encoding", type=click.Choice(["packed", "msgpack", "json"], False), default="packed")
+@option("--outbox-limit", type=SIZE, default="64MB", help="Past this, the oldest history is dropped.")
+@option("--max-report", type=SIZE, default="128KiB", help="The largest message; at most 1MiB.")
+@option("--once", is_flag=True, help="Read once. Exit 0 when all is acknowledged, else 75.")
+@option("--timeout", type=DURATION, default="30s", help="How long --once waits for the cloud.")
+@option("--http", type=ADDRESS, help="Serve /metrics and /healthz here.")
+@log_options
+def command(
+    node: str | None,
+    state_dir: Path | None,
+    outbox_limit: float,
+    max_report: float,
+    once: bool,
+    timeout: float,
+    **rest: Any,
+) -> None:
+    """Run the agent at a site: record each change, and deliver it when the link allows."""
+    import asyncio
+
+    from podcourier.edge.agent import EdgeSettings
+    from podcourier.edge.node_name import node_name
+    from podcourier.edge.state import default_state_dir
+    from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
+
+    if max_report > REPORT_WIRE_BYTES:
+        raise UsageError("--max-report is over the cloud's limit for a report. Give at most 1MiB.")
+    if rest["heartbeat"] > LONGEST_HEARTBEAT_S:
+        raise UsageError("--heartbeat is over the limit of a day. Give at most 1d.")
+    node = node_name(node)
+    settings = EdgeSettings(
+        node=node,
+        state_dir=(state_dir or default_state_dir(node)).expanduser(),
+        outbox_limit=int(outbox_limit),
+        max_report=int(max_report),
+        **rest,
+    )
+    asyncio.run(_run(settings, timeout if once else None))
+
+
+async def _run(settings: "EdgeSettings", once_within: float | None) -> None:
+    import asyncio
+    import signal
+
+    from podcourier.edge.agent import run_edge, run_edge_once
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await (run_edge(settings, stop) if once_within is None else run_edge_once(settings, stop, once_within))

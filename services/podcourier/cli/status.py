@@ -1,0 +1,74 @@
+"""`podcourier status`"""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from podcourier.cli.options import PATH, option
+from podcourier.cli.tables import age, print_table
+from podcourier.terminal import printable
+
+_EXAMPLES = """\b
+Examples:
+  podcourier status --state-dir /var/lib/podcourier
+  podcourier status --node shop-17 -o json
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
+@option("--node", help="Finds the default state folder.  [default: the host name]")
+@option("-o", "--output", type=click.Choice(["table", "json"], False), default="table")
+def command(state_dir: Path | None, node: str | None, output: str) -> None:
+    """At a site, with or without a link: its pods, the link, and the backlog."""
+    from podcourier.edge.node_name import node_name
+    from podcourier.edge.overview import overview
+    from podcourier.edge.state import default_state_dir
+
+    facts = overview((state_dir or default_state_dir(node_name(node))).expanduser())
+    if output == "json":
+        print(json.dumps(facts, indent=2))
+    else:
+        _print_overview(facts, time.time())
+
+
+def _print_overview(facts: dict[str, Any], now: float) -> None:
+    link = facts["link"]
+    if facts["link_since"]:
+        link += f", for {age(now - facts['link_since'])}"
+    backlog = "empty: the cloud has confirmed everything"
+    if facts["backlog"]:
+        backlog = f"{facts['backlog']} records, {facts['backlog_bytes'] / 1024:.1f} KiB"
+    if facts["oldest_at"] is not None:
+        backlog += f", the oldest {age(now - facts['oldest_at'])} old"
+    lines = {
+        "Node": facts["node"],
+        "Agent": "running" if facts["running"] else "not running: the pods below are as it last saw them",
+        "Link": f"{link}. {facts['link_error']}" if facts["link_error"] else link,
+        "Source": facts["source_error"],
+        "Disk": facts["disk_error"],
+        "Backlog": backlog,
+        "Dropped": facts["dropped"] and f"{facts['dropped']} changes will not reach history",
+    }
+    for label, text in lines.items():
+        if text:
+            print(f"{label + ':':9}{printable(text)}")
+    print()
+    print_table(
+        ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED"),
+        (
+            (
+                *(pod["namespace"], pod["name"], f"{pod['ready_containers']}/{pod['total_containers']}"),
+                *(
+                    pod["status"],
+                    pod["restarts"],
+                    age(now - pod["changed_at"]),
+                    "yes" if pod["confirmed"] else "no",
+                ),
+            )
+            for pod in facts["pods"]
+        ),
+    )

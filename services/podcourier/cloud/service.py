@@ -1,0 +1,87 @@
+"""The cloud process: ingest, and beside it all that follows the store."""
+
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from podcourier.cloud.changes import Changes
+from podcourier.cloud.consumer import Consumer
+from podcourier.cloud.crew import Crew, Work, while_leading
+from podcourier.cloud.feed import Feed
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.store import tables
+from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
+from podcourier.cloud.store.retention import keep_pruning
+from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.watch import poll, watch_store
+from podcourier.cloud.web.settings import WebSettings
+from podcourier.errors import UsageError
+from podcourier.link.broker import Broker
+
+_WAIT_FOR_POSTGRES_S = 5.0
+
+
+@dataclass(frozen=True)
+class CloudSettings:
+    broker: Broker
+    db: str | None
+    group: str | None = None
+    feed: bool = True
+    keep_history: float = 30 * 86_400
+    forwarding: ForwardSettings | None = None
+    web: WebSettings | None = None
+
+
+def _open(database: Database, stop: threading.Event) -> None:
+    """A server that starts along with us gets a moment. One that stays away is more likely a wrong --db."""
+    deadline = time.monotonic() + (0 if database.is_sqlite else _WAIT_FOR_POSTGRES_S)
+    while True:
+        try:
+            return prepare(database)
+        except StoreUnavailable:
+            if time.monotonic() >= deadline or stop.wait(0.5):
+                raise
+
+
+def _duties(settings: CloudSettings, database: Database, changes: Changes, vitals: Vitals) -> dict[str, Work]:
+    duties: dict[str, Work] = {"retention": partial(keep_pruning, database, settings.keep_history)}
+    if settings.feed:
+        duties["feed"] = Feed(settings.broker, database, changes, vitals).run
+    if settings.forwarding:
+        from podcourier.cloud.forward.forwarder import Forwarder
+
+        duties["forwarder"] = Forwarder(settings.forwarding, database, changes, vitals).run
+    return duties
+
+
+def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
+    """Blocks until `stop` is set. What is wrong from the start is raised; what fails later is retried."""
+    settings.broker.tls()
+    settings.broker.password()
+    changes, vitals = Changes(), Vitals()
+    with ExitStack() as running:
+        database = Database(settings.db)
+        running.callback(database.close)
+        if settings.group and database.is_sqlite:
+            raise UsageError(
+                "--group shares one store between processes, which takes Postgres. Give --db postgres://…"
+            )
+        duties = _duties(settings, database, changes, vitals)
+        _open(database, stop)
+        if not (settings.forwarding or settings.group):
+            with database.writing() as connection:
+                connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
+        poll(database, changes)
+        consumer = Consumer(settings.broker, database, settings.group, changes, vitals)
+        if settings.web:
+            from podcourier.cloud.web.server import serving
+
+            running.enter_context(serving(settings.web, settings.db, vitals, changes))
+        crew = running.enter_context(Crew(stop))
+        crew.start("consumer", consumer.run)
+        crew.start("watch", partial(watch_store, database, changes, settings.group is not None))
+        for duty, work in duties.items():
+            crew.start(f"{duty} lock", while_leading(database, duty, work, vitals))
+        stop.wait()

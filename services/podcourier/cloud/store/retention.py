@@ -1,0 +1,80 @@
+"""Deletes what is older than --keep-history, in steps small enough never to hold up ingest."""
+
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import bindparam, exists, select
+
+from podcourier.cloud.store import rejects
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.tables import history_rows, node_spells, pod_rows, reject_rows
+from podcourier_schemas.times import EPOCH
+
+STEP_ROWS = 500
+_REST_FOR_EACH_STEP = 3  # Times as long as the step took.
+_LONGEST_PAUSE_S = 3600.0
+_TRIM_REJECTS_EVERY_S = 60.0
+
+_row, _later = history_rows.c, history_rows.alias("later").c
+_next_received_at = (
+    select(_later.received_at)
+    .where(_later.node == _row.node, _later.uid == _row.uid, _later.id > _row.id)
+    .order_by(_later.id)
+    .limit(1)
+    .scalar_subquery()
+)
+_is_live = exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid)
+_STEP = (
+    select(_row.id, _row.received_at, _row.removed, _is_live, _next_received_at)
+    .where(_row.id > bindparam("after"))
+    .order_by(_row.id)
+    .limit(STEP_ROWS)
+)
+
+
+def prune_step(database: Database, cutoff: datetime, after: int) -> int | None:
+    """Look at the rows after the id `after`. Return where to go on, or None at the end of the old ones."""
+    with database.reading() as connection:
+        old = [row for row in connection.execute(_STEP, {"after": after}) if row.received_at < cutoff]
+    # A pod's last row before the cut-off says what ran at the cut-off, so it stays if the pod then lived.
+    expired = [
+        row_id
+        for row_id, _, removed, is_live, followed_at in old
+        if removed or (followed_at < cutoff if followed_at else not is_live)
+    ]
+    if expired:
+        with database.writing() as connection:
+            connection.execute(history_rows.delete().where(_row.id.in_(expired)))
+    return old[-1].id if old else None
+
+
+def prune(database: Database, cutoff: datetime, stop: threading.Event) -> None:
+    after: int | None = 0
+    while after is not None and not stop.is_set():
+        started = time.monotonic()
+        after = prune_step(database, cutoff, after)
+        stop.wait((time.monotonic() - started) * _REST_FOR_EACH_STEP)
+    for table, ended_at in ((node_spells, node_spells.c.until), (reject_rows, reject_rows.c.received_at)):
+        while not stop.is_set():
+            with database.reading() as connection:
+                expired = connection.scalars(
+                    select(table.c.id).where(ended_at < cutoff).limit(STEP_ROWS)
+                ).all()
+            if not expired:
+                break
+            with database.writing() as connection:
+                connection.execute(table.delete().where(table.c.id.in_(expired)))
+
+
+def keep_pruning(database: Database, keep_s: float, stop: threading.Event) -> None:
+    pause = min(max(keep_s / 10, 1), _LONGEST_PAUSE_S)
+    due = time.monotonic()
+    while not stop.is_set():
+        if time.monotonic() >= due:
+            now = datetime.now(UTC)
+            prune(database, now - timedelta(seconds=min(keep_s, (now - EPOCH).total_seconds())), stop)
+            due = time.monotonic() + pause
+        with database.writing() as connection:
+            rejects.trim(connection)
+        stop.wait(min(pause, _TRIM_REJECTS_EVERY_S))

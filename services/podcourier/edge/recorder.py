@@ -1,0 +1,59 @@
+"""Writes what changed to the outbox, and holds it in memory while the disk refuses."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from podcourier.edge.diff import changes_between
+from podcourier.edge.outbox import Outbox
+from podcourier.edge.state import DiskFault
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import LAST_MILLISECOND
+
+MOST_UNWRITTEN = 1000
+
+
+def clock_milliseconds(wall: float) -> int:
+    """Whatever the clock says, the cloud must not refuse it."""
+    return min(max(round(wall * 1000), 0), LAST_MILLISECOND)
+
+
+class Recorder:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self.pods: Mapping[str, Json] = {
+            uid: {key: value for key, value in record.items() if key != "At"}
+            for uid, record in outbox.pods().items()
+        }
+        self._unwritten: list[Json] = []
+        self._lost = 0
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._unwritten or self._lost)
+
+    def see(self, pods: Mapping[str, Json], wall: float) -> None:
+        """Note the whole present. `write` makes it durable."""
+        self._unwritten += changes_between(self.pods, pods, clock_milliseconds(wall))
+        self.pods = dict(pods)
+
+    def write(self) -> None:
+        if self.is_behind:
+            with suppress(DiskFault):  # The outbox shows it as its `disk_error`.
+                self._outbox.add(self._unwritten, self._lost)
+                self._unwritten, self._lost = [], 0
+        if len(self._unwritten) > MOST_UNWRITTEN + len(self.pods):
+            self._shed()
+
+    def _shed(self) -> None:
+        """Keep the recent half, and before it only what the table of pods needs to end up right."""
+        split = len(self._unwritten) - MOST_UNWRITTEN // 2
+        old, recent = self._unwritten[:split], self._unwritten[split:]
+        newest = {change["UID"]: change for change in self._unwritten}
+        stored = self._outbox.pods()
+        needed = [
+            change
+            for change in old
+            if newest[change["UID"]] is change and (not change.get("Removed") or change["UID"] in stored)
+        ]
+        self._lost += len(old) - len(needed)
+        self._unwritten = needed + recent

@@ -1,0 +1,143 @@
+"""Runs delivery over MQTT, and connects again for as long as it takes."""
+
+import asyncio
+import ipaddress
+import logging
+import math
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import aiomqtt
+from pydantic import ValidationError
+
+from podcourier.backoff import backoff
+from podcourier.edge.condition import LinkState
+from podcourier.edge.delivery import Delivery
+from podcourier.edge.state import StateDamaged
+from podcourier.errors import PodcourierError
+from podcourier.link.broker import Broker
+from podcourier.link.session import session
+from podcourier.logs import Trouble
+from podcourier.tasks import first_to_finish
+from podcourier_schemas import Ack, DecodeError, decode
+
+log = logging.getLogger(__name__)
+
+_UNANSWERED_BEFORE_SAYING_SO = 2
+_BYE_TIMEOUT_S = 2
+_LONGEST_KEEPALIVE_S = 65_535
+
+
+def _own_addresses(broker: Broker) -> list[str]:
+    """The address from which this machine reaches the broker. Connecting a UDP socket sends nothing."""
+    with suppress(OSError, ValueError):
+        family, kind, _, _, address = socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)
+            own = ipaddress.ip_address(probe.getsockname()[0])
+        return [] if own.is_loopback else [str(own)]
+    return []
+
+
+class Uplink:
+    def __init__(
+        self, node: str, broker: Broker, delivery: Delivery, heartbeat: float, on_change: Callable[[], None]
+    ) -> None:
+        self._node, self._broker, self._delivery, self._heartbeat = node, broker, delivery, heartbeat
+        self._on_change = on_change
+        self._wake = asyncio.Event()
+        self._trouble = Trouble(log)
+        self._failures = 0
+        self.state: LinkState = "connecting"
+        self.last_ack_at: float | None = None
+
+    @property
+    def error(self) -> str | None:
+        return self._trouble.current
+
+    def wake(self) -> None:
+        """There may be something new to send."""
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._converse()
+            except StateDamaged:
+                raise
+            except PodcourierError as error:
+                self._enter("offline", str(error))
+            finally:
+                self._delivery.disconnected()
+            self._failures += 1
+            await asyncio.sleep(backoff(self._failures, 1, max(self._heartbeat, 1)))
+
+    def _enter(self, state: LinkState, problem: str | None = None) -> None:
+        if problem:
+            self._trouble.report(problem)
+        elif self.state != state:
+            self._trouble.current = None
+            log.info("online: the cloud answers through %s", self._broker)
+        self.state = state
+        self._on_change()
+
+    async def _converse(self) -> None:
+        conn, topics = secrets.token_hex(4), self._broker.topics
+        up = topics.up(self._node)
+        keepalive = min(math.ceil(2 * self._heartbeat), _LONGEST_KEEPALIVE_S)
+        will = aiomqtt.Will(up, self._delivery.bye(conn))
+        async with session(self._broker, "edge", keepalive=keepalive, will=will) as client:
+            try:
+                await client.subscribe(topics.down(self._node))
+                self._delivery.about["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
+                self._delivery.connected(conn, time.monotonic())
+                await first_to_finish(self._send(client, up), self._receive(client, topics.down(self._node)))
+            finally:
+                # Leaving the session disconnects cleanly, and then the broker discards the will.
+                with suppress(aiomqtt.MqttError):
+                    await client.publish(up, self._delivery.bye(conn), timeout=_BYE_TIMEOUT_S)
+
+    async def _send(self, client: aiomqtt.Client, topic: str) -> None:
+        delivery = self._delivery
+        while True:
+            self._wake.clear()
+            payload = delivery.next_report(time.monotonic(), time.time())
+            if delivery.unanswered >= _UNANSWERED_BEFORE_SAYING_SO:
+                self._enter("unanswered", self._why_unanswered())
+            else:
+                self._on_change()
+            if payload:
+                # A slow link may take long; the keep-alive ends a dead one.
+                await client.publish(topic, payload, timeout=math.inf)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(delivery.wake_at - time.monotonic()):
+                    await self._wake.wait()
+
+    async def _receive(self, client: aiomqtt.Client, topic: str) -> None:
+        delivery = self._delivery
+        async for message in client.messages:
+            if message.topic.value != topic or message.retain:
+                continue
+            try:
+                ack = Ack.model_validate(decode(message.payload))
+            except (DecodeError, ValidationError):
+                log.debug("ignored a message on %s that is no ack", topic)
+                continue
+            delivery.hear(ack, time.monotonic())
+            if delivery.refusal:
+                self._enter("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
+            elif delivery.is_answered:
+                self._failures, self.last_ack_at = 0, time.time()
+                self._enter("online")
+            self.wake()
+
+    def _why_unanswered(self) -> str:
+        topics = self._broker.topics
+        return (
+            f"No answer from the cloud through {self._broker}; all is kept. Check the link, that `podcourier cloud` "
+            f"runs with the same --topic-prefix, and that the broker's ACL lets this site write "
+            f"{topics.up(self._node)} and read {topics.down(self._node)}: a broker drops a denied publish in silence."
+        )

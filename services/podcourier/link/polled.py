@@ -1,0 +1,162 @@
+"""A connection to the broker that its owner's thread drives. A message costs a third of what it does in asyncio."""
+
+import select
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError, error_string
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+
+from podcourier.link.broker import Broker
+from podcourier.link.failures import ClosedAtLogin, LinkDown, explain
+from podcourier.link.session import CONNECT_TIMEOUT_S, client_id
+
+OnMessage = Callable[[MQTTMessage], None]
+
+_KEEPALIVE_S = 15
+_LONGEST_READ_S = 0.1
+
+
+class PolledLink:
+    """Everything is QoS 0: only our own acks prove anything. A lost link is raised as LinkDown."""
+
+    def __init__(self, broker: Broker, role: str, on_message: OnMessage) -> None:
+        self._broker = broker
+        self._on_message = on_message
+        self._packets = 0
+        self._login: Any = None
+        self._awaited: set[int] = set()
+        self._denied = False
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id(role),
+            protocol=MQTTProtocolVersion.MQTTv311,
+            transport="websockets" if broker.websocket_path else "tcp",
+            reconnect_on_failure=False,
+        )
+        if broker.websocket_path:
+            client.ws_set_options(broker.websocket_path)
+        if context := broker.tls():
+            client.tls_set_context(context)
+        if broker.username:
+            client.username_pw_set(broker.username, broker.password())
+        client.on_connect = lambda _, __, ___, reason, ____: setattr(self, "_login", reason)
+        client.on_message = self._hand_over
+        client.on_subscribe = client.on_unsubscribe = self._note_answer
+        client.on_socket_register_write = lambda *_: None  # With this set, writes wait for `pump`.
+
+    def _hand_over(self, _: Client, __: Any, message: MQTTMessage) -> None:
+        self._packets += 1
+        self._on_message(message)
+
+    def _note_answer(self, _: Client, __: Any, request: int, reasons: Sequence[Any], ___: Any) -> None:
+        self._packets += 1
+        self._awaited.discard(request)
+        self._denied |= any(reason.is_failure for reason in reasons)
+
+    def connect(self) -> None:
+        try:
+            self._client.connect(self._broker.host, self._broker.port, _KEEPALIVE_S)
+        except (OSError, WebsocketConnectionError) as error:
+            raise explain(self._broker, error) from error
+        if isinstance(transport := self._client.socket(), socket.socket):
+            transport.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            self._pump_until(lambda: self._login is not None)
+        except LinkDown:
+            if self._login is None and self._client.socket() is not None:
+                raise
+        if self._login is None or self._login.is_failure:
+            refusal = ClosedAtLogin() if self._login is None else ConnectionRefusedError(str(self._login))
+            raise explain(self._broker, refusal)
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_write()
+        if transport := self._client.socket():
+            transport.close()
+
+    def _check(self, code: MQTTErrorCode) -> None:
+        if code != MQTTErrorCode.MQTT_ERR_SUCCESS:
+            raise explain(self._broker, ConnectionResetError(error_string(code).rstrip(".")))
+
+    def _request(self, sent: tuple[MQTTErrorCode, int | None]) -> int:
+        self._check(sent[0])
+        self._awaited.add(sent[1] or 0)
+        return sent[1] or 0
+
+    def subscribe(self, filters: Sequence[str]) -> bool:
+        """Wait for the broker's answer, and return whether it granted them all."""
+        self._denied = False
+        self.wait_for(self._request(self._client.subscribe([(each, 0) for each in filters])))
+        return not self._denied
+
+    def unsubscribe(self, filters: Sequence[str]) -> int:
+        """Return the request, for `is_answered` and `wait_for`."""
+        return self._request(self._client.unsubscribe(list(filters)))
+
+    def fence(self) -> int:
+        """A request that changes nothing. Its answer comes behind all that the broker had queued for us."""
+        return self.unsubscribe([f"{self._broker.topics.root}/fence"])
+
+    def is_answered(self, request: int) -> bool:
+        return request not in self._awaited
+
+    def wait_for(self, request: int) -> None:
+        self._pump_until(lambda: self.is_answered(request))
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
+        self._check(self._client.publish(topic, payload, retain=retain).rc)
+
+    def flush(self) -> None:
+        """Wait until the kernel has all that was published."""
+        self._check(self._client.loop_write())
+        self._pump_until(lambda: not self._client.want_write())
+
+    def _pump_until(self, condition: Callable[[], bool]) -> None:
+        deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
+        while not condition():
+            self.pump(0.5)
+            if packets != self._packets:
+                deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
+            elif time.monotonic() > deadline and not condition():
+                raise explain(self._broker, TimeoutError("timed out"))
+
+    def _ready(self, seconds: float, events: int) -> bool:
+        transport: Any = self._client.socket()
+        if transport is None:
+            self._check(MQTTErrorCode.MQTT_ERR_CONN_LOST)
+        if events & select.POLLIN and hasattr(transport, "pending") and transport.pending():
+            return True  # TLS holds bytes that the kernel no longer knows of.
+        poller = select.poll()  # paho's own loop uses select, which fails on descriptors above 1023.
+        poller.register(transport.fileno(), events)
+        return bool(poller.poll(seconds * 1000))
+
+    def pump(self, seconds: float, has_room: Callable[[], bool] = lambda: True) -> None:
+        """Write what waits, wait up to `seconds` for input, and hand over what has come."""
+        client = self._client
+        if client.want_write():
+            self._check(client.loop_write())
+            seconds = seconds if client.want_write() else 0
+        if self._ready(seconds, select.POLLIN | (select.POLLOUT if client.want_write() else 0)):
+            deadline = time.monotonic() + _LONGEST_READ_S
+            while has_room() and time.monotonic() < deadline:
+                packets = self._packets
+                self._check(client.loop_read())
+                if packets == self._packets and not self._ready(0, select.POLLIN):
+                    break
+        self._check(client.loop_misc())
+
+
+@contextmanager
+def polled_link(broker: Broker, role: str, on_message: OnMessage) -> Iterator[PolledLink]:
+    link = PolledLink(broker, role, on_message)
+    try:
+        link.connect()
+        yield link
+    finally:
+        with suppress(OSError):
+            link.close()
