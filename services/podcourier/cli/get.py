@@ -11,7 +11,7 @@ from podcourier.cli import layouts
 from podcourier.cli.listing import TABLES, Listing
 from podcourier.cli.options import option
 from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import NAME, complete_names, filter_options, output_options
+from podcourier.cli.read_options import NAME, complete_names, filter_options, output_options, store_of_command
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
@@ -74,7 +74,6 @@ def command(
       podcourier get nodes --watch
     """
     from podcourier.cloud.store import queries
-    from podcourier.cloud.store.database import read_store
     from podcourier.cloud.store.tailing import PresentTail
 
     kind, names = _kind_and_names(kind, names)
@@ -83,7 +82,7 @@ def command(
     if kind == "pods":
         layout |= (layouts.READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
 
-    database = read_store(db)
+    database = store_of_command(db)
     build = {"pods": queries.pods_query, "containers": queries.containers_query, "nodes": queries.nodes_query}
     query_of = partial(build[kind], is_sqlite=database.is_sqlite, for_table=output in TABLES)
     query = query_of(wanted)

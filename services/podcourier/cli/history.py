@@ -10,7 +10,14 @@ from podcourier.cli import layouts
 from podcourier.cli.listing import TABLES, Listing
 from podcourier.cli.options import option
 from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import NAME, TIME, complete_names, filter_options, output_options
+from podcourier.cli.read_options import (
+    NAME,
+    TIME,
+    complete_names,
+    filter_options,
+    output_options,
+    store_of_command,
+)
 
 if TYPE_CHECKING:
     from podcourier.cloud.store.queries import Filter
@@ -45,7 +52,6 @@ def command(
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
     from podcourier.cloud.store import queries
-    from podcourier.cloud.store.database import read_store
     from podcourier.cloud.store.tailing import HistoryTail
 
     if at and (since or watch):
@@ -54,7 +60,7 @@ def command(
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
     for_table = output in TABLES
 
-    database = read_store(db)
+    database = store_of_command(db)
     if at:
         query = queries.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
     else:

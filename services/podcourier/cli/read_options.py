@@ -1,8 +1,9 @@
 """The flags of the commands that read the store."""
 
 import functools
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -10,6 +11,9 @@ from click.shell_completion import CompletionItem
 from podcourier.cli.options import DURATION, Command, db_option, option
 from podcourier.errors import PodcourierError
 from podcourier_schemas.times import parse_time
+
+if TYPE_CHECKING:
+    from podcourier.cloud.store.database import Database
 
 _COMPLETIONS = 200
 _UNIX_TIME_DIGITS = 10
@@ -45,6 +49,13 @@ class _Time(click.ParamType[datetime]):
 
 NAME = _Name()
 TIME = _Time()
+
+
+def store_of_command(db: str | None) -> "Database":
+    """Open for reading until the command ends."""
+    from podcourier.cloud.store.database import read_store
+
+    return click.get_current_context().with_resource(closing(read_store(db)))
 
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:

@@ -12,7 +12,15 @@ from podcourier.cli.formats import flat
 from podcourier.cli.layouts import Layout, Row
 from podcourier.cli.listing import Listing
 from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import output_options
+from podcourier.cli.read_options import output_options, store_of_command
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A query that starts with a `--` comment is no flag."""
+        return super().parse_args(
+            ctx, [f" {arg}" if arg.startswith("--") and "\n" in arg else arg for arg in args]
+        )
 
 
 def _from_stdin() -> str:
@@ -34,7 +42,7 @@ def _cell(column: str, row: Row) -> object:
     return flat(row[column])
 
 
-@click.command("sql", short_help="Run one SQL query on the store. It only reads.")
+@click.command("sql", cls=_Command, short_help="Run one SQL query on the store. It only reads.")
 @click.argument("query")
 @output_options
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
@@ -49,11 +57,10 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
       podcourier sql "SELECT image, count(*) FROM containers GROUP BY image" -o csv
       podcourier sql - < report.sql
     """
-    from podcourier.cloud.store.database import read_store
     from podcourier.cloud.store.statements import answer
 
     statement = _from_stdin() if query == "-" else query
-    with Progress() as progress, answer(read_store(db), statement) as result:
+    with Progress() as progress, answer(store_of_command(db), statement) as result:
         columns = _distinct(result.columns)
         headers = _distinct([column.upper() for column in columns])
         layout: Layout = {

@@ -29,7 +29,7 @@ def age(seconds: float) -> str:
     return text
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None:
         return "<none>"
     return str(value).lower() if isinstance(value, bool) else printable(str(value))
@@ -52,7 +52,7 @@ class Table:
         rest = iter(rows)
         while batch := [*self._waiting, *islice(rest, _ROWS_ALIGNED_AT_ONCE)]:
             self._waiting = []
-            sys.stdout.write(self._aligned([[_cell(value) for value in row] for row in batch]))
+            sys.stdout.write(self._aligned([[cell_text(value) for value in row] for row in batch]))
 
     def _aligned(self, rows: list[list[str]]) -> str:
         widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]

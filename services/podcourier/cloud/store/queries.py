@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -93,7 +93,7 @@ def containers_query(wanted: Filter, is_sqlite: bool, *, for_table: bool) -> Que
 def nodes_query(wanted: Filter, is_sqlite: bool, *, for_table: bool) -> Query:
     query = select(nodes).join_from(nodes, node_rows, node_rows.c.node == nodes.c.node)
     query = query.where(*(nodes.c.node.in_(names) for names in (wanted.names, wanted.nodes) if names))
-    of_pods = Filter(namespace=wanted.namespace, workload=wanted.workload, selector=wanted.selector)
+    of_pods = replace(wanted, names=(), nodes=())
     if conditions := _of_pods(pods, of_pods, is_sqlite):
         query = query.where(nodes.c.node.in_(select(pods.c.node).where(*conditions)))
     if wanted.not_ready:

@@ -1,0 +1,65 @@
+import json
+import os
+import sys
+import time
+from typing import NamedTuple
+
+import pytest
+
+from podcourier.cli.main import main
+from podcourier.cloud.store.database import open_store
+from tests.cli.fleet import fill
+
+
+class Store(NamedTuple):
+    db: str
+    database: object
+    now: float
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def fleet(request, tmp_path_factory):
+    """The store that `fleet.py` describes, once SQLite and once Postgres. Tests only read it."""
+    if request.param == "sqlite":
+        db = str(tmp_path_factory.mktemp("fleet") / "store.db")
+    else:
+        db = request.getfixturevalue("postgres").new_database()
+    store = Store(db, open_store(db), int(time.time()))
+    fill(store.database, store.now)
+    yield store
+    store.database.close()
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def column(self, name):
+        return [row[name] for row in self.json]
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Run a command in this process, which is many times quicker than starting one."""
+    for name in [name for name in os.environ if name.startswith("PODCOURIER_")]:
+        if not name.startswith("PODCOURIER_TEST_"):
+            monkeypatch.delenv(name)
+
+    def run_command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["podcourier", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Outcome(ending.value.code, *capsys.readouterr())
+
+    return run_command
+
+
+@pytest.fixture
+def ask(run, fleet):
+    return lambda *arguments: run(*arguments, "--db", fleet.db)

@@ -1,0 +1,61 @@
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from tests.cli.fleet import DAY, HOUR, stamp
+from tests.support.sites import FakeSite, record
+
+
+def changes(outcome):
+    return [(row["name"], row["status"]) for row in outcome.json]
+
+
+def test_a_pods_history_shows_in_order_with_how_late_each_change_came(ask, fleet):
+    lines = [line.split() for line in ask("history", "pos-0", "--node", "shop-17").out.splitlines()]
+    pod = ["shop-17", "shop", "pos-0"]
+    assert lines == [
+        ["TIME", "NODE", "NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "DELAY"],
+        [stamp(fleet.now - 3 * DAY), *pod, "true", "Running", "4", "0s"],
+        [stamp(fleet.now - 4 * HOUR), *pod, "false", "CrashLoopBackOff", "5", "60m"],
+        [stamp(fleet.now - 3.5 * HOUR), *pod, "true", "Running", "7", "30m"],
+    ]
+
+
+def test_flags_narrow_the_history(ask):
+    assert changes(ask("history", "--uid", "uid-migrate", "-o", "json")) == [
+        ("migrate", "Running"),
+        ("migrate", "Removed"),
+    ]
+    assert ask("history", "-n", "shop", "--since", "2h", "-o", "json").column("node") == [
+        "shop-18",
+        "shop-19",
+    ]
+    assert changes(ask("history", "-l", "app=cache", "-o", "json")) == [("cache", "Terminating")]
+
+
+def test_at_shows_what_ran_then(ask, fleet):
+    def ran(at):
+        return changes(ask("history", "--node", "shop-17", "--at", at, "-o", "json"))
+
+    assert ran("4d") == []
+    assert ran("1d ago") == [("migrate", "Running"), ("pos-0", "Running")]
+    assert ran("now") == [("pos-0", "Running")]
+    crash = fleet.now - 4 * HOUR
+    in_tokyo = datetime.fromtimestamp(crash, timezone(timedelta(hours=9))).isoformat()
+    for spelling in (stamp(crash), stamp(crash)[:-1].replace("T", " "), in_tokyo, crash):
+        assert ran(spelling) == [("migrate", "Running"), ("pos-0", "CrashLoopBackOff")]
+
+
+def test_f06_history_keeps_its_order_when_the_sites_clock_jumps_back(run, db, database):
+    FakeSite(database, "a").report(record("web", at=1e9), record("web", at=5, waiting="Error"))
+    assert run("history", "--db", db, "-o", "json").column("status") == ["Running", "Error"]
+    assert run("history", "--db", db, "--at", "now", "-o", "json").column("status") == ["Error"]
+
+
+@pytest.mark.parametrize(
+    "flags", ["--at teatime", "--since 2026-13-01", "--since 999999999w", "--at 1h --since 2h", "--at 1h -w"]
+)
+def test_a_wrong_time_is_a_usage_error(run, flags, tmp_path):
+    outcome = run("history", *flags.split(), "--db", tmp_path / "unused.db")
+    assert (outcome.code, outcome.err.count("\n")) == (2, 1)
+    assert flags.split()[0] in outcome.err

@@ -1,0 +1,51 @@
+import json
+
+from podcourier.cloud.store.nodes import forget_node
+from tests.support.programs import wait_for_value
+from tests.support.sites import FakeSite, record, removal
+
+
+def test_a_watch_prints_each_change_once(start, db, database):
+    site, other = FakeSite(database, "a"), FakeSite(database, "b")
+    site.report(record("web"), record("db", waiting="Error"))
+    other.report(record("quiet"))
+    watches = {
+        "pods": start("get", "pods", "-w", "--db", db, "--no-headers"),
+        "down": start("get", "pods", "-w", "--db", db, "--not-ready", "-o", "json"),
+        "nodes": start("get", "nodes", "-w", "--db", db, "-o", "csv"),
+        "history": start("history", "-w", "--db", db, "--node", "a", "-o", "json"),
+    }
+    expected = {name: [] for name in watches}
+
+    def shown():
+        lines = {name: watch.log.split("\n")[:-1] for name, watch in watches.items()}
+        return {
+            "pods": [
+                f"{words[2]} {words[4]}" + "?" * ("(stale" in words)
+                for words in map(str.split, lines["pods"])
+            ],
+            "down": [f"{row['name']} {row['status']}" for row in map(json.loads, lines["down"])],
+            "nodes": [" ".join(line.split(",")[:2]) for line in lines["nodes"]],
+            "history": [f"{row['name']} {row['status']}" for row in map(json.loads, lines["history"])],
+        }
+
+    def then_shows(**more):
+        for name, lines in more.items():
+            expected[name] += lines.split(", ")
+        wait_for_value(shown, expected)
+
+    then_shows(
+        pods="db Error, web Running, quiet Running",
+        down="db Error",
+        nodes="node state, a online, b online",
+        history="web Running, db Error",
+    )
+    other.report()
+    site.report(record("db"))
+    then_shows(pods="db Running", down="db Running", history="db Running")
+    site.report(removal("web"))
+    then_shows(pods="web Removed", nodes="a online", history="web Removed")
+    site.bye()
+    then_shows(pods="db Running?", down="db Running", nodes="a offline")
+    forget_node(database, "a")
+    then_shows(pods="db Removed", down="db Removed", nodes="a Removed", history="db Removed")

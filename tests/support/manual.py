@@ -1,0 +1,45 @@
+"""The code blocks of the manual, for the tests and the benchmarks that run them."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+DOCS = Path(__file__).parents[2] / "docs"
+# The questions about one node, pod or workload.
+INDEXED_QUESTIONS = (5, 6, 8)
+_EXAMPLES = {
+    "node": "'shop-17'",
+    "pod": "'pos-0'",
+    "workload": "'pos'",
+    "old_image": "'%shop/pos:1'",
+    "at": "'2026-03-01 14:30:00.000'",
+}
+
+
+class Question(NamedTuple):
+    title: str
+    sql: str
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+
+
+def sections(page, level="##"):
+    """The text under each heading of that level, by its title."""
+    parts = re.split(rf"^{level} (.*)\n", (DOCS / page).read_text(), flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def ten_questions(is_sqlite, **values):
+    """By number, from docs/sql.md. `values` stand in for its example node, pod, workload, old_image and at."""
+    other_database = "-- Postgres" if is_sqlite else "-- SQLite"
+    questions = {}
+    for heading, text in sections("sql.md", "###").items():
+        number, _, title = heading.partition(". ")
+        if number.isdigit():
+            (sql,) = (block for block in blocks(text, "sql") if not block.startswith(other_database))
+            for name, value in values.items():
+                sql = sql.replace(_EXAMPLES[name], f"'{value}'")
+            questions[int(number)] = Question(title, sql)
+    return questions
