@@ -26,7 +26,7 @@ _WRONG_NAME = frozenset({62, 64})
 _NOT_TLS = frozenset({"WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"})
 _BAD_LOGIN = ("Not authorized", "Bad user name or password")
 _PLAIN_TWIN = {"mqtts": "mqtt", "wss": "ws"}
-_RENEW = "Replace its files (`podcourier enroll --renew` issues new ones); no restart is needed"
+RENEW = "Replace its files (`podcourier enroll --renew` issues new ones); no restart is needed"
 
 
 class LinkDown(PodcourierError):
@@ -107,12 +107,12 @@ def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: 
     return f"the broker's certificate is not acceptable ({error.verify_message}). Issue the broker a new one"
 
 
-def own_certificate_fault(broker: Broker, now: datetime) -> str | None:
+def _own_certificate_fault(broker: Broker, now: datetime) -> str | None:
     """Only ever an explanation: it is the broker's clock that judges our certificate, not ours."""
     own = Validity.read(broker.cert_file)
     if not own or not (fault := own.fault(now)):
         return None
-    cure = _RENEW if now > own.ends else "Check the clocks here, at the broker and where it was issued"
+    cure = RENEW if now > own.ends else "Check the clocks here, at the broker and where it was issued"
     return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {cure}"
 
 
@@ -127,7 +127,7 @@ def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
         return f"{ours} is revoked. To come back, run `podcourier enroll` again and install the new files"
     if alert in ("UNKNOWN_CA", "DECRYPT_ERROR"):
         return f"it does not know the CA that signed {ours}. Use files from the same `enroll --out` folder"
-    if fault := own_certificate_fault(broker, now):
+    if fault := _own_certificate_fault(broker, now):
         return fault
     if alert == "CERTIFICATE_EXPIRED":
         return (
@@ -178,7 +178,7 @@ def _no_tls(broker: Broker, error: BaseException) -> str:
 def _closed_at_login(broker: Broker, now: datetime) -> str:
     if not broker.uses_tls:
         cure = "If that port uses TLS, write mqtts:// in --broker, and for a WebSocket ws:// or wss://"
-    elif fault := own_certificate_fault(broker, now):
+    elif fault := _own_certificate_fault(broker, now):
         return fault
     else:
         cure = "Check the scheme in --broker, whether it wants a client certificate, and the broker's log"

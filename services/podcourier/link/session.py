@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import aiomqtt
+from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.link.broker import Broker
 from podcourier.link.failures import ClosedAtLogin, explain
@@ -21,8 +22,17 @@ def client_id(role: str) -> str:
     return f"podcourier-{role}-{secrets.token_hex(6)}"
 
 
-class _Client(aiomqtt.Client):
-    """Mends two things in aiomqtt 2's login, which has no public hook for either."""
+class Client(aiomqtt.Client):
+    """Mends three things in aiomqtt 2, which has no public hook for them."""
+
+    last_puback: ReasonCode | None = None
+    """In MQTT 5, what the broker made of the newest publish."""
+
+    def _on_publish(
+        self, client: Any, userdata: Any, mid: int, reason_code: ReasonCode, properties: Any
+    ) -> None:
+        self.last_puback = reason_code
+        super()._on_publish(client, userdata, mid, reason_code, properties)
 
     def _on_disconnect(self, *arguments: Any, **settings: Any) -> None:
         if not self._connected.done():
@@ -44,10 +54,15 @@ class _Client(aiomqtt.Client):
 
 @asynccontextmanager
 async def session(
-    broker: Broker, role: str, *, keepalive: int = 30, will: aiomqtt.Will | None = None
-) -> AsyncIterator[aiomqtt.Client]:
+    broker: Broker,
+    role: str,
+    *,
+    keepalive: int = 30,
+    will: aiomqtt.Will | None = None,
+    protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311,
+) -> AsyncIterator[Client]:
     """Connect once. A failure, now or later, is raised as a PodcourierError that explains it."""
-    client = _Client(
+    client = Client(
         broker.host,
         broker.port,
         identifier=client_id(role),
@@ -56,7 +71,7 @@ async def session(
         tls_context=broker.tls(),
         transport="websockets" if broker.websocket_path else "tcp",
         websocket_path=broker.websocket_path,
-        protocol=aiomqtt.ProtocolVersion.V311,
+        protocol=protocol,
         keepalive=keepalive,
         will=will,
         timeout=CONNECT_TIMEOUT_S,

@@ -1,0 +1,92 @@
+"""`podcourier doctor`."""
+
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from podcourier.cli.forward_options import forward_options
+from podcourier.cli.options import DURATION, PATH, broker_options, db_option, option
+from podcourier.cli.source_options import source_options
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.enroll.identities import CLOUD
+from podcourier.errors import PodcourierError
+from podcourier.findings import Finding
+from podcourier.link.broker import Broker
+from podcourier.link.validity import Validity
+from podcourier.logs import configure_logs
+from podcourier.terminal import printable
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command(short_help="Find what is wrong, at a site or in the cloud.")
+@click.argument("side", type=click.Choice(["edge", "cloud"], False), required=False)
+@broker_options
+@option("--node", help="This site's name.  [default: the host name]")
+@source_options
+@option("--state-dir", type=PATH, help="The edge's state folder.")
+@db_option
+@option("--group", help="The cloud's group: check shared subscriptions too.")
+@forward_options
+@option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
+@option("-o", "--output", type=click.Choice(["text", "json"], False), default="text")
+def command(
+    side: str | None,
+    broker: Broker,
+    node: str | None,
+    sources: SourceSettings,
+    state_dir: Path | None,
+    db: str | None,
+    group: str | None,
+    forwarding: ForwardSettings | None,
+    timeout: float,
+    output: str,
+) -> None:
+    """Check all that `edge` or `cloud` depends on, and name the cure of each fault. It changes nothing.
+
+    Give it the flags or variables of that command; they tell the side, unless you name it. It exits 1 if a
+    check fails, and 0 with only warnings.
+
+    \b
+    Examples:
+      podcourier doctor --node shop-17 --source docker --broker mqtts://mqtt.example.com
+      podcourier doctor cloud --db postgres://podcourier@db/podcourier --kubeconfig fleet.kubeconfig
+    """
+    from podcourier.doctor.examination import CloudSide, EdgeSide, examine
+    from podcourier.edge.node_name import node_name
+    from podcourier.edge.state import default_state_dir
+
+    configure_logs("warning", "text")
+    if side is None:
+        own = Validity.read(broker.cert_file)
+        is_cloud = bool(db or forwarding or group or (own and own.name == CLOUD))
+        # The image sets a state folder for the cloud too.
+        is_edge = bool(node or sources.specs or (state_dir and not is_cloud))
+    else:
+        is_edge, is_cloud = side == "edge", side == "cloud"
+    edge = None
+    if is_edge:
+        name = node_name(node)
+        edge = EdgeSide(name, sources, (state_dir or default_state_dir(name)).expanduser())
+    cloud = CloudSide(db, forwarding, in_group=bool(group)) if is_cloud else None
+
+    findings = []
+    for finding in examine(broker, edge, cloud, timeout, datetime.now(UTC)):
+        findings.append(finding)
+        if output == "text":
+            click.echo(_line(finding))
+    if output == "json":
+        click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
+    if not edge and not cloud:
+        click.echo("Only the link was checked. `doctor edge` and `doctor cloud` check the rest.", err=True)
+    if failed := dict.fromkeys(finding.check for finding in findings if finding.verdict == "failed"):
+        raise PodcourierError(f"Failed: {', '.join(failed)}. Each one's line names the cure.")
+
+
+def _line(finding: Finding) -> str:
+    verdict = click.style(f"{finding.verdict:7}", fg=_COLOURS[finding.verdict])
+    return f"{verdict}  {printable(finding.check):12}  {printable(finding.detail)}"

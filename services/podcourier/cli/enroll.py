@@ -1,0 +1,89 @@
+"""`podcourier enroll`."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from podcourier.cli.options import DURATION, PATH, option
+from podcourier.enroll.identities import BROKER, CLOUD, site_name
+from podcourier.enroll.settings import DEFAULT_IMAGE, Choices
+from podcourier.link.topics import DEFAULT_PREFIX
+
+if TYPE_CHECKING:
+    from podcourier.enroll.fleet import Written
+
+
+@click.command()
+@click.argument("sites", metavar="[SITE]...", nargs=-1)
+@option("--out", type=PATH, required=True, metavar="DIR", help="The fleet's folder. It holds the CA's key.")
+@option("--broker", metavar="URL", help="Where sites reach the broker.  [default: mqtts://THIS-HOST:8883]")
+@option("--broker-name", multiple=True, metavar="HOST", help="Another name or address of the broker.")
+@option("--topic-prefix", help=f"What every topic starts with, before /v1.  [default: {DEFAULT_PREFIX}]")
+@option("--image", help=f"The image that Compose and k3s sites run.  [default: {DEFAULT_IMAGE}]")
+@option("--valid-for", type=DURATION, default="3650d", help="How long new certificates last.")
+@option("--renew", is_flag=True, help="New keys for these sites; with none, for the broker, cloud and feed.")
+@option("--db", metavar="URL", help="Also list the sites in this store, as unseen until they report.")
+def command(
+    sites: tuple[str, ...],
+    out: Path,
+    broker: str | None,
+    broker_name: tuple[str, ...],
+    topic_prefix: str | None,
+    image: str | None,
+    valid_for: float,
+    renew: bool,
+    db: str | None,
+) -> None:
+    """Issue certificates, and write a folder for each site, the broker and the cloud.
+
+    It can be repeated: DIR keeps its CA, its sites' keys and the flags that describe the fleet.
+
+    \b
+    Examples:
+      podcourier enroll shop-1 shop-2 --out fleet --broker mqtts://mqtt.example.com:8883
+      podcourier enroll shop-3 --out fleet --db postgres://podcourier@db/podcourier
+      podcourier enroll shop-1 --out fleet --renew
+    """
+    from podcourier.enroll.fleet import enroll
+
+    nodes = list(dict.fromkeys(map(site_name, sites)))
+    choices = Choices.parse(broker, broker_name, topic_prefix, image)
+    with ExitStack() as cleanup:
+        database = None
+        if db is not None:
+            from podcourier.cloud.store.database import open_store
+
+            # First, so that a wrong --db costs no certificate.
+            database = cleanup.enter_context(closing(open_store(db)))
+        settings, written = enroll(
+            out, nodes, choices, renew=renew, valid_for=valid_for, now=datetime.now(UTC)
+        )
+        width = max(len(str(each.holder.folder)) for each in written)
+        for each in written:
+            click.echo(
+                f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}"
+            )
+        if database and nodes:
+            from podcourier.cloud.store.nodes import enroll_nodes
+
+            enroll_nodes(database, nodes)
+    for step in _next_steps(settings.url, written):
+        click.echo(step, err=True)
+
+
+def _next_steps(url: str, written: "list[Written]") -> Iterator[str]:
+    changed = [each.holder for each in written if each.outcome != "unchanged"]
+    yield f"\nThe broker is {url}. " + ("Next:" if changed else "Nothing needs installing.")
+    for holder in changed:
+        folder = shlex.quote(str(holder.folder))
+        if holder.name == BROKER:
+            yield f"  broker  sudo {folder}/install.sh, or restart `mosquitto -c {folder}/mosquitto.conf`"
+        elif holder.name == CLOUD:
+            yield f"  cloud   cd {folder} && set -a && . ./cloud.env && podcourier cloud"
+    if any(holder.is_site for holder in changed):
+        yield "  sites   copy each its folder, and in it run: sudo ./install.sh systemd, compose or k3s"

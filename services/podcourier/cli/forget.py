@@ -1,0 +1,88 @@
+"""`podcourier forget`."""
+
+import shlex
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from podcourier.cli.forward_options import forward_options
+from podcourier.cli.options import PATH, db_option, option
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.enroll.identities import site_name
+from podcourier.errors import PodcourierError, UsageError
+
+
+@click.command()
+@click.argument("site")
+@option("--out", type=PATH, metavar="DIR", help="The folder that `enroll` wrote: revoke the site there.")
+@db_option
+@forward_options
+def command(site: str, out: Path | None, db: str | None, forwarding: ForwardSettings | None) -> None:
+    """Retire a site: revoke its certificates, and remove it from the store and the cluster.
+
+    Its history stays. Each step can be repeated.
+
+    \b
+    Examples:
+      podcourier forget shop-3 --out fleet --db postgres://podcourier@db/podcourier
+      podcourier forget shop-3 --db store.db --kubeconfig fleet.kubeconfig
+    """
+    node = site_name(site)
+    if forwarding and forwarding.dry_run:
+        raise UsageError("forget has no dry run, so nothing was done. Leave out --dry-run.")
+    # Revoking comes first: a database or a cluster that is down must not keep a stolen key alive.
+    was_known = _revoke(node, out)
+    was_known |= _remove_from_store(node, db, is_only_step=not out and not forwarding)
+    was_known |= _remove_from_cluster(node, forwarding)
+    if not was_known:
+        raise PodcourierError(f"No site is named {node}. Check the name with `podcourier get nodes`.")
+
+
+def _revoke(node: str, out: Path | None) -> bool:
+    if out is None:
+        click.echo("Certificates: not touched, as no --out was given. If the site still runs, it comes back.")
+        return False
+    from podcourier.enroll.fleet import revoke
+
+    count = revoke(out, node, datetime.now(UTC))
+    if count is None:
+        click.echo(f"Certificates: {out} never issued one to {node}.")
+        return False
+    folder = shlex.quote(str(out / "broker"))
+    click.echo(
+        f"Certificates: {f'revoked {count}' if count else 'already revoked'}.\n"
+        f"  Still to do: the broker admits {node} until it has read the new crl.pem and acl. Run\n"
+        f"  `sudo {folder}/install.sh`, or restart a Mosquitto that runs from that folder.\n"
+        f"  If {node} reports before then, it is listed again: repeat this command afterwards."
+    )
+    return True
+
+
+def _remove_from_store(node: str, db: str | None, *, is_only_step: bool) -> bool:
+    from podcourier.cloud.store.database import Database, database_url, read_store
+    from podcourier.cloud.store.nodes import forget_node
+
+    if db is None and not is_only_step and not Path(database_url(None).database or "").exists():
+        click.echo("Store: not touched, as no --db was given.")
+        return False
+    read_store(db).close()  # A mistyped --db must not make a new store.
+    with closing(Database(db)) as database:
+        was_there = forget_node(database, node)
+        done = f"removed {node} and its pods; its history stays" if was_there else f"{node} is not in it"
+        click.echo(f"Store {database}: {done}.")
+    return was_there
+
+
+def _remove_from_cluster(node: str, forwarding: ForwardSettings | None) -> bool:
+    if forwarding is None:
+        click.echo("Cluster: not touched, as no --kubeconfig or --in-cluster was given.")
+        return False
+    from podcourier.cloud.forward.forget import forget_in_cluster
+
+    writes = forget_in_cluster(forwarding, node)
+    click.echo(
+        f"Cluster: {f'cleared of {node}, in {writes} writes' if writes else f'nothing of {node} is left'}."
+    )
+    return writes > 0

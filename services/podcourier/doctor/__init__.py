@@ -1,0 +1,1 @@
+"""The checks of `doctor`. Each yields findings, and changes nothing."""

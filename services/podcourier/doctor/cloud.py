@@ -1,0 +1,34 @@
+"""What the cloud needs besides the broker: its database and the API server."""
+
+from contextlib import closing
+
+from sqlalchemy import false, func, select
+
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.store.database import Database, read_store
+from podcourier.cloud.store.tables import node_rows
+from podcourier.errors import PodcourierError
+from podcourier.findings import Finding
+
+
+def check_database(db: str | None) -> Finding:
+    try:
+        read_store(db).close()
+        with closing(Database(db)) as database, database.writing() as connection:
+            # It matches no row, but needs the right to write.
+            connection.execute(node_rows.update().where(false()).values(version=0))
+            nodes = connection.scalar(select(func.count()).select_from(node_rows))
+    except PodcourierError as error:
+        return Finding("database", "failed", str(error))
+    return Finding(
+        "database", "ok", f"{database} is in this release's format and can be written; nodes: {nodes}."
+    )
+
+
+def check_api_server(settings: ForwardSettings) -> list[Finding]:
+    from podcourier.cloud.forward.checks import check_cluster  # Slow to import.
+
+    try:
+        return check_cluster(settings)
+    except PodcourierError as error:
+        return [Finding("api server", "failed", str(error))]

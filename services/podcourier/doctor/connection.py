@@ -1,0 +1,88 @@
+"""The way to the broker, a step at a time: the clock, the credentials, DNS, the port and TLS."""
+
+import ipaddress
+import socket
+import ssl
+import stat
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from podcourier.errors import PodcourierError
+from podcourier.findings import Finding
+from podcourier.link.broker import Broker
+from podcourier.link.failures import RENEW, explain
+from podcourier.link.validity import Validity
+
+_EARLIEST_YEAR = 2025
+_RENEW_WITHIN = timedelta(days=30)
+
+
+def check_clock(now: datetime) -> Finding:
+    says = f"It says {now:%Y-%m-%d %H:%M} UTC"
+    if now.year < _EARLIEST_YEAR:
+        cure = "Turn on NTP: until then `observed_at` is wrong, and certificates may seem not yet valid."
+        return Finding("clock", "warning", f"{says}, so it was never set. {cure}")
+    return Finding("clock", "ok", f"{says}.")
+
+
+def check_credentials(broker: Broker, node: str | None, now: datetime) -> Iterator[Finding]:
+    """`node` is the name under which this machine reports, if it is a site."""
+    try:
+        broker.tls()
+        broker.password()
+        secrets = filter(None, (broker.key_file or broker.cert_file, broker.password_file))
+        exposed = [path for path in secrets if path.stat().st_mode & stat.S_IROTH]
+    except PodcourierError as error:
+        yield Finding("credentials", "failed", str(error))
+        return
+    for path in exposed:
+        yield Finding("credentials", "warning", f"Every user here can read {path}. Give it mode 0600.")
+    if broker.url_password:
+        cure = "Move it to --password-file, where a process list does not show it."
+        yield Finding("credentials", "warning", f"The password is in the broker's URL. {cure}")
+    if own := Validity.read(broker.cert_file):
+        yield _dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, RENEW)
+        if node and own.name != node and not broker.username:
+            detail = f"It names {own.name}, but this node is {node}, and an ACL goes by the certificate."
+            yield Finding("certificate", "warning", f"{detail} Give the --node that it was issued for.")
+
+
+def _dates(check: str, subject: str, validity: Validity, now: datetime, cure: str) -> Finding:
+    if fault := validity.fault(now):
+        return Finding(check, "failed", f"{subject} {fault}. Check the clock. If that is right: {cure}.")
+    if validity.ends - now < _RENEW_WITHIN:
+        return Finding(check, "warning", f"{subject} expires on {validity.ends:%Y-%m-%d}. {cure}.")
+    return Finding(check, "ok", f"{subject} is valid until {validity.ends:%Y-%m-%d}.")
+
+
+def check_route(broker: Broker, timeout: float, now: datetime) -> Iterator[Finding]:
+    """Ends at the first failure."""
+    step = "dns"
+    try:
+        found = socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_STREAM)
+        yield Finding(
+            step, "ok", f"{broker.host} is {', '.join(sorted({str(each[4][0]) for each in found}))}."
+        )
+        step = "port"
+        with socket.create_connection((broker.host, broker.port), timeout) as connection:
+            yield Finding(step, "ok", f"{broker} takes connections.")
+            step = "tls"
+            yield _check_tls(broker, connection, now)
+    except OSError as error:
+        yield Finding(step, "failed", str(explain(broker, error)))
+
+
+def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Finding:
+    context = broker.tls()
+    if context is None:
+        if ipaddress.ip_address(connection.getpeername()[0]).is_loopback:
+            return Finding("tls", "ok", "Not used, and the broker is on this machine.")
+        return Finding(
+            "tls", "warning", "Not used: anyone on the way can read reports. Use mqtts:// or wss://."
+        )
+    with context.wrap_socket(connection, server_hostname=broker.host) as secured:
+        theirs = Validity.of(ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"").encode())
+        subject = f"{secured.version()}; the broker's certificate, verified for {broker.host},"
+    if theirs is None:
+        return Finding("tls", "ok", f"{subject} is valid.")
+    return _dates("tls", subject, theirs, now, "Renew it (`podcourier enroll --renew`, with no site)")

@@ -1,0 +1,150 @@
+"""The login, the ACL and a round trip to the cloud.
+
+The report that these send is from the middle of a stream that does not exist, so the cloud answers it and stores
+nothing.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import aiomqtt
+from pydantic import ValidationError
+
+from podcourier.errors import PodcourierError
+from podcourier.findings import Finding
+from podcourier.link.broker import Broker
+from podcourier.link.session import Client, session
+from podcourier.link.validity import Validity
+from podcourier_schemas import Ack, DecodeError, decode, encode
+from podcourier_schemas.names import is_node_name
+
+_NOBODY_SUBSCRIBED = "No matching subscribers"
+_ALLOWED = ("Success", _NOBODY_SUBSCRIBED)
+
+
+def _made_up_name() -> str:
+    return f"doctor-{secrets.token_hex(6)}"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    broker: Broker
+    timeout: float
+    conn: str = field(default_factory=_made_up_name)
+
+    @property
+    def _report(self) -> bytes:
+        return encode({"stream": self.conn, "after": 1, "conn": self.conn, "n": 1}, "json")
+
+    def as_site(self, node: str | None) -> Iterator[Finding]:
+        """With no `node`, as the one that the certificate names, else as a made-up one."""
+        own_name = (certificate := Validity.read(self.broker.cert_file)) and certificate.name
+        node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
+        yield (login := asyncio.run(self._log_in()))
+        if login.verdict == "failed":
+            return
+        up = self.broker.topics.up(node)
+        own = asyncio.run(self._verdict_on(up))
+        if own is None:
+            yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tells.")
+        elif own not in _ALLOWED:
+            cure = "Check that --node and --topic-prefix match this site's identity, and the broker's ACL."
+            yield Finding("acl", "failed", f"The broker denies writing {up} ({own.lower()}). {cure}")
+            return
+        elif asyncio.run(self._verdict_on(self.broker.topics.up(_made_up_name()))) in _ALLOWED:
+            cure = "Give the broker an ACL, such as the one that `podcourier enroll` writes."
+            yield Finding("acl", "warning", f"This login can report as any node. {cure}")
+        else:
+            yield Finding("acl", "ok", f"This login can write {up}, and not another node's topic.")
+        if own == _NOBODY_SUBSCRIBED:
+            cure = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
+            yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {cure}")
+        else:
+            yield asyncio.run(self._round_trip(node))
+
+    def as_cloud(self, in_group: bool) -> Iterator[Finding]:
+        yield (login := asyncio.run(self._log_in()))
+        if login.verdict == "failed":
+            return
+        yield (rights := asyncio.run(self._cloud_rights(in_group)))
+        if rights.verdict != "failed":
+            yield asyncio.run(self._round_trip(self.conn))
+
+    async def _log_in(self) -> Finding:
+        try:
+            async with session(self.broker, "doctor"):
+                return Finding("login", "ok", "The broker accepts this client.")
+        except PodcourierError as error:
+            return Finding("login", "failed", str(error))
+
+    async def _verdict_on(self, topic: str) -> str | None:
+        """What the broker makes of a report there. Only MQTT 5 tells, and not every broker speaks it."""
+        with suppress(PodcourierError, TimeoutError):
+            async with (
+                asyncio.timeout(self.timeout),
+                session(self.broker, "doctor", protocol=aiomqtt.ProtocolVersion.V5) as client,
+            ):
+                await client.publish(topic, self._report, qos=1)
+                return str(client.last_puback)
+        return None
+
+    async def _cloud_rights(self, in_group: bool) -> Finding:
+        """Write to each kind of topic, under a node that does not exist, and see what comes back."""
+        topics, node = self.broker.topics, self.conn
+        needed = {topics.up(node): self._report, topics.down(node): b""}
+        missing = needed | {topics.node(node): b"", topics.pod(node, "default", "probe"): b""}
+        share = (
+            f"$share/{node}/" if in_group else ""
+        )  # A group of its own, which takes nothing from the cloud's.
+        try:
+            async with session(self.broker, "doctor") as client:
+                for topic, payload in missing.items():
+                    await client.subscribe(f"{share}{topic}" if topic == topics.up(node) else topic)
+                    await client.publish(topic, payload)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self.timeout):
+                        while missing:
+                            missing.pop((await anext(client.messages)).topic.value, None)
+        except PodcourierError as error:
+            return Finding("acl", "failed", str(error))
+        if not missing:
+            return Finding("acl", "ok", f"This login can read and write {topics.root}/#.")
+        kinds = ", ".join(f"{topics.root}/{topics.levels(topic)[0]}/#" for topic in missing)
+        detail = f"This login cannot both write and read {kinds}. Use the cloud's identity, or mend the ACL"
+        if in_group and topics.up(node) in missing:
+            detail += "; --group also needs a broker with shared subscriptions"
+        return Finding("acl", "failed" if missing.keys() & needed.keys() else "warning", f"{detail}.")
+
+    async def _round_trip(self, node: str) -> Finding:
+        up, down = self.broker.topics.up(node), self.broker.topics.down(node)
+        try:
+            async with session(self.broker, "doctor") as client:
+                await client.subscribe(down)
+                sent_at = time.monotonic()
+                await client.publish(up, self._report)
+                ack = await asyncio.wait_for(self._answer(client), self.timeout)
+                took = time.monotonic() - sent_at
+        except PodcourierError as error:
+            return Finding("round trip", "failed", str(error))
+        except TimeoutError:
+            return Finding(
+                "round trip",
+                "failed",
+                f"No answer in {self.timeout:g} s. Check that `podcourier cloud` runs with the same --topic-prefix "
+                f"and reaches its database, and that the ACL lets this login write {up} and read {down}.",
+            )
+        if ack.error:
+            return Finding("round trip", "failed", f"The cloud answers: {ack.error}")
+        return Finding("round trip", "ok", f"The cloud answered in {took * 1000:.0f} ms.")
+
+    async def _answer(self, client: Client) -> Ack:
+        """The acks of this site's agent come on the same topic."""
+        while True:
+            with suppress(DecodeError, ValidationError):
+                ack = Ack.model_validate(decode((await anext(client.messages)).payload))
+                if ack.conn == self.conn:
+                    return ack

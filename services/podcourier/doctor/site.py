@@ -1,0 +1,85 @@
+"""What an edge needs of its own machine: its sources and its state folder."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from podcourier.edge.folder_lock import read_notice
+from podcourier.edge.outbox import read_ledger, read_pods
+from podcourier.edge.site import Site, SourceSettings
+from podcourier.edge.sources.discovery import discover
+from podcourier.edge.sources.specs import open_source
+from podcourier.edge.state import STATE_FILE, StateDamaged, explained, read_state
+from podcourier.errors import PodcourierError
+from podcourier.findings import Finding
+from podcourier_schemas.limits import MIB
+
+_LOW_DISK = 100 * MIB
+
+
+def check_sources(settings: SourceSettings) -> Iterator[Finding]:
+    try:
+        specs = settings.specs or discover(settings)
+    except PodcourierError as error:
+        yield Finding("source", "failed", str(error))
+        return
+    for spec in specs:
+        yield _check_source(replace(settings, specs=(spec,)))
+
+
+def _check_source(settings: SourceSettings) -> Finding:
+    try:
+        label = open_source(
+            settings.specs[0], settings
+        ).label  # A URL may hold a password; its label does not.
+        sighting = Site(settings).read_once()
+    except PodcourierError as error:
+        return Finding("source", "failed", str(error))
+    if sighting.error:
+        return Finding("source", "failed", sighting.error)
+    return Finding("source", "ok", f"{label} can be read; pods: {len(sighting.records)}.")
+
+
+def check_state(state_dir: Path) -> Iterator[Finding]:
+    yield _check_disk(state_dir)
+    if os.path.exists(state_dir / STATE_FILE):
+        yield _check_outbox(state_dir)
+
+
+def _check_disk(state_dir: Path) -> Finding:
+    """The agent makes the folder if it is missing."""
+    nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"\0")
+        free = shutil.disk_usage(nearest).free
+    except OSError as error:
+        cure = "Run as the agent's user, free some space, or give another --state-dir."
+        return Finding("state folder", "failed", f"Cannot write in {nearest}: {error.strerror}. {cure}")
+    room = f"{state_dir} can be written, with {free // MIB:,} MiB free."
+    if free < _LOW_DISK:
+        return Finding("state folder", "warning", f"{room} Free some, or keep --outbox-limit below that.")
+    return Finding("state folder", "ok", room)
+
+
+def _check_outbox(state_dir: Path) -> Finding:
+    try:
+        with read_state(state_dir) as connection, explained():
+            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise StateDamaged(verdict.splitlines()[-1])
+            read_pods(connection)
+            ledger = read_ledger(connection)
+    except StateDamaged as error:
+        cure = "Restart the agent: it sets the file aside and starts afresh."
+        return Finding("outbox", "failed", f"{state_dir / STATE_FILE} is damaged ({error}). {cure}")
+    except PodcourierError as error:
+        return Finding("outbox", "failed", str(error))
+    agent = "An agent runs here" if read_notice(state_dir)[0] else "No agent runs here now"
+    detail = f"{agent}; records that wait: {ledger.held if ledger else 0}."
+    if ledger and ledger.dropped:
+        cure = "If outages are that long, raise --outbox-limit."
+        return Finding("outbox", "warning", f"{detail} Changes given up so far: {ledger.dropped}. {cure}")
+    return Finding("outbox", "ok", detail)

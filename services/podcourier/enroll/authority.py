@@ -1,0 +1,102 @@
+"""The folder `ca`: the key that signs for a fleet, and its ledger."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from podcourier.enroll import files
+from podcourier.enroll.certificates import KeyPair, issue, new_authority
+from podcourier.enroll.ledger import Issued, Ledger
+from podcourier.enroll.settings import Choices
+from podcourier.errors import PodcourierError
+
+_RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
+
+
+@dataclass(frozen=True)
+class Authority:
+    folder: Path
+    pair: KeyPair
+    ledger: Ledger
+
+    def issue(self, name: str, now: datetime, valid_for: float, hosts: Sequence[str] = ()) -> KeyPair:
+        """Call `save` before the pair is written anywhere, or it could never be revoked."""
+        left = (self.pair.expires - now).total_seconds()
+        if left <= 0:
+            raise PodcourierError(
+                f"The CA in {self.folder} expired on {self.pair.expires:%Y-%m-%d}. Check this machine's clock; "
+                "if it is right, enroll every site again in a new --out."
+            )
+        pair = issue(self.pair, name, now + timedelta(seconds=min(valid_for, left)), hosts)
+        self.ledger.issued[pair.serial] = Issued(name=name, expires=pair.expires)
+        return pair
+
+    def save(self) -> None:
+        files.write(self.folder / "ledger.json", self.ledger.model_dump_json(indent=1) + "\n")
+
+
+@contextmanager
+def open_authority(out: Path, choices: Choices | None, now: datetime) -> Iterator[Authority]:
+    """One process at a time. With `choices` the settings are updated, and a missing CA is made."""
+    folder = out / "ca"
+    try:
+        if choices is None and not folder.is_dir():
+            raise PodcourierError(f"There is no CA in {out}. Give --out the folder that `enroll` wrote.")
+        files.make_folder(folder, 0o700)
+        with _locked(folder):
+            is_new = not (folder / "ledger.json").exists()
+            authority = _create(folder, choices, now) if choices and is_new else _load(folder)
+            if choices:
+                authority.ledger.settings = choices.applied_to(authority.ledger.settings)
+            yield authority
+    except OSError as error:
+        raise PodcourierError(
+            f"Cannot use {error.filename or out}: {error.strerror}. Check --out, its owner and the disk's space."
+        ) from error
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder / "lock", os.O_WRONLY | os.O_CREAT, files.SECRET)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _create(folder: Path, choices: Choices, now: datetime) -> Authority:
+    if any((folder.parent / used).exists() for used in ("broker/ca.crt", "cloud/ca.crt")):
+        raise PodcourierError(f"{folder.parent} holds a fleet's files, but not ca/ledger.json. {_RESTORE}")
+    # A first run that was cut short may have left its pair; nothing here is ever replaced by another CA.
+    if not (folder / "ca.key").exists() and not (folder / "ca.crt").exists():
+        pair = new_authority(now)
+        files.write(folder / "ca.key", pair.key_pem, files.SECRET)
+        files.write(folder / "ca.crt", pair.certificate_pem)
+    return Authority(folder, _pair(folder), Ledger(settings=choices.applied_to(None)))
+
+
+def _pair(folder: Path) -> KeyPair:
+    pair = KeyPair.from_pem(files.read(folder / "ca.crt"), files.read(folder / "ca.key"))
+    if pair is None:
+        raise PodcourierError(f"ca.crt or ca.key in {folder} is missing or damaged. {_RESTORE}")
+    return pair
+
+
+def _load(folder: Path) -> Authority:
+    path = folder / "ledger.json"
+    try:
+        ledger = Ledger.model_validate_json(files.read(path).decode("utf-8-sig", "replace"))
+    except ValidationError as error:
+        if any(fault["loc"] == ("format",) for fault in error.errors()):
+            raise PodcourierError(
+                f"{path} is from a newer podcourier, and was left untouched. Upgrade podcourier."
+            ) from None
+        raise PodcourierError(f"{path} is missing or damaged. {_RESTORE}") from None
+    return Authority(folder, _pair(folder), ledger)

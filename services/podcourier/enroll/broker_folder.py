@@ -1,0 +1,55 @@
+"""Mosquitto's configuration, its ACL and the revocation list."""
+
+import os
+import pwd
+from pathlib import Path
+
+from podcourier.enroll import files, identities
+from podcourier.enroll.authority import Authority
+from podcourier.enroll.certificates import revocation_list, revoked_serials
+from podcourier.enroll.settings import LOOPBACK
+from podcourier.link.topics import Topics
+from podcourier_schemas.limits import KIB, REPORT_WIRE_BYTES
+
+_INSTALLED = "/etc/mosquitto/podcourier"
+_HEADROOM = 4 * KIB  # For a packet's header and topic.
+
+
+def write_access(folder: Path, authority: Authority) -> bool:
+    """Who may connect, and to which topics. Return whether that changed."""
+    values = {
+        "root": Topics(authority.ledger.settings.topic_prefix).root,
+        "cloud": identities.CLOUD,
+        "feed": identities.FEED,
+        "forgotten": "".join(f"\nuser {name}\ntopic deny #\n" for name in authority.ledger.forgotten()),
+    }
+    # Mosquitto warns of an ACL that everyone can read.
+    changed = files.write(folder / "acl", files.render("broker/acl", values), files.SECRET)
+    revoked = authority.ledger.revoked()
+    if revoked_serials(authority.pair, files.read(folder / "crl.pem")) != set(revoked):
+        changed |= files.write(folder / "crl.pem", revocation_list(authority.pair, revoked))
+    return changed
+
+
+def write_configuration(folder: Path, authority: Authority) -> bool:
+    """Once for running where it lies, and once for install.sh. Return whether it changed."""
+    settings = authority.ledger.settings
+    is_local = set(settings.hosts) == set(LOOPBACK)
+    values = {
+        "listener": f"{settings.port} 127.0.0.1" if is_local else settings.port,
+        "max_packet_size": REPORT_WIRE_BYTES + _HEADROOM,
+    }
+    in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": _user()})
+    installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALLED, "user": "mosquitto"})
+    files.write(
+        folder / "install.sh", files.render("broker/install.sh", {"folder": _INSTALLED}), files.PROGRAM
+    )
+    changed = files.write(folder / "installed.conf", installed)
+    return files.write(folder / "mosquitto.conf", in_place) or changed
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # A container's user may have no name. Mosquitto heeds the setting only as root.
+        return "mosquitto"

@@ -1,0 +1,156 @@
+"""Making certificates and revocation lists, with the extensions that strict verifiers want."""
+
+import ipaddress
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from podcourier_schemas.times import EPOCH
+
+PEM = serialization.Encoding.PEM
+_AUTHORITY_LIFETIME = timedelta(days=30 * 365)
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def from_pem(cls, certificate_pem: bytes, key_pem: bytes) -> "KeyPair | None":
+        """None unless both are whole and belong together."""
+        try:
+            certificate = x509.load_pem_x509_certificate(certificate_pem)
+            key = serialization.load_pem_private_key(key_pem, password=None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            return None
+        if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key():
+            return cls(certificate, key)
+        return None
+
+    @property
+    def certificate_pem(self) -> str:
+        return self.certificate.public_bytes(PEM).decode()
+
+    @property
+    def key_pem(self) -> str:
+        plain = serialization.NoEncryption()
+        return self.key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, plain).decode()
+
+    @property
+    def serial(self) -> str:
+        return f"{self.certificate.serial_number:x}"
+
+    @property
+    def expires(self) -> datetime:
+        return self.certificate.not_valid_after_utc
+
+    @property
+    def hosts(self) -> set[str]:
+        return {
+            str(name.value)
+            for extension in self.certificate.extensions
+            if isinstance(extension.value, x509.SubjectAlternativeName)
+            for name in extension.value
+        }
+
+
+def _draft(
+    name: str, key: ec.EllipticCurvePrivateKey, expires: datetime, *, is_authority: bool
+) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_subject(name))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(EPOCH)  # A machine with no battery starts in 1970, and must still trust its broker.
+        .not_valid_after(expires)
+        .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _signed_by(authority: KeyPair) -> x509.AuthorityKeyIdentifier:
+    return x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def new_authority(now: datetime) -> KeyPair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = f"podcourier CA {secrets.token_hex(4)}"
+    draft = _draft(name, key, now + _AUTHORITY_LIFETIME, is_authority=True).issuer_name(_subject(name))
+    return KeyPair(draft.sign(key, hashes.SHA256()), key)
+
+
+def issue(authority: KeyPair, name: str, expires: datetime, hosts: Sequence[str] = ()) -> KeyPair:
+    """With `hosts` a server's certificate, else a client's. Never both: a site must not pose as the broker."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
+    draft = (
+        _draft(name, key, expires, is_authority=False)
+        .issuer_name(authority.certificate.subject)
+        .add_extension(_signed_by(authority), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
+    )
+    if hosts:
+        draft = draft.add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
+    return KeyPair(draft.sign(authority.key, hashes.SHA256()), key)
+
+
+def revocation_list(authority: KeyPair, revoked: Mapping[str, datetime]) -> str:
+    """`revoked` has the time of each serial number's revocation, and only ever grows."""
+    entries = [
+        x509.RevokedCertificateBuilder().serial_number(int(serial, 16)).revocation_date(since).build()
+        for serial, since in revoked.items()
+    ]
+    draft = (
+        x509.CertificateRevocationListBuilder(revoked_certificates=entries)
+        .issuer_name(authority.certificate.subject)
+        # A broker that reloads keeps its old list too and goes by the later date, so each list must be dated
+        # after the one before, yet never after the broker's clock. A count does that, and a clock does not.
+        .last_update(EPOCH + timedelta(seconds=len(entries)))
+        # A list that ran out would lock out the whole fleet.
+        .next_update(authority.expires)
+        .add_extension(_signed_by(authority), critical=False)
+        .add_extension(x509.CRLNumber(len(entries)), critical=False)
+    )
+    return draft.sign(authority.key, hashes.SHA256()).public_bytes(PEM).decode()
+
+
+def revoked_serials(authority: KeyPair, list_pem: bytes) -> set[str] | None:
+    """None unless it is a list that this authority signed."""
+    try:
+        revoked = x509.load_pem_x509_crl(list_pem)
+    except ValueError:
+        return None
+    is_ours = revoked.is_signature_valid(authority.key.public_key())
+    return {f"{entry.serial_number:x}" for entry in revoked} if is_ours else None

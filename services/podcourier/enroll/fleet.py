@@ -1,0 +1,103 @@
+"""Enrolling and revoking sites. Each run makes the folders agree with the ledger, so any can be repeated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from podcourier.enroll import broker_folder, client_folders, files, identities
+from podcourier.enroll.authority import Authority, open_authority
+from podcourier.enroll.certificates import KeyPair
+from podcourier.enroll.settings import Choices, FleetSettings
+
+_SERVICES = {identities.BROKER: "broker", identities.CLOUD: "cloud", identities.FEED: "feed"}
+_SITE_SECRETS = ("site.key", "k3s.yaml")
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Someone who gets a certificate."""
+
+    name: str
+    folder: Path
+    stem: str
+
+    @classmethod
+    def named(cls, name: str, out: Path) -> "Holder":
+        if stem := _SERVICES.get(name):
+            return cls(name, out / stem, stem)
+        return cls(name, out / "sites" / name, "site")
+
+    @property
+    def is_site(self) -> bool:
+        return self.name not in _SERVICES
+
+    @property
+    def certificate_file(self) -> Path:
+        return self.folder / f"{self.stem}.crt"
+
+    @property
+    def key_file(self) -> Path:
+        return self.folder / f"{self.stem}.key"
+
+
+@dataclass(frozen=True)
+class Written:
+    holder: Holder
+    outcome: Literal["issued", "updated", "unchanged"]
+    """`issued` is a new key and certificate; `updated` is a change to the other files only."""
+    expires: datetime
+
+
+def enroll(
+    out: Path, nodes: Sequence[str], choices: Choices, *, renew: bool, valid_for: float, now: datetime
+) -> tuple[FleetSettings, list[Written]]:
+    """`renew` is for `nodes`, or with none for the broker, the cloud and the feed's readers."""
+    for node in nodes:
+        identities.require_certifiable(node)
+    holders = [Holder.named(name, out) for name in dict.fromkeys((*_SERVICES, *nodes))]
+    with open_authority(out, choices, now) as authority:
+        settings = authority.ledger.settings
+        pairs = []
+        for holder in holders:
+            hosts = settings.hosts if holder.name == identities.BROKER else []
+            is_due = renew and holder.is_site == bool(nodes)
+            kept = None if is_due else _standing_pair(holder, hosts, authority, now)
+            pairs.append(kept or authority.issue(holder.name, now, valid_for, hosts))
+        authority.save()
+        return settings, [_write(*held, authority) for held in zip(holders, pairs, strict=True)]
+
+
+def _standing_pair(holder: Holder, hosts: list[str], authority: Authority, now: datetime) -> KeyPair | None:
+    pair = KeyPair.from_pem(files.read(holder.certificate_file), files.read(holder.key_file))
+    is_good = pair and authority.ledger.honours(pair.serial, holder.name, now) and pair.hosts == set(hosts)
+    return pair if is_good else None
+
+
+def _write(holder: Holder, pair: KeyPair, authority: Authority) -> Written:
+    folder = holder.folder
+    files.write(holder.key_file, pair.key_pem, files.SECRET)
+    is_new = files.write(holder.certificate_file, pair.certificate_pem)
+    changed = files.write(folder / "ca.crt", authority.pair.certificate_pem)
+    if holder.is_site:
+        changed |= client_folders.write_site(folder, holder.name, pair, authority)
+    elif holder.name == identities.BROKER:
+        changed |= broker_folder.write_access(folder, authority)
+        changed |= broker_folder.write_configuration(folder, authority)
+    else:
+        changed |= client_folders.write_client(folder, holder.stem, authority.ledger.settings)
+    return Written(holder, "issued" if is_new else "updated" if changed else "unchanged", pair.expires)
+
+
+def revoke(out: Path, node: str, now: datetime) -> int | None:
+    """Revoke all that a site was ever issued. Return how many were left to revoke; None if it is unknown."""
+    with open_authority(out, None, now) as authority:
+        if not authority.ledger.knows(node):
+            return None
+        count = authority.ledger.revoke(node, now)
+        authority.save()
+        broker_folder.write_access(Holder.named(identities.BROKER, out).folder, authority)
+        for name in _SITE_SECRETS:
+            (Holder.named(node, out).folder / name).unlink(missing_ok=True)
+        return count

@@ -1,0 +1,43 @@
+"""What a fleet's folder remembers: its settings, and each certificate that it issued."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel
+
+from podcourier.enroll.settings import FleetSettings
+
+
+class Issued(BaseModel):
+    name: str
+    expires: AwareDatetime
+    revoked: AwareDatetime | None = None
+
+
+class Ledger(BaseModel):
+    format: Literal[1] = 1
+    settings: FleetSettings
+    issued: dict[str, Issued] = {}
+    """By serial number. A renewed site has several."""
+
+    def knows(self, name: str) -> bool:
+        return any(issued.name == name for issued in self.issued.values())
+
+    def honours(self, serial: str, name: str, now: datetime) -> bool:
+        issued = self.issued.get(serial)
+        return issued is not None and issued.name == name and not issued.revoked and now < issued.expires
+
+    def revoke(self, name: str, now: datetime) -> int:
+        """Return how many certificates were newly revoked."""
+        standing = [issued for issued in self.issued.values() if issued.name == name and not issued.revoked]
+        for issued in standing:
+            issued.revoked = now
+        return len(standing)
+
+    def revoked(self) -> dict[str, datetime]:
+        return {serial: issued.revoked for serial, issued in self.issued.items() if issued.revoked}
+
+    def forgotten(self) -> list[str]:
+        """The names that have only revoked certificates."""
+        standing = {issued.name for issued in self.issued.values() if not issued.revoked}
+        return sorted({issued.name for issued in self.issued.values()} - standing)

@@ -1,0 +1,102 @@
+"""What all of a fleet's files have in common. A flag that is left out keeps its value from the last run."""
+
+import ipaddress
+import re
+import socket
+from dataclasses import dataclass, replace
+
+from podcourier.errors import UsageError
+from podcourier.link.broker import Broker
+from podcourier.link.topics import DEFAULT_PREFIX
+from podcourier_schemas.names import is_node_name
+
+DEFAULT_IMAGE = "podcourier:local"
+LOOPBACK = ("localhost", "127.0.0.1")
+# These land unquoted in env files, an ACL and shell scripts.
+_PLAIN_TOPIC = re.compile(r"[\w.-]+(/[\w.-]+)*", re.ASCII)
+_IMAGE = re.compile(r"\w[\w./:@-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class FleetSettings:
+    host: str
+    port: int = 8883
+    other_hosts: tuple[str, ...] = ()
+    topic_prefix: str = DEFAULT_PREFIX
+    image: str = DEFAULT_IMAGE
+
+    @property
+    def url(self) -> str:
+        return str(Broker("mqtts", self.host, self.port))
+
+    @property
+    def hosts(self) -> list[str]:
+        """Every name that the broker's certificate is for."""
+        return list(dict.fromkeys((self.host, *self.other_hosts, *LOOPBACK)))
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The flags of one run, checked before anything is written."""
+
+    address: tuple[str, int] | None = None
+    other_hosts: tuple[str, ...] = ()
+    topic_prefix: str | None = None
+    image: str | None = None
+
+    @classmethod
+    def parse(
+        cls, url: str | None, other_hosts: tuple[str, ...], topic_prefix: str | None, image: str | None
+    ) -> "Choices":
+        prefix = None if topic_prefix is None else topic_prefix.strip("/")
+        if prefix is not None and not _PLAIN_TOPIC.fullmatch(prefix):
+            raise UsageError("--topic-prefix may hold letters, digits and . _ - / here, such as acme/pods.")
+        if image is not None and not _IMAGE.fullmatch(image):
+            raise UsageError(
+                "--image is not an image's name. Write it like registry.example.com/podcourier:1."
+            )
+        return cls(None if url is None else _address(url), tuple(map(_host, other_hosts)), prefix, image)
+
+    def applied_to(self, before: FleetSettings | None) -> FleetSettings:
+        if before is None:
+            before = FleetSettings(self.address[0] if self.address else _own_host())
+        host, port = self.address or (before.host, before.port)
+        # Sites that were enrolled earlier still dial the broker's earlier names.
+        others = dict.fromkeys((*before.other_hosts, before.host, *self.other_hosts))
+        return replace(
+            before,
+            host=host,
+            port=port,
+            other_hosts=tuple(other for other in others if other != host),
+            topic_prefix=self.topic_prefix or before.topic_prefix,
+            image=self.image or before.image,
+        )
+
+
+def _address(url: str) -> tuple[str, int]:
+    broker = Broker.parse(url)
+    if broker.scheme != "mqtts" or broker.username or broker.path.strip("/"):
+        raise UsageError("Enrolled sites log in by certificate. Write --broker like mqtts://HOST:8883.")
+    return _host(broker.host), broker.port
+
+
+def _host(given: str) -> str:
+    """As a certificate spells it."""
+    try:
+        return str(ipaddress.ip_address(ipaddress.ip_address(given).packed))
+    except ValueError:
+        pass
+    try:
+        name = given.rstrip(".").encode("idna").decode().lower()
+    except UnicodeError:
+        name = ""
+    if not is_node_name(name):
+        raise UsageError(
+            f"{given!r} cannot name the broker in a certificate. Give a DNS name or an IP address."
+        )
+    return name
+
+
+def _own_host() -> str:
+    name = socket.gethostname().lower()
+    return name if is_node_name(name) else LOOPBACK[0]

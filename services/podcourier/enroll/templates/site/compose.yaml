@@ -1,0 +1,28 @@
+# The edge agent of {{node}}. `install.sh compose` gives the key to the image's user, and starts this.
+name: podcourier-edge
+
+services:
+  edge:
+    image: "${PODCOURIER_IMAGE:-{{image}}}"
+    command: [edge]
+    restart: unless-stopped
+    env_file: [edge.env, local.env]
+    environment:
+      PODCOURIER_SOURCE: docker:/var/run/docker.sock
+      PODCOURIER_STATE_DIR: /var/lib/podcourier
+    working_dir: /etc/podcourier
+    volumes:
+      # The folder and not its files, so that a replaced certificate is seen with no restart.
+      - .:/etc/podcourier:ro
+      - /var/run/docker.sock:/var/run/docker.sock:ro
+      - state:/var/lib/podcourier
+    group_add: ["${DOCKER_GID:-0}"]
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    logging:
+      driver: local
+
+volumes:
+  state:
