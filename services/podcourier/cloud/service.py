@@ -78,7 +78,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         if settings.web:
             from podcourier.cloud.web.server import serving
 
-            running.enter_context(serving(settings.web, settings.db, vitals, changes))
+            running.enter_context(serving(settings.web, settings.db, vitals))
         crew = running.enter_context(Crew(stop))
         crew.start("consumer", consumer.run)
         crew.start("watch", partial(watch_store, database, changes, settings.group is not None))
