@@ -4,7 +4,7 @@
 set -eu
 
 tools=${PODCOURIER_TEST_TOOLS:-$HOME/.cache/podcourier/tools}
-wanted='mosquitto=2 postgresql=18 etcd=3 kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 docker-compose=5'
+wanted='mosquitto=2 postgresql=18 etcd=3 kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 docker-compose=5 prometheus=2'
 
 missing() {
   for package in $wanted; do
