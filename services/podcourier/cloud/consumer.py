@@ -66,7 +66,7 @@ class Consumer:
         # A retained report is an old one, and says nothing of whether its node is there.
         elif topic.startswith(self._up) and not message.retain:
             node = topic[len(self._up) :]
-            if "/" not in node and not self._inbox.add(node, message.payload, time.time()):
+            if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
                 self._vitals.shed_reports += 1
 
     def _subscribe(self, link: PolledLink) -> None:

@@ -90,7 +90,7 @@ class Feed:
         levels = self._topics.levels(message.topic)
         is_ours = (levels[:1], len(levels)) in ((["pods"], 4), (["nodes"], 2))
         if is_ours and message.payload and is_node_name(levels[1]):
-            self._retained[levels[1]][message.topic] = message.payload
+            self._retained[levels[1]][message.topic] = bytes(message.payload)
 
     def _read_back(self, link: PolledLink, filters: list[str]) -> dict[str, dict[str, bytes]]:
         self._retained = defaultdict(dict)

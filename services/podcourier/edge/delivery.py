@@ -258,8 +258,8 @@ class Delivery:
             self._settings.encoding,
             self._presented,
         )
-        through = self._outbox.ledger.acked + packed.count
+        through = self._outbox.ledger.acked + packed.records
         self._outbox.mark_sent(through)
         self._load = _Load(through, len(packed.payload), packed.presented)
-        self._note_sent(packed.count, now, wall, self._timeout())
+        self._note_sent(packed.records, now, wall, self._timeout())
         return packed.payload

@@ -15,7 +15,7 @@ _PACKED_GAIN = 4  # Statuses shrink more than this; a higher figure would only l
 
 class Packed(NamedTuple):
     payload: bytes
-    count: int
+    records: int
     presented: int  # The outbox id up to which each pod's newest record has gone out as `latest`.
 
 

@@ -1,5 +1,7 @@
 """The six names of the SQL interface, for queries in Core. The migrations define the views."""
 
+from typing import Any
+
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Table, Text
 from sqlalchemy.dialects.postgresql import JSONB
 
@@ -7,7 +9,7 @@ from podcourier.cloud.store.timestamps import Timestamp
 
 _views = MetaData()
 _Json = JSON().with_variant(JSONB(), "postgresql")
-_TYPES = {
+_TYPES: dict[str, Any] = {
     **dict.fromkeys(("ready", "stale", "removed"), Boolean()),
     **dict.fromkeys(("labels", "status_json"), _Json),
     **dict.fromkeys(("ready_containers", "total_containers", "restarts", "exit_code"), BigInteger()),
