@@ -24,6 +24,15 @@ class _Message(BaseModel):
 class PodStatusRequest(_Message):
     """A record: one pod's status, whole in itself."""
 
+    model_config = ConfigDict(
+        json_schema_extra={
+            "anyOf": [
+                {"required": ["Status"], "properties": {"Status": {"type": "object"}}},
+                {"required": ["Removed"], "properties": {"Removed": {"const": True}}},
+            ]
+        }
+    )
+
     UID: _Name
     Name: _Name
     Status: PodStatus | None = None
