@@ -1,0 +1,216 @@
+"""Requests to an API server."""
+
+import asyncio
+import math
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Literal, NamedTuple, Self
+
+import aiohttp
+import orjson
+
+from podcourier import __version__
+from podcourier.errors import PodcourierError
+from podcourier.kubeconfig import ClusterAccess
+from podcourier_schemas.kubernetes import Json
+
+_PAGE = 250
+_WATCH_S = 60
+_LOGIN_S = 30
+_LONGEST_RETRY_AFTER_S = 600
+_MESSAGE_LENGTH = 1000
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 15, sock_connect=10)
+
+
+class Write(NamedTuple):
+    method: Literal["POST", "PATCH", "DELETE"]
+    path: str
+    body: Json
+    what: str  # For --dry-run and the debug log.
+    strategic: bool = False
+
+
+def deletion(path: str, uid: str, what: str, grace_s: int = 0) -> Write:
+    """Our view may be stale: the UID spares a newer object of the same name."""
+    return Write("DELETE", path, {"gracePeriodSeconds": grace_s, "preconditions": {"uid": uid}}, what)
+
+
+class ApiError(PodcourierError):
+    """`code` is the HTTP status, or 0 if there was no answer."""
+
+    def __init__(
+        self, message: str, code: int = 0, details: Json | None = None, retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.code, self.details, self.retry_after = code, details or {}, retry_after
+
+    @property
+    def is_transient(self) -> bool:
+        return self.code in (0, 401, 408, 429) or self.code >= 500
+
+    def has_cause(self, **fields: str) -> bool:
+        return any(fields.items() <= cause.items() for cause in self.details.get("causes") or ())
+
+    @property
+    def is_about_namespace(self) -> bool:
+        return self.code == 404 and self.details.get("kind") == "namespaces"
+
+    @property
+    def is_stale(self) -> bool:
+        """The object is gone, or is not the one that the precondition named."""
+        return self.code in (404, 409) or self.has_cause(field="metadata.uid")
+
+
+class Api:
+    """Each instance has connections of its own. Use it with `async with`."""
+
+    def __init__(self, access: ClusterAccess) -> None:
+        self.server = access.server
+        self._access = access
+        self._login: tuple[dict[str, str], ssl.SSLContext]
+        self._login_at = -math.inf
+        self._login_lock = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            headers={"User-Agent": f"podcourier/{__version__}", "Accept": "application/json"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=self._access.proxy_url,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def write(self, write: Write) -> Json:
+        patch_type = (
+            "application/strategic-merge-patch+json" if write.strategic else "application/merge-patch+json"
+        )
+        content_type = patch_type if write.method == "PATCH" else "application/json"
+        async with self._request(write.method, write.path, None, write.body, content_type) as response:
+            return self._parsed(await response.read())
+
+    async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
+        async with self._request("GET", path, query) as response:
+            return self._parsed(await response.read())
+
+    async def pages(self, path: str, query: Mapping[str, str]) -> AsyncIterator[Json]:
+        paging = {"limit": str(_PAGE)}
+        while True:
+            page = await self.get(path, {**query, **paging})
+            if "items" not in page:
+                raise self._not_kubernetes()
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            paging["continue"] = token
+
+    async def items(self, path: str, query: Mapping[str, str]) -> list[Json]:
+        return [item async for page in self.pages(path, query) for item in page["items"] or ()]
+
+    async def find(self, collection: str, name: str) -> Json | None:
+        """By listing, which spares the `get` permission."""
+        return next(iter(await self.items(collection, {"fieldSelector": f"metadata.name={name}"})), None)
+
+    async def watch(
+        self, path: str, query: Mapping[str, str], version: str
+    ) -> AsyncIterator[tuple[str, Json]]:
+        """Events, until the server ends the watch. It does so each minute, which shows a dead link."""
+        watching = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
+        async with self._request("GET", path, {**query, **watching, "resourceVersion": version}) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(self._parsed, lines):
+                    if event["type"] == "ERROR":
+                        raise self._refusal(event["object"].get("code", 500), event["object"])
+                    yield event["type"], event["object"]
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers, tls = await self._logged_in()
+        try:
+            async with self._session.request(
+                method,
+                self.server + path,
+                params=query,
+                data=None if body is None else orjson.dumps(body),
+                headers=headers | {"Content-Type": content_type},
+                ssl=tls,
+                allow_redirects=False,
+                timeout=_WATCH_TIMEOUT if query and "watch" in query else _REQUEST_TIMEOUT,
+            ) as response:
+                if response.status >= 300:
+                    raise await self._failure(response)
+                yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            raise ApiError(
+                f"The certificate of the API server {self.server} is not trusted: {str(cause).rstrip('.')}. "
+                "Check the kubeconfig's CA and server name."
+            ) from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(
+                f"Cannot reach the API server {self.server}: {_cause(error)}. "
+                "Check that it runs, and the address in the kubeconfig."
+            ) from error
+
+    async def _logged_in(self) -> tuple[dict[str, str], ssl.SSLContext]:
+        async with self._login_lock:
+            if time.monotonic() > self._login_at + _LOGIN_S:
+                access = self._access
+                try:
+                    self._login = await asyncio.to_thread(lambda: (access.headers(), access.ssl_context()))
+                except PodcourierError as error:
+                    raise ApiError(str(error)) from error
+                self._login_at = time.monotonic()
+            return self._login
+
+    async def _failure(self, response: aiohttp.ClientResponse) -> ApiError:
+        if response.status == 401:
+            self._access.invalidate()
+            self._login_at = -math.inf
+            return ApiError(f"The API server {self.server} does not accept the credentials. Renew them.", 401)
+        try:
+            status = self._parsed(await response.read())
+        except ApiError:
+            status = {"message": f"{self.server} answered {response.status} {response.reason}"}
+        wait = response.headers.get("Retry-After", "")
+        return self._refusal(response.status, status, int(wait) if wait.isdecimal() else 0)
+
+    def _refusal(self, code: int, status: Json, retry_after: int = 0) -> ApiError:
+        message = " ".join(str(status.get("message") or f"HTTP {code}").split())[:_MESSAGE_LENGTH]
+        return ApiError(message, code, status.get("details"), min(retry_after, _LONGEST_RETRY_AFTER_S))
+
+    def _parsed(self, body: bytes) -> Json:
+        try:
+            parsed = orjson.loads(body)
+        except orjson.JSONDecodeError:
+            raise self._not_kubernetes() from None
+        if not isinstance(parsed, dict):
+            raise self._not_kubernetes()
+        return parsed
+
+    def _not_kubernetes(self) -> ApiError:
+        return ApiError(
+            f"{self.server} does not answer as an API server. Check the address in the kubeconfig."
+        )
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        return "connection refused" if refused else str(error.os_error.strerror or "no connection")
+    return "the connection broke"

@@ -1,0 +1,67 @@
+"""Clears a retired site out of a cluster."""
+
+import asyncio
+
+from podcourier.cloud.forward import names
+from podcourier.cloud.forward.api import Api, ApiError, Write, deletion
+from podcourier.cloud.forward.dry_run import DryApi
+from podcourier.cloud.forward.node_plan import plan_taints
+from podcourier.cloud.forward.pod_plan import remove_mirror
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.forward.sites import Role
+from podcourier.cloud.forward.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
+from podcourier.errors import UsageError
+from podcourier.kubeconfig import load_access
+from podcourier_schemas.names import NODE_RULE, is_node_name
+
+_PASSES = 5
+
+
+async def _remaining_writes(api: Api, name: str) -> list[Write]:
+    found = await api.find(names.NODES, name)
+    if found is not None and (found["metadata"].get("labels") or {}).get(names.EDGE_LABEL) != "true":
+        return []
+    writes = []
+    for item in await api.items(names.PODS, {"fieldSelector": f"spec.nodeName={name}"}):
+        if (pod := ApiPod.of(item, None)).is_mirror:
+            writes.append(remove_mirror(f"{item['metadata']['namespace']}/{item['metadata']['name']}", pod))
+    found_lease = await api.find(names.LEASES, name)
+    lease = None if found_lease is None else ApiLease.of(found_lease)
+    node = None if found is None else ApiNode.of(found, None)
+    if node is not None and has_kubelet(node, lease):
+        untaint = plan_taints(name, node, Role.STANDING_BY)
+        return [*writes, untaint] if untaint else writes
+    if node is not None and not node.terminating:
+        writes.append(deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}"))
+    if lease is not None and not lease.for_a_kubelet:
+        writes.append(deletion(f"{names.LEASES}/{name}", lease.uid, f"delete the Lease of Node {name}"))
+    return writes
+
+
+async def _forget(settings: ForwardSettings, name: str) -> int:
+    made = 0
+    async with (DryApi if settings.dry_run else Api)(
+        load_access(settings.kubeconfig, settings.context)
+    ) as api:
+        for _ in range(1 if settings.dry_run else _PASSES):
+            if not (writes := await _remaining_writes(api, name)):
+                break
+            for write in writes:
+                try:
+                    await api.write(write)
+                    made += 1
+                except ApiError as error:
+                    if not error.is_stale:  # A running forwarder may be clearing the site too.
+                        raise
+    return made
+
+
+def forget_in_cluster(settings: ForwardSettings, node: str) -> int:
+    """Delete the site's mirrors, Node and Lease, and return how many writes that took.
+
+    A Node without our label is not touched, and one with a kubelet only loses our taint. Forget the site in
+    the store first, or a running forwarder makes them again.
+    """
+    if not is_node_name(node):
+        raise UsageError(f"{node!r} is not a node's name, which is {NODE_RULE}.")
+    return asyncio.run(_forget(settings, node))

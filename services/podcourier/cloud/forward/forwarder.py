@@ -1,0 +1,92 @@
+"""The forwarder: a reconciler between the store and an API server.
+
+`StoreView` and `ClusterView` keep a `Fleet` of small summaries current, and queue the keys that may
+differ. The reconcilers take a key, compare both sides as they are then, and write what is missing. No event
+is ever needed twice, so a restart, an outage and an edit by hand are all mended by one more pass.
+"""
+
+import asyncio
+import logging
+import threading
+import time
+
+from podcourier.cloud.changes import Changes
+from podcourier.cloud.forward.api import Api
+from podcourier.cloud.forward.cluster_view import ClusterView
+from podcourier.cloud.forward.dry_run import DryApi
+from podcourier.cloud.forward.fleet import Fleet
+from podcourier.cloud.forward.health import Health
+from podcourier.cloud.forward.ledger import Ledger
+from podcourier.cloud.forward.nodes import NodeReconciler
+from podcourier.cloud.forward.pods import PodReconciler
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.forward.store_view import StoreView
+from podcourier.cloud.forward.writer import Writer
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.vitals import Vitals
+from podcourier.kubeconfig import load_access
+
+log = logging.getLogger(__name__)
+_STOP_POLL_S = 0.1
+
+
+class Forwarder:
+    def __init__(
+        self, settings: ForwardSettings, database: Database, changes: Changes, vitals: Vitals
+    ) -> None:
+        """Fails at once on a kubeconfig that cannot be used. A server that is down is only waited for."""
+        self._settings, self._database, self._changes, self._vitals = settings, database, changes, vitals
+        self._access = load_access(settings.kubeconfig, settings.context)
+        self._access.ssl_context()
+        self._access.headers()
+        self._started_at = time.time()
+
+    def run(self, stop: threading.Event) -> None:
+        """Blocks until `stop` is set. Each call starts afresh."""
+        log.info("Forwarding to %s%s", self._access.server, " as a dry run" if self._settings.dry_run else "")
+        try:
+            asyncio.run(self._run(stop))
+        finally:
+            self._vitals.problems["forwarder"], self._vitals.forward_queue = None, 0
+
+    async def _run(self, stop: threading.Event) -> None:
+        settings, vitals, database = self._settings, self._vitals, self._database
+        health = Health(vitals)
+        ledger = Ledger(None if settings.dry_run else database, health)
+        fleet = Fleet(settings, ledger, self._started_at)
+        cluster, store = ClusterView(fleet), StoreView(fleet, database, health)
+        reflectors = cluster.nodes, cluster.leases, cluster.pods
+
+        def knowledge_changed() -> None:
+            nodes_known = store.has_rows and cluster.nodes.is_current and cluster.leases.is_current
+            pods_known = nodes_known and store.has_pods and cluster.pods.is_current
+            outage = next((reflector.problem for reflector in reflectors if reflector.problem), None)
+            if outage:
+                health.report(cluster, outage)
+            else:
+                health.clear(cluster)
+            fleet.know(nodes_known, pods_known, outage)
+
+        connect = DryApi if settings.dry_run else Api
+        async with (
+            connect(self._access) as api,
+            connect(self._access) as lease_api,
+            asyncio.TaskGroup() as group,
+        ):
+            writer = Writer(api, vitals, settings.rate)
+            parts = [
+                *(reflector.run(api, knowledge_changed) for reflector in reflectors),
+                store.run(self._changes, knowledge_changed),
+                store.watch_heartbeats(),
+                fleet.keep_reviewing(),
+                NodeReconciler(fleet, cluster, writer, Writer(lease_api, vitals), health).run(),
+                PodReconciler(fleet, cluster, writer, database, health).run(),
+                ledger.run(),
+            ]
+            tasks = [group.create_task(part) for part in parts]
+            while not stop.is_set():
+                vitals.forward_queue = len(fleet.pod_work)
+                await asyncio.sleep(_STOP_POLL_S)
+            for task in tasks:
+                task.cancel()
+        await ledger.save()

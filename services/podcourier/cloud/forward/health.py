@@ -1,0 +1,33 @@
+"""What is wrong with the forwarder now, for the log and /healthz."""
+
+import logging
+
+from podcourier.cloud.vitals import Vitals
+from podcourier.logs import Trouble
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """Parts often fail together, as in an outage, so only the oldest problem is told."""
+
+    def __init__(self, vitals: Vitals) -> None:
+        self._vitals = vitals
+        self._problems: dict[object, str] = {}
+        self._trouble = Trouble(log)
+        self._tell()
+
+    def report(self, part: object, problem: str) -> None:
+        self._problems[part] = problem
+        self._tell()
+
+    def clear(self, part: object) -> None:
+        if self._problems.pop(part, None) is not None:
+            self._tell()
+
+    def _tell(self) -> None:
+        problem = self._vitals.problems["forwarder"] = next(iter(self._problems.values()), None)
+        if problem is None:
+            self._trouble.clear("Forwarding works again.")
+        else:
+            self._trouble.report(f"Forwarding is held up. {problem}")

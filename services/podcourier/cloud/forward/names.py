@@ -1,0 +1,62 @@
+"""Our marks on a cluster's objects, and valid Kubernetes names made from a site's text."""
+
+import hashlib
+import re
+
+EDGE_LABEL = "podcourier/edge"
+EDGE_SELECTOR = f"{EDGE_LABEL}=true"
+NODE_LABEL = "podcourier/node"
+NAMESPACE_LABEL = "podcourier/namespace"
+
+UID_ANNOTATION = "podcourier/uid"
+POD_ANNOTATION = "podcourier/pod"
+SHAPE_ANNOTATION = "podcourier/shape"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+MIRROR_PREFIX = "podcourier:"
+CREATED_ANNOTATION = "podcourier/created"
+RENEWED_ANNOTATION = "podcourier/renewed"
+STAND_IN = "podcourier/stand-in"  # A taint on a Node, and an annotation on its Lease.
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+NAMESPACES = "/api/v1/namespaces"
+LEASE_NAMESPACE = "kube-node-lease"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{LEASE_NAMESPACE}/leases"
+
+_LABEL_LENGTH = 63
+_SUBDOMAIN_LENGTH = 253
+_DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_LABEL_VALUE = re.compile("[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
+_NOT_IN_LABEL = re.compile("[^-a-z0-9]+")
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.blake2b("/".join(parts).encode(), digest_size=5).hexdigest()
+
+
+def _slug(text: str) -> str:
+    return _NOT_IN_LABEL.sub("-", text.lower()).strip("-")
+
+
+def _hashed(stem: str, suffix: str, length: int) -> str:
+    return f"{stem[: length - len(suffix) - 1].rstrip('-.')}-{suffix}".lstrip("-")
+
+
+def dns_label(text: str) -> str:
+    """For a namespace or a container. Text that had to change gets a hash, so that two stay two."""
+    return text if _DNS_LABEL.fullmatch(text) else _hashed(_slug(text), short_hash(text), _LABEL_LENGTH)
+
+
+def label_value(text: str) -> str:
+    return text if _LABEL_VALUE.fullmatch(text) else dns_label(text)
+
+
+def mirror_name(node: str, namespace: str, name: str) -> str:
+    stem = ".".join(filter(None, map(_slug, f"{name}-{node}".split("."))))
+    return _hashed(stem, short_hash(node, namespace, name), _SUBDOMAIN_LENGTH)
+
+
+def pod_path(address: str) -> str:
+    """An address is `namespace/name`, both valid in Kubernetes."""
+    namespace, _, name = address.partition("/")
+    return f"{NAMESPACES}/{namespace}/pods/{name}"

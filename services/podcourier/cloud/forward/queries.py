@@ -1,0 +1,143 @@
+"""The forwarder's reads and writes of the store. They block, so they run off the event loop."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection, Table, bindparam, delete, select, union
+from sqlalchemy.dialects import postgresql, sqlite
+
+from podcourier.cloud.forward.sites import SiteRow
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.following import PodKey, pod_keys, pod_records
+from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows, settings
+from podcourier_schemas.kubernetes import Json
+
+
+class ForwardRow(NamedTuple):
+    digest: int
+    state: str
+    error: str | None
+    mirror_uid: str | None
+
+
+class Reading(NamedTuple):
+    rows: dict[str, SiteRow]
+    pods: Mapping[str, list[PodKey]]
+    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes that needed it.
+
+
+def _seconds(instant: datetime | None) -> float:
+    return instant.timestamp() if instant else 0.0
+
+
+def _routable(addresses: str | None) -> tuple[str, ...]:
+    """The API server dials a Node's address for `kubectl logs`: a site must not aim it at the server itself."""
+    kept = []
+    for text in orjson.loads(addresses or "null") or ():
+        try:
+            address = ipaddress.ip_address(text)
+        except ValueError:
+            continue
+        address = getattr(address, "ipv4_mapped", None) or address
+        special = (
+            address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast
+        )
+        if not special and "%" not in text:
+            kept.append(str(address))
+    return tuple(dict.fromkeys(kept))
+
+
+def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
+    names = "node present last_seen overdue_at stream swept source_error backlog addresses"
+    query = select(*(node_rows.c[name] for name in names.split())).where(node_rows.c.node.in_(nodes))
+    return {
+        node: SiteRow(
+            present,
+            _seconds(last_seen),
+            _seconds(overdue_at),
+            stream,
+            stream is not None and swept and not error and not backlog,
+            _routable(addresses),
+        )
+        for node, present, last_seen, overdue_at, stream, swept, error, backlog, addresses in connection.execute(
+            query
+        )
+    }
+
+
+def every_node(database: Database) -> list[str]:
+    """With those that are gone but for their forward rows."""
+    with database.reading() as connection:
+        return list(connection.scalars(union(select(node_rows.c.node), select(forward_rows.c.node))))
+
+
+def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
+    with database.reading() as connection:
+        return _site_rows(connection, nodes)
+
+
+def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> Reading:
+    """`streams` is what was last read. A new one may mean a restored store, so its forward rows come too."""
+    pods: dict[str, list[PodKey]] = defaultdict(list)
+    with database.reading() as connection:
+        rows = _site_rows(connection, nodes)
+        for pod in pod_keys(connection, nodes):
+            pods[pod.node].append(pod)
+        anew = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
+        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in anew}
+        if anew:
+            for node, uid, *row in connection.execute(
+                select(forward_rows).where(forward_rows.c.node.in_(anew))
+            ):
+                forwarded[node][uid] = ForwardRow(*row)
+    return Reading(rows, pods, forwarded)
+
+
+def read_records(
+    database: Database, keys: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], tuple[int, Json]]:
+    with database.reading() as connection:
+        return pod_records(connection, keys)
+
+
+def reported_removed(database: Database, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Those (node, uid) whose history ends with a removal."""
+    history = history_rows.c
+    last = (
+        select(history.removed)
+        .where(history.node == bindparam("node"), history.uid == bindparam("uid"))
+        .order_by(history.id.desc())
+        .limit(1)
+    )
+    with database.reading() as connection:
+        return {(node, uid) for node, uid in keys if connection.scalar(last, {"node": node, "uid": uid})}
+
+
+def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Insert:
+    insert = sqlite.insert(table) if database.is_sqlite else postgresql.insert(table)
+    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
+
+
+def save_forward_rows(database: Database, rows: Mapping[tuple[str, str], ForwardRow | None]) -> None:
+    """None deletes a row."""
+    kept = [{"node": node, "uid": uid, **row._asdict()} for (node, uid), row in rows.items() if row]
+    gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
+    columns = forward_rows.c
+    with database.writing() as connection:
+        if kept:
+            connection.execute(_upsert(database, forward_rows), kept)
+        if gone:
+            one = delete(forward_rows).where(
+                columns.node == bindparam("node"), columns.uid == bindparam("uid")
+            )
+            connection.execute(one, gone)
+
+
+def mark_forwarding_on(database: Database) -> None:
+    with database.writing() as connection:
+        connection.execute(_upsert(database, settings), {"name": "forwarding", "value": "on"})
