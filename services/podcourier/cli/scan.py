@@ -3,6 +3,7 @@
 from operator import itemgetter
 
 import click
+import orjson
 
 from podcourier.cli.options import log_options, option
 from podcourier.cli.source_options import reading_options, source_option
@@ -27,10 +28,9 @@ def _print(records: list[Json], output: str) -> None:
     from podcourier.cli.formats import print_json, print_yaml
     from podcourier.cli.tables import print_table
 
-    if output == "json":
-        print_json(records)
-    elif output == "yaml":
-        print_yaml(records)
+    if output in ("json", "yaml"):
+        with_sorted_keys = (orjson.loads(orjson.dumps(each, option=orjson.OPT_SORT_KEYS)) for each in records)
+        (print_json if output == "json" else print_yaml)(with_sorted_keys)
     elif records:
         headers = _WIDE_HEADERS if output == "wide" else _HEADERS
         print_table(headers, (_row(record)[: len(headers)] for record in records))

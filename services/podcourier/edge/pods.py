@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from podcourier.edge.records import STATUS_LISTS, fitted
+from podcourier.edge.records import fitted
 from podcourier.edge.runtime.model import RuntimePod
+from podcourier.edge.spelling import mend_status, mend_times, objects_in
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
@@ -67,6 +68,7 @@ def _picked(value: Any, *keys: str) -> Any:
 
 def _trimmed_metadata(metadata: Json) -> Json:
     trimmed: Json = _picked(metadata, "creationTimestamp", "deletionTimestamp")
+    mend_times(trimmed, *trimmed)
     if isinstance(labels := metadata.get("labels"), dict) and labels:
         trimmed["labels"] = {name: "" if value is None else _text(value) for name, value in labels.items()}
     if owners := metadata.get("ownerReferences"):
@@ -84,21 +86,6 @@ def _trimmed_spec(spec: Json) -> Json:
         if containers := spec.get(key):
             trimmed[key] = _picked(containers, "name", "image", "restartPolicy")
     return trimmed
-
-
-def _objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _tidy_status(status: Any) -> None:
-    if not isinstance(status, dict):
-        return
-    for key in STATUS_LISTS:
-        for container in _objects(status.get(key)):
-            container.pop("volumeMounts", None)
-    for condition in _objects(status.get("conditions")):
-        if isinstance(condition.get("status"), bool):
-            condition["status"] = str(condition["status"])
 
 
 def _identity(metadata: Json, key: str) -> str:
@@ -129,7 +116,7 @@ def seen_pod(manifest: Json) -> SeenPod:
     spec = spec if isinstance(spec, dict) else {}
     pod = {"metadata": _trimmed_metadata(metadata), "spec": _trimmed_spec(spec)}
     status = manifest.get("status") or {}
-    _tidy_status(status)
+    mend_status(status)
     record = {"UID": uid, "Name": name, "Namespace": namespace, "Status": status}
     try:
         record = fitted(record | {"Pod": {key: part for key, part in pod.items() if part}})
@@ -137,7 +124,7 @@ def seen_pod(manifest: Json) -> SeenPod:
         return SeenPod(uid, namespace, name, fault=str(error))
     probed = tuple(
         str(container.get("name"))
-        for container in (*_objects(spec.get("initContainers")), *_objects(spec.get("containers")))
+        for container in (*objects_in(spec.get("initContainers")), *objects_in(spec.get("containers")))
         if container.get("readinessProbe") or container.get("startupProbe")
     )
     return SeenPod(

@@ -64,6 +64,7 @@ class Registry:
         self._holdings = [_Holding() for _ in range(sources)]
         self._reports_manifests = reports_manifests
         self._built: dict[str, _Built] = {}
+        self._unaccounted = known
         self.records: Mapping[str, Json] = known
         self.faults: list[str] = []
 
@@ -124,7 +125,10 @@ class Registry:
         self._built = built
         self.faults = sorted(each.fault for each in built.values() if each.fault)
 
-        records = {} if self.whole else dict(self.records)
+        self._unaccounted = (
+            {} if self.whole else {u: r for u, r in self._unaccounted.items() if u not in built}
+        )
+        records = dict(self._unaccounted)
         records |= {uid: each.record for uid, each in built.items() if each.record}
         if len(records) > PODS_PER_NODE:
             self.faults.insert(0, f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node")
@@ -138,7 +142,7 @@ class Registry:
         try:
             record = merged_record(uid, views, previous, now)
         except BadRecord as error:
-            return previous, f"pod {views.lead.namespace}/{views.lead.name} is set aside: {error}"
+            return previous, f"pod {views.lead.namespace}/{views.lead.name or uid} is set aside: {error}"
         if record and previous and (record == previous or fingerprint(record) == fingerprint(previous)):
             return previous, None
         return record, None

@@ -23,6 +23,7 @@ _LOOKALIKES = {
     r"(?:\$|PS [^\n>]{0,200}>) *(?:sudo )?(?:kubectl|docker|podman) ": "is a shell's prompt. Delete that line",
     r"(?i:<!doctype html|<html)": "starts a web page, not a list of pods. Check the address",
 }
+_OPENING_FENCE = re.compile(r"(\s*+)```\w*")
 _MOST_PROBLEMS = 20
 
 
@@ -42,6 +43,8 @@ def decoded(data: bytes) -> str:
 
 
 def _entries(text: str) -> Iterator[Entry]:
+    if opening := _OPENING_FENCE.match(text):
+        text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     if is_json(text):
         return json_entries(text)
     for pattern, cause in _LOOKALIKES.items():

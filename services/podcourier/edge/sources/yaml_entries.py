@@ -20,14 +20,13 @@ from podcourier.edge.sources.source import (
     TOO_MANY_VALUES,
     SourceError,
 )
-from podcourier_schemas.times import format_time, parse_time
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,18})")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,19}\.[0-9]{1,19}")
-_SPACED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\S{0,20}")
+_LAYOUT = re.compile("^[- \xa0]+|\xa0?:\xa0+|\xa0:", re.MULTILINE)
 _TEXT_KEYS = frozenset({"name", "namespace", "uid", "nodeName", "image", "message", "reason"})
 _TEXT_MAPS = frozenset({"labels", "annotations", "Labels"})
 _VALUE_BYTES = 4  # About what JSON spends around a value.
@@ -51,8 +50,6 @@ def _scalar(event: yaml.ScalarEvent, as_text: bool) -> Any:
         return int(text)
     if _FRACTION.fullmatch(text):
         return float(text)
-    if _SPACED_TIME.fullmatch(text) and (instant := parse_time(text)):
-        return format_time(instant)
     return _BOOLEANS.get(text.lower(), text)
 
 
@@ -163,9 +160,17 @@ def _merged(fields: dict[str, Any]) -> dict[str, Any]:
     return merged | fields
 
 
+def _with_plain_spaces(text: str) -> str:
+    """Web pages indent with no-break spaces, and joining two files leaves a BOM in the middle."""
+    text = text.replace("\ufeff", "")
+    if "\xa0" not in text:
+        return text
+    return _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text, count=OBJECT_VALUES)
+
+
 def yaml_entries(text: str) -> Iterator[Entry]:
     try:
-        yield from _Builder(text.replace("\ufeff", "")).entries()
+        yield from _Builder(_with_plain_spaces(text)).entries()
     except yaml.MarkedYAMLError as error:  # Its own text quotes the file.
         number = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "Indent with spaces, not tabs" if "\n\t" in text else "Mend it, or save it again with -o yaml"

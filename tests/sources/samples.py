@@ -1,0 +1,104 @@
+"""Pods to read, and ways to look at what was read."""
+
+import contextlib
+import http.server
+import json
+import threading
+
+from podcourier.edge.site import Site, SourceSettings
+from podcourier_schemas.columns import kubectl_columns
+from tests.support.programs import ROOT, wait_until
+
+RECORDINGS = ROOT / "tests" / "recordings"
+CANARY = "canary-4471"
+
+
+def recording(path):
+    return json.loads((RECORDINGS / f"{path}.json").read_text())
+
+
+def pod(name="web", phase="Running", **status):
+    container = {"name": "app", "image": "nginx", "env": [{"name": "DB_PASSWORD", "value": CANARY}]}
+    running = {"running": {"startedAt": "2026-03-01T10:00:00Z"}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "uid": f"uid-{name}", "labels": {"app": name}},
+        "spec": {"containers": [container]},
+        "status": {
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "containerStatuses": [{"name": "app", "ready": True, "restartCount": 2, "state": running}],
+            **status,
+        },
+    }
+
+
+def pod_list(*pods):
+    return {"apiVersion": "v1", "items": list(pods), "kind": "List"}
+
+
+def save(path, content):
+    """All at once, so that no reader sees half of it."""
+    if not isinstance(content, str | bytes):
+        content = json.dumps(content)
+    draft = path.with_name(".draft")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    draft.rename(path)
+    return f"file:{path}"
+
+
+def read(*specs, known=None, **settings):
+    return Site(SourceSettings(specs, **settings), known or {}).read_once()
+
+
+def columns(record):
+    """READY, STATUS and RESTARTS."""
+    found = kubectl_columns(record["Status"], record.get("Pod"))
+    return f"{found.ready_containers}/{found.total_containers}", found.status, found.restarts
+
+
+def words(sighting):
+    return {record["Name"]: columns(record)[1] for record in sighting.records.values()}
+
+
+class Sightings(list):
+    def until(self, condition):
+        """The newest, once it meets the condition."""
+        wait_until(lambda: self and condition(self[-1]), what="a sighting that meets the condition")
+        return self[-1]
+
+
+@contextlib.contextmanager
+def watching(*specs, known=None, interval=0.02, **settings):
+    sightings = Sightings()
+    with Site(SourceSettings(specs, interval=interval, **settings), known or {}).watching(sightings.append):
+        yield sightings
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers))
+        with contextlib.suppress(OSError):
+            self.server.answer(self)
+
+    def reply(self, body, status=200, length=None):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(length or len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def web_server(answer):
+    """`answer(request)` writes each reply, and may be replaced."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.answer, server.requests = answer, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
