@@ -1,10 +1,10 @@
 """The JSON API that the dashboard reads. docs/dashboard.md describes it."""
 
+import json
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
@@ -35,8 +35,13 @@ ENDPOINTS: dict[str, tuple[type[Question], Answering]] = {
 _PATIENCE_S = 20
 
 
+def _time_text(instant: datetime) -> str:
+    return instant.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def _json(answer: Json) -> bytes:
-    return orjson.dumps(answer, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS)
+    # Not orjson: Postgres hands back a status's 1e30 as an integer, which is too large for it.
+    return json.dumps(answer, default=_time_text, separators=(",", ":")).encode()
 
 
 def refusal(status: int, words: str, headers: dict[str, str] | None = None) -> web.Response:

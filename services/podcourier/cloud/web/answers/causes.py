@@ -31,7 +31,11 @@ def cause(status: Json | None) -> str | None:
     containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     causes = [
         status.get("message"),
-        *(f"{each.get('name')} {words}" for each in containers if (words := _container_cause(each))),
+        *(
+            f"container {each.get('name')} {words}"
+            for each in containers
+            if (words := _container_cause(each))
+        ),
         *((condition(status, kind) or {}).get("message") for kind in ("PodScheduled", "Ready")),
     ]
     return next((str(words)[:_LONGEST] for words in causes if words), None)

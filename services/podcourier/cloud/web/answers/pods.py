@@ -59,9 +59,9 @@ def _described(row: AnyRow) -> Json:
     return pod
 
 
-_WITH_NODE = select(views.pods, node_rows.c.last_seen, node_rows.c.clock_skew_s).join_from(
-    views.pods, node_rows, node_rows.c.node == _pod.node
-)
+_WITH_NODE = select(
+    views.pods, node_rows.c.last_seen, node_rows.c.source_error, node_rows.c.clock_skew_s
+).join_from(views.pods, node_rows, node_rows.c.node == _pod.node)
 
 
 def list_pods(connection: Connection, question: PodsQuestion, _: datetime) -> Json:

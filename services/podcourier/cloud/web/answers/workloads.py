@@ -87,19 +87,24 @@ def _image(rows: Sequence[AnyRow]) -> Json:
     return {
         "image": rows[0].image,
         "pods": sum(row.pods for row in rows),
-        "ready": sum(row.ready for row in rows if not row.stale),
+        "ready": sum(row.pods for row in rows if row.ready and not row.stale),
         "stale": sum(row.pods for row in rows if row.stale),
         "nodes": sorted({row.node for row in rows}),
         "stale_nodes": sorted({row.node for row in rows if row.stale}),
-        "builds": [{"image_id": id_, "nodes": sorted(nodes)} for id_, nodes in sorted(builds.items()) if id_],
+        "builds": [
+            {"image_id": id_ or None, "nodes": sorted(nodes)} for id_, nodes in sorted(builds.items())
+        ],
     }
 
 
 def show_workload(connection: Connection, question: WorkloadQuestion, _: datetime) -> Json:
     wanted = question.model_dump(exclude_none=True)
-    kinds = [_container[name] for name in ("namespace", "name", "kind", "image", "image_id", "node", "stale")]
+    kinds = [
+        _container[name]
+        for name in ("namespace", "name", "kind", "image", "image_id", "node", "stale", "ready")
+    ]
     query = (
-        select(*kinds, func.count().label("pods"), func.count().filter(_container.ready).label("ready"))
+        select(*kinds, func.count().label("pods"))
         .where(_LASTING, *(_container[name] == value for name, value in wanted.items()))
         .group_by(*kinds)
     )

@@ -44,7 +44,7 @@ function showPulse(words, isLive) {
 }
 
 function showFailure(error) {
-  const isOutage = error.status === 0 || error.status >= 500;
+  const isOutage = !error.status || error.status >= 500;
   if (isOutage && shown.address === location.hash && shown.wasAnswered) {
     const old = lasted({ since: new Date(shown.at), until: new Date() });
     update(byId("alerts"), notice("bad", error.message, `This page is ${old} old. Trying again.`));
@@ -76,7 +76,7 @@ async function refresh() {
     update(byId("alerts"), Object.entries(problems).map(([part, words]) => notice("bad", `The cloud's ${part}:`, words)));
     showPulse("Live", true);
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Refusal)) reportError(error);
     if (mine !== turn) return;
     showFailure(error);
     if (error.status === 401) return;

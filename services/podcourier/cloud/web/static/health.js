@@ -41,12 +41,12 @@ export function skewWords({ clock_skew_s: skew }) {
 /** Why a node is not healthy. */
 export function nodeCause(node) {
   return {
-    conflict: node.reason ?? "Two machines report under this name",
-    offline: node.reason ?? "The link is down",
-    overdue: "Three heartbeats missed",
+    conflict: node.reason ?? "two machines report under this name",
+    offline: node.reason ?? "the link is down",
+    overdue: "3 heartbeats missed",
     "source-failing": node.source_error,
     degraded: `${count(node.not_ready, "pod")} not ready`,
-    unseen: "Enrolled, and has not reported yet",
+    unseen: "enrolled, and has not reported yet",
   }[node.health];
 }
 

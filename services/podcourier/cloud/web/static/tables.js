@@ -33,10 +33,15 @@ export function nodeTable(nodes, { brief = false } = {}) {
   });
 }
 
-/** The last column but one says why a pod is down, or with `images` what it runs. */
-export function podTable(pods, { brief = false, nodes = true, images = false } = {}) {
+function podCause(pod) {
+  if (!pod.stale) return clipped(pod.cause);
+  if (pod.node_state === "conflict") return "its node's name is in conflict";
+  if (pod.node_state === "online" && pod.source_error) return "its node cannot read a source";
+  return ["its node was last heard ", ago(pod.last_seen)];
+}
+
+export function podTable(pods, { brief = false, nodes = true } = {}) {
   const where = (pod) => (brief ? note("on ", nodeLink(pod)) : note(pod.namespace));
-  const why = (pod) => (pod.stale ? ["Last heard of ", ago(pod.last_seen)] : clipped(pod.cause));
   return table(pods, (pod) => `${pod.node}/${pod.uid}`, {
     "Pod.name": (pod) => [podLink(pod), where(pod)],
     "Node.host": nodes && !brief && nodeLink,
@@ -44,8 +49,8 @@ export function podTable(pods, { brief = false, nodes = true, images = false } =
     "For.tight": (pod) => !pod.stale && age(pod.since),
     "Ready.figure": !brief && ((pod) => `${pod.ready_containers}/${pod.total_containers}`),
     "Restarts.figure": !brief && ((pod) => number(pod.restarts)),
-    "Image.prose": images && ((pod) => pod.images.filter(Boolean).map((image) => h("div", code(image)))),
-    "Why.prose": why,
+    "Image.prose": !brief && ((pod) => pod.images.filter(Boolean).map((image) => h("div", code(image)))),
+    "Why.prose": podCause,
   });
 }
 

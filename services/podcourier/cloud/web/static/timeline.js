@@ -2,7 +2,7 @@
 import { now } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, instant, lasted, moment } from "./format.js";
-import { LINK_TONES, podBadge, podTone, podWords } from "./health.js";
+import { LINK_TONES, badge, podTone, podWords } from "./health.js";
 import { code, empty, note, pager, podLink } from "./widgets.js";
 
 const TICKS = [0, 1 / 4, 1 / 2, 3 / 4];
@@ -45,7 +45,8 @@ export function lanes(start, rows) {
   return h("div.lanes", { "aria-hidden": true }, Object.entries(rows).map(lane), h("span"), axis);
 }
 
-function entry(change, older, withPod) {
+function entry(change, older, { withPod, stale }) {
+  const tone = stale && podTone(change) === "ok" ? "done" : podTone(change);
   const isNewImage = older?.uid === change.uid && older.images.join() !== change.images.join();
   const details = [
     change.restarts > 0 && !change.removed && note(count(change.restarts, "restart")),
@@ -54,10 +55,10 @@ function entry(change, older, withPod) {
     !change.at_is_known && note(`time of arrival; the site's clock said ${moment(change.observed_at)}`),
   ];
   return h(
-    `li.change.${podTone(change)}`,
+    `li.change.${tone}`,
     { "data-key": change.id },
     instant(change.at),
-    h("div", withPod && podLink(change), podBadge(change), details, change.cause && h("p", change.cause)),
+    h("div", withPod && podLink(change), badge(tone, podWords(change)), details, change.cause && h("p", change.cause)),
   );
 }
 
@@ -70,13 +71,13 @@ function caption({ outage }) {
 }
 
 /** Changes that waited at the site are set apart, in one block for each outage. */
-export function changeList(history, { withPod = false, parameter = "offset" } = {}) {
+export function changeList(history, { withPod = false, stale = false, parameter = "offset" } = {}) {
   if (history.items.length === 0) return [empty("No changes are on record here."), pager(history, parameter)];
   const runs = [];
   history.items.forEach((change, index) => {
     const wait = change.outage?.id ?? (change.delivery === "late" ? "late" : null);
     if (runs.at(-1)?.wait !== wait) runs.push({ wait, first: change, entries: [] });
-    runs.at(-1).entries.push(entry(change, history.items[index + 1], withPod));
+    runs.at(-1).entries.push(entry(change, history.items[index + 1], { withPod, stale }));
   });
   const block = ({ wait, first, entries }) =>
     wait === null ? entries : h("li.offline", { "data-key": `run-${first.id}` }, h("header", caption(first)), h("ol", entries));

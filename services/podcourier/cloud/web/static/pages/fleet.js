@@ -21,10 +21,10 @@ function tiles({ nodes, pods, backlog }) {
   const trouble = to("nodes", { health: "trouble" });
   return h(
     "div.tiles",
-    tile("Nodes in trouble", troubled, "bad", trouble, `${number(silent)} out of touch, of ${number(allNodes)}`),
+    tile("Nodes in trouble", troubled, "bad", trouble, `of ${number(allNodes)}; ${number(silent)} out of touch`),
     tile("Pods not ready", pods.not_ready, "warn", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`),
     tile("Stale pods", pods.stale, "stale", to("pods", { show: "stale" }), "true state not known"),
-    tile("Changes waiting", backlog, "version-0", to("nodes", { health: "backlog" }), "at sites, when last heard"),
+    tile("Changes waiting", backlog, "version-0", to("nodes", { health: "backlog" }), "in sites' backlogs"),
   );
 }
 
@@ -74,12 +74,15 @@ export async function fleet() {
         seeAll(nodes, to("nodes", { health: "trouble" })),
         nodes.total ? nodeTable(nodes.items, { brief: true }) : empty("No node is in trouble."),
       ),
-      card(
-        "Pods not ready",
-        seeAll(pods, to("pods", { show: "not-ready" })),
-        pods.total ? podTable(pods.items, { brief: true }) : empty(noneDown),
+      h(
+        "div.stack",
+        card(
+          "Pods not ready",
+          seeAll(pods, to("pods", { show: "not-ready" })),
+          pods.total ? podTable(pods.items, { brief: true }) : empty(noneDown),
+        ),
+        card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
       ),
     ),
-    card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
   ];
 }

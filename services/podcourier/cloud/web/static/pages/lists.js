@@ -20,7 +20,7 @@ export async function nodes({ q, health, offset }) {
   const choices = { "": "All", trouble: "In trouble", stale: "Stale", healthy: "Healthy" };
   return [
     heading([], "Nodes", note(count(page.total, "node"))),
-    filters({ q: "Name" }, tabs("health", choices), !(health in choices) && narrowedBy("health")),
+    filters({ q: "Filter by name" }, tabs("health", choices), !(health in choices) && narrowedBy("health")),
     list("node", page, nodeTable, q || health || offset),
   ];
 }
@@ -45,7 +45,7 @@ export async function workloads({ q, offset, rollouts: skipped }) {
   const page = await get("workloads", { q, offset });
   return [
     heading([], "Workloads", note(count(page.total, "workload"))),
-    filters({ q: "Name" }),
+    filters({ q: "Filter by name" }),
     !q && page.total > 0 && card("Roll-outs", null, rolloutTable(rollouts), rollouts && pager(rollouts, "rollouts")),
     list("workload", page, workloadTable, q || offset),
   ];

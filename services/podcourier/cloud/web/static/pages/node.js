@@ -15,25 +15,27 @@ export function staleNotice(node) {
   if (!node.stale) return null;
   const { label, tone } = NODE_HEALTH[node.health];
   const since = downSince(node);
-  const lead = `${node.node}: ${label.toLowerCase()}${since ? ` for ${lasted({ since })}` : ""}.`;
-  const warning = node.pods > 0 && note("What is shown is the last that it reported, and may no longer be true.");
+  const lead = `${label}${since ? ` for ${lasted({ since })}` : ""}:`;
+  const warning = node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
 }
 
 function nodeFacts(node) {
+  if (!node.last_seen) return null;
+  const down = node.not_ready > 0 ? `, of which ${number(node.not_ready)} not ready` : "";
   return facts({
     "Last seen": ago(node.last_seen),
-    Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}, ${number(node.not_ready)} not ready`,
+    Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}${down}`,
     Backlog: `${count(node.backlog, "change")}${node.stale ? " when last heard" : ""}`,
     "History dropped": count(node.history_dropped, "change"),
     Clock: node.clock_skew_s !== null && (skewWords(node) ?? "right"),
-    Heartbeat: node.last_seen && duration(node.heartbeat_s * 1000),
+    Heartbeat: duration(node.heartbeat_s * 1000),
     Agent: node.agent_version,
   });
 }
 
 function linkCard(node, showsAll) {
-  if (node.spells.length === 0) return null;
+  if (!node.last_seen || node.spells.length === 0) return null;
   const lane = linkLane(node);
   const start = Math.max(lane[0].from, now() - WEEK_MS);
   const outages = lane.filter(({ tone }) => tone === "outage");
@@ -86,7 +88,7 @@ export async function node({ node: name, offset, changes, outage, spells }) {
       card(
         outage ? "Changes during that outage" : "Changes",
         outage && link(amended({ outage: null, changes: null }), "All changes"),
-        changeList(history, { withPod: true, parameter: "changes" }),
+        changeList(history, { withPod: true, stale: found.stale, parameter: "changes" }),
       ),
     ),
     rejectsCard(found),

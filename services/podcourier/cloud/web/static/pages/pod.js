@@ -48,7 +48,7 @@ function timelineCard(history, node, isLive) {
   const rows = { Pod: podLane(changes, staleSince), ...(node && { Link: linkLane(node) }) };
   const start = Math.min(...changes.map((change) => Date.parse(change.at)));
   const drawn = history.offset === 0 && changes.length > 0 && lanes(start, rows);
-  return card("Timeline", null, drawn, changeList(history));
+  return card("Timeline", null, drawn, changeList(history, { stale: Boolean(staleSince) }));
 }
 
 export async function pod({ node: nodeName, uid, offset }) {
@@ -64,8 +64,8 @@ export async function pod({ node: nodeName, uid, offset }) {
   return [
     heading([link(to("nodes"), "Nodes"), nodeLink(known)], known.name, podBadge(known)),
     live && node && staleNotice(node),
-    live?.cause && !live.stale && notice(podTone(live), "Not ready.", live.cause),
-    live?.forward_error && notice("warn", "Not forwarded.", live.forward_error),
+    live?.cause && !live.stale && notice(podTone(live), "Not ready:", live.cause),
+    live?.forward_error && notice("warn", "Not forwarded:", live.forward_error),
     podFacts(known),
     live && containersCard(live),
     timelineCard(history, node, Boolean(live)),

@@ -2,56 +2,61 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
 import { imageMeter, versionTone } from "../rollouts.js";
-import { amended, to } from "../routes.js";
+import { amended, here, to } from "../routes.js";
 import { podTable } from "../tables.js";
 import { card, code, empty, heading, link, narrowedBy, note, pager } from "../widgets.js";
 
 const NAMED_NODES = 24;
 const ROWS = 25;
+const KINDS = { app: "Container", init: "Init container", sidecar: "Sidecar" };
 
-function nodeChips(nodes, staleNodes, more) {
+function nodeChips(nodes, staleNodes) {
+  const named = here().parameters.nodes === "all" ? nodes : nodes.slice(0, NAMED_NODES);
   const chip = (node) => {
-    const isStale = staleNodes.includes(node);
-    return h(isStale ? "a.chip.stale" : "a.chip", { href: to("node", { node }) }, isStale ? `${node} (stale)` : node);
+    const href = to("node", { node });
+    return staleNodes.has(node) ? h("a.chip.stale", { href }, `${node} (stale)`) : h("a.chip", { href }, node);
   };
-  const rest = nodes.length - NAMED_NODES;
-  return h("div.chips", nodes.slice(0, NAMED_NODES).map(chip), rest > 0 && link(more, `and ${number(rest)} more`));
+  const rest = nodes.length - named.length;
+  return h("div.chips", named.map(chip), rest > 0 && link(amended({ nodes: "all" }), `and ${number(rest)} more`));
 }
 
-function imageBlock({ image, pods, ready, stale, nodes, stale_nodes: staleNodes, builds }, index) {
-  const itsPods = amended({ image, offset: null });
+function imageBlock(found, tone, href) {
+  const { image, pods, ready, stale, nodes, builds } = found;
+  const staleNodes = new Set(found.stale_nodes);
   const counts = [count(nodes.length, "node"), `${number(ready)} of ${count(pods, "pod")} ready`];
+  if (stale > 0) counts.push(`${number(stale)} stale`);
   // One tag, such as `latest`, can stand for several builds.
-  const build = (each) => [note(code(each.image_id), ` on ${count(each.nodes.length, "node")}`), nodeChips(each.nodes, staleNodes, itsPods)];
+  const build = (each) => [
+    note(code(each.image_id ?? "no image id yet"), ` on ${count(each.nodes.length, "node")}`),
+    nodeChips(each.nodes, staleNodes),
+  ];
   return h(
     "div.image",
     { "data-key": image },
-    h(
-      "header",
-      h(`a.key.${versionTone(index)}`, { href: itsPods }, code(image || "no image")),
-      note([...counts, stale > 0 && `${number(stale)} stale`].filter(Boolean).join(" · ")),
-    ),
-    builds.length > 1 ? builds.slice(0, NAMED_NODES).map(build) : nodeChips(nodes, staleNodes, itsPods),
+    h("header", h(`a.key.${tone}`, { href }, code(image ?? "no image")), note(counts.join(" · "))),
+    builds.filter((each) => each.image_id).length > 1 ? builds.map(build) : nodeChips(nodes, staleNodes),
   );
 }
 
-function containerCard({ namespace, container, kind, images }) {
-  const title = `${namespace} · ${container}${kind === "app" ? "" : ` (${kind})`}`;
-  return card(title, note(count(images.length, "image")), h("div.images", imageMeter(images), images.map(imageBlock)));
+function containerCard(workload, { namespace, container, kind, images }) {
+  const title = `${KINDS[kind]} ${container} in ${namespace}`;
+  const block = (each, index) =>
+    imageBlock(each, versionTone(index), to("pods", { workload, namespace, image: each.image }));
+  return card(title, note(count(images.length, "image")), h("div.images", imageMeter(images), images.map(block)));
 }
 
-export async function workload({ workload: name, namespace, image, offset }) {
+export async function workload({ workload: name, namespace, offset }) {
   const [found, pods] = await Promise.all([
     get("workload", { workload: name, namespace }),
-    get("pods", { workload: name, namespace, image, offset, limit: ROWS }),
+    get("pods", { workload: name, namespace, offset, limit: ROWS }),
   ]);
   return [
     heading([link(to("workloads"), "Workloads")], found.workload, narrowedBy("namespace")),
-    found.containers.map(containerCard),
+    found.containers.map((container) => containerCard(name, container)),
     card(
       "Pods",
-      narrowedBy("image"),
-      pods.items.length ? podTable(pods.items, { images: true }) : empty("No pod matches."),
+      link(to("pods", { workload: name, namespace }), "Filter"),
+      pods.items.length ? podTable(pods.items) : empty("No pod matches."),
       pager(pods),
     ),
   ];

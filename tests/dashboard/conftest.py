@@ -1,0 +1,52 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from podcourier.cloud.store.database import open_store
+from tests.dashboard.client import served
+from tests.dashboard.shops import open_shops
+from tests.support.programs import find_program
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def serve():
+    """Serve a store until the test ends, and return a client."""
+    with ExitStack() as running:
+        yield lambda db, **settings: running.enter_context(served(db, **settings))
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def shops(request, tmp_path_factory):
+    """A client of the made-up chain, which no test changes."""
+    if request.param == "sqlite":
+        db = str(tmp_path_factory.mktemp("shops") / "store.db")
+    else:
+        db = request.getfixturevalue("postgres").new_database()
+    with closing(open_store(db)) as database:
+        open_shops(database)
+    with served(db) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which no script may fail, break the content policy or load from elsewhere."""
+    context = browser.new_context(viewport={"width": 1360, "height": 900})
+    context.set_default_timeout(60_000)
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
+    yield page
+    context.close()
+    assert faults == []
