@@ -1,0 +1,61 @@
+"""`podcourier demo`: the real broker, cloud and agents, with made-up pods and a link that is cut."""
+
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from podcourier.cli.options import option
+from podcourier.cli.source_options import SOURCE, reading_options
+from podcourier.cli.web_options import web_options
+
+if TYPE_CHECKING:
+    from podcourier.cloud.web.settings import WebSettings
+    from podcourier.edge.site import SourceSettings
+
+
+@click.command(
+    "demo", short_help="Try it: a broker, the cloud and sample sites, one of which loses its link."
+)
+@option("--source", type=SOURCE, multiple=True, help="Add a real site, such as docker or file:pods.json.")
+@reading_options
+@web_options
+@option(
+    "--stay/--no-stay",
+    default=None,
+    help="After the story, keep running until Ctrl-C.  [default: on a terminal]",
+)
+@option(
+    "--pace",
+    type=click.FloatRange(0, 60),
+    default=2.0,
+    metavar="SECONDS",
+    help="How long to dwell on each step.",
+)
+def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | None, pace: float) -> None:
+    """Run a broker, the cloud and three sample sites in this process, on loopback.
+
+    One site loses its link, has a pod crash meanwhile, and comes back; a live table shows the gap being
+    filled. Without --http the dashboard is on port 8080, or on a free one if that is taken. The demo has
+    a store of its own, which can be queried until the next demo.
+
+    \b
+    Examples:
+      podcourier demo
+      podcourier demo --source docker
+    """
+    from podcourier.cli.demo.screen import screen_for
+    from podcourier.cli.demo.story import Story
+    from podcourier.cli.demo.system import running_system
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    stays = sys.stdout.isatty() if stay is None else stay
+    with (
+        suppress(KeyboardInterrupt),
+        running_system(sources, web) as system,
+        screen_for(sys.stdout) as screen,
+    ):
+        Story(system, screen, pace).tell(stays)

@@ -1,0 +1,160 @@
+"""Starting and stopping all that the demo runs."""
+
+import asyncio
+import fcntl
+import logging
+import shutil
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import platformdirs
+
+from podcourier.cli.demo.cable import Cable
+from podcourier.cli.demo.samples import CUT_OFF_SITE, SITES, SampleSite
+from podcourier.cloud.service import CloudSettings, run_cloud
+from podcourier.cloud.store.database import Database, open_store
+from podcourier.cloud.web.settings import WebSettings
+from podcourier.edge.agent import EdgeSettings, run_edge
+from podcourier.edge.site import Site, SourceSettings
+from podcourier.errors import PodcourierError
+from podcourier.link.broker import Broker
+from podcourier.link.embedded import embedded_broker
+from podcourier.listening import http_url, listen
+from podcourier.logs import configure_logs
+from podcourier.tasks import DaemonThreads, first_to_finish
+
+REAL_SITE = "your-site"
+LOG_FILE = "demo.log"
+_LOOPBACK = "127.0.0.1"
+_HEARTBEAT_S = 3.0
+_SAMPLE_INTERVAL_S = 0.1
+_STOP_TIMEOUT_S = 20
+
+
+@dataclass(frozen=True)
+class System:
+    database: Database
+    broker: Broker
+    dashboard_url: str
+    folder: Path
+    fewest_pods: dict[str, int]  # By node: what it has once it has reported.
+    cable: Cable
+    cut_off_site: SampleSite
+    threads: list[Future[None]]
+
+    def raise_failure(self) -> None:
+        for thread in self.threads:
+            if thread.done():
+                thread.result()
+
+
+@contextmanager
+def _own_folder() -> Iterator[Path]:
+    """Emptied of the last demo. One that still runs keeps its folder, and this one takes the next."""
+    demos = platformdirs.user_cache_path("podcourier")
+    for number in count(1):
+        folder = demos / ("demo" if number == 1 else f"demo-{number}")
+        with ExitStack() as held:
+            try:
+                demos.mkdir(parents=True, exist_ok=True)
+                lock = held.enter_context(folder.with_suffix(".lock").open("a"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(mode=0o700)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                raise PodcourierError(
+                    f"Cannot make the demo's folder {folder}: {error.strerror}. "
+                    "Set XDG_CACHE_HOME to a folder that you can write to."
+                ) from error
+            yield folder
+            return
+
+
+def _free_port(host: str, port: int) -> int:
+    with listen(host, port) as listener:
+        return int(listener.getsockname()[1])
+
+
+def dashboard_settings(given: WebSettings | None, usual_port: int = 8080) -> WebSettings:
+    """A port that the user chose must be free. The usual one gives way to any other."""
+    if given:
+        return WebSettings(given.host, _free_port(given.host, given.port), given.token)
+    try:
+        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, usual_port))
+    except PodcourierError:
+        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, 0))
+
+
+@contextmanager
+def _in_thread(work: Callable[[threading.Event], None]) -> Iterator[Future[None]]:
+    stop = threading.Event()
+    thread = DaemonThreads().submit(work, stop)
+    try:
+        yield thread
+    finally:
+        stop.set()
+        thread.exception(_STOP_TIMEOUT_S)
+
+
+async def _run_edges(edges: list[EdgeSettings], cable: Cable, stop: threading.Event) -> None:
+    stopping = asyncio.Event()
+
+    async def agents() -> None:
+        await asyncio.gather(*(run_edge(edge, stopping) for edge in edges))
+
+    told = asyncio.wrap_future(DaemonThreads().submit(stop.wait))
+    told.add_done_callback(lambda _: stopping.set())
+    await first_to_finish(agents(), cable.serve())
+
+
+@contextmanager
+def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[System]:
+    fewest_pods = {node: len(pods) for node, pods in SITES.items()}
+    if real.specs:
+        first = Site(real).read_once()
+        if first.error and not first.records:
+            raise PodcourierError(first.error)
+        fewest_pods[REAL_SITE] = min(len(first.records), 1)
+    web = dashboard_settings(web)
+    with ExitStack() as running:
+        folder = running.enter_context(_own_folder())
+        with redirect_stderr(running.enter_context((folder / LOG_FILE).open("w"))):
+            configure_logs("info", "text")
+        running.callback(logging.disable)
+        # Never 1883: a real agent would find the demo there, and hand its backlog to a throwaway store.
+        broker = Broker.parse(f"mqtt://{_LOOPBACK}:{_free_port(_LOOPBACK, 0)}")
+        running.enter_context(embedded_broker(broker.port))
+        database = running.enter_context(closing(open_store(str(folder / "demo.db"))))
+        cloud = CloudSettings(broker=broker, db=str(database), web=web)
+        threads = [running.enter_context(_in_thread(lambda stop: run_cloud(cloud, stop)))]
+
+        cable = Cable(running.enter_context(socket.create_server((_LOOPBACK, 0))), broker.port)
+        files = {node: folder / f"{node}.json" for node in SITES}
+        sites = {node: SampleSite(node, path) for node, path in files.items()}
+        sources = {
+            node: SourceSettings(specs=(f"file:{path}",), interval=_SAMPLE_INTERVAL_S)
+            for node, path in files.items()
+        }
+        edges = [
+            EdgeSettings(
+                node=node,
+                broker=Broker.parse(f"mqtt://{_LOOPBACK}:{cable.port}") if node == CUT_OFF_SITE else broker,
+                state_dir=folder / node,
+                sources=source,
+                heartbeat=_HEARTBEAT_S,
+            )
+            for node, source in (sources | ({REAL_SITE: real} if real.specs else {})).items()
+        ]
+        threads.append(
+            running.enter_context(_in_thread(lambda stop: asyncio.run(_run_edges(edges, cable, stop))))
+        )
+        url = http_url(web.host, web.port)
+        yield System(database, broker, url, folder, fewest_pods, cable, sites[CUT_OFF_SITE], threads)

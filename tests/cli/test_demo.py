@@ -1,0 +1,112 @@
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+import urllib.request
+
+import psutil
+import pytest
+
+from podcourier.cli.demo.system import dashboard_settings
+from tests.support.programs import PODCOURIER, environment, free_port, podcourier, wait_until
+from tests.support.sites import pod
+
+
+@pytest.fixture
+def home(tmp_path):
+    return {"HOME": str(tmp_path / "my home"), "XDG_CACHE_HOME": str(tmp_path / "my home" / ".cache")}
+
+
+def test_in_a_pipe_it_tells_the_story_plainly_and_its_queries_work_afterwards(tmp_path, home):
+    (tmp_path / "pods.json").write_text(json.dumps([pod("my-own-pod")]))
+    flags = ["--pace", 0, "--http", "127.0.0.1:0", "--source", f"file:{tmp_path}/pods.json"]
+    done = podcourier("demo", *flags, env=home)
+    told, _, next_steps = done.stdout.partition("Try next:\n")
+
+    assert done.stderr == "" and "\x1b" not in done.stdout
+    assert re.search(r"^sample-oslo +made up +offline +3/3 \(stale\) +3$", told, re.MULTILINE)
+    assert re.search(r"^your-site +real +online +1/1 +0$", told, re.MULTILINE) and "my-own-pod" in told
+    assert told.count("missing: waits in the outbox") == 3
+    assert re.findall(r"(\w+), \w+ late", told) == ["OOMKilled", "CrashLoopBackOff", "Running"]
+
+    commands = next_steps.partition("\n\n")[0]
+    answers = subprocess.run(
+        ["bash", "-ec", commands], env=environment(**home), capture_output=True, text=True
+    )
+    assert (answers.returncode, answers.stderr) == (0, "")
+    down, history, images, everything = re.split(r"^(?:NODE|TIME) .*\n", answers.stdout, flags=re.MULTILINE)[
+        1:
+    ]
+    assert down.split()[:3] == ["sample-lisbon", "signage-0", "ImagePullBackOff"] and down.count("\n") == 1
+    assert [line.split()[5] for line in history.splitlines()] == [
+        "Running",
+        "OOMKilled",
+        "CrashLoopBackOff",
+        "Running",
+    ]
+    assert re.findall(r"^(\S+).*pos:1.9", images, re.MULTILINE) == ["sample-lisbon"]
+    assert everything.count("\n") == 10
+
+
+def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing(home):
+    screen, terminal = pty.openpty()
+    command = [*PODCOURIER, "demo", "--pace", "0", "--http", "127.0.0.1:0"]
+    demo = psutil.Popen(command, stdout=terminal, stderr=terminal, env=environment(TERM="xterm", **home))
+    shown = bytearray()
+
+    def read_screen():
+        while select.select([screen], [], [], 0)[0]:
+            shown.extend(os.read(screen, 65536))
+        return shown.decode(errors="replace")
+
+    try:
+        wait_until(lambda: "Ctrl-C stops" in read_screen() or demo.poll() is not None, 120)
+        assert "\x1b[2K" in read_screen() and "waits in the outbox" in read_screen(), read_screen()
+        url = re.search(r"Dashboard: (\S+)", read_screen())[1]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+            assert b"podcourier" in page.read()
+        listeners = [link.laddr for link in demo.net_connections() if link.status == "LISTEN"]
+        assert {address.ip for address in listeners} == {"127.0.0.1"}
+        assert not demo.children()
+
+        demo.send_signal(signal.SIGINT)
+        wait_until(lambda: read_screen() and demo.poll() is not None)
+        assert demo.returncode == 0
+        assert "Traceback" not in read_screen()
+        assert read_screen().rfind("\x1b[?25h") > read_screen().rfind("\x1b[?25l")  # The cursor is back.
+    finally:
+        if demo.poll() is None:
+            demo.kill()
+        os.close(screen)
+        os.close(terminal)
+
+
+def test_a_second_demo_leaves_the_first_its_store(start, home, tmp_path):
+    for _ in range(2):
+        demo = start("demo", "--pace", 60, "--http", "127.0.0.1:0", env=home)
+        demo.wait_for_log("Dashboard: ")
+    assert len(list(tmp_path.rglob("demo.db"))) == 2
+    assert demo.stop() == 0
+
+
+def test_the_dashboard_moves_when_its_usual_port_is_taken():
+    port = free_port()
+    assert dashboard_settings(None, usual_port=port).port == port
+    with socket.create_server(("127.0.0.1", port)):
+        assert dashboard_settings(None, usual_port=port).port not in (port, 0)
+
+
+def test_a_chosen_port_in_use_or_a_missing_source_gets_one_line(home, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        mistakes = {
+            f"--http=127.0.0.1:{taken.getsockname()[1]}": "choose another with --http",
+            f"--source=file:{tmp_path}/missing.json": "missing.json",
+        }
+        for flag, words in mistakes.items():
+            done = podcourier("demo", flag, env=home, check=False)
+            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+            assert words in done.stderr
