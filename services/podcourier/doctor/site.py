@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,9 +33,8 @@ def check_sources(settings: SourceSettings) -> Iterator[Finding]:
 
 def _check_source(settings: SourceSettings) -> Finding:
     try:
-        label = open_source(
-            settings.specs[0], settings
-        ).label  # A URL may hold a password; its label does not.
+        with closing(open_source(settings.specs[0], settings)) as source:
+            label = source.label  # A URL may hold a password, which its label does not.
         sighting = Site(settings).read_once()
     except PodcourierError as error:
         return Finding("source", "failed", str(error))

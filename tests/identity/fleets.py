@@ -1,0 +1,111 @@
+"""A folder from `enroll`, the real Mosquitto that runs on it, and Mosquitto's own clients."""
+
+import json
+import subprocess
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from podcourier.enroll.certificates import PEM, KeyPair
+from podcourier.enroll.fleet import enroll
+from podcourier.enroll.settings import Choices
+from podcourier.link.broker import Broker
+from tests.support.programs import Process, find_program, free_port, is_listening, wait_until
+
+DAY = timedelta(days=1)
+DEBIAN_MOSQUITTO = "/usr/sbin/mosquitto"  # It has WebSockets, which conda-forge's lacks.
+
+
+def write_pods(path, *pods):
+    """Return the source that reads them."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(pods))
+    return f"file:{draft.replace(path)}"
+
+
+def read_variables(path):
+    return dict(line.split("=", 1) for line in path.read_text().splitlines() if not line.startswith("#"))
+
+
+class Fleet:
+    """A holder is a site's name, or "broker", "cloud" or "feed"."""
+
+    def __init__(self, out, *sites):
+        self.out, self.port, self.process = out, free_port(), None
+        self.url = f"mqtts://127.0.0.1:{self.port}"
+        self.enroll(*sites)
+
+    def enroll(self, *sites, renew=False):
+        choices = Choices(address=("127.0.0.1", self.port))
+        enroll(self.out, sites, choices, renew=renew, valid_for=365 * 86400, now=datetime.now(UTC))
+
+    def folder(self, holder):
+        return self.out / (holder if holder in ("ca", "broker", "cloud", "feed") else f"sites/{holder}")
+
+    def key(self, holder):
+        [path] = self.folder(holder).glob("*.key")
+        return path
+
+    def certificate(self, holder):
+        return self.key(holder).with_suffix(".crt")
+
+    @property
+    def ca(self):
+        return self.certificate("ca")
+
+    def pair(self, holder):
+        return KeyPair.from_pem(self.certificate(holder).read_bytes(), self.key(holder).read_bytes())
+
+    def redate(self, holder, starts, ends):
+        """Sign the same certificate again, with other dates; these count from now."""
+        old, now = self.pair(holder).certificate, datetime.now(UTC)
+        draft = x509.CertificateBuilder(
+            old.issuer,
+            old.subject,
+            old.public_key(),
+            old.serial_number,
+            now + starts,
+            now + ends,
+            old.extensions,
+        )
+        self.certificate(holder).write_bytes(
+            draft.sign(self.pair("ca").key, hashes.SHA256()).public_bytes(PEM)
+        )
+
+    def broker(self, holder, url=None):
+        files = {"cert_file": self.certificate(holder), "key_file": self.key(holder)} if holder else {}
+        return Broker.parse(url or self.url, ca_file=self.ca, **files)
+
+    def place(self, holder):
+        """The settings with which `start` or `podcourier` runs in that folder, with its env file."""
+        [variables] = set(self.folder(holder).glob("*.env")) - {self.folder(holder) / "local.env"}
+        return {"cwd": self.folder(holder), "env": read_variables(variables)}
+
+    def configure(self, old, new):
+        path = self.folder("broker") / "mosquitto.conf"
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def start(self, program="mosquitto"):
+        command = [find_program(program), "-c", self.folder("broker") / "mosquitto.conf"]
+        self.process = Process(command, self.out.parent / "mosquitto.log")
+        wait_until(lambda: is_listening(self.port) or not self.process.running)
+        assert self.process.running, self.process.log
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+
+    def client(self, program, holder, *arguments):
+        identity = ["--cert", self.certificate(holder), "--key", self.key(holder)] if holder else []
+        address = ["-h", "127.0.0.1", "-p", self.port, "--cafile", self.ca]
+        return list(map(str, [find_program(program), *address, *identity, "-q", 1, *arguments]))
+
+    def publish(self, holder, topic, *flags, message=None):
+        """Return whether the broker seemed to take it. `message` is text or a file; by default, the holder."""
+        payload = ["-f", message] if isinstance(message, Path) else ["-m", message or holder or "nobody"]
+        command = self.client("mosquitto_pub", holder, "-t", topic, *payload, *flags)
+        return subprocess.run(command, capture_output=True, timeout=60).returncode == 0

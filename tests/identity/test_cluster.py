@@ -1,0 +1,85 @@
+"""The k3s manifest, `doctor` and `forget`, against a real API server."""
+
+import base64
+import json
+import subprocess
+
+import yaml
+
+from tests.support.manual import blocks, sections
+from tests.support.programs import environment, podcourier, wait_for_value
+from tests.support.sites import FakeSite, record, rows
+
+OURS = ("-n", "podcourier-edge")
+
+
+def install(fleet, control_plane):
+    [command] = blocks(sections("sites.md")["A k3s site"], "sh")
+    variables = environment(KUBECONFIG=control_plane.kubeconfig, KUBECACHEDIR=control_plane.folder / "cache")
+    script = command.removeprefix("sudo ")
+    return subprocess.run(
+        script, shell=True, cwd=fleet.folder("shop-1"), env=variables, capture_output=True, text=True
+    )
+
+
+def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
+    fleet, control_plane, tmp_path, start, db, database
+):
+    def get(*what):
+        return json.loads(control_plane.kubectl(*OURS, "get", *what, "-o", "json"))
+
+    (fleet.folder("shop-1") / "local.env").write_text("# Mine.\nPODCOURIER_HEARTBEAT=7s\n")
+    for expected in ("deployment.apps/edge created", "deployment.apps/edge restarted"):
+        done = install(fleet, control_plane)
+        assert (done.returncode, done.stderr) == (0, "") and expected in done.stdout
+
+    # What the ReplicaSet controller would do; the namespace enforces the `restricted` level on it.
+    spec = get("deployment", "edge")["spec"]["template"]["spec"]
+    agent = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "edge-0"}, "spec": spec}
+    control_plane.kubectl(*OURS, "create", "-f", "-", input=json.dumps(agent))
+
+    # What the kubelet would do.
+    [container] = spec["containers"]
+    [mount] = (each for each in container["volumeMounts"] if each["mountPath"] == container["workingDir"])
+    [volume] = (each["secret"] for each in spec["volumes"] if each["name"] == mount["name"])
+    assert volume["defaultMode"] == 0o440 and spec["securityContext"]["fsGroup"] == 65532
+    for name, content in get("secret", volume["secretName"])["data"].items():
+        (tmp_path / name).write_bytes(base64.b64decode(content))
+    variables = {}
+    for source in container["envFrom"]:
+        variables |= get("configmap", source["configMapRef"]["name"])["data"]
+    assert (variables["PODCOURIER_SOURCE"], variables["PODCOURIER_HEARTBEAT"]) == ("kubernetes", "7s")
+    access = yaml.safe_load(control_plane.kubeconfig.read_text())
+    token = control_plane.kubectl(*OURS, "create", "token", spec["serviceAccountName"]).strip()
+    access["users"][0]["user"] = {"token": token}
+    (tmp_path / "account").write_text(json.dumps(access))
+
+    start("cloud", "--db", db, **fleet.start().place("cloud"))
+    here = ["--source", f"kubernetes:{tmp_path}/account", "--state-dir", tmp_path / "state"]
+    edge = start(*container["args"], *here, cwd=tmp_path, env=variables)
+    wait_for_value(lambda: rows(database, "SELECT node, name FROM pods"), [("shop-1", "edge-0")])
+    control_plane.kubectl(*OURS, "delete", "pod", "edge-0")
+    wait_for_value(lambda: rows(database, "SELECT name FROM pods"), [])
+    assert "forbidden" not in edge.log.lower()
+
+    weak = podcourier(
+        "doctor", "--db", db, "--kubeconfig", tmp_path / "account", check=False, **fleet.place("cloud")
+    )
+    assert weak.returncode == 1 and "nodes" in weak.stdout.partition("database")[2].partition("failed")[2]
+
+
+def test_doctor_passes_a_cluster_and_forget_clears_it(mosquitto, control_plane, start, db, database):
+    def held():
+        return control_plane.kubectl("-n", "podcourier", "get", "nodes,pods", "-o", "name").split()
+
+    FakeSite(database, "shop-1").report(record("web"))
+    flags = ["--db", db, "--kubeconfig", control_plane.kubeconfig]
+    cloud = start("cloud", "--broker", mosquitto.url, *flags, "--create-nodes")
+    wait_for_value(lambda: len(held()), 2)
+    findings = json.loads(podcourier("doctor", "--broker", mosquitto.url, *flags, "-o", "json").stdout)
+    assert findings[-1]["check"] != "database"
+    cloud.stop()
+
+    assert podcourier("forget", "shop-1", *flags, "--dry-run", check=False).returncode == 2
+    assert "Cluster: cleared of shop-1" in podcourier("forget", "shop-1", *flags).stdout
+    assert held() == []
