@@ -1,0 +1,39 @@
+from podcourier.cloud.inbox import BYTES_FOR_A_NODE, Inbox
+from podcourier_schemas import encode
+from tests.support.sites import record
+
+BIG = encode({"stream": "s", "after": 0, "records": [record(f"pod-{n}") for n in range(300)]}, "msgpack")
+
+
+def _heartbeat(n):
+    return encode({"stream": "s", "after": 0, "n": n}, "msgpack")
+
+
+def test_a_heartbeat_waits_behind_no_other_nodes_backlog():
+    inbox = Inbox()
+    for number in range(200):
+        inbox.add(f"behind-{number}", BIG, 0)
+    inbox.add("live", _heartbeat(1), 1)
+    assert inbox.take_batch()[0].node == "live"
+    assert len(inbox) > 100
+
+
+def test_a_flood_from_one_node_is_shed_and_starves_no_other():
+    inbox = Inbox()
+    taken = sum(inbox.add("noisy", _heartbeat(n), 0) for n in range(50_000))
+    assert taken * len(_heartbeat(0)) < BYTES_FOR_A_NODE
+    assert taken < 50_000
+    inbox.add("quiet", _heartbeat(1), 1)
+    inbox.add("behind", BIG, 1)
+    assert {arrival.node for arrival in inbox.take_batch()} == {"noisy", "quiet", "behind"}
+
+
+def test_one_nodes_messages_keep_their_order():
+    inbox = Inbox()
+    for at, payload in enumerate([BIG, _heartbeat(1), BIG, _heartbeat(2)]):
+        inbox.add("shop", payload, at)
+    order = []
+    while inbox:
+        assert inbox.oldest() == len(order)
+        order += [arrival.report.n for arrival in inbox.take_batch()]
+    assert order == [None, 1, None, 2]

@@ -1,0 +1,137 @@
+"""A site and its agent: the real recorder, outbox and delivery, on an in-memory disk."""
+
+import itertools
+import sqlite3
+from pathlib import Path
+
+from podcourier.edge.delivery import Delivery
+from podcourier.edge.outbox import Outbox
+from podcourier.edge.recorder import Recorder
+from podcourier.edge.state import prepare
+from podcourier_schemas import Ack, decode
+from tests.simulation.network import START
+
+REMOVED = None
+
+
+def record(uid, version):
+    """Each change has a number of its own, as the restart count. A negative one is a record to reject."""
+    count = version if version > 0 else f"bad {version}"
+    status = {"phase": "Running", "containerStatuses": [{"name": "app", "restartCount": count}]}
+    return {"UID": uid, "Name": f"pod-{uid}", "Namespace": "default", "Status": status}
+
+
+class Edge:
+    def __init__(self, node, world, settings, outbox_limit):
+        self.node, self.settings, self._outbox_limit = node, settings, outbox_limit
+        self._timeline, self._broker, self._rng = world.timeline, world.broker, world.rng
+        self.site = {}  # The truth: each pod's version, by UID.
+        self.recorded = []  # What the agent saw and wrote, as (uid, version), worked out apart from its diff.
+        self._on_disk, self._in_memory, self._unwritten = {}, {}, []
+        self.clock_error = 0.0
+        self.kill_chance = 0.0
+        self.source_works = True
+        self.delivery = self._conn = self.outbox = None
+        self._wakes = itertools.count()
+        self.replace_disk(None)
+        self._broker.edges.append(self)
+
+    def _token(self):
+        return f"{self._rng.getrandbits(48):012x}"
+
+    def replace_disk(self, image):
+        self.disk = sqlite3.connect(":memory:", isolation_level=None)
+        if image:
+            self.disk.deserialize(image)
+        else:
+            prepare(self.disk, Path("simulated"))
+
+    def fill_disk(self, is_full):
+        self.disk.execute(f"PRAGMA query_only = {is_full}")
+        self.look()
+
+    def start(self):
+        if self.delivery:
+            return
+        self.disk.execute("PRAGMA query_only = false")
+        self.outbox = Outbox(self.disk, self._outbox_limit, self._token)
+        self._recorder = Recorder(self.outbox)
+        self.delivery = Delivery(self.outbox, self.settings, self._timeline.now, self._rng)
+        self._in_memory, self._unwritten, self._has_read = dict(self._on_disk), [], False
+        self.look()
+        self.connect()
+
+    def kill(self):
+        self.disconnect()
+        self.delivery = None
+
+    def _dies_here(self):
+        """A kill between two steps."""
+        if self._rng.random() < self.kill_chance:
+            self.kill()
+            self._timeline.after(self._rng.uniform(0, 20), self.start)
+        return self.delivery is None
+
+    def connect(self):
+        if self.delivery and not self._conn:
+            self._conn = self._token()
+            self._will = self.delivery.bye(self._conn)
+            self.delivery.connected(self._conn, self._timeline.now)
+            self.send()
+
+    def disconnect(self):
+        if self._conn:
+            self._conn = None
+            self.delivery.disconnected()
+            self._broker.up(self.node, self._will)
+
+    def look(self):
+        if not self.delivery:
+            return
+        if self.source_works:
+            self._recorder.see(
+                {uid: record(uid, version) for uid, version in self.site.items()}, self._wall()
+            )
+            self._unwritten += [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
+            self._unwritten += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
+            self._in_memory, self._has_read = dict(self.site), True
+        if self._dies_here():
+            return
+        self._recorder.write()
+        if not self._recorder.is_behind:
+            self.recorded += self._unwritten
+            self._on_disk, self._unwritten = self._in_memory, []
+        self.delivery.whole = self._has_read and not self._recorder.is_behind
+        if not self._dies_here():
+            self.send()
+
+    def _wall(self):
+        return START + self._timeline.now + self.clock_error
+
+    def send(self):
+        if not self._conn:
+            return
+        payload = self.delivery.next_report(self._timeline.now, self._wall())
+        if payload and self._dies_here():
+            return
+        if payload:
+            self._broker.up(self.node, payload)
+        self._wake = next(self._wakes)
+        self._timeline.after(self.delivery.wake_at - self._timeline.now + 1e-6, self._woken, self._wake)
+
+    def _woken(self, wake):
+        if wake == self._wake:
+            self.send()
+
+    def receive(self, payload):
+        if not self._conn or self._dies_here():
+            return
+        before = self.disk.serialize() if self._rng.random() < self.kill_chance else None
+        stream = self.outbox.ledger.stream
+        self.delivery.hear(Ack.model_validate(decode(payload)), self._timeline.now)
+        if before and stream == self.outbox.ledger.stream:  # A power cut: an ack's write is not synced.
+            self.kill()
+            self.replace_disk(before)
+            self._timeline.after(self._rng.uniform(0, 20), self.start)
+        elif not self._dies_here():
+            self.send()

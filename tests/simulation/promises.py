@@ -1,0 +1,58 @@
+"""What must hold, whatever the faults."""
+
+import re
+
+from tests.simulation.edge import REMOVED
+
+
+def _is_rejected(version):
+    return version is not REMOVED and version < 0
+
+
+class RowsOnlyMoveOn:
+    """While both disks are whole, a row never steps back, goes early or comes back."""
+
+    def __init__(self):
+        self._before, self._gone = {}, set()
+
+    def check(self, rows, site):
+        for uid, version in self._before.items():
+            assert rows.get(uid, version) >= version, f"{uid} stepped back from {version} to {rows[uid]}"
+            assert uid in rows or uid not in site, f"{uid} left the store, but not the site"
+        assert not self._gone & set(rows), f"{self._gone & set(rows)} came back"
+        self._gone |= set(self._before) - set(rows)
+        self._before = rows
+
+
+def is_equal(store, edge):
+    """A pod whose last record was rejected may have any row, or none."""
+    rows = store.pods(edge.node)
+    good = {uid: version for uid, version in edge.site.items() if not _is_rejected(version)}
+    return (
+        set(rows) <= set(edge.site)
+        and good.items() <= rows.items()
+        and store.node(edge.node, "pods") == len(rows)
+    )
+
+
+def check_history(store, edge, may_drop):
+    query = "SELECT uid, CASE WHEN NOT removed THEN restarts END FROM history WHERE node = ? ORDER BY id"
+    history = store.rows(query, edge.node)
+    wanted = [change for change in edge.recorded if not _is_rejected(change[1])]
+    dropped = store.node(edge.node, "history_dropped")
+    if not may_drop:
+        assert history == wanted, f"history is {history}, not {wanted}"
+        assert dropped == 0, f"{dropped} changes count as dropped"
+        refused = {
+            int(re.search(r"bad (-\d+)", text)[1]) for (text,) in store.rows("SELECT excerpt FROM rejects")
+        }
+        assert refused == {version for _, version in edge.recorded if _is_rejected(version)}, (
+            "a bad record is missing from rejects"
+        )
+        return
+    # A restatement puts a pod's dropped newest record behind other pods' records, so order is by pod.
+    for uid in {uid for uid, _ in history}:
+        kept = [change for change in history if change[0] == uid]
+        assert kept == [change for change in wanted if change in kept], f"history of {uid} is {kept}"
+    assert len(wanted) - len(history) <= dropped, "more is missing than is counted"
+    assert dropped == edge.outbox.ledger.dropped, "the cloud's count is not the edge's"

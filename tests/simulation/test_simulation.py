@@ -1,0 +1,88 @@
+import inspect
+import sys
+import textwrap
+
+import pytest
+
+from podcourier.cloud.batch import Batch
+from podcourier.cloud.node_state import NodeState
+from podcourier.edge import delivery, packing
+from podcourier.edge.delivery import Delivery
+from podcourier.edge.outbox import Outbox
+from tests.simulation.cloud import Store
+from tests.simulation.world import run_seed
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return Store(tmp_path_factory.mktemp("simulation"))
+
+
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_the_promises_hold(store, first):
+    for seed in range(first, first + 100):
+        run_seed(seed, store)
+
+
+# Each is a function, the code that is the safeguard, what stands in for it, and the fault that follows.
+SAFEGUARDS = {
+    "records up to seq are skipped": (
+        Batch._accept,
+        "[node.seq - report.after :]",
+        "",
+        "stepped back|history|dropped",
+    ),
+    "latest counts only at seq": (
+        Batch._accept,
+        "if report.after == node.seq",
+        "if True",
+        "stepped back|came back",
+    ),
+    "the sweep": (Batch._accept, "self._sweep(node)", "pass", "is not"),
+    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "left the store"),
+    "the holder is kept in a conflict": (
+        NodeState.admit,
+        "self._is_contested(now)",
+        "False",
+        "neither is refused",
+    ),
+    "outdated records are Past": (Outbox._fitting, "if past:", "if False:", "stepped back|came back"),
+    "an ack has our conn": (Delivery.hear, "ack.conn != self._conn or", "", "history|dropped"),
+    "an ack answers a new report": (
+        Delivery.hear,
+        "self._acted_through < ack.n",
+        "0 < ack.n",
+        "history|dropped",
+    ),
+    "sent is written before sending": (
+        Delivery._send_records,
+        "self._outbox.mark_sent(through)",
+        "self._outbox.ledger.sent = max(through, self._outbox.ledger.sent)",
+        "history|dropped|stepped back|came back",
+    ),
+    "latest waits for all acks": (
+        packing.pack,
+        "and ledger.sent == ledger.acked",
+        "",
+        "stepped back|came back",
+    ),
+}
+
+
+def _take_out(monkeypatch, function, safeguard, replacement):
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(safeguard) == 1
+    module, defined = sys.modules[function.__module__], {}
+    exec(source.replace(safeguard, replacement), vars(module), defined)
+    class_name, _, name = function.__qualname__.rpartition(".")
+    monkeypatch.setattr(getattr(module, class_name) if class_name else delivery, name, defined[name])
+
+
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+def test_the_simulation_finds_the_fault_when_a_safeguard_is_out(store, monkeypatch, safeguard):
+    *mutation, fault = SAFEGUARDS[safeguard]
+    _take_out(monkeypatch, *mutation)
+    with pytest.raises(AssertionError, match=fault) as failure:
+        for seed in range(1000):
+            run_seed(seed, store)
+    assert f"--first {seed} " in failure.value.__notes__[0]

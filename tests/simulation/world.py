@@ -1,0 +1,198 @@
+"""One seed's story: a storm of changes and faults, then calm, and the promises checked."""
+
+import itertools
+import random
+
+from podcourier.edge.delivery import DAY_S, DeliverySettings
+from tests.simulation import promises
+from tests.simulation.cloud import Consumer
+from tests.simulation.edge import Edge
+from tests.simulation.network import Broker, Timeline
+
+NODE = "site"
+HEARTBEAT_S = 60
+NO_CAP = 10**9
+_DAMAGE = ("wipe_edge", "roll_back_edge", "wipe_store", "roll_back_store", "clone_edge")
+_CALM_S = 3600
+
+
+class World:
+    def __init__(self, seed, store):
+        self.rng = rng = random.Random(seed)
+        self.store, self.timeline = store, Timeline()
+        store.restore(store.empty)
+        self.broker = Broker(self.timeline, rng)
+        self.cloud_clock_error = 0.0
+        self.consumers = [Consumer(self) for _ in range(rng.choice([1, 2]))]
+        encoding = rng.choice(["packed", "msgpack", "msgpack", "json"])
+        max_report = rng.choice([500, 900, 1500, 10_000]) // (2 if encoding == "packed" else 1)
+        self._settings = DeliverySettings(HEARTBEAT_S, encoding, max_report)
+        self.cap = rng.choice([NO_CAP, NO_CAP, NO_CAP, 700, 2500])
+        self.edge = Edge(NODE, self, self._settings, self.cap)
+        self.clone = None
+        self._may_damage = rng.sample(_DAMAGE, rng.choice([0, 0, 0, 1, 1, 5]))
+        self.damage = set()
+        self._reject_chance = rng.choice([0, 0, 0.1])
+        self._numbers = itertools.count(1)
+        self._edge_backup, self._store_backup = None, store.empty
+        self._rows = promises.RowsOnlyMoveOn()
+        self._tick()
+
+    def _tick(self):
+        self.rng.choice(self.consumers).expire()
+        self.timeline.after(HEARTBEAT_S, self._tick)
+
+    def after_commit(self):
+        if not self.damage:
+            self._rows.check(self.store.pods(NODE), self.edge.site)
+
+    def change(self, edge):
+        rng, site = self.rng, edge.site
+        for _ in range(rng.choice([1, 1, 2])):
+            version = next(self._numbers) * (-1 if rng.random() < self._reject_chance else 1)
+            chance = rng.random()
+            if not site or (chance < 0.2 and len(site) < 6):
+                site[f"u{abs(version)}"] = version
+            elif chance > 0.87:
+                del site[rng.choice(list(site))]
+            else:
+                site[rng.choice(list(site))] = version
+        edge.look()
+
+    def burst(self):
+        for _ in range(self.rng.randint(3, 15)):
+            self.change(self.edge)
+
+    def weather(self):
+        rng, broker = self.rng, self.broker
+        broker.loss, broker.repeats, broker.stragglers = (rng.choice([0, 0.1, 0.4]) for _ in range(3))
+        broker.latency = rng.choice(
+            [0.05, 0.05, 2, 8]
+        )  # The last makes a round trip longer than the time-out.
+        self.edge.kill_chance = rng.choice([0, 0, 0.04])
+        for consumer in self.consumers:
+            consumer.pause, consumer.kill_chance = rng.choice([0.01, 0.01, 10]), rng.choice([0, 0, 0.1])
+
+    def _for_a_while(self, undo):
+        self.timeline.after(self.rng.uniform(0, 40), undo)
+
+    def cut_link(self):
+        self.edge.disconnect()
+        self._for_a_while(self.edge.connect)
+
+    def kill_edge(self):
+        self.edge.kill()
+        self._for_a_while(self.edge.start)
+
+    def fail_source(self):
+        self.edge.source_works = False
+        self._for_a_while(lambda: setattr(self.edge, "source_works", True))
+
+    def fill_disk(self):
+        self.edge.fill_disk(True)
+        self._for_a_while(lambda: self.edge.fill_disk(False))
+
+    def jump_clocks(self):
+        self.edge.clock_error = self.rng.choice([-3 * 3600, 365 * DAY_S, -1.8e9, 0])
+        self.cloud_clock_error += self.rng.choice([0, 0, -3600, 3600])
+
+    def pass_a_day(self):
+        self.edge.outbox.ledger.ran_s += DAY_S
+        self.edge.send()
+
+    def back_up(self):
+        if self._may_damage:
+            self._edge_backup, self._store_backup = self.edge.disk.serialize(), self.store.back_up()
+
+    def wipe_edge(self, image=None):
+        self.kill_edge()
+        self.edge.replace_disk(image)
+
+    def roll_back_edge(self):
+        self.wipe_edge(self._edge_backup)
+
+    def wipe_store(self):
+        self.store.restore(self.store.empty)
+
+    def roll_back_store(self):
+        self.store.restore(self._store_backup)
+
+    def clone_edge(self):
+        if not self.clone:
+            self.clone = Edge(NODE, self, self._settings, self.cap)
+            if self.rng.random() < 0.5:
+                self.clone.replace_disk(self.edge.disk.serialize())
+                self.clone.site = dict(self.edge.site)
+            self.clone.start()
+        self.change(self.clone)
+
+    def storm(self):
+        rng = self.rng
+        faults = [self.weather, self.cut_link, self.kill_edge, self.fail_source, self.fill_disk]
+        faults += [self.jump_clocks, self.pass_a_day, self.back_up, self.burst, self.burst]
+        self.weather()
+        self.edge.start()
+        for _ in range(rng.randint(10, 50)):
+            chance = rng.random()
+            if chance < 0.1 and self._may_damage:
+                self.damage.add(kind := rng.choice(self._may_damage))
+                getattr(self, kind)()
+            elif chance < 0.55:
+                rng.choice(faults)()
+            else:
+                self.change(self.edge)
+            self.timeline.run(rng.choice([0, 0.1, 1, 8, 20]))
+
+    def calm(self):
+        """End the faults, and let the last straggler arrive."""
+        broker = self.broker
+        broker.loss = broker.repeats = broker.stragglers = self.edge.kill_chance = 0
+        broker.latency = 0.05
+        for consumer in self.consumers:
+            consumer.pause, consumer.kill_chance = 0.01, 0
+        self.timeline.run(45)
+        self.edge.look()
+        self.timeline.run(
+            300, lambda: not broker.in_flight and not any(each.inbox for each in self.consumers)
+        )
+
+    def settle(self, edge):
+        """Wait until the edge has heard, after now, that the cloud has everything."""
+        self.timeline.run(HEARTBEAT_S + 1)
+        assert self.timeline.run(_CALM_S, lambda: edge.delivery.is_settled), "it never settles"
+
+    def _outlast_clone(self):
+        edges = (self.edge, self.clone)
+        is_decided = self.timeline.run(_CALM_S, lambda: any(edge.delivery.refusal for edge in edges))
+        assert is_decided, "two machines share a name, and neither is refused"
+        self.timeline.run(2 * HEARTBEAT_S)
+        streams = [edge.outbox.ledger.stream for edge in edges]
+        self.timeline.run(4 * HEARTBEAT_S)
+        assert streams == [edge.outbox.ledger.stream for edge in edges], "the clones keep fighting"
+        assert self.store.node(NODE, "state") == "conflict", "the clash does not show"
+        self.clone.kill()
+
+    def run(self):
+        self.storm()
+        self.calm()
+        if self.clone:
+            self._outlast_clone()
+        self.settle(self.edge)
+        # Only two logs that share a stream and its numbers can differ with no position showing it.
+        if self.damage & {"roll_back_edge", "clone_edge"} and not promises.is_equal(self.store, self.edge):
+            self.pass_a_day()
+            self.settle(self.edge)
+        assert promises.is_equal(self.store, self.edge), f"{self.store.pods(NODE)} is not {self.edge.site}"
+        assert self.timeline.run(_CALM_S, lambda: self.store.node(NODE, "state") == "online"), (
+            "it stays not online"
+        )
+        if not self.damage:
+            promises.check_history(self.store, self.edge, may_drop=self.cap != NO_CAP)
+
+
+def run_seed(seed, store):
+    try:
+        World(seed, store).run()
+    except Exception as error:
+        error.add_note(f"seed {seed}: repeat it with `python -m tests.simulation --first {seed} --seeds 1`")
+        raise
