@@ -1,0 +1,1 @@
+"""Measures podcourier with real processes and servers, on loopback. See docs/performance.md."""

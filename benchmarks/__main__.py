@@ -1,0 +1,59 @@
+"""`python -m benchmarks [NAME]...`"""
+
+import importlib
+import time
+from collections import defaultdict
+
+import click
+
+from benchmarks.figures import Figure, machine, markdown, rewrite
+from benchmarks.rig import Rig
+from tests.support.manual import DOCS
+
+NAMES = (
+    "ingest",
+    "region",
+    "group",
+    "sizing",
+    "questions",
+    "forwarding",
+    "latency",
+    "link",
+    "edge",
+    "growth",
+)
+_PAGE = DOCS / "performance.md"
+
+
+def _run(name: str, scale: float) -> dict[str, list[Figure]]:
+    """Print each figure as it comes, and return them by table."""
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    click.secho(f"\n{name}: {(benchmark.__doc__ or '').splitlines()[0]}", bold=True)
+    started, tables = time.monotonic(), defaultdict(list)
+    with Rig(scale) as rig:
+        for figure in benchmark.measure(rig):
+            click.echo(f"  {figure}")
+            tables[figure.table or name].append(figure)
+    click.echo(f"  ({time.monotonic() - started:.0f} s)")
+    return tables
+
+
+@click.command(epilog=f"NAME is one of: {', '.join(NAMES)}. With none, all run.")
+@click.argument("names", metavar="[NAME]...", nargs=-1, type=click.Choice(NAMES))
+@click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="0.05 for a quick look.")
+@click.option("--write", is_flag=True, help="Put the figures into docs/performance.md.")
+def main(names: tuple[str, ...], scale: float, write: bool) -> None:
+    """Measure podcourier. The machine should be doing nothing else."""
+    if write and scale != 1:
+        raise click.UsageError("The manual holds full-size figures only. Leave out --scale or --write.")
+    click.echo(machine())
+    for name in names or NAMES:
+        tables = _run(name, scale)
+        if write:
+            rewrite(_PAGE, "machine", f"{machine()}.")
+            for table, figures in tables.items():
+                rewrite(_PAGE, table, markdown(figures))
+
+
+if __name__ == "__main__":
+    main()

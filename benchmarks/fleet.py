@@ -1,0 +1,176 @@
+"""Simulated edges. They share one connection, and each follows the protocol with its own stream.
+
+Reports are packed before the clock starts, so that the load takes little of the machine.
+"""
+
+import math
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from paho.mqtt.client import MQTTMessage
+
+from podcourier import __version__
+from podcourier.backoff import backoff
+from podcourier.edge.delivery import DeliverySettings
+from podcourier.edge.outbox import Outbox
+from podcourier.edge.packing import pack
+from podcourier.edge.state import prepare
+from podcourier.link.broker import Broker
+from podcourier.link.polled import PolledLink, polled_link
+from podcourier_schemas import decode, encode
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
+
+_TIMEOUT_S = 5.0
+_TIMERS_EVERY_S = 0.2
+_GIVE_UP_AFTER_S = 120
+
+
+class Load(NamedTuple):
+    """A report with records."""
+
+    through: int
+    payload: bytes
+
+
+def node_names(count: int) -> list[str]:
+    return [f"shop-{number}" for number in range(count)]
+
+
+def _header(node: str, after: int, n: int) -> Json:
+    return {"stream": f"s-{node}", "after": after, "conn": "5d41402a", "n": n}
+
+
+def reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
+    """One report for each batch, as from an edge that keeps up."""
+    loads = []
+    for batch in batches:
+        report = _header(node, after, after) | {"live": True, "records": batch}
+        after += len(batch)
+        loads.append(Load(after, encode(report)))
+    return loads
+
+
+def backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
+    """The reports in which the edge's own outbox ships these changes after an outage."""
+    loads, presented = [], 0
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+        prepare(connection, Path())
+        outbox = Outbox(connection, limit=2**40)
+        outbox.add(changes)
+        outbox.ledger.acked = outbox.ledger.sent = after
+
+        def header(count: int) -> Json:
+            ledger = outbox.ledger
+            return _header(node, ledger.acked, ledger.acked) | {"live": count == ledger.held}
+
+        while outbox.ledger.held:
+            payload, count, presented = pack(outbox, header, DeliverySettings.max_report, "packed", presented)
+            after += count
+            outbox.mark_sent(after)
+            outbox.acknowledge(after)
+            loads.append(Load(after, payload))
+    return loads
+
+
+class _Edge:
+    def __init__(self, node: str, heartbeat: float) -> None:
+        self.node, self.heartbeat = node, heartbeat
+        self.loads: deque[Load] = deque()
+        self.acked = self.unanswered = 0
+        self.probing, self.waiting, self.due = True, False, 0.0
+
+    def small_report(self, **keys: object) -> bytes:
+        return encode(_header(self.node, self.acked, self.acked) | keys, "msgpack")
+
+    def next_report(self, now: float) -> bytes:
+        """A load if the cloud answers; else, or with none left, a heartbeat."""
+        self.probing |= self.waiting
+        self.waiting, self.due = True, now + _TIMEOUT_S
+        if self.probing:
+            self.unanswered += 1
+            self.due = now + backoff(self.unanswered + 1, 1, self.heartbeat)
+            return self.small_report(node={"version": __version__, "heartbeat": self.heartbeat})
+        return self.loads[0].payload if self.loads else self.small_report(live=True)
+
+    def hear(self, seq: int, now: float) -> bool:
+        """Whether this ack ends the wait."""
+        if self.loads and seq >= self.loads[0].through:
+            self.acked = self.loads.popleft().through
+        elif self.loads and not self.probing:
+            return False
+        self.probing, self.waiting, self.unanswered, self.due = False, False, 0, now + self.heartbeat
+        return True
+
+
+class Fleet:
+    def __init__(self, broker: Broker, nodes: list[str], heartbeat: float) -> None:
+        self.link: PolledLink
+        self._topics = broker.topics
+        self._edges = {node: _Edge(node, heartbeat) for node in nodes}
+        self._busy: set[str] = set()
+        self._heard_at = self._timers_at = 0.0
+
+    def deliver(self, loads: dict[str, list[Load]], meanwhile: Callable[[], object] = lambda: None) -> float:
+        """Send these, one in flight for each node. Return the seconds until the last was acknowledged."""
+        started = self._heard_at = time.monotonic()
+        for node, own in loads.items():
+            self._edges[node].loads.extend(own)
+            self._busy.add(node)
+            self._send(self._edges[node], started)
+        while self._busy:
+            self.step()
+            meanwhile()
+            if time.monotonic() - self._heard_at > _GIVE_UP_AFTER_S:
+                raise TimeoutError(f"the cloud has not answered for {_GIVE_UP_AFTER_S} s")
+        return self._heard_at - started
+
+    def greet(self) -> float:
+        """One answered heartbeat from each node."""
+        return self.deliver({node: [] for node in self._edges})
+
+    def drop_off(self) -> None:
+        """What the broker says for each when its link fails."""
+        for edge in self._edges.values():
+            self.link.publish(self._topics.up(edge.node), edge.small_report(bye=True))
+            edge.probing, edge.waiting, edge.due = True, False, math.inf
+        self.link.flush()
+
+    def idle(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            self.step()
+
+    def step(self) -> None:
+        self.link.pump(0.02)
+        if (now := time.monotonic()) >= self._timers_at:
+            self._timers_at = now + _TIMERS_EVERY_S
+            for edge in self._edges.values():
+                if now >= edge.due:
+                    self._send(edge, now)
+
+    def _send(self, edge: _Edge, now: float) -> None:
+        self.link.publish(self._topics.up(edge.node), edge.next_report(now))
+
+    def receive(self, message: MQTTMessage) -> None:
+        edge, now = self._edges.get(message.topic.rpartition("/")[2]), time.monotonic()
+        if edge and edge.due < math.inf and edge.hear(decode(message.payload)["seq"], now):
+            self._heard_at = now
+            if edge.loads:
+                self._send(edge, now)
+            else:
+                self._busy.discard(edge.node)
+
+
+@contextmanager
+def simulated(url: str, nodes: list[str], heartbeat: float = DEFAULT_HEARTBEAT_S) -> Iterator[Fleet]:
+    broker = Broker.parse(url)
+    fleet = Fleet(broker, nodes, heartbeat)
+    with polled_link(broker, "fleet", fleet.receive) as fleet.link:
+        fleet.link.subscribe([broker.topics.down("+")])
+        yield fleet
