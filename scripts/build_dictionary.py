@@ -44,7 +44,14 @@ def record(scenario, as_the_api_server_writes):
         if kind in pod["spec"]:
             spec[kind] = [{"name": each["name"], "image": ""} for each in pod["spec"][kind]]
     pod = {"metadata": metadata, "spec": spec}
-    return {"UID": "", "Name": "", "Namespace": "default", "Status": status, "Pod": pod, "At": 1_800_000_000_000}
+    return {
+        "UID": "",
+        "Name": "",
+        "Namespace": "default",
+        "Status": status,
+        "Pod": pod,
+        "At": 1_800_000_000_000,
+    }
 
 
 def dictionary():
