@@ -55,9 +55,10 @@ def start(tmp_path):
     """Start `podcourier ARGUMENTS` in the background. It ends with the test, and must show no traceback."""
     started = []
 
-    def start_process(*arguments, **settings):
+    def start_process(*arguments, inside=None, **settings):
         log_path = tmp_path / f"{arguments[0]}-{len(started)}.log"
-        started.append(Process([*PODCOURIER, *arguments], log_path, **settings))
+        enter = inside.enter if inside else []  # A namespace.
+        started.append(Process([*enter, *PODCOURIER, *arguments], log_path, **settings))
         return started[-1]
 
     yield start_process
