@@ -4,9 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from podcourier_schemas.messages import Ack, PodStatusRequest, Report
 
-_MODELS = {"pod-status-request": PodStatusRequest, "report": Report, "ack": Ack}
+_MODELS: dict[str, type[BaseModel]] = {"pod-status-request": PodStatusRequest, "report": Report, "ack": Ack}
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 

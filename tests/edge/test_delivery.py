@@ -60,7 +60,7 @@ def test_a_start_counts_as_a_minute_towards_the_daily_restatement(pair):
     pair.settle()
     assert pair.outbox.ledger.stream == stream
     pair.restart()
-    pair.settle()
+    pair.run(1)
     assert pair.outbox.ledger.stream != stream
 
 

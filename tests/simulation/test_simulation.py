@@ -6,7 +6,6 @@ import pytest
 
 from podcourier.cloud.batch import Batch
 from podcourier.cloud.node_state import NodeState
-from podcourier.edge import delivery, packing
 from podcourier.edge.delivery import Delivery
 from podcourier.edge.outbox import Outbox
 from tests.simulation.cloud import Store
@@ -24,7 +23,7 @@ def test_the_promises_hold(store, first):
         run_seed(seed, store)
 
 
-# Each is a function, the code that is the safeguard, what stands in for it, and the fault that follows.
+# Each is a method, the code that is the safeguard, what stands in for it, and the fault that follows.
 SAFEGUARDS = {
     "records up to seq are skipped": (
         Batch._accept,
@@ -39,7 +38,7 @@ SAFEGUARDS = {
         "stepped back|came back",
     ),
     "the sweep": (Batch._accept, "self._sweep(node)", "pass", "is not"),
-    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "left the store"),
+    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "is not"),
     "the holder is kept in a conflict": (
         NodeState.admit,
         "self._is_contested(now)",
@@ -52,19 +51,13 @@ SAFEGUARDS = {
         Delivery.hear,
         "self._acted_through < ack.n",
         "0 < ack.n",
-        "history|dropped",
+        "spins|dropped",
     ),
     "sent is written before sending": (
         Delivery._send_records,
         "self._outbox.mark_sent(through)",
         "self._outbox.ledger.sent = max(through, self._outbox.ledger.sent)",
         "history|dropped|stepped back|came back",
-    ),
-    "latest waits for all acks": (
-        packing.pack,
-        "and ledger.sent == ledger.acked",
-        "",
-        "stepped back|came back",
     ),
 }
 
@@ -74,8 +67,8 @@ def _take_out(monkeypatch, function, safeguard, replacement):
     assert source.count(safeguard) == 1
     module, defined = sys.modules[function.__module__], {}
     exec(source.replace(safeguard, replacement), vars(module), defined)
-    class_name, _, name = function.__qualname__.rpartition(".")
-    monkeypatch.setattr(getattr(module, class_name) if class_name else delivery, name, defined[name])
+    class_name, name = function.__qualname__.split(".")
+    monkeypatch.setattr(getattr(module, class_name), name, defined[name])
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)

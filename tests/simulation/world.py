@@ -66,9 +66,7 @@ class World:
     def weather(self):
         rng, broker = self.rng, self.broker
         broker.loss, broker.repeats, broker.stragglers = (rng.choice([0, 0.1, 0.4]) for _ in range(3))
-        broker.latency = rng.choice(
-            [0.05, 0.05, 2, 8]
-        )  # The last makes a round trip longer than the time-out.
+        broker.latency = rng.choice([0.05, 0.05, 2, 8])  # At 8, a round trip outlasts the time-out.
         self.edge.kill_chance = rng.choice([0, 0, 0.04])
         for consumer in self.consumers:
             consumer.pause, consumer.kill_chance = rng.choice([0.01, 0.01, 10]), rng.choice([0, 0, 0.1])
@@ -163,6 +161,7 @@ class World:
 
     def _outlast_clone(self):
         edges = (self.edge, self.clone)
+        self.timeline.run(6 * HEARTBEAT_S)  # Both are refused for as long as a dead holder counts as online.
         is_decided = self.timeline.run(_CALM_S, lambda: any(edge.delivery.refusal for edge in edges))
         assert is_decided, "two machines share a name, and neither is refused"
         self.timeline.run(2 * HEARTBEAT_S)
