@@ -64,7 +64,7 @@ def wait_for_value(read, expected, timeout=60):
     with contextlib.suppress(AssertionError):
         wait_until(lambda: read() == expected, timeout)
         return
-    assert read() == expected
+    assert (found := read()) == expected, f"last saw {found!r}, not {expected!r}"
 
 
 def podcourier(*arguments, check=True, timeout=120, env=None, **settings):
