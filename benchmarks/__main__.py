@@ -10,18 +10,7 @@ from benchmarks.figures import Figure, machine, markdown, rewrite
 from benchmarks.rig import Rig
 from tests.support.manual import DOCS
 
-NAMES = (
-    "ingest",
-    "region",
-    "group",
-    "sizing",
-    "questions",
-    "forwarding",
-    "latency",
-    "link",
-    "edge",
-    "growth",
-)
+NAMES = ("ingest", "region", "group", "sizing", "questions", "forwarding", "latency", "link", "edge")
 _PAGE = DOCS / "performance.md"
 
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import psutil
 
+MB, GB = 1e6, 1e9
+
 
 class Figure(NamedTuple):
     """A cell. Figures with one `what` share a row."""
@@ -64,6 +66,6 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{psutil.cpu_count()} cores of {model[1] if model else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 1e9:.0f} GB of memory, Linux, "
+        f"{psutil.virtual_memory().total / GB:.0f} GB of memory, Linux, "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     )

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 
+from benchmarks import pods
 from podcourier import __version__
 from podcourier.backoff import backoff
 from podcourier.edge.delivery import DeliverySettings
@@ -28,7 +29,8 @@ from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
 _TIMEOUT_S = 5.0
 _TIMERS_EVERY_S = 0.2
-_GIVE_UP_AFTER_S = 120
+_LOOK_EVERY_S = 0.1
+_GIVE_UP_AFTER_S = 600
 
 
 class Load(NamedTuple):
@@ -36,6 +38,9 @@ class Load(NamedTuple):
 
     through: int
     payload: bytes
+
+
+Loads = dict[str, list[Load]]  # By node.
 
 
 def node_names(count: int) -> list[str]:
@@ -46,7 +51,7 @@ def _header(node: str, after: int, n: int) -> Json:
     return {"stream": f"s-{node}", "after": after, "conn": "5d41402a", "n": n}
 
 
-def reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
+def _reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
     """One report for each batch, as from an edge that keeps up."""
     loads = []
     for batch in batches:
@@ -56,7 +61,31 @@ def reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
     return loads
 
 
-def backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
+def rounds(nodes: list[str], each: int, versions: range) -> Loads:
+    """For each version, one report with all of a node's pods. Version 0 is their first sight."""
+    return {
+        node: _reports(
+            node, versions.start * each, (pods.records(node, each, [version]) for version in versions)
+        )
+        for node in nodes
+    }
+
+
+def one_by_one(nodes: list[str], each: int, versions: range) -> Loads:
+    """A report for each change."""
+    return {
+        node: _reports(
+            node, versions.start * each, ([record] for record in pods.records(node, each, versions))
+        )
+        for node in nodes
+    }
+
+
+def backlogs(nodes: list[str], each: int, versions: range) -> Loads:
+    return {node: _backlog(node, versions.start * each, pods.records(node, each, versions)) for node in nodes}
+
+
+def _backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
     """The reports in which the edge's own outbox ships these changes after an outage."""
     loads, presented = [], 0
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
@@ -79,8 +108,8 @@ def backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
 
 
 class _Edge:
-    def __init__(self, node: str, heartbeat: float) -> None:
-        self.node, self.heartbeat = node, heartbeat
+    def __init__(self, node: str) -> None:
+        self.node = node
         self.loads: deque[Load] = deque()
         self.acked = self.unanswered = 0
         self.probing, self.waiting, self.due = True, False, 0.0
@@ -94,8 +123,8 @@ class _Edge:
         self.waiting, self.due = True, now + _TIMEOUT_S
         if self.probing:
             self.unanswered += 1
-            self.due = now + backoff(self.unanswered + 1, 1, self.heartbeat)
-            return self.small_report(node={"version": __version__, "heartbeat": self.heartbeat})
+            self.due = now + backoff(self.unanswered + 1, 1, DEFAULT_HEARTBEAT_S)
+            return self.small_report(node={"version": __version__, "heartbeat": DEFAULT_HEARTBEAT_S})
         return self.loads[0].payload if self.loads else self.small_report(live=True)
 
     def hear(self, seq: int, now: float) -> bool:
@@ -104,31 +133,35 @@ class _Edge:
             self.acked = self.loads.popleft().through
         elif self.loads and not self.probing:
             return False
-        self.probing, self.waiting, self.unanswered, self.due = False, False, 0, now + self.heartbeat
+        self.probing, self.waiting, self.unanswered, self.due = False, False, 0, now + DEFAULT_HEARTBEAT_S
         return True
 
 
 class Fleet:
-    def __init__(self, broker: Broker, nodes: list[str], heartbeat: float) -> None:
+    def __init__(self, broker: Broker, nodes: list[str]) -> None:
         self.link: PolledLink
         self._topics = broker.topics
-        self._edges = {node: _Edge(node, heartbeat) for node in nodes}
+        self._edges = {node: _Edge(node) for node in nodes}
         self._busy: set[str] = set()
         self._heard_at = self._timers_at = 0.0
 
-    def deliver(self, loads: dict[str, list[Load]], meanwhile: Callable[[], object] = lambda: None) -> float:
+    def deliver(self, loads: Loads) -> float:
         """Send these, one in flight for each node. Return the seconds until the last was acknowledged."""
-        started = self._heard_at = time.monotonic()
-        for node, own in loads.items():
-            self._edges[node].loads.extend(own)
-            self._busy.add(node)
-            self._send(self._edges[node], started)
-        while self._busy:
-            self.step()
-            meanwhile()
-            if time.monotonic() - self._heard_at > _GIVE_UP_AFTER_S:
-                raise TimeoutError(f"the cloud has not answered for {_GIVE_UP_AFTER_S} s")
+        started = time.monotonic()
+        self.start(loads)
+        self.finish()
         return self._heard_at - started
+
+    def start(self, loads: Loads) -> None:
+        now = time.monotonic()
+        for node, own in loads.items():
+            edge = self._edges[node]
+            edge.loads.extend(own)
+            self._busy.add(node)
+            self._send(edge, now)
+
+    def finish(self) -> None:
+        self._step_until(lambda: not self._busy, self.step)
 
     def greet(self) -> float:
         """One answered heartbeat from each node."""
@@ -145,6 +178,16 @@ class Fleet:
         until = time.monotonic() + seconds
         while time.monotonic() < until:
             self.step()
+
+    def idle_until(self, condition: Callable[[], object]) -> None:
+        self._step_until(condition, lambda: self.idle(_LOOK_EVERY_S))
+
+    def _step_until(self, condition: Callable[[], object], step: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _GIVE_UP_AFTER_S
+        while not condition():
+            step()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the cloud has not finished in {_GIVE_UP_AFTER_S} s")
 
     def step(self) -> None:
         self.link.pump(0.02)
@@ -168,9 +211,9 @@ class Fleet:
 
 
 @contextmanager
-def simulated(url: str, nodes: list[str], heartbeat: float = DEFAULT_HEARTBEAT_S) -> Iterator[Fleet]:
+def simulated(url: str, nodes: list[str]) -> Iterator[Fleet]:
     broker = Broker.parse(url)
-    fleet = Fleet(broker, nodes, heartbeat)
+    fleet = Fleet(broker, nodes)
     with polled_link(broker, "fleet", fleet.receive) as fleet.link:
         fleet.link.subscribe([broker.topics.down("+")])
         yield fleet

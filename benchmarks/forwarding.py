@@ -10,8 +10,8 @@ import orjson
 
 from benchmarks import pods
 from benchmarks.figures import Figure, at_least
-from benchmarks.fleet import Fleet, node_names, reports, simulated
-from benchmarks.rig import Rig, expect, scalar
+from benchmarks.fleet import Fleet, node_names, rounds, simulated
+from benchmarks.rig import Rig, scalar
 from podcourier.cloud.forward.names import mirror_name
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE
 from podcourier.kubeconfig import load_access
@@ -21,8 +21,6 @@ from tests.support.servers import ControlPlane
 MIRRORS = f"/api/v1/namespaces/{DEFAULT_MIRROR_NAMESPACE}/pods"
 _PODS_EACH = 50
 _IN_FLIGHT = 16
-_LOOK_EVERY_S = 0.1
-_GIVE_UP_AFTER_S = 300
 
 
 def forwarding_flags(plane: ControlPlane) -> list[Any]:
@@ -38,11 +36,7 @@ def api_session(plane: ControlPlane) -> aiohttp.ClientSession:
 
 
 def wait_until_forwarded(fleet: Fleet, db: str) -> None:
-    deadline = time.monotonic() + _GIVE_UP_AFTER_S
-    while waiting := scalar(db, "SELECT count(*) FROM pods WHERE forward_state <> 'done'"):
-        if time.monotonic() > deadline:
-            expect("pods not forwarded", waiting, 0)
-        fleet.idle(_LOOK_EVERY_S)
+    fleet.idle_until(lambda: not scalar(db, "SELECT count(*) FROM pods WHERE forward_state <> 'done'"))
 
 
 def _patch(node: str, record: Json) -> tuple[str, bytes]:
@@ -76,10 +70,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
         ):
             rates = []
             for version in range(2):
-                batches = {
-                    node: [pods.records(node, _PODS_EACH, range(version, version + 1))] for node in nodes
-                }
-                loads = {node: reports(node, version * _PODS_EACH, batches[node]) for node in nodes}
+                loads = rounds(nodes, _PODS_EACH, range(version, version + 1))
                 started = time.monotonic()
                 fleet.deliver(loads)
                 wait_until_forwarded(fleet, db)
@@ -87,9 +78,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
         created, patched = rates
         yield Figure(f"the forwarder, making {count:,} mirrors with their statuses", f"{created:,.0f}/s")
         yield Figure("the forwarder, with a change to each", f"{patched:,.0f}/s")
-        patches = [
-            _patch(node, each) for node in nodes for each in pods.records(node, _PODS_EACH, range(4, 5))
-        ]
+        patches = [_patch(node, each) for node in nodes for each in pods.records(node, _PODS_EACH, [2])]
         bare = asyncio.run(_bare_client(plane, patches))
         yield Figure("a bare client, with a change to each", f"{bare:,.0f}/s")
         yield at_least("the forwarder, against the bare client", patched / bare, 0.8, "{:.0%}")

@@ -7,6 +7,7 @@ import hashlib
 import re
 import time
 import uuid
+from collections.abc import Iterable
 from functools import cache, lru_cache
 
 import orjson
@@ -133,11 +134,5 @@ def record(node: str, index: int, version: int = 0) -> Json:
     return made
 
 
-def records(node: str, pods: int, versions: range) -> list[Json]:
+def records(node: str, pods: int, versions: Iterable[int]) -> list[Json]:
     return [record(node, index, version) for version in versions for index in range(pods)]
-
-
-def pod_list(node: str, versions: list[int]) -> bytes:
-    """A source file with one pod for each of `versions`."""
-    items = [manifest(node, index, version) for index, version in enumerate(versions)]
-    return orjson.dumps({"kind": "PodList", "apiVersion": "v1", "items": items})

@@ -1,27 +1,25 @@
-"""The servers and processes of one benchmark, and what they use of the machine."""
+"""The servers and processes of one benchmark, and checks on what they stored."""
 
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from podcourier.cloud.store.database import Database
-from tests.support.programs import PODCOURIER, Process
+from tests.identity.fleets import Fleet as Enrolled
+from tests.support.programs import PODCOURIER, Process, wait_until
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 from tests.support.sites import rows
 
 DATABASES = ("SQLite", "Postgres")
-MB = 1e6
 # The queue's limits are those that `podcourier enroll` writes.
 _BROKER_SETTINGS = "allow_anonymous true\nmax_queued_messages 1000000\nmax_queued_bytes 1073741824"
 # Only memory and checkpoints are sized; fsync and synchronous_commit stay on.
-POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB"}
+_POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB"}
 
 
 class WrongResult(Exception):
@@ -38,19 +36,28 @@ def scalar(db: str, query: str) -> Any:
         return rows(database, query)[0][0]
 
 
-def cpu_seconds(pid: int) -> float:
-    """With those of its children, living or not."""
-    parent, total = psutil.Process(pid), 0.0
-    for process in (parent, *parent.children()):
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
+def _history_rows(db: str) -> int:
+    return scalar(db, "SELECT count(*) FROM history")
 
 
-def memory(pid: int, peak: bool = False) -> int:
-    """Resident bytes."""
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["VmHWM" if peak else "VmRSS"].split()[0]) * 1024
+def expect_history(db: str, count: int) -> None:
+    """Nothing was lost, and nothing doubled."""
+    expect("history rows", _history_rows(db), count)
+
+
+def wait_for_history(db: str, count: int) -> None:
+    wait_until(lambda: _history_rows(db) >= count, what=f"{count} history rows")
+
+
+def credentials(broker: Enrolled, holder: str) -> list[Any]:
+    return [
+        "--ca-file",
+        broker.ca,
+        "--cert-file",
+        broker.certificate(holder),
+        "--key-file",
+        broker.key(holder),
+    ]
 
 
 class Rig(ExitStack):
@@ -69,7 +76,7 @@ class Rig(ExitStack):
     def postgres(self) -> Postgres:
         server = Postgres()
         self.callback(server.remove)
-        for name, value in POSTGRES_SETTINGS.items():
+        for name, value in _POSTGRES_SETTINGS.items():
             server.execute(f"ALTER SYSTEM SET {name} = '{value}'")
         server.crash()
         server.start()
@@ -95,6 +102,16 @@ class Rig(ExitStack):
             server.kill()
 
     @contextmanager
+    def tls_broker(self, *sites: str) -> Iterator[Enrolled]:
+        """As `podcourier enroll` sets it up, but on loopback."""
+        server = Enrolled(self.path("fleet"), *sites)
+        server.configure(f"listener {server.port}", f"listener {server.port} 127.0.0.1")
+        try:
+            yield server.start()
+        finally:
+            server.stop()
+
+    @contextmanager
     def control_plane(self) -> Iterator[ControlPlane]:
         plane = ControlPlane(self.path("control-plane"))
         try:
@@ -114,30 +131,15 @@ class Rig(ExitStack):
             if "Traceback" in process.log:
                 raise WrongResult(process.log)
 
-    @contextmanager
-    def cloud(self, broker: Mosquitto, db: str, *flags: Any) -> Iterator[Process]:
-        with self.running(
-            [*PODCOURIER, "cloud", "--broker", broker.url, "--db", db, *flags], "listening"
-        ) as it:
-            yield it
+    def cloud(self, broker: Mosquitto | Enrolled, db: str, *flags: Any) -> AbstractContextManager[Process]:
+        return self.running([*PODCOURIER, "cloud", "--broker", broker.url, "--db", db, *flags], "listening")
 
     @contextmanager
-    def edge(self, broker: Mosquitto, node: str, source: str, *flags: Any) -> Iterator[Process]:
-        place = [
-            "--node",
-            node,
-            "--source",
-            source,
-            "--broker",
-            broker.url,
-            "--state-dir",
-            self.folder / node,
-        ]
-        with self.running([*PODCOURIER, "edge", *place, *flags], "online") as process:
+    def edge(self, broker: Mosquitto | Enrolled, node: str, source: str, *flags: Any) -> Iterator[Process]:
+        site = ["--node", node, "--source", source, "--state-dir", self.state_dir(node)]
+        with self.running([*PODCOURIER, "edge", "--broker", broker.url, *site, *flags], "online") as process:
             yield process
+        shutil.rmtree(self.state_dir(node))
 
-
-def replace_file(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}")
-    draft.write_bytes(content)
-    draft.rename(path)
+    def state_dir(self, node: str) -> Path:
+        return self.folder / node

@@ -9,7 +9,7 @@ import msgpack
 import orjson
 
 from benchmarks import textbook
-from benchmarks.rig import Rig, expect, scalar
+from benchmarks.rig import Rig, expect_history
 from podcourier.link.broker import Broker
 from podcourier.link.polled import polled_link
 from podcourier_schemas.kubernetes import Json
@@ -43,7 +43,7 @@ def baseline(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> fl
             while consumer.running and not done:
                 link.pump(0.1)
             seconds = time.monotonic() - started
-        expect("history rows", scalar(db, "SELECT count(*) FROM history"), len(first_sights) + len(changes))
+        expect_history(db, len(first_sights) + len(changes))
     return len(changes) / seconds
 
 

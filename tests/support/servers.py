@@ -104,7 +104,8 @@ class ControlPlane:
 
     def _script(self, verb, *flags):
         command = ["bash", LAB / "control-plane.sh", verb, self.folder, *flags]
-        subprocess.run(command, check=True, env=environment(NODE_GRACE=self._node_grace))
+        variables = environment(NODE_GRACE=self._node_grace)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=variables)
 
     def stop_api(self):
         self._script("stop-api")

@@ -1,0 +1,66 @@
+"""A big store, made quickly: 100 nodes with 100 pods each go through the real ingest, and SQL copies them."""
+
+import time
+
+from sqlalchemy import Connection, Table, case, insert, select, text
+
+from benchmarks import pods
+from benchmarks.fleet import node_names
+from podcourier.cloud.store import tables
+from podcourier.cloud.store.database import Database
+from podcourier_schemas.kubernetes import Json
+from tests.support.sites import FakeSite
+
+_NODES = node_names(100)
+_PODS_EACH = 100
+TROUBLED_NODE = _NODES[0]
+_HOUR, _DAY = 3600, 86_400
+_COPIED = (tables.node_rows, tables.node_spells, tables.pod_rows, tables.history_rows, tables.forward_rows)
+
+
+def _pending(node: str, index: int) -> Json:
+    return pods.record(node, index) | {"Status": {"phase": "Pending"}}
+
+
+def _live_a_week(site: FakeSite, number: int) -> None:
+    """One pod in 20 is in a crash loop. Each node had outages, one in 50 is still away, one in 10 has a stuck pod."""
+    node, now = site.node, time.time()
+    site.report(*pods.records(node, _PODS_EACH, range(1)), now=now - 7 * _DAY)
+    for days_ago in range(number % 5 + 1, 0, -1):
+        site.bye(now=now - days_ago * _DAY)
+        site.report(now=now - days_ago * _DAY + _HOUR)
+    crashing = range(0, _PODS_EACH, 20)
+    site.report(*(pods.record(node, index, version) for version in range(1, 12) for index in crashing))
+    if number % 10 == 0:
+        site.report(_pending(node, _PODS_EACH - 1))
+    if number % 50 == 1:
+        site.bye()
+
+
+def _note_as_forwarded(connection: Connection) -> None:
+    """All but the pending pods."""
+    pod = tables.pod_rows.c
+    states = select(pod.node, pod.uid, pod.digest, case((pod.phase == "Pending", "blocked"), else_="done"))
+    connection.execute(insert(tables.forward_rows).from_select(["node", "uid", "digest", "state"], states))
+    connection.execute(insert(tables.settings).values(name="forwarding", value="on"))
+
+
+def _copy(connection: Connection, table: Table, suffix: str) -> None:
+    kept = [column for column in table.c if column.name != "id"]
+    values = [column + suffix if column.name in ("node", "uid", "name") else column for column in kept]
+    originals = select(*values).where(table.c.node.in_(_NODES))
+    connection.execute(insert(table).from_select(kept, originals.order_by(*table.primary_key)))
+
+
+def fill(database: Database, copies: int) -> None:
+    for number, node in enumerate(_NODES):
+        _live_a_week(FakeSite(database, node), number)
+    with database.writing() as connection:
+        _note_as_forwarded(connection)
+    for copy in range(1, copies):
+        with database.writing() as connection:
+            for table in _COPIED:
+                _copy(connection, table, f"-{copy}")
+    if not database.is_sqlite:  # As autovacuum would, a little later.
+        with database.dedicated() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT").execute(text("VACUUM ANALYZE"))

@@ -1,0 +1,75 @@
+"""From a real edge seeing one change to a subscriber of the feed, and to a watch on the API server."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Iterator
+
+import aiomqtt
+import orjson
+
+from benchmarks.figures import Figure, at_most
+from benchmarks.forwarding import MIRRORS, api_session, forwarding_flags
+from benchmarks.rig import DATABASES, Rig, expect, scalar
+from benchmarks.site import FULL_NODE, PodFile
+from podcourier.link.topics import Topics
+from tests.support.programs import wait_until
+from tests.support.servers import ControlPlane, Mosquitto
+
+_NODE = "shop-17"
+_PAUSE_S = 0.03
+_GIVE_UP_AFTER_S = 60
+
+
+async def _delays(
+    broker: Mosquitto, plane: ControlPlane, site: PodFile, count: int
+) -> list[tuple[float, ...]]:
+    """Milliseconds from each record's `At` until the feed had it, and until its mirror changed."""
+    async with aiomqtt.Client("127.0.0.1", broker.port) as feed, api_session(plane) as api:
+        await feed.subscribe(Topics().pod(_NODE, "+", "+"))
+        for _ in range(FULL_NODE):  # The retained ones.
+            await anext(feed.messages)
+        listed = await (await api.get(MIRRORS, params={"limit": 1})).json()
+        watch = await api.get(
+            MIRRORS, params={"watch": 1, "resourceVersion": listed["metadata"]["resourceVersion"]}
+        )
+
+        async def published() -> tuple[dict, float]:
+            return orjson.loads((await anext(feed.messages)).payload), time.time()
+
+        async def mirrored() -> tuple[dict, float]:
+            return orjson.loads(await watch.content.readline())["object"], time.time()
+
+        delays = []
+        for turn in range(count):
+            site.change([turn % FULL_NODE])
+            async with asyncio.timeout(_GIVE_UP_AFTER_S):
+                (record, fed_at), (mirror, mirrored_at) = await asyncio.gather(published(), mirrored())
+            expect(
+                "the mirror that changed", mirror["metadata"]["annotations"]["podcourier/uid"], record["UID"]
+            )
+            delays.append((fed_at * 1000 - record["At"], mirrored_at * 1000 - record["At"]))
+            await asyncio.sleep(_PAUSE_S)
+        return delays
+
+
+def _measure_on(rig: Rig, kind: str) -> Iterator[Figure]:
+    site = PodFile(rig.path("pods.json"), _NODE, FULL_NODE)
+    with (
+        rig.control_plane() as plane,
+        rig.broker() as broker,
+        rig.database(kind) as db,
+        rig.cloud(broker, db, *forwarding_flags(plane)),
+        rig.edge(broker, _NODE, site.source, "--interval", "20ms"),
+    ):
+        wait_until(lambda: scalar(db, "SELECT count(*) FROM pods WHERE forward_state = 'done'") == FULL_NODE)
+        delays = asyncio.run(_delays(broker, plane, site, rig.scaled(200, 20)))
+    places = {"the feed": 50, "the API server": 250}
+    for (place, bound), taken in zip(places.items(), zip(*delays, strict=True), strict=True):
+        yield Figure(f"to {place}, median", f"{statistics.median(taken):.0f} ms", kind)
+        yield at_most(f"to {place}, p95", statistics.quantiles(taken, n=20)[-1], bound, "{:.0f} ms", kind)
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    for kind in DATABASES:
+        yield from _measure_on(rig, kind)

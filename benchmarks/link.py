@@ -1,0 +1,95 @@
+"""Bytes on a site's link, both ways, with mutual TLS and TCP/IP headers. A real edge, counted by the kernel."""
+
+import math
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NamedTuple, Self
+
+from benchmarks.figures import MB, Figure, at_most
+from benchmarks.rig import Rig, credentials, wait_for_history
+from benchmarks.site import FULL_NODE, PodFile
+from podcourier.edge.delivery import DAY_S
+from podcourier.edge.overview import overview
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
+from tests.support.programs import Process, find_program, wait_until
+
+_HEADERS = 52  # IPv4, and TCP with timestamps.
+_ETHERNET_PAYLOAD = 1448
+_SETTLE_S = 0.3  # Longer than the kernel delays an ACK.
+_CHANGES_OF_A_POD = 10
+
+
+class Traffic(NamedTuple):
+    payload: int = 0
+    segments: int = 0
+
+    @classmethod
+    def of(cls, edge: Process) -> Self:
+        """So far, on its connection to the broker."""
+        time.sleep(_SETTLE_S)
+        listing = subprocess.check_output([find_program("ss"), "-tinpOH"], text=True)
+        (line,) = (line for line in listing.splitlines() if f"pid={edge.pid}," in line)
+        counts = {name: int(count) for name, count in re.findall(r" (\w+):(\d+)\b", line)}
+        return cls(counts["bytes_sent"] + counts["bytes_received"], counts["segs_out"] + counts["segs_in"])
+
+    def since(self, earlier: "Traffic") -> int:
+        """In bytes. Loopback's segments are huge, so count at least Ethernet's, with an ACK for every two."""
+        payload = self.payload - earlier.payload
+        segments = max(self.segments - earlier.segments, math.ceil(1.5 * payload / _ETHERNET_PAYLOAD))
+        return payload + _HEADERS * segments
+
+
+def _one_heartbeat(rig: Rig, edge: Process) -> float:
+    """At the default interval, so that any keep-alive or delayed ACK of a real idle link is counted."""
+    beats, before = rig.scaled(2), Traffic.of(edge)
+    time.sleep((beats + 0.1) * DEFAULT_HEARTBEAT_S)
+    return Traffic.of(edge).since(before) / beats
+
+
+def _one_change(rig: Rig, edge: Process, site: PodFile, db: str) -> float:
+    """Each pod changes in turn; six kinds of pod, and all three steps of a crash loop."""
+    changes, before = [index // 3 for index in range(rig.scaled(36, 6))], Traffic.of(edge)
+    for index in changes:
+        site.change([index])
+        wait_for_history(db, site.recorded)
+        time.sleep(_SETTLE_S)  # Or the next report would carry this one's last ACK for free.
+    return Traffic.of(edge).since(before) / len(changes)
+
+
+def _record_offline(rig: Rig, site: PodFile, node: str) -> int:
+    before = site.recorded
+    for _ in range(_CHANGES_OF_A_POD):
+        site.change_all()
+        wait_until(lambda: overview(rig.state_dir(node))["backlog"] == site.recorded - before)
+    return site.recorded - before
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    node = "shop-17"
+    site = PodFile(rig.path("pods.json"), node, FULL_NODE)
+    with rig.tls_broker(node) as broker, rig.database("SQLite") as db, ExitStack() as running:
+        running.enter_context(rig.cloud(broker, db, *credentials(broker, "cloud")))
+        flags = [*credentials(broker, node), "--interval", "50ms"]
+        edge = running.enter_context(rig.edge(broker, node, site.source, *flags))
+        wait_for_history(db, site.recorded)
+        restatement = Traffic.of(edge).since(Traffic())
+        heartbeat = _one_heartbeat(rig, edge)
+        yield at_most("one change and its ack", _one_change(rig, edge, site, db), 600, "{:,.0f} B")
+
+        broker.stop()
+        queued = _record_offline(rig, site, node)
+        broker.start()
+        wait_for_history(db, site.recorded)
+        each = Traffic.of(edge).since(Traffic()) / queued
+        yield at_most(f"one change in a backlog of {queued:,}, reconnecting included", each, 200, "{:,.0f} B")
+
+    def a_day(interval: float) -> float:
+        return (heartbeat * DAY_S / interval + restatement) / MB
+
+    yield Figure("one heartbeat and its ack", f"{heartbeat:,.0f} B")
+    yield Figure(f"connecting, and stating {FULL_NODE} pods", f"{restatement:,} B")
+    yield at_most("an idle day", a_day(DEFAULT_HEARTBEAT_S), 1.3, "{:.2f} MB")
+    yield at_most("30 idle days with `--heartbeat 10m`", 30 * a_day(600), 3, "{:.2f} MB")

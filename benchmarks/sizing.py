@@ -1,0 +1,115 @@
+"""The CPU and disk that one change, heartbeat and pod cost on Postgres, and fleets worked out from that."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from benchmarks.figures import GB, Figure
+from benchmarks.fleet import node_names, one_by_one, rounds, simulated
+from benchmarks.rig import Rig, expect_history, scalar
+from benchmarks.usage import cpu_seconds
+from podcourier.edge.delivery import DAY_S
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
+
+_PODS_EACH = 30
+_CHANGES_OF_A_POD_A_DAY = 10
+_DAYS_KEPT = 30
+_FLEETS = (100, 1000, 10_000, 100_000)
+_CONSUMER_LOAD = 0.5  # Of the one core that a consumer can use. The rest is for catching up.
+_HEARTBEAT_ROUNDS = 20
+_QUIET_CORES = 0.1
+
+
+class _Cpu(NamedTuple):
+    """Seconds."""
+
+    consumer: float
+    broker: float
+    Postgres: float
+
+
+class _Costs(NamedTuple):
+    heartbeat: _Cpu
+    lone_change: _Cpu
+    batched_change: _Cpu
+    pod_bytes: float
+    history_bytes: float
+
+
+def _measure_costs(rig: Rig) -> _Costs:
+    nodes = node_names(rig.scaled(1000))
+    count = len(nodes) * _PODS_EACH
+    batched, lone = rounds(nodes, _PODS_EACH, range(1, 2)), one_by_one(nodes, _PODS_EACH, range(2, 3))
+    with (
+        rig.broker() as broker,
+        rig.database("Postgres") as db,
+        rig.cloud(broker, db) as cloud,
+        simulated(broker.url, nodes) as fleet,
+    ):
+        pids = cloud.pid, broker.process.pid, rig.postgres.process.pid
+
+        def feed_is_done() -> bool:
+            before = cpu_seconds(cloud.pid)
+            fleet.idle(1)
+            return cpu_seconds(cloud.pid) - before < _QUIET_CORES
+
+        def cpu_for_each(work: Callable[[], object], items: int) -> _Cpu:
+            before = {pid: cpu_seconds(pid) for pid in pids}
+            work()
+            fleet.idle_until(feed_is_done)
+            return _Cpu(*((cpu_seconds(pid) - before[pid]) / items for pid in pids))
+
+        def bytes_for_each(table: str, rows: int) -> float:
+            return scalar(db, f"SELECT pg_total_relation_size('{table}')") / rows
+
+        fleet.deliver(rounds(nodes, _PODS_EACH, range(1)))
+        fleet.idle_until(feed_is_done)
+        beats = range(_HEARTBEAT_ROUNDS)
+        costs = _Costs(
+            heartbeat=cpu_for_each(lambda: [fleet.greet() for _ in beats], len(nodes) * len(beats)),
+            batched_change=cpu_for_each(lambda: fleet.deliver(batched), count),
+            lone_change=cpu_for_each(lambda: fleet.deliver(lone), count),
+            pod_bytes=bytes_for_each("pod_rows", count),
+            history_bytes=bytes_for_each("history_rows", 3 * count),
+        )
+        expect_history(db, 3 * count)
+    return costs
+
+
+def _cost_figures(costs: _Costs) -> Iterator[Figure]:
+    timed = {
+        "a heartbeat": costs.heartbeat,
+        "a change in a report of its own": costs.lone_change,
+        f"a change in a report of {_PODS_EACH}": costs.batched_change,
+    }
+    for what, cpu in timed.items():
+        yield from (Figure(what, f"{seconds * 1e6:,.0f} µs", part) for part, seconds in cpu._asdict().items())
+    yield Figure("a live pod, on disk", f"{costs.pod_bytes:,.0f} B", "Postgres")
+    yield Figure("a row of history, on disk", f"{costs.history_bytes:,.0f} B", "Postgres")
+
+
+def _worked_out(costs: _Costs, nodes: int) -> dict[str, str]:
+    pods, heartbeats = nodes * _PODS_EACH, nodes / DEFAULT_HEARTBEAT_S
+    changes, restated = pods * _CHANGES_OF_A_POD_A_DAY / DAY_S, pods / DAY_S
+    rates = (heartbeats, costs.heartbeat), (changes, costs.lone_change), (restated, costs.batched_change)
+    cores = _Cpu(*(sum(rate * getattr(cpu, part) for rate, cpu in rates) for part in _Cpu._fields))
+    consumers = math.ceil(cores.consumer / _CONSUMER_LOAD)
+    disk = pods * (costs.pod_bytes + _CHANGES_OF_A_POD_A_DAY * _DAYS_KEPT * costs.history_bytes)
+    return {
+        "pods": f"{pods:,}",
+        "heartbeats a second": f"{heartbeats:,.0f}",
+        "changes a second": f"{changes:,.1f}",
+        **{f"cores: {part}": f"{used:.3f}" for part, used in cores._asdict().items()},
+        f"consumers, each at most {_CONSUMER_LOAD:.0%} busy": str(consumers),
+        "catching up on a change to every pod": f"{pods * costs.batched_change.consumer / consumers:,.0f} s",
+        f"disk, with {_DAYS_KEPT} days of history": f"{disk / GB:,.0f} GB",
+    }
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    costs = _measure_costs(rig)
+    yield from (figure._replace(table="costs") for figure in _cost_figures(costs))
+    for nodes in _FLEETS:
+        yield from (
+            Figure(what, value, f"{nodes:,} nodes") for what, value in _worked_out(costs, nodes).items()
+        )

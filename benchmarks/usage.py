@@ -1,0 +1,20 @@
+"""What a process uses of the machine."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def cpu_seconds(pid: int) -> float:
+    """With those of its children, living or not."""
+    parent, total = psutil.Process(pid), 0.0
+    for process in (parent, *parent.children()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def resident_bytes(pid: int, peak: bool = False) -> int:
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(fields["VmHWM" if peak else "VmRSS"].split()[0]) * 1024
