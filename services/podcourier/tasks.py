@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
@@ -46,3 +46,13 @@ class DaemonThreads(ThreadPoolExecutor):
 
         threading.Thread(target=run, daemon=True).start()
         return future
+
+
+def finishes_before(stop: threading.Event, call: Callable[[], object]) -> bool:
+    """Raise what `call` raises. If `stop` is set first, leave it behind and return False."""
+    future = DaemonThreads().submit(call)
+    while not wait([future], timeout=0.1).done:
+        if stop.is_set():
+            return False
+    future.result()
+    return True

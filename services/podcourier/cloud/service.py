@@ -19,6 +19,7 @@ from podcourier.cloud.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker
+from podcourier.tasks import finishes_before
 
 _WAIT_FOR_POSTGRES_S = 5.0
 
@@ -34,15 +35,24 @@ class CloudSettings:
     web: WebSettings | None = None
 
 
-def _open(database: Database, stop: threading.Event) -> None:
+def _prepare_patiently(database: Database) -> None:
     """A server that starts along with us gets a moment. One that stays away is more likely a wrong --db."""
     deadline = time.monotonic() + (0 if database.is_sqlite else _WAIT_FOR_POSTGRES_S)
     while True:
         try:
             return prepare(database)
         except StoreUnavailable:
-            if time.monotonic() >= deadline or stop.wait(0.5):
+            if time.monotonic() >= deadline:
                 raise
+            time.sleep(0.5)
+
+
+def _open(settings: CloudSettings, database: Database, changes: Changes) -> None:
+    _prepare_patiently(database)
+    if not (settings.forwarding or settings.group):
+        with database.writing() as connection:
+            connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
+    poll(database, changes)
 
 
 def _duties(settings: CloudSettings, database: Database, changes: Changes, vitals: Vitals) -> dict[str, Work]:
@@ -69,11 +79,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
                 "--group shares one store between processes, which takes Postgres. Give --db postgres://…"
             )
         duties = _duties(settings, database, changes, vitals)
-        _open(database, stop)
-        if not (settings.forwarding or settings.group):
-            with database.writing() as connection:
-                connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
-        poll(database, changes)
+        if not finishes_before(stop, partial(_open, settings, database, changes)):
+            return
         consumer = Consumer(settings.broker, database, settings.group, changes, vitals)
         if settings.web:
             from podcourier.cloud.web.server import serving
