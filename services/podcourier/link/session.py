@@ -1,6 +1,7 @@
 """One asyncio connection to the broker."""
 
 import asyncio
+import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -15,6 +16,8 @@ from podcourier.link.failures import ClosedAtLogin, explain
 
 CONNECT_TIMEOUT_S = 20.0
 _MAX_QUEUED_MESSAGES = 10_000
+# paho logs, on every attempt, failures that `explain` puts into words once.
+_SILENT = logging.Logger("mqtt", logging.CRITICAL)
 
 
 def client_id(role: str) -> str:
@@ -74,6 +77,7 @@ async def session(
         protocol=protocol,
         keepalive=keepalive,
         will=will,
+        logger=_SILENT,
         timeout=CONNECT_TIMEOUT_S,
         max_queued_incoming_messages=_MAX_QUEUED_MESSAGES,
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
