@@ -1,4 +1,4 @@
-"""A site's text on its way to a terminal."""
+"""Text on its way to a terminal."""
 
 
 def printable(text: str) -> str:
@@ -6,3 +6,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

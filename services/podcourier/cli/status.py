@@ -9,7 +9,7 @@ import click
 
 from podcourier.cli.options import PATH, option
 from podcourier.cli.tables import age, print_table
-from podcourier.terminal import printable
+from podcourier.terminal import counted, printable
 
 _EXAMPLES = """\b
 Examples:
@@ -23,7 +23,7 @@ Examples:
 @option("--node", help="Finds the default state folder.  [default: the host name]")
 @option("-o", "--output", type=click.Choice(["table", "json"], False), default="table")
 def command(state_dir: Path | None, node: str | None, output: str) -> None:
-    """At a site, with or without a link: its pods, the link, and the backlog."""
+    """Show a site's pods, link and backlog, even while it is offline."""
     from podcourier.edge.node_name import node_name
     from podcourier.edge.overview import overview
     from podcourier.edge.state import default_state_dir
@@ -41,7 +41,7 @@ def _print_overview(facts: dict[str, Any], now: float) -> None:
         link += f", for {age(now - facts['link_since'])}"
     backlog = "empty: the cloud has confirmed everything"
     if facts["backlog"]:
-        backlog = f"{facts['backlog']} records, {facts['backlog_bytes'] / 1024:.1f} KiB"
+        backlog = f"{counted(facts['backlog'], 'record')}, {facts['backlog_bytes'] / 1024:.1f} KiB"
     if facts["oldest_at"] is not None:
         backlog += f", the oldest {age(now - facts['oldest_at'])} old"
     lines = {
@@ -51,7 +51,7 @@ def _print_overview(facts: dict[str, Any], now: float) -> None:
         "Source": facts["source_error"],
         "Disk": facts["disk_error"],
         "Backlog": backlog,
-        "Dropped": facts["dropped"] and f"{facts['dropped']} changes will not reach history",
+        "Dropped": facts["dropped"] and f"{counted(facts['dropped'], 'change')} will not reach history",
     }
     for label, text in lines.items():
         if text:

@@ -23,6 +23,7 @@ from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.logs import Trouble
 from podcourier.tasks import DaemonThreads, first_to_finish
+from podcourier.terminal import counted
 from podcourier_schemas.limits import MIB
 from podcourier_schemas.records import clean_text
 
@@ -87,6 +88,9 @@ class _Agent:
         self._record()
         if self._recorder.is_behind:
             raise PodcourierError(self._outbox.disk_error)
+        # Only an agent that stays waits for its credentials to be mended.
+        self._settings.broker.tls()
+        self._settings.broker.password()
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await first_to_finish(self._until_delivered(), self._uplink.run())
@@ -94,12 +98,9 @@ class _Agent:
                     return
         if self._last.error:
             raise PodcourierError(self._last.error)
-        raise self.not_delivered()
-
-    def not_delivered(self) -> NotDelivered:
-        return NotDelivered(
-            f"Not delivered yet: {self._outbox.ledger.held} records wait in {self._settings.state_dir}, and go out "
-            "on the next run. Check that the broker and `podcourier cloud` run, or raise --timeout."
+        raise NotDelivered(
+            f"Not delivered yet: {counted(self._outbox.ledger.held, 'record')} kept in {self._settings.state_dir} "
+            "for the next run. Check that the broker and `podcourier cloud` run, or raise --timeout."
         )
 
     async def _until_delivered(self) -> None:
