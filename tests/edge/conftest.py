@@ -1,65 +1,8 @@
-import random
-
 import pytest
 
-from podcourier.cloud.arrival import Arrival
-from podcourier.cloud.ingest import Ingest
 from podcourier.cloud.store.database import open_store
-from podcourier.edge.delivery import Delivery, DeliverySettings
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.recorder import Recorder
 from podcourier.edge.state import open_state
-from podcourier_schemas import Ack, decode
-from tests.support.sites import rows
-
-START = 1_800_000_000
-
-
-class Pair:
-    """An edge and a cloud joined in memory, on a clock that the test moves."""
-
-    def __init__(self, disk, database):
-        self.disk, self.database, self.now = disk, database, 0.0
-        self.reports, self.acks = [], []
-        self.passes = lambda payload: True
-        self.restart()
-
-    def restart(self, limit=10**9, **settings):
-        self.outbox = Outbox(self.disk, limit)
-        self.recorder = Recorder(self.outbox)
-        self.delivery = Delivery(self.outbox, DeliverySettings(**settings), self.now, random.Random(0))
-        self.delivery.whole = True
-        self.delivery.connected(f"{len(self.reports):08}", self.now)
-
-    def see(self, *records):
-        self.recorder.see({record["UID"]: record for record in records}, START + self.now)
-        self.recorder.write()
-
-    def step(self):
-        """Go to the next report, and have it answered if it passes."""
-        while not (payload := self.delivery.next_report(self.now, START + self.now)):
-            self.now = self.delivery.wake_at
-        self.reports.append(payload)
-        if self.passes(payload):
-            [(_, ack)] = Ingest(self.database).store([Arrival.of("site", payload)], START + self.now).acks
-            self.acks.append(ack)
-            self.delivery.hear(Ack.model_validate(decode(ack)), self.now)
-        return decode(payload)
-
-    def settle(self):
-        for _ in range(1000):
-            self.step()
-            if self.delivery.is_settled:
-                return
-        raise AssertionError("it never settles")
-
-    def run(self, seconds):
-        end = self.now + seconds
-        while self.now < end:
-            self.step()
-
-    def rows(self, query):
-        return rows(self.database, query)
+from tests.support.pair import Pair
 
 
 @pytest.fixture

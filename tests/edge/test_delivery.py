@@ -88,6 +88,21 @@ def test_the_present_goes_before_the_backlog(pair):
     assert pair.rows("SELECT restarts FROM history ORDER BY id") == [(n // 10,) for n in range(2000)]
 
 
+def test_the_present_waits_while_an_older_report_may_still_land(pair):
+    pair.restart(encoding="msgpack", max_report=4 * KIB)
+    pair.see(record("web"))
+    pair.passes = lambda payload: "records" not in decode(payload)
+    pair.step()
+    assert "records" in pair.step()
+    for restarts in range(1, 50):
+        pair.see(record("web", restarts=restarts))
+    pair.passes = lambda _: True
+    heartbeat, repeat, following = (pair.step() for _ in range(3))
+    assert "records" not in heartbeat
+    assert "records" in repeat and "latest" not in repeat
+    assert "latest" in following
+
+
 @pytest.mark.parametrize("encoding", ["packed", "json"])
 def test_reports_shrink_until_the_broker_lets_them_through(pair, encoding):
     pair.restart(encoding=encoding)

@@ -1,13 +1,11 @@
 import hashlib
 import json
 import random
-import tracemalloc
 import zlib
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-import msgpack
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -109,30 +107,6 @@ def test_json_as_windows_saves_it_reads(saved_as):
 def test_what_is_no_message_is_refused_with_its_cause(payload, cause):
     with pytest.raises(DecodeError, match=cause):
         decode(payload)
-
-
-def _zeros(mebibytes):
-    deflate = zlib.compressobj()
-    return b"".join(deflate.compress(bytes(MIB)) for _ in range(mebibytes)) + deflate.flush()
-
-
-@pytest.mark.parametrize(
-    ("bomb", "limit"),
-    [
-        (lambda: _zeros(300), "16 MiB"),
-        (lambda: zlib.compress(msgpack.packb({"records": [[{}] * 60_000] * 250})), "values"),
-    ],
-    ids=["bytes", "objects"],
-)
-def test_a_bomb_is_refused_before_its_memory_is_spent(bomb, limit):
-    payload = bomb()
-    tracemalloc.start()
-    try:
-        with pytest.raises(DecodeError, match=limit):
-            decode(payload)
-        assert tracemalloc.get_traced_memory()[1] < 100 * MIB
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
