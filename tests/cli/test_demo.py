@@ -38,18 +38,12 @@ def test_in_a_pipe_it_tells_the_story_plainly_and_its_queries_work_afterwards(tm
         ["bash", "-ec", commands], env=environment(**home), capture_output=True, text=True
     )
     assert (answers.returncode, answers.stderr) == (0, "")
-    down, history, images, everything = re.split(r"^(?:NODE|TIME) .*\n", answers.stdout, flags=re.MULTILINE)[
-        1:
-    ]
-    assert down.split()[:3] == ["sample-lisbon", "signage-0", "ImagePullBackOff"] and down.count("\n") == 1
-    assert [line.split()[5] for line in history.splitlines()] == [
-        "Running",
-        "OOMKilled",
-        "CrashLoopBackOff",
-        "Running",
-    ]
+    _, down, history, images = re.split(r"^(?:NODE|TIME) .*\n", answers.stdout, flags=re.MULTILINE)
+    assert down.split()[:2] == ["sample-lisbon", "signage-0"] and down.count("\n") == 1
+    statuses = [line.split()[5] for line in history.splitlines()]
+    assert statuses == ["Running", "OOMKilled", "CrashLoopBackOff", "Running"]
     assert re.findall(r"^(\S+).*pos:1.9", images, re.MULTILINE) == ["sample-lisbon"]
-    assert everything.count("\n") == 10
+    assert not [line for line in done.stdout.splitlines() if len(line) > 80 and "export" not in line]
 
 
 def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing(home):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options import option
+from podcourier.cli.options import PAUSE, option
 from podcourier.cli.source_options import SOURCE, reading_options
 from podcourier.cli.web_options import web_options
 
@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from podcourier.edge.site import SourceSettings
 
 
-@click.command(
-    "demo", short_help="Try it: a broker, the cloud and sample sites, one of which loses its link."
-)
+@click.command("demo", short_help="Try it: watch a sample site lose its link and catch up.")
 @option("--source", type=SOURCE, multiple=True, help="Add a real site, such as docker or file:pods.json.")
 @reading_options
 @web_options
@@ -27,13 +25,7 @@ if TYPE_CHECKING:
     default=None,
     help="After the story, keep running until Ctrl-C.  [default: on a terminal]",
 )
-@option(
-    "--pace",
-    type=click.FloatRange(0, 60),
-    default=2.0,
-    metavar="SECONDS",
-    help="How long to dwell on each step.",
-)
+@option("--pace", type=PAUSE, default="2s", help="How long to dwell on each step.")
 def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | None, pace: float) -> None:
     """Run a broker, the cloud and three sample sites in this process, on loopback.
 
@@ -46,16 +38,12 @@ def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | N
       podcourier demo
       podcourier demo --source docker
     """
-    from podcourier.cli.demo.screen import screen_for
-    from podcourier.cli.demo.story import Story
-    from podcourier.cli.demo.system import running_system
-
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    stays = sys.stdout.isatty() if stay is None else stay
-    with (
-        suppress(KeyboardInterrupt),
-        running_system(sources, web) as system,
-        screen_for(sys.stdout) as screen,
-    ):
-        Story(system, screen, pace).tell(stays)
+    with suppress(KeyboardInterrupt):
+        from podcourier.cli.demo.screen import screen_for
+        from podcourier.cli.demo.story import Story
+        from podcourier.cli.demo.system import running_system
+
+        with running_system(sources, web) as system, screen_for(sys.stdout) as screen:
+            Story(system, screen, pace).tell(stays=sys.stdout.isatty() if stay is None else stay)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import islice, zip_longest
+from itertools import zip_longest
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from podcourier.cloud.store.queries import Filter, Row, history_query, nodes_que
 from podcourier.edge.outbox import read_ledger
 from podcourier.edge.state import read_state
 
-_REAL_PODS_SHOWN = 10
+_REAL_PODS_SHOWN = 8
+_REAL_HEADERS = ("NAME", "READY", "STATUS", "RESTARTS", "AGE")
 
 
 class Happening(NamedTuple):
@@ -71,6 +73,10 @@ def gap_board(happenings: Sequence[Happening], now: Snapshot) -> Board:
 
 
 def real_pods_board(now: Snapshot) -> Board:
-    pods = islice((pod for pod in now.pods if pod["node"] == REAL_SITE), _REAL_PODS_SHOWN)
-    lines = [Line([cell(pod) for cell in PODS.values()], pod["ready"] and not pod["stale"]) for pod in pods]
-    return Board(list(PODS), lines)
+    """The first few, and of those first the ones that are not ready."""
+    pods = sorted((pod for pod in now.pods if pod["node"] == REAL_SITE), key=itemgetter("ready"))
+    lines = [
+        Line([PODS[header](pod) for header in _REAL_HEADERS], pod["ready"] and not pod["stale"])
+        for pod in pods[:_REAL_PODS_SHOWN]
+    ]
+    return Board(_REAL_HEADERS, lines)

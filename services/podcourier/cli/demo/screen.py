@@ -45,7 +45,7 @@ def _drawn(board: Board) -> RenderableType:
     for line in board.lines:
         cells = (Text(cell_text(cell), no_wrap=True, overflow="ellipsis") for cell in line.cells)
         table.add_row(*cells, style="green" if line.is_well else "yellow")
-    return Group(table, "")
+    return table
 
 
 class LiveScreen(PlainScreen):
@@ -57,10 +57,11 @@ class LiveScreen(PlainScreen):
         self._live.console.print(Text(text), soft_wrap=True)
 
     def show(self, boards: Sequence[Board]) -> None:
-        self._live.update(Group(*map(_drawn, boards)), refresh=True)
+        spaced = [part for board in boards if board.lines for part in ("", _drawn(board))]
+        self._live.update(Group(*spaced[1:]), refresh=True)
 
     def keep(self, board: Board) -> None:
-        self._live.console.print(_drawn(board))
+        self._live.console.print(Group(_drawn(board), ""))
 
     def mark(self, boards: Sequence[Board]) -> None:
         self.show(boards)

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from podcourier.cli.demo.boards import Happening, Snapshot, fleet_board, gap_board, real_pods_board, snapshot
@@ -16,21 +16,26 @@ from podcourier.errors import PodcourierError
 
 _REDRAW_S = 0.2
 _PATIENCE_S = 90
+# Each fits 80 columns, and the last screen fits 24 lines.
 _QUERIES = {
-    "What is down, and since when?": 'sql "SELECT node, name, status, ready_since FROM pods WHERE NOT ready"',
+    "What is down, and since when?": 'sql "SELECT node, name, ready_since FROM pods WHERE NOT ready"',
     f"What happened while {CUT_OFF_SITE} was offline?": f"history {CRASHING_POD} --node {CUT_OFF_SITE}",
     "Which site still runs the old image?": "get containers --workload pos",
-    "Everything": "get pods",
 }
 
 
-def _program() -> str:
-    """How the user can start this podcourier: under `make demo` it is not on PATH."""
-    script = shutil.which("podcourier", path=os.path.dirname(sys.executable))
-    if script is None:
-        return shlex.join([sys.executable, "-m", "podcourier"])
-    on_path = shutil.which("podcourier")
-    return "podcourier" if on_path and os.path.samefile(on_path, script) else shlex.quote(script)
+def _commands(store: str) -> Iterator[str]:
+    """The queries, for a shell that may not find this podcourier: under `make demo` it is not on PATH."""
+    program, folder = "podcourier", os.path.dirname(sys.executable)
+    script, on_path = shutil.which(program, path=folder), shutil.which(program)
+    if not script and not on_path:
+        program = shlex.join([sys.executable, "-m", program])
+    elif script and not (on_path and os.path.samefile(on_path, script)):
+        yield f'export PATH={shlex.quote(folder)}:"$PATH"'
+    yield f"export PODCOURIER_DB={shlex.quote(store)}"
+    for question, query in _QUERIES.items():
+        yield f"# {question}"
+        yield f"{program} {query}"
 
 
 class Story:
@@ -50,14 +55,21 @@ class Story:
 
     def _start(self) -> None:
         system, say = self._system, self._screen.say
-        say(f"A broker, the cloud and {len(SITES)} sample sites, whose pods are made up, are starting.")
+        say(f"Starting a broker, the cloud and {len(SITES)} sample sites, whose pods are made up.")
         now = self._until(self._all_have_reported, "the sites")
         say(f"Dashboard: {system.dashboard_url}/\n")
         if REAL_SITE in system.fewest_pods:
-            say(f"{REAL_SITE} is real: it reports {now.nodes[REAL_SITE]['pods']} pods from your --source.\n")
-            self._screen.keep(real_pods_board(now))
+            self._introduce_real_site(now)
         self._screen.mark(self._boards(now))
         self._dwell(self._pace)
+
+    def _introduce_real_site(self, now: Snapshot) -> None:
+        board, count = real_pods_board(now), now.nodes[REAL_SITE]["pods"]
+        pods = "1 pod" if count == 1 else f"{count or 'no'} pods"
+        ending = ", among them:" if count > len(board.lines) else ":" if count else " yet."
+        self._screen.say(f"{REAL_SITE} is real. Your --source has {pods}{ending}\n")
+        if count:
+            self._screen.keep(board)
 
     def _lose_link(self) -> None:
         self._system.cable.is_cut = True
@@ -89,18 +101,17 @@ class Story:
         self._screen.mark(self._boards(now))
         self._screen.keep(gap_board(self._happenings, now))
         self._screen.say("The gap is filled: history has each change once, in order, with its own time.\n")
+        self._dwell(self._pace)
 
     def _next_steps(self, stays: bool) -> str:
-        program, system = _program(), self._system
-        lines = ["Try next, in another terminal or after Ctrl-C:" if stays else "Try next:"]
-        lines.append(f"  export PODCOURIER_DB={shlex.quote(str(system.database))}")
-        for question, query in _QUERIES.items():
-            lines += [f"  # {question}", f"  {program} {query}"]
         if stays:
-            ending = f"Still running, with the dashboard at {system.dashboard_url}/. Ctrl-C stops it all."
+            opening = "Try next, in another terminal or after Ctrl-C:"
+            ending = f"The dashboard is at {self._system.dashboard_url}/ until Ctrl-C stops it all.\n"
         else:
-            ending = "The demo stops here, so the rows will read stale. --stay keeps it and its dashboard up."
-        return "\n".join([*lines, "", ending, ""])
+            opening = "Try next:"
+            ending = "The demo stops here, so its rows will read stale. With --stay it runs on."
+        commands = (f"  {command}" for command in _commands(str(self._system.database)))
+        return "\n".join([opening, *commands, "", ending])
 
     def _boards(self, now: Snapshot) -> list[Board]:
         return [fleet_board(now), *([gap_board(self._happenings, now)] if self._shows_gap else [])]

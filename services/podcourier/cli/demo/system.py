@@ -31,7 +31,9 @@ from podcourier.tasks import DaemonThreads, first_to_finish
 
 REAL_SITE = "your-site"
 LOG_FILE = "demo.log"
+_FIRST_FOLDER = "demo"
 _LOOPBACK = "127.0.0.1"
+_USUAL_PORT = 8080
 _HEARTBEAT_S = 3.0
 _SAMPLE_INTERVAL_S = 0.1
 _STOP_TIMEOUT_S = 20
@@ -59,7 +61,7 @@ def _own_folder() -> Iterator[Path]:
     """Emptied of the last demo. One that still runs keeps its folder, and this one takes the next."""
     demos = platformdirs.user_cache_path("podcourier")
     for number in count(1):
-        folder = demos / ("demo" if number == 1 else f"demo-{number}")
+        folder = demos / (_FIRST_FOLDER if number == 1 else f"{_FIRST_FOLDER}-{number}")
         with ExitStack() as held:
             try:
                 demos.mkdir(parents=True, exist_ok=True)
@@ -83,7 +85,7 @@ def _free_port(host: str, port: int) -> int:
         return int(listener.getsockname()[1])
 
 
-def dashboard_settings(given: WebSettings | None, usual_port: int = 8080) -> WebSettings:
+def dashboard_settings(given: WebSettings | None, usual_port: int) -> WebSettings:
     """A port that the user chose must be free. The usual one gives way to any other."""
     if given:
         return WebSettings(given.host, _free_port(given.host, given.port), given.token)
@@ -123,9 +125,10 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[Sy
         if first.error and not first.records:
             raise PodcourierError(first.error)
         fewest_pods[REAL_SITE] = min(len(first.records), 1)
-    web = dashboard_settings(web)
     with ExitStack() as running:
         folder = running.enter_context(_own_folder())
+        # Two demos that start together would both find the usual port free.
+        web = dashboard_settings(web, _USUAL_PORT if folder.name == _FIRST_FOLDER else 0)
         with redirect_stderr(running.enter_context((folder / LOG_FILE).open("w"))):
             configure_logs("info", "text")
         running.callback(logging.disable)
