@@ -44,12 +44,16 @@ class Outcome(NamedTuple):
         return [row[name] for row in self.json]
 
 
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """Run a command in this process, which is many times quicker than starting one."""
+@pytest.fixture(autouse=True)
+def no_settings_from_the_caller(monkeypatch):
     for name in [name for name in os.environ if name.startswith("PODCOURIER_")]:
         if not name.startswith("PODCOURIER_TEST_"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Run a command in this process, which is many times quicker than starting one."""
 
     def run_command(*arguments):
         monkeypatch.setattr(sys, "argv", ["podcourier", *map(str, arguments)])

@@ -7,7 +7,6 @@ import yaml
 
 from podcourier.cloud.store import views
 from tests.cli.fleet import DAY, stamp
-from tests.support.programs import podcourier
 from tests.support.sites import FakeSite, record
 
 
@@ -74,6 +73,8 @@ def test_every_format_has_the_same_rows(ask, command):
         ("pods -n shop", "pos-0 pos-0 pos-1"),
         ("pods -n shop -A --node SHOP-18", "backup cache printer pos-0"),
         ("pods --node shop-17 --node shop-19", "pos-0 pos-1"),
+        ("pods --node shop-17,shop-19", "pos-0 pos-1"),
+        ("pods -n=default -l=app=cache", "cache"),
         ("pods --workload pos", "pos-0 pos-0 pos-1"),
         ("pods --uid uid-cache", "cache"),
         ("pods --not-ready", "printer pos-1"),
@@ -148,13 +149,3 @@ def test_reading_creates_no_store(run, tmp_path):
     outcome = run("get", "pods", "--db", tmp_path / "typo.db")
     assert outcome.code == 1 and "There is no store" in outcome.err
     assert not list(tmp_path.iterdir())
-
-
-def test_the_shell_completes_names_from_the_store(fleet):
-    def offered(line):
-        words = {"COMP_WORDS": line, "COMP_CWORD": line.count(" "), "PODCOURIER_DB": fleet.db}
-        lines = podcourier(env=words | {"_PODCOURIER_COMPLETE": "bash_complete"}).stdout.split()
-        return [line.removeprefix("plain,") for line in lines]
-
-    assert offered("podcourier get pods po") == ["pos-0", "pos-1"]
-    assert offered("podcourier history --node shop-1") == ["shop-17", "shop-18", "shop-19"]

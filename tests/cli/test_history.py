@@ -30,6 +30,7 @@ def test_flags_narrow_the_history(ask):
         "shop-18",
         "shop-19",
     ]
+    assert changes(ask("history", "pod/cache", "-o", "json")) == [("cache", "Terminating")]
     assert changes(ask("history", "-l", "app=cache", "-o", "json")) == [("cache", "Terminating")]
 
 

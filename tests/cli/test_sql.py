@@ -138,7 +138,7 @@ def test_rows_come_before_the_query_ends_and_a_closed_pipe_is_quiet(fleet):
     ) as process:
         assert [process.stdout.readline() for _ in range(2)] == [b"[\n", b'  {"i":1},\n']
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
 def test_a_long_query_shows_progress_on_a_terminal_and_ends_on_ctrl_c(fleet):

@@ -42,7 +42,7 @@ def command(
     timeout: float,
     **rest: Any,
 ) -> None:
-    """Run the agent at a site: record each change, and deliver it when the link allows."""
+    """Run the agent at a site: record each change, and deliver it."""
     import asyncio
 
     from podcourier.edge.agent import EdgeSettings

@@ -39,7 +39,7 @@ def command(
     renew: bool,
     db: str | None,
 ) -> None:
-    """Issue certificates, and write a folder for each site, the broker and the cloud.
+    """Issue certificates and settings for sites, broker and cloud.
 
     It can be repeated: DIR keeps its CA, its sites' keys and the flags that describe the fleet.
 

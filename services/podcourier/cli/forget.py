@@ -20,7 +20,7 @@ from podcourier.errors import PodcourierError, UsageError
 @db_option
 @forward_options
 def command(site: str, out: Path | None, db: str | None, forwarding: ForwardSettings | None) -> None:
-    """Retire a site: revoke its certificates, and remove it from the store and the cluster.
+    """Retire a site: revoke it, and clear it from store and cluster.
 
     Its history stays. Each step can be repeated.
 

@@ -1,5 +1,6 @@
 """`podcourier history`."""
 
+import re
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -56,7 +57,7 @@ def command(
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
-    wanted = replace(wanted, names=names)
+    wanted = replace(wanted, names=tuple(re.sub("^(po|pods?)/", "", name) for name in names))
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
     for_table = output in TABLES
 

@@ -1,8 +1,12 @@
 """The `podcourier` command."""
 
+import errno
 import importlib
+import io
 import os
+import re
 import sys
+from typing import Any
 
 import click
 
@@ -32,13 +36,48 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"podcourier.cli.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """kubectl reads -o=json as -o json."""
+        return super().parse_args(ctx, [re.sub(r"^(-[a-z])=(?=.)", r"\1", arg) for arg in args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:  # `| head` has read enough. click would count that as a failure.
+            _drop_output()
+            return 0
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            _drop_output()
+            what = error.filename or "the output"
+            raise PodcourierError(f"Cannot write {what}: {error.strerror}. Free some space.") from error
+
+
+def _drop_output() -> None:
+    """Else Python tries once more at its exit, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="podcourier")
 def podcourier() -> None:
     """Pod status from edge sites to SQL and kubectl, over links that fail.
 
-    Start with `podcourier demo`. Each flag is also a variable: --state-dir is PODCOURIER_STATE_DIR.
+    Each flag is also a variable: --state-dir is PODCOURIER_STATE_DIR.
+
+    \b
+    Examples:
+      podcourier demo
+      podcourier get pods --not-ready
+      podcourier edge --help
+
+    \b
+    Completion, for ~/.bashrc (zsh_source and fish_source work too):
+      eval "$(_PODCOURIER_COMPLETE=bash_source podcourier)"
     """
 
 
@@ -50,22 +89,22 @@ def _fail(message: str, exit_code: int) -> int:
 def _run() -> int:
     try:
         exit_code = podcourier.main(prog_name="podcourier", standalone_mode=False)
-        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "podcourier"
-        return _fail(f"{' '.join(error.format_message().split())} See `{path} --help`.", error.exit_code)
+        mistake = re.sub(r"(?<=\w)$", ".", " ".join(error.format_message().split()))
+        return _fail(f"{mistake} See `{path} --help`.", error.exit_code)
     except PodcourierError as error:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
-    except BrokenPipeError:  # `| head` has read enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     return exit_code or 0
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A site's text may hold any letter. Files and pipes get UTF-8, as JSON and YAML require.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     sys.exit(_run())

@@ -42,7 +42,7 @@ class _Time(click.ParamType[datetime]):
         try:
             ago = DURATION.convert(text.removesuffix("ago"), param, ctx)
             return datetime.now(UTC) - timedelta(seconds=ago)
-        except (click.BadParameter, OverflowError):
+        except click.BadParameter:
             cure = "Write how long ago, like 90m or 2d, or a time like 2026-03-01T14:30Z."
             self.fail(f"{value!r} is not a time. {cure}", param, ctx)
 
@@ -88,7 +88,7 @@ def filter_options(command: Command) -> Command:
         type=NAME,
         multiple=True,
         shell_complete=complete_names,
-        help="Only this node. Repeat it for several.",
+        help="Only this node. For several, repeat it or use commas.",
     )
     @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
     @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
@@ -101,7 +101,7 @@ def filter_options(command: Command) -> Command:
         from podcourier.cloud.store.queries import Filter
 
         wanted = Filter(
-            nodes=tuple(node.lower() for node in nodes if node),
+            nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),
             namespace=None if all_namespaces else namespace,
             **{name: flags.pop(name) for name in ("selector", "workload", "uid")},
         )

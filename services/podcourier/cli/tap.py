@@ -89,8 +89,8 @@ async def _tap(broker: Broker, filters: list[str], output: str, count: int | Non
 
 
 @click.command("tap", short_help="Print the messages on the broker, decoded.")
-@option("--node", help="Only this node's messages.")
-@option("--feed/--no-feed", default=False, help="Also show the feed, starting with all that is retained.")
+@option("--node", metavar="NAME", help="Only this node's messages.")
+@option("--feed", is_flag=True, help="Also show the feed, starting with all that is retained.")
 @option("--count", type=click.IntRange(min=1), metavar="N", help="Exit after this many messages.")
 @option(
     *("-o", "--output"),
