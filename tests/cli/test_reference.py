@@ -1,0 +1,59 @@
+"""docs/reference.md against the product."""
+
+import importlib
+import re
+
+import pytest
+
+from podcourier.cli.main import COMMANDS
+from podcourier.cli.options import DURATION, SIZE
+from podcourier.cli.read_options import TIME
+from podcourier.cloud.store.database import database_url
+from podcourier.edge.state import default_state_dir
+from scripts import write_reference
+from tests.cli.commands import command_named, flags_of
+from tests.support.manual import blocks, sections
+from tests.support.sites import FakeSite, record
+
+PARTS = sections("reference.md")
+
+
+def row_of(text, first_cell):
+    return re.search(rf"^\| `{first_cell}` \| (.*?) \|", text, re.MULTILINE)[1]
+
+
+def test_the_commands_and_flags_are_those_of_the_cli():
+    assert write_reference.PAGE.read_text() == write_reference.page(), "Run scripts/write_reference.py."
+    listed = set(re.findall(r"\| `(PODCOURIER_\w+)` \|", PARTS["Commands"] + PARTS["Shared flags"]))
+    assert listed == {flag.envvar for name in COMMANDS for flag in flags_of(command_named(name))}
+
+
+@pytest.mark.parametrize("kind", [DURATION, SIZE, TIME])
+def test_the_spellings_on_the_page_are_accepted(kind):
+    spellings = re.findall(r"`(\d[^`]*|now)`", row_of(PARTS["Settings"], kind.name.upper()))
+    assert len({kind(spelling) for spelling in spellings}) == len(spellings) >= 3
+
+
+def test_the_default_folders_are_those_on_the_page(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    for variable in ("XDG_DATA_HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    for path in (database_url(None).database, default_state_dir("NODE")):
+        assert f"`{str(path).replace('/home/me', '~')}`" in PARTS["Settings"]
+
+
+@pytest.mark.parametrize("module", ["podcourier_schemas", "podcourier.lookup"])
+def test_the_python_names_are_those_that_are_exported(module):
+    table = PARTS["Python"].partition(f"| `{module}` | is |\n")[2].partition("\n\n")[0]
+    listed = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    assert sorted(listed) == sorted(importlib.import_module(module).__all__)
+
+
+def test_the_python_example_finds_its_pod(db, database, monkeypatch, capsys):
+    till = record("pos-0", labels={"app": "pos"})
+    till["Status"] |= {"hostIP": "10.0.0.7", "podIP": "10.42.0.9"}
+    FakeSite(database, "shop-17").report(till)
+    monkeypatch.setenv("PODCOURIER_DB", db)
+    (example,) = blocks(PARTS["Python"], "python")
+    exec(example, {})
+    assert capsys.readouterr().out == "10.42.0.9\n"
