@@ -24,7 +24,7 @@ _FIRST_RETRY_S = 1.0
 _CLOCK_JUMP_S = 2.0
 _SMALLEST_REPORT = 2 * KIB
 _ANSWERS_BEFORE_GROWING = 16
-_ACKS_THAT_SHOW_A_TWIN = 3
+_BEATS_THAT_SHOW_A_TWIN = 3
 _CALM_S = 600
 
 
@@ -72,7 +72,7 @@ class Delivery:
         self._presented = 0
         self._report_limit = settings.max_report
         self._answered_loads = 0
-        self._twin_acks: dict[str | int | None, set[int | None]] = {}
+        self._twin_acks: dict[str | int | None, dict[int | None, float]] = {}  # By `conn` and `n`: when.
         self._restarts = 0
         self._restarted_at = now
         self._counted_until = now
@@ -131,7 +131,7 @@ class Delivery:
 
     def hear(self, ack: Ack, now: float) -> None:
         if ack.conn != self._conn or ack.n is None or not self._acted_through < ack.n <= self._n:
-            self._overhear(ack)
+            self._overhear(ack, now)
             return
         self._acted_through, self._waiting, self.unanswered = self._n, False, 0
         self.refusal = ack.error
@@ -147,14 +147,15 @@ class Delivery:
         except DiskFault:
             self._probe_at(now + self._retry_delay(3))
 
-    def _overhear(self, ack: Ack) -> None:
+    def _overhear(self, ack: Ack, now: float) -> None:
         """An ack that is not for us to act on still shows what the cloud has handled."""
         if ack.error or ack.stream != self._outbox.ledger.stream:
             return
         if ack.conn != self._conn:
             if len(self._twin_acks) > 100:
                 self._twin_acks.clear()
-            self._twin_acks.setdefault(ack.conn, set()).add(ack.n)
+            # Late answers to an earlier connection of ours come in a burst. A twin's go on, beat after beat.
+            self._twin_acks.setdefault(ack.conn, {}).setdefault(ack.n, now // self._settings.heartbeat)
         elif self._told and (ack.n or 0) < self._told.n:
             self._told = None  # An older `node` may have overwritten ours.
 
@@ -179,7 +180,7 @@ class Delivery:
     def _restate_if_due(self, now: float) -> None:
         ledger = self._outbox.ledger
         # A clone shares our stream, and no position shows it. A new stream brings the clash into the open.
-        has_twin = any(len(seen) >= _ACKS_THAT_SHOW_A_TWIN for seen in self._twin_acks.values())
+        has_twin = any(len({*seen.values()}) >= _BEATS_THAT_SHOW_A_TWIN for seen in self._twin_acks.values())
         irregular = ledger.must_restate or has_twin
         if ledger.sent == ledger.acked and (irregular or ledger.ran_s >= DAY_S):
             self._restart(ledger.stream, now, daily=not irregular)
