@@ -36,7 +36,7 @@ def configure_logs(level: str, log_format: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("podcourier").setLevel(level.upper())
     # These log, with tracebacks, failures that we catch and explain ourselves.
-    for library in ("amqtt", "transitions"):
+    for library in ("amqtt", "transitions", "sqlalchemy.pool"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 

@@ -86,22 +86,22 @@ class Uplink:
 
     async def _converse(self) -> None:
         conn, topics = secrets.token_hex(4), self._broker.topics
-        up = topics.up(self._node)
+        up, down = topics.up(self._node), topics.down(self._node)
         keepalive = min(math.ceil(2 * self._heartbeat), _LONGEST_KEEPALIVE_S)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with session(self._broker, "edge", keepalive=keepalive, will=will) as client:
             try:
-                await client.subscribe(topics.down(self._node))
-                self._delivery.about["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
                 self._delivery.connected(conn, time.monotonic())
-                await first_to_finish(self._send(client, up), self._receive(client, topics.down(self._node)))
+                await first_to_finish(self._send(client, up, down), self._receive(client, down))
             finally:
                 # Leaving the session disconnects cleanly, and then the broker discards the will.
                 with suppress(aiomqtt.MqttError):
                     await client.publish(up, self._delivery.bye(conn), timeout=_BYE_TIMEOUT_S)
 
-    async def _send(self, client: aiomqtt.Client, topic: str) -> None:
+    async def _send(self, client: aiomqtt.Client, up: str, down: str) -> None:
         delivery = self._delivery
+        await client.subscribe(down)  # Beside `_receive`, which alone notices a lost link at once.
+        delivery.about["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
@@ -111,7 +111,7 @@ class Uplink:
                 self._on_change()
             if payload:
                 # A slow link may take long; the keep-alive ends a dead one.
-                await client.publish(topic, payload, timeout=math.inf)
+                await client.publish(up, payload, timeout=math.inf)
             with suppress(TimeoutError):
                 async with asyncio.timeout(delivery.wake_at - time.monotonic()):
                     await self._wake.wait()

@@ -26,7 +26,7 @@ def client_id(role: str) -> str:
 
 
 class Client(aiomqtt.Client):
-    """Mends three things in aiomqtt 2, which has no public hook for them."""
+    """Mends four things in aiomqtt 2, which has no public hook for them."""
 
     last_puback: ReasonCode | None = None
     """In MQTT 5, what the broker made of the newest publish."""
@@ -45,6 +45,21 @@ class Client(aiomqtt.Client):
             self._connected.set_exception(failure)
         elif not self._connected.cancelled():
             super()._on_disconnect(*arguments, **settings)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        def write() -> None:
+            try:
+                client.loop_write()
+            except OSError as error:
+                if not self._disconnected.done():
+                    self._disconnected.set_exception(error)
+
+        def watch() -> None:
+            # It would watch a descriptor that has been closed since, and may by now be another's.
+            if client.socket() is sock:
+                self._loop.add_writer(sock.fileno(), write)
+
+        self._loop.call_soon_threadsafe(watch)
 
     async def __aenter__(self) -> Self:
         try:
