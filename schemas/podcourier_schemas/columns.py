@@ -68,7 +68,6 @@ def _init_progress(statuses: list[Json], sidecars: set[str], total: int) -> tupl
 def _app_progress(status: Json, word: str) -> tuple[str, int, int]:
     """The word once the app containers have had their say, how many are ready, and their restarts."""
     ready = restarts = 0
-    failure = None
     for container in reversed(status.get("containerStatuses") or ()):
         restarts += container.get("restartCount") or 0
         state = container.get("state") or _NONE
@@ -76,14 +75,10 @@ def _app_progress(status: Json, word: str) -> tuple[str, int, int]:
             word = waits_for
         elif (terminated := state.get("terminated")) is not None:
             word = _exit_word(terminated)
-            failure = word if terminated.get("exitCode") else failure
         elif container.get("ready") and state.get("running") is not None:
             ready += 1
-    if word == "Completed":
-        if ready and _holds(status, "Ready"):
-            word = "Running"
-        elif failure or ready:
-            word = failure or "NotReady"
+    if word == "Completed" and ready:
+        word = "Running" if _holds(status, "Ready") else "NotReady"
     return word, ready, restarts
 
 
