@@ -14,6 +14,7 @@ import orjson
 from podcourier import __version__
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess
+from podcourier.tasks import DaemonThreads
 from podcourier_schemas.kubernetes import Json
 
 _PAGE = 250
@@ -169,8 +170,9 @@ class Api:
         async with self._login_lock:
             if time.monotonic() > self._login_at + _LOGIN_S:
                 access = self._access
+                login = DaemonThreads().submit(lambda: (access.headers(), access.ssl_context()))
                 try:
-                    self._login = await asyncio.to_thread(lambda: (access.headers(), access.ssl_context()))
+                    self._login = await asyncio.wrap_future(login)
                 except PodcourierError as error:
                     raise ApiError(str(error)) from error
                 self._login_at = time.monotonic()

@@ -4,7 +4,6 @@ import asyncio
 
 from podcourier.cloud.forward import names
 from podcourier.cloud.forward.api import Api, ApiError, Write, deletion
-from podcourier.cloud.forward.dry_run import DryApi
 from podcourier.cloud.forward.node_plan import plan_taints
 from podcourier.cloud.forward.pod_plan import remove_mirror
 from podcourier.cloud.forward.settings import ForwardSettings
@@ -40,10 +39,8 @@ async def _remaining_writes(api: Api, name: str) -> list[Write]:
 
 async def _forget(settings: ForwardSettings, name: str) -> int:
     made = 0
-    async with (DryApi if settings.dry_run else Api)(
-        load_access(settings.kubeconfig, settings.context)
-    ) as api:
-        for _ in range(1 if settings.dry_run else _PASSES):
+    async with Api(load_access(settings.kubeconfig, settings.context)) as api:
+        for _ in range(_PASSES):
             if not (writes := await _remaining_writes(api, name)):
                 break
             for write in writes:

@@ -19,6 +19,7 @@ from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.ledger import Ledger
 from podcourier.cloud.forward.nodes import NodeReconciler
 from podcourier.cloud.forward.pods import PodReconciler
+from podcourier.cloud.forward.queries import StoreReplaced
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.forward.store_view import StoreView
 from podcourier.cloud.forward.writer import Writer
@@ -44,10 +45,13 @@ class Forwarder:
     def run(self, stop: threading.Event) -> None:
         """Blocks until `stop` is set. Each call starts afresh."""
         log.info("Forwarding to %s%s", self._access.server, " as a dry run" if self._settings.dry_run else "")
-        try:
-            asyncio.run(self._run(stop))
-        finally:
-            self._vitals.problems["forwarder"], self._vitals.forward_queue = None, 0
+        while not stop.is_set():
+            try:
+                asyncio.run(self._run(stop))
+            except* StoreReplaced:
+                log.warning("The store was restored or emptied, so forwarding starts afresh.")
+            finally:
+                self._vitals.problems["forwarder"], self._vitals.forward_queue = None, 0
 
     async def _run(self, stop: threading.Event) -> None:
         settings, vitals, database = self._settings, self._vitals, self._database
@@ -78,6 +82,7 @@ class Forwarder:
                 *(reflector.run(api, knowledge_changed) for reflector in reflectors),
                 store.run(self._changes, knowledge_changed),
                 store.watch_heartbeats(),
+                store.watch_bookmark(),
                 fleet.keep_reviewing(),
                 NodeReconciler(fleet, cluster, writer, Writer(lease_api, vitals), health).run(),
                 PodReconciler(fleet, cluster, writer, database, health).run(),

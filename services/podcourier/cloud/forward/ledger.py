@@ -1,10 +1,12 @@
 """Each pod's forward_state, written to the store in batches."""
 
 import asyncio
+import secrets
 from typing import Literal
 
+from podcourier.cloud.forward import queries
 from podcourier.cloud.forward.health import Health
-from podcourier.cloud.forward.queries import ForwardRow, save_forward_rows
+from podcourier.cloud.forward.queries import Bookmark, ForwardRow
 from podcourier.cloud.forward.sites import SitePod
 from podcourier.cloud.store.database import Database, StoreUnavailable
 
@@ -19,6 +21,7 @@ class Ledger:
         self._database, self._health = database, health
         self._unsaved: dict[tuple[str, str], ForwardRow | None] = {}
         self._has_rows = asyncio.Event()
+        self.bookmark = Bookmark(secrets.token_hex(8))
 
     def note(
         self,
@@ -61,10 +64,11 @@ class Ledger:
         for start in range(0, len(rows), _BATCH):
             batch = dict(rows[start : start + _BATCH])
             try:
-                await asyncio.to_thread(save_forward_rows, self._database, batch)
+                await asyncio.to_thread(queries.save_forward_rows, self._database, batch, self.bookmark)
             except StoreUnavailable as error:
                 self._health.report(self, str(error))
                 return False
+            self.bookmark = self.bookmark.next()
             for key, row in batch.items():
                 if self._unsaved[key] is row:
                     del self._unsaved[key]

@@ -94,16 +94,16 @@ class PodReconciler:
             self._queue.succeeded(key)
             reports = role in (Role.MIRRORING, Role.STANDING_IN) and site.row is not None
             return reports and seen is not None and (seen.ready or seen.deletion is not None)
-        if role is Role.NO_NODE or (seen and not seen.is_mirror and seen.site_uid != pod.uid):
+        if role is Role.NO_NODE:
             return False  # It is noted as blocked.
         if role is Role.STANDING_BY or (seen is not None and pod.agreed == pod.agreement(seen)):
             self._note_done(site, key, pod, pod.digest)
             return False
-        return site.online or not pod.delivered or self._is_overdue(key, seen)
+        return site.online or not pod.delivered or seen is None or self._is_overdue(key, seen)
 
-    def _is_overdue(self, key: Key, seen: ApiPod | None) -> bool:
+    def _is_overdue(self, key: Key, seen: ApiPod) -> bool:
         """Even an offline site's mirror goes when its grace ends, or it would hold up its namespace."""
-        if seen is None or not seen.is_mirror or seen.deletion is None:
+        if not seen.is_mirror or seen.deletion is None:
             return False
         left = 0 if key[1].partition("/")[0] in self._closing else seen.deletion.due - time.time()
         if left > 0 and not is_held(seen):

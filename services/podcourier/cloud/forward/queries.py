@@ -16,6 +16,22 @@ from podcourier.cloud.store.following import PodKey, pod_keys, pod_records
 from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows, settings
 from podcourier_schemas.kubernetes import Json
 
+_BOOKMARK = "forwarder's bookmark"
+
+
+class Bookmark(NamedTuple):
+    """Left in the store with each save. A store that was restored or emptied has an older one, or none."""
+
+    run: str
+    saves: int = 0
+
+    def next(self) -> "Bookmark":
+        return self._replace(saves=self.saves + 1)
+
+
+class StoreReplaced(Exception):
+    """The store lacks the last bookmark, so nothing that was read from it holds."""
+
 
 class ForwardRow(NamedTuple):
     digest: int
@@ -81,7 +97,7 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
 
 
 def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> Reading:
-    """`streams` is what was last read. A new one may mean a restored store, so its forward rows come too."""
+    """`streams` is what was last read. A new one may follow a `forget`, so its forward rows come too."""
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:
         rows = _site_rows(connection, nodes)
@@ -123,12 +139,16 @@ def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Inse
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
 
 
-def save_forward_rows(database: Database, rows: Mapping[tuple[str, str], ForwardRow | None]) -> None:
-    """None deletes a row."""
+def save_forward_rows(
+    database: Database, rows: Mapping[tuple[str, str], ForwardRow | None], bookmark: Bookmark
+) -> None:
+    """None deletes a row. Moves the bookmark on."""
     kept = [{"node": node, "uid": uid, **row._asdict()} for (node, uid), row in rows.items() if row]
     gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
     columns = forward_rows.c
     with database.writing() as connection:
+        _require(connection, bookmark)
+        _place(database, connection, bookmark.next())
         if kept:
             connection.execute(_upsert(database, forward_rows), kept)
         if gone:
@@ -138,6 +158,25 @@ def save_forward_rows(database: Database, rows: Mapping[tuple[str, str], Forward
             connection.execute(one, gone)
 
 
-def mark_forwarding_on(database: Database) -> None:
+def begin_forwarding(database: Database, bookmark: Bookmark) -> None:
     with database.writing() as connection:
         connection.execute(_upsert(database, settings), {"name": "forwarding", "value": "on"})
+        _place(database, connection, bookmark)
+
+
+def check_bookmark(database: Database, bookmark: Bookmark) -> None:
+    with database.reading() as connection:
+        _require(connection, bookmark)
+
+
+def _place(database: Database, connection: Connection, bookmark: Bookmark) -> None:
+    row = {"name": _BOOKMARK, "value": f"{bookmark.run} {bookmark.saves}"}
+    connection.execute(_upsert(database, settings), row)
+
+
+def _require(connection: Connection, bookmark: Bookmark) -> None:
+    """The stored count may be ahead: a save can be under way, or have committed without an answer."""
+    stored = dict(connection.execute(select(settings.c.name, settings.c.value)).all())
+    run, _, saves = stored.get(_BOOKMARK, "").partition(" ")
+    if stored.get("forwarding") != "on" or run != bookmark.run or int(saves) < bookmark.saves:
+        raise StoreReplaced

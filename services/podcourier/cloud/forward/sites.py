@@ -84,8 +84,8 @@ class Site:
 
     def pod_at(self, address: str) -> SitePod | None:
         seen = self.api_pods.get(address)
-        if seen is not None and not seen.is_mirror and seen.site_uid in self.pods:
-            return self.pods[seen.site_uid]
+        if seen is not None and not seen.is_mirror:
+            return self.pods.get(seen.site_uid)
         pod = self.mirrored.get(address)
         return pod if pod and pod.uid not in self.real and self.role is Role.MIRRORING else None
 

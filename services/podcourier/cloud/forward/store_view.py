@@ -47,7 +47,7 @@ class StoreView:
 
         with changes.listening(announced):
             if not self._fleet.settings.dry_run:
-                await self._patiently(queries.mark_forwarding_on)
+                await self._patiently(queries.begin_forwarding, self._fleet.ledger.bookmark)
             nodes = await self._patiently(queries.every_node)
             for batch in _batches(nodes, _ROWS_AT_ONCE):
                 self._take_rows(batch, await self._patiently(queries.read_rows, batch))
@@ -78,6 +78,17 @@ class StoreView:
                     rows = {name: due[name] for name in batch}
                 self._take_rows([name for name in rows if self._fleet.site(name).row is due[name]], rows)
 
+    async def watch_bookmark(self) -> None:
+        """Raises StoreReplaced. A restore may change no node's version, and so be announced by nobody."""
+        while True:
+            await asyncio.sleep(_TICK_S)
+            if self.has_rows:
+                await self._check_bookmark()
+
+    async def _check_bookmark(self) -> None:
+        if not self._fleet.settings.dry_run:
+            await self._patiently(queries.check_bookmark, self._fleet.ledger.bookmark)
+
     def _note_changes(self, nodes: set[str]) -> None:
         self._changed.update(dict.fromkeys(nodes))
         self._has_changes.set()
@@ -106,6 +117,8 @@ class StoreView:
     async def _read(self, nodes: Sequence[str]) -> float:
         """Return the processor time that it took."""
         reading, seconds = await self._patiently(_timed_reading, nodes, self._streams)
+        if len(reading.rows) < len(nodes):  # Only `forget` retires a site; an emptied store does not.
+            await self._check_bookmark()
         started = time.thread_time()
         for name in nodes:
             self._take_pods(self._fleet.site(name), reading.pods.get(name, []), reading.forwarded.get(name))
