@@ -6,15 +6,11 @@ from podcourier.cloud.store.database import open_store
 from tests.forward.rig import Cluster, Rig
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     """With controllers, which call a Node unready after two missed renewals."""
-    plane = Cluster(tmp_path_factory.mktemp("cluster"), node_grace="20s")
-    try:
-        plane.install()
+    with Cluster(tmp_path_factory.mktemp("cluster"), node_grace="20s") as plane:
         yield plane
-    finally:
-        plane.down()
 
 
 @pytest.fixture
@@ -26,12 +22,8 @@ def store(tmp_path):
 
 @pytest.fixture
 def rig(cluster, store):
-    made = Rig(cluster, store)
-    yield made
-    try:
-        made.stop()
-    finally:
-        cluster.call("DELETE", "/api/v1/nodes")
+    with Rig(cluster, store) as made:
+        yield made
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 """A cluster seen as its admin, and a forwarder that runs against it as the shipped service account."""
 
 import json
+import re
 import secrets
 import ssl
 import threading
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPSConnection
+from select import select
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -21,6 +23,8 @@ from tests.support.servers import ControlPlane
 from tests.support.sites import FakeSite, record, rows
 
 MANIFESTS = ROOT / "deploy" / "kubernetes"
+TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 EDGE = {"podcourier/edge": "true"}
 
 
@@ -32,17 +36,37 @@ def uid_of(thing):
     return thing and thing["metadata"]["uid"]
 
 
+def cells_of(row):
+    _, ready, status, restarts, *_ = row["cells"]
+    return ready, status, int(restarts.split()[0])
+
+
 class Cluster(ControlPlane):
     def __init__(self, folder, node_grace):
         super().__init__(folder, controllers=True, node_grace=node_grace)
         config = yaml.safe_load(self.kubeconfig.read_text())
         self.server = config["clusters"][0]["cluster"]["server"]
+        self.port = urlsplit(self.server).port
         self.authority = config["clusters"][0]["cluster"]["certificate-authority"]
         self.admin_token = config["users"][0]["user"]["token"]
-        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.authority))
-        self._opener = urllib.request.build_opener(tls, urllib.request.ProxyHandler({}))
+        # One connection, since a handshake for each call would be most of these tests' time.
+        tls = ssl.create_default_context(cafile=self.authority)
+        self._connection = HTTPSConnection("127.0.0.1", self.port, context=tls)
+        self._lock = threading.Lock()
 
-    def install(self):
+    def __enter__(self):
+        try:
+            self._install()
+        except BaseException:
+            self.down()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._connection.close()
+        self.down()
+
+    def _install(self):
         self.kubectl("apply", "-f", MANIFESTS / "rbac.yaml", "-f", MANIFESTS / "guardrails.yaml")
         self.token = self.token_of("podcourier-system", "podcourier-cloud")
         self.forwarder_kubeconfig = self.write_kubeconfig(
@@ -71,15 +95,37 @@ class Cluster(ControlPlane):
             "Accept": accept,
         }
         data = None if body is None else json.dumps(body).encode()
-        try:
-            with self._opener.open(
-                urllib.request.Request(self.server + path, data, headers, method=method)
-            ) as answer:
-                return json.load(answer)
-        except urllib.error.HTTPError as error:
-            with error:
-                assert error.code == 404 and method in ("GET", "DELETE"), error.read()
+        with self._lock:
+            if self._connection.sock and select([self._connection.sock], [], [], 0)[0]:
+                self._connection.close()  # The server has, on its side.
+            self._connection.request(method, path, data, headers)
+            answer = self._connection.getresponse()
+            content = answer.read()
+        if answer.status == 404 and method in ("GET", "DELETE"):
             return None
+        assert answer.status < 300, content
+        return json.loads(content)
+
+    def refusal_of(self, namespace, spec, *as_user, **metadata):
+        """What admission has against a new pod, or nothing."""
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial", **metadata}, "spec": spec}
+        return self.complaint("-n", namespace, *as_user, "create", "-f", "-", input=json.dumps(pod))
+
+    def complaint(self, *arguments, input=None):
+        """What the API server has against a kubectl command, tried as a dry run."""
+        try:
+            self.kubectl(*arguments, "--dry-run=server", input=input)
+        except AssertionError as error:
+            return str(error)
+        return ""
+
+    def pod_writes(self):
+        """Since the API server started, by its own count."""
+        counts = re.findall(
+            r"^apiserver_request_total\{(.*)\} (\d+)$", self.kubectl("get", "--raw=/metrics"), re.M
+        )
+        is_write = re.compile('resource="pods".*verb="(POST|PUT|PATCH|DELETE)"').search
+        return sum(int(count) for labels, count in counts if is_write(labels))
 
     def node(self, name):
         return self.call("GET", f"/api/v1/nodes/{name}")
@@ -92,10 +138,15 @@ class Cluster(ControlPlane):
 
     def add_namespace(self, name, labels=None):
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+        self.await_namespace(name)
+
+    def await_namespace(self, name):
+        """It takes no ordinary pod until a controller has made its service account."""
+        wait_until(lambda: self.call("GET", f"/api/v1/namespaces/{name}/serviceaccounts/default"))
 
     def add_pod(self, namespace, name, node, **metadata):
         """An ordinary pod, bound to `node`."""
-        wait_until(lambda: self.call("GET", f"/api/v1/namespaces/{namespace}/serviceaccounts/default"))
+        self.await_namespace(namespace)
         spec = {"nodeName": node, "containers": [{"name": "app", "image": "shop/pos:1"}]}
         body = {"metadata": {"name": name, **metadata}, "spec": spec}
         return self.call("POST", f"/api/v1/namespaces/{namespace}/pods", body)
@@ -120,10 +171,9 @@ class Cluster(ControlPlane):
         """By the site's UID: READY, STATUS and RESTARTS as the API server prints them for kubectl."""
         path = f"/api/v1/pods?fieldSelector=spec.nodeName={node}"
         printed = {}
-        for row in self.call("GET", path, accept="application/json;as=Table;v=v1;g=meta.k8s.io")["rows"]:
-            metadata, (_, ready, status, restarts, *_) = row["object"]["metadata"], row["cells"]
-            uid = metadata.get("annotations", {}).get("podcourier/uid", metadata["uid"])
-            printed[uid] = ready, status, int(restarts.split()[0])
+        for row in self.call("GET", path, accept=TABLE)["rows"]:
+            metadata = row["object"]["metadata"]
+            printed[metadata.get("annotations", {}).get("podcourier/uid", metadata["uid"])] = cells_of(row)
         return printed
 
 
@@ -149,12 +199,24 @@ class Rig:
         self.namespace = f"mirrors-{secrets.token_hex(3)}"
         self._running = None
 
+    def __enter__(self):
+        self.cluster.call("DELETE", "/api/v1/nodes")
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
     def site(self, name=None, **settings):
         return AnnouncedSite(self, name or f"shop-{secrets.token_hex(3)}", **settings)
 
     def settings(self, **settings):
         usual = {"kubeconfig": self.cluster.forwarder_kubeconfig, "create_nodes": True}
         return ForwardSettings(**usual | {"mirror_namespace": self.namespace} | settings)
+
+    def flags(self):
+        """The usual settings, for a command."""
+        kubeconfig = self.cluster.forwarder_kubeconfig
+        return ["--kubeconfig", kubeconfig, "--create-nodes", "--mirror-namespace", self.namespace]
 
     def start(self, **settings):
         forwarder = Forwarder(self.settings(**settings), self.database, self.changes, self.vitals)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.forward.records import DELETING, with_pod
 from tests.forward.rig import condition, uid_of
-from tests.forward.test_mirrors import DELETING, with_pod
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.sites import record
 

@@ -4,21 +4,10 @@ import random
 
 import pytest
 
+from tests.forward.records import DELETING, RUNNING, with_pod, with_status
 from tests.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.sites import record, removal, rows
-
-RUNNING = ("1/1", "Running", 0)
-DELETING = {"deletionTimestamp": "2026-01-02T00:00:00Z"}
-
-
-def with_status(base, **status):
-    return base | {"Status": base["Status"] | status}
-
-
-def with_pod(base, metadata=None, **spec):
-    pod = base["Pod"]
-    return base | {"Pod": {"metadata": pod["metadata"] | (metadata or {}), "spec": pod["spec"] | spec}}
 
 
 def test_a_pod_gets_a_mirror_that_follows_it_and_goes_with_it(rig, cluster):
@@ -175,6 +164,9 @@ def test_a_pod_that_is_no_mirror_is_never_replaced(rig, cluster):
 
 
 def test_mirrors_orphaned_while_the_forwarder_was_away_are_collected(rig, cluster):
+    def places():
+        return [(p["metadata"]["namespace"], p["metadata"]["name"][:4]) for p in cluster.pods_on(site.node)]
+
     site = rig.site()
     rig.start()
     site.report(record("gone"), record("kept"))
@@ -182,9 +174,6 @@ def test_mirrors_orphaned_while_the_forwarder_was_away_are_collected(rig, cluste
     rig.stop()
     site.report(removal("gone"))
     rig.start(mirror_namespace=f"{rig.namespace}-2")
-    places = lambda: [
-        (p["metadata"]["namespace"], p["metadata"]["name"][:4]) for p in cluster.pods_on(site.node)
-    ]  # noqa: E731
     wait_for_value(places, [(f"{rig.namespace}-2", "kept")])
     wait_for_value(lambda: rows(rig.database, "SELECT uid FROM forward_rows"), [("uid-kept",)])
 
@@ -258,3 +247,42 @@ def test_f17_the_mirror_follows_the_new_pod_of_a_name(rig, cluster):
         rig.database, "SELECT uid, count(*) FROM history WHERE name = 'pos' GROUP BY uid ORDER BY uid"
     )
     assert histories == [("uid-new", 1), ("uid-old", 3)]
+
+
+def test_f05_a_node_left_empty_loses_its_mirrors_and_a_late_copy_revives_none(rig, cluster):
+    site = rig.site()
+    rig.start()
+    site.report(record("offline"), record("stopped"))
+    rig.settle(site)
+    site.bye()
+    site.report(removal("offline"))
+    wait_for_value(lambda: cluster.table(site.node), {"uid-stopped": RUNNING})
+
+    site.send({"stream": "s2", "replaces": "s1", "after": 0, "conn": "c2", "live": True})
+    wait_for_value(lambda: cluster.pods_on(site.node), [])
+    site.send({"stream": "s1", "after": 0, "conn": "c1", "records": [record("offline"), record("stopped")]})
+    rig.catch_up()
+    assert cluster.pods_on(site.node) == []
+
+
+@pytest.mark.parametrize("keep_namespaces", [False, True])
+def test_f22_one_name_in_three_namespaces_is_three_mirrors(rig, cluster, keep_namespaces):
+    def shown():
+        restarts = cluster.table(site.node)
+        return {
+            (
+                mirror["metadata"]["namespace"],
+                mirror["metadata"]["labels"]["podcourier/namespace"],
+                restarts[mirror["metadata"]["annotations"]["podcourier/uid"]][2],
+            )
+            for mirror in cluster.pods_on(site.node)
+        }
+
+    site, namespaces = rig.site(), [f"{rig.namespace}-{letter}" for letter in "abc"]
+    for first in (1, 11):
+        counts = dict(zip(namespaces, range(first, first + 3), strict=True))
+        site.report(*(record("pos", uid=own, namespace=own, restarts=n) for own, n in counts.items()))
+        rig.start(keep_namespaces=keep_namespaces)
+        rig.settle(site)
+        assert shown() == {(own if keep_namespaces else rig.namespace, own, n) for own, n in counts.items()}
+        rig.stop()

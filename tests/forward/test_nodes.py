@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.cloud.forward.names import LEASES
+from tests.forward.records import RUNNING
 from tests.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.sites import record, removal, rows
@@ -80,7 +81,21 @@ def test_f03_f04_f19_a_silent_node_goes_unready_and_returns_whole(rig, cluster):
     assert condition(cluster.node(steady.node))["lastTransitionTime"] == steady_since
 
 
-def test_an_offline_sites_deleted_mirror_goes_when_its_grace_ends(rig, cluster):
+def test_a_node_in_conflict_is_kept_ready_while_its_holder_is_present(rig, cluster):
+    site = rig.site()
+    site.report()
+    for held, stream in (("s1", "s2"), ("s2", "s3"), ("s3", "s4")):
+        claim = {"stream": stream, "replaces": held, "after": 0, "conn": stream, "live": True}
+        site.send(claim | {"records": [record(stream)], "node": {"heartbeat": 3600}})
+    assert rows(rig.database, "SELECT state FROM nodes") == [("conflict",)]
+    rig.start()
+    wait_for_value(lambda: cluster.table(site.node), {"uid-s3": RUNNING})
+    wait_until(lambda: cluster.lease(site.node))
+    assert conditions(cluster.node(site.node)) == HEALTHY
+
+
+@pytest.mark.parametrize("grace", [0, 2])
+def test_an_offline_sites_deleted_mirror_is_made_again_when_its_grace_ends(rig, cluster, grace):
     site = rig.site()
     rig.start()
     site.report(record("pos"))
@@ -88,8 +103,8 @@ def test_an_offline_sites_deleted_mirror_goes_when_its_grace_ends(rig, cluster):
     site.bye()
     rig.catch_up()
     mirror = cluster.mirror(site.node, "uid-pos")
-    cluster.call("DELETE", cluster.path_of(mirror), {"gracePeriodSeconds": 2})
-    wait_until(lambda: uid_of(cluster.again(mirror)) != uid_of(mirror))
+    cluster.call("DELETE", cluster.path_of(mirror), {"gracePeriodSeconds": grace})
+    wait_until(lambda: uid_of(cluster.again(mirror)) not in (None, uid_of(mirror)))
 
 
 def test_a_pod_that_the_api_server_has_is_patched_and_its_deletion_finished(rig, cluster):

@@ -1,0 +1,198 @@
+"""Kubeconfigs as people have them, against a real API server."""
+
+import asyncio
+import json
+import subprocess
+from base64 import b64encode
+from pathlib import Path
+
+import pytest
+import yaml
+
+from podcourier.cloud.forward.api import Api, ApiError, Write
+from podcourier.errors import PodcourierError
+from podcourier.kubeconfig import load_access
+from tests.support.programs import PODCOURIER, Process, find_program, wait_for_value
+from tests.support.sites import record
+from tests.system.namespaces import Namespace
+
+ACCOUNT = "system:serviceaccount:podcourier-system:podcourier-cloud"
+WHO_AM_I = Write("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, "who am I")
+SECRET = "s3cr3t"
+
+
+def user_of(access):
+    async def ask():
+        async with Api(access) as api:
+            return (await api.write(WHO_AM_I))["status"]["userInfo"]["username"]
+
+    return asyncio.run(ask())
+
+
+def plugin(folder, script):
+    (folder / "plugin").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "plugin").chmod(0o755)
+    return {"command": "./plugin"}
+
+
+def issuing(folder, **status):
+    """A plugin that prints what is in a file, and counts its runs in another."""
+    (folder / "issued").write_text(json.dumps({"kind": "ExecCredential", "status": status}))
+    settings = {"args": [str(folder / "issued")], "env": [{"name": "RUNS", "value": str(folder / "runs")}]}
+    return plugin(folder, 'echo "$KUBERNETES_EXEC_INFO" >> "$RUNS"; cat "$1"') | settings
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tmp_path / "config"
+
+
+def test_a_token_may_be_given_in_any_of_the_usual_ways(cluster, config, tmp_path):
+    (tmp_path / "token").write_text(f"\ufeff{cluster.token}\r\n")
+    for user in [
+        {"token": cluster.token},
+        {"tokenFile": "token"},
+        {"exec": issuing(tmp_path, token=cluster.token)},
+        {"auth-provider": {"name": "oidc", "config": {"id-token": cluster.token}}},
+        {"token": cluster.admin_token, "as": ACCOUNT},
+    ]:
+        assert user_of(load_access(cluster.write_kubeconfig(config, **user))) == ACCOUNT
+
+
+def test_a_client_certificate_may_be_in_files_inline_or_from_a_plugin(cluster, config, tmp_path):
+    certificate, key = tmp_path / "operator.crt", tmp_path / "operator.key"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=operator", "-keyout", key]
+    signer = ["-CA", cluster.folder / "client-ca.crt", "-CAkey", cluster.folder / "sa.key"]
+    subprocess.run([find_program("openssl"), *request, *signer, "-out", certificate], check=True)
+    for user in [
+        {"client-certificate": certificate.name, "client-key": str(key)},
+        {"client-certificate-data": inline(certificate), "client-key-data": inline(key)},
+        {
+            "exec": issuing(
+                tmp_path, clientCertificateData=certificate.read_text(), clientKeyData=key.read_text()
+            )
+        },
+    ]:
+        assert user_of(load_access(cluster.write_kubeconfig(config, **user))) == "operator"
+
+
+def inline(path):
+    return b64encode(Path(path).read_bytes()).decode()
+
+
+def test_the_server_is_verified_as_the_kubeconfig_says(cluster, config):
+    def access(**settings):
+        settings = {name.replace("_", "-"): value for name, value in settings.items()}
+        return load_access(cluster.write_kubeconfig(config, settings, token=cluster.token))
+
+    for trusting in [
+        {"certificate_authority": None, "certificate_authority_data": inline(cluster.authority)},
+        {"certificate_authority": None, "insecure_skip_tls_verify": True},
+        {"tls_server_name": "kubernetes.default.svc"},
+    ]:
+        assert user_of(access(**trusting)) == ACCOUNT
+    for doubting in [{"certificate_authority": None}, {"tls_server_name": "other.invalid"}]:
+        with pytest.raises(ApiError, match="is not trusted"):
+            user_of(access(**doubting))
+
+
+@pytest.mark.parametrize(("encoding", "dump"), [("utf-8-sig", yaml.safe_dump), ("utf-16", json.dumps)])
+def test_a_context_can_be_chosen_in_a_file_saved_on_windows(cluster, config, encoding, dump):
+    settings = yaml.safe_load(cluster.forwarder_kubeconfig.read_text())
+    settings["users"].append({"name": "boss", "user": {"token": cluster.admin_token}})
+    settings["contexts"].append({"name": "boss", "context": {"cluster": "lab", "user": "boss"}})
+    config.write_text(dump(settings), encoding, newline="\r\n")
+    assert [user_of(load_access(config, context)) for context in (None, "boss")] == [ACCOUNT, "admin"]
+    with pytest.raises(PodcourierError, match=r"no context 'prod'\. Choose one of: lab, boss"):
+        load_access(config, "prod")
+
+
+def test_a_plugin_runs_again_only_when_its_credential_expires_or_is_refused(cluster, config, tmp_path):
+    def runs():
+        return len((tmp_path / "runs").read_text().splitlines())
+
+    access = load_access(cluster.write_kubeconfig(config, exec=issuing(tmp_path, token="revoked")))
+    with pytest.raises(ApiError, match="does not accept the credentials"):
+        user_of(access)
+    issuing(tmp_path, token=cluster.token, expirationTimestamp="2999-01-01T00:00:00Z")
+    assert [user_of(access), user_of(access), runs()] == [ACCOUNT, ACCOUNT, 2]
+
+    issuing(tmp_path, token=cluster.token, expirationTimestamp="2001-01-01T00:00:00Z")
+    expired = load_access(config)
+    assert user_of(expired) == ACCOUNT
+    issuing(tmp_path, token=cluster.admin_token)
+    assert user_of(expired) == "admin"
+
+
+def test_a_forwarder_takes_up_a_rotated_token(rig, cluster, config, tmp_path):
+    (tmp_path / "token").write_text("expired")
+    site = rig.site()
+    site.report(record("pos"))
+    rig.start(kubeconfig=cluster.write_kubeconfig(config, tokenFile="token"))
+    wait_for_value(lambda: "does not accept the credentials" in rig.error(site, "uid-pos"), True)
+    (tmp_path / "token").write_text(cluster.token)
+    rig.settle(site)
+
+
+def test_in_a_pod_the_service_account_is_used(rig, cluster, mosquitto, tmp_path):
+    folder = "/var/run/secrets/kubernetes.io/serviceaccount"
+    (tmp_path / "token").write_text(cluster.token)
+    setup = f"mount -t tmpfs tmpfs /var/run && mkdir -p {folder}"
+    setup += f" && cp {tmp_path}/token {folder} && cp {cluster.authority} {folder}/ca.crt"
+    service = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.port}
+    flags = ["--broker", mosquitto.url, "--db", rig.database, "--in-cluster", "--create-nodes"]
+    site = rig.site()
+    site.report(record("pos"))
+    with Namespace("--mount", setup, tmp_path / "mounts.log") as pod:
+        cloud = Process([*pod.enter, *PODCOURIER, "cloud", *flags], tmp_path / "cloud.log", env=service)
+        try:
+            rig.settle(site)
+        finally:
+            cloud.kill()
+    assert cluster.mirror(site.node, "uid-pos")["metadata"]["namespace"] == "podcourier"
+
+
+def saved(user=None, **cluster):
+    return yaml.safe_dump(
+        {
+            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"} | cluster}],
+            "users": [{"name": "u", "user": user or {"token": SECRET}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        ("", "holds no settings"),
+        (f"users: [{SECRET}: {{", "is not YAML"),
+        (b"\xff\x00\x01", "is not YAML"),
+        (f"users: {SECRET}", "is not a kubeconfig"),
+        ("kind: Pod", "chooses no context"),
+        (saved(server=""), "no usable server"),
+        (saved(server="https://host:port"), "no usable server"),
+        (saved(**{"proxy-url": f"socks5://me:{SECRET}@127.0.0.1:1"}), "Use an HTTP proxy"),
+        (saved(**{"certificate-authority": "gone.crt"}), "gone.crt"),
+        (saved({"client-certificate-data": "AAAA", "client-key-data": "AAAA"}), "must be PEM"),
+        (saved({"token": f"{SECRET}\nmore"}), "one line of ASCII"),
+        (saved({"auth-provider": {"name": "gcp"}}), "Use a token or an exec plugin"),
+        (
+            saved({"exec": {"command": "./absent", "installHint": "Install\nit."}}),
+            "cannot be run.*Install it",
+        ),
+        (
+            saved({"exec": {"command": "sh", "args": ["-c", "echo log in >&2; exit 3"]}}),
+            "exit code 3: log in",
+        ),
+        (saved({"exec": {"command": "echo", "args": [SECRET]}}), "printed no ExecCredential"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_fault_is_one_line_with_no_secret(config, content, fault):
+    config.write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(PodcourierError, match=fault) as raised:
+        access = load_access(config)
+        access.ssl_context()
+        access.headers()
+    assert SECRET not in str(raised.value) and "\n" not in str(raised.value)
