@@ -1,7 +1,6 @@
 """The processes of a soak, and a way to kill each one."""
 
 from contextlib import ExitStack, suppress
-from functools import partial
 
 import psutil
 
@@ -16,11 +15,18 @@ class Program:
 
     def __init__(self, arguments, log_path, relay):
         self.relay = relay
-        self._spawn = partial(Process, [*PODCOURIER, *arguments], log_path)
+        self._command, self._log_path = [*PODCOURIER, *arguments], log_path
+        log_path.touch()
         self.start()
 
     def start(self):
-        self.process = self._spawn()
+        self._logged_before = self._log_path.stat().st_size
+        self.process = Process(self._command, self._log_path)
+
+    @property
+    def is_at_work(self):
+        """Either side logs how its first connection went."""
+        return self._log_path.stat().st_size > self._logged_before
 
     def kill(self):
         self.process.kill()

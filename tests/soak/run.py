@@ -121,6 +121,8 @@ class _Soak:
         kind, fault = next(self._victims), next(self._faults)
         victim, program = rng.choice(self._rig.victims[kind]), rng.choice(self._rig.programs)
 
+        if victim in self._rig.programs:  # To kill one that is still importing would prove nothing.
+            wait_until(lambda: victim.is_at_work, _PATIENCE_S)
         wait_until(lambda: self.stored() >= script.quota - _ROUNDS_OF_BACKLOG * share, _PATIENCE_S)
         before = self.stored()
         script.quota = max(number * share, script.made + 1)

@@ -14,7 +14,7 @@ class Relay:
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.bytes = {"up": 0, "down": 0}
-        self.connections = 0
+        self.opened_at = []  # The monotonic time of each connection.
         self._discarded = set()
         self._bytes_per_second = None
         self._is_cut = False
@@ -27,6 +27,10 @@ class Relay:
 
     def __exit__(self, *_):
         self.close()
+
+    @property
+    def connections(self):
+        return len(self.opened_at)
 
     def cut(self):
         """Close every connection, and each new one at once."""
@@ -57,7 +61,7 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                self.connections += 1
+                self.opened_at.append(time.monotonic())
                 threading.Thread(target=self._relay, args=[near], daemon=True).start()
 
     def _relay(self, near):

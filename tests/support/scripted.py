@@ -2,9 +2,9 @@
 
 import json
 import os
+import random
 import sqlite3
 import time
-from collections import Counter
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
@@ -30,11 +30,28 @@ def ask(db, query):
         return connection.execute(query).fetchall()
 
 
+def noise(length):
+    """Text that zlib cannot shrink by much."""
+    return random.Random(length).randbytes(length // 2).hex()
+
+
 class Verdict(NamedTuple):
     lost: int = 0
     doubled: int = 0
     invented: int = 0
     out_of_order: int = 0
+
+    @classmethod
+    def of(cls, history, changes):
+        """The changes of one step happen at once, so they have no order among themselves."""
+        rows = set(history)
+        steps = [changes[row] for row in history if row in changes]
+        return cls(
+            lost=len(changes.keys() - rows),
+            doubled=len(history) - len(rows),
+            invented=len(rows - changes.keys()),
+            out_of_order=sum(earlier > later for earlier, later in pairwise(steps)),
+        )
 
 
 class ScriptedSite:
@@ -102,16 +119,7 @@ class ScriptedSite:
         return ask(db, f"SELECT {columns} FROM history WHERE node = '{self.node}' ORDER BY id")
 
     def verdict(self, db):
-        """The changes of one step happen at once, so they have no order among themselves."""
-        history = self.history(db)
-        counts = Counter(history)
-        steps = [self.changes[row] for row in history if row in self.changes]
-        return Verdict(
-            lost=len(self.changes.keys() - counts.keys()),
-            doubled=len(history) - len(counts),
-            invented=len(counts.keys() - self.changes.keys()),
-            out_of_order=sum(earlier > later for earlier, later in pairwise(steps)),
-        )
+        return Verdict.of(self.history(db), self.changes)
 
     def converges(self, db):
         wait_for_value(lambda: self.stored(db), self.present(), timeout=120)

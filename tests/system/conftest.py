@@ -5,6 +5,7 @@ import pytest
 from tests.support.programs import find_program
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite
+from tests.support.servers import Mosquitto
 from tests.system.namespaces import Namespace
 from tests.system.subscriber import Subscriber
 
@@ -24,6 +25,16 @@ def site(tmp_path):
 def cleanup():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def broker_with(tmp_path, cleanup):
+    def start_broker(setting):
+        broker = Mosquitto(tmp_path, f"allow_anonymous true\n{setting}")
+        cleanup.callback(broker.kill)
+        return broker
+
+    return start_broker
 
 
 @pytest.fixture

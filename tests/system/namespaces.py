@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import Process, environment, find_program, wait_until
+from tests.support.programs import PODCOURIER, Process, environment, find_program, wait_until
 
 
 class Namespace:
@@ -38,3 +38,6 @@ class Namespace:
         return subprocess.run(
             command, capture_output=True, text=True, timeout=120, env=environment(**env or {})
         )
+
+    def podcourier(self, *arguments, env=None):
+        return self.run(*PODCOURIER, *arguments, env=env)

@@ -1,31 +1,14 @@
 """Links and brokers that fail, limit or drop."""
 
 import json
-import random
 import signal
 
 import pytest
 
-from tests.support.programs import PODCOURIER, Process, podcourier, wait_for_value, wait_until
-from tests.support.scripted import ask
-from tests.support.servers import Mosquitto
+from tests.support.programs import podcourier, wait_for_value, wait_until
+from tests.support.scripted import ask, noise
 
 BIG_SITE = [f"pod-{index}" for index in range(500)]
-
-
-@pytest.fixture
-def broker_with(tmp_path, cleanup):
-    def start_broker(setting):
-        broker = Mosquitto(tmp_path, f"allow_anonymous true\n{setting}")
-        cleanup.callback(broker.kill)
-        return broker
-
-    return start_broker
-
-
-def noise(length):
-    """Text that zlib cannot shrink by much."""
-    return random.Random(length).randbytes(length // 2).hex()
 
 
 @pytest.mark.parametrize(
@@ -126,15 +109,13 @@ def test_f21_an_edge_that_starts_with_no_broker_drains_when_one_appears(
 
 
 def test_f21_an_edge_that_starts_with_no_name_service_drains_when_it_works(
-    tmp_path, site, store, mosquitto, start_cloud, mounts, cleanup
+    tmp_path, site, store, mosquitto, start, start_cloud, mounts
 ):
     hosts, lookups = tmp_path / "hosts", tmp_path / "nsswitch.conf"
     hosts.write_text("")
     lookups.write_text("hosts: files\n")  # No question leaves the machine.
     inside = mounts(f"mount --bind {hosts} /etc/hosts && mount --bind {lookups} /etc/nsswitch.conf")
-    arguments = site.edge_arguments(f"mqtt://broker.test:{mosquitto.port}")
-    edge = Process([*inside.enter, *PODCOURIER, *arguments], tmp_path / "edge.log")
-    cleanup.callback(edge.kill)
+    edge = start(*site.edge_arguments(f"mqtt://broker.test:{mosquitto.port}"), inside=inside)
     start_cloud(store)
     edge.wait_for_log("broker.test does not resolve")
     site.play("till")

@@ -1,16 +1,17 @@
 """From a file at a site to rows in the store, with the real commands."""
 
+import csv
 import importlib
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
 from podcourier.link.embedded import embedded_broker
 from podcourier_schemas.codec import encoding_of
+from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import (
-    PODCOURIER,
-    Process,
     find_program,
     free_port,
     podcourier,
@@ -18,9 +19,32 @@ from tests.support.programs import (
     wait_until,
 )
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import ROOT, fed_pods
+from tests.system.subscriber import ROOT, fed_pods, retained
 
-ONE_LINE_REPORT = '{"stream": "9f3c61d2", "after": 0, "records": [{"UID": "u1", "Name": "web", "Status": {"phase": "Running"}}]}'
+ONE_LINE_REPORT = (
+    '{"stream": "9f3c61d2", "after": 0, '
+    '"records": [{"UID": "u1", "Name": "web", "Status": {"phase": "Running"}}]}'
+)
+
+
+def test_a_real_pod_list_shows_in_the_store_and_on_the_feed_with_kubectls_words(
+    tmp_path, db, public_pods, mosquitto, start_cloud
+):
+    sample = public_pods / "list-mixed-init-crashloop-2021.json"
+    with (public_pods / "EXPECTED.tsv").open() as table:
+        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["file"] == sample.name]
+    expected = {row["name"]: row["status"] for row in rows}
+    assert len(expected) == 6
+
+    def on_the_feed():
+        records = retained(mosquitto.port, f"{ROOT}/pods/lab/#").values()
+        return {each["Name"]: kubectl_columns(each["Status"], each["Pod"]).status for each in records}
+
+    start_cloud(db)
+    flags = ["--source", f"file:{sample}", "--broker", mosquitto.url, "--state-dir", tmp_path / "state"]
+    podcourier("edge", "--node", "lab", *flags, "--once")
+    assert sorted(ask(db, "SELECT name, status FROM pods")) == sorted(expected.items())
+    wait_for_value(on_the_feed, expected)
 
 
 def test_f02_changes_made_offline_outlive_a_kill_of_the_edge(db, site, mosquitto, start_edge, start_cloud):
@@ -146,15 +170,12 @@ def test_the_embedded_broker_carries_reports_and_the_feed(store, site, start):
         wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
 
 
-def test_with_no_broker_or_database_given_the_two_find_each_other(tmp_path, site, namespace, cleanup):
+def test_with_no_broker_or_database_given_the_two_find_each_other(tmp_path, site, namespace, start):
     home = {"HOME": tmp_path, "XDG_DATA_HOME": "", "XDG_STATE_HOME": ""}
-    cloud = Process([*namespace.enter, *PODCOURIER, "cloud"], tmp_path / "cloud.log", env=home)
-    cleanup.callback(cloud.kill)
+    cloud = start("cloud", inside=namespace, env=home)
     cloud.wait_for_log("listening")
     site.change("till")
-
-    def run(*arguments):
-        return namespace.run(*PODCOURIER, *arguments, env=home)
+    run = partial(namespace.podcourier, env=home)
 
     assert run("edge", "--node", site.node, "--source", f"file:{site.file}", "--once").returncode == 0
     assert [pod["name"] for pod in json.loads(run("get", "pods", "-o", "json").stdout)] == ["till"]
@@ -165,4 +186,3 @@ def test_with_no_broker_or_database_given_the_two_find_each_other(tmp_path, site
     (line,) = second.stderr.splitlines()
     assert "127.0.0.1:1883" in line and "--broker" in line
     assert cloud.stop() == 0
-    assert "Traceback" not in cloud.log

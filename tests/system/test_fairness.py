@@ -1,0 +1,99 @@
+"""One site's backlog or noise holds up no other."""
+
+import json
+import sys
+import threading
+from contextlib import contextmanager
+
+from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
+from tests.support import programs
+from tests.support.programs import Process, wait_for_value, wait_until
+from tests.support.relay import Relay
+from tests.support.scripted import ask
+from tests.system.subscriber import ROOT, Subscriber
+
+CROWD = 199
+
+
+def test_f01_a_backlog_among_200_nodes_crowds_out_none(
+    tmp_path, store, site, mosquitto, relay, start_edge, start_cloud, cleanup
+):
+    def crowd_is(state):
+        count = f"SELECT count(*) FROM nodes WHERE node LIKE 'crowd-%' AND pods = 1 AND {state}"
+        wait_for_value(lambda: ask(store, count), [(CROWD,)], timeout=120)
+
+    start_cloud(store)
+    command = [sys.executable, "-m", "tests.system.crowd", relay.url, tmp_path, CROWD]
+    crowd = Process(command, tmp_path / "crowd.log", cwd=programs.ROOT)
+    cleanup.callback(crowd.kill)
+    start_edge(site, heartbeat="5s")
+    crowd_is("state = 'online'")
+
+    known = relay.connections
+    mosquitto.kill()
+    for _ in range(20):
+        site.play(*(f"pod-{index}" for index in range(500)))
+    wait_until(lambda: relay.connections > known + 2 * CROWD)
+    assert site.status()["backlog"] == 10_000
+    mosquitto.start()
+    known = relay.connections
+    site.arrives_whole(store)
+    wait_until(lambda: relay.connections >= known + CROWD * 0.9)
+
+    returns = relay.opened_at[known:]
+    assert max(returns) - min(returns) > 1
+    ((present_at,),) = ask(store, "SELECT max(received_at) FROM pods WHERE node = 'shop-1'")
+    before = f"SELECT count(*) FROM history WHERE node = 'shop-1' AND received_at < '{present_at}'"
+    assert ask(store, before)[0][0] < 1000
+    crowd_is("last_seen > (SELECT max(received_at) FROM history WHERE node = 'shop-1')")
+    assert ask(store, "SELECT node FROM node_history WHERE reason LIKE '%missed'") == []
+    assert "Traceback" not in crowd.log
+
+
+@contextmanager
+def flooding(publisher, node):
+    """Reports of bad records, as fast as the broker takes them and with no regard for acks."""
+    over = threading.Event()
+
+    def flood():
+        after, records = 0, [{"UID": "nameless", "Status": {"message": "x" * 100}}] * 100
+        while not over.is_set():
+            for _ in range(50):
+                report = {"stream": "s", "after": after, "records": records, "node": {"heartbeat": 0.3}}
+                publisher.publish(f"{ROOT}/up/{node}", json.dumps(report))
+                after += len(records)
+            publisher.catch_up()
+
+    thread = threading.Thread(target=flood)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def test_a_noisy_site_starves_no_other_and_fills_no_disk(store, site, start_edge, start_cloud, subscribe):
+    start_edge(site)
+    start_cloud(store)
+    with flooding(subscribe(), "noisy"):
+        wait_for_value(lambda: ask(store, "SELECT count(*) FROM rejects"), [(KEPT_FOR_A_NODE,)])
+        for _ in range(5):
+            site.play("till")
+            site.arrives_whole(store)
+    assert ask(store, "SELECT node, count(*) FROM rejects GROUP BY node") == [("noisy", KEPT_FOR_A_NODE)]
+    states = "SELECT node, state FROM nodes ORDER BY node"
+    wait_for_value(lambda: ask(store, states), [("noisy", "offline"), ("shop-1", "online")])
+
+
+def test_a_broker_that_drops_what_it_cannot_queue_leaves_no_node_online_for_ever(
+    store, broker_with, start_cloud, cleanup
+):
+    broker = broker_with("max_queued_messages 10")
+    slow_link = cleanup.enter_context(Relay(broker.port))
+    start_cloud(store, "--no-feed", via=slow_link)
+    slow_link.slow(2_000_000)
+    with flooding(cleanup.enter_context(Subscriber(broker.port)), "noisy"):
+        wait_until(lambda: slow_link.bytes["down"] > 8_000_000)
+    slow_link.restore()
+    wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])

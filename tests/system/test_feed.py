@@ -1,0 +1,106 @@
+"""The broker's retained messages follow the store."""
+
+from tests.support.programs import podcourier, wait_for_value, wait_until
+from tests.support.relay import Relay
+from tests.support.scripted import ask, noise
+from tests.support.sites import pod
+from tests.system.subscriber import ROOT, fed_pods, retained
+
+
+def test_a_pod_is_retained_until_it_goes_and_then_its_topic_is_emptied(
+    db, site, mosquitto, start_edge, start_cloud, subscribe
+):
+    live = subscribe(f"{ROOT}/pods/#")
+    start_edge(site)
+    start_cloud(db)
+    site.play("till", "old")
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+    site.play(remove=["old"])
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+
+    live.catch_up()
+    till, old = (f"{ROOT}/pods/shop-1/default/{name}" for name in ("till", "old"))
+    assert [bool(each.payload) for each in live.messages if each.topic == old] == [True, False]
+    record = live.view()[till]
+    assert (record["UID"], record["Name"], record["Namespace"]) == ("uid-till", "till", "default")
+    assert record["Status"] == pod("till", restarts=1)["status"]
+
+
+def test_a_broker_that_lost_everything_is_filled_again_with_no_site_online(
+    store, site, mosquitto, start_cloud
+):
+    start_cloud(store)
+    site.change("till", "scale")
+    podcourier(*site.edge_arguments(mosquitto.url), "--once")
+    node = f"{ROOT}/nodes/{site.node}"
+    wait_for_value(lambda: retained(mosquitto.port, node).get(node, {}).get("state"), "offline")
+    before = retained(mosquitto.port, f"{ROOT}/#")
+    assert len(before) == 3
+
+    mosquitto.kill()
+    mosquitto.start()
+    wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/#"), before)
+
+
+def test_a_new_cloud_publishes_only_what_the_broker_has_wrong(store, site, mosquitto, start_cloud, subscribe):
+    def deliver():
+        podcourier(*site.edge_arguments(mosquitto.url), "--once")
+
+    cloud = start_cloud(store)
+    site.change("till", "scale", "old")
+    deliver()
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+    cloud.stop()
+    live = subscribe(f"{ROOT}/pods/#")
+    cloud = start_cloud(store, "--no-feed")
+    site.change("till", remove=["old"])
+    deliver()
+    cloud.stop()
+    assert fed_pods(mosquitto.port, site.node) == {"till": 1, "scale": 1, "old": 1}
+
+    start_cloud(store)
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+    live.catch_up()
+    assert sorted(each.topic.rpartition("/")[2] for each in live.messages if not each.retain) == [
+        "old",
+        "till",
+    ]
+
+
+def test_a_forgotten_site_leaves_the_feed(store, site, mosquitto, start_cloud):
+    start_cloud(store)
+    site.change("till")
+    podcourier(*site.edge_arguments(mosquitto.url), "--once")
+    wait_for_value(lambda: len(retained(mosquitto.port, f"{ROOT}/#")), 2)
+    wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
+
+    podcourier("forget", site.node, "--db", store)
+    wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/#"), {})
+
+
+def test_a_site_with_more_pods_than_the_broker_will_queue_is_repaired_too(
+    store, site, broker_with, start_cloud, cleanup
+):
+    def deliver():
+        podcourier(*site.edge_arguments(broker.url), "--once")
+
+    broker = broker_with("max_queued_messages 10")
+    slow_link = cleanup.enter_context(Relay(broker.port))
+    names = [f"pod-{index}" for index in range(1000)]
+
+    def fed(*sample):
+        return [name for name in sample if retained(broker.port, f"{ROOT}/pods/+/+/{name}")]
+
+    cloud = start_cloud(store, via=broker)
+    site.change(*names, message=noise(10_000))
+    deliver()
+    wait_until(lambda: len(fed(*names[::50])) == 20)
+    cloud.stop()
+    cloud = start_cloud(store, "--no-feed", via=broker)
+    site.change("new", remove=names)
+    deliver()
+    cloud.stop()
+
+    slow_link.slow(5_000_000)
+    start_cloud(store, via=slow_link)
+    wait_for_value(lambda: fed("new", *names[::50]), ["new"])

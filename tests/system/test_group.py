@@ -1,0 +1,114 @@
+"""Several `cloud --group` on one Postgres."""
+
+import json
+import signal
+import urllib.request
+
+import pytest
+
+from podcourier.link.embedded import embedded_broker
+from tests.support.programs import free_port, wait_for_value, wait_until
+from tests.support.relay import Relay
+from tests.support.scripted import ScriptedSite, ask
+from tests.system.subscriber import fed_pods
+
+
+@pytest.fixture
+def db(postgres):
+    return postgres.new_database()
+
+
+class Member:
+    def __init__(self, start_cloud, db, *flags):
+        self._address = f"127.0.0.1:{free_port()}"
+        self.process = start_cloud(db, "--group", "main", "--http", self._address, *flags)
+
+    def metric(self, name):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self._address}/metrics") as answer:
+            samples = dict(line.rsplit(" ", 1) for line in answer.read().decode().splitlines())
+        return float(samples.get(f"podcourier_{name}", 0))
+
+    def leads(self, duty):
+        return self.metric(f'leading{{duty="{duty}"}}') == 1
+
+
+def test_any_member_can_be_killed_and_another_takes_over(
+    tmp_path, db, mosquitto, control_plane, start_edge, start_cloud
+):
+    def join():
+        return Member(start_cloud, db, "--kubeconfig", control_plane.kubeconfig, "--create-nodes")
+
+    def mirrored():
+        pods = json.loads(control_plane.kubectl("get", "pods", "-n", "podcourier", "-o", "json"))["items"]
+        return {
+            (pod["spec"]["nodeName"], pod["metadata"]["name"].split("-")[0]): container["restartCount"]
+            for pod in pods
+            for container in pod["status"].get("containerStatuses", ())
+        }
+
+    def step(**details):
+        for site in fleet:
+            site.play("till", "scale", **details)
+
+    def all_agree():
+        for site in fleet:
+            site.arrives_whole(db)
+            wait_for_value(lambda site=site: fed_pods(mosquitto.port, site.node), site.present())
+        wait_for_value(mirrored, {(s.node, name): n for s in fleet for name, n in s.present().items()})
+
+    fleet = [ScriptedSite(tmp_path / node, node) for node in ("shop-1", "shop-2")]
+    for site in fleet:
+        site.change("old")
+        start_edge(site)
+    leader = join()
+    wait_until(lambda: leader.leads("feed") and leader.leads("forwarder"))
+    follower, survivor = join(), join()
+    step()
+    all_agree()
+    for member in (follower, survivor):
+        wait_until(lambda member=member: member.metric("reports_total"))
+        assert member.metric("feed_messages_total") == member.metric("forward_writes_total") == 0
+
+    for victim, removed in ((follower, []), (leader, ["old"])):
+        step()
+        victim.process.kill()
+        step(remove=removed)
+        all_agree()
+    assert survivor.leads("feed") and survivor.leads("forwarder")
+
+
+def test_a_frozen_leader_is_deposed_and_steps_down_when_it_wakes(
+    db, site, mosquitto, start_edge, start_cloud
+):
+    start_edge(site)
+    leader = Member(start_cloud, db)
+    wait_until(lambda: leader.leads("feed"))
+    other = Member(start_cloud, db)
+    site.play("till", "old")
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+
+    leader.process.send_signal(signal.SIGSTOP)
+    site.play("till", remove=["old"])
+    wait_until(lambda: other.leads("feed"))
+    site.arrives_whole(db)
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+
+    leader.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: not leader.leads("feed"))
+    site.play("till")
+    site.arrives_whole(db)
+    wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+
+
+def test_a_broker_that_grants_share_and_delivers_nothing_is_named(db, site, start_edge, start_cloud):
+    port = free_port()
+    with embedded_broker(port), Relay(port) as broker:
+        members = [start_cloud(db, "--group", "main", via=broker) for _ in range(2)]
+        for member in members:
+            assert f"{broker.url} delivers nothing on a shared subscription" in member.log
+        start_edge(site, via=broker)
+        for _ in range(3):
+            site.play("till")
+            site.arrives_whole(db)
+        assert ask(db, "SELECT state FROM nodes") == [("online",)]
