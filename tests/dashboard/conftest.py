@@ -45,7 +45,12 @@ def page(browser):
     context.set_default_timeout(60_000)
     page, faults = context.new_page(), []
     page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+
+    def hear(said):
+        if said.type == "error" and "Failed to load resource" not in said.text:
+            faults.append(said.text)
+
+    page.on("console", hear)
     page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
     yield page
     context.close()

@@ -21,6 +21,12 @@ def crashing(name, image, at, restarts):
     return change
 
 
+def clash(database, node):
+    """Two machines with one name, whose streams keep replacing each other."""
+    for number in range(1, 5):
+        FakeSite(database, node).send({"stream": f"s{number}", "after": 0, "replaces": f"s{number - 1}"})
+
+
 def _open_shop(database, number, at):
     site = FakeSite(database, f"shop-{number:03}")
     is_behind = site.node in ON_OLD_POS or number % 23 == 0

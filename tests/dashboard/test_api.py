@@ -50,6 +50,8 @@ def test_a_pod_that_is_down_says_why_and_since_when(shops):
     assert (printer["node"], printer["cause"]) == ("shop-005", "container app waits: manifest unknown")
     assert (pos["node"], pos["cause"]) == ("shop-004", "container app last exited with code 137 (OOMKilled)")
     assert seconds(printer["since"]) - seconds(pos["since"]) == pytest.approx(35 * MINUTE, abs=1)
+    assert shops.column("nodes", "since", health="degraded") == [pos["since"], printer["since"]]
+    assert shops.column("pods", "node", workload="pos")[:2] == ["shop-004", "shop-001"]
 
 
 def test_pages_of_pods_hold_each_pod_once(shops):

@@ -1,6 +1,8 @@
-"""The dashboard in headless Chromium. Each page's picture is left in its test's temporary folder."""
+"""The dashboard in headless Chromium."""
 
 import re
+import time
+from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -8,12 +10,27 @@ from playwright.sync_api import expect
 
 from podcourier.cloud.vitals import Vitals
 from tests.dashboard.client import served
-from tests.dashboard.shops import OLD_POS, ON_OLD_POS, open_shops
+from tests.dashboard.shops import OLD_POS, ON_OLD_POS, clash, open_shops
 from tests.support.sites import FakeSite, record
 
 pytestmark = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;?a=b%"
+# Far quicker than loading the page anew, and the last page's words cannot pass for the next one's.
+GO_AND_CLEAR = """hash => new Promise((done) => {
+    addEventListener("hashchange", () => done(document.querySelector("main").replaceChildren()), { once: true });
+    location.hash = hash;
+})"""
+PAGES_OF_ONE_POD = {
+    "": "Fleet",
+    "nodes": "Nodes",
+    "node?node=shop": "shop",
+    "pods": "Pods",
+    "workload?workload=pos": "pos",
+    "workloads": "Workloads",
+    "search?q=s": "Search",
+    "pod?node=shop&uid=uid-pos": "pos",
+}
 
 
 @pytest.fixture
@@ -37,6 +54,7 @@ def test_the_first_page_says_what_is_down_since_when_and_why(page, fleet):
     nodes, pods = (card(page, title).locator("tbody tr") for title in ("Nodes in trouble", "Pods not ready"))
     expect(nodes.locator(".name")).to_have_text([f"shop-00{number}" for number in (3, 2, 8, 6, 4, 5)])
     expect(nodes.nth(1)).to_contain_text(re.compile("Offline3h.*lost its link"))
+    expect(nodes.nth(4)).to_contain_text(re.compile(r"Degraded4\dm.*1 pod not ready"))
     expect(pods.last).to_contain_text(re.compile(r"shop-004CrashLoopBackOff4\dm.*code 137"))
 
 
@@ -54,7 +72,7 @@ def test_what_was_recorded_offline_stands_apart(page, fleet):
     offline = ["Running", "CrashLoopBackOff", "CrashLoopBackOff"]
     page.goto(f"{fleet.url}#/node?node=shop-001")
 
-    expect(card(page, "Link")).to_contain_text("1 outage, 1h 30m in all")
+    expect(card(page, "Ups and downs")).to_contain_text("1 outage, 1h 30m in all")
     follow(page, "What happened", "shop-001")
     expect(card(page, "Changes during that outage").locator(".badge")).to_have_text(offline)
     follow(page, "pos", "pos")
@@ -77,6 +95,41 @@ def test_f19_what_goes_stale_loses_its_green_without_a_reload(page, db, database
     expect(page.locator(".badge.ok")).to_have_count(0)
     expect(page.locator("details pre")).to_be_visible()
     expect(page.get_by_role("link", name="default")).to_be_focused()
+
+
+@pytest.mark.parametrize("cause", ["offline", "overdue", "source", "conflict"])
+def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, db, database, serve):
+    site, an_hour_ago = (
+        FakeSite(database, "shop", heartbeat=30 if cause == "overdue" else 3600),
+        time.time() - 3600,
+    )
+    site.report(record("pos"), now=an_hour_ago, source_error="denied" if cause == "source" else None)
+    if cause == "offline":
+        site.bye()
+    if cause == "conflict":
+        clash(database, "shop")
+    url = serve(db).url
+
+    for address, title in PAGES_OF_ONE_POD.items():
+        page.goto(f"{url}#/{address}")
+        expect(page.locator("h1")).to_have_text(title)
+        # The lanes and the list of spells are the past, which is known.
+        green = page.locator("main .ok:not(.lane *, [data-key='Ups and downs'] *)")
+        assert green.count() == 0, address
+    expect(page.locator(".lane").first.locator("span").last).to_have_class("stale")
+
+
+def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, db, database, serve):
+    def delayed(route):
+        answer = route.fetch().json()
+        read_at = datetime.fromisoformat(answer["as_of"]) - timedelta(minutes=5)
+        route.fulfill(json=answer | {"as_of": read_at.isoformat()})
+
+    page.route("**/api/v1/nodes", delayed)
+    page.goto(f"{serve(db).url}#/nodes")
+    expect(page.locator("#pulse .stale")).to_have_text(re.compile(r"[45]m old"))
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#pulse .ok")).to_have_text("Live")
 
 
 def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, db, database):
@@ -119,11 +172,10 @@ def test_a_shared_link_opens_after_signing_in(page, db, database, serve):
     FakeSite(database, "shop").report(record("pos"))
     page.goto(f"{serve(db, token='s3cret').url}#/node?node=shop")
 
-    page.get_by_label("Token").fill("wröng")
-    page.keyboard.press("Enter")
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.keyboard.type("wröng\n")
     expect(page.locator(".notice")).to_contain_text("refused")
-    page.get_by_label("Token").fill("s3cret")
-    page.keyboard.press("Enter")
+    page.keyboard.type("s3cret\n")
     expect(page.locator("h1")).to_have_text("shop")
     assert "s3cret" not in page.url
 
@@ -141,20 +193,19 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, db, database, se
     expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 248)")
 
 
-def visit_each(page, client, folder, pages):
+def visit_each(page, client, pages):
     """Each address shows its words, and is no wider than a desktop or a phone."""
-    for number, (address, words) in enumerate(pages.items()):
-        page.goto("about:blank")
-        page.goto(f"{client.url}#/{address}")
+    page.goto(f"{client.url}#/start")
+    for address, words in pages.items():
+        page.evaluate(GO_AND_CLEAR, f"#/{address}")
         expect(page.locator("main")).to_contain_text(words)
         expect(page.locator("main img")).to_have_count(0)
         for width in (1360, 360):
             page.set_viewport_size({"width": width, "height": 800})
-            page.screenshot(path=folder / f"{number}-{width}.png")
             assert page.evaluate("document.documentElement.scrollWidth") <= width, address
 
 
-def test_each_page_of_an_empty_store_says_so(page, db, database, serve, tmp_path):
+def test_each_page_of_an_empty_store_says_so(page, db, database, serve):
     pages = {
         "": "No site has reported yet",
         **{f"{noun}s": f"No {noun} has been reported yet" for noun in ("node", "pod", "workload")},
@@ -164,10 +215,10 @@ def test_each_page_of_an_empty_store_says_so(page, db, database, serve, tmp_path
         "pod": "That link is not valid",
         "constructor": "no such page",
     }
-    visit_each(page, serve(db), tmp_path, pages)
+    visit_each(page, serve(db), pages)
 
 
-def test_a_sites_text_stays_text_and_fits_on_each_page(page, db, database, serve, tmp_path):
+def test_a_sites_text_stays_text_and_fits_on_each_page(page, db, database, serve):
     node, name = "n" * 200, MARKUP + "w" * 200
     details = {"uid": name, "namespace": MARKUP, "image": name, "waiting": name, "labels": {MARKUP: name}}
     odd = record(name, **details)
@@ -182,4 +233,4 @@ def test_a_sites_text_stays_text_and_fits_on_each_page(page, db, database, serve
         f"workload?{urlencode({'workload': name})}",
     ]
     bare_pages = {f"pod?node={node}&uid=..": "time of arrival", "workload?workload=bare": "no image"}
-    visit_each(page, serve(db), tmp_path, dict.fromkeys(addresses, MARKUP) | bare_pages)
+    visit_each(page, serve(db), dict.fromkeys(addresses, MARKUP) | bare_pages)

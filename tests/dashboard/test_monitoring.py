@@ -10,7 +10,7 @@ from podcourier.cloud.vitals import Vitals
 from podcourier.edge import monitor
 from podcourier.edge.condition import EdgeCondition
 from tests.dashboard.client import Client
-from tests.dashboard.shops import open_shops
+from tests.dashboard.shops import clash, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
 from tests.support.sites import FakeSite, pod
@@ -33,8 +33,7 @@ def names_in(text):
 def troubled(db, database, serve):
     """A cloud and an edge for which most alerts hold."""
     open_shops(database)
-    for stream in ("s1", "s2", "s3", "s4"):
-        FakeSite(database, "twins").send({"stream": stream, "after": 0, "replaces": f"s{int(stream[1]) - 1}"})
+    clash(database, "twins")
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, and_, func, select
 
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_rows, node_spells, pod_rows
+from podcourier.cloud.web.answers.clocks import on_cloud_clock
 from podcourier.cloud.web.answers.pods import NOT_READY
 from podcourier.cloud.web.answers.questions import AnyRow, NotFound, Paged, Question, Words
 from podcourier_schemas.kubernetes import Json
@@ -15,6 +16,7 @@ from podcourier_schemas.kubernetes import Json
 Health = Literal["conflict", "offline", "overdue", "source-failing", "degraded", "unseen", "healthy"]
 _WORST_FIRST = get_args(Health)
 _FRESH = ("degraded", "healthy")
+_SILENT = ("offline", "overdue")
 _MAP_CELLS = 1200
 _LINK_WINDOW = timedelta(days=7)
 _LINK_SPELLS = 500
@@ -52,8 +54,7 @@ def _health(row: AnyRow, not_ready: int, now: datetime) -> Health:
 
 def _urgency(node: Node) -> tuple[int, float, str]:
     """Among silent nodes the latest outage is the news; among the others, the most pods down."""
-    silent = node.health in ("offline", "overdue")
-    weight = (node.last_seen or node.state_since).timestamp() if silent else node.not_ready
+    weight = (node.last_seen or node.state_since).timestamp() if node.health in _SILENT else node.not_ready
     return _WORST_FIRST.index(node.health), -weight, node.node
 
 
@@ -109,8 +110,24 @@ class NodesQuestion(Paged):
         return groups.get(self.health, self.health == node.health) and self.q.strip().lower() in node.node
 
 
+def _described(connection: Connection, nodes: list[Node]) -> list[Json]:
+    """Adds since when each has been as it is, where that is known. For a degraded one, by its pod longest down."""
+    since = {node.node: node.state_since for node in nodes if node.state != "online"}
+    since |= {node.node: node.last_seen for node in nodes if node.health in _SILENT and node.last_seen}
+    skews = {node.node: node.clock_skew_s for node in nodes if node.health == "degraded"}
+    pod = pod_rows.c
+    down = select(pod.node, pod.ready_since, pod.observed_at, pod.received_at).where(
+        NOT_READY, pod.node.in_(skews)
+    )
+    for name, ready_since, observed_at, received_at in connection.execute(down):
+        went_down = on_cloud_clock(ready_since, observed_at, received_at, skews[name])
+        since[name] = min(went_down, since.get(name, went_down))
+    return [node._asdict() | {"since": since.get(node.node)} for node in nodes]
+
+
 def list_nodes(connection: Connection, question: NodesQuestion, now: datetime) -> Json:
-    return question.cut([node._asdict() for node in read_nodes(connection, now) if question.admits(node)])
+    page = question.cut([node for node in read_nodes(connection, now) if question.admits(node)])
+    return page | {"items": _described(connection, page["items"])}
 
 
 class NodeQuestion(Question):
@@ -134,7 +151,7 @@ def show_node(connection: Connection, question: NodeQuestion, now: datetime) -> 
         .order_by(reject.received_at.desc())
         .limit(_REJECTS)
     )
-    return found[0]._asdict() | {
+    return _described(connection, found)[0] | {
         "spells": [row._asdict() for row in connection.execute(spells)],
         "rejects": [row._asdict() for row in connection.execute(rejects)],
     }

@@ -69,7 +69,7 @@ def list_pods(connection: Connection, question: PodsQuestion, _: datetime) -> Js
     order: list[ColumnElement[Any]] = [_pod.name, _pod.node, _pod.uid]
     if question.show == "not-ready":
         order = [_pod.stale, _pod.received_at.desc(), *order]
-    elif question.node is not None:
+    elif question.node is not None or question.workload is not None:
         order = [NOT_READY.desc(), *order]
     # Only keys are sorted and skipped: the rest of a row is a hundred times their size.
     keys = select(_pod.node, _pod.uid).where(*conditions).order_by(*order)

@@ -19,7 +19,7 @@ export const token = {
   forget: () => localStorage.removeItem(TOKEN),
 };
 
-export async function get(name, parameters = {}, patience = PATIENCE_MS) {
+async function ask(name, parameters = {}, patience = PATIENCE_MS) {
   // A header cannot hold all that can be typed, and no token holds such characters.
   const bearer = token.get()?.replace(/[^!-~]/g, "?");
   const headers = bearer ? { Authorization: `Bearer ${bearer}` } : {};
@@ -35,6 +35,21 @@ export async function get(name, parameters = {}, patience = PATIENCE_MS) {
   return answer;
 }
 
+let oldestRead = Infinity;
+
+export async function get(name, parameters) {
+  const answer = await ask(name, parameters);
+  oldestRead = Math.min(oldestRead, Date.parse(answer.as_of));
+  return answer;
+}
+
+/** The cloud keeps a slow answer for a while. This is the age of the oldest since the last call. */
+export function takeAnswersAge() {
+  const age = now() - oldestRead;
+  oldestRead = Infinity;
+  return age;
+}
+
 /** For `.catch`: what is not there, or cannot be read, becomes `fallback`. */
 export const onStatus = (status, fallback) => (error) => {
   if (error.status !== status) throw error;
@@ -47,7 +62,7 @@ let clockLead = 0;
 export const now = () => Date.now() + clockLead;
 
 export async function askCloud() {
-  const cloud = await get("cloud", {}, QUICK_PATIENCE_MS);
+  const cloud = await ask("cloud", {}, QUICK_PATIENCE_MS);
   clockLead = Date.parse(cloud.now) - Date.now();
   return cloud;
 }
@@ -61,7 +76,7 @@ export function getLate(name, parameters) {
   lateAnswers.set(key, late);
   if (!late.asking) {
     late.asking = true;
-    get(name, parameters)
+    ask(name, parameters)
       .then((answer) => {
         const isFirst = late.answer === null;
         late.answer = answer;

@@ -1,7 +1,7 @@
 // Shows the page that the address names, and keeps it fresh.
-import { Refusal, askCloud, token } from "./api.js";
+import { Refusal, askCloud, takeAnswersAge, token } from "./api.js";
 import { h, update } from "./dom.js";
-import { lasted } from "./format.js";
+import { duration } from "./format.js";
 import { fleet } from "./pages/fleet.js";
 import { nodes, pods, search, workloads } from "./pages/lists.js";
 import { node } from "./pages/node.js";
@@ -38,19 +38,20 @@ function draw(content) {
 }
 
 /** What is on the page but may no longer be true loses its colours. */
-function showPulse(words, isLive) {
-  document.body.classList.toggle("outdated", !isLive);
-  update(byId("pulse"), words && h(`span.key.${isLive ? "ok" : "stale"}`, words));
+function showPulse(words, isAnswered) {
+  document.body.classList.toggle("outdated", !isAnswered);
+  update(byId("pulse"), words && h(`span.key.${words === "Live" ? "ok" : "stale"}`, words));
 }
 
 function showFailure(error) {
   const isOutage = !error.status || error.status >= 500;
   if (isOutage && shown.address === location.hash && shown.wasAnswered) {
-    const old = lasted({ since: new Date(shown.at), until: new Date() });
+    const old = duration(Date.now() - shown.at);
     update(byId("alerts"), notice("bad", error.message, `This page is ${old} old. Trying again.`));
   } else if (error.status === 401) {
     update(byId("alerts"));
     draw(signIn());
+    byId("token").select();
   } else {
     update(byId("alerts"));
     const title = { 400: "That link is not valid", 404: "Not found" }[error.status] ?? "Not available";
@@ -74,7 +75,8 @@ async function refresh() {
     draw(content);
     shown.wasAnswered = true;
     update(byId("alerts"), Object.entries(problems).map(([part, words]) => notice("bad", `The cloud's ${part}:`, words)));
-    showPulse("Live", true);
+    const age = takeAnswersAge();
+    showPulse(age < TRUSTED_MS ? "Live" : `${duration(age)} old`, true);
   } catch (error) {
     if (!(error instanceof Refusal)) reportError(error);
     if (mine !== turn) return;
@@ -92,7 +94,7 @@ async function navigate() {
   searchField.value = page === "search" ? (parameters.q ?? "") : "";
   await refresh();
   if (isAnotherPage && document.activeElement !== searchField) {
-    (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+    (byId("token") ?? main).focus({ preventScroll: true });
     scrollTo(0, 0);
   }
 }

@@ -49,9 +49,3 @@ export function nodeCause(node) {
     unseen: "enrolled, and has not reported yet",
   }[node.health];
 }
-
-/** Since when a node has been out of touch, if it is. */
-export function downSince(node) {
-  if (node.health === "offline" || node.health === "overdue") return node.last_seen ?? node.state_since;
-  return node.health === "conflict" || node.health === "unseen" ? node.state_since : null;
-}

@@ -1,6 +1,6 @@
 // Which images a container runs across the fleet. Versions have colours of their own, never green.
 import { h } from "./dom.js";
-import { count, number } from "./format.js";
+import { count } from "./format.js";
 import { to } from "./routes.js";
 import { code, empty, link, meter, note, table } from "./widgets.js";
 
@@ -20,7 +20,7 @@ export function rolloutTable(rollouts) {
     link(to("workload", { workload, namespace }), workload),
     note(`${namespace} · ${container}`),
   ];
-  const entry = ({ image, pods }, index) => h(`span.key.${versionTone(index)}`, code(image), h("b", number(pods)));
+  const entry = ({ image, pods }, index) => h(`span.key.${versionTone(index)}`, code(image), note(count(pods, "pod")));
   const legend = (images) => [
     images.slice(0, LISTED).map(entry),
     images.length > LISTED && note(`and ${images.length - LISTED} more`),
@@ -28,6 +28,6 @@ export function rolloutTable(rollouts) {
   return table(rollouts.items, (each) => `${each.namespace}/${each.workload}/${each.container}`, {
     "Workload.name": name,
     "Share.bar": ({ images }) => imageMeter(images),
-    "Pods on each image.prose": ({ images }) => h("div.legend", legend(images)),
+    "Images.prose": ({ images }) => h("div.legend", legend(images)),
   });
 }

@@ -1,7 +1,7 @@
 // The tables of nodes, pods and workloads, which several pages show.
 import { h } from "./dom.js";
 import { age, ago, count, moment, number } from "./format.js";
-import { downSince, nodeBadge, nodeCause, podBadge, skewWords } from "./health.js";
+import { nodeBadge, nodeCause, podBadge, skewWords } from "./health.js";
 import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
 
 const clipped = (text) => text && h("span.clipped", { title: text }, text);
@@ -25,7 +25,7 @@ export function nodeTable(nodes, { brief = false } = {}) {
   return table(nodes, (node) => node.node, {
     "Node.name": nodeLink,
     "State.state": nodeBadge,
-    "Down for.tight": (node) => since(downSince(node)),
+    "For.tight": (node) => since(node.since),
     "Why.prose": nodeNotes,
     "Pods.figure": !brief && podCount,
     "Last seen.tight": !brief && ((node) => ago(node.last_seen)),

@@ -30,10 +30,10 @@ export function facts(pairs) {
   return h("dl.card.facts", { "data-key": "facts" }, items);
 }
 
-/** `cells` maps "Title" or "Title.class" to a function of the row. On a phone, rows become cards. */
+/** `cells` maps "Title.class" to a function of the row. Empty columns are left out; on a phone, rows become cards. */
 export function table(rows, key, cells) {
   const fields = Object.entries(cells)
-    .filter(([, cell]) => cell)
+    .filter(([, cell]) => cell && rows.some((row) => h("td", cell(row) || null).hasChildNodes()))
     .map(([name, cell]) => ({ title: name.split(".")[0], kind: name.split(".")[1], cell }));
   const head = fields.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));
   const line = (row) =>

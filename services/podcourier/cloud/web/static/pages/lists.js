@@ -10,9 +10,10 @@ import { card, empty, filters, heading, link, narrowedBy, note, pager, tabs } fr
 const FOUND = 10;
 const NOTHING = { items: [], total: 0, offset: 0, limit: 0 };
 
-function list(noun, page, table, isFiltered) {
+function list(noun, page, table, isFiltered, title) {
   const none = page.error ?? (isFiltered ? `No ${noun} matches.` : `No ${noun} has been reported yet.`);
-  return h("section.card", page.items.length ? table(page.items) : empty(none), pager(page));
+  const content = [page.items.length ? table(page.items) : empty(none), pager(page)];
+  return title ? card(title, null, content) : h("section.card", content);
 }
 
 export async function nodes({ q, health, offset }) {
@@ -43,11 +44,12 @@ export async function pods({ q, show, node, namespace, workload, image, selector
 export async function workloads({ q, offset, rollouts: skipped }) {
   const rollouts = getLate("rollouts", { limit: FOUND, offset: skipped });
   const page = await get("workloads", { q, offset });
+  const hasRollouts = !q && page.total > 0;
   return [
     heading([], "Workloads", note(count(page.total, "workload"))),
     filters({ q: "Filter by name" }),
-    !q && page.total > 0 && card("Roll-outs", null, rolloutTable(rollouts), rollouts && pager(rollouts, "rollouts")),
-    list("workload", page, workloadTable, q || offset),
+    hasRollouts && card("Roll-outs", null, rolloutTable(rollouts), rollouts && pager(rollouts, "rollouts")),
+    list("workload", page, workloadTable, q || offset, hasRollouts && "All workloads"),
   ];
 }
 

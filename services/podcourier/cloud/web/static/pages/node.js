@@ -1,7 +1,7 @@
 import { get, now } from "../api.js";
 import { h } from "../dom.js";
 import { ago, count, duration, instant, lasted, number, sum } from "../format.js";
-import { LINK_TONES, NODE_HEALTH, badge, downSince, nodeBadge, nodeCause, skewWords } from "../health.js";
+import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewWords } from "../health.js";
 import { amended, to } from "../routes.js";
 import { podTable } from "../tables.js";
 import { changeList, lanes, linkLane } from "../timeline.js";
@@ -9,13 +9,13 @@ import { card, code, columns, empty, facts, heading, link, note, notice, pager, 
 
 const ROWS = 15;
 const SPELLS = 6;
+const NODE_STATES = { online: "Online", offline: "Offline", conflict: "Conflict", unseen: "Unseen" };
 const WEEK_MS = 7 * 86_400_000;
 
 export function staleNotice(node) {
   if (!node.stale) return null;
   const { label, tone } = NODE_HEALTH[node.health];
-  const since = downSince(node);
-  const lead = `${label}${since ? ` for ${lasted({ since })}` : ""}:`;
+  const lead = `${label}${node.since ? ` for ${lasted(node)}` : ""}:`;
   const warning = node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
 }
@@ -43,13 +43,15 @@ function linkCard(node, showsAll) {
   const summary = outages.length ? `${count(outages.length, "outage")}, ${down} in all,` : "No outage";
   const recorded = ({ id, state, until }) =>
     state === "offline" && until && link(amended({ outage: id, changes: null }), "What happened");
+  const spellBadge = ({ state, until }) =>
+    badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], NODE_STATES[state]);
   const hidden = showsAll ? 0 : node.spells.length - SPELLS;
   return card(
-    "Link",
+    "Ups and downs",
     note(`${summary} in the last ${duration(now() - start)}`),
     lanes(start, { Link: lane }),
     table(node.spells.slice(0, showsAll ? undefined : SPELLS), (spell) => spell.id, {
-      "State.state": ({ state, until }) => badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], state),
+      "State.state": spellBadge,
       "From.tight": (spell) => instant(spell.since),
       "For.tight": lasted,
       "Why.prose": (spell) => [spell.reason && h("div", spell.reason), recorded(spell)],

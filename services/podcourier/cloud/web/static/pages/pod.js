@@ -44,7 +44,7 @@ function podFacts(pod) {
 
 function timelineCard(history, node, isLive) {
   const changes = history.items;
-  const staleSince = isLive && node?.stale && (node.health === "source-failing" ? changes[0]?.at : node.last_seen);
+  const staleSince = isLive && node?.stale && (node.since ?? changes[0]?.at);
   const rows = { Pod: podLane(changes, staleSince), ...(node && { Link: linkLane(node) }) };
   const start = Math.min(...changes.map((change) => Date.parse(change.at)));
   const drawn = history.offset === 0 && changes.length > 0 && lanes(start, rows);
