@@ -1,5 +1,4 @@
 import json
-import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,8 +13,9 @@ from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
 from tests.identity.fleets import DAY, write_pods
-from tests.support.programs import PODCOURIER, environment, free_port, podcourier
+from tests.support.programs import PODCOURIER, free_port, podcourier
 from tests.support.sites import pod, rows
+from tests.system.namespaces import Namespace
 
 LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 
@@ -118,12 +118,9 @@ def test_the_link_is_checked_up_to_its_first_failure(fleet, tmp_path):
     ("host", "check", "words"),
     [("broker.invalid", "dns", "does not resolve"), ("192.0.2.1", "port", "network is unreachable")],
 )
-def test_a_machine_with_no_network(host, check, words):
-    offline = ["unshare", "--map-root-user", "--net"]
-    if subprocess.run([*offline, "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no network namespace")
-    command = [*offline, *PODCOURIER, "doctor", "--broker", f"mqtts://{host}"]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+def test_a_machine_with_no_network(host, check, words, tmp_path):
+    with Namespace("--net", "true", tmp_path / "network.log") as offline:
+        done = offline.run(*PODCOURIER, "doctor", "--broker", f"mqtts://{host}")
     assert done.stdout.splitlines()[-1].split()[:2] == ["failed", check] and words in done.stdout
     assert done.returncode == 1 and f"Failed: {check}." in done.stderr
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from tests.support.programs import ROOT, Process, environment, find_program, free_port, wait_until
+from tests.support.programs import ROOT, Process, environment, find_program, free_port
+from tests.system.namespaces import Namespace
 
 PACKAGES = ["services/podcourier", "schemas/podcourier_schemas", "migrations/podcourier_migrations"]
 SAMPLES = ROOT / "deploy" / "compose" / "pods"
@@ -57,14 +58,8 @@ def installed(request, tmp_path_factory):
 @pytest.fixture
 def own_network(tmp_path):
     """The words that run a command on a loopback of its own, where the default port 1883 is free."""
-    unshare, ip, nsenter = map(find_program, ("unshare", "ip", "nsenter"))
-    script = f"{ip} link set lo up && echo ready && exec sleep infinity"
-    holder = Process([unshare, "--map-root-user", "--net", "sh", "-c", script], tmp_path / "network.log")
-    wait_until(lambda: "ready" in holder.log or not holder.running)
-    if not holder.running:
-        pytest.skip(f"cannot make a network namespace: {holder.log}")
-    yield [nsenter, f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
-    holder.kill()
+    with Namespace("--net", f"{find_program('ip')} link set lo up", tmp_path / "network.log") as network:
+        yield network.enter
 
 
 def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
