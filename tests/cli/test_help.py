@@ -27,7 +27,7 @@ def test_each_help_has_examples_that_parse(run, name):
         assert f"podcourier {name}" in example
 
 
-def test_bash_completes_with_the_line_that_the_overview_gives(run, fleet):
+def test_bash_completes_with_the_line_that_the_overview_gives(run):
     setup = re.search(r"eval .*", run("--help").out)[0]
     script = f"""{setup}
         function=$(complete -p podcourier | grep -o '_podcourier\\w*')
@@ -36,16 +36,21 @@ def test_bash_completes_with_the_line_that_the_overview_gives(run, fleet):
             $function podcourier
             echo "${{COMPREPLY[*]}}"
         }}
-        offer s; offer get pods --no; offer get pods -o j; offer get pods po; offer history --node shop-1
+        offer s; offer get pods --no; offer get pods -o j
     """
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    variables = environment(PATH=path, PODCOURIER_DB=fleet.db)
-    done = subprocess.run(["bash", "-c", script], env=variables, capture_output=True, text=True)
-    assert done.stderr == ""
-    assert done.stdout.splitlines() == [
-        "scan status sql",
-        "--node --not-ready --no-headers",
-        "json",
-        "pos-0 pos-1",
-        "shop-17 shop-18 shop-19",
-    ]
+    done = subprocess.run(["bash", "-c", script], env=environment(PATH=path), capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("scan status sql\n--node --not-ready --no-headers\njson\n", "")
+
+
+def test_names_are_completed_from_the_store(run, fleet, monkeypatch):
+    def offered(line, db=fleet.db):
+        monkeypatch.setenv("PODCOURIER_DB", db)
+        monkeypatch.setenv("COMP_WORDS", line)
+        monkeypatch.setenv("COMP_CWORD", str(line.count(" ")))
+        return [offer.removeprefix("plain,") for offer in run().out.split()]
+
+    monkeypatch.setenv("_PODCOURIER_COMPLETE", "bash_complete")
+    assert offered("podcourier get pods po") == ["pos-0", "pos-1"]
+    assert offered("podcourier history --node shop-1") == ["shop-17", "shop-18", "shop-19"]
+    assert offered("podcourier get nodes shop-1", db="no-such-store.db") == []
