@@ -8,6 +8,7 @@ import orjson
 from pydantic import ValidationError
 
 from podcourier.cloud.node_state import conn_text
+from podcourier.cloud.pod_row import Details, details
 from podcourier.terminal import printable
 from podcourier_schemas import DecodeError, Report
 from podcourier_schemas.codec import Encoding, decode_sized, encoding_of
@@ -20,21 +21,26 @@ from podcourier_schemas.records import BadRecord, checked, clean_text
 
 _EXCERPT_LENGTH = 300
 REMOVED = Columns("Removed", False, 0, 0, 0)
+_NO_DETAILS = Details()
 
 
 class Entry(NamedTuple):
-    """A good record, with what both `pods` and `history` need of it."""
+    """A good record, as flat values. Its many small objects are freed while they are still in the CPU's cache."""
 
     uid: str
     namespace: str
     name: str
     workload: str
     removed: bool
+    restated: bool
+    past: bool
+    at: int | None
+    phase: str | None
     columns: Columns
     status_json: str | None
     pod_json: str | None
     pod_digest: int  # Of all that makes a change, other than the status.
-    record: Json
+    details: Details  # Empty for a record that cannot reach `pods`.
 
 
 class Reject(NamedTuple):
@@ -57,26 +63,33 @@ def reject(reason: str, refused: Any) -> Reject:
     return Reject(printable(reason)[:_EXCERPT_LENGTH], printable(excerpt)[:_EXCERPT_LENGTH], uid)
 
 
-def _entry(raw: Any) -> Entry | Reject:
+def _entry(raw: Any, numbered: bool) -> Entry | Reject:
     try:
         record = checked(raw)
     except BadRecord as error:
         return reject(f"bad record: {error}", raw)
     name, status, pod = record["Name"], record.get("Status"), record.get("Pod")
     namespace = record.get("Namespace") or DEFAULT_NAMESPACE
-    removed = bool(record.get("Removed"))
+    removed, past = bool(record.get("Removed")), numbered and bool(record.get("Past"))
+    status_json = None if status is None else orjson.dumps(status).decode()
     pod_json = orjson.dumps(pod, option=orjson.OPT_SORT_KEYS) if pod else b""
+    pod_digest = zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode()))
+    status = status or {}
     return Entry(
         record["UID"],
         namespace,
         name,
         workload(name, pod)[:NAME_LENGTH],
         removed,
-        REMOVED if removed else kubectl_columns(status or {}, pod),
-        None if status is None else orjson.dumps(status).decode(),
+        bool(record.get("Restated")),
+        past,
+        record.get("At"),
+        status.get("phase") or None,
+        REMOVED if removed else kubectl_columns(status, pod),
+        status_json,
         pod_json.decode() or None,
-        zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode())),
-        record,
+        pod_digest,
+        _NO_DETAILS if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
     )
 
 
@@ -84,7 +97,7 @@ def _entry(raw: Any) -> Entry | Reject:
 class Arrival:
     node: str
     size: int
-    report: Report | None = None
+    report: Report | None = None  # Without its records.
     records: list[Entry | Reject] = field(default_factory=list)
     latest: list[Entry | Reject] = field(default_factory=list)
     ack_encoding: Encoding = "json"
@@ -116,11 +129,14 @@ class Arrival:
         if isinstance(info, dict) and isinstance(info.get("source_error"), str):
             info["source_error"] = clean_text(info["source_error"])
         try:
-            self.report = Report.model_validate(message)
+            report = Report.model_validate(message)
         except ValidationError as error:
             self.fault = reject(f"bad report: {describe(error)}", message)
             if info is not None and all(fault["loc"][:1] == ("node",) for fault in error.errors()):
                 self._read(message | {"node": None})  # The records are worth more than the node's details.
             return
-        self.records = [_entry(record) for record in self.report.records or ()]
-        self.latest = [_entry(record) for record in self.report.latest or ()]
+        self.records = [_entry(record, numbered=True) for record in report.records or ()]
+        self.latest = [_entry(record, numbered=False) for record in report.latest or ()]
+        if self.records or self.latest:
+            report.records = report.latest = None
+        self.report = report

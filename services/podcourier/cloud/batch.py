@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from podcourier.cloud import pod_row
 from podcourier.cloud.arrival import REMOVED, Arrival, Entry, Reject, reject
 from podcourier.cloud.node_state import CONFLICT_ERROR, NodeState, Verdict
+from podcourier.cloud.pod_row import Places
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.meaning import meaning
+
+FILED_BY = ("name", "workload", *Places._fields)
 
 
 @dataclass(slots=True)
@@ -28,9 +30,23 @@ class HeldPod:
     digest: int
     ready: bool | None
     ready_since: int | None
+    places: Places | None  # None until it has a row.
     entry: Entry | None = None
-    observed_at: int = 0
     restreamed: bool = False
+    refiled: bool = False  # It is new, or one of its FILED_BY columns has changed.
+
+    def take(self, entry: Entry, stream: str, observed_at: int) -> None:
+        filing = (entry.name, entry.workload, entry.details.places)
+        self.refiled |= filing != (self.name, self.workload, self.places)
+        self.name, self.workload, self.places = filing
+        # The Ready condition knows best; where it has no newer time, it is when we saw the flip.
+        transition = entry.details.ready_transition
+        if transition is not None and (self.ready_since is None or transition > self.ready_since):
+            self.ready_since = transition
+        elif self.ready != entry.columns.ready:
+            self.ready_since = observed_at
+        self.namespace, self.stream, self.digest = entry.namespace, stream, entry.details.digest
+        self.ready, self.entry = entry.columns.ready, entry
 
 
 class HistoryRow(NamedTuple):
@@ -64,7 +80,7 @@ def _repeats(entry: Entry, last: HistoryRow) -> bool:
         return entry.removed and bool(last.removed)
     return entry.pod_digest == last.pod_digest and (
         entry.status_json == last.status_json
-        or meaning(entry.record["Status"]) == meaning(orjson.loads(last.status_json or "{}"))
+        or meaning(orjson.loads(entry.status_json or "{}")) == meaning(orjson.loads(last.status_json or "{}"))
     )
 
 
@@ -99,14 +115,20 @@ class Batch:
             ack["error"] = CONFLICT_ERROR
         return ack | {"stream": node.stream, "seq": node.seq}
 
-    def pod_rows(self) -> Iterator[tuple[Any, ...]]:
+    def pod_rows(self, refiled: bool) -> Iterator[tuple[Any, ...]]:
+        """Those that changed, in the order of the table's columns."""
         for node, pods in self.pods.items():
-            for uid, pod in pods.items():
-                if pod.entry is not None and pod.ready_since is not None:
-                    described = pod_row.described_columns(
-                        pod.entry, pod.ready_since, pod.observed_at, self.now
+            for pod in pods.values():
+                if (entry := pod.entry) and pod.refiled == refiled:
+                    columns, details = entry.columns, entry.details
+                    yield (
+                        *(node, entry.uid, pod.namespace, pod.name, pod.stream, pod.born, pod.digest),
+                        *(pod.workload, entry.phase, columns.status, columns.ready, pod.ready_since),
+                        *(columns.ready_containers, columns.total_containers, columns.restarts),
+                        *details.places,
+                        *(details.created_at, details.deleting_at, self._observed_at(entry), self.now),
+                        *(entry.pod_json, details.containers_json, entry.status_json),
                     )
-                    yield (node, uid, pod.namespace, pod.name, pod.stream, pod.born, pod.digest, *described)
 
     def _accept(self, node: NodeState, report: Report, arrival: Arrival) -> None:
         # Only then is `latest` known to be newer than all that the store holds.
@@ -116,7 +138,7 @@ class Batch:
         for entry in fresh:
             if isinstance(entry, Reject):
                 self._refuse(node, report.stream, entry)
-            elif entry.record.get("Past"):
+            elif entry.past:
                 self._claim(node, report.stream, entry.uid)
                 self._remember(node, entry)
             elif entry.removed:
@@ -148,24 +170,21 @@ class Batch:
 
     def _put(self, node: NodeState, stream: str, entry: Entry) -> bool:
         pods = self.pods[node.node]
-        digest = pod_row.digest(entry)
         pod = pods.get(entry.uid)
         if pod is None:
             # Until the sweep, a new stream's pods stand beside the old one's.
             if node.pods >= PODS_PER_NODE * (1 if node.swept else 2):
-                refusal = reject(f"the node is at the limit of {PODS_PER_NODE:,} pods", entry.record)
+                names = {"UID": entry.uid, "Name": entry.name, "Namespace": entry.namespace}
+                refusal = reject(f"the node is at the limit of {PODS_PER_NODE:,} pods", names)
                 self._refuse(node, stream, refusal)
                 return False
             node.pods += 1
             node.births += 1
-            pod = pods[entry.uid] = HeldPod("", "", "", stream, node.births, 0, None, None)
-        elif pod.digest == digest:
+            pod = pods[entry.uid] = HeldPod("", "", "", stream, node.births, 0, None, None, None)
+        elif pod.digest == entry.details.digest:
             self._claim(node, stream, entry.uid)
             return True
-        pod.observed_at = self._observed_at(entry)
-        pod.ready_since = pod_row.ready_since(entry, pod.observed_at, pod.ready, pod.ready_since)
-        pod.namespace, pod.name, pod.workload = entry.namespace, entry.name, entry.workload
-        pod.stream, pod.digest, pod.ready, pod.entry = stream, digest, entry.columns.ready, entry
+        pod.take(entry, stream, self._observed_at(entry))
         node.mark_changed(self.now)
         return True
 
@@ -176,12 +195,11 @@ class Batch:
             node.mark_changed(self.now)
 
     def _observed_at(self, entry: Entry) -> int:
-        at: int | None = entry.record.get("At")
-        return self.now if at is None else at
+        return self.now if entry.at is None else entry.at
 
     def _remember(self, node: NodeState, entry: Entry) -> None:
         last = self.last_history.get((node.node, entry.uid))
-        if last and entry.record.get("Restated") and _repeats(entry, last):
+        if last and entry.restated and _repeats(entry, last):
             return
         workload = entry.workload
         if (
@@ -190,7 +208,6 @@ class Batch:
             and (known := last or self.pods[node.node].get(entry.uid))
         ):
             workload = known.workload
-        phase = (entry.record.get("Status") or {}).get("phase") or None
         columns = entry.columns
         self._add_history(
             HistoryRow(
@@ -200,7 +217,7 @@ class Batch:
                 entry.name,
                 workload,
                 entry.removed,
-                phase,
+                entry.phase,
                 columns.status,
                 columns.ready,
                 columns.restarts,

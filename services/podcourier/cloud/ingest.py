@@ -6,14 +6,15 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from podcourier.cloud.arrival import Arrival, Entry
-from podcourier.cloud.batch import Batch, HeldPod, HistoryRow
+from podcourier.cloud.batch import FILED_BY, Batch, HeldPod, HistoryRow
 from podcourier.cloud.node_state import CONFLICT_MS, NodeState
+from podcourier.cloud.pod_row import Places
 from podcourier.cloud.store import bulk, nodes, notifications, pods, rejects
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import history_rows, pod_rows
 from podcourier_schemas import encode
 
-_HELD = "node uid namespace name workload stream born digest ready ready_since"
+_HELD = "node uid namespace name workload stream born digest ready ready_since " + " ".join(Places._fields)
 _HISTORY = " ".join(HistoryRow._fields)
 
 
@@ -88,12 +89,12 @@ def _load(connection: Connection, batch: Batch, arrivals: Sequence[Arrival]) -> 
         for entry in (*arrival.records, *arrival.latest):
             if entry.uid and node.pods:
                 touched.add((node.node, entry.uid))
-            if isinstance(entry, Entry) and (entry.removed or entry.record.get("Restated")):
+            if isinstance(entry, Entry) and (entry.removed or entry.restated):
                 compared.add((node.node, entry.uid))
     held = bulk.rows_of_nodes(connection, pod_rows, _HELD, may_sweep)
     held += bulk.rows_by_key(connection, pod_rows, _HELD, [key for key in touched if key[0] not in may_sweep])
-    for name, uid, *columns in held:
-        batch.pods[name][uid] = HeldPod(*columns)
+    for name, uid, *columns, pod_ip, host_ip, kube_node in held:
+        batch.pods[name][uid] = HeldPod(*columns, Places(pod_ip, host_ip, kube_node))
     for row in bulk.rows_by_key(connection, history_rows, _HISTORY, compared):
         batch.last_history[row[0], row[1]] = HistoryRow(*row)
 
@@ -104,7 +105,8 @@ def _write(connection: Connection, batch: Batch) -> None:
     for node, held in batch.pods.items():
         claimed = {uid: pod.stream for uid, pod in held.items() if pod.restreamed and pod.entry is None}
         pods.set_streams(connection, node, claimed)
-    bulk.insert(connection, pod_rows, list(batch.pod_rows()), overwrite=True)
+    bulk.insert(connection, pod_rows, list(batch.pod_rows(refiled=True)), overwrite=True)
+    bulk.insert(connection, pod_rows, list(batch.pod_rows(refiled=False)), overwrite=True, same=FILED_BY)
     bulk.insert(connection, history_rows, batch.history)
     for node, refusals in sorted(batch.rejects.items()):
         rejects.add(connection, node, [(each.reason, each.excerpt) for each in refusals], batch.now)

@@ -1,11 +1,10 @@
-"""A record as a row of `pod_rows`. Times are Unix milliseconds."""
+"""What `pod_rows` keeps of a record, beyond what history does. Times are Unix milliseconds."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
-from podcourier.cloud.arrival import Entry
 from podcourier.cloud.store.timestamps import sql_milliseconds
 from podcourier_schemas.columns import condition
 from podcourier_schemas.kubernetes import Json
@@ -18,6 +17,23 @@ _KINDS = (
     ("ephemeral", "ephemeralContainers", "ephemeralContainerStatuses"),
 )
 _NONE: Json = {}
+
+
+class Places(NamedTuple):
+    """Each has an index, and seldom changes."""
+
+    pod_ip: str | None = None
+    host_ip: str | None = None
+    kube_node: str | None = None
+
+
+class Details(NamedTuple):
+    digest: int = 0
+    ready_transition: int | None = None
+    places: Places = Places()
+    created_at: int | None = None
+    deleting_at: int | None = None
+    containers_json: str = "[]"
 
 
 def _milliseconds(text: str | None) -> int | None:
@@ -35,19 +51,8 @@ def _indexable(text: str | None) -> str | None:
     return text[:NAME_LENGTH] if text else None
 
 
-def digest(entry: Entry) -> int:
-    content = f"{entry.pod_digest}{entry.status_json}".encode()
-    return int.from_bytes(hashlib.sha1(content, usedforsecurity=False).digest()[:8], signed=True)
-
-
-def ready_since(entry: Entry, observed_at: int, was_ready: bool | None, before: int | None) -> int:
-    """The Ready condition knows best; where it has no newer time, it is when we saw the flip."""
-    transition = _milliseconds(
-        (condition(entry.record["Status"], "Ready") or _NONE).get("lastTransitionTime")
-    )
-    if transition is not None and (before is None or transition > before):
-        return transition
-    return before if before is not None and was_ready == entry.columns.ready else observed_at
+def _digest(content: str) -> int:
+    return int.from_bytes(hashlib.sha1(content.encode(), usedforsecurity=False).digest()[:8], signed=True)
 
 
 def _container(name: str | None, kind: str, wanted: Json, seen: Json) -> tuple[Any, ...]:
@@ -84,28 +89,15 @@ def _containers_json(status: Json, spec: Json) -> str:
     return orjson.dumps(containers).decode()
 
 
-def described_columns(entry: Entry, since: int, observed_at: int, received_at: int) -> tuple[Any, ...]:
-    """The columns from `workload` on."""
-    status, pod = entry.record["Status"], entry.record.get("Pod") or _NONE
+def details(status: Json, pod: Json | None, content: str) -> Details:
+    """`content` stands for all that makes a change."""
+    pod = pod or _NONE
     metadata, spec = pod.get("metadata") or _NONE, pod.get("spec") or _NONE
-    columns = entry.columns
-    return (
-        entry.workload,
-        status.get("phase") or None,
-        columns.status,
-        columns.ready,
-        since,
-        columns.ready_containers,
-        columns.total_containers,
-        columns.restarts,
-        _indexable(status.get("podIP")),
-        _indexable(status.get("hostIP")),
-        _indexable(spec.get("nodeName")),
+    return Details(
+        _digest(content),
+        _milliseconds((condition(status, "Ready") or _NONE).get("lastTransitionTime")),
+        Places(*map(_indexable, (status.get("podIP"), status.get("hostIP"), spec.get("nodeName")))),
         _milliseconds(metadata.get("creationTimestamp")),
         _milliseconds(metadata.get("deletionTimestamp")),
-        observed_at,
-        received_at,
-        entry.pod_json,
         _containers_json(status, spec),
-        entry.status_json,
     )

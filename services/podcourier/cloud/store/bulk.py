@@ -1,6 +1,8 @@
 """Many rows in one statement, in each database's quickest form. Times here are Unix milliseconds.
 
 Core's executemany would cost more than the database's own work, so these use the driver's cursor.
+sqlite3 lets go of the GIL for each statement and each row that it fetches, and can wait long to get it
+back from a busy thread. So it is given many rows in a statement, and answers with one JSON value.
 """
 
 from collections.abc import Collection, Sequence
@@ -15,8 +17,7 @@ from podcourier.cloud.store.timestamps import Timestamp, sql_milliseconds
 
 Row = Sequence[Any]
 
-# sqlite3 lets go of the GIL for each statement, and can wait long to get it back. A few fixed sizes
-# keep both the statements and their prepared forms few.
+# A few fixed sizes keep both the statements and their prepared forms few.
 _SQLITE_CHUNKS = (256, 32, 4, 1)
 
 
@@ -60,45 +61,59 @@ def _selected(table: Table, columns: str, sqlite: bool) -> str:
         if sqlite
         else "(extract(epoch FROM t.{}) * 1000)::bigint"
     )
-    return ", ".join(
+    selected = ", ".join(
         (as_milliseconds if isinstance(table.c[name].type, Timestamp) else "t.{}").format(name)
         for name in columns.split()
     )
+    return f"json_group_array(json_array({selected}))" if sqlite else selected
+
+
+def _fetch(connection: Connection, query: str, wanted: Collection[Any]) -> list[Row]:
+    rows = _cursor(connection).execute(query, [_json(list(wanted))]).fetchall()
+    return list(orjson.loads(rows[0][0]) if _is_sqlite(connection) else rows)
 
 
 @cache
-def _on_conflict(table: Table, overwrite: bool | None) -> str:
+def _on_conflict(table: Table, overwrite: bool | None, same: tuple[str, ...]) -> str:
     if overwrite is None:
         return ""
     keys = table.primary_key.columns.keys()
-    updates = ", ".join(f"{name} = excluded.{name}" for name in written_columns(table) if name not in keys)
+    changed = (name for name in written_columns(table) if name not in (*keys, *same))
+    updates = ", ".join(f"{name} = excluded.{name}" for name in changed)
     return f"ON CONFLICT ({', '.join(keys)}) " + (f"DO UPDATE SET {updates}" if overwrite else "DO NOTHING")
 
 
 @cache
-def _sqlite_insert(table: Table, count: int, overwrite: bool | None) -> str:
+def _sqlite_insert(table: Table, count: int, on_conflict: str) -> str:
     names = written_columns(table)
     values = ", ".join([f"({', '.join('?' * len(names))})"] * count)
     # OR ROLLBACK spares SQLite a journal for undoing just this statement.
     verb = f"INSERT OR ROLLBACK INTO {table.name} ({', '.join(names)})"
-    return f"{verb} VALUES {values} {_on_conflict(table, overwrite)}"
+    return f"{verb} VALUES {values} {on_conflict}"
 
 
 def insert(
-    connection: Connection, table: Table, rows: Collection[Row], overwrite: bool | None = None
+    connection: Connection,
+    table: Table,
+    rows: Collection[Row],
+    overwrite: bool | None = None,
+    same: tuple[str, ...] = (),
 ) -> None:
-    """Insert in order. A row whose key exists replaces it if `overwrite`, and is skipped if that is False."""
+    """Insert in order. A row whose key exists replaces it if `overwrite`, and is skipped if that is False.
+
+    `same` names columns that the old rows already have right. SQLite would rewrite their indexes all the same.
+    """
     if not rows:
         return
     values = _with_sql_times(table, rows)
-    names = written_columns(table)
+    names, on_conflict = written_columns(table), _on_conflict(table, overwrite, same)
     cursor = _cursor(connection)
     if _is_sqlite(connection):
         start = 0
         for count in _SQLITE_CHUNKS:
             while len(values) - start >= count:
                 flat = list(chain.from_iterable(values[start : start + count]))
-                cursor.execute(_sqlite_insert(table, count, overwrite), flat)
+                cursor.execute(_sqlite_insert(table, count, on_conflict), flat)
                 start += count
     elif overwrite is None:
         with cursor.copy(f"COPY {table.name} ({', '.join(names)}) FROM STDIN") as copy:
@@ -107,7 +122,7 @@ def insert(
     else:
         cursor.execute(
             f"INSERT INTO {table.name} SELECT * FROM json_populate_recordset(NULL::{table.name}, %b::json) "
-            + _on_conflict(table, overwrite),
+            + on_conflict,
             [_json([dict(zip(names, row, strict=True)) for row in values])],
         )
 
@@ -125,7 +140,7 @@ def rows_of_nodes(
     else:
         query += "= ANY (ARRAY(SELECT json_array_elements_text(%b::json)))"
         query += " ORDER BY t.node FOR UPDATE" if lock else ""
-    return list(_cursor(connection).execute(query, [_json(list(nodes))]).fetchall())
+    return _fetch(connection, query, nodes)
 
 
 def rows_by_key(
@@ -148,4 +163,4 @@ def rows_by_key(
             match = "node = k.value ->> 0 AND uid = ANY (ARRAY[k.value ->> 1]) ORDER BY uid DESC, id DESC"
         found = f"SELECT * FROM {table.name} WHERE {match} LIMIT 1"
         query = f"SELECT {selected} FROM jsonb_array_elements(%b::jsonb) k, LATERAL ({found}) t"
-    return list(_cursor(connection).execute(query, [_json(list(keys))]).fetchall())
+    return _fetch(connection, query, keys)

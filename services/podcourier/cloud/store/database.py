@@ -73,7 +73,9 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
             connection.execute("PRAGMA query_only = ON")
         connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
         connection.execute("PRAGMA cache_size = -65536")
-        connection.execute("PRAGMA journal_size_limit = 67108864")
+        # By default every batch would end in a checkpoint, and write each of its pages twice.
+        connection.execute("PRAGMA wal_autocheckpoint = 16384")
+        connection.execute("PRAGMA journal_size_limit = 134217728")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

@@ -1,16 +1,14 @@
 """What the feed and the forwarder read. Both work from the store's state, never from events."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from podcourier.cloud.store.bulk import rows_by_key
+from podcourier.cloud.store.bulk import rows_by_key, rows_of_nodes
 from podcourier.cloud.store.tables import pod_rows
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.times import EPOCH
 
 
 class PodKey(NamedTuple):
@@ -21,19 +19,18 @@ class PodKey(NamedTuple):
     namespace: str
     name: str
     digest: int
-    created_at: datetime | None
+    created_at: int | None  # Unix milliseconds.
     born: int
 
 
 def pod_keys(connection: Connection, nodes: Collection[str]) -> list[PodKey]:
     """Every live pod of up to a few hundred nodes."""
-    query = select(*(pod_rows.c[name] for name in PodKey._fields)).where(pod_rows.c.node.in_(nodes))
-    return [PodKey(*row) for row in connection.execute(query)]
+    return [PodKey(*row) for row in rows_of_nodes(connection, pod_rows, " ".join(PodKey._fields), nodes)]
 
 
 def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], PodKey]:
     """By (node, namespace, name). Of two pods with one name, the one created or else seen later."""
-    oldest_first = sorted(pods, key=lambda pod: (pod.created_at or EPOCH, pod.born))
+    oldest_first = sorted(pods, key=lambda pod: (pod.created_at or 0, pod.born))
     return {(pod.node, pod.namespace, pod.name): pod for pod in oldest_first}
 
 
