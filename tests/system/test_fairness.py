@@ -92,7 +92,7 @@ def test_a_broker_that_drops_what_it_cannot_queue_leaves_no_node_online_for_ever
     broker = broker_with("max_queued_messages 10")
     slow_link = cleanup.enter_context(Relay(broker.port))
     start_cloud(store, "--no-feed", via=slow_link)
-    slow_link.slow(2_000_000)
+    slow_link.slow(5_000_000)
     with flooding(cleanup.enter_context(Subscriber(broker.port)), "noisy"):
         wait_until(lambda: slow_link.bytes["down"] > 8_000_000)
     slow_link.restore()

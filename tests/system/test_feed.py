@@ -1,8 +1,7 @@
 """The broker's retained messages follow the store."""
 
-from tests.support.programs import podcourier, wait_for_value, wait_until
-from tests.support.relay import Relay
-from tests.support.scripted import ask, noise
+from tests.support.programs import podcourier, wait_for_value
+from tests.support.scripted import ask
 from tests.support.sites import pod
 from tests.system.subscriber import ROOT, fed_pods, retained
 
@@ -78,29 +77,20 @@ def test_a_forgotten_site_leaves_the_feed(store, site, mosquitto, start_cloud):
     wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/#"), {})
 
 
-def test_a_site_with_more_pods_than_the_broker_will_queue_is_repaired_too(
-    store, site, broker_with, start_cloud, cleanup
+def test_more_leftovers_than_the_broker_will_queue_are_all_emptied(
+    store, mosquitto, relay, start_cloud, subscribe
 ):
-    def deliver():
-        podcourier(*site.edge_arguments(broker.url), "--once")
+    """As when the store was emptied while the cloud was stopped."""
+    nodes = [f"shop-{index}" for index in range(10)]
+    earlier = subscribe()
+    for node in nodes:
+        earlier.publish(f"{ROOT}/nodes/{node}", {"node": node}, retain=True)
+        for index in range(300):
+            earlier.publish(f"{ROOT}/pods/{node}/default/pod-{index}", {"Name": "x" * 4000}, retain=True)
+    earlier.catch_up()
 
-    broker = broker_with("max_queued_messages 10")
-    slow_link = cleanup.enter_context(Relay(broker.port))
-    names = [f"pod-{index}" for index in range(1000)]
-
-    def fed(*sample):
-        return [name for name in sample if retained(broker.port, f"{ROOT}/pods/+/+/{name}")]
-
-    cloud = start_cloud(store, via=broker)
-    site.change(*names, message=noise(10_000))
-    deliver()
-    wait_until(lambda: len(fed(*names[::50])) == 20)
-    cloud.stop()
-    cloud = start_cloud(store, "--no-feed", via=broker)
-    site.change("new", remove=names)
-    deliver()
-    cloud.stop()
-
-    slow_link.slow(5_000_000)
-    start_cloud(store, via=slow_link)
-    wait_for_value(lambda: fed("new", *names[::50]), ["new"])
+    relay.slow(20_000_000)
+    start_cloud(store, via=relay)
+    wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/nodes/+"), {})
+    for node in nodes:
+        wait_for_value(lambda node=node: len(retained(mosquitto.port, f"{ROOT}/pods/{node}/#")), 0)

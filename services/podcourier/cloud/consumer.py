@@ -113,6 +113,7 @@ class Consumer:
                 self._commit(link, self._store_batch)
                 self._vitals.waiting_reports = len(inbox)
             if may_store and time.monotonic() >= tick_at and link.is_answered(fence):
+                hearing.check_drops(link.dropped_answers, time.time())
                 hearing.confirm(fenced_at, inbox.oldest(), time.time())
                 hearing.check_clock(time.time(), time.monotonic())
                 self._commit(link, lambda: self._ingest.expire(hearing.since, hearing.through, time.time()))

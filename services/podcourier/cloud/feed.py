@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _NODES_AT_ONCE = 20
 _PODS_AT_ONCE = 500
+_BROKER_QUEUE = 1000  # By default, Mosquitto drops in silence the messages past this many.
 _IDLE_S = 0.5
 _LONGEST_RETRY_S = 5.0
 _REST_WHILE_INGEST_IS_BUSY = 4  # Times as long as it worked.
@@ -97,7 +98,12 @@ class Feed:
         if filters:
             link.subscribe(filters)  # If the ACL denies it, all is simply published again.
             link.wait_for(link.unsubscribe(filters))
-        return self._retained
+        held = self._retained
+        if len(filters) > 1 and sum(map(len, held.values())) >= _BROKER_QUEUE:
+            for each in filters:
+                for node, messages in self._read_back(link, [each]).items():
+                    held[node] |= messages
+        return held
 
     def _start_over(self, link: PolledLink) -> None:
         self._shown.clear()

@@ -10,6 +10,7 @@ class Hearing:
     def __init__(self, wall: float, monotonic: float) -> None:
         self.since = self.through = self._confirmed_at = wall
         self._clock_offset = wall - monotonic
+        self._drops = 0
 
     def interrupt(self, wall: float) -> None:
         """Something sent before now may have been lost."""
@@ -18,6 +19,12 @@ class Hearing:
     def check_clock(self, wall: float, monotonic: float) -> None:
         if abs(wall - monotonic - self._clock_offset) > _CLOCK_JUMP_S:
             self._clock_offset = wall - monotonic
+            self.interrupt(wall)
+
+    def check_drops(self, drops: int, wall: float) -> None:
+        """`drops` rises when the broker is known to have dropped something that it had for us."""
+        if drops != self._drops:
+            self._drops = drops
             self.interrupt(wall)
 
     def confirm(self, fence_sent_at: float, oldest_unhandled: float | None, wall: float) -> None:

@@ -18,6 +18,7 @@ OnMessage = Callable[[MQTTMessage], None]
 
 _KEEPALIVE_S = 15
 _LONGEST_READ_S = 0.1
+_ASK_AGAIN_S = 1.0
 
 
 class PolledLink:
@@ -28,7 +29,9 @@ class PolledLink:
         self._on_message = on_message
         self._packets = 0
         self._login: Any = None
-        self._awaited: set[int] = set()
+        self._awaited: list[int] = []
+        self._asked_at = 0.0
+        self.dropped_answers = 0  # With one of these, the broker has dropped messages too.
         self._denied = False
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
@@ -54,7 +57,10 @@ class PolledLink:
 
     def _note_answer(self, _: Client, __: Any, request: int, reasons: Sequence[Any], ___: Any) -> None:
         self._packets += 1
-        self._awaited.discard(request)
+        if request in self._awaited:  # Answers come in order, so those to earlier requests never will.
+            skipped = self._awaited.index(request)
+            self.dropped_answers += skipped
+            del self._awaited[: skipped + 1]
         self._denied |= any(reason.is_failure for reason in reasons)
 
     def connect(self) -> None:
@@ -85,7 +91,8 @@ class PolledLink:
 
     def _request(self, sent: tuple[MQTTErrorCode, int | None]) -> int:
         self._check(sent[0])
-        self._awaited.add(sent[1] or 0)
+        self._awaited.append(sent[1] or 0)
+        self._asked_at = time.monotonic()
         return sent[1] or 0
 
     def subscribe(self, filters: Sequence[str]) -> bool:
@@ -148,6 +155,8 @@ class PolledLink:
                 self._check(client.loop_read())
                 if packets == self._packets and not self._ready(0, select.POLLIN):
                     break
+        if self._awaited and time.monotonic() - self._asked_at > _ASK_AGAIN_S:
+            self.fence()  # While its queue for us is full, Mosquitto drops even its own answers.
         self._check(client.loop_misc())
 
 
