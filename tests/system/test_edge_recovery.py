@@ -124,7 +124,7 @@ def test_f07_the_state_is_lost_under_the_running_agent(mishap, store, site, star
 
     site.change("till", remove=["old"])
     site.converges(store)
-    wait_for_value(site.recorded, site.present(), 20)
+    wait_for_value(site.recorded, site.present())
 
 
 def test_f08_at_the_cap_the_present_gets_through_and_the_loss_is_counted(

@@ -17,7 +17,7 @@ from podcourier.edge.folder_lock import Notice, locked
 from podcourier.edge.outbox import Outbox
 from podcourier.edge.recorder import Recorder
 from podcourier.edge.site import Sighting, Site, SourceSettings
-from podcourier.edge.state import DiskFault, StateDamaged, open_state, set_aside
+from podcourier.edge.state import DiskFault, StateDamaged, StateGone, open_state, require_state, set_aside
 from podcourier.edge.uplink import Uplink
 from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
@@ -130,6 +130,7 @@ class _Agent:
 
     def _take_stock(self) -> None:
         """Tell the log, `status`, monitoring and the cloud how things stand."""
+        require_state(self._settings.state_dir)
         outbox, uplink = self._outbox, self._uplink
         if outbox.disk_error and not self._disk.current:
             self._sighted.set()  # Starts the retries.
@@ -191,6 +192,8 @@ async def _with_agent(
                             return await job(agent)
                         finally:
                             agent.save_running_time()
+                except StateGone as loss:
+                    log.warning("%s; starting afresh.", loss)
                 except StateDamaged as damage:
                     kept = set_aside(settings.state_dir)
                     log.warning(

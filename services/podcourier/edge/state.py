@@ -1,5 +1,6 @@
 """The edge's state folder: one SQLite file, and what can go wrong with it."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -48,12 +49,21 @@ class StateDamaged(PodcourierError):
     pass
 
 
+class StateGone(StateDamaged):
+    """SQLite would go on writing to the deleted file, where neither `status` nor the next start finds it."""
+
+
 class DiskFault(PodcourierError):
     """A write failed and changed nothing. It may work later."""
 
 
 def default_state_dir(node: str) -> Path:
     return platformdirs.user_state_path("podcourier") / node
+
+
+def require_state(state_dir: Path) -> None:
+    if not os.path.exists(state_dir / STATE_FILE):
+        raise StateGone(f"The state in {state_dir} was deleted")
 
 
 def seal(fields: Json) -> bytes:
