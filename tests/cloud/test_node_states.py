@@ -36,6 +36,13 @@ def test_a_node_is_offline_after_three_heartbeats_missed_while_we_listened(datab
     assert rows(database, "SELECT count(*) FROM node_history WHERE until IS NULL") == [(1,)]
 
 
+def test_a_silent_node_goes_offline_on_time_after_the_clouds_clock_is_set_back(database, site):
+    site.report(record("web"), now=10_000)
+    assert _expire(database, 2000, listening_since=2000) == "online"
+    assert _expire(database, 2089, listening_since=2000) == "online"
+    assert _expire(database, 2091, listening_since=2000) == "offline"
+
+
 def test_only_the_last_connection_can_say_bye(database, site):
     site.report(now=1)
     assert site.send({"stream": "s1", "after": 0, "conn": "older", "bye": True}, now=2) is None

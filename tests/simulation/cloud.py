@@ -5,6 +5,7 @@ from contextlib import closing
 
 from sqlalchemy import event
 
+from podcourier.cloud.hearing import Hearing
 from podcourier.cloud.inbox import Inbox
 from podcourier.cloud.ingest import Ingest
 from podcourier.cloud.store.database import open_store
@@ -48,7 +49,7 @@ class Consumer:
         self._world, self._timeline, self._rng = world, world.timeline, world.rng
         self._ingest = Ingest(world.store.database)
         self.inbox = Inbox()
-        self._listening_since = self._wall()
+        self._hearing = Hearing(self._wall(), self._timeline.now)
         self.pause = 0.01
         self.kill_chance = 0.0
         world.broker.consumers.append(self)
@@ -57,7 +58,8 @@ class Consumer:
         return START + self._timeline.now + self._world.cloud_clock_error
 
     def kill(self):
-        self.inbox, self._listening_since = Inbox(), self._wall()
+        self.inbox = Inbox()
+        self._hearing.interrupt(self._wall())
 
     def _dies_here(self):
         if dies := self._rng.random() < self.kill_chance:
@@ -80,4 +82,5 @@ class Consumer:
                 self._world.broker.down(node, ack)
 
     def expire(self):
-        self._ingest.expire(self._listening_since, self.inbox.oldest() or self._wall(), self._wall())
+        self._hearing.check_clock(self._wall(), self._timeline.now)
+        self._ingest.expire(self._hearing.since, self.inbox.oldest() or self._wall(), self._wall())

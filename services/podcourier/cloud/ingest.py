@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from podcourier.cloud.arrival import Arrival, Entry
 from podcourier.cloud.batch import FILED_BY, Batch, HeldPod, HistoryRow
-from podcourier.cloud.node_state import CONFLICT_MS, NodeState
+from podcourier.cloud.node_state import NodeState
 from podcourier.cloud.pod_row import Places
 from podcourier.cloud.store import bulk, nodes, notifications, pods, rejects
 from podcourier.cloud.store.database import Database
@@ -54,7 +54,7 @@ class Ingest:
         """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
         since_ms, through_ms, now_ms = (round(time * 1000) for time in (listening_since, heard_through, now))
         with self._database.reading() as connection:
-            due = nodes.overdue(connection, since_ms, through_ms, refused_before=now_ms - CONFLICT_MS)
+            due = nodes.overdue(connection, since_ms, through_ms, now_ms)
         if not due:
             return Outcome([], [])
         with self._database.writing() as connection:

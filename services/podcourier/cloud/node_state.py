@@ -10,6 +10,7 @@ from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 
 CONFLICT_MS = 10 * 60 * 1000
+FAR_AHEAD_MS = 60 * 1000  # More than the clocks of a group's machines differ.
 CONFLICT_ERROR = (
     "conflict: another machine reports under this node's name, and the cloud keeps that one. "
     "Give each machine its own --node."
@@ -90,6 +91,8 @@ class NodeState:
 
     def expire(self, listening_since: int, heard_through: int, now: int) -> None:
         """Apply the passing of time. The cloud has handled all that came between the two times given."""
+        if self.present and (self.last_seen or 0) > now + FAR_AHEAD_MS:  # Our clock has been set back.
+            self.last_seen, self.overdue_at = now, now + self._patience
         silent_since = max(self.last_seen or 0, listening_since)
         if self.present and silent_since + self._patience < heard_through:
             self.present = False

@@ -7,7 +7,7 @@ from operator import attrgetter
 from sqlalchemy import Connection, bindparam, select
 
 from podcourier.cloud.batch import removal_row
-from podcourier.cloud.node_state import NodeState, Spell
+from podcourier.cloud.node_state import CONFLICT_MS, FAR_AHEAD_MS, NodeState, Spell
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import (
@@ -36,7 +36,9 @@ _OVERDUE = (
         node_rows.c.present
         & (node_rows.c.overdue_at < bindparam("heard_through"))
         & (node_rows.c.heartbeat_s < bindparam("longest_heartbeat"))
-        | (node_rows.c.state == "conflict") & (node_rows.c.refused_at <= bindparam("refused_before"))
+        | node_rows.c.present & (node_rows.c.last_seen > bindparam("far_ahead"))
+        | (node_rows.c.state == "conflict")
+        & ~node_rows.c.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
     )
     .limit(_EXPIRED_AT_ONCE)
 )
@@ -73,14 +75,14 @@ def _end_spells(connection: Connection, names: list[str], now: int) -> None:
     connection.execute(_END_SPELLS, {"nodes": names, "at": from_milliseconds(now)})
 
 
-def overdue(
-    connection: Connection, listening_since: int, heard_through: int, refused_before: int
-) -> list[str]:
+def overdue(connection: Connection, listening_since: int, heard_through: int, now: int) -> list[str]:
     """Nodes whose state may have run out."""
     limits = {
         "heard_through": from_milliseconds(heard_through),
         "longest_heartbeat": (heard_through - listening_since) / 1000 / MISSED_HEARTBEATS,
-        "refused_before": from_milliseconds(refused_before),
+        "far_ahead": from_milliseconds(now + FAR_AHEAD_MS),
+        "recent_from": from_milliseconds(now - CONFLICT_MS + 1),
+        "recent_to": from_milliseconds(now + CONFLICT_MS - 1),
     }
     return list(connection.scalars(_OVERDUE, limits))
 
