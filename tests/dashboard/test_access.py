@@ -1,13 +1,23 @@
 import codecs
 import socket
+import sys
+from contextlib import ExitStack
 
 import pytest
 
 from podcourier.cloud.web.api import ENDPOINTS
 from tests.dashboard.client import Client
-from tests.support.programs import podcourier
+from tests.support.programs import PODCOURIER, Process, podcourier
+from tests.system.namespaces import Namespace
 
 PRIVATE = ["/metrics", "/api/v1/cloud", *(f"/api/v1/{name}" for name in ENDPOINTS)]
+LAN_ADDRESS = "10.77.0.1"  # Only ever inside a network namespace.
+ASK = f"""
+import http.client, sys
+cloud = http.client.HTTPConnection("{LAN_ADDRESS}", 8080)
+cloud.request("GET", "/api/v1/fleet", headers=dict(Authorization="Bearer " + sys.argv[1]))
+print(cloud.getresponse().status)
+"""
 
 pytestmark = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
@@ -61,16 +71,25 @@ def test_the_cloud_takes_its_token_from(given_in, db, mosquitto, start, tmp_path
     assert "s3cret" not in cloud.log
 
 
-def test_the_cloud_refuses_to_start_open_to_the_network(db, mosquitto, tmp_path):
-    command = ["cloud", "--broker", mosquitto.url, "--db", db, "--http", "0.0.0.0:0"]
+def test_beyond_loopback_only_the_token_opens_the_fleet(db, tmp_path):
+    command = [*PODCOURIER, "cloud", "--db", db, "--http", f"{LAN_ADDRESS}:8080"]
+    lan = f"ip link set lo up && ip address add {LAN_ADDRESS}/32 dev lo"
     (tmp_path / "empty").write_text("\n")
 
-    without = podcourier(*command, check=False)
-    empty = podcourier(*command, "--http-token-file", tmp_path / "empty", check=False)
+    with Namespace("--net", lan, tmp_path / "network.log") as network, ExitStack() as running:
+        without = network.run(*command)
+        empty = network.run(*command, "--http-token-file", tmp_path / "empty")
+        cloud = Process(
+            [*network.enter, *command], tmp_path / "cloud.log", {"PODCOURIER_HTTP_TOKEN": "s3cret"}
+        )
+        running.callback(cloud.kill)
+        cloud.wait_for_log("listening")
+        answers = [network.run(sys.executable, "-c", ASK, token).stdout for token in ("guess", "s3cret")]
 
     assert (without.returncode, empty.returncode) == (2, 2)
     assert "needs a token" in without.stderr
     assert "must be one word" in empty.stderr
+    assert answers == ["401\n", "200\n"]
 
 
 def test_a_port_in_use_is_one_line_with_its_cure(db, mosquitto):

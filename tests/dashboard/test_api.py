@@ -1,6 +1,6 @@
 import re
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -125,6 +125,27 @@ def test_the_manual_names_each_endpoint_with_its_parameters():
 
     actual = {name: set(kind.model_fields) - {"limit", "offset"} for name, (kind, _) in ENDPOINTS.items()}
     assert documented == actual | {"cloud": set()}
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("endpoint", "parameters"), [("fleet", {}), ("nodes", {}), ("pods", {"show": "not-ready", "limit": 1})]
+)
+def test_the_first_page_does_not_read_the_pods_that_are_well(database, endpoint, parameters):
+    kind, answering = ENDPOINTS[endpoint]
+    FakeSite(database, "down").report(record("pos", waiting="CrashLoopBackOff"))
+
+    def sqlite_steps():
+        steps = []
+        with database.reading() as connection:
+            connection.connection.set_progress_handler(lambda: steps.append(1), 1)
+            answering(connection, kind(**parameters), datetime.now(UTC))
+            connection.connection.set_progress_handler(None, 1)
+        return len(steps)
+
+    before = sqlite_steps()
+    FakeSite(database, "well").report(*(record(f"web-{n}") for n in range(500)))
+    assert sqlite_steps() < before + 500
 
 
 def test_f06_times_are_right_though_the_sites_clock_is_years_behind(db, database, serve):

@@ -104,7 +104,7 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
             *("PartFailing", "IngestBehind", "Rejects", "ForwardingErrors", "EdgeCutOff", "EdgeDiskFailing"),
         }
         wait_for_value(alerts, expected)
-        assert [expression for expression in QUERIES if not query(expression)] == []
+        wait_for_value(lambda: [expression for expression in QUERIES if not query(expression)], [])
     finally:
         server.kill()
 

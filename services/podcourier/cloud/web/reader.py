@@ -18,7 +18,7 @@ _THREADS = 4
 _MOST_WAITING = 64
 _MOST_KEPT = 256
 _SHORTEST_REST_S = 1.0
-_REST_PER_SECOND_OF_WORK = 10  # So that no question, however dear, takes over a tenth of a core.
+_REST_PER_SECOND_OF_WORK = 10  # A question that is asked without end then takes a tenth of a core.
 _SLOW_S = 0.3
 _OLDEST_S = 60.0
 

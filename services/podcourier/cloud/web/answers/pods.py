@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Boolean, ColumnElement, Connection, and_, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, func, literal_column, or_, select
 
 from podcourier.cloud.store import views
 from podcourier.cloud.store.selectors import label_filter
@@ -14,7 +14,8 @@ from podcourier.cloud.web.answers.clocks import on_cloud_clock
 from podcourier.cloud.web.answers.questions import AnyRow, NotFound, Paged, Question, Words
 from podcourier_schemas.kubernetes import Json
 
-NOT_READY = literal_column(POD_NOT_READY, Boolean)
+# Typed as Boolean it would be sent as `(…) = 1`, for which SQLite does not use the partial index.
+NOT_READY: ColumnElement[bool] = literal_column(POD_NOT_READY)
 _pod, _container = views.pods.c, views.containers.c
 _LEFT_OUT_OF_LISTS = ("status_json", "labels")
 
