@@ -1,6 +1,7 @@
 """Several sources make one site, and unknown is not gone."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -102,10 +103,8 @@ def drip(request):
     request.wfile.write(b"HTTP/1.1 200 OK\r\n")
     request.connection.settimeout(0.05)
     while True:
-        try:
+        with suppress(TimeoutError):
             request.connection.recv(1)
-        except TimeoutError:
-            pass
         request.wfile.write(b"x")
 
 
@@ -138,6 +137,31 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
         sightings.until(lambda now: not now.records and not now.error)
     assert caplog.text.count(cause) == 1
     assert "can be read again" in caplog.text
+
+
+def test_a_kubelet_that_is_back_but_has_not_loaded_its_pods_removes_none():
+    with (
+        web_server(lambda request: request.reply([pod()])) as server,
+        watching(f"kubelet:{server.url}", timeout=3600) as sightings,
+    ):
+        sightings.until(lambda now: now.records)
+        server.answer = lambda request: request.reply(b"", 503)
+        sightings.until(lambda now: now.error)
+        server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
+        sightings.until(lambda now: "just started" in str(now.error))
+        server.answer = lambda request: request.reply([pod()])
+        sightings.until(lambda now: not now.error)
+    assert all(sighting.records for sighting in sightings)
+
+
+def test_a_kubelet_that_is_back_with_no_pods_is_believed_after_the_time_out():
+    with (
+        web_server(lambda request: request.reply(b"", 503)) as server,
+        watching(f"kubelet:{server.url}", timeout=0.5) as sightings,
+    ):
+        sightings.until(lambda now: now.error)
+        server.answer = lambda request: request.reply([])
+        sightings.until(lambda now: now.whole and not now.error)
 
 
 def test_a_source_that_hangs_holds_up_no_other(tmp_path):

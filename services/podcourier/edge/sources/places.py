@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 READ_ONLY_KUBELET = "http://127.0.0.1:10255"
+KUBELET_PORTS = (10250, 10255)
 STATIC_MANIFESTS = "/etc/kubernetes/manifests"
 CRI_SOCKETS = [
     "/run/containerd/containerd.sock",

@@ -24,12 +24,14 @@ def _file_source(place: str, settings: SourceSettings) -> Source:
     return PipeSource(path, settings) if is_pipe else FileSource(path, settings)
 
 
-def _url_source(url: str, settings: SourceSettings, is_kubelet: bool) -> Source:
-    from podcourier.edge.sources.urls import UrlSource
+def _url_source(text: str, settings: SourceSettings, is_kubelet: bool) -> Source:
+    from podcourier.edge.sources.urls import KubeletSource, UrlSource, parsed_url
 
-    if is_kubelet and "://" not in url:
-        url = f"{'https' if url.endswith(':10250') else 'http'}://{url}"
-    return UrlSource(url, settings, is_kubelet)
+    if is_kubelet and "://" not in text:
+        text = f"{'https' if re.search(':10250(/|$)', text) else 'http'}://{text}"
+    url = parsed_url(text)
+    is_kubelet = is_kubelet or (url.port in places.KUBELET_PORTS and url.path == "/pods")
+    return (KubeletSource if is_kubelet else UrlSource)(url, settings)
 
 
 def _socket(place: str, usual: list[str]) -> str:

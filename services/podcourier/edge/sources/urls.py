@@ -4,6 +4,8 @@ import base64
 import contextlib
 import hashlib
 import ssl
+import time
+from dataclasses import replace
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from podcourier.edge.sources.documents import read_pods
@@ -16,6 +18,7 @@ from podcourier_schemas.limits import PODS_PER_NODE
 
 _KUBELETS_LIST = b'{"kind":"PodList"'
 _KUBELETS_ITEM = b'{"metadata":{"name":'
+_STARTING = "it has just started, and may not list all its pods yet"
 
 
 class _FileLogin:
@@ -46,7 +49,7 @@ class _FileLogin:
         return self._tls[1]
 
 
-def _parsed(text: str) -> SplitResult:
+def parsed_url(text: str) -> SplitResult:
     with contextlib.suppress(ValueError):
         url = urlsplit(text)
         host = url.netloc.rpartition("@")[2].encode("idna")
@@ -69,15 +72,11 @@ def _digest(body: bytes) -> bytes:
 class UrlSource(Source):
     sees_static_pods = True
 
-    def __init__(self, text: str, settings: SourceSettings, is_kubelet: bool = False) -> None:
-        url = _parsed(text)
+    def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
         path = url.path or "/"
-        if is_kubelet and not path.rstrip("/").endswith("/pods"):
-            path = f"{path.rstrip('/')}/pods"
         host = url.netloc.rpartition("@")[2]
         # Neither the login nor the query is shown: both can hold a secret.
-        shown = f"{url.scheme}://{(host + path).rpartition('@')[2]}"
-        super().__init__(f"kubelet:{shown}" if is_kubelet else shown, settings)
+        super().__init__(f"{url.scheme}://{(host + path).rpartition('@')[2]}", settings)
         self._endpoint = Endpoint(f"{url.scheme}://{host}", settings.timeout, _FileLogin(url, settings))
         self._path = quote(f"{path}?{url.query}" if url.query else path, safe="/?&=%:;,+@!$'()*[]")
         self._last: tuple[bytes, Reading | str] | None = None
@@ -93,3 +92,30 @@ class UrlSource(Source):
         if isinstance(outcome := self._last[1], str):
             raise SourceError(outcome)
         return outcome
+
+
+class KubeletSource(UrlSource):
+    """A kubelet answers before it has loaded its pods, so after an outage a shorter list has to last."""
+
+    def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
+        path = url.path.rstrip("/").removesuffix("/pods")
+        super().__init__(url._replace(path=f"{path}/pods"), settings)
+        self.label = f"kubelet:{self.label}"
+        self._believed = Reading({})
+        self._was_away = False
+        self._doubted_until = 0.0
+
+    def read(self) -> Reading:
+        try:
+            reading = super().read()
+        except SourceError:
+            self._was_away = True
+            raise
+        if self._was_away:
+            self._was_away, self._doubted_until = False, time.monotonic() + self.settings.timeout
+        if time.monotonic() < self._doubted_until and not (
+            reading.pods and reading.pods.keys() >= self._believed.pods.keys()
+        ):
+            return replace(reading, problems=(_STARTING,))
+        self._believed = reading
+        return reading
