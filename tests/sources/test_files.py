@@ -42,6 +42,8 @@ SAVED_AS = {
     "times with a space": JSON.replace("T10:00:00Z", " 11:00:00+0100"),
     "numbers as text": JSON.replace(": 2", ': "2"'),
     "numbers with a point": JSON.replace(": 2", ": 2.0"),
+    "words in another case": JSON.replace('"Running"', '"RUNNING"').replace('"True"', '"true"'),
+    "spaces around names": JSON.replace('"shop"', '" shop "').replace('"Pod"', '"pod "'),
     "no-break spaces": YAML.replace(" ", "\xa0"),
     "markdown fence": f"```json\n{JSON}\n```\n",
     "other kinds in the list": pod_list(SERVICE, *PODS),
@@ -114,6 +116,14 @@ def test_what_cannot_be_read_names_the_cause_quotes_nothing_and_removes_nothing(
     assert cause in sighting.error
     assert CANARY not in sighting.error
     assert (sighting.records, sighting.whole) == (known, False)
+
+
+@pytest.mark.parametrize("kind", ["Pod.", "Pdo", "\uff30od"])
+def test_a_pod_with_a_misspelt_kind_is_not_taken_for_gone(tmp_path, kind):
+    known = read(save(tmp_path / "pods", PODS)).records
+    sighting = read(save(tmp_path / "pods", [PODS[0], PODS[1] | {"kind": kind}]), known=known)
+    assert "its kind seems misspelt" in sighting.error
+    assert sighting.records == known
 
 
 def test_a_missing_file_and_a_pipe_are_failures(tmp_path):

@@ -92,7 +92,7 @@ def _identity(metadata: Json, key: str) -> str:
     value = _text(metadata.get(key))
     if not isinstance(value, str | None):
         raise BadRecord(f"its metadata.{key} is not text")
-    return clean_text((value or "")[: NAME_LENGTH + 1])  # One too many is enough to be refused.
+    return clean_text((value or "").strip()[: NAME_LENGTH + 1])  # One too many is enough to be refused.
 
 
 def seen_pod(manifest: Json) -> SeenPod:

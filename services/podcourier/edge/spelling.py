@@ -8,6 +8,8 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_time, parse_time
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)")
+_PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
+_VERDICTS = ("True", "False", "Unknown")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,10})(?:\.0+)?")
 
 
@@ -35,6 +37,11 @@ def _mend_numbers(fields: Json, *keys: str) -> None:
             fields[key] = int(number[1])
 
 
+def _mend_word(fields: Json, key: str, words: tuple[str, ...]) -> None:
+    if isinstance(value := fields.get(key), str | bool) and (word := str(value).strip().title()) in words:
+        fields[key] = word
+
+
 def _mend_container(container: Json) -> None:
     container.pop("volumeMounts", None)
     _mend_numbers(container, "restartCount")
@@ -52,10 +59,10 @@ def mend_status(status: Any) -> None:
     if not isinstance(status, dict):
         return
     mend_times(status, "startTime")
+    _mend_word(status, "phase", _PHASES)
     for key in STATUS_LISTS:
         for container in objects_in(status.get(key)):
             _mend_container(container)
     for condition in objects_in(status.get("conditions")):
         mend_times(condition, "lastTransitionTime", "lastProbeTime")
-        if isinstance(condition.get("status"), bool):
-            condition["status"] = str(condition["status"])
+        _mend_word(condition, "status", _VERDICTS)

@@ -9,7 +9,7 @@ from podcourier.edge.pods import SeenPod, seen_pod
 from podcourier.edge.sources.entries import Entry
 from podcourier.edge.sources.inspected import engine_pod, inspected
 from podcourier.edge.sources.json_entries import is_json, json_entries
-from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError
+from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
@@ -24,6 +24,7 @@ _LOOKALIKES = {
     r"(?i:<!doctype html|<html)": "starts a web page, not a list of pods. Check the address",
 }
 _OPENING_FENCE = re.compile(r"(\s*+)```\w*")
+_KIND = re.compile("[a-z][a-z0-9-]*")
 _MOST_PROBLEMS = 20
 
 
@@ -86,7 +87,7 @@ class _Collector:
     def _pod_in(self, value: Any, in_list: bool) -> SeenPod | None:
         if not isinstance(value, dict):
             raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
-        kind = str(value.get("kind") or "").lower()
+        kind = str(value.get("kind") or "").strip().lower()
         if "items" in value or kind in ("list", "podlist"):
             self._end_list(value, kind, in_list)
         elif kind == "pod" or (not kind and "metadata" in value):
@@ -96,6 +97,8 @@ class _Collector:
             return None if value.get("IsInfra") else engine_pod(one.id, one.container.name, [one])
         elif kind == "status":
             raise BadRecord("it is an API server's error, not a list of pods")
+        elif kind and (not _KIND.fullmatch(kind) or field(value, "status.containerStatuses", list)):
+            raise BadRecord("its kind seems misspelt. A pod's is `Pod`")
         elif not kind or ("metadata" not in value and "apiVersion" not in value) or "pod".startswith(kind):
             raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
         else:

@@ -173,6 +173,8 @@ def yaml_entries(text: str) -> Iterator[Entry]:
         yield from _Builder(_with_plain_spaces(text)).entries()
     except yaml.MarkedYAMLError as error:  # Its own text quotes the file.
         number = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # Newer parsers look ahead, and meet a limit of their own.
+            raise SourceError(f"line {number} {TOO_DEEP}") from None
         cure = "Indent with spaces, not tabs" if "\n\t" in text else "Mend it, or save it again with -o yaml"
         raise SourceError(f"line {number} is not valid YAML. {cure}") from None
     except yaml.YAMLError:
