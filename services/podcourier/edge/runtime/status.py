@@ -120,7 +120,9 @@ def _by_the_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[Json
         *readiness(phase, unready, closed),
         verdict("PodScheduled", True),
     ]
-    return filled(phase=phase, initContainerStatuses=steps + sidecars, containerStatuses=apps), conditions
+    next_step, next_sidecar = iter(steps), iter(sidecars)
+    in_order = [next(next_sidecar if _is_sidecar(init) else next_step) for init in inits]
+    return filled(phase=phase, initContainerStatuses=in_order, containerStatuses=apps), conditions
 
 
 def _ran_before_the_rest(name: str, runtime: RuntimePod) -> bool:
