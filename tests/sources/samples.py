@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import socketserver
 import threading
 
 from podcourier.edge.site import Site, SourceSettings
@@ -11,6 +12,21 @@ from tests.support.programs import ROOT, wait_until
 
 RECORDINGS = ROOT / "tests" / "recordings"
 CANARY = "canary-4471"
+_WRONG = [
+    None,
+    True,
+    -1,
+    2**70,
+    1.5,
+    "",
+    "\0/\ud800",
+    "0001-01-01T00:00:00+09:00",
+    [],
+    [None],
+    [[]],
+    {},
+    {"a": {}},
+]
 
 
 def recording(path):
@@ -62,6 +78,23 @@ def words(sighting):
     return {record["Name"]: columns(record)[1] for record in sighting.records.values()}
 
 
+def _places(value):
+    """Each parent and key at any depth."""
+    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    for key in keys:
+        yield value, key
+        yield from _places(value[key])
+
+
+def with_one_wrong_value(sample):
+    """Yields the sample itself, changed in each place to each wrong value in turn."""
+    for parent, key in _places(sample):
+        right = parent[key]
+        for parent[key] in _WRONG:
+            yield sample
+        parent[key] = right
+
+
 class Sightings(list):
     def until(self, condition):
         """The newest, once it meets the condition."""
@@ -94,11 +127,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def web_server(answer):
+def web_server(answer, socket_path=None):
     """`answer(request)` writes each reply, and may be replaced."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.answer, server.requests = answer, []
+    if socket_path:
+        server = socketserver.ThreadingUnixStreamServer(str(socket_path), _Handler)
+        server.daemon_threads = True
+    else:
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.url = f"http://127.0.0.1:{server.server_port}"
+    with server:
+        server.answer, server.requests = answer, []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()

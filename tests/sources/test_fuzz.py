@@ -14,7 +14,7 @@ from podcourier.edge.sources.documents import read_pods
 from podcourier.edge.sources.source import SourceError
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.records import checked
-from tests.sources.samples import pod, pod_list, recording
+from tests.sources.samples import pod, pod_list, recording, with_one_wrong_value
 
 SAMPLES = [recording("cri/sidecar-running")["kubelet"], recording("docker/compose")["inspect"][0]]
 text = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff\xa0"), max_size=20)
@@ -83,33 +83,7 @@ def test_damaged_bytes_never_crash_it(dump):
     assert 0 < readable < 600
 
 
-def places(value):
-    for key in (
-        list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    ):
-        yield value, key
-        yield from places(value[key])
-
-
 @pytest.mark.parametrize("sample", SAMPLES, ids=["pod", "container"])
 def test_a_wrong_value_in_any_place_hides_no_other_pod(sample):
-    wrong = [
-        None,
-        True,
-        -1,
-        2**70,
-        1.5,
-        "",
-        "\0/\ud800",
-        "0001-01-01T00:00:00+09:00",
-        [],
-        [None],
-        [[]],
-        {},
-        {"a": {}},
-    ]
-    for parent, key in places(sample):
-        right = parent[key]
-        for parent[key] in wrong:
-            assert survives(json.dumps([sample, pod()]).encode()) >= 1
-        parent[key] = right
+    for damaged in with_one_wrong_value(sample):
+        assert survives(json.dumps([damaged, pod()]).encode()) >= 1

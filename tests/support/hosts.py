@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import LAB, Process, environment
+from tests.support.programs import LAB, PODCOURIER, Process, environment
 
 IMAGE = "localhost/busybox:lab"
 _CANNOT_RUN_HERE = 77
+_POINTERS = ("DOCKER_HOST", "CONTAINER_HOST", "XDG_RUNTIME_DIR", "KUBECONFIG", "KUBERNETES_SERVICE_HOST")
 
 
 class _Host:
@@ -65,6 +66,12 @@ class _Host:
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
+
+    def podcourier(self, *arguments, **settings):
+        """Run `podcourier ARGUMENTS` on the host, with nothing that points to this machine's own runtimes."""
+        self.run("sh", "-c", "[ ! -d /var/snap ] || mountpoint -q /var/snap || mount -t tmpfs none /var/snap")
+        unset = [f"--unset={name}" for name in _POINTERS]
+        return self.run("env", *unset, *PODCOURIER, *arguments, **settings)
 
     def start(self, command, log_path, **settings):
         """Start a command on the host in the background. It ends with the host at the latest."""

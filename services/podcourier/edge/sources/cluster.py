@@ -63,7 +63,7 @@ class ClusterSource(Source):
             f"{server.scheme}://{server.netloc.rpartition('@')[2]}", self.settings.timeout, access
         )
         try:
-            return endpoint.open(f"{server.path}/api/v1/pods?{urlencode(query)}")
+            return endpoint.open(f"{server.path}/api/v1/pods?{urlencode(query, errors='replace')}")
         except SourceError:
             self._access = None  # k3s writes its kubeconfig anew when it rotates its certificates.
             raise

@@ -1,0 +1,186 @@
+"""Runtimes that hang, answer in part or talk nonsense, which the real ones will not do on cue."""
+
+import contextlib
+import itertools
+import socket
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import pytest
+from cri_api.v1 import api_pb2 as api
+from google.protobuf.json_format import ParseDict
+
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import SourceError
+from podcourier.edge.sources.specs import open_source
+from tests.sources.samples import (
+    CANARY,
+    pod,
+    read,
+    recording,
+    save,
+    watching,
+    web_server,
+    with_one_wrong_value,
+    words,
+)
+
+KNOWN = {"old": {"UID": "old"}}
+
+
+@pytest.fixture
+def socket_path():
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path may have only 108 bytes.
+        yield Path(folder, "runtime.sock")
+
+
+@pytest.mark.parametrize("kind", ["docker", "podman", "cri"])
+def test_a_runtime_that_hangs_meets_a_deadline_and_removes_nothing(socket_path, kind):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(socket_path))
+        silent.listen()
+        sighting = read(f"{kind}:{socket_path}", known=KNOWN, timeout=0.5)
+    assert "raise --source-timeout" in sighting.error
+    assert (sighting.records, sighting.whole) == (KNOWN, False)
+
+
+@pytest.mark.parametrize("kind", ["docker", "cri"])
+@pytest.mark.parametrize(
+    "body", [b"", {"message": CANARY}, [CANARY], b'[{"Id": "a"}', f"<{CANARY}>".encode()]
+)
+def test_another_programs_socket_is_a_failure_that_quotes_nothing(socket_path, kind, body):
+    with web_server(lambda request: request.reply(body), socket_path):
+        sighting = read(f"{kind}:{socket_path}", known=KNOWN)
+    assert CANARY not in sighting.error
+    assert (sighting.records, sighting.whole) == (KNOWN, False)
+
+
+class Engine:
+    """Answers from a recording."""
+
+    def __init__(self, scenario):
+        recorded = recording(scenario)
+        self.rows = recorded["list"]
+        self.inspections = {each["Id"]: (each, 200) for each in recorded["inspect"]}
+        self.event = b""
+
+    def __call__(self, request):
+        match request.path.partition("?")[0].split("/"):
+            case ["", "events"]:
+                request.reply(self.event)
+            case ["", "containers", "json"]:
+                request.reply(self.rows)
+            case ["", "containers", container_id, "json"]:
+                request.reply(*self.inspections.get(container_id, (b"", 404)))
+
+
+def test_a_container_that_cannot_be_inspected_hides_no_other_and_stays(socket_path):
+    engine = Engine("docker/compose")
+    broken, other, *_ = engine.inspections
+    with web_server(engine, socket_path), watching(f"docker:{socket_path}") as sightings:
+        before = sightings.until(lambda now: now.whole)
+        engine.inspections[broken] = {"message": CANARY}, 500
+        engine.inspections[other][0]["State"]["Status"] = "exited"
+        during = sightings.until(lambda now: now.error and "Completed" in words(now).values())
+        assert during.error.endswith(
+            "cannot be inspected: it answers 500 Internal Server Error. See its own log"
+        )
+        assert during.records[broken] is before.records[broken]
+
+        engine.rows = [row for row in engine.rows if row["Id"] != broken]
+        sightings.until(lambda now: broken not in now.records and not now.error)
+
+
+def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
+    engine = Engine("docker/running")
+    [container_id] = engine.inspections
+    event = {
+        "Action": "die",
+        "timeNano": 2 * 10**18,
+        "Actor": {"ID": container_id, "Attributes": {"exitCode": "3"}},
+    }
+    with web_server(engine, socket_path):
+        for engine.event in with_one_wrong_value(event):
+            with contextlib.closing(
+                open_source(f"docker:{socket_path}", SourceSettings(interval=60))
+            ) as source:
+                readings = [source.read()]
+                with pytest.raises(SourceError, match="its stream of events ended"):
+                    while True:
+                        readings += source.follow(threading.Event())
+            assert all(list(reading.pods) == [container_id] for reading in readings)
+
+
+def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
+    listing = {"kind": "PodList", "metadata": {"resourceVersion": "1"}, "items": [pod("other")]}
+    event = {"type": "MODIFIED", "object": {"metadata": {"name": "web", "uid": "u", "resourceVersion": "2"}}}
+    stop = threading.Event()
+    with web_server(lambda request: request.reply(event if "watch=" in request.path else listing)) as server:
+        config = {
+            "clusters": [{"name": "site", "cluster": {"server": server.url}}],
+            "contexts": [{"name": "site", "context": {"cluster": "site"}}],
+        }
+        save(tmp_path / "kubeconfig", config)
+        source = open_source(f"kubernetes:{tmp_path}/kubeconfig", SourceSettings(interval=0))
+        for _ in with_one_wrong_value(event):
+            readings = [source.read()]
+            with contextlib.suppress(SourceError):  # Any other exception would end the source's thread.
+                readings += itertools.islice(source.follow(stop), 2)
+            assert all("uid-other" in reading.pods for reading in readings)
+
+
+@contextlib.contextmanager
+def cri_server(socket_path, scenarios, version="v1"):
+    """Answers from recordings. It yields a mapping from a container's id to the error that its status gives."""
+    recorded = [recording(f"cri/{scenario}")["cri"] for scenario in scenarios]
+    sandboxes = {each["id"]: each for answers in recorded for each in answers["sandboxes"]}
+    containers = {each["id"]: each for answers in recorded for each in answers["containers"]}
+    errors = {}
+
+    def container_status(request, call):
+        if request.container_id in errors:
+            call.abort(errors[request.container_id], CANARY)
+        return {"status": containers[request.container_id]}
+
+    methods = {
+        "Version": lambda *_: {"runtimeName": "cri-o"},
+        "ListPodSandbox": lambda *_: {"items": list(sandboxes.values())},
+        "ListContainers": lambda *_: {"containers": list(containers.values())},
+        "PodSandboxStatus": lambda request, _: {"status": sandboxes[request.pod_sandbox_id]},
+        "ContainerStatus": container_status,
+    }
+
+    def handler(name):
+        return grpc.unary_unary_rpc_method_handler(
+            lambda *call: ParseDict(methods[name](*call), getattr(api, f"{name}Response")(), True),
+            getattr(api, f"{name}Request").FromString,
+            lambda response: response.SerializeToString(),
+        )
+
+    service = grpc.method_handlers_generic_handler(
+        f"runtime.{version}.RuntimeService", {name: handler(name) for name in methods}
+    )
+    with ThreadPoolExecutor(1) as threads:
+        server = grpc.server(threads, [service])
+        server.add_insecure_port(f"unix:{socket_path}")
+        server.start()
+        try:
+            yield errors
+        finally:
+            server.stop(0).wait()
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha2"])
+def test_a_container_with_no_status_hides_no_other_pod_and_is_asked_for_again(socket_path, version):
+    [broken] = recording("cri/crash-loop")["cri"]["containers"]
+    with cri_server(socket_path, ["running", "crash-loop"], version) as errors:
+        errors[broken["id"]] = grpc.StatusCode.UNKNOWN
+        with watching(f"cri:{socket_path}") as sightings:
+            first = sightings.until(lambda now: now.records)
+            assert (words(first), first.whole) == ({"running-edge-1": "Running"}, False)
+            assert first.error.endswith(f"it gives no status for app ({broken['id'][:12]}). See its log")
+            errors.clear()
+            assert words(sightings.until(lambda now: now.whole))["crash-loop-edge-1"] == "CrashLoopBackOff"
