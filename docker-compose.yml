@@ -2,7 +2,7 @@
 #
 #   docker compose up --detach --wait                        broker, database, cloud and a sample site
 #   docker compose --profile kubernetes up --detach --wait   and an API server of its own, for kubectl
-#   docker compose logs setup                                the dashboard's address and token
+#   docker compose exec cloud cat /secrets/dashboard-token   the token for http://127.0.0.1:8080
 name: podcourier
 
 x-confined: &confined
@@ -39,8 +39,6 @@ services:
       context: .
       args: [PYTHON_IMAGE]
     entrypoint: [sh, /compose/make-secrets.sh]
-    environment:
-      DASHBOARD_PORT: ${DASHBOARD_PORT:-8080}
     network_mode: none
     volumes:
       - ./deploy/compose:/compose:ro,z
@@ -96,7 +94,7 @@ services:
     depends_on:
       broker: {condition: service_healthy}
       db: {condition: service_healthy}
-      kubernetes-setup: {condition: service_completed_successfully, required: false, restart: true}
+      kubernetes-setup: {condition: service_completed_successfully, required: false}
 
   edge:
     <<: [*podcourier, *service]
@@ -114,7 +112,7 @@ services:
     depends_on:
       cloud: {condition: service_healthy}
 
-  # Makes the API server's keys and a kubeconfig, once. The cloud forwards when that file exists.
+  # Makes the API server's keys and a kubeconfig, once. The cloud forwards if it starts with that file there.
   kubernetes-setup:
     <<: *podcourier
     profiles: [kubernetes]

@@ -31,4 +31,5 @@ users:
 YAML
 mv kubeconfig.new kubeconfig
 
+echo "If the cloud was already running: docker compose restart cloud"
 echo "For kubectl: docker compose cp cloud:/kubernetes/kubeconfig kubeconfig"

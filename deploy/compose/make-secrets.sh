@@ -7,5 +7,3 @@ for secret in postgres-password dashboard-token; do
   [ -s $secret ] || openssl rand -hex -out $secret 24
 done
 echo "db:5432:*:podcourier:$(cat postgres-password)" >pgpass
-
-echo "The dashboard is at http://127.0.0.1:$DASHBOARD_PORT and its token is $(cat dashboard-token)"

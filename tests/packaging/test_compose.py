@@ -2,14 +2,14 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
+from tests.packaging.checkout import copy_checkout
 from tests.support import images
 from tests.support.hosts import DockerHost
 from tests.support.manual import blocks, sections
-from tests.support.programs import ROOT, find_program, wait_for_value, wait_until
+from tests.support.programs import find_program, wait_for_value, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -24,11 +24,7 @@ class Stack:
 
     def __init__(self, host):
         self._host = host
-        self._checkout = shutil.copytree(
-            ROOT,
-            host.folder / "checkout",
-            ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__"),
-        )
+        self._checkout = copy_checkout(host.folder / "checkout")
         plugins = host.folder / "client" / "cli-plugins"
         plugins.mkdir()
         (plugins / "docker-compose").symlink_to(find_program("docker-compose"))
@@ -56,8 +52,8 @@ class Stack:
         )
         return {each["Config"]["Labels"]["com.docker.compose.service"]: each for each in found}
 
-    def token(self):
-        return re.findall(r"token is (\w+)", self.shell("docker compose logs setup"))[-1]
+    def secret(self, name):
+        return self.shell(f"docker compose exec cloud cat /secrets/{name}").strip()
 
     def restart_the_till(self, count):
         path = self._checkout / "deploy" / "compose" / "pods" / "samples.yaml"
@@ -82,7 +78,6 @@ def stack(started):
 
 def test_with_no_setup_it_shows_pods_at_once(started):
     stack, printed = started
-    assert "http://127.0.0.1:8080" in printed
     assert all(re.search(rf"{name} .* {status}", printed) for name, status in SAMPLES), printed
     assert stack.query(SAMPLE_PODS) == SAMPLES
 
@@ -102,18 +97,24 @@ def test_the_image_runs_as_65532_with_both_extras_and_a_store_that_it_can_write(
     assert printed.split() == ["65532", "/var/lib/podcourier/podcourier.db"]
 
 
-def test_the_dashboard_answers_only_to_the_printed_token(stack):
+def test_the_dashboard_answers_only_to_the_printed_token(started):
+    stack, printed = started
     curl = "curl --silent --noproxy '*' --write-out ' %{http_code}' http://127.0.0.1:8080"
     assert stack.shell(f"{curl}/").endswith(" 200")
     assert stack.shell(f"{curl}/api/v1/pods").endswith(" 401")
-    assert "label-printer" in stack.shell(f"{curl}/api/v1/pods --oauth2-bearer {stack.token()}")
+    assert "label-printer" in stack.shell(f"{curl}/api/v1/pods --oauth2-bearer {printed.split()[-1]}")
 
 
 def test_postgres_answers_on_the_host_only_to_its_password(stack):
     psql = "psql -At -w postgres://podcourier@127.0.0.1:15432 -c 'SELECT count(*) FROM pods' 2>&1"
     assert "authentication failed" in stack.shell(f"PGPASSWORD=podcourier {psql}", check=False)
-    password = stack.shell("docker compose exec cloud cat /secrets/postgres-password").strip()
-    assert stack.shell(f"PGPASSWORD={password} {psql}") == "3\n"
+    assert stack.shell(f"PGPASSWORD={stack.secret('postgres-password')} {psql}") == "3\n"
+
+
+def test_no_secret_is_in_a_log_or_in_a_containers_settings(stack):
+    shown = stack.shell("docker compose logs") + json.dumps(stack.containers())
+    assert "listening" in shown
+    assert not [name for name in ("postgres-password", "dashboard-token") if stack.secret(name) in shown]
 
 
 def test_changes_made_while_the_broker_is_down_reach_postgres_across_a_restart_of_the_edge(stack):
@@ -154,10 +155,10 @@ def test_the_kubernetes_profile_joins_a_running_stack_and_shows_the_site_in_kube
     ports = {"broker": "1883", "db": "15432", "cloud": "8080", "apiserver": "7443"}
     assert published == {name: [("127.0.0.1", port)] for name, port in ports.items()}
 
-    token = stack.token()
+    token = stack.secret("dashboard-token")
     stack.shell(remove)
     assert stack.query("SELECT DISTINCT forward_state FROM pods") == [["off"]]
-    assert stack.token() == token
+    assert stack.secret("dashboard-token") == token
 
 
 def test_a_restored_store_catches_up_with_the_site(stack):
