@@ -2,9 +2,13 @@
 
 import asyncio
 import json
+import socket
 import subprocess
+import threading
 from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from select import select
 
 import pytest
 import yaml
@@ -94,6 +98,25 @@ def test_the_server_is_verified_as_the_kubeconfig_says(cluster, config):
     for doubting in [{"certificate_authority": None}, {"tls_server_name": "other.invalid"}]:
         with pytest.raises(ApiError, match="is not trusted"):
             user_of(access(**doubting))
+
+
+def test_the_server_is_reached_through_the_kubeconfigs_proxy(cluster, config):
+    class Tunnel(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            with socket.create_connection(("127.0.0.1", cluster.port)) as far:
+                other = {self.connection: far, far: self.connection}
+                while chunk := (ready := select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(chunk)
+
+    asked = []
+    with HTTPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        through = {"proxy-url": f"http://127.0.0.1:{proxy.server_port}"}
+        assert user_of(load_access(cluster.write_kubeconfig(config, through, token=cluster.token))) == ACCOUNT
+    assert asked == [f"127.0.0.1:{cluster.port}"]
 
 
 @pytest.mark.parametrize(("encoding", "dump"), [("utf-8-sig", yaml.safe_dump), ("utf-16", json.dumps)])

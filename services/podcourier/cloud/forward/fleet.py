@@ -82,4 +82,12 @@ class Fleet:
 def _standing(site: Site) -> tuple[object, ...]:
     is_whole = site.row is not None and site.row.is_whole and bool(site.real)
     expects_node = site.node is None and site.wants_node(time.time())
-    return site.role, site.online, site.forgotten, site.node_error, expects_node, is_whole
+    return (
+        site.role,
+        site.online,
+        site.is_marked_silent,
+        site.forgotten,
+        site.node_error,
+        expects_node,
+        is_whole,
+    )

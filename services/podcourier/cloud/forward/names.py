@@ -16,6 +16,7 @@ MIRROR_PREFIX = "podcourier:"
 CREATED_ANNOTATION = "podcourier/created"
 RENEWED_ANNOTATION = "podcourier/renewed"
 STAND_IN = "podcourier/stand-in"  # A taint on a Node, and an annotation on its Lease.
+SITE_OFFLINE = "SiteOffline"  # The reason of a Node's conditions when we, and no controller, found it silent.
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"

@@ -13,6 +13,7 @@ from podcourier_schemas.times import format_time, parse_time
 NODE_HEARTBEAT_S = 300
 _RENEWALS_PER_LEASE = 4
 _MISSED_RENEWALS = 2.2  # Two, and room for the second to be late.
+_SILENT_LEASES = 1.5  # A minute: a node controller, if there is one, acts after 50 s.
 
 _LABELS = {
     names.EDGE_LABEL: "true",
@@ -113,6 +114,28 @@ def plan_node(site: Site, create_nodes: bool, now: datetime) -> Write | None:
         return None
     return _patch(
         site.name, node, "/status", {"status": status}, f"patch the status of Node {site.name} (Ready)"
+    )
+
+
+def silent_at(site: Site) -> float:
+    """On the monotonic clock, when a Node that we created must stop saying Ready."""
+    node = site.node
+    if site.online or site.role is not Role.MIRRORING or not (node and node.is_ours and node.ready):
+        return math.inf
+    return site.lease_moved_at + _SILENT_LEASES * (site.lease.duration_s if site.lease else LEASE_DURATION_S)
+
+
+def mark_silent(name: str, node: ApiNode, now: datetime) -> Write:
+    """The node controller's work, for a dedicated API server that has none."""
+    unknown = {
+        "status": "Unknown",
+        "reason": names.SITE_OFFLINE,
+        "message": "podcourier no longer hears from the site",
+        "lastTransitionTime": format_time(now),
+    }
+    conditions = [c | unknown if c.get("type") in _HEALTHY else c for c in node.parts()["conditions"]]
+    return _patch(
+        name, node, "/status", {"status": {"conditions": conditions}}, f"mark Node {name} not ready"
     )
 
 

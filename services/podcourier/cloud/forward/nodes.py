@@ -11,7 +11,14 @@ from podcourier.cloud.forward.api import ApiError, Write
 from podcourier.cloud.forward.cluster_view import ClusterView
 from podcourier.cloud.forward.fleet import Fleet
 from podcourier.cloud.forward.health import Health
-from podcourier.cloud.forward.node_plan import NODE_HEARTBEAT_S, lease_due_at, plan_node, renewal
+from podcourier.cloud.forward.node_plan import (
+    NODE_HEARTBEAT_S,
+    lease_due_at,
+    mark_silent,
+    plan_node,
+    renewal,
+    silent_at,
+)
 from podcourier.cloud.forward.sites import Site
 from podcourier.cloud.forward.work_queue import Key, WorkQueue
 from podcourier.cloud.forward.writer import Writer
@@ -53,12 +60,15 @@ class NodeReconciler:
                 queue.done(key)
 
     async def _reconcile_node(self, site: Site, key: Key) -> None:
-        queue = self._fleet.node_work
-        write = plan_node(site, self._fleet.settings.create_nodes, datetime.now(UTC))
+        queue, now = self._fleet.node_work, datetime.now(UTC)
+        write = plan_node(site, self._fleet.settings.create_nodes, now)
+        until_silent = silent_at(site) - time.monotonic()
+        if write is None and site.node and until_silent <= 0:
+            write = mark_silent(site.name, site.node, now)
         if write is None:
             queue.succeeded(key)
-            if site.online and site.node:
-                queue.add_after(key, NODE_HEARTBEAT_S / 2)
+            if site.node and (site.online or until_silent < math.inf):
+                queue.add_after(key, min(until_silent, NODE_HEARTBEAT_S / 2))
         elif write.method == "POST":
             await self._create(site, key, write)
         else:

@@ -96,6 +96,8 @@ class PodReconciler:
             return reports and seen is not None and (seen.ready or seen.deletion is not None)
         if role is Role.NO_NODE:
             return False  # It is noted as blocked.
+        if site.is_marked_silent and seen is not None and seen.is_mirror and seen.ready:
+            return True
         if role is Role.STANDING_BY or (seen is not None and pod.agreed == pod.agreement(seen)):
             self._note_done(site, key, pod, pod.digest)
             return False

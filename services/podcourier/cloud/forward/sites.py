@@ -69,6 +69,11 @@ class Site:
         return Role.STANDING_IN if self.lease and self.lease.renewed_by_us else Role.STANDING_BY
 
     @property
+    def is_marked_silent(self) -> bool:
+        """No node controller did it, so none marks its pods either."""
+        return not self.online and self.node is not None and self.node.marked_silent
+
+    @property
     def is_empty(self) -> bool:
         return not (self.row or self.pods or self.node or self.lease or self.api_pods)
 

@@ -116,6 +116,7 @@ class ApiNode:
     is_ours: bool  # We created it.
     names_a_kubelet: bool
     ready: bool
+    marked_silent: bool  # By us.
     terminating: bool
     _packed: bytes
 
@@ -123,6 +124,7 @@ class ApiNode:
     def of(cls, node: Json, before: "ApiNode | None") -> "ApiNode":
         metadata, status = node["metadata"], node.get("status") or _NONE
         is_ours = names.CREATED_ANNOTATION in (metadata.get("annotations") or _NONE)
+        ready = condition(status, "Ready") or _NONE
         parts = {
             "labels": metadata.get("labels") or _NONE,
             "is_annotated": is_ours,
@@ -135,7 +137,8 @@ class ApiNode:
             version=int(metadata["resourceVersion"]),
             is_ours=is_ours or (before is not None and before.uid == metadata["uid"] and before.is_ours),
             names_a_kubelet=bool((status.get("nodeInfo") or _NONE).get("kubeletVersion")),
-            ready=(condition(status, "Ready") or _NONE).get("status") == "True",
+            ready=ready.get("status") == "True",
+            marked_silent=ready.get("reason") == names.SITE_OFFLINE,
             terminating="deletionTimestamp" in metadata,
             # orjson's result keeps its whole buffer; a copy keeps only the text.
             _packed=bytes(memoryview(orjson.dumps(parts))),
