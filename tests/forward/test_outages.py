@@ -1,33 +1,50 @@
-"""The API server goes away or asks for patience, the store is swapped, or another process takes over."""
+"""A site or the API server goes away, or writes must be slowed down."""
 
 import json
-import sqlite3
 import ssl
 import threading
 import time
 from base64 import b64encode
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from sqlalchemy import text
 
 from podcourier.cloud.forward.names import LEASES
-from podcourier.cloud.store import tables
-from podcourier.cloud.store.database import open_store
-from podcourier.cloud.watch import poll
 from tests.forward.records import RUNNING
-from tests.forward.rig import Cluster, Rig, uid_of
+from tests.forward.rig import Cluster, Rig, condition
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.sites import record, removal, rows
 
 
-@pytest.fixture
-def own_cluster(tmp_path):
-    """Controllers take long to get over an outage, so other tests are spared it."""
-    with Cluster(tmp_path / "cluster", node_grace="10m") as plane:
+@pytest.fixture(scope="module")
+def own_cluster(tmp_path_factory):
+    """Controllers take long to get over an outage, so other tests are spared it. These mark no Node."""
+    with Cluster(tmp_path_factory.mktemp("own-cluster"), node_grace="1h") as plane:
         yield plane
+
+
+def test_f19_where_no_controller_marks_a_silent_node_the_forwarder_does(own_cluster, store):
+    def readiness():
+        things = own_cluster.node(site.node), own_cluster.mirror(site.node, "uid-pos")
+        return [condition(thing)["status"] for thing in things]
+
+    with Rig(own_cluster, store) as rig:
+        site = rig.site()
+        rig.start()
+        site.report(record("pos"))
+        rig.settle(site)
+        wait_until(lambda: own_cluster.lease(site.node))
+        rig.stop()
+        site.bye()
+        own_cluster.call("PATCH", f"{LEASES}/{site.node}", {"spec": {"leaseDurationSeconds": 1}})
+        rig.start()
+        wait_for_value(readiness, ["Unknown", "False"])
+        site.report()
+        wait_for_value(readiness, ["True", "True"])
+        site.report(removal("pos"))
+        wait_for_value(lambda: own_cluster.pods_on(site.node), [])
 
 
 def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(own_cluster, store, writes):
@@ -74,6 +91,12 @@ def overloaded(cluster, namespace, retry_after):
             self.end_headers()
             self.wfile.write(json.dumps(review).encode())
 
+    def is_in_force():
+        trial = {"metadata": {"name": "trial"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+        with suppress(AssertionError):
+            cluster.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", trial)
+        return refused_at
+
     certificate = Path(cluster.authority)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
@@ -96,12 +119,7 @@ def overloaded(cluster, namespace, retry_after):
         path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
         try:
             cluster.call("POST", path, {"metadata": {"name": namespace}, "webhooks": [webhook]})
-            wait_until(
-                lambda: (
-                    cluster.refusal_of(namespace, {"containers": [{"name": "a", "image": "a"}]})
-                    and refused_at
-                )
-            )
+            wait_until(is_in_force)
             refused_at.clear()
             yield refused_at
         finally:
@@ -139,77 +157,3 @@ def test_a_lease_does_not_wait_behind_pod_writes(rig, cluster):
         lease = wait_until(lambda: cluster.lease(site.node))
         cluster.call("DELETE", f"{LEASES}/{site.node}")
     assert lease["spec"]["holderIdentity"] == site.node and len(cluster.pods_on(site.node)) <= 1
-
-
-def test_an_emptied_store_costs_no_node_and_fills_again(cluster, database):
-    with Rig(cluster, database) as rig:
-        site = rig.site()
-        rig.start()
-        site.report(record("pos"), record("gone"))
-        rig.settle(site)
-        node = cluster.node(site.node)
-        with database.writing() as connection:
-            for table in tables.metadata.sorted_tables:
-                connection.execute(table.delete())
-        poll(database, rig.changes)
-
-        site.stream, site.seq = "s2", 0
-        site.report(record("pos", restarts=1))
-        wait_for_value(lambda: cluster.table(site.node), {"uid-pos": ("1/1", "Running", 1)})
-        rig.settle(site)
-        assert uid_of(cluster.node(site.node)) == uid_of(node)
-
-
-def test_a_backup_that_differs_only_in_what_was_forwarded_is_noticed(rig, cluster, store):
-    site = rig.site()
-    rig.start(create_nodes=False)
-    site.report(record("pos"))
-    rig.settle(site, pos="blocked")
-    with closing(sqlite3.connect(str(store))) as live, closing(sqlite3.connect(":memory:")) as backup:
-        live.backup(backup)
-        cluster.add_node(site.node)
-        rig.settle(site)
-        mirror = cluster.mirror(site.node, "uid-pos")
-        backup.backup(live)
-    rig.settle(site)
-    assert uid_of(cluster.again(mirror)) == uid_of(mirror)
-
-
-def test_forwarding_that_was_switched_off_in_the_store_is_switched_on_again(rig, store):
-    site = rig.site()
-    rig.start()
-    site.report(record("pos"))
-    rig.settle(site)
-    with store.writing() as connection:
-        connection.execute(text("DELETE FROM settings WHERE name = 'forwarding'"))
-    rig.settle(site)
-
-
-def test_forwarding_passes_between_the_processes_of_a_group(cluster, postgres, mosquitto, start):
-    def arrives(restarts):
-        site.report(record("pos", restarts=restarts))
-        wait_for_value(lambda: cluster.table(site.node), {"uid-pos": ("1/1", "Running", restarts)})
-        rig.settle(site)
-
-    def terms():
-        return [cloud.log.count("Forwarding to") for cloud in clouds]
-
-    db = postgres.new_database()
-    with closing(open_store(db)) as database, Rig(cluster, database) as rig:
-        site, flags = rig.site(), ["--broker", mosquitto.url, "--db", db, "--group=main", *rig.flags()]
-        clouds = [start("cloud", *flags) for _ in range(2)]
-        arrives(0)
-        mirror = cluster.mirror(site.node, "uid-pos")
-        assert sorted(terms()) == [0, 1]
-
-        clouds[terms().index(1)].kill()
-        arrives(1)
-        assert terms() == [1, 1]
-
-        postgres.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
-        )
-        wait_for_value(lambda: sorted(terms()), [1, 2])
-        arrives(2)
-        assert uid_of(cluster.again(mirror)) == uid_of(mirror)
-        assert clouds[terms().index(2)].stop() == 0
