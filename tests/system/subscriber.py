@@ -3,7 +3,7 @@
 import json
 import threading
 
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 
 from tests.support.programs import wait_until
@@ -53,9 +53,13 @@ class Subscriber:
 
 
 def retained(port, topic_filter):
-    """What a new subscriber is given."""
+    """What a new subscriber is given. The embedded broker adds what others have asked for."""
     with Subscriber(port, topic_filter) as subscriber:
-        subscriber.messages = [message for message in subscriber.messages if message.retain]
+        subscriber.messages = [
+            each
+            for each in subscriber.messages
+            if each.retain and topic_matches_sub(topic_filter, each.topic)
+        ]
         return subscriber.view()
 
 

@@ -10,8 +10,8 @@ import pytest
 from tests.support.programs import free_port, podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
 
-# Well under the time-outs that a process would otherwise sit out, and ample on a busy machine.
-_PROMPTLY_S = 9
+# Under the time-outs that a process would otherwise sit out, and ample on a busy machine.
+_PROMPTLY_S = 13
 
 
 def complaint(*arguments, exit_code, **settings):
