@@ -19,7 +19,7 @@ class BareMachine:
         self.checkout = copy_checkout(folder / "my checkout")
         self._programs = folder / "bin"
         self._programs.mkdir()
-        for name in ("make", "sh", "touch"):
+        for name in ("make", "sh", "echo", "touch"):
             (self._programs / name).symlink_to(find_program(name))
         self._variables = environment(
             PATH=self._programs,
