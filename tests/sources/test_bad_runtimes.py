@@ -2,20 +2,26 @@
 
 import contextlib
 import itertools
+import random
 import socket
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from cri_api.v1 import api_pb2 as api
 from google.protobuf.json_format import ParseDict
+from h2.config import H2Configuration
+from h2.connection import H2Connection
 
+from podcourier.edge.sources.grpc_channel import Channel
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
+from podcourier_schemas.limits import MIB
 from tests.sources.samples import (
     CANARY,
     pod,
@@ -134,7 +140,7 @@ def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
 
 @contextlib.contextmanager
 def cri_server(socket_path, scenarios, version="v1"):
-    """Answers from recordings. It yields a mapping from a container's id to the error that its status gives."""
+    """Answers from recordings. `errors` has, by a container's id, the error that its status gives."""
     recorded = [recording(f"cri/{scenario}")["cri"] for scenario in scenarios]
     sandboxes = {each["id"]: each for answers in recorded for each in answers["sandboxes"]}
     containers = {each["id"]: each for answers in recorded for each in answers["containers"]}
@@ -168,7 +174,7 @@ def cri_server(socket_path, scenarios, version="v1"):
         server.add_insecure_port(f"unix:{socket_path}")
         server.start()
         try:
-            yield errors
+            yield SimpleNamespace(containers=containers, errors=errors)
         finally:
             server.stop(0).wait()
 
@@ -176,11 +182,54 @@ def cri_server(socket_path, scenarios, version="v1"):
 @pytest.mark.parametrize("version", ["v1", "v1alpha2"])
 def test_a_container_with_no_status_hides_no_other_pod_and_is_asked_for_again(socket_path, version):
     [broken] = recording("cri/crash-loop")["cri"]["containers"]
-    with cri_server(socket_path, ["running", "crash-loop"], version) as errors:
-        errors[broken["id"]] = grpc.StatusCode.UNKNOWN
+    with cri_server(socket_path, ["running", "crash-loop"], version) as runtime:
+        runtime.errors[broken["id"]] = grpc.StatusCode.UNKNOWN
         with watching(f"cri:{socket_path}") as sightings:
             first = sightings.until(lambda now: now.records)
             assert (words(first), first.whole) == ({"running-edge-1": "Running"}, False)
             assert first.error.endswith(f"it gives no status for app ({broken['id'][:12]}). See its log")
-            errors.clear()
+            runtime.errors.clear()
             assert words(sightings.until(lambda now: now.whole))["crash-loop-edge-1"] == "CrashLoopBackOff"
+
+
+def test_an_answer_larger_than_http2s_window_arrives_and_one_past_the_limit_does_not(socket_path):
+    with cri_server(socket_path, ["running"]) as runtime:
+        [container] = runtime.containers.values()
+        container["annotations"]["padding"] = "x" * MIB
+        assert words(read(f"cri:{socket_path}")) == {"running-edge-1": "Running"}
+        container["annotations"]["padding"] *= 64
+        assert "limit of 64 MiB" in read(f"cri:{socket_path}", timeout=100).error
+
+
+def test_a_grpc_server_with_no_cri_is_named_as_such(socket_path):
+    with cri_server(socket_path, [], version="other"):
+        assert "does not serve the CRI" in read(f"cri:{socket_path}").error
+
+
+def test_damaged_frames_from_a_runtime_never_crash_it(socket_path):
+    server = H2Connection(H2Configuration(client_side=False))
+    client = H2Connection()
+    for side in (server, client):
+        side.initiate_connection()
+    client.send_headers(1, [(":method", "POST"), (":scheme", "http"), (":authority", "a"), (":path", "/")])
+    server.receive_data(client.data_to_send())
+    server.send_headers(1, [(":status", "200"), ("content-length", "9")])
+    server.send_data(1, b"\0\0\0\0\4pong")
+    server.send_headers(1, [("grpc-status", "0")], end_stream=True)
+    whole, rng = server.data_to_send(), random.Random(1)
+
+    def outcome(frames):
+        with contextlib.closing(Channel(str(socket_path), 10)) as channel, listener.accept()[0] as peer:
+            peer.sendall(frames)
+            peer.shutdown(socket.SHUT_WR)
+            with contextlib.suppress(SourceError):
+                return channel.call("/ping", b"")
+        return None
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(socket_path))
+        listener.listen()
+        assert outcome(whole) == b"pong"
+        assert {outcome(whole[:length]) for length in range(len(whole))} == {None}
+        for at in [*range(len(whole))] * 10:
+            assert len(outcome(whole[:at] + rng.randbytes(1) + whole[at + 1 :]) or b"none") == 4

@@ -40,10 +40,11 @@ def manifest(name, script="sleep 1d", **spec):
         "env": [{"name": "DB_PASSWORD", "value": CANARY}],
         "volumeMounts": [{"name": "cues", "mountPath": f"/{CANARY}"}] if "volumes" in spec else [],
     }
+    note = CANARY * 10_000  # It also makes the CRI's answers larger than HTTP/2's window.
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "namespace": "shop", "annotations": {"note": CANARY}},
+        "metadata": {"name": name, "namespace": "shop", "annotations": {"note": note}},
         "spec": {"containers": [container], "terminationGracePeriodSeconds": 0, **spec},
     }
 

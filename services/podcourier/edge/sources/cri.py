@@ -1,29 +1,36 @@
 """The `cri` source: containerd or CRI-O. Two lists a poll, and a status call only for what has changed."""
 
+import runpy
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import grpc  # type: ignore[import-untyped]
-from cri_api.v1 import api_pb2 as api
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from podcourier.edge.pods import SeenPod, is_static
 from podcourier.edge.runtime.containers import filled
 from podcourier.edge.runtime.model import Container, RuntimePod, State
-from podcourier.edge.sources.endpoint import explained, unix_connection
+from podcourier.edge.sources.grpc_channel import NOT_FOUND, NOT_GRPC, UNIMPLEMENTED, CallFailed, Channel
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import (
-    SOURCE_BYTES,
-    TOO_LARGE,
-    TOO_MANY_PODS,
-    Reading,
-    Source,
-    SourceError,
-)
+from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.times import EPOCH
+
+
+def _messages() -> SimpleNamespace:
+    """The module cri_api.v1.api_pb2, without its package, which would import grpcio."""
+    package = find_spec("cri_api")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("cri_api")
+    return SimpleNamespace(**runpy.run_path(str(Path(package.origin).parent / "v1" / "api_pb2.py")))
+
+
+api = _messages()
 
 _STATES = {
     api.CONTAINER_CREATED: State.CREATED,
@@ -31,17 +38,7 @@ _STATES = {
     api.CONTAINER_EXITED: State.EXITED,
 }
 _VERSIONS = ("v1", "v1alpha2")  # The same on the wire. containerd before 1.6 has only the second.
-_CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", SOURCE_BYTES),
-    ("grpc.default_authority", "localhost"),
-    ("grpc.enable_http_proxy", 0),
-)
-_FAILURES = {
-    grpc.StatusCode.DEADLINE_EXCEEDED: str(explained(TimeoutError())),
-    grpc.StatusCode.RESOURCE_EXHAUSTED: TOO_LARGE,
-    grpc.StatusCode.UNAVAILABLE: "it does not answer as a CRI runtime. Check the socket, and the runtime's log",
-    grpc.StatusCode.UNIMPLEMENTED: "it does not serve the CRI. If this is Docker's containerd, use --source docker",
-}
+_NO_CRI = "it does not serve the CRI. If this is Docker's containerd, use --source docker"
 
 
 class Sandbox(NamedTuple):
@@ -113,33 +110,30 @@ def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> Se
 
 
 class _Runtime:
-    """One connection. Calls raise grpc.RpcError."""
+    """One connection."""
 
     def __init__(self, socket_path: str, timeout: float) -> None:
-        try:
-            unix_connection(socket_path, timeout).close()  # gRPC would not say why it cannot connect.
-        except OSError as error:
-            raise explained(error) from None
-        self.channel = grpc.insecure_channel(f"unix:{socket_path}", _CHANNEL_OPTIONS)
-        self._timeout = timeout
+        self.channel = Channel(socket_path, timeout)
         self._version = _VERSIONS[0]
 
     def call(self, method: str, **fields: str) -> Any:
-        request = getattr(api, f"{method}Request")(**fields)
-        stub = self.channel.unary_unary(
-            f"/runtime.{self._version}.RuntimeService/{method}",
-            response_deserializer=getattr(api, f"{method}Response").FromString,
-        )
-        return stub(request.SerializeToString(), timeout=self._timeout)
+        request = getattr(api, f"{method}Request")(**fields).SerializeToString()
+        answer = self.channel.call(f"/runtime.{self._version}.RuntimeService/{method}", request)
+        try:
+            return getattr(api, f"{method}Response").FromString(answer)
+        except DecodeError:
+            raise SourceError(NOT_GRPC) from None
 
     def name(self) -> str:
-        try:
-            return str(self.call("Version").runtime_name)
-        except grpc.RpcError as error:
-            if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
-                raise
-        self._version = _VERSIONS[1]
-        return str(self.call("Version").runtime_name)
+        """Also finds the version of the API that it serves."""
+        for version in _VERSIONS:
+            self._version = version
+            try:
+                return str(self.call("Version").runtime_name)
+            except CallFailed as failure:
+                if failure.code != UNIMPLEMENTED:
+                    raise
+        raise SourceError(_NO_CRI)
 
 
 class CriSource(Source):
@@ -159,11 +153,9 @@ class CriSource(Source):
                 self._runtime = _Runtime(self._socket_path, self.settings.timeout)
                 self._name = self._runtime.name()
             return self._read(self._runtime)
-        except grpc.RpcError as error:
-            self.close()  # An old channel would wait up to two minutes before it connects again.
-            raise SourceError(
-                _FAILURES.get(error.code(), f"it answers {error.code().name}. See its own log")
-            ) from None
+        except SourceError:
+            self.close()
+            raise
 
     def _read(self, runtime: _Runtime) -> Reading:
         sandboxes = runtime.call("ListPodSandbox").items
@@ -185,10 +177,8 @@ class CriSource(Source):
         for row, uid in rows:
             try:
                 status = self._status(runtime, row)
-            except grpc.RpcError as error:
-                if error.code() in _FAILURES:
-                    raise
-                if error.code() is not grpc.StatusCode.NOT_FOUND:
+            except CallFailed as failure:
+                if failure.code != NOT_FOUND:
                     problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
                 continue
             if isinstance(status, Sandbox):
