@@ -8,9 +8,15 @@ export const nodeLink = ({ node }) => link(to("node", { node }), node);
 export const podLink = ({ node, uid, name }) => link(to("pod", { node, uid }), name);
 export const workloadLink = ({ workload }) => link(to("workload", { workload }), workload);
 export const note = (...text) => h("span.note", text);
-export const code = (text) => h("code", text);
 export const empty = (...text) => h("p.empty", text);
 export const columns = (...cards) => h("div.columns", cards);
+
+/** A long image name wraps after its last slash, not inside a word. */
+export function code(value) {
+  const text = String(value ?? "");
+  const cut = text.lastIndexOf("/") + 1;
+  return h("code", cut > 0 && [text.slice(0, cut), h("wbr")], text.slice(cut));
+}
 
 export function heading(trail, title, ...beside) {
   const steps = trail.length > 0 && h("nav.trail", { "aria-label": "Breadcrumbs" }, trail);

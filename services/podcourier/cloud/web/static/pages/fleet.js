@@ -8,6 +8,7 @@ import { nodeTable, podTable } from "../tables.js";
 import { card, columns, empty, heading, link, note } from "../widgets.js";
 
 const ROWS = 8;
+const ROOMY_MAP = 500;
 
 function tile(title, value, tone, href, remark) {
   const parts = [h("span", title), h("strong", number(value)), note(remark)];
@@ -39,7 +40,12 @@ function nodeMap({ nodes, map }) {
   return card(
     "Nodes",
     h("div.legend", Object.entries(NODE_HEALTH).map(entry)),
-    h("div.map", { "aria-hidden": true }, map.map(cell), leftOut > 0 && note(`and ${number(leftOut)} more`)),
+    h(
+      map.length > ROOMY_MAP ? "div.map.dense" : "div.map",
+      { "aria-hidden": true },
+      map.map(cell),
+      leftOut > 0 && note(`The worst ${number(map.length)}, and ${number(leftOut)} more not shown`),
+    ),
   );
 }
 
@@ -53,7 +59,7 @@ function welcome() {
   );
 }
 
-const seeAll = (page, href) => page?.total > page?.items.length && link(href, `All ${number(page.total)}`);
+const seeAll = (page, href) => page?.total > page?.items.length && link(href, "See all");
 
 export async function fleet() {
   const rollouts = getLate("rollouts", { limit: ROWS });
