@@ -1,8 +1,12 @@
-"""A big store, made quickly: 100 nodes with 100 pods each go through the real ingest, and SQL copies them."""
+"""A big store, made quickly: 100 nodes with 100 pods each go through the real ingest, and SQL copies them.
+
+Only reading it is timed, so the copies are written with no journal.
+"""
 
 import time
+from itertools import product
 
-from sqlalchemy import Connection, Table, case, insert, select, text
+from sqlalchemy import Connection, case, insert, select
 
 from benchmarks import pods
 from benchmarks.fleet import node_names
@@ -15,6 +19,7 @@ _NODES = node_names(100)
 _PODS_EACH = 100
 TROUBLED_NODE = _NODES[0]
 _HOUR, _DAY = 3600, 86_400
+_RENAMED = ("node", "uid", "name")
 _COPIED = (tables.node_rows, tables.node_spells, tables.pod_rows, tables.history_rows, tables.forward_rows)
 
 
@@ -45,11 +50,29 @@ def _note_as_forwarded(connection: Connection) -> None:
     connection.execute(insert(tables.settings).values(name="forwarding", value="on"))
 
 
-def _copy(connection: Connection, table: Table, suffix: str) -> None:
-    kept = [column for column in table.c if column.name != "id"]
-    values = [column + suffix if column.name in ("node", "uid", "name") else column for column in kept]
-    originals = select(*values).where(table.c.node.in_(_NODES))
-    connection.execute(insert(table).from_select(kept, originals.order_by(*table.primary_key)))
+def _copy(connection: Connection, copies: int) -> None:
+    for copy, table in product(range(1, copies), _COPIED):
+        kept = [column for column in table.c if column.name != "id"]
+        values = [column + f"-{copy}" if column.name in _RENAMED else column for column in kept]
+        originals = select(*values).where(table.c.node.in_(_NODES)).order_by(*table.primary_key)
+        connection.execute(insert(table).from_select(kept, originals))
+        connection.commit()
+
+
+def _copy_in_sqlite(connection: Connection, copies: int) -> None:
+    driver = connection.connection.cursor()
+    driver.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+    _copy(connection, copies)
+    driver.executescript("PRAGMA journal_mode = WAL")
+
+
+def _copy_in_postgres(connection: Connection, copies: int) -> None:
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    for table in _COPIED:
+        connection.exec_driver_sql(f"ALTER TABLE {table.name} SET UNLOGGED")
+    connection.exec_driver_sql("SET enable_seqscan = off")  # Its statistics lag behind the copying.
+    _copy(connection, copies)
+    connection.exec_driver_sql("VACUUM ANALYZE")  # As autovacuum would, a little later.
 
 
 def fill(database: Database, copies: int) -> None:
@@ -57,10 +80,6 @@ def fill(database: Database, copies: int) -> None:
         _live_a_week(FakeSite(database, node), number)
     with database.writing() as connection:
         _note_as_forwarded(connection)
-    for copy in range(1, copies):
-        with database.writing() as connection:
-            for table in _COPIED:
-                _copy(connection, table, f"-{copy}")
-    if not database.is_sqlite:  # As autovacuum would, a little later.
-        with database.dedicated() as connection:
-            connection.execution_options(isolation_level="AUTOCOMMIT").execute(text("VACUUM ANALYZE"))
+    database.close()  # SQLite leaves WAL mode only for a lone connection.
+    with database.dedicated() as connection:
+        (_copy_in_sqlite if database.is_sqlite else _copy_in_postgres)(connection, copies)

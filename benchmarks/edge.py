@@ -16,7 +16,7 @@ from tests.support.programs import wait_until
 
 _SOURCES = ("file", "kubelet", "cri")
 _MOST_MB = {"file": 50, "kubelet": 50, "cri": 62}
-_IDLE_S = 40  # More than a heartbeat.
+_IDLE_S = 35  # More than a heartbeat.
 _QUIET_S = 5
 _PODS_START_WITHIN_S = 600
 

@@ -51,7 +51,7 @@ def _header(node: str, after: int, n: int) -> Json:
     return {"stream": f"s-{node}", "after": after, "conn": "5d41402a", "n": n}
 
 
-def _reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
+def reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
     """One report for each batch, as from an edge that keeps up."""
     loads = []
     for batch in batches:
@@ -64,7 +64,7 @@ def _reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]
 def rounds(nodes: list[str], each: int, versions: range) -> Loads:
     """For each version, one report with all of a node's pods. Version 0 is their first sight."""
     return {
-        node: _reports(
+        node: reports(
             node, versions.start * each, (pods.records(node, each, [version]) for version in versions)
         )
         for node in nodes
@@ -74,7 +74,7 @@ def rounds(nodes: list[str], each: int, versions: range) -> Loads:
 def one_by_one(nodes: list[str], each: int, versions: range) -> Loads:
     """A report for each change."""
     return {
-        node: _reports(
+        node: reports(
             node, versions.start * each, ([record] for record in pods.records(node, each, versions))
         )
         for node in nodes

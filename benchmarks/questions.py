@@ -3,19 +3,21 @@
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from functools import partial
 
 from sqlalchemy import Connection
 
 from benchmarks import big_store, pods
 from benchmarks.figures import Figure, at_most
 from benchmarks.rig import DATABASES, Rig, WrongResult
-from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.database import Database, open_store, read_store
 from podcourier.cloud.store.timestamps import sql_time
 from tests.support.manual import INDEXED_QUESTIONS, ten_questions
 
-_RUNS = 3
+_INDEXED_RUNS = 5
 _INDEXED_MS, _FLEET_WIDE_MS = 100, 10_000
 
 
@@ -26,23 +28,32 @@ def _ask(connection: Connection, query: str) -> tuple[float, int]:
     return (time.perf_counter() - started) * 1000, count
 
 
-def measure(rig: Rig) -> Iterator[Figure]:
+def _answers(database: Database, kind: str) -> Iterator[Figure]:
     subjects = {
         "node": big_store.TROUBLED_NODE,
         "pod": pods.record(big_store.TROUBLED_NODE, 0)["Name"],
         "workload": pods.workload(0),
         "at": sql_time(datetime.now(UTC)),
     }
-    for kind in DATABASES:
-        with rig.database(kind) as db, closing(open_store(db)) as database:
-            big_store.fill(database, copies=rig.scaled(100))
-            with database.reading() as connection:
-                for number, question in ten_questions(database.is_sqlite, **subjects).items():
-                    times, counts = zip(*(_ask(connection, question.sql) for _ in range(_RUNS)), strict=True)
-                    if not counts[0]:
-                        raise WrongResult(f"question {number} has no answer, so its time says nothing")
-                    what = f"{number}. {question.title}"
-                    bound = _INDEXED_MS if number in INDEXED_QUESTIONS else _FLEET_WIDE_MS
-                    yield at_most(what, statistics.median(times), bound, "{:,.1f} ms", kind)
-                    if kind == DATABASES[-1]:
-                        yield Figure(what, f"{counts[0]:,}", "rows")
+    with database.reading() as connection:
+        for number, question in ten_questions(database.is_sqlite, **subjects).items():
+            what, is_indexed = f"{number}. {question.title}", number in INDEXED_QUESTIONS
+            runs = [_ask(connection, question.sql) for _ in range(_INDEXED_RUNS if is_indexed else 1)]
+            milliseconds, rows = statistics.median_low(runs)
+            if not rows:
+                raise WrongResult(f"question {number} has no answer, so its time says nothing")
+            yield Figure(what, f"{rows:,}", "rows")
+            yield at_most(
+                what, milliseconds, _INDEXED_MS if is_indexed else _FLEET_WIDE_MS, "{:,.1f} ms", kind
+            )
+
+
+def measure(rig: Rig) -> Iterator[Figure]:
+    with ExitStack() as opened:
+        addresses = [opened.enter_context(rig.database(kind)) for kind in DATABASES]
+        stores = [opened.enter_context(closing(open_store(db))) for db in addresses]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(partial(big_store.fill, copies=rig.scaled(100)), stores))
+        for kind, db in zip(DATABASES, addresses, strict=True):
+            with closing(read_store(db)) as database:
+                yield from _answers(database, kind)

@@ -16,6 +16,7 @@ from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
 from podcourier.cloud.changes import Changes
+from podcourier.cloud.giving_way import rest_after
 from podcourier.cloud.store import following, views
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.vitals import Vitals
@@ -34,8 +35,6 @@ _PODS_AT_ONCE = 500
 _BROKER_QUEUE = 1000  # By default, Mosquitto drops in silence the messages past this many.
 _IDLE_S = 0.5
 _LONGEST_RETRY_S = 5.0
-_REST_WHILE_INGEST_IS_BUSY = 4  # Times as long as it worked.
-_LONGEST_REST_S = 1.0
 _NODE_JSON = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS  # Column names are a subclass of str.
 
 
@@ -127,8 +126,7 @@ class Feed:
             return
         started = time.thread_time()
         self._reconcile(link, nodes)
-        if self._vitals.waiting_reports:  # Changes merge while we rest, so a backlog costs us less too.
-            stop.wait(min((time.thread_time() - started) * _REST_WHILE_INGEST_IS_BUSY, _LONGEST_REST_S))
+        stop.wait(rest_after(time.thread_time() - started, self._vitals))
 
     def _reconcile(self, link: PolledLink, nodes: Collection[str]) -> None:
         topics = self._topics

@@ -71,10 +71,13 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
         pooled.info["inode"] = inode()
         if read_only:
             connection.execute("PRAGMA query_only = ON")
+        else:
+            connection.execute("PRAGMA page_size = 8192")  # For a new file. Of 4 KiB, a pod's row wastes 40%.
+            connection.execute("PRAGMA temp_store = MEMORY")  # Or each upsert writes its undo log to a file.
         connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
         connection.execute("PRAGMA cache_size = -65536")
         # By default every batch would end in a checkpoint, and write each of its pages twice.
-        connection.execute("PRAGMA wal_autocheckpoint = 16384")
+        connection.execute("PRAGMA wal_autocheckpoint = 8192")
         connection.execute("PRAGMA journal_size_limit = 134217728")
 
     @event.listens_for(engine, "begin")
