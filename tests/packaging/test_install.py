@@ -25,6 +25,15 @@ def wheel(tmp_path_factory):
     return built
 
 
+@pytest.fixture(scope="module")
+def git():
+    """The last commit, and not the working tree."""
+    find_program("git")
+    if not (ROOT / ".git").exists():
+        pytest.skip("this tree is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
 class Installation:
     def __init__(self, folder, requirement):
         self.folder = folder
@@ -49,10 +58,7 @@ class Installation:
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
-    if request.param == "git" and not (ROOT / ".git").exists():
-        pytest.skip("this tree is not a git checkout")
-    requirement = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{ROOT.as_uri()}"
-    return Installation(tmp_path_factory.mktemp(request.param), requirement)
+    return Installation(tmp_path_factory.mktemp(request.param), request.getfixturevalue(request.param))
 
 
 @pytest.fixture

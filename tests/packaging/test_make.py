@@ -1,9 +1,9 @@
 """The commands of docs/contributing.md, in a new checkout on a machine that has little more than make."""
 
 import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -34,7 +34,10 @@ class BareMachine:
             self._variables.pop(name, None)
 
     def install_python(self):
-        (self._programs / "python3").symlink_to(Path(sys.executable).resolve())
+        """Not as a link: through one, a Python that was built elsewhere does not find its library."""
+        python = self._programs / "python3"
+        python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        python.chmod(0o755)
 
     def run(self, script):
         return subprocess.run(
