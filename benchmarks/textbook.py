@@ -17,6 +17,11 @@ from podcourier.cloud.store.database import database_url
 from podcourier_schemas import PodStatusRequest
 
 STATUS_TOPIC, DONE_TOPIC = "textbook/status", "textbook/done"
+# Those of podcourier's store, so that no comparison gains from a setting.
+_PRAGMAS = """
+    PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 8192;
+"""
 
 
 class Base(DeclarativeBase):
@@ -48,8 +53,7 @@ class History(_Status, Base):
 def open_tables(db: str) -> Any:
     engine = create_engine(database_url(db))
     if engine.name == "sqlite":
-        pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536"
-        event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
+        event.listen(engine, "connect", lambda connection, _: connection.executescript(_PRAGMAS))
     Base.metadata.create_all(engine)
     return engine
 
