@@ -163,6 +163,14 @@ def test_f06_times_are_right_though_the_sites_clock_is_years_behind(db, database
     assert seconds(client.api("pod", node="shop", uid="uid-pos")["since"]) == now - HOUR
 
 
+def test_a_failing_source_counts_from_its_first_error(db, database, serve):
+    site, now = FakeSite(database, "shop"), int(time.time())
+    for minutes_ago, error in ((50, "down"), (40, None), (30, "down"), (20, "hangs")):
+        site.report(now=now - minutes_ago * MINUTE, source_error=error)
+
+    assert seconds(serve(db).api("node", node="shop")["since"]) == now - 30 * MINUTE
+
+
 def test_one_tag_with_two_builds_is_told_apart(db, database, serve):
     for node, build in (("a", "sha256:1"), ("b", "sha256:2"), ("c", "sha256:1")):
         pos = record("pos", image="pos:latest")

@@ -27,6 +27,7 @@ CREATE TABLE node_rows (
     history_dropped BIGINT NOT NULL,
     edge_dropped BIGINT NOT NULL,
     source_error TEXT,
+    source_failing_since {time},
     clock_skew_s {double},
     agent_version TEXT,
     addresses TEXT,

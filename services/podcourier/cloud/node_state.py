@@ -55,6 +55,7 @@ class NodeState:
     history_dropped: int = 0
     edge_dropped: int = 0
     source_error: str | None = None
+    source_failing_since: int | None = None
     clock_skew_s: float | None = None
     agent_version: str | None = None
     addresses: str | None = None
@@ -123,6 +124,7 @@ class NodeState:
     def _learn(self, info: NodeInfo, now: int) -> None:
         addresses = orjson.dumps(info.addresses).decode() if info.addresses else None
         source_error = (info.source_error or "")[:_SOURCE_ERROR_LENGTH] or None
+        self.source_failing_since = (self.source_failing_since or now) if source_error else None
         followed = (addresses, source_error, info.version)
         if followed != (self.addresses, self.source_error, self.agent_version):
             self.addresses, self.source_error, self.agent_version = followed

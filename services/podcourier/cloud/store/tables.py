@@ -43,6 +43,7 @@ node_rows = Table(
     Column("history_dropped", BigInteger, nullable=False),
     Column("edge_dropped", BigInteger, nullable=False),  # The edge's own count, which a wipe resets.
     Column("source_error", Text),
+    Column("source_failing_since", Timestamp),
     Column("clock_skew_s", Double),
     Column("agent_version", Text),
     Column("addresses", Text),  # A JSON list.

@@ -114,6 +114,10 @@ def _described(connection: Connection, nodes: list[Node]) -> list[Json]:
     """Adds since when each has been as it is, where that is known. For a degraded one, by its pod longest down."""
     since = {node.node: node.state_since for node in nodes if node.state != "online"}
     since |= {node.node: node.last_seen for node in nodes if node.health in _SILENT and node.last_seen}
+    failing = select(node_rows.c.node, node_rows.c.source_failing_since).where(
+        node_rows.c.node.in_([node.node for node in nodes if node.health == "source-failing"])
+    )
+    since |= {name: moment for name, moment in connection.execute(failing)}
     skews = {node.node: node.clock_skew_s for node in nodes if node.health == "degraded"}
     pod = pod_rows.c
     down = select(pod.node, pod.ready_since, pod.observed_at, pod.received_at).where(
