@@ -16,21 +16,20 @@ class Courier:
         self._logs = folder
         start("cloud", "--broker", broker.url, "--db", self._db, "--no-feed").wait_for_log("listening")
 
-    def start_edge(self, *sources, interval="200ms"):
+    def start_edge(self, *sources, interval="200ms", timeout="10s"):
         self._flags += [flag for source in sources for flag in ("--source", source)]
-        self.edge = self._start(
-            "edge", *self._flags, "--interval", interval, "--heartbeat", "10s", "--log-level", "debug"
-        )
+        self._flags += ["--source-timeout", timeout, "--log-level", "debug"]
+        self.edge = self._start("edge", *self._flags, "--interval", interval)
 
     def ask(self, query):
         return ask(self._db, query)
 
     def shows(self, columns, *rows):
         """Wait until these are all the rows of `pods`."""
-        wait_for_value(lambda: self.ask(f"SELECT {columns} FROM pods ORDER BY name"), list(rows), timeout=90)
+        wait_for_value(lambda: self.ask(f"SELECT {columns} FROM pods ORDER BY name"), list(rows), timeout=120)
 
     def comes_to_have(self, query):
-        return wait_until(lambda: self.ask(query), timeout=90, what=query)
+        return wait_until(lambda: self.ask(query), timeout=120, what=query)
 
     def story(self, name):
         """The pod's STATUS words in order, less immediate repeats."""

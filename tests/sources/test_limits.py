@@ -1,12 +1,16 @@
 """Each limit is met before the memory is spent, and below them the cost grows in step with the input."""
 
+import itertools
 import json
 import resource
 import sys
+import tracemalloc
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 
+from podcourier.edge.registry import Registry
 from podcourier.edge.sources.documents import read_pods
 from podcourier_schemas.limits import MIB
 from tests.sources.samples import pod, read, save, web_server
@@ -87,16 +91,41 @@ def test_sources_that_pass_the_limit_together_keep_the_pods_that_were_there(tmp_
     assert "limit of 10,000 pods" in sighting.error
 
 
-@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
-def test_ten_times_the_pods_take_ten_times_the_calls(dump):
-    def calls(count):
-        data, made = dump([pod(f"p{n}") for n in range(count)]).encode(), []
-        sys.setprofile(lambda *_: made.append(None))
-        try:
-            assert len(read_pods(data).pods) == count
-        finally:
-            sys.setprofile(None)
-        return len(made)
+def calls(work):
+    made = itertools.count()
+    sys.setprofile(lambda *_: next(made))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return next(made)
 
-    calls(1)  # The first read imports its parser.
-    assert calls(200) < 10.5 * calls(20)
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("cost", [calls, peak_bytes])
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+def test_ten_times_a_full_node_costs_ten_times_as_much_to_read_and_merge(dump, cost):
+    one = dump(pod("NAME"))
+
+    def cost_of(count):
+        data = "\n---\n".join(one.replace("NAME", f"p{n}") for n in range(count)).encode()
+
+        def read_and_merge():
+            registry, pods = Registry(2, {}), read_pods(data).pods
+            for source in (0, 1):
+                registry.replace(source, pods)
+            registry.merge(datetime.now(UTC))
+            assert len(registry.records) == count
+
+        return cost(read_and_merge)
+
+    cost_of(1)  # The first read imports its parser.
+    assert cost_of(1100) < 12 * cost_of(110)

@@ -86,6 +86,16 @@ def test_the_kubelet_with_its_runtime_adds_no_history_on_a_restart_and_leaks_not
     assert courier.leaks() == []
 
 
+def test_a_restart_of_the_kubelet_removes_no_row(node, courier):
+    courier.start_edge(f"kubelet:{node.kubelet_url}", interval="50ms", timeout="2m")
+    courier.shows("name, stale", ("db-edge-1", 0))
+    node.stop_kubelet()
+    courier.shows("name, stale", ("db-edge-1", 1))
+    node.start_kubelet()
+    courier.shows("name, ready, stale", ("db-edge-1", 1, 0))
+    assert "removed" not in courier.story("db-edge-1")
+
+
 def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(node, courier, tmp_path):
     courier.start_edge(*manifests_and_cri(node))
     cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}

@@ -108,6 +108,15 @@ class EdgeNode(_Host):
     def kubelet_url(self):
         return (self.folder / "kubelet.url").read_text().strip()
 
+    def stop_kubelet(self):
+        """Its pods run on."""
+        self.run("sh", "-c", "kill -KILL $(cat /run/kubelet.pid)")
+
+    def start_kubelet(self):
+        kubelet = 'kubelet --config=/var/lib/kubelet/config.yaml --node-ip=192.0.2.10 "$@"'
+        script = f"{kubelet} >>{self.folder}/kubelet.log 2>&1 & echo $! >/run/kubelet.pid"
+        self.run("sh", "-c", script, "sh", *self._arguments)
+
     def put_manifest(self, manifest):
         path = self.manifests / f"{manifest['metadata']['name']}.json"
         draft = self.folder / "draft.json"
