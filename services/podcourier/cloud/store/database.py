@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -179,7 +180,20 @@ def prepare(database: Database) -> None:
     if database.is_sqlite:
         # Only now that the file is known to be ours; and this cannot change inside a transaction.
         with database.reading() as connection:
+            _switch_to_wal(connection)
+
+
+def _switch_to_wal(connection: Connection) -> None:
+    """Unlike other statements, this one does not wait for a lock that another process holds."""
+    deadline = time.monotonic() + _SQLITE_BUSY_S
+    while True:
+        try:
             connection.connection.cursor().execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def open_store(db: str | None) -> Database:
