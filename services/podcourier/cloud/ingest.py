@@ -1,7 +1,7 @@
 """Reports into the store: one transaction for a batch, and the acks only after its commit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -94,7 +94,7 @@ def _load(connection: Connection, batch: Batch, arrivals: Sequence[Arrival]) -> 
     held = bulk.rows_of_nodes(connection, pod_rows, _HELD, may_sweep)
     held += bulk.rows_by_key(connection, pod_rows, _HELD, [key for key in touched if key[0] not in may_sweep])
     for name, uid, *columns, pod_ip, host_ip, kube_node in held:
-        fields = [*columns, Places(pod_ip, host_ip, kube_node)]
+        fields: list[Any] = [*columns, Places(pod_ip, host_ip, kube_node)]
         batch.pods[name][uid] = HeldPod(*fields)
     for row in bulk.rows_by_key(connection, history_rows, _HISTORY, compared):
         batch.last_history[row[0], row[1]] = HistoryRow(*row)
