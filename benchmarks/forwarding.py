@@ -1,17 +1,19 @@
 """Status patches a second on a real API server: the forwarder beside a bare HTTP client."""
 
 import asyncio
+import os
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import aiohttp
 import orjson
 
 from benchmarks import pods
 from benchmarks.figures import Figure, at_least
-from benchmarks.fleet import Fleet, node_names, rounds, simulated
+from benchmarks.fleet import Fleet, Loads, node_names, rounds, simulated
 from benchmarks.rig import Rig, scalar
+from benchmarks.usage import cpu_for_each
 from podcourier.cloud.forward.names import mirror_name
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE
 from podcourier.kubeconfig import load_access
@@ -21,6 +23,17 @@ from tests.support.servers import ControlPlane
 MIRRORS = f"/api/v1/namespaces/{DEFAULT_MIRROR_NAMESPACE}/pods"
 _PODS_EACH = 50
 _IN_FLIGHT = 16
+
+
+class _Run(NamedTuple):
+    rate: float
+    client_cpu_s: float
+    server_cpu_s: float
+
+    def figures(self, what: str) -> Iterator[Figure]:
+        yield Figure(what, f"{self.rate:,.0f}/s", "rate")
+        yield Figure(what, f"{self.client_cpu_s * 1000:.2f} ms", "its CPU for a pod")
+        yield Figure(what, f"{self.server_cpu_s * 1000:.2f} ms", "the API server's and etcd's")
 
 
 def forwarding_flags(plane: ControlPlane) -> list[Any]:
@@ -45,7 +58,7 @@ def _patch(node: str, record: Json) -> tuple[str, bytes]:
     return f"{MIRRORS}/{name}/status", orjson.dumps({"status": status})
 
 
-async def _bare_client(plane: ControlPlane, patches: list[tuple[str, bytes]]) -> float:
+async def _bare_client(plane: ControlPlane, patches: list[tuple[str, bytes]]) -> None:
     """Ready-made merge patches, the API server's quickest write. No answer is parsed."""
     remaining, merge = iter(patches), {"Content-Type": "application/merge-patch+json"}
 
@@ -55,30 +68,35 @@ async def _bare_client(plane: ControlPlane, patches: list[tuple[str, bytes]]) ->
                 await answer.read()
 
     async with api_session(plane) as session:
-        started = time.monotonic()
         await asyncio.gather(*(work(session) for _ in range(_IN_FLIGHT)))
-        return len(patches) / (time.monotonic() - started)
+
+
+def _timed(work: Callable[[], object], count: int, client: int, plane: ControlPlane) -> _Run:
+    servers = [int((plane.folder / f"{name}.pid").read_text()) for name in ("apiserver", "etcd")]
+    started = time.monotonic()
+    ours, *theirs = cpu_for_each(work, count, [client, *servers])
+    return _Run(count / (time.monotonic() - started), ours, sum(theirs))
+
+
+def _forward(fleet: Fleet, db: str, loads: Loads) -> None:
+    fleet.deliver(loads)
+    wait_until_forwarded(fleet, db)
 
 
 def measure(rig: Rig) -> Iterator[Figure]:
     nodes = node_names(rig.scaled(60))
-    count = len(nodes) * _PODS_EACH
+    first_sights, changes = (rounds(nodes, _PODS_EACH, range(version, version + 1)) for version in (0, 1))
+    patches = [_patch(node, each) for node in nodes for each in pods.records(node, _PODS_EACH, [4])]
+    count = len(patches)
     with rig.control_plane() as plane, rig.broker() as broker, rig.database("SQLite") as db:
         with (
-            rig.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000),
+            rig.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000) as cloud,
             simulated(broker.url, nodes) as fleet,
         ):
-            rates = []
-            for version in range(2):
-                loads = rounds(nodes, _PODS_EACH, range(version, version + 1))
-                started = time.monotonic()
-                fleet.deliver(loads)
-                wait_until_forwarded(fleet, db)
-                rates.append(count / (time.monotonic() - started))
-        created, patched = rates
-        yield Figure(f"the forwarder, making {count:,} mirrors with their statuses", f"{created:,.0f}/s")
-        yield Figure("the forwarder, with a change to each", f"{patched:,.0f}/s")
-        patches = [_patch(node, each) for node in nodes for each in pods.records(node, _PODS_EACH, [2])]
-        bare = asyncio.run(_bare_client(plane, patches))
-        yield Figure("a bare client, with a change to each", f"{bare:,.0f}/s")
-        yield at_least("the forwarder, against the bare client", patched / bare, 0.8, "{:.0%}")
+            created = _timed(lambda: _forward(fleet, db, first_sights), count, cloud.pid, plane)
+            patched = _timed(lambda: _forward(fleet, db, changes), count, cloud.pid, plane)
+        bare = _timed(lambda: asyncio.run(_bare_client(plane, patches)), count, os.getpid(), plane)
+    yield from created.figures(f"the forwarder, making {count:,} mirrors with their statuses")
+    yield from patched.figures("the forwarder, with a change to each")
+    yield from bare.figures("a bare client, with a change to each")
+    yield at_least("the forwarder, against the bare client", patched.rate / bare.rate, 0.8, "{:.0%}", "rate")

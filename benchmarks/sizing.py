@@ -1,13 +1,13 @@
 """The CPU and disk that one change, heartbeat and pod cost on Postgres, and fleets worked out from that."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.figures import GB, Figure
-from benchmarks.fleet import node_names, one_by_one, rounds, simulated
+from benchmarks.fleet import Loads, node_names, one_by_one, rounds, simulated
 from benchmarks.rig import Rig, expect_history, scalar
-from benchmarks.usage import cpu_seconds
+from benchmarks.usage import cpu_for_each, cpu_seconds
 from podcourier.edge.delivery import DAY_S
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
@@ -53,22 +53,25 @@ def _measure_costs(rig: Rig) -> _Costs:
             fleet.idle(1)
             return cpu_seconds(cloud.pid) - before < _QUIET_CORES
 
-        def cpu_for_each(work: Callable[[], object], items: int) -> _Cpu:
-            before = {pid: cpu_seconds(pid) for pid in pids}
-            work()
-            fleet.idle_until(feed_is_done)
-            return _Cpu(*((cpu_seconds(pid) - before[pid]) / items for pid in pids))
+        def cost(loads: Sequence[Loads], items: int) -> _Cpu:
+            def work() -> None:
+                for each in loads:
+                    fleet.deliver(each)
+                fleet.idle_until(feed_is_done)
+
+            return _Cpu(*cpu_for_each(work, items, pids))
 
         def bytes_for_each(table: str, rows: int) -> float:
             return scalar(db, f"SELECT pg_total_relation_size('{table}')") / rows
 
         fleet.deliver(rounds(nodes, _PODS_EACH, range(1)))
         fleet.idle_until(feed_is_done)
-        beats = range(_HEARTBEAT_ROUNDS)
         costs = _Costs(
-            heartbeat=cpu_for_each(lambda: [fleet.greet() for _ in beats], len(nodes) * len(beats)),
-            batched_change=cpu_for_each(lambda: fleet.deliver(batched), count),
-            lone_change=cpu_for_each(lambda: fleet.deliver(lone), count),
+            heartbeat=cost(
+                [{node: [] for node in nodes}] * _HEARTBEAT_ROUNDS, len(nodes) * _HEARTBEAT_ROUNDS
+            ),
+            batched_change=cost([batched], count),
+            lone_change=cost([lone], count),
             pod_bytes=bytes_for_each("pod_rows", count),
             history_bytes=bytes_for_each("history_rows", 3 * count),
         )

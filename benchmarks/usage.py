@@ -1,5 +1,6 @@
 """What a process uses of the machine."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,13 @@ def cpu_seconds(pid: int) -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def cpu_for_each(work: Callable[[], object], items: int, pids: Sequence[int]) -> list[float]:
+    """The seconds that each of these processes spends on one item of the work."""
+    before = {pid: cpu_seconds(pid) for pid in pids}
+    work()
+    return [(cpu_seconds(pid) - before[pid]) / items for pid in pids]
 
 
 def resident_bytes(pid: int, peak: bool = False) -> int:
