@@ -6,6 +6,7 @@ import pytest
 
 from tests.sources.samples import CANARY, columns, read, watching, words
 from tests.support.hosts import IMAGE, DockerHost
+from tests.support.sites import pod
 
 CRASHES_ON_CUE = "until [ -e /tmp/crash ]; do sleep 0.1; done; exit 3"
 
@@ -100,6 +101,21 @@ def test_with_no_source_the_engine_is_found_once(host):
     assert f"found {host.engine}:/run/" in done.stderr
     assert json.loads(done.stdout) == list(read(host.source).records.values())
     assert [record["Name"] for record in json.loads(done.stdout)] == ["till"]
+
+
+@pytest.mark.parametrize("engine_host", ["docker"], indirect=True)
+def test_with_no_source_the_pods_of_a_runtime_that_is_not_up_yet_stay(host):
+    run(host, "till")
+    earlier = pod("scale")
+    earlier["status"]["containerStatuses"][0]["containerID"] = "podman://4f2a"
+    (host.folder / "earlier.json").write_text(json.dumps(earlier))
+    state = ["--state-dir", host.folder / "edge-state"]
+    once = ["edge", "--once", "--timeout", "1s", "--node", "shop", *state]
+    host.podcourier(*once, "--source", f"file:{host.folder}/earlier.json", check=False)
+
+    assert "there is no such socket" in host.podcourier(*once, check=False).stderr
+    shown = host.podcourier("status", *state).stdout
+    assert "scale" in shown and "till" in shown
 
 
 def test_an_engine_that_stops_removes_no_row_and_is_read_again_when_it_returns(host, courier):

@@ -59,7 +59,7 @@ class Site:
         if not specs:
             from podcourier.edge.sources.discovery import discover
 
-            specs = discover(settings)
+            specs = discover(settings, known.values())
             log.info("no --source given; found %s", ", ".join(specs))
         sources = [open_source(spec, settings) for spec in dict.fromkeys(specs)]
         self._settings = settings

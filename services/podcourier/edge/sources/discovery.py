@@ -2,13 +2,17 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from importlib.util import find_spec
 
 from podcourier.edge.sources import places
+from podcourier.edge.sources.endpoint import Endpoint
+from podcourier.edge.sources.engines import PODMAN_HEADER
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
 from podcourier.errors import MissingExtra, PodcourierError
+from podcourier_schemas.kubernetes import Json
 
 
 def _answers(spec: str, settings: SourceSettings) -> bool:
@@ -20,13 +24,32 @@ def _answers(spec: str, settings: SourceSettings) -> bool:
     return True
 
 
-def _engines() -> list[str]:
+def _runtimes_of(records: Iterable[Json]) -> set[str]:
+    """A container's id starts with its runtime's name."""
+    return {
+        str(container.get("containerID")).partition("://")[0]
+        for record in records
+        for container in record["Status"].get("containerStatuses") or ()
+    }
+
+
+def _may_be_podman(path: str, settings: SourceSettings) -> bool:
+    try:
+        with contextlib.closing(Endpoint(path, settings.timeout).open("/_ping")) as reply:
+            return PODMAN_HEADER in reply.headers
+    except SourceError:
+        return True
+
+
+def _engines(settings: SourceSettings, earlier: set[str]) -> list[str]:
     """One that is down just now is chosen all the same: left out, its pods would count as gone."""
-    found = {}
-    for engine in ("docker", "podman"):
-        if path := places.first_present(places.engine_sockets(engine)):
-            found[os.path.realpath(path)] = f"{engine}:{path}"  # Docker's socket may be a link to Podman's.
-    return list(found.values())
+    sockets = {engine: places.first_present(places.engine_sockets(engine)) for engine in ("docker", "podman")}
+    # Docker's socket may be a link to Podman's.
+    found = {os.path.realpath(path): f"{engine}:{path}" for engine, path in sockets.items() if path}
+    late = [engine for engine, path in sockets.items() if engine in earlier and not path]
+    if "podman" in late and sockets["docker"] and _may_be_podman(sockets["docker"], settings):
+        late.remove("podman")
+    return [*found.values(), *late]
 
 
 def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
@@ -55,9 +78,16 @@ def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
     return found + runtimes
 
 
-def discover(settings: SourceSettings) -> tuple[str, ...]:
-    engines = _engines()
-    if found := (*_kubernetes(settings, bool(engines)), *engines):
+def discover(settings: SourceSettings, known: Iterable[Json] = ()) -> tuple[str, ...]:
+    """`known` are the records from before this start. After a boot, their runtime may have no socket yet."""
+    earlier = _runtimes_of(known)
+    engines = _engines(settings, earlier)
+    kubernetes = _kubernetes(settings, bool(engines))
+    if not kubernetes and (late := earlier & {"containerd", "cri-o"}):
+        raise PodcourierError(
+            f"This site's pods ran on {min(late)}, which has no socket now. Start it, or give a --source: {KINDS}."
+        )
+    if found := (*kubernetes, *engines):
         return found
     raise PodcourierError(
         f"Found no Docker, Podman, containerd, CRI-O, k3s or MicroK8s here. Start it, or give a --source: {KINDS}."

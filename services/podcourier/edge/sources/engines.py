@@ -23,6 +23,7 @@ from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
 from podcourier_schemas.times import EPOCH
 
+PODMAN_HEADER = "Libpod-Api-Version"
 # With no version in its path, an engine answers in its own, and none is then too old or too new.
 _LIST = "/containers/json?all=1"
 _LIBPOD_LIST = "/v4.0.0/libpod/containers/json?all=1"
@@ -121,7 +122,7 @@ class EngineSource(Source):
 
     def _list(self) -> dict[str, Listed]:
         reply = self._endpoint.open(_LIBPOD_LIST if self._engine == "podman" else _LIST)
-        if self._engine != "podman" and "Libpod-Api-Version" in reply.headers:  # Podman, on Docker's socket.
+        if self._engine != "podman" and PODMAN_HEADER in reply.headers:  # Podman, on Docker's socket.
             reply.close()
             self._engine = "podman"
             return self._list()
