@@ -29,7 +29,7 @@ from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
 _TIMEOUT_S = 5.0
 _TIMERS_EVERY_S = 0.2
-_LOOK_EVERY_S = 0.1
+_LOOK_EVERY_S = 0.25
 _GIVE_UP_AFTER_S = 600
 
 

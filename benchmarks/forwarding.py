@@ -90,7 +90,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
     count = len(patches)
     with rig.control_plane() as plane, rig.broker() as broker, rig.database("SQLite") as db:
         with (
-            rig.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000) as cloud,
+            rig.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000, "--no-feed") as cloud,
             simulated(broker.url, nodes) as fleet,
         ):
             created = _timed(lambda: _forward(fleet, db, first_sights), count, cloud.pid, plane)
