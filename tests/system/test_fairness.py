@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from contextlib import contextmanager
+from itertools import pairwise
 
 from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
 from tests.support import programs
@@ -16,38 +17,39 @@ CROWD = 199
 
 
 def test_f01_a_backlog_among_200_nodes_crowds_out_none(
-    tmp_path, store, site, mosquitto, relay, start_edge, start_cloud, cleanup
+    tmp_path, store, site, mosquitto, start_edge, start_cloud, cleanup
 ):
     def crowd_is(state):
         count = f"SELECT count(*) FROM nodes WHERE node LIKE 'crowd-%' AND pods = 1 AND {state}"
         wait_for_value(lambda: ask(store, count), [(CROWD,)], timeout=120)
 
     start_cloud(store)
-    command = [sys.executable, "-m", "tests.system.crowd", relay.url, tmp_path, CROWD]
+    command = [sys.executable, "-m", "tests.system.crowd", mosquitto.url, tmp_path, CROWD]
     crowd = Process(command, tmp_path / "crowd.log", cwd=programs.ROOT)
     cleanup.callback(crowd.kill)
     start_edge(site, heartbeat="5s")
     crowd_is("state = 'online'")
 
-    known = relay.connections
     mosquitto.kill()
     for _ in range(20):
         site.play(*(f"pod-{index}" for index in range(500)))
-    wait_until(lambda: relay.connections > known + 2 * CROWD)
     assert site.status()["backlog"] == 10_000
     mosquitto.start()
-    known = relay.connections
     site.arrives_whole(store)
-    wait_until(lambda: relay.connections >= known + CROWD * 0.9)
 
-    returns = relay.opened_at[known:]
-    assert max(returns) - min(returns) > 1
     ((present_at,),) = ask(store, "SELECT max(received_at) FROM pods WHERE node = 'shop-1'")
     before = f"SELECT count(*) FROM history WHERE node = 'shop-1' AND received_at < '{present_at}'"
     assert ask(store, before)[0][0] < 1000
     crowd_is("last_seen > (SELECT max(received_at) FROM history WHERE node = 'shop-1')")
     assert ask(store, "SELECT node FROM node_history WHERE reason LIKE '%missed'") == []
     assert "Traceback" not in crowd.log
+
+
+def test_f01_retries_are_spread_by_jitter(site, relay, start_edge):
+    """With no jitter, each pause would be at least the heartbeat, which caps them."""
+    relay.cut()
+    start_edge(site, via=relay, heartbeat="1s")
+    wait_until(lambda: sum(later - earlier < 0.9 for earlier, later in pairwise(relay.opened_at)) >= 2, 30)
 
 
 @contextmanager
