@@ -117,7 +117,7 @@ def _described(connection: Connection, nodes: list[Node]) -> list[Json]:
     failing = select(node_rows.c.node, node_rows.c.source_failing_since).where(
         node_rows.c.node.in_([node.node for node in nodes if node.health == "source-failing"])
     )
-    since |= {name: moment for name, moment in connection.execute(failing)}
+    since |= {row.node: row.source_failing_since for row in connection.execute(failing)}
     skews = {node.node: node.clock_skew_s for node in nodes if node.health == "degraded"}
     pod = pod_rows.c
     down = select(pod.node, pod.ready_since, pod.observed_at, pod.received_at).where(
