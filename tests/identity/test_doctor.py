@@ -85,10 +85,8 @@ def test_a_broker_without_mqtt_5_or_shared_subscriptions(site, db, database):
 
 def test_a_cloud_with_a_sites_identity(fleet, db, database):
     found = faults_of(fleet.start().broker("shop-1"), cloud=CloudSide(db, None, False), timeout=1)
-    assert (
-        list(found) == ["acl"]
-        and "failed: This login cannot both write and read podcourier/v1/up/#" in found["acl"]
-    )
+    assert list(found) == ["acl"]
+    assert "failed: This login cannot both write and read podcourier/v1/up/#" in found["acl"]
 
 
 def test_certificates_near_their_end_and_an_open_key_are_warned_of(fleet):

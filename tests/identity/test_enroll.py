@@ -121,16 +121,14 @@ def test_runs_at_the_same_time_share_one_ca_and_lose_no_site(tmp_path, start):
     runs = [start("enroll", f"shop-{number}", "--out", tmp_path / "fleet") for number in range(3)]
     wait_until(lambda: not any(run.running for run in runs))
     assert len({path.read_text() for path in tmp_path.rglob("ca.crt")}) == 1
-    assert [revoke(tmp_path / "fleet", f"shop-{number}", datetime.now(UTC)) for number in range(3)] == [
-        1,
-        1,
-        1,
-    ]
+    for number in range(3):
+        assert revoke(tmp_path / "fleet", f"shop-{number}", datetime.now(UTC)) == 1
 
 
 def test_with_a_store_new_sites_are_unseen_and_others_stay_as_they_are(tmp_path, db, database):
     FakeSite(database, "shop-1").report(record("web"))
-    podcourier("enroll", "shop-1", "shop-2", "--out", tmp_path / "fleet", "--db", db)
+    done = podcourier("enroll", "shop-1", "shop-2", "--out", tmp_path / "fleet", "--db", db)
+    assert "podcourier cloud --db" in done.stderr
     assert rows(database, "SELECT node, state FROM nodes ORDER BY 1") == [
         ("shop-1", "online"),
         ("shop-2", "unseen"),

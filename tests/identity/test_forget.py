@@ -19,9 +19,7 @@ def test_a_site_that_is_still_connected_goes_and_stays_out(fleet, tmp_path, star
 
     said = podcourier("forget", "shop-1", "--out", fleet.out, "--db", db).stdout
     assert "revoked 1" in said and "Still to do" in said and "removed shop-1" in said
-    assert (
-        not list(fleet.folder("shop-1").glob("*.key")) and not (fleet.folder("shop-1") / "k3s.yaml").exists()
-    )
+    assert not {"site.key", "k3s.yaml"} & {path.name for path in fleet.folder("shop-1").iterdir()}
     wait_until(
         lambda: rows(database, "SELECT 1 FROM pods"), what="its return, as the broker knows nothing yet"
     )

@@ -99,9 +99,8 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
     fleet, tmp_path, start, db, database, starts, fault
 ):
     def waiting():
-        return json.loads(podcourier("status", "--state-dir", tmp_path / "state", "-o", "json").stdout)[
-            "backlog"
-        ]
+        status = podcourier("status", "--state-dir", tmp_path / "state", "-o", "json")
+        return json.loads(status.stdout)["backlog"]
 
     start("cloud", "--db", db, **fleet.start().place("cloud"))
     pods = tmp_path / "pods.json"

@@ -72,11 +72,11 @@ def command(
             from podcourier.cloud.store.nodes import enroll_nodes
 
             enroll_nodes(database, nodes)
-    for step in _next_steps(settings.url, written):
+    for step in _next_steps(settings.url, written, has_store=db is not None):
         click.echo(step, err=True)
 
 
-def _next_steps(url: str, written: "list[Written]") -> Iterator[str]:
+def _next_steps(url: str, written: "list[Written]", *, has_store: bool) -> Iterator[str]:
     changed = [each.holder for each in written if each.outcome != "unchanged"]
     yield f"\nThe broker is {url}. " + ("Next:" if changed else "Nothing needs installing.")
     for holder in changed:
@@ -84,6 +84,7 @@ def _next_steps(url: str, written: "list[Written]") -> Iterator[str]:
         if holder.name == BROKER:
             yield f"  broker  sudo {folder}/install.sh, or restart `mosquitto -c {folder}/mosquitto.conf`"
         elif holder.name == CLOUD:
-            yield f"  cloud   cd {folder} && set -a && . ./cloud.env && podcourier cloud"
+            store = " --db THE-SAME-STORE" if has_store else ""  # Its URL may hold a password.
+            yield f"  cloud   cd {folder} && set -a && . ./cloud.env && podcourier cloud{store}"
     if any(holder.is_site for holder in changed):
         yield "  sites   copy each its folder, and in it run: sudo ./install.sh systemd, compose or k3s"

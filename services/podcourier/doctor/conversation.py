@@ -97,9 +97,8 @@ class Conversation:
         topics, node = self.broker.topics, self.conn
         needed = {topics.up(node): self._report, topics.down(node): b""}
         missing = needed | {topics.node(node): b"", topics.pod(node, "default", "probe"): b""}
-        share = (
-            f"$share/{node}/" if in_group else ""
-        )  # A group of its own, which takes nothing from the cloud's.
+        # A group of its own, which takes nothing from the cloud's.
+        share = f"$share/{node}/" if in_group else ""
         try:
             async with session(self.broker, "doctor") as client:
                 for topic, payload in missing.items():
