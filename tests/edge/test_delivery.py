@@ -5,8 +5,9 @@ import pytest
 
 from podcourier.edge.delivery import DAY_S
 from podcourier.edge.recorder import MOST_UNWRITTEN
+from podcourier.edge.uplink import UNANSWERED_BEFORE_SAYING_SO
 from podcourier_schemas import decode
-from podcourier_schemas.limits import KIB
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 from tests.support.sites import record
 
 TEN_PODS = [record(f"pod-{number}") for number in range(10)]
@@ -70,6 +71,14 @@ def test_only_heartbeats_go_out_until_one_is_answered(pair):
     times = [(pair.step(), pair.now)[1] for _ in range(12)]
     assert not [report for report in map(decode, pair.reports) if "records" in report or "live" in report]
     assert times[1] < 2 < 15 <= times[-1] - times[-2] <= 30
+
+
+def test_f13_silence_is_noticed_within_two_keepalives(pair):
+    pair.settle()
+    pair.passes, died_at = (lambda _: False), pair.now
+    while pair.delivery.unanswered < UNANSWERED_BEFORE_SAYING_SO:
+        pair.step()
+    assert pair.now - died_at < 2 * 2 * DEFAULT_HEARTBEAT_S
 
 
 def test_the_present_goes_before_the_backlog(pair):

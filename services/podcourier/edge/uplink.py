@@ -26,7 +26,7 @@ from podcourier_schemas import Ack, DecodeError, decode
 
 log = logging.getLogger(__name__)
 
-_UNANSWERED_BEFORE_SAYING_SO = 2
+UNANSWERED_BEFORE_SAYING_SO = 2
 _BYE_TIMEOUT_S = 2
 _LONGEST_KEEPALIVE_S = 65_535
 
@@ -105,7 +105,7 @@ class Uplink:
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
-            if delivery.unanswered >= _UNANSWERED_BEFORE_SAYING_SO:
+            if delivery.unanswered >= UNANSWERED_BEFORE_SAYING_SO:
                 self._enter("unanswered", self._why_unanswered())
             else:
                 self._on_change()
