@@ -1,0 +1,123 @@
+"""The headers and the TLS context with which to reach an API server."""
+
+import base64
+import os
+import ssl
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from podcourier.errors import PodcourierError
+from podcourier.kubeconfig.plugin import Issued, run_plugin
+from podcourier.kubeconfig.sections import Cluster, User
+
+
+class _NamedContext(ssl.SSLContext):
+    """Expects the kubeconfig's tls-server-name, whichever HTTP client uses it."""
+
+    server_name = ""
+
+    def wrap_socket(self, *arguments: Any, **settings: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(*arguments, **self._renamed(settings))
+
+    def wrap_bio(self, *arguments: Any, **settings: Any) -> ssl.SSLObject:
+        return super().wrap_bio(*arguments, **self._renamed(settings))
+
+    def _renamed(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {"server_hostname": self.server_name} if self.server_name else settings
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise PodcourierError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+class ClusterAccess:
+    """Files are read again on each call, so a rotated token or certificate needs no restart."""
+
+    def __init__(self, cluster: Cluster, user: User, folder: Path) -> None:
+        self.server = (cluster.server if "://" in cluster.server else f"https://{cluster.server}").rstrip("/")
+        self.proxy_url = cluster.proxy_url or None
+        self._cluster, self._user, self._folder = cluster, user, folder
+        self._lock = threading.Lock()
+        self._issued: Issued | None = None
+        self._tls: tuple[tuple[bytes, bytes, bytes], ssl.SSLContext] | None = None
+
+    def headers(self) -> dict[str, str]:
+        """Blocks while a credential plugin runs."""
+        user = self._user
+        headers = {"Impersonate-User": user.impersonate} if user.impersonate else {}
+        token = self._file(user.tokenFile, "token file").decode("utf-8-sig", "replace") or user.token
+        token = (token or self._credential().token or user.auth_provider.config.get("id-token", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise PodcourierError(f"The token for {self.server} is not one line of ASCII. Copy it again.")
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        elif user.username:
+            login = base64.b64encode(f"{user.username}:{user.password}".encode())
+            headers["Authorization"] = f"Basic {login.decode()}"
+        return headers
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """The same object until a certificate changes. Blocks while a credential plugin runs."""
+        user, issued = self._user, self._credential()
+        certificate = user.client_certificate_data or self._file(user.client_certificate, "certificate")
+        key = user.client_key_data or self._file(user.client_key, "key")
+        material = (
+            self._authority(),
+            certificate or issued.clientCertificateData.encode(),
+            key or issued.clientKeyData.encode(),
+        )
+        if self._tls is None or self._tls[0] != material:
+            self._tls = material, self._new_context(*material)
+        return self._tls[1]
+
+    def invalidate(self) -> None:
+        """After a 401: ask the plugin again, though its credential has not expired."""
+        self._issued = None
+
+    def _file(self, name: str, what: str) -> bytes:
+        return read_file(self._folder / os.path.expanduser(name), f"cluster's {what}") if name else b""
+
+    def _authority(self) -> bytes:
+        cluster = self._cluster
+        return cluster.certificate_authority_data or self._file(cluster.certificate_authority, "CA file")
+
+    def _new_context(self, authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
+        context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.server_name = self._cluster.tls_server_name
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As kubectl does, trust an intermediate CA.
+        try:
+            if self._cluster.insecure_skip_tls_verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            elif authority:
+                context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+            else:
+                context.load_default_certs()
+            if certificate:
+                with tempfile.TemporaryDirectory() as private:  # The ssl module takes a key only from a file.
+                    chain = Path(private, "client.pem")
+                    chain.write_bytes(certificate + b"\n" + key)
+                    context.load_cert_chain(chain, password="")
+        except (OSError, ValueError) as error:
+            raise PodcourierError(
+                f"Cannot load the certificates for {self.server}: {error}. "
+                "The CA, the certificate and its key must be PEM, and the key must have no password."
+            ) from None
+        return context
+
+    def _credential(self) -> Issued:
+        if self._user.exec is None:
+            return Issued()
+        with self._lock:
+            issued = self._issued
+            if issued is None or not issued.is_current():
+                issued = self._issued = run_plugin(
+                    self._user.exec, self._folder, self.server, self._authority()
+                )
+            return issued
