@@ -81,6 +81,18 @@ def test_what_was_recorded_offline_stands_apart(page, fleet):
     expect(page.locator(".lane .outage")).to_have_count(1)
 
 
+def test_a_nodes_changes_show_an_upgrade_in_place_or_by_a_new_pod(page, db, database, serve):
+    FakeSite(database, "shop").report(
+        record("pos", image="pos:1"),
+        record("db", image="db:1"),
+        record("pos", image="pos:1", waiting="Error"),
+        record("db", image="db:2"),
+        record("pos", image="pos:2", uid="replacement"),
+    )
+    page.goto(f"{serve(db).url}#/node?node=shop")
+    expect(page.locator(".change code")).to_have_text(["pos:2", "db:2", "db:1", "pos:1"])
+
+
 def test_f19_what_goes_stale_loses_its_green_without_a_reload(page, db, database, serve):
     site = FakeSite(database, "shop")
     site.report(record("pos"))

@@ -45,12 +45,17 @@ export function lanes(start, rows) {
   return h("div.lanes", { "aria-hidden": true }, Object.entries(rows).map(lane), h("span"), axis);
 }
 
-function entry(change, older, { withPod, stale }) {
+/** Among several pods, each also names its images where it first appears, as an upgrade is mostly a new pod. */
+function hasNewImages(change, earlier, withPod) {
+  const older = earlier.find(({ uid, name }) => uid === change.uid && name === change.name);
+  return older ? older.images.join() !== change.images.join() : withPod;
+}
+
+function entry(change, earlier, { withPod, stale }) {
   const tone = stale && podTone(change) === "ok" ? "done" : podTone(change);
-  const isNewImage = older?.uid === change.uid && older.images.join() !== change.images.join();
   const details = [
     change.restarts > 0 && !change.removed && note(count(change.restarts, "restart")),
-    isNewImage && change.images.map(code),
+    hasNewImages(change, earlier, withPod) && change.images.map(code),
     change.delivery === "late" && note(`waited ${lasted({ since: change.at, until: change.received_at })}`),
     !change.at_is_known && note(`time of arrival; the site's clock said ${moment(change.observed_at)}`),
   ];
@@ -77,7 +82,7 @@ export function changeList(history, { withPod = false, stale = false, parameter 
   history.items.forEach((change, index) => {
     const wait = change.outage?.id ?? (change.delivery === "late" ? "late" : null);
     if (runs.at(-1)?.wait !== wait) runs.push({ wait, first: change, entries: [] });
-    runs.at(-1).entries.push(entry(change, history.items[index + 1], { withPod, stale }));
+    runs.at(-1).entries.push(entry(change, history.items.slice(index + 1), { withPod, stale }));
   });
   const block = ({ wait, first, entries }) =>
     wait === null ? entries : h("li.offline", { "data-key": `run-${first.id}` }, h("header", caption(first)), h("ol", entries));
