@@ -48,6 +48,15 @@ def test_each_question_gets_its_answer(ask, fleet, number):
     assert [tuple(row[column] for column in columns.split()) for row in rows] == expected
 
 
+def test_question_five_counts_a_change_from_before_the_outage_was_noticed(run, db, database):
+    site, cut = FakeSite(database, "shop-17", heartbeat=HOUR), 1_700_000_000
+    site.report(record("pos-0", at=cut), now=cut)
+    site.bye(now=cut + 90)
+    site.report(record("pos-0", at=cut + 10, waiting="Error"), now=cut + HOUR)
+    question = ten_questions(database.is_sqlite)[5]
+    assert run("sql", question.sql, "--db", db, "-o", "json").column("link") == ["online", "offline"]
+
+
 def test_question_ten_lists_what_waits_for_the_api_server(run, db, database):
     FakeSite(database, "a").report(record("done"), record("refused"), record("waiting"))
     with database.writing() as connection:
