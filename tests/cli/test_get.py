@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import time
 
 import pytest
 import yaml
@@ -117,6 +118,24 @@ def test_label_selectors_follow_kubectl(ask):
 def test_labels_and_the_time_down_are_shown_on_request(ask):
     (pod,) = table(ask("get", "pods", "printer", "--not-ready", "--show-labels"))
     assert (pod["SINCE"], pod["LABELS"]) == ("10h", "app=printer,canary=")
+
+
+def test_a_stale_pod_that_was_well_is_in_trouble_only_since_its_node_fell_silent(run, db, database):
+    site, now = FakeSite(database, "a", heartbeat=DAY), time.time()
+    born, heard = now - 20 * DAY, now - 10.5 * DAY
+    site.report(record("down", at=born, waiting="Error"), record("well", at=born), now=born)
+    site.report(now=heard)
+    site.bye(now=heard)
+    pods = table(run("get", "pods", "--not-ready", "--db", db))
+    assert {pod["NAME"]: pod["SINCE"] for pod in pods} == {"down": "20d", "well": "10d"}
+
+
+@pytest.mark.parametrize("command", ["get pods --not-ready", "history"])
+def test_a_mistyped_node_does_not_pass_for_a_quiet_one(ask, command):
+    assert ask(*command.split(), "--node", "shop-18").err == ""
+    outcome = ask(*command.split(), "--node", "shop-18,shop17", "-o", "json")
+    assert set(outcome.column("node")) == {"shop-18"}
+    assert outcome.err == "The fleet has no node 'shop17'. `podcourier get nodes` lists those it has.\n"
 
 
 def test_nothing_found_is_no_failure_and_keeps_stdout_clean(ask):

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from tests.cli.fleet import DAY, HOUR, stamp
-from tests.support.sites import FakeSite, record
+from tests.support.sites import FakeSite, record, removal
 
 
 def changes(outcome):
@@ -19,6 +19,19 @@ def test_a_pods_history_shows_in_order_with_how_late_each_change_came(ask, fleet
         [stamp(fleet.now - 4 * HOUR), *pod, "false", "CrashLoopBackOff", "5", "60m"],
         [stamp(fleet.now - 3.5 * HOUR), *pod, "true", "Running", "7", "30m"],
     ]
+
+
+def test_a_wide_history_shows_an_upgrade(run, db, database):
+    old, new = record("pos", image="pos:1"), record("pos", uid="new", image="pos:2")
+    FakeSite(database, "a").report(old, removal("pos"), new)
+    headers, first, _, last = map(str.split, run("history", "-o", "wide", "--db", db).out.splitlines())
+    assert [row[headers.index("IMAGES")] for row in (first, last)] == ["pos:1", "pos:2"]
+
+
+def test_a_workloads_name_in_place_of_a_pods_points_to_its_flag(ask):
+    outcome = ask("history", "pos")
+    assert (outcome.code, outcome.out) == (0, "")
+    assert "use --workload" in outcome.err
 
 
 def test_flags_narrow_the_history(ask):

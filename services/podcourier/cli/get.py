@@ -11,7 +11,14 @@ from podcourier.cli import layouts
 from podcourier.cli.listing import TABLES, Listing
 from podcourier.cli.options import option
 from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import NAME, complete_names, filter_options, output_options, store_of_command
+from podcourier.cli.read_options import (
+    NAME,
+    complete_names,
+    filter_options,
+    output_options,
+    remark_on_unknown_nodes,
+    store_of_command,
+)
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
@@ -63,8 +70,9 @@ def command(
     """List the pods, containers or nodes in the store, from every node and namespace.
 
     A row marked stale is the last that was heard: its node is silent, or cannot read its source.
-    SINCE is how long a pod has been ready, or not ready. The NAME of containers is their pod's.
-    Nodes are filtered by the pods that they have.
+    SINCE is how long a pod has been ready, or not ready; with --not-ready, a stale pod that was well
+    counts from its node's last report. The NAME of containers is their pod's. Nodes are filtered by the
+    pods that they have.
 
     \b
     Examples:
@@ -80,9 +88,10 @@ def command(
     wanted = replace(wanted, names=names, not_ready=not_ready)
     layout = layouts.NARROW[kind] | (layouts.WIDE[kind] if output == "wide" else {})
     if kind == "pods":
-        layout |= (layouts.READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
+        layout |= (layouts.TROUBLE_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
 
     database = store_of_command(db)
+    remark_on_unknown_nodes(database, wanted.nodes)
     build = {"pods": queries.pods_query, "containers": queries.containers_query, "nodes": queries.nodes_query}
     query_of = partial(build[kind], is_sqlite=database.is_sqlite, for_table=output in TABLES)
     query = query_of(wanted)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from podcourier.cli import layouts
-from podcourier.cli.listing import TABLES, Listing
+from podcourier.cli.listing import Listing
 from podcourier.cli.options import option
 from podcourier.cli.progress import Progress
 from podcourier.cli.read_options import (
@@ -17,6 +17,7 @@ from podcourier.cli.read_options import (
     complete_names,
     filter_options,
     output_options,
+    remark_on_unknown_nodes,
     store_of_command,
 )
 
@@ -44,7 +45,7 @@ def command(
 
     TIME is by the site's clock, and DELAY is how much later the cloud received the change: a long one
     was recorded offline. Give a time as how long ago (90m, 2d), or as 2026-03-01T14:30, which is UTC
-    unless it names a zone.
+    unless it names a zone. `-o wide` adds the images, which show an upgrade.
 
     \b
     Examples:
@@ -59,9 +60,10 @@ def command(
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
     wanted = replace(wanted, names=tuple(re.sub("^(po|pods?)/", "", name) for name in names))
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
-    for_table = output in TABLES
+    for_table = output == "table"  # A wide one needs each status, for its images.
 
     database = store_of_command(db)
+    remark_on_unknown_nodes(database, wanted.nodes)
     if at:
         query = queries.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
     else:
@@ -69,5 +71,6 @@ def command(
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
         listing.watch(HistoryTail(database, wanted, since, for_table).poll)
+    hint = " NAME is a pod's whole name; for a service or Deployment, use --workload." if names else ""
     with Progress() as progress:
-        listing.print(queries.stream(database, query), "No history found.\n", progress)
+        listing.print(queries.stream(database, query), f"No history found.{hint}\n", progress)

@@ -44,6 +44,17 @@ def _restarts(pod: Row) -> object:
     return f"{pod['restarts']} ({_since(last)} ago)" if last else pod["restarts"]
 
 
+def _in_trouble_for(pod: Row) -> str:
+    """A pod that was well when last heard of is in doubt only since then."""
+    was_well = pod["ready"] or pod["phase"] == "Succeeded"
+    return _since(pod["silent_since" if was_well else "ready_since"]) or "<unknown>"
+
+
+def _images(change: Row) -> str | None:
+    containers = (change["status_json"] or {}).get("containerStatuses") or ()
+    return ",".join(filter(None, (container.get("image") for container in containers))) or None
+
+
 def _labels(pod: Row) -> str | None:
     return ",".join(f"{key}={value}" for key, value in sorted((pod["labels"] or {}).items())) or None
 
@@ -64,7 +75,7 @@ PODS: Layout = {
     "RESTARTS": _restarts,
     "AGE": _age_of("created_at"),
 }
-READY_SINCE: Layout = {"SINCE": _age_of("ready_since")}
+TROUBLE_SINCE: Layout = {"SINCE": _in_trouble_for}
 LABELS: Layout = {"LABELS": _labels}
 CONTAINERS: Layout = {
     **_plain("node", "namespace", "pod", "name", "ready"),
@@ -89,12 +100,12 @@ HISTORY: Layout = {
 NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "history": HISTORY}
 WIDE: dict[str, Layout] = {
     "pods": {
-        **READY_SINCE,
+        "SINCE": _age_of("ready_since"),
         "IP": itemgetter("pod_ip"),
         **_plain("kube_node", "workload", "uid"),
         "FORWARD": itemgetter("forward_state"),
     },
     "containers": {**_plain("kind", "exit_code"), "STARTED": _age_of("started_at"), **_plain("image_id")},
     "nodes": {"DROPPED": itemgetter("history_dropped"), "CLOCK-SKEW": _clock_skew},
-    "history": _plain("phase", "workload", "uid", "id"),
+    "history": {"IMAGES": _images, **_plain("phase", "workload", "uid", "id")},
 }

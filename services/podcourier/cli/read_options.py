@@ -58,6 +58,15 @@ def store_of_command(db: str | None) -> "Database":
     return click.get_current_context().with_resource(closing(read_store(db)))
 
 
+def remark_on_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> None:
+    """Else a mistyped --node reads as a site where nothing is wrong."""
+    from podcourier.cloud.store.queries import node_marks
+
+    if nodes and (unknown := set(nodes).difference(node_marks(database, nodes))):
+        quoted = " or ".join(map(repr, sorted(unknown)))
+        click.echo(f"The fleet has no node {quoted}. `podcourier get nodes` lists those it has.", err=True)
+
+
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
     """Names from the store, for the shell. A store that is not there offers none."""
     from podcourier.cloud.store.database import read_store
