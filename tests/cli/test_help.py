@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from tests.cli.commands import parsed
+from tests.cli.commands import command_named, flags_of, parsed
 from tests.support.programs import environment
 
 
@@ -25,6 +25,11 @@ def test_each_help_has_examples_that_parse(run, name):
     for example in examples:
         parsed(name, *shlex.split(example.partition(f"podcourier {name}")[2].partition(" < ")[0]))
         assert f"podcourier {name}" in example
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_flag_says_what_it_does(name):
+    assert [flag.name for flag in flags_of(command_named(name)) if not flag.help] == []
 
 
 def test_bash_completes_with_the_line_that_the_overview_gives(run):

@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from podcourier.cli.forward_options import forward_options
-from podcourier.cli.options import DURATION, broker_options, broker_was_given, db_option, log_options, option
+from podcourier.cli.options import (
+    DURATION,
+    broker_options,
+    broker_was_given,
+    db_option,
+    log_options,
+    option,
+    warn_of_unread_settings,
+)
 from podcourier.cli.web_options import web_options
 from podcourier.errors import UsageError
 
@@ -46,6 +54,7 @@ def command(no_feed: bool, **rest: Any) -> None:
     from podcourier.cloud.service import CloudSettings, run_cloud
     from podcourier.link.embedded import embedded_broker
 
+    warn_of_unread_settings()
     settings = CloudSettings(feed=not no_feed, **rest)
     if settings.group is not None and not re.fullmatch(r"[\w.-]+", settings.group):
         raise UsageError("--group becomes part of a topic. Use only letters, digits, -, _ and . in it.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from podcourier.cli.forward_options import forward_options
-from podcourier.cli.options import DURATION, PATH, broker_options, db_option, option
+from podcourier.cli.options import DURATION, PATH, broker_options, db_option, option, warn_of_unread_settings
 from podcourier.cli.source_options import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.edge.sources.settings import SourceSettings
@@ -33,7 +33,13 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option("--group", help="The cloud's group: check shared subscriptions too.")
 @forward_options
 @option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
-@option("-o", "--output", type=click.Choice(["text", "json"], False), default="text")
+@option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"], False),
+    default="text",
+    help="JSON is a list of the checks.",
+)
 def command(
     side: str | None,
     broker: Broker,
@@ -61,6 +67,7 @@ def command(
     from podcourier.edge.state import default_state_dir
 
     configure_logs("warning", "text")
+    warn_of_unread_settings()
     if side is None:
         own = Validity.read(broker.cert_file)
         is_cloud = bool(db or forwarding or group or (own and own.name == CLOUD))

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from podcourier.cli.options import ADDRESS, DURATION, PATH, SIZE, broker_options, log_options, option
+from podcourier.cli.options import (
+    ADDRESS,
+    DURATION,
+    PATH,
+    SIZE,
+    broker_options,
+    log_options,
+    option,
+    warn_of_unread_settings,
+)
 from podcourier.cli.source_options import source_options
 from podcourier.errors import UsageError
 
@@ -26,7 +35,12 @@ Examples:
 @broker_options
 @option("--state-dir", type=PATH, help="Holds the outbox.  [default: in your state folder, by node]")
 @option("--heartbeat", type=DURATION, default="30s", help="After three missed ones, the node is offline.")
-@option("--encoding", type=click.Choice(["packed", "msgpack", "json"], False), default="packed")
+@option(
+    "--encoding",
+    type=click.Choice(["packed", "msgpack", "json"], False),
+    default="packed",
+    help="How reports are written. Packed is the smallest; any MQTT client can read JSON.",
+)
 @option("--outbox-limit", type=SIZE, default="64MB", help="Past this, the oldest history is dropped.")
 @option("--max-report", type=SIZE, default="128KiB", help="The largest message; at most 1MiB.")
 @option("--once", is_flag=True, help="Read once. Exit 0 when all is acknowledged, else 75.")
@@ -50,6 +64,7 @@ def command(
     from podcourier.edge.state import default_state_dir
     from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
 
+    warn_of_unread_settings()
     if max_report > REPORT_WIRE_BYTES:
         raise UsageError("--max-report is over the cloud's limit for a report. Give at most 1MiB.")
     if rest["heartbeat"] > LONGEST_HEARTBEAT_S:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -113,6 +114,18 @@ def broker_options(command: Command) -> Command:
 
 def broker_was_given() -> bool:
     return click.get_current_context().params["broker"] is not None
+
+
+def warn_of_unread_settings() -> None:
+    """In a folder that `enroll` wrote, the default broker is a forgotten step rather than a choice."""
+    found = next(filter(os.path.isfile, ("edge.env", "cloud.env")), None)
+    if found and not broker_was_given():
+        logging.getLogger("podcourier").warning(
+            "%s is here but was not loaded, so the broker is %s. To load it, run: set -a && . ./%s",
+            found,
+            EMBEDDED_URL,
+            found,
+        )
 
 
 def log_options(command: Command) -> Command:

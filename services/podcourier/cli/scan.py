@@ -40,7 +40,13 @@ def _print(records: list[Json], output: str) -> None:
 
 @click.command("scan")
 @click.argument("named", metavar="[SOURCE]...", nargs=-1)
-@option("-o", "--output", type=click.Choice(["table", "wide", "json", "yaml"], False), default="table")
+@option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "wide", "json", "yaml"], False),
+    default="table",
+    help="JSON and YAML have each record whole.",
+)
 @source_option
 @log_options
 @reading_options

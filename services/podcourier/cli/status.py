@@ -21,7 +21,13 @@ Examples:
 @click.command(epilog=_EXAMPLES)
 @option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
 @option("--node", help="Finds the default state folder.  [default: the host name]")
-@option("-o", "--output", type=click.Choice(["table", "json"], False), default="table")
+@option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json"], False),
+    default="table",
+    help="JSON is one object, for scripts.",
+)
 def command(state_dir: Path | None, node: str | None, output: str) -> None:
     """Show a site's pods, link and backlog, even while it is offline."""
     from podcourier.edge.node_name import node_name

@@ -48,6 +48,8 @@ def open_authority(out: Path, choices: Choices | None, now: datetime) -> Iterato
     try:
         if choices is None and not folder.is_dir():
             raise PodcourierError(f"There is no CA in {out}. Give --out the folder that `enroll` wrote.")
+        if not folder.is_dir():
+            _refuse_within_a_fleet(out)
         files.make_folder(folder, 0o700)
         with _locked(folder):
             is_new = not (folder / "ledger.json").exists()
@@ -59,6 +61,15 @@ def open_authority(out: Path, choices: Choices | None, now: datetime) -> Iterato
         raise PodcourierError(
             f"Cannot use {error.filename or out}: {error.strerror}. Check --out, its owner and the disk's space."
         ) from error
+
+
+def _refuse_within_a_fleet(out: Path) -> None:
+    """`--out fleet`, typed inside `fleet`, would make a second CA, whose sites the broker turns away."""
+    for above in Path(os.path.realpath(out)).parents:
+        if os.path.isfile(above / "ca" / "ledger.json"):
+            raise PodcourierError(
+                f"{out} would be a new fleet inside the fleet {above}. Give that as --out, or a folder outside it."
+            )
 
 
 @contextmanager

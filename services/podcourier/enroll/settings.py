@@ -74,8 +74,9 @@ class Choices:
 
 
 def _address(url: str) -> tuple[str, int]:
-    broker = Broker.parse(url)
-    if broker.scheme != "mqtts" or broker.username or broker.path.strip("/"):
+    # The scheme comes first, as the parser's own advice is mqtt://.
+    broker = Broker.parse(url) if url.strip().lower().startswith("mqtts://") else None
+    if broker is None or broker.username or broker.path.strip("/"):
         raise UsageError("Enrolled sites log in by certificate. Write --broker like mqtts://HOST:8883.")
     return _host(broker.host), broker.port
 

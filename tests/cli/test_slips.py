@@ -1,0 +1,54 @@
+"""What a new user gets wrong around the folders that `enroll` writes."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.programs import environment
+
+BROKER = "mqtts://localhost:8883"
+
+
+@pytest.fixture
+def enrolled(run, tmp_path):
+    assert run("enroll", "shop-1", "--out", tmp_path / "fleet", "--broker", BROKER).code == 0
+    return tmp_path / "fleet"
+
+
+@pytest.mark.parametrize("out", ["fleet", "sites", "sites/shop-2"])
+def test_enroll_makes_no_second_fleet_inside_the_first(run, enrolled, monkeypatch, out):
+    monkeypatch.chdir(enrolled)
+    before = set(enrolled.rglob("*"))
+    outcome = run("enroll", "shop-2", "--out", out)
+    assert outcome.code == 1
+    assert f"inside the fleet {enrolled}." in outcome.err
+    assert set(enrolled.rglob("*")) == before
+    assert run("enroll", "shop-2", "--out", ".").code == 0
+
+
+@pytest.mark.parametrize("url", ["broker:8883", "mqqts://broker", "mqtt://broker"])
+def test_enroll_advises_only_a_broker_url_that_it_takes(run, tmp_path, url):
+    outcome = run("enroll", "--out", tmp_path, "--broker", url)
+    assert outcome.code == 2
+    assert outcome.err.endswith("Write --broker like mqtts://HOST:8883.\n")
+
+
+# Each command has a second mistake, which ends it before it dials the default broker.
+@pytest.mark.parametrize(
+    ("folder", "file", "command"),
+    [
+        ("sites/shop-1", "edge.env", "edge --node=?"),
+        ("sites/shop-1", "edge.env", "doctor --node=?"),
+        ("cloud", "cloud.env", "cloud --group=?"),
+    ],
+)
+def test_an_env_file_that_was_not_loaded_is_pointed_out(enrolled, folder, file, command):
+    def log(*flags):
+        line = [sys.executable, "-m", "podcourier", *command.split(), *flags]
+        done = subprocess.run(line, cwd=enrolled / folder, env=environment(), capture_output=True, text=True)
+        assert done.returncode == 2, done.stderr
+        return done.stderr
+
+    assert f"set -a && . ./{file}" in log()
+    assert file not in log("--broker", BROKER)
