@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 
 import click
+import pytest
 
 from benchmarks.figures import Figure, machine, markdown, rewrite
 from benchmarks.rig import Rig
@@ -37,7 +38,11 @@ def main(names: tuple[str, ...], scale: float, write: bool) -> None:
         raise click.UsageError("The manual holds full-size figures only. Leave out --scale or --write.")
     click.echo(machine())
     for name in names or NAMES:
-        tables = _run(name, scale)
+        try:
+            tables = _run(name, scale)
+        except pytest.skip.Exception as lack:  # The servers are the tests', and say so when one cannot run.
+            click.echo(f"  skipped: {lack}")
+            continue
         if write:
             rewrite(_PAGE, "machine", f"{machine()}.")
             for table, figures in tables.items():

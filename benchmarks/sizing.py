@@ -25,7 +25,7 @@ class _Cpu(NamedTuple):
 
     consumer: float
     broker: float
-    Postgres: float
+    database: float
 
 
 class _Costs(NamedTuple):
@@ -87,8 +87,8 @@ def _cost_figures(costs: _Costs) -> Iterator[Figure]:
     }
     for what, cpu in timed.items():
         yield from (Figure(what, f"{seconds * 1e6:,.0f} µs", part) for part, seconds in cpu._asdict().items())
-    yield Figure("a live pod, on disk", f"{costs.pod_bytes:,.0f} B", "Postgres")
-    yield Figure("a row of history, on disk", f"{costs.history_bytes:,.0f} B", "Postgres")
+    yield Figure("a live pod, on disk", f"{costs.pod_bytes:,.0f} B", "database")
+    yield Figure("a row of history, on disk", f"{costs.history_bytes:,.0f} B", "database")
 
 
 def _worked_out(costs: _Costs, nodes: int) -> dict[str, str]:

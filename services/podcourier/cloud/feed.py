@@ -16,7 +16,7 @@ from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
 from podcourier.cloud.changes import Changes
-from podcourier.cloud.giving_way import rest_after
+from podcourier.cloud.giving_way import naps_after
 from podcourier.cloud.store import following, views
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.vitals import Vitals
@@ -126,7 +126,9 @@ class Feed:
             return
         started = time.thread_time()
         self._reconcile(link, nodes)
-        stop.wait(rest_after(time.thread_time() - started, self._vitals))
+        for nap in naps_after(time.thread_time() - started, self._vitals):
+            if stop.wait(nap):
+                return
 
     def _reconcile(self, link: PolledLink, nodes: Collection[str]) -> None:
         topics = self._topics
