@@ -1,5 +1,6 @@
-"""What a new user gets wrong around the folders that `enroll` writes."""
+"""What a new user gets wrong around folders and paths."""
 
+import socket
 import subprocess
 import sys
 
@@ -52,3 +53,20 @@ def test_an_env_file_that_was_not_loaded_is_pointed_out(enrolled, folder, file, 
 
     assert f"set -a && . ./{file}" in log()
     assert file not in log("--broker", BROKER)
+
+
+def test_enroll_says_when_it_makes_a_new_fleet(run, enrolled):
+    assert "new fleet" not in run("enroll", "shop-2", "--out", enrolled).err
+    assert "new fleet" in run("enroll", "shop-2", "--out", enrolled.with_name("fleat")).err
+
+
+def test_a_socket_given_as_a_file_is_told_how_to_name_it(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as runtime:
+        runtime.bind("docker.sock")
+        assert "docker:PATH" in run("scan", "./docker.sock").err
+
+
+def test_a_missing_credential_is_named_with_the_folder_that_was_searched(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert str(tmp_path / "ca.crt") in run("tap", "--broker", BROKER, "--ca-file", "ca.crt").err

@@ -20,7 +20,7 @@ RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule
 PANELS = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
 QUERIES = [target["expr"].replace("$job", "podcourier") for panel in PANELS for target in panel["targets"]]
 MANUAL = (DOCS / "monitoring.md").read_text()
-WELL = EdgeCondition("shop", "online", None, None, None, 3, 2, 900, 1000.0, 0, 2000.0)
+WELL = EdgeCondition("shop", "online", None, None, 3, 2, 900, 1000.0, 0, 2000.0)
 
 on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 

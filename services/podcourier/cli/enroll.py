@@ -1,5 +1,6 @@
 """`podcourier enroll`."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -53,6 +54,7 @@ def command(
 
     nodes = list(dict.fromkeys(map(site_name, sites)))
     choices = Choices.parse(broker, broker_name, topic_prefix, image)
+    is_new_fleet = not os.path.exists(out / "ca")
     with ExitStack() as cleanup:
         database = None
         if db is not None:
@@ -72,6 +74,8 @@ def command(
             from podcourier.cloud.store.nodes import enroll_nodes
 
             enroll_nodes(database, nodes)
+    if is_new_fleet:
+        click.echo(f"\nThis is a new fleet, with a new CA. Back up {out / 'ca'}.", err=True)
     for step in _next_steps(settings.url, written, has_store=db is not None):
         click.echo(step, err=True)
 

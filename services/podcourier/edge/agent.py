@@ -137,12 +137,8 @@ class _Agent:
         self._log_changes()
         problem = self._last.error or outbox.disk_error
         self._delivery.about["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
-        troubles = {
-            "link_error": uplink.error,
-            "source_error": self._last.error,
-            "disk_error": outbox.disk_error,
-        }
-        self._notice.show(node=self._settings.node, link=uplink.state, **troubles)
+        troubles = {"source_error": self._last.error, "disk_error": outbox.disk_error}
+        self._notice.show(node=self._settings.node, link=uplink.state, link_error=uplink.error, **troubles)
         if self._settings.http:
             self._condition = EdgeCondition(
                 node=self._settings.node,

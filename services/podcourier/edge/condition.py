@@ -12,7 +12,6 @@ class EdgeCondition:
 
     node: str
     link: LinkState
-    link_error: str | None
     source_error: str | None
     disk_error: str | None
     pods: int

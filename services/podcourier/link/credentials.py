@@ -68,7 +68,9 @@ def _read_text(path: Path, role: str) -> str:
             "which runs podcourier, its owner."
         ) from error
     except OSError as error:
-        raise BadCredentials(f"Cannot read the {role} {path}: {error.strerror}. Check its path.") from error
+        raise BadCredentials(
+            f"Cannot read the {role} {path.absolute()}: {error.strerror}. Check its path."
+        ) from error
     if len(saved) > _LARGEST_FILE:
         raise BadCredentials(f"The {role} {path} is over the limit of 4 MiB. Check its path.")
     utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -75,6 +75,8 @@ class _File:
     def read(self, keep_labels: tuple[str, ...]) -> Reading:
         try:
             info = os.stat(self.path)
+            if stat.S_ISSOCK(info.st_mode):
+                raise SourceError("it is a socket. Name its runtime: docker:PATH, podman:PATH or cri:PATH")
             if not stat.S_ISREG(info.st_mode):
                 raise SourceError("it is not a plain file or a folder. Save the pods to a file")
             if _stamp(info) != self._stamp:
