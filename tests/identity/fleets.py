@@ -12,7 +12,7 @@ from podcourier.enroll.certificates import PEM, KeyPair
 from podcourier.enroll.fleet import enroll
 from podcourier.enroll.settings import Choices
 from podcourier.link.broker import Broker
-from tests.support.programs import Process, find_program, free_port, is_listening, wait_until
+from tests.support.programs import Process, find_program, free_port
 
 DAY = timedelta(days=1)
 DEBIAN_MOSQUITTO = "/usr/sbin/mosquitto"  # It has WebSockets, which conda-forge's lacks.
@@ -90,9 +90,10 @@ class Fleet:
 
     def start(self, program="mosquitto"):
         command = [find_program(program), "-c", self.folder("broker") / "mosquitto.conf"]
-        self.process = Process(command, self.out.parent / "mosquitto.log")
-        wait_until(lambda: is_listening(self.port) or not self.process.running)
-        assert self.process.running, self.process.log
+        log = self.out.parent / "mosquitto.log"
+        log.unlink(missing_ok=True)
+        self.process = Process(command, log)
+        self.process.wait_for_log(" running")  # It listens before it has read its certificate.
         return self
 
     def stop(self):
