@@ -58,7 +58,7 @@ class Forwarder:
         health = Health(vitals)
         ledger = Ledger(None if settings.dry_run else database, health)
         fleet = Fleet(settings, ledger, self._started_at)
-        cluster, store = ClusterView(fleet), StoreView(fleet, database, health)
+        cluster, store = ClusterView(fleet), StoreView(fleet, database, health, vitals)
         reflectors = cluster.nodes, cluster.leases, cluster.pods
 
         def knowledge_changed() -> None:
@@ -85,7 +85,7 @@ class Forwarder:
                 store.watch_bookmark(),
                 fleet.keep_reviewing(),
                 NodeReconciler(fleet, cluster, writer, Writer(lease_api, vitals), health).run(),
-                PodReconciler(fleet, cluster, writer, database, health).run(),
+                PodReconciler(fleet, cluster, writer, database, health, vitals).run(),
                 ledger.run(),
             ]
             tasks = [group.create_task(part) for part in parts]

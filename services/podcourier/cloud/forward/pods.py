@@ -15,7 +15,9 @@ from podcourier.cloud.forward.sites import Role, Site, SitePod
 from podcourier.cloud.forward.summaries import ApiPod
 from podcourier.cloud.forward.work_queue import Key
 from podcourier.cloud.forward.writer import Writer
+from podcourier.cloud.giving_way import naps_after
 from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.vitals import Vitals
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_time
 
@@ -29,10 +31,16 @@ _SLOWLY = (5.0, 300.0)
 
 class PodReconciler:
     def __init__(
-        self, fleet: Fleet, view: ClusterView, writer: Writer, database: Database, health: Health
+        self,
+        fleet: Fleet,
+        view: ClusterView,
+        writer: Writer,
+        database: Database,
+        health: Health,
+        vitals: Vitals,
     ) -> None:
         self._fleet, self._view, self._writer = fleet, view, writer
-        self._database, self._health = database, health
+        self._database, self._health, self._vitals = database, health, vitals
         self._queue = fleet.pod_work
         self._closing: set[str] = set()  # Namespaces that are being deleted.
         self._namespace_lock = asyncio.Lock()
@@ -46,9 +54,12 @@ class PodReconciler:
             while True:
                 await self._fleet.pods_known.wait()
                 keys = await self._queue.take(self._batch)
+                started = time.thread_time()
                 for key, record, removed in await self._prepare(keys):
                     await self._slots.acquire()
                     tasks.create_task(self._reconcile(key, record, removed))
+                for nap in naps_after(time.thread_time() - started, self._vitals):
+                    await asyncio.sleep(nap)
 
     async def _prepare(self, keys: list[Key]) -> list[tuple[Key, tuple[int, Json] | None, bool]]:
         """The keys that may need a write, each with its record, or whether its site reported it removed."""

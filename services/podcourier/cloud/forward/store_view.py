@@ -14,16 +14,15 @@ from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.names import dns_label, mirror_name
 from podcourier.cloud.forward.queries import ForwardRow
 from podcourier.cloud.forward.sites import Site, SitePod, SiteRow
+from podcourier.cloud.giving_way import naps_after
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.store.following import PodKey, newest_of_each_name
+from podcourier.cloud.vitals import Vitals
 
 _T = TypeVar("_T")
 _NODES_AT_ONCE = 50
 _ROWS_AT_ONCE = 500
 _TICK_S = 1.0
-# After reading, rest this many times as long: ingest shares the interpreter, and changes merge meanwhile.
-_REST_FACTOR = 4
-_LONGEST_REST_S = 0.5
 
 
 def _batches(names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
@@ -31,8 +30,8 @@ def _batches(names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
 
 
 class StoreView:
-    def __init__(self, fleet: Fleet, database: Database, health: Health) -> None:
-        self._fleet, self._database, self._health = fleet, database, health
+    def __init__(self, fleet: Fleet, database: Database, health: Health, vitals: Vitals) -> None:
+        self._fleet, self._database, self._health, self._vitals = fleet, database, health, vitals
         self.has_rows = self.has_pods = False
         self._streams: dict[str, str | None] = {}
         self._changed: dict[str, None] = {}  # In order of arrival.
@@ -101,7 +100,8 @@ class StoreView:
                 del self._changed[name]
             if not self._changed:
                 self._has_changes.clear()
-            await asyncio.sleep(min(await self._read(batch) * _REST_FACTOR, _LONGEST_REST_S))
+            for nap in naps_after(await self._read(batch), self._vitals):
+                await asyncio.sleep(nap)
 
     async def _patiently(self, query: Callable[..., _T], *arguments: object) -> _T:
         while True:
