@@ -55,11 +55,11 @@ def markdown(figures: Sequence[Figure]) -> str:
 
 def rewrite(page: Path, name: str, content: str) -> None:
     """Replace what stands between <!-- figures: NAME --> and <!-- end -->."""
-    marked = re.compile(rf"(?<=<!-- figures: {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text, found = marked.subn(lambda _: f"\n{content}\n\n", page.read_text())
-    if not found:
+    before, opening, rest = page.read_text().partition(f"<!-- figures: {name} -->")
+    _, closing, after = rest.partition("<!-- end -->")
+    if not closing:
         raise LookupError(f"{page} has no <!-- figures: {name} --> to put the figures under.")
-    page.write_text(text)
+    page.write_text(f"{before}{opening}\n\n{content}\n\n{closing}{after}")
 
 
 def machine() -> str:

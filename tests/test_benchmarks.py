@@ -35,6 +35,13 @@ def test_a_missed_target_is_written_as_missed(tmp_path):
     ]
 
 
+def test_filling_an_empty_table_leaves_the_next_one_alone(tmp_path):
+    page, rest = tmp_path / "page.md", "<!-- end -->\n<!-- figures: b -->\nkept\n<!-- end -->\n"
+    page.write_text(f"<!-- figures: a -->\n{rest}")
+    rewrite(page, "a", "new")
+    assert page.read_text() == f"<!-- figures: a -->\n\nnew\n\n{rest}"
+
+
 def test_a_small_simulated_fleet_is_stored_and_sized():
     for program in ("mosquitto", "initdb"):
         find_program(program)
