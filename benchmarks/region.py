@@ -71,7 +71,9 @@ def _come_back(rig: Rig, kind: str, db: str, changes: Loads) -> Iterator[Figure]
         yield Figure(
             "the consumer's peak memory", f"{resident_bytes(cloud.pid, peak=True) / MB:,.0f} MB", kind
         )
-        yield Figure("the broker's", f"{resident_bytes(broker.process.pid, peak=True) / MB:,.0f} MB", kind)
+        yield Figure(
+            "the broker's peak memory", f"{resident_bytes(broker.process.pid, peak=True) / MB:,.0f} MB", kind
+        )
 
 
 def _fill(rig: Rig, db: str, first_sights: Loads) -> None:
