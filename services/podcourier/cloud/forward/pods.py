@@ -157,8 +157,10 @@ class PodReconciler:
         node_is_down = not site.online and site.node is not None and not site.node.ready
         seen = site.api_pods.get(address)
         wanted = Wanted.of(site.name, address, record, seen, node_is_down)
-        wanted.terminating &= address.partition("/")[0] not in self._closing
+        is_deleting = wanted.terminating
         for _ in range(_LONGEST_PLAN):
+            # Our own create can be what shows that the namespace is back.
+            wanted.terminating = is_deleting and address.partition("/")[0] not in self._closing
             seen = site.api_pods.get(address)
             is_ours_to_write = site.pod_at(address) is pod and site.role in (Role.MIRRORING, Role.STANDING_IN)
             if not is_ours_to_write or (seen is not None and seen.is_mirror != (wanted.mirror is not None)):
