@@ -14,7 +14,9 @@ DEFAULT_NAMESPACE = "default"
 _MaybeName = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
 _Name = Annotated[_MaybeName, Field(min_length=1)]
 _Count = Annotated[int, Field(ge=0, le=2**62)]
-_Milliseconds = Annotated[int, Field(ge=-(10**13), le=LAST_MILLISECOND)]
+_Text = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=r"^[^\x00]*$")]
+_IN_THE_CALENDAR = Field(ge=-(10**13), le=LAST_MILLISECOND)
+_Milliseconds = Annotated[int, _IN_THE_CALENDAR] | Annotated[float, _IN_THE_CALENDAR]
 
 
 class _Message(BaseModel):
@@ -57,8 +59,8 @@ class PodStatusRequest(_Message):
 class NodeInfo(_Message):
     """What an edge says of itself. Each one replaces the one before."""
 
-    version: _MaybeName | None = None
-    addresses: Annotated[list[_MaybeName], Field(max_length=32)] | None = None
+    version: _Text | None = None
+    addresses: Annotated[list[_Text], Field(max_length=32)] | None = None
     heartbeat: Annotated[float, Field(gt=0, le=limits.LONGEST_HEARTBEAT_S)] | None = None
     """Seconds between heartbeats; 30 if absent."""
     clock: _Milliseconds | None = None
@@ -79,13 +81,13 @@ _Records = Annotated[list[SkipValidation[PodStatusRequest]], Field(max_length=li
 class Report(_Message):
     """A piece of an edge's log."""
 
-    stream: Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00]*$")]
+    stream: Annotated[_Text, Field(min_length=1)]
     after: _Count
     """The number before the first of `records`."""
     records: _Records | None = None
     latest: _Records | None = None
     """The newest record of pods in the backlog. They take no number."""
-    conn: Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=r"^[^\x00]*$")] | _Count | None = None
+    conn: _Text | _Count | None = None
     n: _Count | None = None
     replaces: str | None = None
     live: bool | None = False

@@ -3,8 +3,10 @@ import random
 
 import pytest
 
+from podcourier.cloud import arrival, batch
 from podcourier.cloud.arrival import Arrival
 from podcourier.cloud.ingest import Ingest
+from podcourier.cloud.store.following import newest_of_each_name, pod_keys
 from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
 from podcourier_schemas import decode, encode
 from podcourier_schemas.codec import encoding_of
@@ -143,6 +145,38 @@ def test_bad_messages_land_in_rejects_and_spare_their_batch(database):
     assert rows(database, "SELECT node FROM pods") == [("b",)]
 
 
+@pytest.mark.parametrize(("module", "step"), [(arrival, "workload"), (batch, "HistoryRow")])
+def test_a_bug_that_one_report_meets_spares_its_batch_and_gets_no_ack(database, monkeypatch, module, step):
+    working = getattr(module, step)
+    monkeypatch.setattr(module, step, lambda *values: 1 / 0 if "cursed" in values else working(*values))
+    reports = {name: {"stream": "s", "after": 0, "records": [record(name)]} for name in ("a", "cursed", "b")}
+    outcome = Ingest(database).store([Arrival.of(name, encode(sent)) for name, sent in reports.items()], 1000)
+    assert [node for node, _ in outcome.acks] == sorted(_pods(database)) == ["a", "b"]
+    [(node, reason)] = rows(database, "SELECT node, reason FROM rejects")
+    assert node == "cursed" and "a bug in podcourier (ZeroDivisionError" in reason
+
+
+def test_a_publishers_own_version_and_fractional_times_are_taken(database, site):
+    site.report(
+        record("web") | {"At": 2000.5}, version="kiosk/1.2+git5", addresses=["10.0.0.1/24"], clock=1e12
+    )
+    assert rows(database, "SELECT agent_version FROM nodes") == [("kiosk/1.2+git5",)]
+    assert rows(database, "SELECT count(*) FROM pods WHERE observed_at < '1970-01-02'") == [(1,)]
+    assert rows(database, "SELECT reason FROM rejects") == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "newest"), [("2026", "2025", "u1"), ("2026", None, "u2"), (None, None, "u2")]
+)
+def test_of_one_name_the_newest_is_the_one_created_or_else_seen_last(database, site, first, second, newest):
+    for uid, year in (("u1", first), ("u2", second)):
+        sent = record("web", uid=uid)
+        sent["Pod"]["metadata"]["creationTimestamp"] = year and f"{year}-01-01T00:00:00Z"
+        site.report(sent)
+    with database.reading() as connection:
+        assert [pod.uid for pod in newest_of_each_name(pod_keys(connection, ["shop"])).values()] == [newest]
+
+
 def test_a_noisy_node_pushes_out_only_its_own_rejects(database, site):
     FakeSite(database, "quiet").report("bad")
     for _ in range(3):
@@ -162,14 +196,9 @@ def test_a_node_at_the_pod_limit_can_still_change_and_replace_pods(database, sit
 
 AWKWARD = [
     *(None, True, -1, 2**31 - 1, 2**63, 1.5, 1e308, "", [], {}, [None], [{}], {"\0": "\ud800"}),
-    *(
-        "\0",
-        "\udc00",
-        "\\u0000",
-        "'; --%s\t\\N\n\\.",
-        "0001-01-01T00:00:00Z",
-        "9999-12-31T23:59:59.999-23:00",
-    ),
+    *("\0", "\udc00", "\\u0000", "'; --%s\t\\N\n\\."),
+    *("0001-01-01T00:00:00Z", "0002-01-01T00:00:00Z", "1969-12-31T23:59:59.5Z"),
+    *("9999-12-31T23:59:59.999-23:00", "9999-12-31T23:59:59.9999999Z"),
     random.Random(0).randbytes(5000).hex(),
 ]
 
@@ -207,5 +236,6 @@ def test_no_value_in_any_place_can_fail_a_batch_or_a_query(database):
             arrivals.append(Arrival.of(f"n{len(arrivals)}", json.dumps(report).encode()))
     outcome = Ingest(database).store(arrivals, 1_800_000_000)
     assert len(outcome.acks) > len(arrivals) / 2
+    assert rows(database, "SELECT excerpt FROM rejects WHERE reason LIKE '%bug%'") == []
     for name in ("pods", "containers", "history", "nodes", "node_history", "rejects"):
         assert len(rows(database, f"SELECT * FROM {name}")) > 100

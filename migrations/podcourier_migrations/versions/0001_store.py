@@ -17,6 +17,7 @@ CREATE TABLE node_rows (
     seq BIGINT NOT NULL,
     conn TEXT,
     swept BOOLEAN NOT NULL,
+    was_live BOOLEAN NOT NULL,
     switched_at {time},
     switched_before_at {time},
     refused_at {time},

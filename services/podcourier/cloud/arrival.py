@@ -1,5 +1,6 @@
 """A message from a site, decoded and checked before any transaction begins."""
 
+import traceback
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -83,7 +84,7 @@ def _entry(raw: Any, numbered: bool) -> Entry | Reject:
         removed,
         bool(record.get("Restated")),
         past,
-        record.get("At"),
+        None if (at := record.get("At")) is None else int(at),
         status.get("phase") or None,
         REMOVED if removed else kubectl_columns(status, pod),
         status_json,
@@ -117,9 +118,18 @@ class Arrival:
             arrival._read(message)
         except DecodeError as error:
             arrival.fault = reject(f"bad message: {error}", payload)
+        except Exception as error:  # noqa: BLE001 - see `given_up`.
+            return arrival.given_up(error)
         else:
             arrival.ack_encoding = "json" if encoding_of(payload) == "json" else "msgpack"
         return arrival
+
+    def given_up(self, error: Exception) -> Self:
+        """A bug that one site's report meets must not stop the fleet. With no ack, its edge keeps the records."""
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} in {place.name}, line {place.lineno}"
+        fault = Reject(f"this report meets a bug in podcourier ({cause}): please report it", "")
+        return type(self)(self.node, self.size, fault=fault)
 
     def _read(self, message: Json) -> None:
         if message.get("bye") is True and isinstance(message.get("conn"), str | int | None):

@@ -157,6 +157,9 @@ class Batch:
             node.backlog = 0
             if not node.swept:
                 self._sweep(node)
+            if not node.was_live:
+                node.was_live = True
+                node.mark_changed(self.now)
 
     def _refuse(self, node: NodeState, stream: str, refusal: Reject) -> None:
         self.rejects[node.node].append(refusal)

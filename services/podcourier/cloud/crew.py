@@ -1,4 +1,4 @@
-"""The cloud's threads. If one fails, all stop, and its error is raised."""
+"""The cloud's threads. If ingest fails, all stop, and its error is raised."""
 
 import logging
 import threading
@@ -48,8 +48,8 @@ class Crew:
             raise self._failures[0]
 
 
-def while_leading(database: Database, duty: str, work: Work, vitals: Vitals) -> Work:
-    """Of all the processes on one store, one at a time does `work`."""
+def while_leading(database: Database, duty: str, work: Work, vitals: Vitals, rest: float = 10) -> Work:
+    """Of all the processes on one store, one at a time does `work`. After a bug it rests for some seconds."""
 
     def lead(stop: threading.Event) -> None:
         vitals.leading[duty] = False
@@ -67,6 +67,12 @@ def while_leading(database: Database, duty: str, work: Work, vitals: Vitals) -> 
                             held.renew()
             except StoreUnavailable:  # The consumer says so.
                 stop.wait(_CLAIM_EVERY_S)
+            except (
+                Exception
+            ):  # A follower's bug must not stop ingest. It loses nothing: it works from the store.
+                log.exception("The %s met a bug, and starts again in %d s. Please report it.", duty, rest)
+                vitals.leading[duty], vitals.problems[duty] = False, "it met a bug: see the log"
+                stop.wait(rest)
             finally:
                 vitals.leading[duty] = False
                 vitals.problems.pop(duty, None)

@@ -1,6 +1,7 @@
 """Reports into the store: one transaction for a batch, and the acks only after its commit."""
 
 from collections.abc import Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -10,7 +11,7 @@ from podcourier.cloud.batch import FILED_BY, Batch, HeldPod, HistoryRow
 from podcourier.cloud.node_state import NodeState
 from podcourier.cloud.pod_row import Places
 from podcourier.cloud.store import bulk, nodes, notifications, pods, rejects
-from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.store.tables import history_rows, pod_rows
 from podcourier_schemas import encode
 
@@ -32,6 +33,17 @@ class Ingest:
         self._shared = shared
 
     def store(self, arrivals: Sequence[Arrival], now: float) -> Outcome:
+        try:
+            return self._store_together(arrivals, now)
+        except StoreUnavailable:
+            raise
+        except Exception as error:  # noqa: BLE001 - see `Arrival.given_up`.
+            if len(arrivals) <= 1:
+                return self._store_together([arrival.given_up(error) for arrival in arrivals], now)
+        half = len(arrivals) // 2
+        return Outcome(*map(add, self.store(arrivals[:half], now), self.store(arrivals[half:], now)))
+
+    def _store_together(self, arrivals: Sequence[Arrival], now: float) -> Outcome:
         now_ms = round(now * 1000)
         known = {arrival.node for arrival in arrivals if arrival.report or arrival.bye}
         starting = {arrival.node for arrival in arrivals if arrival.report and arrival.report.after == 0}

@@ -45,6 +45,7 @@ class NodeState:
     seq: int = 0
     conn: str | None = None
     swept: bool = True
+    was_live: bool = False
     switched_at: int | None = None
     switched_before_at: int | None = None
     refused_at: int | None = None
@@ -119,7 +120,7 @@ class NodeState:
                 self.refused_at = None
         if report.node and (report.node.dropped or 0) < self.edge_dropped:
             self.edge_dropped = 0  # The edge lost its count, and counts anew.
-        self.stream, self.seq, self.swept = report.stream, 0, self.pods == 0
+        self.stream, self.seq, self.swept, self.was_live = report.stream, 0, self.pods == 0, False
 
     def _learn(self, info: NodeInfo, now: int) -> None:
         addresses = orjson.dumps(info.addresses).decode() if info.addresses else None

@@ -1,6 +1,7 @@
 """What `pod_rows` keeps of a record, beyond what history does. Times are Unix milliseconds."""
 
 import hashlib
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import orjson
@@ -9,7 +10,7 @@ from podcourier.cloud.store.timestamps import sql_milliseconds
 from podcourier_schemas.columns import condition
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
-from podcourier_schemas.times import parse_time
+from podcourier_schemas.times import EPOCH, LAST_MILLISECOND, parse_time
 
 _KINDS = (
     ("init", "initContainers", "initContainerStatuses"),
@@ -17,6 +18,7 @@ _KINDS = (
     ("ephemeral", "ephemeralContainers", "ephemeralContainerStatuses"),
 )
 _NONE: Json = {}
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 class Places(NamedTuple):
@@ -38,12 +40,9 @@ class Details(NamedTuple):
 
 def _milliseconds(text: str | None) -> int | None:
     instant = parse_time(text) if text else None
-    # Go writes a time that is not set as the year 1.
-    return (
-        int(instant.timestamp()) * 1000 + instant.microsecond // 1000
-        if instant and instant.year > 1
-        else None
-    )
+    if instant is None or instant.year == 1:  # That is how Go writes a time that is not set.
+        return None
+    return min((instant - EPOCH) // _MILLISECOND, LAST_MILLISECOND)
 
 
 def _indexable(text: str | None) -> str | None:

@@ -68,20 +68,18 @@ def _routable(addresses: str | None) -> tuple[str, ...]:
 
 
 def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
-    names = "node present last_seen overdue_at stream swept source_error backlog addresses"
+    names = "node present last_seen overdue_at stream was_live source_error backlog addresses"
     query = select(*(node_rows.c[name] for name in names.split())).where(node_rows.c.node.in_(nodes))
     return {
-        node: SiteRow(
-            present,
-            _seconds(last_seen),
-            _seconds(overdue_at),
-            stream,
-            stream is not None and swept and not error and not backlog,
-            _routable(addresses),
+        row.node: SiteRow(
+            row.present,
+            _seconds(row.last_seen),
+            _seconds(row.overdue_at),
+            row.stream,
+            row.was_live and not row.source_error and not row.backlog,
+            _routable(row.addresses),
         )
-        for node, present, last_seen, overdue_at, stream, swept, error, backlog, addresses in connection.execute(
-            query
-        )
+        for row in connection.execute(query)
     }
 
 

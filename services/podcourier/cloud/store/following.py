@@ -1,6 +1,7 @@
 """What the feed and the forwarder read. Both work from the store's state, never from events."""
 
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
@@ -30,8 +31,12 @@ def pod_keys(connection: Connection, nodes: Collection[str]) -> list[PodKey]:
 
 def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], PodKey]:
     """By (node, namespace, name). Of two pods with one name, the one created or else seen later."""
-    oldest_first = sorted(pods, key=lambda pod: (pod.created_at or 0, pod.born))
-    return {(pod.node, pod.namespace, pod.name): pod for pod in oldest_first}
+    newest: dict[tuple[str, str, str], PodKey] = {}
+    for pod in sorted(pods, key=attrgetter("born")):
+        earlier = newest.get(name := (pod.node, pod.namespace, pod.name))
+        if not (earlier and earlier.created_at and pod.created_at and earlier.created_at > pod.created_at):
+            newest[name] = pod
+    return newest
 
 
 def pod_records(

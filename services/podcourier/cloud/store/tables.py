@@ -33,6 +33,7 @@ node_rows = Table(
     Column("seq", BigInteger, nullable=False),
     Column("conn", Text),
     Column("swept", Boolean, nullable=False),  # No pod of another stream is left.
+    Column("was_live", Boolean, nullable=False),  # This stream has named every pod of the site.
     Column("switched_at", Timestamp),
     Column("switched_before_at", Timestamp),
     Column("refused_at", Timestamp),
