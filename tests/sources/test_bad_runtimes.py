@@ -100,6 +100,26 @@ def test_a_container_that_cannot_be_inspected_hides_no_other_and_stays(socket_pa
         sightings.until(lambda now: broken not in now.records and not now.error)
 
 
+@pytest.mark.parametrize("fault", ["hangs", "is cut short"])
+def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fault):
+    engine, over = Engine("docker/compose"), threading.Event()
+    stuck, *others = sorted(engine.inspections)
+
+    def answer(request):
+        if stuck not in request.path:
+            engine(request)
+        elif fault == "hangs":
+            over.wait()
+        else:
+            request.reply(b'{"Id": "')
+
+    with web_server(answer, socket_path):
+        sighting = read(f"docker:{socket_path}", timeout=2)
+        over.set()
+    assert (sorted(sighting.records), sighting.whole) == (others, False)
+    assert f"container {stuck[:12]} cannot be inspected" in sighting.error
+
+
 def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
     engine = Engine("docker/running")
     [container_id] = engine.inspections

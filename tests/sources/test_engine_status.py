@@ -28,12 +28,7 @@ EXPECTED = {
     "docker/running": UP,
     "podman/compose": COMPOSE,
     "podman/exited-0": ("Succeeded", "0/1", "Completed", 0),
-    "podman/failed-to-start": (
-        "Pending",
-        "0/1",
-        "ContainerCreating",
-        0,
-    ),  # Podman keeps no trace of the failure.
+    "podman/failed-to-start": ("Pending", "0/1", "ContainerCreating", 0),  # Podman keeps no trace of it.
     "podman/health-starting": UNREADY,
     "podman/host-network": UP,
     "podman/kube-play": {"gateway": ("Running", "2/2", "Running", 0)},
@@ -111,8 +106,13 @@ def test_a_podman_pod_has_its_own_id_and_its_infra_containers_address():
 def test_states_that_were_not_recorded_in_a_file_of_docker_inspect(tmp_path, state, word):
     [inspection] = recording("docker/running")["inspect"]
     inspection["State"] |= state
-    [record] = read(save(tmp_path / "inspect.json", [inspection])).records.values()
+    source = save(tmp_path / "inspect.json", [inspection])
+    [record] = (records := read(source).records).values()
     assert columns(record) == ("0/1", word, 0)
+
+    for each in record["Status"]["conditions"]:
+        each["lastTransitionTime"] = "2026-01-01T00:00:00Z"
+    assert read(source, known=records).records == records, "a restart of the agent is no change"
 
 
 def test_an_exit_that_no_inspection_saw_is_taken_from_its_event():

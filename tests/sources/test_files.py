@@ -144,6 +144,17 @@ def test_a_folder_is_its_pod_files_and_not_what_lies_beside_them(tmp_path):
     assert (set(words(sighting)), sighting.error) == ({"a", "b", "c", "d"}, None)
 
 
+@pytest.mark.parametrize("name", ["pods.txt", "shop", "shop.yaml"])
+@pytest.mark.parametrize("text", ["NAME  READY  STATUS\nweb   1/1    Running", "The connection was refused"])
+def test_a_folders_file_that_went_bad_while_the_agent_was_stopped_removes_nothing(tmp_path, name, text):
+    save(tmp_path / name, pod("web"))
+    known = read(f"file:{tmp_path}").records
+    save(tmp_path / name, text)
+    sighting = read(f"file:{tmp_path}", known=known)
+    assert (set(words(sighting)), sighting.whole) == ({"web"}, False)
+    assert name in sighting.error
+
+
 def test_a_bad_file_hides_no_other_and_removes_nothing_until_it_is_mended(tmp_path):
     for name in "abc":
         save(tmp_path / f"{name}.json", pod(name))

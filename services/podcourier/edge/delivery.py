@@ -152,6 +152,8 @@ class Delivery:
         if ack.error or ack.stream != self._outbox.ledger.stream:
             return
         if ack.conn != self._conn:
+            if ack.conn is None or not self.is_answered:
+                return
             if len(self._twin_acks) > 100:
                 self._twin_acks.clear()
             # Late answers to an earlier connection of ours come in a burst. A twin's go on, beat after beat.

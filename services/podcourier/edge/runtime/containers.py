@@ -4,7 +4,7 @@ from datetime import datetime
 
 from podcourier.edge.runtime.model import Container, State
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.times import format_time
+from podcourier_schemas.times import EPOCH, format_time
 
 
 def filled(**fields: object) -> Json:
@@ -83,7 +83,7 @@ def container_status(instances: list[Container], policy: str | None, before: Jso
         "name": newest.name,
         "state": state,
         "lastState": last_state or _last_state(instances, state, before),
-        "ready": runs and newest.healthy,
+        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # See `with_restarts_shown`.
         "started": runs,
         "restartCount": newest.attempt,
         "image": newest.image,

@@ -144,7 +144,7 @@ class EngineSource(Source):
         try:
             body = self._endpoint.get(f"/containers/{quote(container_id, safe='', errors='replace')}/json")
             return inspected(json_value(decoded(body)), self._engine, self.settings.keep_labels)
-        except (Refused, BadRecord) as error:
+        except (SourceError, BadRecord) as error:
             if not isinstance(error, Refused) or error.status != 404:
                 self._unreadable[container_id] = f"container {container_id[:12]} cannot be inspected: {error}"
         return None
@@ -153,7 +153,7 @@ class EngineSource(Source):
         places = {container_id: place[1:] for container_id, place in self._listing.items()}
         state = dict(self._containers), dict(self._unreadable), places
         if self._last is None or self._last[0] != state:
-            problems = tuple(sorted(self._unreadable.values()))
+            problems = tuple(sorted({*self._unreadable.values()}))
             self._last = state, Reading(grouped(self._containers, self._listing), problems)
         return self._last[1]
 
@@ -161,16 +161,29 @@ class EngineSource(Source):
         listing = self._list()
         self._lists += 1
         self._unreadable = {key: problem for key, problem in self._unreadable.items() if key in listing}
-        containers = {}
-        for turn, container_id in enumerate(sorted(listing), self._lists):
-            one = self._containers.get(container_id)
-            is_due = turn % _LISTS_PER_INSPECTION == 0 or container_id in self._unreadable
-            if one is None or is_due or listing[container_id] != self._listing.get(container_id):
-                one = self._inspect(container_id) or one  # If it has just gone, the next list will say so.
-            if one:
-                containers[container_id] = one
-        self._listing, self._containers = listing, containers
+        self._containers = {key: one for key, one in self._containers.items() if key in listing}
+        due = [
+            container_id
+            for turn, container_id in enumerate(sorted(listing), self._lists)
+            if container_id not in self._containers
+            or turn % _LISTS_PER_INSPECTION == 0
+            or listing[container_id] != self._listing.get(container_id)
+        ]
+        self._inspect_all([*(each for each in due if each not in self._unreadable), *self._unreadable])
+        self._listing, self._containers = listing, dict(sorted(self._containers.items()))
         return self._reading()
+
+    def _inspect_all(self, container_ids: list[str]) -> None:
+        """Each one that hangs costs a time-out, so after two the rest wait for the next list."""
+        wasted = 0.0
+        for container_id in container_ids:
+            started = time.monotonic()
+            if wasted > 1.5 * self.settings.timeout:
+                self._unreadable.setdefault(container_id, "the engine is too slow to inspect every container")
+            elif one := self._inspect(container_id):  # If it has just gone, the next list will say so.
+                self._containers[container_id] = one
+            else:
+                wasted += time.monotonic() - started
 
     def follow(self, stop: threading.Event) -> Iterator[Reading]:
         if self._events is None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podcourier.edge.pods import SeenPod
-from podcourier.edge.sources.documents import OnlyOtherKinds, decoded, read_pods, repeat_warning
+from podcourier.edge.sources.documents import OnlyOtherKinds, read_pods, repeat_warning
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import (
     SOURCE_BYTES,
@@ -19,11 +19,12 @@ from podcourier.edge.sources.source import (
     Source,
     SourceError,
 )
-from podcourier_schemas.limits import KIB, PODS_PER_NODE
+from podcourier_schemas.limits import PODS_PER_NODE
 
-_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".manifest")
-_MAYBE_DATA_SUFFIXES = ("", ".txt")
-_LOOKS_LIKE_DATA = re.compile(r"\A\s*(?:[\[{]|\Z)|^(?:- )?(?:apiVersion|kind|metadata|items):", re.MULTILINE)
+_DATA_SUFFIXES = ("", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".manifest", ".txt")
+_NOTES = re.compile(
+    r"(read.?me|licen[cs]e|copying|notes?|notice|todo|change(log|s)|owners|makefile)(\.txt)?", re.IGNORECASE
+)
 _EDITORS_OWN = re.compile(r"[.#~].*|.*~|4913")  # Vim tries the name 4913 before it saves.
 _QUIET_S = 0.05
 _COARSEST_MTIME_S = 2.0  # FAT, on an SD card.
@@ -98,19 +99,14 @@ class _File:
             self._outcome = read_pods(data, keep_labels)
         except SourceError as error:
             # A folder may hold a Service or a README. A file that had pods is never taken for one.
-            is_bystander = self.in_folder and self._outcome is _NOTHING and self._is_no_pod_file(error, data)
+            is_other = isinstance(error, OnlyOtherKinds) or _NOTES.fullmatch(os.path.basename(self.path))
+            is_bystander = self.in_folder and self._outcome is _NOTHING and is_other
             self._outcome = _NOTHING if is_bystander else str(error)
-
-    def _is_no_pod_file(self, error: SourceError, data: bytes) -> bool:
-        if isinstance(error, OnlyOtherKinds):
-            return True
-        is_named_as_data = self.path.lower().endswith(_DATA_SUFFIXES)
-        return not is_named_as_data and not _LOOKS_LIKE_DATA.search(decoded(data[: 4 * KIB]))
 
 
 def _is_wanted(entry: os.DirEntry[str]) -> bool:
     suffix = os.path.splitext(entry.name)[1].lower()
-    if suffix not in _DATA_SUFFIXES + _MAYBE_DATA_SUFFIXES or _EDITORS_OWN.fullmatch(entry.name):
+    if suffix not in _DATA_SUFFIXES or _EDITORS_OWN.fullmatch(entry.name):
         return False
     return entry.is_file() or (entry.is_symlink() and not entry.is_dir())
 
