@@ -2,6 +2,7 @@
 
 import pytest
 
+from podcourier.cloud.forward.names import LEASES
 from tests.forward.records import DELETING, with_pod
 from tests.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
@@ -65,6 +66,7 @@ def test_the_namespace_comes_back_with_its_mirrors(rig, cluster, site):
     site.report(with_pod(record("leaving"), DELETING))
     rig.settle(site)
     table, path = cluster.table(site.node), f"/api/v1/namespaces/{rig.namespace}"
+    assert table["uid-leaving"][1] == "Terminating"
     deleted = cluster.call("DELETE", path)
     wait_until(lambda: uid_of(cluster.call("GET", path)) not in (None, uid_of(deleted)), timeout=120)
     wait_for_value(lambda: cluster.table(site.node), table)
@@ -96,3 +98,17 @@ def test_edits_and_deletions_of_the_node_and_its_lease_are_undone(cluster, site)
     wait_until(
         lambda: condition(cluster.mirror(site.node, "uid-pos") or {"status": {}}).get("status") == "True"
     )
+
+
+def test_one_edit_of_a_labelled_nodes_lease_is_not_taken_for_a_kubelet(rig, cluster):
+    site = rig.site()
+    cluster.add_node(site.node)
+    rig.start()
+    site.report(record("pos"))
+    rig.settle(site)
+    mirror, edited = cluster.mirror(site.node, "uid-pos"), "2026-01-01T00:00:00.000000Z"
+    wait_until(lambda: cluster.lease(site.node))
+    edit = {"metadata": {"annotations": None}, "spec": {"renewTime": edited}}
+    cluster.call("PATCH", f"{LEASES}/{site.node}", edit)
+    wait_until(lambda: cluster.lease(site.node)["spec"]["renewTime"] != edited)
+    assert uid_of(cluster.again(mirror)) == uid_of(mirror)

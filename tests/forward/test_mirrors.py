@@ -286,3 +286,24 @@ def test_f22_one_name_in_three_namespaces_is_three_mirrors(rig, cluster, keep_na
         rig.settle(site)
         assert shown() == {(own if keep_namespaces else rig.namespace, own, n) for own, n in counts.items()}
         rig.stop()
+
+
+def test_another_order_of_containers_keeps_the_mirror(rig, cluster):
+    site, containers = rig.site(), [{"name": name, "image": "shop/pos:1"} for name in ("app", "logs")]
+    rig.start()
+    site.report(with_pod(record("pos"), containers=containers))
+    rig.settle(site)
+    mirror = cluster.mirror(site.node, "uid-pos")
+    site.report(with_pod(record("pos", restarts=1), containers=containers[::-1]))
+    rig.settle(site)
+    assert uid_of(cluster.again(mirror)) == uid_of(mirror)
+
+
+def test_a_pod_that_flaps_between_two_statuses_ends_on_the_last(rig, cluster):
+    site = rig.site()
+    rig.start()
+    for _ in range(5):
+        for restarts in (0, 1) * 10:
+            site.report(record("pos", restarts=restarts))
+        rig.settle(site)
+        wait_for_value(lambda: cluster.table(site.node), {"uid-pos": ("1/1", "Running", 1)})

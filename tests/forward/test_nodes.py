@@ -137,6 +137,19 @@ def test_a_pod_that_the_api_server_has_is_patched_and_its_deletion_finished(rig,
     wait_until(lambda: condition(cluster.again(stray)).get("reason") == "RemovedAtSite")
 
 
+def test_a_removal_alone_finishes_a_deletion(rig, cluster):
+    site = rig.site()
+    cluster.add_node(site.node)
+    cluster.add_namespace(rig.namespace)
+    pos = cluster.add_pod(rig.namespace, "pos", site.node)
+    cluster.call("DELETE", cluster.path_of(pos))
+    rig.start()
+    site.report()
+    rig.catch_up()
+    site.report(removal("pos", uid=uid_of(pos)))
+    wait_for_value(lambda: cluster.again(pos), None)
+
+
 class KubeletLease:
     """Renews a Lease as a kubelet does, but more often: it moves the time and leaves all else."""
 

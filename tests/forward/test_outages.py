@@ -64,6 +64,7 @@ def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(own_
         assert rows(store, "SELECT count(*) FROM history") == [(20 + 50 + 1,)]
         rig.settle(site, **dict.fromkeys(names[:5], "pending"))
         wait_until(lambda: "Cannot reach the API server" in rig.error(site, "uid-pos-0"))
+        assert rows(store, "SELECT uid FROM forward_rows WHERE mirror_uid IS NULL") == []
 
         own_cluster.start_api()
         rig.settle(site)
@@ -137,6 +138,16 @@ def test_retry_after_is_obeyed(rig, cluster):
         assert refused_at[2] - refused_at[0] >= 2  # Back-off alone would have taken 0.6 s.
         wait_until(lambda: "too busy" in rig.error(site, "uid-pos"))
         assert rig.states(site) == {"uid-pos": "pending"}
+    rig.settle(site)
+
+
+def test_a_credential_plugin_that_fails_at_the_start_is_waited_for(rig, cluster, tmp_path):
+    plugin = {"command": "cat", "args": [str(tmp_path / "credential.json")]}
+    site = rig.site()
+    rig.start(kubeconfig=cluster.write_kubeconfig(tmp_path / "kubeconfig", exec=plugin))
+    site.report(record("pos"))
+    wait_until(lambda: "credential plugin" in rig.error(site, "uid-pos"))
+    (tmp_path / "credential.json").write_text(json.dumps({"status": {"token": cluster.token}}))
     rig.settle(site)
 
 

@@ -43,6 +43,7 @@ class ClusterAccess:
     def __init__(self, cluster: Cluster, user: User, folder: Path) -> None:
         self.server = (cluster.server if "://" in cluster.server else f"https://{cluster.server}").rstrip("/")
         self.proxy_url = cluster.proxy_url or None
+        self.runs_a_plugin = user.exec is not None
         self._cluster, self._user, self._folder = cluster, user, folder
         self._lock = threading.Lock()
         self._issued: Issued | None = None

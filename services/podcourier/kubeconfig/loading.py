@@ -56,7 +56,7 @@ def load_access(path: Path | None, context: str | None = None) -> ClusterAccess:
     """With no path, the service account of the pod that this runs in. Connects to nothing."""
     if path is None:
         return _from_service_account()
-    path = path.expanduser().absolute()
+    path = Path(os.path.expanduser(path)).absolute()
     config = _parse(path)
     only = config.contexts[0].name if len(config.contexts) == 1 else ""
     chosen = _named(config.contexts, context or config.current_context or only, "context", path).context

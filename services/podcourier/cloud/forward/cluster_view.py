@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import OrderedDict
 
 from podcourier.cloud.forward import names
 from podcourier.cloud.forward.fleet import Fleet
@@ -12,6 +13,7 @@ from podcourier_schemas.kubernetes import Json
 
 # Someone else's change is answered after this pause, which bounds a tug of war with them.
 _DRIFT_PAUSE_S = 0.5
+_DELETIONS_REMEMBERED = 10_000
 
 
 def _is_news(item: Json, known: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
@@ -29,6 +31,7 @@ def _address(pod: Json) -> str:
 class ClusterView:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self._just_deleted: OrderedDict[str, None] = OrderedDict()
         labelled, bound = {"labelSelector": names.EDGE_SELECTOR}, {"fieldSelector": "spec.nodeName!="}
         self.nodes = Reflector(names.NODES, labelled, self._saw_node, self._lost_node, self._keep_nodes)
         self.leases = Reflector(names.LEASES, {}, self._saw_lease, self._lost_lease, self._keep_leases)
@@ -37,6 +40,8 @@ class ClusterView:
 
     def wrote_pod(self, site: Site, address: str, answer: Json | None) -> None:
         """None: the pod is gone."""
+        if answer is not None and answer["metadata"]["uid"] in self._just_deleted:
+            return  # The watch overtook this answer.
         if answer is None or _is_news(answer, site.api_pods.get(address)):
             self._put_pod(site, address, answer)
 
@@ -78,6 +83,9 @@ class ClusterView:
             self._drifted(site, address)
 
     def _lost_pod(self, item: Json) -> None:
+        self._just_deleted[item["metadata"]["uid"]] = None
+        if len(self._just_deleted) > _DELETIONS_REMEMBERED:
+            self._just_deleted.popitem(last=False)
         site, address = self._fleet.site(item["spec"]["nodeName"]), _address(item)
         if (known := site.api_pods.get(address)) and known.uid == item["metadata"]["uid"]:
             self._put_pod(site, address, None)
@@ -115,7 +123,8 @@ class ClusterView:
 
     def _put_lease(self, site: Site, item: Json | None) -> None:
         with self._fleet.changing(site):
-            before, site.lease = site.lease, None if item is None else ApiLease.of(item)
+            before = site.lease
+            site.lease = None if item is None else ApiLease.of(item, before, time.monotonic())
             if not (before and site.lease and before.renew_time == site.lease.renew_time):
                 site.lease_moved_at = time.monotonic()
 

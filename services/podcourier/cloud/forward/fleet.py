@@ -50,14 +50,14 @@ class Fleet:
         if not self.pods_known.is_set():  # Every site is reviewed once they are.
             for pod in pods if self.outage else ():
                 if not pod.delivered:
-                    self.ledger.note(site.name, pod, "pending", self.outage)
+                    self.ledger.note(site, pod, "pending", self.outage)
             return
         now = time.time()
         for pod in pods:
             if obstacle := site.obstacle(pod, self.settings.create_nodes, now):
-                self.ledger.note(site.name, pod, "blocked", obstacle)
+                self.ledger.note(site, pod, "blocked", obstacle)
             elif site.role is Role.NO_NODE:
-                self.ledger.note(site.name, pod, "pending")
+                self.ledger.note(site, pod, "pending")
             else:
                 self.pod_work.add((site.name, site.address_of(pod)))
 

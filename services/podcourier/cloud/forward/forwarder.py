@@ -38,8 +38,9 @@ class Forwarder:
         """Fails at once on a kubeconfig that cannot be used. A server that is down is only waited for."""
         self._settings, self._database, self._changes, self._vitals = settings, database, changes, vitals
         self._access = load_access(settings.kubeconfig, settings.context)
-        self._access.ssl_context()
-        self._access.headers()
+        if not self._access.runs_a_plugin:  # Its identity provider may be down, and ingest must not wait.
+            self._access.ssl_context()
+            self._access.headers()
         self._started_at = time.time()
 
     def run(self, stop: threading.Event) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from podcourier.cloud.forward import queries
 from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.queries import Bookmark, ForwardRow
-from podcourier.cloud.forward.sites import SitePod
+from podcourier.cloud.forward.sites import Site, SitePod
 from podcourier.cloud.store.database import Database, StoreUnavailable
 
 # Each commit takes SQLite's one write lock from ingest, so they are few and short.
@@ -25,19 +25,18 @@ class Ledger:
 
     def note(
         self,
-        node: str,
+        site: Site,
         pod: SitePod,
         state: Literal["pending", "done", "blocked"],
         error: str | None = None,
-        mirror_uid: str | None = None,
         digest: int | None = None,
     ) -> None:
         """`digest` is the one that this speaks of, if the pod may have moved on since."""
-        row = ForwardRow(pod.digest if digest is None else digest, state, error, mirror_uid)
+        row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))
         pod.delivered = state == "done" and row.digest == pod.digest
         if pod.recorded != hash(row):
             pod.recorded = hash(row)
-            self._put(node, pod.uid, row)
+            self._put(site.name, pod.uid, row)
 
     def drop(self, node: str, uid: str) -> None:
         self._put(node, uid, None)

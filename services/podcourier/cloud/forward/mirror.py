@@ -46,9 +46,9 @@ def _spec(node: str, record: Json) -> Json:
     return {
         "nodeName": node,
         "restartPolicy": policy if policy in ("Never", "OnFailure") else "Always",
-        "containers": _containers(apps, taken, False),
+        "containers": _containers(sorted(apps, key=lambda app: app.get("name") or ""), taken, False),
         "initContainers": _containers(inits, taken, bool(given.get("initContainers"))),
-        "readinessGates": [{"conditionType": gate} for gate in gates if gate],
+        "readinessGates": [{"conditionType": gate} for gate in sorted(filter(None, gates))],
     }
 
 

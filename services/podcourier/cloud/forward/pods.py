@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _IN_FLIGHT = 16
 _BATCH = 64
 _LONGEST_PLAN = 6  # Delete, release, create, patch, hold, and one to spare.
+_LOOK_AGAIN_S = 2.0
 _SOON = (0.2, 10.0)  # The first and the longest delay of a retry.
 _SLOWLY = (5.0, 300.0)
 
@@ -132,6 +133,8 @@ class PodReconciler:
                 self._queue.succeeded(key)
             elif record is not None and record[1]["UID"] == pod.uid:  # Else the store's news is on its way.
                 await self._forward(site, key, pod, *record)
+            if pod is not None and (record is None or record[0] != pod.digest):
+                self._queue.add_after(key, _LOOK_AGAIN_S)  # If it flaps back at once, no news will come.
         except ApiError as error:
             self._failed(site, key, pod, error)
         finally:
@@ -150,6 +153,8 @@ class PodReconciler:
             write = plan_unreported(address, seen, removed, is_whole, format_time(datetime.now(UTC)))
         if write is not None:
             await self._send(site, address, write)
+        elif seen.deletion and seen.deletion.grace_s:  # The removal of a pod that we never held is no news.
+            self._queue.add_after((site.name, address), _LOOK_AGAIN_S)
 
     async def _forward(self, site: Site, key: Key, pod: SitePod, digest: int, record: Json) -> None:
         address, patched = key[1], False
@@ -199,7 +204,7 @@ class PodReconciler:
                 await self._create_namespace(namespace, started)
             elif write.method == "POST" or not error.is_stale:
                 raise
-            elif site.api_pods.get(address) is before:
+            elif site.api_pods.get(address) is before and (write.method, error.code) != ("PATCH", 409):
                 self._view.wrote_pod(site, address, None)
             return False
         if write.method == "POST":
@@ -241,9 +246,7 @@ class PodReconciler:
                     self._queue.add((site.name, address))
 
     def _note_done(self, site: Site, key: Key, pod: SitePod, digest: int) -> None:
-        seen = site.api_pods.get(key[1])
-        mirror_uid = seen.uid if seen is not None and seen.uid != pod.uid else None
-        self._fleet.ledger.note(site.name, pod, "done", None, mirror_uid, digest)
+        self._fleet.ledger.note(site, pod, "done", digest=digest)
         self._queue.succeeded(key)
 
     def _failed(self, site: Site, key: Key, pod: SitePod | None, error: ApiError) -> None:
@@ -255,10 +258,4 @@ class PodReconciler:
         if self._queue.retry(key, *(_SOON if passes else _SLOWLY)) == 1 and not passes:
             log.warning("The API server refuses the pod %s: %s", key[1], error)
         if pod is not None and site.pod_at(key[1]) is pod:
-            seen = site.api_pods.get(key[1])
-            mirror_uid = (
-                seen.uid if seen is not None and seen.is_mirror and seen.site_uid == pod.uid else None
-            )
-            self._fleet.ledger.note(
-                site.name, pod, "pending" if passes else "blocked", str(error), mirror_uid
-            )
+            self._fleet.ledger.note(site, pod, "pending" if passes else "blocked", str(error))

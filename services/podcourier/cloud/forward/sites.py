@@ -87,6 +87,11 @@ class Site:
     def address_of(self, pod: SitePod) -> str:
         return self.real.get(pod.uid, pod.mirror)
 
+    def mirror_uid(self, pod: SitePod) -> str | None:
+        """Of our mirror, or of the one that a kubelet made for a static pod."""
+        seen = self.api_pods.get(self.address_of(pod))
+        return seen.uid if seen is not None and seen.site_uid == pod.uid != seen.uid else None
+
     def pod_at(self, address: str) -> SitePod | None:
         seen = self.api_pods.get(address)
         if seen is not None and not seen.is_mirror:

@@ -1,5 +1,6 @@
 """What the forwarder remembers of a cluster's objects: enough to tell whether one needs a write."""
 
+import math
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -158,19 +159,26 @@ class ApiLease:
     duration_s: int
     renewed_by_us: bool  # A kubelet keeps the annotations and the holder that it finds, and moves the time.
     for_a_kubelet: bool
+    others_renewed_at: float  # On the monotonic clock.
 
     @classmethod
-    def of(cls, lease: Json) -> "ApiLease":
+    def of(cls, lease: Json, before: "ApiLease | None" = None, now: float = 0) -> "ApiLease":
         metadata, spec = lease["metadata"], lease.get("spec") or _NONE
         annotations = metadata.get("annotations") or _NONE
         by_us = annotations.get(names.RENEWED_ANNOTATION, "never") == spec.get("renewTime")
+        others_renewed_at = before.others_renewed_at if before else -math.inf
+        was_ours = not before.for_a_kubelet if before else names.RENEWED_ANNOTATION in annotations
+        if not by_us and not (before and before.renew_time == spec.get("renewTime")):
+            was_ours &= now - others_renewed_at > LEASE_DURATION_S  # Once is an edit; twice is a kubelet.
+            others_renewed_at = now
         return cls(
             uid=metadata["uid"],
             version=int(metadata["resourceVersion"]),
             renew_time=spec.get("renewTime"),
             duration_s=spec.get("leaseDurationSeconds") or LEASE_DURATION_S,
             renewed_by_us=by_us,
-            for_a_kubelet=not by_us or names.STAND_IN in annotations,
+            for_a_kubelet=not (by_us or was_ours) or names.STAND_IN in annotations,
+            others_renewed_at=others_renewed_at,
         )
 
 
