@@ -94,6 +94,8 @@ class Report(_Message):
     """This report reaches the log's end, and every source has been read whole."""
     node: NodeInfo | None = None
     bye: bool | None = False
+    probe: bool | None = False
+    """Only asks for the position, and changes nothing."""
 
 
 class Ack(_Message):

@@ -1,3 +1,5 @@
+import csv
+import json
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -45,6 +47,29 @@ def test_flags_narrow_the_history(ask):
     ]
     assert changes(ask("history", "pod/cache", "-o", "json")) == [("cache", "Terminating")]
     assert changes(ask("history", "-l", "app=cache", "-o", "json")) == [("cache", "Terminating")]
+
+
+def test_a_selector_finds_the_history_of_a_pod_that_is_gone(run, db, database):
+    FakeSite(database, "shop").report(record("old", labels={"app": "pos"}), record("db"), removal("old"))
+    assert changes(run("history", "-l", "app=pos", "--db", db, "-o", "json")) == [
+        ("old", "Running"),
+        ("old", "Removed"),
+    ]
+    assert changes(run("history", "-l", "app!=pos", "--db", db, "-o", "json")) == [("db", "Running")]
+
+
+def test_a_unix_time_may_have_a_fraction(run, db, database):
+    FakeSite(database, "shop").report(record("web", at=1_700_000_000))
+    assert run("history", "--at", "1700000000.5", "--db", db, "-o", "json").column("name") == ["web"]
+
+
+@pytest.mark.parametrize("output", ["json", "csv"])
+def test_any_status_comes_out_as_the_json_that_went_in(run, db, database, output):
+    status = {"huge": 1e20, "message": "full; -1\u00a0\x1b =SUM(A1) \U0001f4a5"}
+    FakeSite(database, "shop").report(record("web") | {"Status": status})
+    shown = run("history", "--db", db, "-o", output)
+    [row] = shown.json if output == "json" else csv.DictReader(shown.out.splitlines())
+    assert (row["status_json"] if output == "json" else json.loads(row["status_json"])) == status
 
 
 def test_at_shows_what_ran_then(ask, fleet):

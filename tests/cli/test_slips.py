@@ -55,6 +55,12 @@ def test_an_env_file_that_was_not_loaded_is_pointed_out(enrolled, folder, file, 
     assert file not in log("--broker", BROKER)
 
 
+def test_a_new_prefix_reaches_the_sites_that_were_not_named(run, enrolled):
+    assert "shop-1" not in run("enroll", "shop-2", "--out", enrolled).out
+    assert "shop-1" in run("enroll", "shop-3", "--out", enrolled, "--topic-prefix", "acme").out
+    assert "acme" in (enrolled / "sites/shop-1/edge.env").read_text()
+
+
 def test_enroll_says_when_it_makes_a_new_fleet(run, enrolled):
     assert "new fleet" not in run("enroll", "shop-2", "--out", enrolled).err
     assert "new fleet" in run("enroll", "shop-2", "--out", enrolled.with_name("fleat")).err

@@ -1,5 +1,7 @@
 import json
 
+from sqlalchemy import text
+
 from podcourier.cloud.store.nodes import forget_node
 from tests.support.programs import wait_for_value
 from tests.support.sites import FakeSite, record, removal
@@ -49,3 +51,30 @@ def test_a_watch_prints_each_change_once(start, db, database):
     then_shows(pods="db Running?", down="db Running", nodes="a offline")
     forget_node(database, "a")
     then_shows(pods="db Removed", down="db Removed", nodes="a Removed", history="db Removed")
+
+
+def test_a_watch_sees_a_pod_reach_the_cluster(start, db, database):
+    FakeSite(database, "a").report(record("web"))
+    with database.writing() as connection:
+        connection.execute(text("INSERT INTO settings VALUES ('forwarding', 'on')"))
+    watch = start("get", "pods", "-w", "--db", db, "-o", "csv")
+    watch.wait_for_log("pending")
+    with database.writing() as connection:
+        done = "INSERT INTO forward_rows (node, uid, digest, state) SELECT node, uid, digest, 'done' FROM pod_rows"
+        connection.execute(text(done))
+    watch.wait_for_log("done")
+
+
+def test_a_watch_of_history_goes_on_when_a_restored_store_gives_out_old_ids(start, db, database):
+    site = FakeSite(database, "a")
+    site.report(*(record("web", restarts=count) for count in range(5)), record("last"), now=1000)
+    watch = start("history", "-w", "--db", db)
+    watch.wait_for_log("last")
+    rewind = (
+        "DELETE FROM sqlite_sequence" if database.is_sqlite else "ALTER TABLE history_rows ALTER id RESTART"
+    )
+    with database.writing() as connection:
+        connection.execute(text("DELETE FROM history_rows"))
+        connection.execute(text(rewind))
+    site.report(record("newer"))
+    watch.wait_for_log("newer")

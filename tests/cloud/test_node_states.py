@@ -71,6 +71,17 @@ def test_the_third_switch_in_ten_minutes_is_refused_until_the_clash_has_been_ove
     assert _expire(database, 604) == "online"
 
 
+def test_a_probe_is_answered_and_starts_no_node_and_no_conflict(database, site):
+    probe = {"stream": "doctor", "after": 0, "conn": "doctor", "probe": True}
+    assert site.send(probe, now=999)["seq"] == 0
+    assert rows(database, "SELECT * FROM nodes") == []
+    site.report(now=1000)
+    _take_over(site, "s2", "s1", "c2", 1001)
+    _take_over(site, "s3", "s2", "c3", 1002)
+    assert site.send(probe, now=1003) == {"stream": "s3", "seq": 0, "conn": "doctor", "n": None}
+    assert rows(database, "SELECT state FROM nodes") == [("online",)]
+
+
 def test_an_offline_holder_is_replaced_and_that_ends_the_conflict(database, site):
     site.report(now=0)
     for step, (stream, replaces, conn) in enumerate(

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -161,9 +162,18 @@ def test_someone_elses_file_is_refused_and_left_untouched(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrong", ["mysql://u:secret@h/d", "postgres://u:secret@h:port/d", "sqlite://", ":memory:"]
+    "wrong",
+    [
+        *("mysql://u:secret@h/d", "postgres://u:secret@h:port/d", "sqlite://", ":memory:"),
+        *("postgres://u:p@secret@h/d", "postgres:/u:secret@h/d", "host=h password=secret"),
+    ],
 )
 def test_a_wrong_db_is_named_without_its_password(wrong):
     with pytest.raises(UsageError, match="Give a path") as refusal:
         database_url(wrong)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["a?b.db", "a%20b.db", "a#b@c.db", "~nobody-here/a.db"])
+def test_a_path_is_not_read_as_a_url(name):
+    assert database_url(name).database == os.path.abspath(name)

@@ -86,6 +86,7 @@ CREATE TABLE history_rows (
     observed_at {time} NOT NULL,
     received_at {time} NOT NULL,
     pod_digest BIGINT NOT NULL,
+    labels_json TEXT,
     status_json TEXT
 ) {uncompressed};
 CREATE INDEX history_rows_pod ON history_rows (node, uid, id);

@@ -78,7 +78,7 @@ def command(
     edge = None
     if is_edge:
         name = node_name(node)
-        edge = EdgeSide(name, sources, (state_dir or default_state_dir(name)).expanduser())
+        edge = EdgeSide(name, sources, state_dir or default_state_dir(name))
     cloud = CloudSide(db, forwarding, in_group=bool(group)) if is_cloud else None
 
     findings = []

@@ -72,7 +72,7 @@ def command(
     node = node_name(node)
     settings = EdgeSettings(
         node=node,
-        state_dir=(state_dir or default_state_dir(node)).expanduser(),
+        state_dir=state_dir or default_state_dir(node),
         outbox_limit=int(outbox_limit),
         max_report=int(max_report),
         **rest,

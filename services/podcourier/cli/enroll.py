@@ -65,15 +65,13 @@ def command(
         settings, written = enroll(
             out, nodes, choices, renew=renew, valid_for=valid_for, now=datetime.now(UTC)
         )
-        width = max(len(str(each.holder.folder)) for each in written)
-        for each in written:
-            click.echo(
-                f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}"
-            )
         if database and nodes:
             from podcourier.cloud.store.nodes import enroll_nodes
 
             enroll_nodes(database, nodes)
+    width = max(len(str(each.holder.folder)) for each in written)
+    for each in written:
+        click.echo(f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}")
     if is_new_fleet:
         click.echo(f"\nThis is a new fleet, with a new CA. Back up {out / 'ca'}.", err=True)
     for step in _next_steps(settings.url, written, has_store=db is not None):

@@ -1,6 +1,7 @@
 """`podcourier forget`."""
 
 import shlex
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,8 @@ from podcourier.cli.options import PATH, db_option, option
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.enroll.identities import site_name
 from podcourier.errors import PodcourierError, UsageError
+
+_Tell = Callable[[str], None]
 
 
 @click.command()
@@ -32,26 +35,31 @@ def command(site: str, out: Path | None, db: str | None, forwarding: ForwardSett
     node = site_name(site)
     if forwarding and forwarding.dry_run:
         raise UsageError("forget has no dry run, so nothing was done. Leave out --dry-run.")
-    # Revoking comes first: a database or a cluster that is down must not keep a stolen key alive.
-    was_known = _revoke(node, out)
-    was_known |= _remove_from_store(node, db, is_only_step=not out and not forwarding)
-    was_known |= _remove_from_cluster(node, forwarding)
+    told: list[str] = []  # Printed last, so that a closed pipe cuts no step short.
+    try:
+        # Revoking comes first: a database or a cluster that is down must not keep a stolen key alive.
+        was_known = _revoke(node, out, told.append)
+        was_known |= _remove_from_store(node, db, told.append, is_only_step=not out and not forwarding)
+        was_known |= _remove_from_cluster(node, forwarding, told.append)
+    finally:
+        for line in told:
+            click.echo(line)
     if not was_known:
         raise PodcourierError(f"No site is named {node}. Check the name with `podcourier get nodes`.")
 
 
-def _revoke(node: str, out: Path | None) -> bool:
+def _revoke(node: str, out: Path | None, tell: _Tell) -> bool:
     if out is None:
-        click.echo("Certificates: not touched, as no --out was given. If the site still runs, it comes back.")
+        tell("Certificates: not touched, as no --out was given. If the site still runs, it comes back.")
         return False
     from podcourier.enroll.fleet import revoke
 
     count = revoke(out, node, datetime.now(UTC))
     if count is None:
-        click.echo(f"Certificates: {out} never issued one to {node}.")
+        tell(f"Certificates: {out} never issued one to {node}.")
         return False
     folder = shlex.quote(str(out / "broker"))
-    click.echo(
+    tell(
         f"Certificates: {f'revoked {count}' if count else 'already revoked'}.\n"
         f"  Still to do: the broker admits {node} until it has read the new crl.pem and acl. Run\n"
         f"  `sudo {folder}/install.sh`, or restart a Mosquitto that runs from that folder.\n"
@@ -60,29 +68,27 @@ def _revoke(node: str, out: Path | None) -> bool:
     return True
 
 
-def _remove_from_store(node: str, db: str | None, *, is_only_step: bool) -> bool:
+def _remove_from_store(node: str, db: str | None, tell: _Tell, *, is_only_step: bool) -> bool:
     from podcourier.cloud.store.database import Database, database_url, read_store
     from podcourier.cloud.store.nodes import forget_node
 
     if db is None and not is_only_step and not Path(database_url(None).database or "").exists():
-        click.echo("Store: not touched, as no --db was given.")
+        tell("Store: not touched, as no --db was given.")
         return False
     read_store(db).close()  # A mistyped --db must not make a new store.
     with closing(Database(db)) as database:
         was_there = forget_node(database, node)
         done = f"removed {node} and its pods; its history stays" if was_there else f"{node} is not in it"
-        click.echo(f"Store {database}: {done}.")
+        tell(f"Store {database}: {done}.")
     return was_there
 
 
-def _remove_from_cluster(node: str, forwarding: ForwardSettings | None) -> bool:
+def _remove_from_cluster(node: str, forwarding: ForwardSettings | None, tell: _Tell) -> bool:
     if forwarding is None:
-        click.echo("Cluster: not touched, as no --kubeconfig or --in-cluster was given.")
+        tell("Cluster: not touched, as no --kubeconfig or --in-cluster was given.")
         return False
     from podcourier.cloud.forward.forget import forget_in_cluster
 
     writes = forget_in_cluster(forwarding, node)
-    click.echo(
-        f"Cluster: {f'cleared of {node}, in {writes} writes' if writes else f'nothing of {node} is left'}."
-    )
+    tell(f"Cluster: {f'cleared of {node}, in {writes} writes' if writes else f'nothing of {node} is left'}.")
     return writes > 0

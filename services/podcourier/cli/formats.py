@@ -1,6 +1,7 @@
 """Rows as JSON, YAML or CSV, written as they come."""
 
 import csv
+import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -74,6 +75,8 @@ def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
 
 def _csv_cell(value: object) -> object:
     cell = flat(value)
+    if isinstance(plain(value), dict | list):  # In JSON's own escapes, so that it stays JSON.
+        return json.dumps(orjson.loads(cell), separators=(",", ":")).replace(";", "\\u003b")
     if isinstance(cell, str):
         return _FORMULA.sub("'", printable(cell))
     return str(cell).lower() if isinstance(cell, bool) else cell

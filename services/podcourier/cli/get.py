@@ -97,7 +97,8 @@ def command(
     query = query_of(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
-        listing.watch(PresentTail(database, query_of, wanted).poll)
+        shows_forwarding = kind == "pods" and output != "table"
+        listing.watch(PresentTail(database, query_of, wanted, shows_forwarding).poll)
     missing = set() if not_ready else set(names)
     with Progress() as progress:
         rows = _ticking_off(missing, _NAMED_BY[kind], queries.stream(database, query))

@@ -18,8 +18,17 @@ from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier.logs import configure_logs
 
 Command = Callable[..., Any]
-PATH = click.Path(path_type=Path, readable=False)
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
+
+
+class _Path(click.Path):
+    """No shell expands the ~ in a variable or after --flag=."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+PATH = _Path(path_type=Path, readable=False)
 
 
 class _Setting(click.Option):

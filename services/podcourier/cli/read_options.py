@@ -1,6 +1,7 @@
 """The flags of the commands that read the store."""
 
 import functools
+import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from podcourier.cloud.store.database import Database
 
 _COMPLETIONS = 200
-_UNIX_TIME_DIGITS = 10
+_UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")
 
 
 class _Name(click.ParamType[str]):
@@ -35,8 +36,8 @@ class _Time(click.ParamType[datetime]):
         text = str(value).strip().lower()
         if text == "now":
             return datetime.now(UTC)
-        if text.isdecimal() and len(text) == _UNIX_TIME_DIGITS:
-            return datetime.fromtimestamp(int(text), UTC)
+        if _UNIX_TIME.fullmatch(text):
+            return datetime.fromtimestamp(float(text), UTC)
         if not text.isdecimal() and (instant := parse_time(text.removesuffix(" utc"))):
             return instant
         try:
@@ -101,7 +102,7 @@ def filter_options(command: Command) -> Command:
     )
     @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
     @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
-    @option("-l", "--selector", help="Only live pods with these labels: app=pos,'env in (a,b)','!canary'.")
+    @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)','!canary'.")
     @option("--workload", type=NAME, help="Only the pods of this Deployment, other owner or Compose service.")
     @option("--uid", type=NAME, help="Only the pod with this UID.")
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")

@@ -34,7 +34,7 @@ def command(state_dir: Path | None, node: str | None, output: str) -> None:
     from podcourier.edge.overview import overview
     from podcourier.edge.state import default_state_dir
 
-    facts = overview((state_dir or default_state_dir(node_name(node))).expanduser())
+    facts = overview(state_dir or default_state_dir(node_name(node)))
     if output == "json":
         print(json.dumps(facts, indent=2))
     else:

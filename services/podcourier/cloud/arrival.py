@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     columns: Columns
     status_json: str | None
     pod_json: str | None
+    labels_json: str | None
     pod_digest: int  # Of all that makes a change, other than the status.
     details: Details  # Empty for a record that cannot reach `pods`.
 
@@ -75,7 +76,7 @@ def _entry(raw: Any, numbered: bool) -> Entry | Reject:
     status_json = None if status is None else orjson.dumps(status).decode()
     pod_json = orjson.dumps(pod, option=orjson.OPT_SORT_KEYS) if pod else b""
     pod_digest = zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode()))
-    status = status or {}
+    status, labels = status or {}, ((pod or {}).get("metadata") or {}).get("labels") or {}
     return Entry(
         record["UID"],
         namespace,
@@ -89,6 +90,7 @@ def _entry(raw: Any, numbered: bool) -> Entry | Reject:
         REMOVED if removed else kubectl_columns(status, pod),
         status_json,
         pod_json.decode() or None,
+        None if removed else orjson.dumps(labels).decode(),
         pod_digest,
         _NO_DETAILS if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
     )

@@ -65,13 +65,14 @@ class HistoryRow(NamedTuple):
     observed_at: int
     received_at: int
     pod_digest: int
+    labels_json: str | None
     status_json: str | None
 
 
 def removal_row(node: str, uid: str, namespace: str, name: str, workload: str, now: int) -> HistoryRow:
     """For a pod that went with no record of it."""
     return HistoryRow(
-        node, uid, namespace, name, workload, True, None, REMOVED.status, False, 0, now, now, 0, None
+        node, uid, namespace, name, workload, True, None, REMOVED.status, False, 0, now, now, 0, None, None
     )
 
 
@@ -227,6 +228,7 @@ class Batch:
                 self._observed_at(entry),
                 self.now,
                 entry.pod_digest,
+                entry.labels_json,
                 entry.status_json,
             )
         )

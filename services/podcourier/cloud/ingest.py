@@ -13,7 +13,7 @@ from podcourier.cloud.pod_row import Places
 from podcourier.cloud.store import bulk, nodes, notifications, pods, rejects
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.store.tables import history_rows, pod_rows
-from podcourier_schemas import encode
+from podcourier_schemas import Report, encode
 
 _HELD = "node uid namespace name workload stream born digest ready ready_since " + " ".join(Places._fields)
 _HISTORY = " ".join(HistoryRow._fields)
@@ -46,7 +46,7 @@ class Ingest:
     def _store_together(self, arrivals: Sequence[Arrival], now: float) -> Outcome:
         now_ms = round(now * 1000)
         known = {arrival.node for arrival in arrivals if arrival.report or arrival.bye}
-        starting = {arrival.node for arrival in arrivals if arrival.report and arrival.report.after == 0}
+        starting = {arrival.node for arrival in arrivals if _may_start_a_node(arrival.report)}
         with self._database.writing() as connection:
             nodes.add_missing(connection, starting, now_ms)
             batch = Batch(nodes.lock(connection, known), now_ms)
@@ -84,6 +84,10 @@ class Ingest:
         if self._shared:
             notifications.send(connection, {node.node: node.version for node in changed})
         return changed
+
+
+def _may_start_a_node(report: Report | None) -> bool:
+    return report is not None and report.after == 0 and not report.probe
 
 
 def _load(connection: Connection, batch: Batch, arrivals: Sequence[Arrival]) -> None:

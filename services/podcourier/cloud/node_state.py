@@ -65,6 +65,8 @@ class NodeState:
 
     def admit(self, report: Report, now: int) -> Verdict:
         """Judge a report. The caller stores the records of an accepted one, and moves `seq`."""
+        if report.probe:
+            return Verdict.IGNORED
         conn = conn_text(report.conn)
         gap = False
         if report.stream != self.stream:

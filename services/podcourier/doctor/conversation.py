@@ -1,8 +1,4 @@
-"""The login, the ACL and a round trip to the cloud.
-
-The report that these send is from the middle of a stream that does not exist, so the cloud answers it and stores
-nothing.
-"""
+"""The login, the ACL and a round trip to the cloud. These send a probe, which the cloud answers and does not store."""
 
 import asyncio
 import secrets
@@ -38,7 +34,7 @@ class Conversation:
 
     @property
     def _report(self) -> bytes:
-        return encode({"stream": self.conn, "after": 1, "conn": self.conn, "n": 1}, "json")
+        return encode({"stream": self.conn, "after": 1, "conn": self.conn, "n": 1, "probe": True}, "json")
 
     def as_site(self, node: str | None) -> Iterator[Finding]:
         """With no `node`, as the one that the certificate names, else as a made-up one."""

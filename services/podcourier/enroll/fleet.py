@@ -1,6 +1,6 @@
 """Enrolling and revoking sites. Each run makes the folders agree with the ledger, so any can be repeated."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -66,7 +66,19 @@ def enroll(
             kept = None if is_due else _standing_pair(holder, hosts, authority, now)
             pairs.append(kept or authority.issue(holder.name, now, valid_for, hosts))
         authority.save()
-        return settings, [_write(*held, authority) for held in zip(holders, pairs, strict=True)]
+        written = [_write(*held, authority) for held in zip(holders, pairs, strict=True)]
+        return settings, [*written, *_update_other_sites(out, holders, authority, now)]
+
+
+def _update_other_sites(
+    out: Path, done: list[Holder], authority: Authority, now: datetime
+) -> Iterator[Written]:
+    """A new broker or prefix would lock out those that were not named, unless they get it too."""
+    names = {issued.name for issued in authority.ledger.issued.values()} - {holder.name for holder in done}
+    for holder in (Holder.named(name, out) for name in sorted(names)):
+        pair = _standing_pair(holder, [], authority, now)
+        if pair and (written := _write(holder, pair, authority)).outcome != "unchanged":
+            yield written
 
 
 def _standing_pair(holder: Holder, hosts: list[str], authority: Authority, now: datetime) -> KeyPair | None:

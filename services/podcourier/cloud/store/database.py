@@ -1,6 +1,7 @@
 """Opening the store."""
 
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import orjson
 import platformdirs
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
@@ -16,6 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 from podcourier.cloud.store.schema import migrate, require_current
 from podcourier.errors import MissingExtra, PodcourierError, UsageError
 
+_MEANT_AS_A_SERVER = re.compile(r"://|^postgres(ql)?:|\b(host|dbname|password)=")
 _SQLITE_BUSY_S = 15
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "10",
@@ -36,13 +39,14 @@ def database_url(db: str | None) -> URL:
     """What `--db` means: a path, a URL, or by default a file in the user's data folder."""
     if db is None:
         db = str(platformdirs.user_data_path("podcourier") / "podcourier.db")
-    if "://" not in db:
-        db = f"sqlite:///{db}"
+    # No error here repeats the value, which may hold a password.
     cure = "Give a path, sqlite:///PATH or postgres://USER@HOST/NAME."
     try:
-        url = make_url(db)
+        url = make_url(db) if _MEANT_AS_A_SERVER.search(db) else URL.create("sqlite", database=db)
     except (ArgumentError, ValueError):
         raise UsageError(f"--db is not a database URL. {cure}") from None
+    if "@" in f"{url.host}" or (url.host and "@" in f"{url.database}"):
+        raise UsageError(f"--db has a password with @ or / in it: write those as %40 and %2F. {cure}")
     backend = url.drivername.partition("+")[0]
     if backend in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
@@ -50,7 +54,7 @@ def database_url(db: str | None) -> URL:
         raise UsageError(f"--db names {backend}, and the store is SQLite or Postgres. {cure}")
     if url.database in (None, "", ":memory:"):
         raise UsageError(f"--db names no file, and the store must outlive the process. {cure}")
-    return URL.create("sqlite", database=str(Path(url.database or "").expanduser().absolute()))
+    return URL.create("sqlite", database=str(Path(os.path.expanduser(url.database or "")).absolute()))
 
 
 def _sqlite_engine(url: URL, read_only: bool) -> Engine:
@@ -92,7 +96,12 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
 def _postgres_engine(url: URL, read_only: bool) -> Engine:
     defaults = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
     try:
-        engine = create_engine(url, connect_args=defaults | {"client_encoding": "utf8"})
+        # jsonb spells a status's 1e30 as an integer. orjson reads that as a float again, so it can write it.
+        engine = create_engine(
+            url, connect_args=defaults | {"client_encoding": "utf8"}, json_deserializer=orjson.loads
+        )
+    except ArgumentError:
+        raise UsageError("--db has a wrong host or port. Write postgres://USER@HOST:PORT/NAME.") from None
     except ImportError:
         raise MissingExtra("postgres", "A Postgres store") from None
 
@@ -203,13 +212,24 @@ def open_store(db: str | None) -> Database:
     return database
 
 
+def _require_file(path: str) -> None:
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        raise PodcourierError(
+            f"There is no store at {path}. Give --db, or start `podcourier cloud` to create it."
+        ) from None
+    except OSError as error:
+        raise PodcourierError(
+            f"Cannot reach the store {path}: {error.strerror}. Check --db, or run as the cloud's user."
+        ) from None
+
+
 def read_store(db: str | None) -> Database:
     """For readers: the store must exist, and nothing is written."""
     database = Database(db, read_only=True)
-    if database.is_sqlite and not Path(str(database)).exists():
-        raise PodcourierError(
-            f"There is no store at {database}. Give --db, or start `podcourier cloud` to create it."
-        )
+    if database.is_sqlite:
+        _require_file(str(database))
     with database.reading() as connection:
         require_current(connection, str(database))
     return database

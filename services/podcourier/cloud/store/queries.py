@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.selectors import label_filter
-from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows
 from podcourier.cloud.store.views import containers, history, nodes, pods
 
 Row = dict[str, Any]
@@ -43,10 +43,13 @@ def _of_pods(view: Table, wanted: Filter, is_sqlite: bool) -> list[ColumnElement
     if wanted.names:
         conditions.append(view.c["pod" if view is containers else "name"].in_(wanted.names))
     if wanted.selector:
-        labelled = label_filter(wanted.selector, is_sqlite)
+        # In history, a pod that ever had the labels matches with all its rows, its removal included.
+        labels = history_rows.c.labels_json if view is history else pods.c.labels
+        labelled = label_filter(wanted.selector, is_sqlite, labels)
         if view is not pods:
-            on_those_nodes = _of_pods(pods, Filter(nodes=wanted.nodes), is_sqlite)
-            keys = select(pods.c.node, pods.c.uid).where(labelled, *on_those_nodes)
+            source = labels.table
+            on_those_nodes = _of_pods(source, Filter(nodes=wanted.nodes), is_sqlite)
+            keys = select(source.c.node, source.c.uid).where(labels.is_not(None), labelled, *on_those_nodes)
             labelled = tuple_(view.c.node, view.c.uid).in_(keys)
         conditions.append(labelled)
     return conditions
@@ -108,13 +111,11 @@ def _history(for_table: bool) -> Query:
 
 
 def history_query(
-    wanted: Filter, is_sqlite: bool, *, for_table: bool, since: datetime | None = None, after_id: int = 0
+    wanted: Filter, is_sqlite: bool, *, for_table: bool, since: datetime | None = None
 ) -> Query:
     query = _history(for_table).where(*_of_pods(history, wanted, is_sqlite))
     if since:
         query = query.where(history.c.observed_at >= since)
-    if after_id:
-        query = query.where(history.c.id > after_id)
     return query.order_by(history.c.id)
 
 
@@ -158,10 +159,16 @@ def stream(database: Database, query: Query) -> Iterator[Row]:
             yield dict(zip(columns, row, strict=True))
 
 
-def node_marks(database: Database, only: Sequence[str]) -> dict[str, tuple[object, ...]]:
+def node_marks(
+    database: Database, only: Sequence[str], with_forwarding: bool = False
+) -> dict[str, tuple[object, ...]]:
     """For each node, a value that changes when there may be something new to read of it."""
     node = node_rows.c
     query = select(node.node, node.version, node.stream, node.seq, node.backlog, _node_is_stale())
+    if with_forwarding:
+        row = forward_rows.c
+        summary = row.digest % 1_000_003 + func.length(row.state + func.coalesce(row.error, ""))
+        query = query.add_columns(select(func.sum(summary)).where(row.node == node.node).scalar_subquery())
     with database.reading() as connection:
         marks = connection.execute(query.where(node.node.in_(only)) if only else query)
         return {mark.node: tuple(mark) for mark in marks}

@@ -1,8 +1,10 @@
-"""kubectl's label selectors, as conditions on the `pods` view."""
+"""kubectl's label selectors, as SQL conditions."""
 
 import re
+from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, literal, or_, true
+from sqlalchemy.dialects.postgresql import JSONB
 
 from podcourier.cloud.store import views
 from podcourier.errors import UsageError
@@ -23,14 +25,16 @@ _REQUIREMENT = re.compile(
 )
 
 
-def _label(key: str, is_sqlite: bool) -> ColumnElement[str]:
+def _label(labels: ColumnElement[Any], key: str, is_sqlite: bool) -> ColumnElement[str]:
     if is_sqlite:
-        return func.json_extract(views.pods.c.labels, f'$."{key}"', type_=Text)
-    return views.pods.c.labels.op("->>", return_type=Text)(literal(key, Text))
+        return func.json_extract(labels, f'$."{key}"', type_=Text)
+    return cast(labels, JSONB).op("->>", return_type=Text)(literal(key, Text))
 
 
-def _condition(requirement: re.Match[str], is_sqlite: bool) -> ColumnElement[bool]:
-    label = _label(requirement["absent"] or requirement["key"], is_sqlite)
+def _condition(
+    labels: ColumnElement[Any], requirement: re.Match[str], is_sqlite: bool
+) -> ColumnElement[bool]:
+    label = _label(labels, requirement["absent"] or requirement["key"], is_sqlite)
     if requirement["absent"]:
         return label.is_(None)
     if requirement["order"]:
@@ -48,7 +52,9 @@ def _condition(requirement: re.Match[str], is_sqlite: bool) -> ColumnElement[boo
     return label.in_(values)
 
 
-def label_filter(selector: str, is_sqlite: bool) -> ColumnElement[bool]:
+def label_filter(
+    selector: str, is_sqlite: bool, labels: ColumnElement[Any] = views.pods.c.labels
+) -> ColumnElement[bool]:
     """An empty selector matches every pod. One that cannot be read raises UsageError."""
     text = " ".join(selector.split())
     conditions = []
@@ -60,6 +66,6 @@ def label_filter(selector: str, is_sqlite: bool) -> ColumnElement[bool]:
                 f"Cannot read the label selector at {text[position:][:80]!r}. "
                 "Write it like app=pos,tier!=db or 'env in (a,b),!canary'."
             )
-        conditions.append(_condition(requirement, is_sqlite))
+        conditions.append(_condition(labels, requirement, is_sqlite))
         position = requirement.end()
     return and_(true(), *conditions)

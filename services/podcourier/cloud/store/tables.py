@@ -106,6 +106,7 @@ history_rows = Table(
     Column("observed_at", Timestamp, nullable=False),
     Column("received_at", Timestamp, nullable=False),
     Column("pod_digest", BigInteger, nullable=False),
+    Column("labels_json", Text),  # Null in a removal.
     Column("status_json", Text),
     Index("history_rows_pod", "node", "uid", "id"),
     Index("history_rows_name", "name"),

@@ -13,17 +13,20 @@ import orjson
 
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.queries import Filter, Query, Row, history_query, node_marks, stream
+from podcourier.cloud.store.views import history
 
 _NODES_IN_A_QUERY = 200
 _IDENTITY = ("node", "uid", "namespace", "pod", "name")
 _CHANGES_WITH_EACH_HEARTBEAT = ("last_seen", "clock_skew_s", "silent_since")
 
 
-def _moved_nodes(database: Database, only: Sequence[str]) -> Iterator[list[str]]:
+def _moved_nodes(
+    database: Database, only: Sequence[str], with_forwarding: bool = False
+) -> Iterator[list[str]]:
     """Each `next` gives the nodes that moved since the one before."""
     before: dict[str, tuple[object, ...]] = {}
     while True:
-        now = node_marks(database, only)
+        now = node_marks(database, only, with_forwarding)
         yield sorted(node for node in now.keys() | before.keys() if now.get(node) != before.get(node))
         before = now
 
@@ -39,9 +42,11 @@ def _digest(row: Row) -> int:
 class PresentTail:
     """Of pods, containers or nodes. A row that is gone comes once more, with the status `Removed`."""
 
-    def __init__(self, database: Database, query: Callable[[Filter], Query], wanted: Filter) -> None:
+    def __init__(
+        self, database: Database, query: Callable[[Filter], Query], wanted: Filter, shows_forwarding: bool
+    ) -> None:
         self._database, self._query, self._wanted = database, query, wanted
-        self._moved = _moved_nodes(database, wanted.nodes)
+        self._moved = _moved_nodes(database, wanted.nodes, shows_forwarding)
         # By node, each row's digest by its identity. As JSON it takes a third of the memory.
         self._shown: dict[str, bytes] = {}
 
@@ -82,22 +87,26 @@ class HistoryTail:
     def __init__(self, database: Database, wanted: Filter, since: datetime | None, for_table: bool) -> None:
         self._database, self._wanted, self._since, self._for_table = database, wanted, since, for_table
         self._moved = _moved_nodes(database, wanted.nodes)
-        self._last_ids: dict[str, int] = {}
+        self._last: dict[str, tuple[int, datetime]] = {}
         self._has_polled = False
 
     def poll(self) -> Iterator[Row]:
         moved = next(self._moved)
-        if self._has_polled:
-            for node in moved:
-                yield from self._rows(replace(self._wanted, nodes=(node,)), self._last_ids.get(node, 0))
-        else:
+        if not self._has_polled:
             self._has_polled = True
-            yield from self._rows(self._wanted, 0)
+            yield from self._rows(self._query(self._wanted))
+            return
+        for node in moved:
+            query = self._query(replace(self._wanted, nodes=(node,)))
+            if last := self._last.get(node):  # A restored store gives out old ids again.
+                query = query.where((history.c.id > last[0]) | (history.c.received_at > last[1]))
+            yield from self._rows(query)
 
-    def _rows(self, wanted: Filter, after_id: int) -> Iterator[Row]:
-        query = history_query(
-            wanted, self._database.is_sqlite, for_table=self._for_table, since=self._since, after_id=after_id
-        )
+    def _query(self, wanted: Filter) -> Query:
+        return history_query(wanted, self._database.is_sqlite, for_table=self._for_table, since=self._since)
+
+    def _rows(self, query: Query) -> Iterator[Row]:
         for row in stream(self._database, query):
-            self._last_ids[row["node"]] = row["id"]
+            _, latest = self._last.get(row["node"], (0, row["received_at"]))
+            self._last[row["node"]] = row["id"], max(latest, row["received_at"])
             yield row

@@ -40,7 +40,6 @@ def _time_text(instant: datetime) -> str:
 
 
 def _json(answer: Json) -> bytes:
-    # Not orjson: Postgres hands back a status's 1e30 as an integer, which is too large for it.
     return json.dumps(answer, default=_time_text, separators=(",", ":")).encode()
 
 

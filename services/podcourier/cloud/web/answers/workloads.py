@@ -65,7 +65,7 @@ def list_rollouts(connection: Connection, question: Paged, _: datetime) -> Json:
     )
     images = defaultdict(list)
     for row in connection.execute(select(by_image).where(by_image.c.images > 1)):
-        images[row.workload, row.namespace, row.name].append({"image": row.image, "pods": row.pods})
+        images[row.workload, row.namespace, row.name or ""].append({"image": row.image, "pods": row.pods})
     return question.cut(
         [
             {"workload": workload, "namespace": namespace, "container": container}
