@@ -160,6 +160,7 @@ def test_a_pod_that_is_no_mirror_is_never_replaced(rig, cluster):
     assert cluster.again(squatter) == squatter
 
     cluster.call("DELETE", cluster.path_of(squatter))
+    site.report_live()
     wait_for_value(lambda: cluster.table(site.node), {"uid-pos": RUNNING})
 
 

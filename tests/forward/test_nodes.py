@@ -127,7 +127,7 @@ def test_a_pod_that_the_api_server_has_is_patched_and_its_deletion_finished(rig,
     cluster.call("DELETE", cluster.path_of(never_started))
     rig.catch_up()
     assert cluster.again(never_started), "the site has not yet said that it has named every pod"
-    site.send({"stream": site.stream, "after": site.seq, "conn": "c1", "live": True})
+    site.report_live()
     wait_for_value(lambda: cluster.again(never_started), None)
     rig.catch_up()
     assert cluster.table(site.node)[uid_of(pos)][1] == "Terminating"

@@ -38,7 +38,7 @@ SAFEGUARDS = {
         "stepped back|came back",
     ),
     "the sweep": (Batch._accept, "self._sweep(node)", "pass", "is not"),
-    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "is not"),
+    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "left the|is not"),
     "the holder is kept in a conflict": (
         NodeState.admit,
         "self._is_contested(now)",

@@ -76,5 +76,9 @@ class FakeSite:
         self.seq = ack["seq"]
         return ack
 
+    def report_live(self):
+        """Say that every pod has been named."""
+        self.send({"stream": self.stream, "after": self.seq, "conn": "c1", "live": True})
+
     def bye(self, now=None):
         self.send({"stream": self.stream, "after": self.seq, "conn": "c1", "bye": True}, now)
