@@ -69,7 +69,7 @@ class Engine:
 
     def __init__(self, scenario):
         recorded = recording(scenario)
-        self.rows = recorded["list"]
+        self.rows = recorded.get("libpod_list", recorded["list"])
         self.inspections = {each["Id"]: (each, 200) for each in recorded["inspect"]}
         self.event = b""
 
@@ -77,7 +77,7 @@ class Engine:
         match request.path.partition("?")[0].split("/"):
             case ["", "events"]:
                 request.reply(self.event)
-            case ["", "containers", "json"]:
+            case ["", *_, "containers", "json"]:
                 request.reply(self.rows)
             case ["", "containers", container_id, "json"]:
                 request.reply(*self.inspections.get(container_id, (b"", 404)))
@@ -120,6 +120,36 @@ def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fau
     assert f"container {stuck[:12]} cannot be inspected" in sighting.error
 
 
+@pytest.mark.parametrize("member", range(3))
+def test_a_podman_pod_does_not_shrink_when_a_member_cannot_be_inspected_at_the_start(socket_path, member):
+    engine = Engine("podman/pod")
+    with web_server(engine, socket_path):
+        known = read(f"podman:{socket_path}").records
+        engine.inspections[engine.rows[member]["Id"]] = b"", 500
+        sighting = read(f"podman:{socket_path}", known=known)
+    assert words(sighting) == {"sensors": "Running"}
+    assert (sighting.records, sighting.whole) == (known, False)
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        (f'exec: "app --key={CANARY}": stat app --key={CANARY}: no such file or directory', "no such file"),
+        (f'error mounting "/{CANARY}" to rootfs: mount /{CANARY}: not a directory', "error mounting: not a"),
+        (f"setenv KEY={CANARY} failed", "an error"),
+    ],
+)
+def test_a_runtimes_error_gives_its_cause_and_quotes_nothing(socket_path, tmp_path, error, kept):
+    [inspection] = recording("docker/failed-to-start")["inspect"]
+    inspection["State"]["Error"] = error
+    with cri_server(socket_path, ["exit-0-never"]) as runtime:
+        [container] = runtime.containers.values()
+        container["message"] = error
+        records = read(f"cri:{socket_path}", save(tmp_path / "inspect", inspection)).records
+    assert [kept in str(record) for record in records.values()] == [True, True]
+    assert CANARY not in str(records)
+
+
 def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
     engine = Engine("docker/running")
     [container_id] = engine.inspections
@@ -140,17 +170,33 @@ def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
             assert all(list(reading.pods) == [container_id] for reading in readings)
 
 
+def cluster_at(server, folder):
+    config = {
+        "clusters": [{"name": "site", "cluster": {"server": server.url}}],
+        "contexts": [{"name": "site", "context": {"cluster": "site"}}],
+    }
+    save(folder / "kubeconfig", config)
+    return open_source(f"kubernetes:{folder}/kubeconfig", SourceSettings(interval=0))
+
+
+@pytest.mark.parametrize("item", [None, {"metadata": {}}])
+def test_a_clusters_item_that_is_no_pod_makes_a_partial_answer_until_the_next_list(tmp_path, item):
+    listing = {"kind": "PodList", "items": [item, pod()]}
+    event = {"type": "MODIFIED", "object": pod()}
+    with web_server(lambda request: request.reply(event if "watch=" in request.path else listing)) as server:
+        source = cluster_at(server, tmp_path)
+        for reading in (source.read(), next(source.follow(threading.Event()))):
+            assert (list(reading.pods), len(reading.problems)) == (["uid-web"], 1)
+        listing["items"].remove(item)
+        assert source.read().problems == ()
+
+
 def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
     listing = {"kind": "PodList", "metadata": {"resourceVersion": "1"}, "items": [pod("other")]}
     event = {"type": "MODIFIED", "object": {"metadata": {"name": "web", "uid": "u", "resourceVersion": "2"}}}
     stop = threading.Event()
     with web_server(lambda request: request.reply(event if "watch=" in request.path else listing)) as server:
-        config = {
-            "clusters": [{"name": "site", "cluster": {"server": server.url}}],
-            "contexts": [{"name": "site", "context": {"cluster": "site"}}],
-        }
-        save(tmp_path / "kubeconfig", config)
-        source = open_source(f"kubernetes:{tmp_path}/kubeconfig", SourceSettings(interval=0))
+        source = cluster_at(server, tmp_path)
         for _ in with_one_wrong_value(event):
             readings = [source.read()]
             with contextlib.suppress(SourceError):  # Any other exception would end the source's thread.
@@ -164,9 +210,11 @@ def cri_server(socket_path, scenarios, version="v1"):
     recorded = [recording(f"cri/{scenario}")["cri"] for scenario in scenarios]
     sandboxes = {each["id"]: each for answers in recorded for each in answers["sandboxes"]}
     containers = {each["id"]: each for answers in recorded for each in answers["containers"]}
-    errors = {}
+    errors, hung, over = {}, set(), threading.Event()
 
     def container_status(request, call):
+        if request.container_id in hung:
+            over.wait()
         if request.container_id in errors:
             call.abort(errors[request.container_id], CANARY)
         return {"status": containers[request.container_id]}
@@ -189,13 +237,14 @@ def cri_server(socket_path, scenarios, version="v1"):
     service = grpc.method_handlers_generic_handler(
         f"runtime.{version}.RuntimeService", {name: handler(name) for name in methods}
     )
-    with ThreadPoolExecutor(1) as threads:
+    with ThreadPoolExecutor(16) as threads:
         server = grpc.server(threads, [service])
         server.add_insecure_port(f"unix:{socket_path}")
         server.start()
         try:
-            yield SimpleNamespace(containers=containers, errors=errors)
+            yield SimpleNamespace(containers=containers, errors=errors, hung=hung)
         finally:
+            over.set()
             server.stop(0).wait()
 
 
@@ -210,6 +259,16 @@ def test_a_container_with_no_status_hides_no_other_pod_and_is_asked_for_again(so
             assert first.error.endswith(f"it gives no status for app ({broken['id'][:12]}). See its log")
             runtime.errors.clear()
             assert words(sightings.until(lambda now: now.whole))["crash-loop-edge-1"] == "CrashLoopBackOff"
+
+
+def test_statuses_that_hang_hide_no_other_pod(socket_path):
+    with cri_server(socket_path, ["crash-loop", "oom-killed", "running"]) as runtime:
+        runtime.hung.update(list(runtime.containers)[:-1])
+        with watching(f"cri:{socket_path}", timeout=1) as sightings:
+            during = sightings.until(lambda now: now.records and "gives no status" in now.error)
+            assert (words(during), during.whole) == ({"running-edge-1": "Running"}, False)
+            runtime.hung.clear()
+            assert len(sightings.until(lambda now: now.whole).records) == 3
 
 
 def test_an_answer_larger_than_http2s_window_arrives_and_one_past_the_limit_does_not(socket_path):

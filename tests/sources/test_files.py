@@ -7,6 +7,8 @@ import os
 import pytest
 import yaml
 
+from podcourier.edge.sources.documents import read_pods
+from podcourier.edge.sources.source import SourceError
 from podcourier_schemas.columns import kubectl_columns
 from tests.sources.samples import CANARY, pod, pod_list, read, save, watching, words
 
@@ -79,7 +81,13 @@ def test_yaml_keeps_text_as_typed_and_follows_anchors(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["[]", '{"kind":"PodList","items":null}', "apiVersion: v1\nitems: []\nkind: List\n"]
+    "text",
+    [
+        "[]",
+        '{"kind":"PodList","items":null}',
+        "apiVersion: v1\nitems: []\nkind: List\n",
+        "kind: PodList\nitems: null\n",
+    ],
 )
 def test_a_list_with_no_items_is_a_site_with_no_pods(tmp_path, text):
     sighting = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
@@ -98,6 +106,7 @@ REFUSED = {
     "line 3 is not valid JSON": f'{{"kind": "Pod",\n"spec": {{"a":\n{CANARY}}}}}',
     "line 2 is not valid YAML. Indent with spaces": f"metadata:\n\tname: {CANARY}\n",
     "seems half written": YAML[: YAML.rindex("- apiVersion")],
+    "line 1 ends with no spec, status or items": "kind: PodList\napiVersion: v1\nmetadata: {}\n",
     "repeats a key. Put a line of ---": DOCUMENTS.replace("---\n", ""),
     "If it is a template": "kind: Pod\nmetadata:\n  name: {{ name }}\n",
     "other kinds of object, and no Pod": SERVICE,
@@ -124,6 +133,46 @@ def test_a_pod_with_a_misspelt_kind_is_not_taken_for_gone(tmp_path, kind):
     sighting = read(save(tmp_path / "pods", [PODS[0], PODS[1] | {"kind": kind}]), known=known)
     assert "its kind seems misspelt" in sighting.error
     assert sighting.records == known
+
+
+@pytest.mark.parametrize(
+    "text",
+    [DOCUMENTS, yaml.safe_dump(PODS), "kind: PodList\nmetadata: {}\nitems:\n" + yaml.safe_dump(KINDLESS)],
+    ids=["documents", "sequence", "kind first"],
+)
+def test_yaml_that_stops_before_the_end_of_a_uid_is_a_failure(text):
+    assert list(read_pods(text.encode()).pods) == ["uid-web", "uid-db"]
+    for length in range(text.index("name: db"), text.index("uid-db") + len("uid-db\n")):
+        with pytest.raises(SourceError):
+            read_pods(text[:length].encode())
+
+
+def test_a_yaml_pod_of_metadata_alone_is_read_where_it_cannot_be_cut_short(tmp_path):
+    text = "kind: Pod\nmetadata:\n  name: a\n---\n{kind: Pod, metadata: {name: b}}"
+    assert words(read(save(tmp_path / "pods", text))) == {"a": "Unknown", "b": "Unknown"}
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r'"a\ud83d\uDE00"', "a😀"),
+        (r'"a\uD83Db\U0000DE00"', "a\ufffdb\ufffd"),
+        (r'"a\\uD83D"', r"a\uD83D"),
+        (r"'a\uD83D'", r"a\uD83D"),
+        (r"a\ud83d\ude00", r"a\ud83d\ude00"),
+    ],
+)
+def test_yamls_escaped_surrogates_join_or_are_replaced_and_other_text_stays(tmp_path, written, meant):
+    text = yaml.safe_dump(pod(message="MESSAGE")).replace("MESSAGE", written)
+    assert read(save(tmp_path / "pod", text)).records["uid-web"]["Status"]["message"] == meant
+
+
+def test_a_folder_whose_files_are_all_skipped_gets_a_warning(tmp_path, caplog):
+    save(tmp_path / ".hidden", pod())
+    assert (read(f"file:{tmp_path}").whole, caplog.text) == (True, "")
+    save(tmp_path / "pods.out", pod())
+    assert read(f"file:{tmp_path}").records == {}
+    assert "skipped for their extension" in caplog.text
 
 
 def test_a_missing_file_and_a_pipe_are_failures(tmp_path):

@@ -6,6 +6,7 @@ import orjson
 import pytest
 
 from podcourier_schemas.limits import RECORD_BYTES
+from podcourier_schemas.meaning import fingerprint
 from tests.sources.samples import CANARY, columns, pod, read, save, words
 
 
@@ -141,3 +142,8 @@ def test_what_is_no_pod_hides_nothing_and_removes_nothing(tmp_path):
     sighting = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
     assert set(sighting.records) == {"uid-good", "old"}
     assert "line 2 is left out: it has no metadata.name" in sighting.error
+
+
+def test_a_time_in_another_spelling_keeps_its_fraction(record_of):
+    spellings = "2026-01-01T00:00:00.5Z", "2026-01-01 01:00:00.500000+01:00"
+    assert len({fingerprint(record_of(pod(startTime=time))) for time in spellings}) == 1

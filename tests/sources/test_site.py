@@ -188,3 +188,11 @@ def test_a_token_is_never_sent_in_the_clear(tmp_path):
         assert read(f"kubelet:{server.url}", token_file=tmp_path / "token").whole
     [(path, headers)] = server.requests
     assert (path, headers["Authorization"]) == ("/pods", None)
+
+
+def test_a_manifest_reads_the_same_from_a_url_as_from_a_file(tmp_path):
+    manifest = manifest_of("web", "nginx")
+    with web_server(lambda request: request.reply(manifest)) as server:
+        sighting = read(server.url)
+    assert words(sighting) == {"web": "Unknown"}
+    assert sighting == read(save(tmp_path / "web", manifest))

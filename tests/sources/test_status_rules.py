@@ -98,6 +98,37 @@ def test_it_is_no_change_when_the_runtime_clears_away_old_containers():
     assert status_of(with_init, runs("app", attempt=1), previous=before) == before
 
 
+@pytest.mark.parametrize("left", [[], [exited("app", 1, attempt=6)]], ids=["nothing", "an older run"])
+@pytest.mark.parametrize(
+    ("spec", "phase", "place"),
+    [(spec(), "Running", "lastState"), (spec("Never"), "Failed", "state"), ({}, "Running", "lastState")],
+)
+def test_a_running_container_that_vanishes_has_ended_and_keeps_its_restarts(spec, phase, place, left):
+    status = status_of(spec, *left, previous=status_of(spec, *left, runs("app", attempt=7)))
+    [app] = status["containerStatuses"]
+    assert (status["phase"], app["restartCount"], app["ready"]) == (phase, 7, False)
+    ending = app[place]["terminated"]
+    assert (ending["reason"], ending["exitCode"]) == ("ContainerStatusUnknown", 137)
+    assert status_of(spec, *left, previous=status) == status
+
+
+def test_an_init_container_that_vanishes_once_the_app_runs_has_completed():
+    with_init = spec("Never", "a")
+    status = status_of(with_init, runs("app"), previous=status_of(with_init, runs("a")))
+    assert status["initContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
+
+
+def test_what_the_runtime_cannot_know_passes_through_when_it_corrects_the_kubelet():
+    told = status_of(spec(), runs("app")) | {"observedGeneration": 2, "futureField": [1]}
+    told["containerStatuses"][0]["user"] = {"linux": {"uid": 7}}
+    condition(told, "Ready")["observedGeneration"] = 2
+    status = status_of(spec(), exited("app", 1), told=told)
+    assert (status["observedGeneration"], status["futureField"]) == (2, [1])
+    [app], ready = status["containerStatuses"], condition(status, "Ready")
+    assert (list(app["state"]), app["user"]) == (["waiting"], {"linux": {"uid": 7}})
+    assert (ready["status"], ready["observedGeneration"]) == ("False", 2)
+
+
 def test_a_readiness_gate_holds_ready_back():
     status = status_of(spec(readinessGates=[{"conditionType": "open"}]), runs("app"))
     assert condition(status, "ContainersReady")["status"] == "True"

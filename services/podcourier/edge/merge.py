@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple, Self
 
-from podcourier.edge.pods import SeenPod
+from podcourier.edge.pods import SeenPod, declared_images
 from podcourier.edge.records import fitted, in_spec_order, with_restarts_shown
 from podcourier.edge.runtime.status import Context, pod_status
 from podcourier_schemas.kubernetes import Json
@@ -16,6 +16,7 @@ class View(NamedTuple):
     pod: SeenPod
     source: int
     works: bool
+    """The source's last answer had this pod."""
 
 
 class Views(NamedTuple):
@@ -27,10 +28,15 @@ class Views(NamedTuple):
     runtime: SeenPod | None
     orphaned: bool
     """Every source works, and none has its spec."""
+    runtime_is_away: bool
+    """A runtime that has this pod, or may have it, says nothing of it now."""
 
     @classmethod
-    def of(cls, views: list[View], all_work: bool) -> Self:
-        """A source that works beats one that fails, a pod beats its mirror, and then the first given wins."""
+    def of(cls, views: list[View], all_work: bool, unread: set[int]) -> Self:
+        """A source that works beats one that fails, a pod beats its mirror, and then the first given wins.
+
+        `unread` are the sources that have not been read whole since the start.
+        """
         if len(views) > 1:
             views = sorted(
                 views, key=lambda view: (not view.works, not view.pod.has_own_uid, view.pod.is_mirror)
@@ -41,11 +47,17 @@ class Views(NamedTuple):
         statuses = [view for view in sound if view.pod.status]
         told = min(statuses, key=lambda view: (not view.works, _lacks_containers(view.pod)), default=None)
         runtime = next((view for view in sound if view.pod.runtime), None)
+        away = not runtime.works if runtime else bool(unread - {view.source for view in views})
         if runtime and told and told.works and not runtime.works:
             runtime = None
         lead = min(sound or views, key=lambda view: not view.pod.has_own_uid).pod
         return cls(
-            lead, spec, told.pod if told else None, runtime.pod if runtime else None, all_work and not spec
+            lead,
+            spec,
+            told.pod if told else None,
+            runtime.pod if runtime else None,
+            all_work and not spec,
+            away,
         )
 
 
@@ -53,16 +65,38 @@ def _lacks_containers(pod: SeenPod) -> bool:
     return not (pod.status or {}).get("containerStatuses")
 
 
-def merged_record(uid: str, views: Views, previous: Json | None, now: datetime) -> Json | None:
+def _likeness(pod: Json, images: dict[str, str]) -> int:
+    """A point for each container's name, and one for its image, which a runtime spells in full."""
+    return sum(
+        1 + f"/{images[name]}".endswith((f"/{image}", f"/{image}:latest"))
+        for name, image in declared_images(pod).items()
+        if name in images
+    )
+
+
+def _trimmed_pod(views: Views, remembered: Json) -> Json:
+    """An edited manifest is for the next UID, unless that UID was seen before the edit was."""
+    spec, lead = views.spec or views.lead, views.lead
+    if spec.has_own_uid or spec.status or not lead.has_own_uid or "spec" not in remembered:
+        return spec.pod
+    images = (views.runtime or lead).images
+    return max(remembered, spec.pod, key=lambda pod: _likeness(pod, images))
+
+
+def merged_record(
+    uid: str, views: Views, previous: Json | None, now: datetime, keeps_status: bool
+) -> Json | None:
     """None for a pod of which only an empty, stopped sandbox is left. Raises BadRecord."""
     lead, previous = views.lead, previous or {}
     if lead.fault:
         raise BadRecord(lead.fault)
-    pod = (views.spec or lead).pod
+    earlier, remembered = previous.get("Status") or {}, previous.get("Pod") or {}
+    pod = _trimmed_pod(views, remembered)
     status = views.told.status if views.told else None
-    if views.runtime and (runtime := views.runtime.runtime):
-        earlier = previous.get("Status") or {}
-        remembered = previous.get("Pod") or {}
+    if keeps_status and earlier:
+        status = earlier
+        pod = pod if views.spec else remembered
+    elif views.runtime and (runtime := views.runtime.runtime):
         if not views.spec and not status and runtime.sandbox_ready is False and not runtime.containers:
             return None
         if not views.spec and "spec" in remembered:  # A UID's spec stays what it was.

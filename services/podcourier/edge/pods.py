@@ -1,11 +1,11 @@
 """What one source knows of one pod. A Pod is trimmed here, so that its secrets are never held."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from podcourier.edge.records import fitted
+from podcourier.edge.records import STATUS_LISTS, fitted
 from podcourier.edge.runtime.model import RuntimePod
 from podcourier.edge.spelling import mend_status, mend_times, objects_in
 from podcourier_schemas.kubernetes import Json
@@ -39,6 +39,22 @@ class SeenPod:
     @property
     def has_spec(self) -> bool:
         return "spec" in self.pod
+
+    @property
+    def images(self) -> dict[str, str]:
+        """By container name, for each container that it tells of in any way."""
+        told = (each for key in STATUS_LISTS for each in (self.status or {}).get(key) or ())
+        running = {each.name: each.image for each in self.runtime.containers} if self.runtime else {}
+        return _images(told) | declared_images(self.pod) | running
+
+
+def _images(containers: Iterable[Json]) -> dict[str, str]:
+    return {each.get("name") or "": each.get("image") or "" for each in containers}
+
+
+def declared_images(pod: Json) -> dict[str, str]:
+    spec = pod.get("spec") or {}
+    return _images(each for key in ("initContainers", "containers") for each in spec.get(key) or ())
 
 
 def is_static(annotations: Mapping[str, Any]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from podcourier.edge.records import STATUS_LISTS
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.times import format_time, parse_time
+from podcourier_schemas.times import parse_time
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)")
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
@@ -26,7 +26,7 @@ def mend_times(fields: Json, *keys: str) -> None:
             and not _RFC_3339.fullmatch(text)
             and (instant := parse_time(text[:60].strip()))
         ):
-            fields[key] = format_time(instant)
+            fields[key] = instant.isoformat().replace("+00:00", "Z")
 
 
 def _mend_numbers(fields: Json, *keys: str) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from podcourier.edge.runtime.model import Container, State
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.times import EPOCH, format_time
+from podcourier_schemas.times import EPOCH, format_time, parse_time
 
 
 def filled(**fields: object) -> Json:
@@ -92,7 +92,51 @@ def container_status(instances: list[Container], policy: str | None, before: Jso
     }
 
 
-def absent_status(declared: Json, state: Json) -> Json:
+def _started_at(status: Json) -> datetime | None:
+    """Of its latest run."""
+    run = (
+        detail(status, "running") or detail(status, "terminated") or detail(status, "terminated", "lastState")
+    )
+    return parse_time((run or {}).get("startedAt") or "")
+
+
+def precedes(instance: Container, before: Json) -> bool:
+    """Whether it is left over from an earlier run than the one that `before` tells of."""
+    return (
+        instance.state is State.EXITED
+        and instance.id != before.get("containerID")
+        and instance.attempt < (before.get("restartCount") or 0)
+        and (instance.created_at or EPOCH) < (_started_at(before) or EPOCH)
+    )
+
+
+def vanished(before: Json) -> Container:
+    """One that was running and that the runtime no longer has, with the ending that the kubelet gives it."""
+    return Container(
+        id=before.get("containerID") or "",
+        name=before["name"],
+        state=State.EXITED,
+        attempt=before.get("restartCount") or 0,
+        image=before.get("image") or "",
+        image_id=before.get("imageID") or "",
+        started_at=_started_at(before),
+        exit_code=137,
+        reason="ContainerStatusUnknown",
+        message="The container was running, and the runtime no longer has it",
+    )
+
+
+def progress(status: Json) -> tuple[int, bool, bool]:
+    """It only rises in a container's life: with each restart, and as that instance is made and ends."""
+    instance = status.get("containerID")
+    last = detail(status, "terminated", "lastState") or {}
+    has_ended = detail(status, "terminated") is not None or bool(
+        instance and last.get("containerID") == instance
+    )
+    return status.get("restartCount") or 0, bool(instance), has_ended
+
+
+def absent_status(declared: Json, state: Json, restarts: int) -> Json:
     """For a container of the spec that the runtime does not have."""
     return {
         "name": declared.get("name"),
@@ -100,7 +144,7 @@ def absent_status(declared: Json, state: Json) -> Json:
         "lastState": {},
         "ready": False,
         "started": False,
-        "restartCount": 0,
+        "restartCount": restarts,
         "image": declared.get("image", ""),
         "imageID": "",
     }

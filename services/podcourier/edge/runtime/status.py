@@ -10,7 +10,10 @@ from podcourier.edge.runtime.containers import (
     container_status,
     detail,
     filled,
+    precedes,
+    progress,
     succeeded,
+    vanished,
 )
 from podcourier.edge.runtime.model import RuntimePod, State
 from podcourier_schemas.columns import condition
@@ -19,6 +22,7 @@ from podcourier_schemas.times import EPOCH
 
 _OVER = ("Succeeded", "Failed")
 _OF_THE_KUBELET_ALONE = ("hostIP", "hostIPs", "qosClass", "startTime", "ephemeralContainerStatuses")
+_CONTAINER_LISTS = ("initContainerStatuses", "containerStatuses")
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,23 @@ class Context:
     """It is being deleted, so nothing restarts."""
 
 
+def _containers(status: Json) -> list[Json]:
+    return [container for key in _CONTAINER_LISTS for container in status.get(key) or ()]
+
+
 def _named(status: Json, name: str) -> Json:
-    containers = (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ()))
-    return next((container for container in containers if container.get("name") == name), {})
+    return next((container for container in _containers(status) if container.get("name") == name), {})
+
+
+def _less(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def lags(told: Json, previous: Json) -> bool:
+    """Whether `told` is from before something that `previous` already shows."""
+    return any(
+        progress(_named(told, each.get("name") or "")) < progress(each) for each in _containers(previous)
+    )
 
 
 def _is_sidecar(init: Json) -> bool:
@@ -52,12 +70,18 @@ def _status_of(
     instances = runtime.instances(name)
     if told and agrees(told, runtime.find(name)):
         return told
-    if not instances:  # Either it was never created, or it is over and has been cleared away.
-        has_ended = detail(previous, "terminated") or detail(previous, "terminated", "lastState")
-        return previous if has_ended and agrees(previous, None) else absent_status(declared, if_absent)
-    status = container_status(instances, "Never" if context.ending else policy, previous or told)
-    awaits_probe = bool(context.told) and name in context.probed
-    return status | {"ready": False} if awaits_probe else status
+    policy = "Never" if context.ending else policy
+    if instances and not precedes(instances[0], previous):
+        status = container_status(instances, policy, previous or told)
+        if context.told and name in context.probed:
+            status["ready"] = False
+    elif _runs(previous) and "terminated" not in if_absent:
+        status = container_status([vanished(previous)], policy, previous)
+    elif _has_run(previous) and not _runs(previous):  # It is over, and has been cleared away.
+        status = previous
+    else:
+        status = absent_status(declared, if_absent, (previous or told).get("restartCount") or 0)
+    return _less(told, "containerID") | status
 
 
 def _runs(container: Json) -> bool:
@@ -125,17 +149,23 @@ def _by_the_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[Json
     return filled(phase=phase, initContainerStatuses=in_order, containerStatuses=apps), conditions
 
 
-def _ran_before_the_rest(name: str, runtime: RuntimePod) -> bool:
+def _ran_before_the_rest(app: Json, runtime: RuntimePod) -> bool:
     """As an init container does. Without this, no pod that has one would ever be ready."""
-    done, running = runtime.find(name), runtime.running()
-    if done is None or done.state is not State.EXITED or done.exit_code or not running:
+    done, running = runtime.find(app["name"]), runtime.running()
+    if done is None:
+        return succeeded(app)
+    if done.state is not State.EXITED or done.exit_code or not running:
         return False
     return (done.finished_at or EPOCH) <= max(container.created_at or EPOCH for container in running)
 
 
 def _without_a_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[Json]]:
     policy = None if runtime.sandbox_ready else "Never"
-    apps = [_status_of({"name": name}, policy, {}, runtime, context) for name in runtime.names()]
+    names = set(runtime.names())
+    if runtime.sandbox_ready is not None:  # A Podman pod may lose a member, but a kubelet's never does.
+        earlier = context.previous.get("containerStatuses") or ()
+        names.update(app["name"] for app in earlier if app.get("name") and _has_run(app))
+    apps = [_status_of({"name": name}, policy, {}, runtime, context) for name in sorted(names)]
     if not any(map(_has_run, apps)):
         phase = "Pending"
     elif runtime.sandbox_ready or runtime.running():
@@ -144,9 +174,7 @@ def _without_a_spec(runtime: RuntimePod, context: Context) -> tuple[Json, list[J
         phase = "Unknown"  # After a reboot. Only the restart policy would tell whether it is over.
     else:
         phase = _phase([], [], apps)
-    unready = [
-        app["name"] for app in apps if not app.get("ready") and not _ran_before_the_rest(app["name"], runtime)
-    ]
+    unready = [app["name"] for app in apps if not app.get("ready") and not _ran_before_the_rest(app, runtime)]
     return filled(phase=phase, containerStatuses=apps), readiness(phase, unready, [])
 
 
@@ -171,11 +199,15 @@ def pod_status(runtime: RuntimePod, context: Context, now: datetime) -> Json:
     if runtime.sandbox_ready is not None:
         conditions.insert(0, verdict("PodReadyToStartContainers", runtime.sandbox_ready))
         kept += ("podIP", "podIPs")  # A stopped sandbox has no address, yet the kubelet still shows it.
-    for earlier in (context.previous, context.told):
-        status |= {key: earlier[key] for key in kept if key in earlier}
+    status |= {key: context.previous[key] for key in kept if key in context.previous}
+    status |= _less(context.told, *_CONTAINER_LISTS)
     if runtime.ips:
         status |= {"podIP": runtime.ips[0], "podIPs": [{"ip": ip} for ip in runtime.ips]}
     status |= derived
+    conditions = [
+        _less(condition(context.told, each["type"]) or {}, "reason", "message", "lastTransitionTime") | each
+        for each in conditions
+    ]
     ours = {each["type"] for each in conditions}
     others = [each for each in context.told.get("conditions") or () if each.get("type") not in ours]
     return status | {"conditions": timed(conditions, status, context.previous, now) + others}

@@ -26,14 +26,12 @@ _NOT_KUBERNETES = "its answer is not a list of pods. Check the server in the kub
 
 
 def _put(pods: dict[str, SeenPod], manifest: Any, deleted: bool = False) -> None:
+    """Raises BadRecord if there is no telling which pod it is."""
     if not isinstance(manifest, dict):
-        raise SourceError(_NOT_KUBERNETES)
+        raise BadRecord("it is not a Pod")
     if is_our_mirror(manifest):  # If the cloud forwards to this cluster, each would breed another.
         return
-    try:
-        pod = seen_pod(manifest)
-    except BadRecord:
-        raise SourceError(_NOT_KUBERNETES) from None
+    pod = seen_pod(manifest)
     if deleted:
         pods.pop(pod.uid, None)
     else:
@@ -51,6 +49,7 @@ class ClusterSource(Source):
         self._kubeconfig = kubeconfig
         self._access: ClusterAccess | None = None
         self._pods: dict[str, SeenPod] = {}
+        self._problems: tuple[str, ...] = ()
         self._version = ""
 
     def _open(self, **query: object) -> Reply:
@@ -70,20 +69,25 @@ class ClusterSource(Source):
 
     def _list(self) -> Reading:
         pods: dict[str, SeenPod] = {}
+        problems: tuple[str, ...] = ()
         query: dict[str, object] = {"limit": _PAGE}
         for _ in range(_MOST_PAGES):
             envelope = None
             for entry in json_entries(decoded(self._open(**query).body())):
-                if entry.in_list:
-                    _put(pods, entry.value)
-                else:
+                if not entry.in_list:
                     envelope = entry.value
+                    continue
+                try:
+                    _put(pods, entry.value)
+                except BadRecord as error:
+                    problems = (f"an item of its list is left out: {error}",)
             if field(envelope, "kind", str) != "PodList":
                 raise SourceError(_NOT_KUBERNETES)
             query["continue"] = field(envelope, "metadata.continue", str)
             if not query["continue"]:
                 self._pods, self._version = pods, field(envelope, "metadata.resourceVersion", str)
-                return Reading(dict(pods))
+                self._problems = problems
+                return Reading(dict(pods), problems)
         raise SourceError(TOO_MANY_PODS)
 
     def read(self) -> Reading:
@@ -96,8 +100,8 @@ class ClusterSource(Source):
 
     def follow(self, stop: threading.Event) -> Iterator[Reading]:
         """Each watch is short, so that an API server that hangs is noticed. The next goes on from its end."""
-        full_read_at = time.monotonic() + _FULL_READ_EVERY_S
         seconds = max(1, round(self.settings.timeout))
+        full_read_at = time.monotonic() + (seconds if self._problems else _FULL_READ_EVERY_S)
         while (began := time.monotonic()) < full_read_at:
             query = {
                 "resourceVersion": self._version,
@@ -111,7 +115,10 @@ class ClusterSource(Source):
                     raise SourceError(f"the watch ended with status {field(event, 'object.code', int)}")
                 self._version = field(event, "object.metadata.resourceVersion", str) or self._version
                 if kind != "BOOKMARK":
-                    _put(self._pods, event.get("object"), deleted=kind == "DELETED")
-                    yield Reading(dict(self._pods))
+                    try:
+                        _put(self._pods, event.get("object"), deleted=kind == "DELETED")
+                    except BadRecord as error:
+                        raise SourceError(f"an event of its watch is unreadable: {error}") from None
+                    yield Reading(dict(self._pods), self._problems)
             if stop.wait(max(0, began + min(self.settings.interval, seconds) - time.monotonic())):
                 return

@@ -1,6 +1,7 @@
 """The `cri` source: containerd or CRI-O. Two lists a poll, and a status call only for what has changed."""
 
 import runpy
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from podcourier.edge.pods import SeenPod, is_static
 from podcourier.edge.runtime.containers import filled
+from podcourier.edge.runtime.errors import without_quotations
 from podcourier.edge.runtime.model import Container, RuntimePod, State
 from podcourier.edge.sources.grpc_channel import NOT_FOUND, NOT_GRPC, UNIMPLEMENTED, CallFailed, Channel
 from podcourier.edge.sources.settings import SourceSettings
@@ -90,7 +92,7 @@ def container_of(status: Any, runtime: str) -> Container:
         finished_at=_time(status.finished_at),
         exit_code=status.exit_code,
         reason=status.reason,
-        message=status.message,
+        message=without_quotations(status.message),
     )
 
 
@@ -110,15 +112,22 @@ def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> Se
 
 
 class _Runtime:
-    """One connection."""
+    """One connection, made again after a call that broke it."""
 
     def __init__(self, socket_path: str, timeout: float) -> None:
-        self.channel = Channel(socket_path, timeout)
+        self._socket_path, self._timeout = socket_path, timeout
+        self._channel: Channel | None = None
         self._version = _VERSIONS[0]
 
     def call(self, method: str, **fields: str) -> Any:
         request = getattr(api, f"{method}Request")(**fields).SerializeToString()
-        answer = self.channel.call(f"/runtime.{self._version}.RuntimeService/{method}", request)
+        self._channel = self._channel or Channel(self._socket_path, self._timeout)
+        try:
+            answer = self._channel.call(f"/runtime.{self._version}.RuntimeService/{method}", request)
+        except SourceError as error:
+            if not isinstance(error, CallFailed):
+                self.close()
+            raise
         try:
             return getattr(api, f"{method}Response").FromString(answer)
         except DecodeError:
@@ -135,6 +144,11 @@ class _Runtime:
                     raise
         raise SourceError(_NO_CRI)
 
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
+
 
 class CriSource(Source):
     sees_static_pods = True
@@ -145,6 +159,7 @@ class CriSource(Source):
         self._runtime: _Runtime | None = None
         self._name = ""
         self._statuses: dict[tuple[str, int], Sandbox | Container] = {}
+        self._unanswered: dict[tuple[str, int], float] = {}  # With the time of the last try.
         self._last: Reading | None = None
 
     def read(self) -> Reading:
@@ -174,33 +189,42 @@ class CriSource(Source):
         problems = {}
         rows = [(row, uids[row.id]) for row in sandboxes]
         rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
+        self._ask_for_statuses(runtime, [row for row, _ in rows])
         for row, uid in rows:
-            try:
-                status = self._status(runtime, row)
-            except CallFailed as failure:
-                if failure.code != NOT_FOUND:
-                    problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
-                continue
+            status = self._statuses.get((row.id, row.state))
             if isinstance(status, Sandbox):
                 homes[uid].append(status)
-            else:
+            elif status:
                 members[uid].append(status)
+            elif (row.id, row.state) in self._unanswered:
+                problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
         pods = {uid: cri_pod(homes[uid], members[uid]) for uid in homes if uid not in problems}
         self._last = Reading(pods, tuple(sorted(problems.values())))
         return self._last
 
+    def _ask_for_statuses(self, runtime: _Runtime, rows: list[Any]) -> None:
+        """Each call that hangs costs a time-out, so after two the rest wait, and go first in the next poll."""
+        due = {key: row for row in rows if (key := (row.id, row.state)) not in self._statuses}
+        self._unanswered = {key: self._unanswered.get(key, 0.0) for key in due}
+        wasted = 0.0
+        for key in sorted(due, key=self._unanswered.__getitem__):
+            if wasted > 1.5 * self.settings.timeout:
+                return
+            started = self._unanswered[key] = time.monotonic()
+            try:
+                self._statuses[key] = self._status(runtime, due[key])
+            except SourceError as error:
+                if not isinstance(error, CallFailed) or error.code != NOT_FOUND:
+                    wasted += time.monotonic() - started
+                    continue
+            del self._unanswered[key]
+
     def _status(self, runtime: _Runtime, row: Any) -> Sandbox | Container:
-        key = row.id, row.state
-        if key in self._statuses:
-            return self._statuses[key]
         if isinstance(row, api.PodSandbox):
-            self._statuses[key] = sandbox_of(runtime.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
-        else:
-            status = runtime.call("ContainerStatus", container_id=row.id).status
-            self._statuses[key] = container_of(status, self._name)
-        return self._statuses[key]
+            return sandbox_of(runtime.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
+        return container_of(runtime.call("ContainerStatus", container_id=row.id).status, self._name)
 
     def close(self) -> None:
         if self._runtime:
-            self._runtime.channel.close()
+            self._runtime.close()
         self._runtime = None

@@ -154,7 +154,10 @@ class EngineSource(Source):
         state = dict(self._containers), dict(self._unreadable), places
         if self._last is None or self._last[0] != state:
             problems = tuple(sorted({*self._unreadable.values()}))
-            self._last = state, Reading(grouped(self._containers, self._listing), problems)
+            pods = grouped(self._containers, self._listing)
+            for unseen in (self._unreadable.keys() - self._containers.keys()) & self._listing.keys():
+                pods.pop(self._listing[unseen].pod_id, None)  # Without that member it would seem smaller.
+            self._last = state, Reading(pods, problems)
         return self._last[1]
 
     def read(self) -> Reading:

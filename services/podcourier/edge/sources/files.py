@@ -29,6 +29,9 @@ _EDITORS_OWN = re.compile(r"[.#~].*|.*~|4913")  # Vim tries the name 4913 before
 _QUIET_S = 0.05
 _COARSEST_MTIME_S = 2.0  # FAT, on an SD card.
 _NOTHING = Reading({})
+_ALL_SKIPPED = Reading(
+    {}, warnings=("it shows no pods, as its files are skipped for their extension. Name them .json or .yaml",)
+)
 
 
 def _explained(error: OSError) -> SourceError:
@@ -104,9 +107,8 @@ class _File:
             self._outcome = _NOTHING if is_bystander else str(error)
 
 
-def _is_wanted(entry: os.DirEntry[str]) -> bool:
-    suffix = os.path.splitext(entry.name)[1].lower()
-    if suffix not in _DATA_SUFFIXES or _EDITORS_OWN.fullmatch(entry.name):
+def _is_a_document(entry: os.DirEntry[str]) -> bool:
+    if _EDITORS_OWN.fullmatch(entry.name):
         return False
     return entry.is_file() or (entry.is_symlink() and not entry.is_dir())
 
@@ -124,9 +126,10 @@ class FileSource(Source):
             return self._alone.read(self.settings.keep_labels)
         try:
             with os.scandir(self._alone.path) as entries:
-                paths = sorted((entry.name, entry.path) for entry in entries if _is_wanted(entry))
+                found = sorted((entry.name, entry.path) for entry in entries if _is_a_document(entry))
         except OSError as error:
             raise _explained(error) from None
+        paths = [(name, path) for name, path in found if os.path.splitext(name)[1].lower() in _DATA_SUFFIXES]
         self._files = {name: self._files.get(name) or _File(path, in_folder=True) for name, path in paths}
         parts: dict[str, Reading] = {}
         uids: set[str] = set()
@@ -138,6 +141,8 @@ class FileSource(Source):
             uids.update(parts[name].pods)
             if len(uids) > PODS_PER_NODE:
                 raise SourceError(TOO_MANY_PODS)
+        if len(paths) < len(found) and all(part is _NOTHING for part in parts.values()):
+            parts[""] = _ALL_SKIPPED
         if parts != self._parts:
             self._parts, self._joined = parts, _joined(parts)
         return self._joined

@@ -8,6 +8,7 @@ from typing import Any
 
 from podcourier.edge.pods import SeenPod
 from podcourier.edge.runtime.containers import filled
+from podcourier.edge.runtime.errors import without_quotations
 from podcourier.edge.runtime.model import Container, RuntimePod, State
 from podcourier.edge.sources.source import field
 from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
@@ -74,7 +75,7 @@ def _container(inspection: Json, engine: str) -> Container:
         finished_at=_time(inspection, "State.FinishedAt"),
         exit_code=(exit_code + 2**31) % 2**32 - 2**31,  # Windows' codes are unsigned, and the API's are not.
         reason=reason,
-        message=error,
+        message=without_quotations(error),
         healthy=word == "running" and health in ("", "none", "healthy"),
         restarting=word == "restarting",
     )

@@ -70,8 +70,6 @@ def _digest(body: bytes) -> bytes:
 
 
 class UrlSource(Source):
-    sees_static_pods = True
-
     def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
         path = url.path or "/"
         host = url.netloc.rpartition("@")[2]
@@ -96,6 +94,8 @@ class UrlSource(Source):
 
 class KubeletSource(UrlSource):
     """A kubelet answers before it has loaded its pods, so after an outage a shorter list has to last."""
+
+    sees_static_pods = True
 
     def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
         path = url.path.rstrip("/").removesuffix("/pods")

@@ -29,6 +29,12 @@ _FRACTION = re.compile(r"[-+]?[0-9]{1,19}\.[0-9]{1,19}")
 _LAYOUT = re.compile("^[- \xa0]+|\xa0?:\xa0+|\xa0:", re.MULTILINE)
 _TEXT_KEYS = frozenset({"name", "namespace", "uid", "nodeName", "image", "message", "reason"})
 _TEXT_MAPS = frozenset({"labels", "annotations", "Labels"})
+_HEADING = frozenset({"apiVersion", "kind", "metadata"})
+# The parser refuses the escape of a surrogate, and only it knows where a backslash starts an escape.
+# So each gets the digits of U+FDD0, which is for a program's own use, and is put right in the parsed text.
+_SURROGATE = "[dD][89a-fA-F][0-9a-fA-F]{2}"
+_SURROGATE_ESCAPE = re.compile(rf"(\\u|\\U0000)(?={_SURROGATE})")
+_MASKED = re.compile(rf"(?:(\\u|\\U0000)fdd0|\ufdd0)({_SURROGATE})")
 _VALUE_BYTES = 4  # About what JSON spends around a value.
 
 
@@ -36,6 +42,20 @@ class _Anchored(NamedTuple):
     value: Any
     size: int
     values: int
+
+
+def _unmasked(text: str) -> str:
+    """Pairs of surrogates join, and a lone one becomes U+FFFD."""
+    text = _MASKED.sub(lambda found: found[1] + found[2] if found[1] else chr(int(found[2], 16)), text)
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def _is_only_a_heading(value: Any) -> bool:
+    """A Pod with no spec and no status, whose UID may be yet to come, or a list with no `items`."""
+    if not isinstance(value, dict) or not value.keys() <= _HEADING:
+        return False
+    kind = value.get("kind") or ("pod" if "metadata" in value else "")
+    return str(kind).lower() in ("pod", "list", "podlist")
 
 
 def _scalar(event: yaml.ScalarEvent, as_text: bool) -> Any:
@@ -59,7 +79,9 @@ def _line(event: Any) -> int:
 
 class _Builder:
     def __init__(self, text: str) -> None:
+        text, self._masks = _SURROGATE_ESCAPE.subn(r"\1fdd0", text, count=OBJECT_VALUES)
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self._unfinished_line = 0  # Of the object that the text so far ends in, if that is only a heading.
         self._anchors: dict[str, _Anchored] = {}
         self._size = self._values = 0
         self._values_allowed = OBJECT_VALUES
@@ -68,7 +90,17 @@ class _Builder:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
+                self._unfinished_line = 0
                 yield from self._document(next(self._events))
+        if line := self._unfinished_line:
+            raise SourceError(
+                f"what starts at line {line} ends with no spec, status or items, so it seems half written"
+            )
+
+    def _entry(self, value: Any, first: Any, in_list: bool) -> Entry:
+        may_be_cut = _is_only_a_heading(value) and not getattr(first, "flow_style", True)
+        self._unfinished_line = _line(first) if may_be_cut else 0
+        return Entry(value, _line(first), in_list)
 
     def _until(self, end: type) -> Iterator[Any]:
         while type(event := next(self._events)) is not end:
@@ -77,7 +109,7 @@ class _Builder:
     def _items(self) -> Iterator[Entry]:
         for event in self._until(yaml.SequenceEndEvent):
             self._values_allowed = self._values + OBJECT_VALUES
-            yield Entry(self._value(event, 1), _line(event), in_list=True)
+            yield self._entry(self._value(event, 1), event, in_list=True)
 
     def _document(self, first: Any) -> Iterator[Entry]:
         self._values_allowed = self._values + OBJECT_VALUES
@@ -90,6 +122,7 @@ class _Builder:
             return
         fields: dict[str, Any] = {}
         for event in self._until(yaml.MappingEndEvent):
+            self._unfinished_line = 0
             key = self._key(event, 1)
             if key in fields:
                 raise SourceError(
@@ -104,7 +137,10 @@ class _Builder:
         # kubectl writes a list's kind after its items, and YAML that is cut short is still YAML.
         if "items" in fields and "apiVersion" in fields and not str(fields.get("kind")).endswith("List"):
             raise SourceError(f"the list at line {_line(first)} lacks `kind: List`, so it seems half written")
-        yield Entry(_merged(fields), _line(first), in_list=False)
+        if "items" in fields:
+            yield Entry(_merged(fields), _line(first), in_list=False)
+        else:
+            yield self._entry(_merged(fields), first, in_list=False)
 
     def _count(self, event: Any, size: int, values: int) -> None:
         self._size += size
@@ -134,6 +170,8 @@ class _Builder:
         size, values = self._size, self._values
         if kind is yaml.ScalarEvent:
             self._count(event, len(event.value) + 1, 1)
+            if self._masks:
+                event.value = _unmasked(event.value)
             value = _scalar(event, as_text or key in _TEXT_KEYS)
         elif kind is yaml.SequenceStartEvent:
             self._count(event, _VALUE_BYTES, 1)
