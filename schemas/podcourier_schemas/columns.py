@@ -17,6 +17,14 @@ class Columns(NamedTuple):
     total_containers: int
     restarts: int
 
+    @property
+    def ready_of_total(self) -> str:
+        return f"{self.ready_containers}/{self.total_containers}"
+
+
+def init_and_app_statuses(status: Json) -> list[Json]:
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+
 
 def condition(status: Json, kind: str) -> Json | None:
     for candidate in status.get("conditions") or ():

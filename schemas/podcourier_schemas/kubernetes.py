@@ -10,6 +10,8 @@ from typing_extensions import TypedDict
 
 Json = dict[str, Any]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+
 _open = with_config(ConfigDict(extra="allow", strict=True))
 
 

@@ -5,16 +5,11 @@ from typing import Any
 
 import orjson
 
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import parse_time
 
 # The spec's `initContainers` is not here: their order is the order in which they run.
-_UNORDERED = frozenset(
-    {
-        *("conditions", "containers", "ephemeralContainers", "readinessGates"),
-        *("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"),
-    }
-)
+_UNORDERED = frozenset({"conditions", "containers", "ephemeralContainers", "readinessGates", *STATUS_LISTS})
 # `{"running": {}}` says that a container runs, though it is empty.
 _STATES = frozenset({"running", "waiting", "terminated"})
 

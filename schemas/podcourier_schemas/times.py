@@ -22,5 +22,11 @@ def format_time(instant: datetime) -> str:
     return instant.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
 
 
+def format_precise_time(instant: datetime) -> str:
+    """To the millisecond. A time with no zone is in UTC already."""
+    in_utc = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
+    return f"{in_utc.isoformat(timespec='milliseconds')}Z"
+
+
 def from_milliseconds(milliseconds: int) -> datetime:
     return EPOCH + timedelta(milliseconds=milliseconds)

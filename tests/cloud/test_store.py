@@ -16,8 +16,6 @@ from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
 from tests.support.sites import FakeSite, record, removal, rows
 
-VIEWS = (views.pods, views.containers, views.history, views.nodes, views.node_history, views.rejects)
-
 
 def _time(seconds):
     return datetime.fromtimestamp(seconds, UTC)
@@ -34,7 +32,7 @@ def test_the_migrations_yield_the_declared_tables_and_views(database):
     with database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
-        for table in (*VIEWS, *tables.metadata.tables.values()):
+        for table in (*views.ALL, *tables.metadata.tables.values()):
             assert list(connection.execute(text(f"SELECT * FROM {table.name}")).keys()) == table.c.keys()
 
 

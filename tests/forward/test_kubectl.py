@@ -102,8 +102,7 @@ def test_our_columns_are_the_api_servers_for_random_pods(rig, cluster):
             status = random_status(rng, pod["spec"])
             [row] = cluster.call("PATCH", f"{path}/status?dryRun=All", {"status": status}, TABLE)["rows"]
             ours = kubectl_columns(status, pod)
-            ready = f"{ours.ready_containers}/{ours.total_containers}"
-            assert (ready, ours.status, ours.restarts) == cells_of(row), (pod, status)
+            assert (ours.ready_of_total, ours.status, ours.restarts) == cells_of(row), (pod, status)
             words.add(ours.status)
     assert words >= {"NotReady", "SchedulingGated", "Terminating", "Init:1/2", "Init:Signal:9", "ExitCode:3"}
 

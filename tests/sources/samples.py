@@ -71,7 +71,7 @@ def read(*specs, known=None, **settings):
 def columns(record):
     """READY, STATUS and RESTARTS."""
     found = kubectl_columns(record["Status"], record.get("Pod"))
-    return f"{found.ready_containers}/{found.total_containers}", found.status, found.restarts
+    return found.ready_of_total, found.status, found.restarts
 
 
 def words(sighting):

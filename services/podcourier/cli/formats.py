@@ -4,13 +4,14 @@ import csv
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 import orjson
 
 from podcourier.terminal import printable
+from podcourier_schemas.times import format_precise_time
 
 # JSON allows these raw, and a terminal would act on them: DEL, C1 controls, line and direction marks.
 _ACTS_ON_A_TERMINAL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -18,18 +19,12 @@ _ACTS_ON_A_TERMINAL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _FORMULA = re.compile('(?:^|(?<=;))(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
-def utc_text(instant: datetime) -> str:
-    """RFC 3339, to the millisecond. A time with no zone is in UTC already."""
-    in_utc = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
-    return f"{in_utc.isoformat(timespec='milliseconds')}Z"
-
-
 def plain(value: object) -> Any:
     """What JSON can carry of a value from a database."""
     if value is None or isinstance(value, str | int | float | dict):
         return value
     if isinstance(value, datetime):
-        return utc_text(value)
+        return format_precise_time(value)
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Decimal):

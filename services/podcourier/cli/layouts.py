@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from podcourier.cli.tables import age
+from podcourier_schemas.columns import init_and_app_statuses
 from podcourier_schemas.times import format_time, parse_time
 
 Row = Mapping[str, Any]
@@ -37,8 +38,7 @@ def _ready(pod: Row) -> str | None:
 
 
 def _restarts(pod: Row) -> object:
-    status = pod["status_json"] or {}
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    containers = init_and_app_statuses(pod["status_json"] or {})
     exits = [(container.get("lastState") or {}).get("terminated") or {} for container in containers]
     last = max(filter(None, (parse_time(exit.get("finishedAt") or "") for exit in exits)), default=None)
     return f"{pod['restarts']} ({_since(last)} ago)" if last else pod["restarts"]

@@ -19,8 +19,7 @@ def _row(record: Json) -> tuple[object, ...]:
     from podcourier_schemas.columns import kubectl_columns
 
     columns = kubectl_columns(record["Status"], record.get("Pod"))
-    ready = f"{columns.ready_containers}/{columns.total_containers}"
-    ip = record["Status"].get("podIP")
+    ready, ip = columns.ready_of_total, record["Status"].get("podIP")
     return record["Namespace"], record["Name"], ready, columns.status, columns.restarts, ip, record["UID"]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from podcourier.cli.formats import json_text, utc_text
+from podcourier.cli.formats import json_text
 from podcourier.cli.options import broker_options, option
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
@@ -16,14 +16,16 @@ from podcourier.terminal import printable
 from podcourier_schemas.codec import DecodeError, decode, encoding_of
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.names import NODE_RULE, is_node_name
 from podcourier_schemas.records import BadRecord, checked
+from podcourier_schemas.times import format_precise_time
 
 _RECORD_LISTS = ("latest", "records")
 
 
 def _decoded(topic: str, payload: bytes) -> Json:
-    heard: Json = {"time": utc_text(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
+    heard: Json = {"time": format_precise_time(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
     try:
         # The feed empties a topic when its pod or node is gone.
         heard["encoding"] = encoding_of(payload) if payload else None
@@ -38,13 +40,13 @@ def _record_line(record: Any) -> str:
         record = checked(record)
     except BadRecord as error:
         return f"bad record: {error}"
-    where = f"{record.get('Namespace') or 'default'}/{record['Name']}"
+    where = f"{record.get('Namespace') or DEFAULT_NAMESPACE}/{record['Name']}"
     remarks = "".join(f" {key.lower()}" for key in ("Restated", "Past") if record.get(key))
     if record.get("Removed"):
         return f"{where} Removed uid={record['UID']}{remarks}"
     pod = kubectl_columns(record["Status"], record.get("Pod"))
-    ready = f"{pod.ready_containers}/{pod.total_containers}"
-    return f"{where} {pod.status} ready={ready} restarts={pod.restarts} uid={record['UID']}{remarks}"
+    state = f"{pod.status} ready={pod.ready_of_total} restarts={pod.restarts}"
+    return f"{where} {state} uid={record['UID']}{remarks}"
 
 
 def _lines(heard: Json) -> Iterator[str]:

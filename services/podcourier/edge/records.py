@@ -4,12 +4,10 @@ from typing import Any
 
 import orjson
 
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.limits import KIB, RECORD_BYTES
 from podcourier_schemas.records import RecordTooLarge, checked
 from podcourier_schemas.times import EPOCH, parse_time
-
-STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 _ROOM = RECORD_BYTES - 200  # The outbox adds At and its flags.
 _MESSAGE_LENGTHS = (16 * KIB, 4 * KIB, KIB, 256, 64)

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from podcourier.edge.records import STATUS_LISTS
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import format_time, parse_time
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)")

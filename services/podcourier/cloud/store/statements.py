@@ -24,8 +24,7 @@ _ONLY_READS = "`sql` only reads: give it one SELECT, WITH, VALUES or EXPLAIN sta
 _FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
 _QUERY_WORDS = frozenset({"select", "with", "values", "table", "explain"})
 
-_VIEWS = (views.pods, views.containers, views.history, views.nodes, views.node_history, views.rejects)
-_COLUMN_TYPES = {column.name: column.type for view in _VIEWS for column in view.c}
+_COLUMN_TYPES = {column.name: column.type for view in views.ALL for column in view.c}
 _SQLITE_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}")
 _SQLITE_READS = frozenset(
     {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE, sqlite3.SQLITE_FUNCTION}
@@ -133,7 +132,7 @@ def _ask_postgres(connection: Any, statement: str) -> Iterator[Answer]:
 
 def _refusal(error: Exception, is_no_query: bool) -> PodcourierError:
     cause = str(error).partition("\n")[0].rstrip(".")
-    names = ", ".join(view.name for view in _VIEWS)
+    names = ", ".join(view.name for view in views.ALL)
     cure = _ONLY_READS if is_no_query else f"The store has {names}; docs/sql.md lists their columns."
     return PodcourierError(f"The query failed: {cause}. {cure}")
 

@@ -45,3 +45,5 @@ nodes = _view(
 )
 node_history = _view("node_history", "node state since until reason")
 rejects = _view("rejects", "node received_at reason excerpt")
+
+ALL = (pods, containers, history, nodes, node_history, rejects)

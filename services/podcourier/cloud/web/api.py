@@ -18,6 +18,7 @@ from podcourier.cloud.web.reader import Reader
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.messages import describe
+from podcourier_schemas.times import format_precise_time
 
 Answering = Callable[[Connection, Any, datetime], Json]
 
@@ -35,13 +36,9 @@ ENDPOINTS: dict[str, tuple[type[Question], Answering]] = {
 _PATIENCE_S = 20
 
 
-def _time_text(instant: datetime) -> str:
-    return instant.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def _json(answer: Json) -> bytes:
     # Not orjson: Postgres hands back a status's 1e30 as an integer, which is too large for it.
-    return json.dumps(answer, default=_time_text, separators=(",", ":")).encode()
+    return json.dumps(answer, default=format_precise_time, separators=(",", ":")).encode()
 
 
 def refusal(status: int, words: str, headers: dict[str, str] | None = None) -> web.Response:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from podcourier.edge.runtime.containers import filled
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, parse_time
 
@@ -34,8 +34,7 @@ def _latest_event(status: Json) -> datetime:
     """The last start or end of a container, else the pod's own start."""
     times = [
         state.get(field)
-        for key in ("initContainerStatuses", "containerStatuses")
-        for container in status.get(key) or ()
+        for container in init_and_app_statuses(status)
         for states in (container.get("state"), container.get("lastState"))
         for state in (states or {}).values()
         if isinstance(state, dict)

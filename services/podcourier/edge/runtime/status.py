@@ -13,7 +13,7 @@ from podcourier.edge.runtime.containers import (
     succeeded,
 )
 from podcourier.edge.runtime.model import RuntimePod, State
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH
 
@@ -36,8 +36,7 @@ class Context:
 
 
 def _named(status: Json, name: str) -> Json:
-    containers = (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ()))
-    return next((container for container in containers if container.get("name") == name), {})
+    return next((each for each in init_and_app_statuses(status) if each.get("name") == name), {})
 
 
 def _is_sidecar(init: Json) -> bool:

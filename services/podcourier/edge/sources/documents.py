@@ -15,6 +15,7 @@ from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
 
 _SAVE_IT = "Save the output of `kubectl get pods -o json` or `docker inspect`"
+_NOT_A_POD = f"it is not a Pod, a list of pods or a container. {_SAVE_IT}"
 _NO_PODS = "A site with no pods is an empty list, []"
 _LOOKALIKES = {
     r"(?:NAMESPACE\s+)?NAME\s+READY\s+STATUS\b": f"starts kubectl's table, which lacks most of a status. {_SAVE_IT}",
@@ -86,7 +87,7 @@ class _Collector:
 
     def _pod_in(self, value: Any, in_list: bool) -> SeenPod | None:
         if not isinstance(value, dict):
-            raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
+            raise BadRecord(_NOT_A_POD)
         kind = str(value.get("kind") or "").strip().lower()
         if "items" in value or kind in ("list", "podlist"):
             self._end_list(value, kind, in_list)
@@ -100,7 +101,7 @@ class _Collector:
         elif kind and (not _KIND.fullmatch(kind) or field(value, "status.containerStatuses", list)):
             raise BadRecord("its kind seems misspelt. A pod's is `Pod`")
         elif not kind or ("metadata" not in value and "apiVersion" not in value) or "pod".startswith(kind):
-            raise BadRecord(f"it is not a Pod, a list of pods or a container. {_SAVE_IT}")
+            raise BadRecord(_NOT_A_POD)
         else:
             self.has_other_kinds = True
         return None

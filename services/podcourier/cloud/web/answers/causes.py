@@ -1,6 +1,6 @@
 """Why a pod is not ready, in the words of its own status."""
 
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 
 _LONGEST = 400
@@ -28,7 +28,7 @@ def _container_cause(container: Json) -> str | None:
 
 def cause(status: Json | None) -> str | None:
     status = status or {}
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    containers = init_and_app_statuses(status)
     causes = [
         status.get("message"),
         *(
