@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple, Self
 
+from podcourier.edge.corrections import in_spec_order, with_restarts_shown
+from podcourier.edge.fitting import fitted
 from podcourier.edge.pods import SeenPod
-from podcourier.edge.records import fitted, in_spec_order, with_restarts_shown
 from podcourier.edge.runtime.status import Context, pod_status
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.records import BadRecord

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from podcourier.edge.records import fitted
+from podcourier.edge.fitting import fitted
 from podcourier.edge.runtime.model import RuntimePod
 from podcourier.edge.spelling import mend_status, mend_times, objects_in
 from podcourier_schemas.kubernetes import Json

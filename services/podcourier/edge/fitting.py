@@ -1,4 +1,4 @@
-"""Makes records fit for the wire: the rules that hold for every source, and the size limit."""
+"""Cuts a record down to the size limit of the wire."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import orjson
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.limits import KIB, RECORD_BYTES
 from podcourier_schemas.records import RecordTooLarge, checked
-from podcourier_schemas.times import EPOCH, parse_time
 
 _ROOM = RECORD_BYTES - 200  # The outbox adds At and its flags.
 _MESSAGE_LENGTHS = (16 * KIB, 4 * KIB, KIB, 256, 64)
@@ -21,7 +20,6 @@ _ESSENTIALS = frozenset(
         *("state", "lastState", "running", "waiting", "terminated", "exitCode", "startedAt", "finishedAt"),
     }
 )
-_RESTARTING = {"reason": "CrashLoopBackOff", "message": "Container restarting in container runtime"}
 
 
 def _shortened(value: Any, length: int, key: str = "") -> Any:
@@ -60,40 +58,3 @@ def fitted(record: Json) -> Json:
     if bare := _if_it_fits(record | {"Status": status}):
         return bare
     raise RecordTooLarge(f"even trimmed, its record is over {_LIMIT}")
-
-
-def _runs_since_the_epoch(container: Json) -> bool:
-    running = (container.get("state") or {}).get("running") or {}
-    return parse_time(running.get("startedAt") or "") == EPOCH
-
-
-def with_restarts_shown(status: Json) -> Json:
-    """Some runtimes show a container between restarts as running since the Unix epoch. It is waiting."""
-    changes: Json = {}
-    for key in STATUS_LISTS:
-        containers = status.get(key) or ()
-        if any(map(_runs_since_the_epoch, containers)):
-            changes[key] = [_restarting(each) if _runs_since_the_epoch(each) else each for each in containers]
-    if not changes:
-        return status
-    conditions = status.get("conditions") or []
-    if all(condition.get("type") != "Ready" for condition in conditions):
-        conditions = [*conditions, {"type": "Ready"}]
-    unready = {"status": "False", "reason": "ContainersNotReady"}
-    changes["conditions"] = [each | unready if each.get("type") == "Ready" else each for each in conditions]
-    return status | changes
-
-
-def _restarting(container: Json) -> Json:
-    return container | {"state": {"waiting": dict(_RESTARTING)}, "ready": False}
-
-
-def in_spec_order(status: Json, pod: Json) -> Json:
-    """kubectl reads init containers in the order given, while to the diff their order means nothing."""
-    containers = status.get("initContainerStatuses") or ()
-    if len(containers) < 2:
-        return status
-    inits = (pod.get("spec") or {}).get("initContainers") or ()
-    place = {init.get("name"): index for index, init in enumerate(inits)}
-    ordered = sorted(containers, key=lambda container: place.get(container.get("name"), len(place)))
-    return status | {"initContainerStatuses": ordered}

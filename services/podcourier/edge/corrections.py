@@ -1,0 +1,43 @@
+"""What is corrected in a status, whichever source it is from."""
+
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
+from podcourier_schemas.times import EPOCH, parse_time
+
+_RESTARTING = {"reason": "CrashLoopBackOff", "message": "Container restarting in container runtime"}
+
+
+def _runs_since_the_epoch(container: Json) -> bool:
+    running = (container.get("state") or {}).get("running") or {}
+    return parse_time(running.get("startedAt") or "") == EPOCH
+
+
+def with_restarts_shown(status: Json) -> Json:
+    """Some runtimes show a container between restarts as running since the Unix epoch. It is waiting."""
+    changes: Json = {}
+    for key in STATUS_LISTS:
+        containers = status.get(key) or ()
+        if any(map(_runs_since_the_epoch, containers)):
+            changes[key] = [_restarting(each) if _runs_since_the_epoch(each) else each for each in containers]
+    if not changes:
+        return status
+    conditions = status.get("conditions") or []
+    if all(condition.get("type") != "Ready" for condition in conditions):
+        conditions = [*conditions, {"type": "Ready"}]
+    unready = {"status": "False", "reason": "ContainersNotReady"}
+    changes["conditions"] = [each | unready if each.get("type") == "Ready" else each for each in conditions]
+    return status | changes
+
+
+def _restarting(container: Json) -> Json:
+    return container | {"state": {"waiting": dict(_RESTARTING)}, "ready": False}
+
+
+def in_spec_order(status: Json, pod: Json) -> Json:
+    """kubectl reads init containers in the order given, while to the diff their order means nothing."""
+    containers = status.get("initContainerStatuses") or ()
+    if len(containers) < 2:
+        return status
+    inits = (pod.get("spec") or {}).get("initContainers") or ()
+    place = {init.get("name"): index for index, init in enumerate(inits)}
+    ordered = sorted(containers, key=lambda container: place.get(container.get("name"), len(place)))
+    return status | {"initContainerStatuses": ordered}
