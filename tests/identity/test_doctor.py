@@ -8,7 +8,7 @@ from podcourier.cloud.store.database import open_store
 from podcourier.doctor.cloud import check_database
 from podcourier.doctor.examination import CloudSide, EdgeSide, examine
 from podcourier.doctor.site import check_sources, check_state
-from podcourier.edge.site import SourceSettings
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics

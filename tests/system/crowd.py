@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from podcourier.edge.agent import EdgeSettings, run_edge
-from podcourier.edge.site import SourceSettings
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 from tests.support.scripted import ScriptedSite
 

@@ -1,4 +1,4 @@
-"""`podcourier cloud`"""
+"""`podcourier cloud`."""
 
 import re
 from typing import Any
@@ -18,15 +18,8 @@ from podcourier.cli.options import (
 from podcourier.cli.web_options import web_options
 from podcourier.errors import UsageError
 
-_EXAMPLES = """\b
-Examples:
-  podcourier cloud --http 127.0.0.1:8080
-  podcourier cloud --broker mqtt://broker --db postgres://podcourier@db/podcourier --group main
-  podcourier cloud --broker mqtt://broker --kubeconfig ~/.kube/config --create-nodes
-"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command()
 @broker_options
 @db_option
 @option("--group", help="Share the load with other consumers of this name, on one Postgres.")
@@ -39,6 +32,12 @@ def command(no_feed: bool, **rest: Any) -> None:
     """Run the consumer: store what sites report, and pass it on.
 
     With no --broker, it starts an embedded one on 127.0.0.1:1883.
+
+    \b
+    Examples:
+      podcourier cloud --http 127.0.0.1:8080
+      podcourier cloud --broker mqtt://broker --db postgres://podcourier@db/podcourier --group main
+      podcourier cloud --broker mqtt://broker --kubeconfig ~/.kube/config --create-nodes
     """
     import gc
     import signal

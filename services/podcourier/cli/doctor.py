@@ -24,7 +24,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command(short_help="Find what is wrong, at a site or in the cloud.")
-@click.argument("side", type=click.Choice(["edge", "cloud"], False), required=False)
+@click.argument("side", type=click.Choice(["edge", "cloud"], case_sensitive=False), required=False)
 @broker_options
 @option("--node", help="This site's name.  [default: the host name]")
 @source_options
@@ -36,7 +36,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option(
     "-o",
     "--output",
-    type=click.Choice(["text", "json"], False),
+    type=click.Choice(["text", "json"], case_sensitive=False),
     default="text",
     help="JSON is a list of the checks.",
 )

@@ -1,4 +1,4 @@
-"""`podcourier edge`"""
+"""`podcourier edge`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,15 +21,8 @@ from podcourier.errors import UsageError
 if TYPE_CHECKING:
     from podcourier.edge.agent import EdgeSettings
 
-_EXAMPLES = """\b
-Examples:
-  podcourier edge --node shop-17 --broker mqtts://mqtt.example.com
-  podcourier edge --node shop-17 --source docker --heartbeat 10m
-  podcourier edge --node lab --source file:pods.json --once
-"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command()
 @option("--node", help="This site's name.  [default: the host name]")
 @source_options
 @broker_options
@@ -37,7 +30,7 @@ Examples:
 @option("--heartbeat", type=DURATION, default="30s", help="After three missed ones, the node is offline.")
 @option(
     "--encoding",
-    type=click.Choice(["packed", "msgpack", "json"], False),
+    type=click.Choice(["packed", "msgpack", "json"], case_sensitive=False),
     default="packed",
     help="How reports are written. Packed is the smallest; any MQTT client can read JSON.",
 )
@@ -56,7 +49,14 @@ def command(
     timeout: float,
     **rest: Any,
 ) -> None:
-    """Run the agent at a site: record each change, and deliver it."""
+    """Run the agent at a site: record each change, and deliver it.
+
+    \b
+    Examples:
+      podcourier edge --node shop-17 --broker mqtts://mqtt.example.com
+      podcourier edge --node shop-17 --source docker --heartbeat 10m
+      podcourier edge --node lab --source file:pods.json --once
+    """
     import asyncio
 
     from podcourier.edge.agent import EdgeSettings

@@ -44,7 +44,7 @@ def _ticking_off(missing: set[str], column: str, rows: Iterable[layouts.Row]) ->
         yield row
 
 
-@click.command("get", short_help="List the pods, containers or nodes in the store.")
+@click.command(short_help="List the pods, containers or nodes in the store.")
 @click.argument(
     "kind",
     metavar="pods|containers|nodes",

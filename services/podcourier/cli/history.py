@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from podcourier.cloud.store.queries import Filter
 
 
-@click.command("history", short_help="List what happened to pods, or what ran at a given time.")
+@click.command(short_help="List what happened to pods, or what ran at a given time.")
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
 @filter_options
 @option("--since", type=TIME, help="Only changes from this time on.")

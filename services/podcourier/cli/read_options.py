@@ -93,7 +93,8 @@ def filter_options(command: Command) -> Command:
     """Passes `wanted: Filter`."""
 
     @option(
-        *("--node", "nodes"),
+        "--node",
+        "nodes",
         type=NAME,
         multiple=True,
         shell_complete=complete_names,

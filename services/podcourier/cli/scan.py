@@ -37,12 +37,12 @@ def _print(records: list[Json], output: str) -> None:
         click.echo("No pods found.", err=True)
 
 
-@click.command("scan")
+@click.command()
 @click.argument("named", metavar="[SOURCE]...", nargs=-1)
 @option(
     "-o",
     "--output",
-    type=click.Choice(["table", "wide", "json", "yaml"], False),
+    type=click.Choice(["table", "wide", "json", "yaml"], case_sensitive=False),
     default="table",
     help="JSON and YAML have each record whole.",
 )

@@ -42,7 +42,7 @@ def _cell(column: str, row: Row) -> object:
     return flat(row[column])
 
 
-@click.command("sql", cls=_Command, short_help="Run one SQL query on the store. It only reads.")
+@click.command(cls=_Command, short_help="Run one SQL query on the store. It only reads.")
 @click.argument("query")
 @output_options
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:

@@ -1,4 +1,4 @@
-"""`podcourier status`"""
+"""`podcourier status`."""
 
 import json
 import time
@@ -11,25 +11,25 @@ from podcourier.cli.options import PATH, option
 from podcourier.cli.tables import age, print_table
 from podcourier.terminal import counted, printable
 
-_EXAMPLES = """\b
-Examples:
-  podcourier status --state-dir /var/lib/podcourier
-  podcourier status --node shop-17 -o json
-"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command()
 @option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
 @option("--node", help="Finds the default state folder.  [default: the host name]")
 @option(
     "-o",
     "--output",
-    type=click.Choice(["table", "json"], False),
+    type=click.Choice(["table", "json"], case_sensitive=False),
     default="table",
     help="JSON is one object, for scripts.",
 )
 def command(state_dir: Path | None, node: str | None, output: str) -> None:
-    """Show a site's pods, link and backlog, even while it is offline."""
+    """Show a site's pods, link and backlog, even while it is offline.
+
+    \b
+    Examples:
+      podcourier status --state-dir /var/lib/podcourier
+      podcourier status --node shop-17 -o json
+    """
     from podcourier.edge.node_name import node_name
     from podcourier.edge.overview import overview
     from podcourier.edge.state import default_state_dir

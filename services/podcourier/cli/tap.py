@@ -90,12 +90,13 @@ async def _tap(broker: Broker, filters: list[str], output: str, count: int | Non
                     return
 
 
-@click.command("tap", short_help="Print the messages on the broker, decoded.")
+@click.command(short_help="Print the messages on the broker, decoded.")
 @option("--node", metavar="NAME", help="Only this node's messages.")
 @option("--feed", is_flag=True, help="Also show the feed, starting with all that is retained.")
 @option("--count", type=click.IntRange(min=1), metavar="N", help="Exit after this many messages.")
 @option(
-    *("-o", "--output"),
+    "-o",
+    "--output",
     type=click.Choice(["text", "json"], case_sensitive=False),
     default="text",
     help="JSON has each message whole, on one line.",

@@ -9,7 +9,7 @@ from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.connection import check_clock, check_credentials, check_route
 from podcourier.doctor.conversation import Conversation
 from podcourier.doctor.site import check_sources, check_state
-from podcourier.edge.site import SourceSettings
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.findings import Finding
 from podcourier.link.broker import Broker
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from podcourier.edge.folder_lock import read_notice
 from podcourier.edge.outbox import read_ledger, read_pods
-from podcourier.edge.site import Site, SourceSettings
+from podcourier.edge.site import Site
 from podcourier.edge.sources.discovery import discover
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
 from podcourier.edge.state import STATE_FILE, StateDamaged, explained, read_state
 from podcourier.errors import PodcourierError

@@ -16,7 +16,8 @@ from podcourier.edge.delivery import Delivery, DeliverySettings
 from podcourier.edge.folder_lock import Notice, locked
 from podcourier.edge.outbox import Outbox
 from podcourier.edge.recorder import Recorder
-from podcourier.edge.site import Sighting, Site, SourceSettings
+from podcourier.edge.site import Sighting, Site
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state import DiskFault, StateDamaged, StateGone, open_state, require_state, set_aside
 from podcourier.edge.uplink import Uplink
 from podcourier.errors import NotDelivered, PodcourierError

@@ -17,8 +17,6 @@ from podcourier.logs import Trouble
 from podcourier.terminal import printable
 from podcourier_schemas.kubernetes import Json
 
-__all__ = ["Sighting", "Site", "SourceSettings"]
-
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S = 5.0

@@ -13,10 +13,10 @@ from podcourier.cli.web_options import web_options
 
 if TYPE_CHECKING:
     from podcourier.cloud.web.settings import WebSettings
-    from podcourier.edge.site import SourceSettings
+    from podcourier.edge.sources.settings import SourceSettings
 
 
-@click.command("demo", short_help="Try it: watch a sample site lose its link and catch up.")
+@click.command(short_help="Try it: watch a sample site lose its link and catch up.")
 @option("--source", type=SOURCE, multiple=True, help="Add a real site, such as docker or file:pods.json.")
 @reading_options
 @web_options
