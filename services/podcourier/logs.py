@@ -43,7 +43,7 @@ def configure_logs(level: str, log_format: str) -> None:
 class Trouble:
     """A lasting fault, logged when it starts, changes or ends, not on every retry."""
 
-    def __init__(self, log: logging.Logger | logging.LoggerAdapter[logging.Logger]) -> None:
+    def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self.current: str | None = None
 

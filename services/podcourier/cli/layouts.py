@@ -97,7 +97,7 @@ HISTORY: Layout = {
     "DELAY": lambda change: age((change["received_at"] - change["observed_at"]).total_seconds()),
 }
 
-NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "history": HISTORY}
+NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES}
 WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),

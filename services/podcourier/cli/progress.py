@@ -13,6 +13,10 @@ _QUIET_S = 1.0
 _REDRAW_S = 0.2
 
 
+def _output_is_a_file() -> bool:
+    return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+
+
 class Progress:
     """Drawn only on a terminal, and never beside a pipe, whose reader may be using that terminal."""
 
@@ -22,9 +26,7 @@ class Progress:
         self._thread = threading.Thread(target=self._draw, daemon=True)
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and (
-            sys.stdout.isatty() or stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
-        ):
+        if sys.stderr.isatty() and (sys.stdout.isatty() or _output_is_a_file()):
             self._thread.start()
         return self
 

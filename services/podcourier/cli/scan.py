@@ -65,9 +65,8 @@ def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> Non
 
     from podcourier.edge.site import Site
 
-    is_flag = (
-        click.get_current_context().get_parameter_source("source") is click.core.ParameterSource.COMMANDLINE
-    )
+    given_by = click.get_current_context().get_parameter_source("source")
+    is_flag = given_by is click.core.ParameterSource.COMMANDLINE
     specs = named + sources.specs if is_flag or not named else named
     sighting = Site(replace(sources, specs=specs)).read_once()
     if sighting.records or not sighting.error:

@@ -11,6 +11,8 @@ from podcourier.cli.options import PATH, option
 from podcourier.cli.tables import age, print_table
 from podcourier.terminal import counted, printable
 
+_HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")
+
 
 @click.command()
 @option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
@@ -63,18 +65,10 @@ def _print_overview(facts: dict[str, Any], now: float) -> None:
         if text:
             print(f"{label + ':':9}{printable(text)}")
     print()
-    print_table(
-        ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED"),
-        (
-            (
-                *(pod["namespace"], pod["name"], f"{pod['ready_containers']}/{pod['total_containers']}"),
-                *(
-                    pod["status"],
-                    pod["restarts"],
-                    age(now - pod["changed_at"]),
-                    "yes" if pod["confirmed"] else "no",
-                ),
-            )
-            for pod in facts["pods"]
-        ),
-    )
+    print_table(_HEADERS, (_row(pod, now) for pod in facts["pods"]))
+
+
+def _row(pod: dict[str, Any], now: float) -> tuple[object, ...]:
+    ready = f"{pod['ready_containers']}/{pod['total_containers']}"
+    changed, confirmed = age(now - pod["changed_at"]), "yes" if pod["confirmed"] else "no"
+    return pod["namespace"], pod["name"], ready, pod["status"], pod["restarts"], changed, confirmed

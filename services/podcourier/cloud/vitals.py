@@ -9,7 +9,7 @@ class Vitals:
 
     # By part ("broker", "store", "feed", "forwarder"): what is wrong with it now, or None.
     problems: dict[str, str | None] = field(default_factory=dict)
-    # By duty ("feed", "forwarder"): whether this process of the group is the one that does it.
+    # By duty ("feed", "forwarder", "retention"): whether this process of the group is the one that does it.
     leading: dict[str, bool] = field(default_factory=dict)
 
     reports: int = 0

@@ -102,9 +102,8 @@ class Registry:
         unplaced: list[View] = []
         for source, holding in enumerate(self._holdings):
             for pod in holding.pods.values():
-                (groups[pod.uid] if pod.has_own_uid else unplaced).append(
-                    View(pod, source, not holding.failing)
-                )
+                views = groups[pod.uid] if pod.has_own_uid else unplaced
+                views.append(View(pod, source, not holding.failing))
         owners = _owners_by_name(groups, unplaced) if unplaced and len(self._holdings) > 1 else {}
         for view in unplaced:
             if uid := owners.get(view.pod.uid):

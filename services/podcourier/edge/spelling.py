@@ -30,9 +30,8 @@ def mend_times(fields: Json, *keys: str) -> None:
 
 def _mend_numbers(fields: Json, *keys: str) -> None:
     for key in keys:
-        if isinstance(value := fields.get(key), str | float) and (
-            number := _WHOLE_NUMBER.fullmatch(str(value))
-        ):
+        value = fields.get(key)
+        if isinstance(value, str | float) and (number := _WHOLE_NUMBER.fullmatch(str(value))):
             fields[key] = int(number[1])
 
 

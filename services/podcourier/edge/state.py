@@ -158,10 +158,8 @@ def set_aside(state_dir: Path) -> Path:
         for copy in range(_DAMAGED_COPIES, 0, -1):
             newer = f"{STATE_FILE}.damaged-{copy - 1}" if copy > 1 else STATE_FILE
             for suffix in _SQLITE_SUFFIXES:
-                source, target = (
-                    state_dir / f"{newer}{suffix}",
-                    state_dir / f"{STATE_FILE}.damaged-{copy}{suffix}",
-                )
+                source = state_dir / f"{newer}{suffix}"
+                target = state_dir / f"{STATE_FILE}.damaged-{copy}{suffix}"
                 target.unlink(missing_ok=True)
                 if source.exists():
                     source.rename(target)

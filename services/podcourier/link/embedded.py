@@ -13,17 +13,13 @@ HOST = "127.0.0.1"
 _SHUTDOWN_S = 3
 
 
-class PortInUse(PodcourierError):
-    pass
-
-
 def _require_free(port: int) -> None:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind((HOST, port))
         except OSError as error:
-            raise PortInUse(
+            raise PodcourierError(
                 f"Cannot start the embedded broker on {HOST}:{port}: {error.strerror}. "
                 f"If a broker runs there, use it with --broker mqtt://{HOST}:{port}; else free the port."
             ) from error
@@ -43,7 +39,7 @@ async def _serve(port: int, started: Future[None], stop: threading.Event) -> Non
         )
         await broker.start()
     except Exception as error:  # noqa: BLE001 - raised again on the thread that waits for the start.
-        started.set_exception(PortInUse(f"Cannot start the embedded broker: {error}. Give --broker."))
+        started.set_exception(PodcourierError(f"Cannot start the embedded broker: {error}. Give --broker."))
         return
     started.set_result(None)
     await asyncio.to_thread(stop.wait)

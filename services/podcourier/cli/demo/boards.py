@@ -63,9 +63,8 @@ def gap_board(happenings: Sequence[Happening], now: Snapshot) -> Board:
     lines = []
     for happening, row in zip_longest(happenings, now.crash_history[: len(happenings)]):
         if row:
-            in_cloud = (
-                f"{row['status']}, {age((row['received_at'] - row['observed_at']).total_seconds())} late"
-            )
+            delay = row["received_at"] - row["observed_at"]
+            in_cloud = f"{row['status']}, {age(delay.total_seconds())} late"
         else:
             in_cloud = "missing: waits in the outbox"
         lines.append(Line((f"{happening.at:%H:%M:%S}Z", happening.what, in_cloud), bool(row)))

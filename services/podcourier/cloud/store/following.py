@@ -39,10 +39,9 @@ def pod_records(
 ) -> dict[tuple[str, str], tuple[int, Json]]:
     """The digest and the record of each (node, uid) that is still live."""
     columns = "node uid namespace name digest observed_at status_json pod_json"
+    rows = rows_by_key(connection, pod_rows, columns, keys)
     records = {}
-    for node, uid, namespace, name, digest, at, status, pod in rows_by_key(
-        connection, pod_rows, columns, keys
-    ):
+    for node, uid, namespace, name, digest, at, status, pod in rows:
         record = {"UID": uid, "Name": name, "Status": orjson.loads(status), "Namespace": namespace, "At": at}
         if pod is not None:
             record["Pod"] = orjson.loads(pod)

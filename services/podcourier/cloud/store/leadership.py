@@ -16,9 +16,8 @@ _IDLE_SESSION_TIMEOUT_SINCE = (14,)
 
 class Claim(NamedTuple):
     take: Callable[[], bool]
-    renew: Callable[
-        [], object
-    ]  # Call it every second or two. It raises StoreUnavailable once the lock is lost.
+    # Call it every second or two. It raises StoreUnavailable once the lock is lost.
+    renew: Callable[[], object]
 
 
 @contextmanager

@@ -52,9 +52,8 @@ def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
 
 def lock(connection: Connection, names: Collection[str]) -> dict[str, NodeState]:
     """Whoever holds a node's row may write its pods and history. This orders the consumers of a group."""
-    return {
-        row[0]: NodeState(*row) for row in bulk.rows_of_nodes(connection, node_rows, _COLUMNS, names, True)
-    }
+    rows = bulk.rows_of_nodes(connection, node_rows, _COLUMNS, names, lock=True)
+    return {row[0]: NodeState(*row) for row in rows}
 
 
 def save(connection: Connection, nodes: Collection[NodeState]) -> None:

@@ -56,11 +56,10 @@ def prune(database: Database, cutoff: datetime, stop: threading.Event) -> None:
         after = prune_step(database, cutoff, after)
         stop.wait((time.monotonic() - started) * _REST_FOR_EACH_STEP)
     for table, ended_at in ((node_spells, node_spells.c.until), (reject_rows, reject_rows.c.received_at)):
+        some_expired = select(table.c.id).where(ended_at < cutoff).limit(STEP_ROWS)
         while not stop.is_set():
             with database.reading() as connection:
-                expired = connection.scalars(
-                    select(table.c.id).where(ended_at < cutoff).limit(STEP_ROWS)
-                ).all()
+                expired = connection.scalars(some_expired).all()
             if not expired:
                 break
             with database.writing() as connection:

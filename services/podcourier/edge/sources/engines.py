@@ -70,9 +70,8 @@ def missed_exit(held: Inspected, fresh: Inspected | None, event: Any) -> Inspect
     """The container as it was at a `die` event, if it was restarted or removed before it could be inspected."""
     run = held.container
     died_at = EPOCH + timedelta(microseconds=min(abs(field(event, "timeNano", int)), 2**63) // 1000)
-    code = field(event, "Actor.Attributes.exitCode", str) or field(
-        event, "Actor.Attributes.containerExitCode", str
-    )
+    attributes = field(event, "Actor.Attributes", dict)
+    code = field(attributes, "exitCode", str) or field(attributes, "containerExitCode", str)
     runs_again = (
         fresh and fresh.container.state is State.RUNNING and fresh.container.started_at != run.started_at
     )

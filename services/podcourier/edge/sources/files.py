@@ -53,11 +53,7 @@ def _settled_bytes(path: str) -> bytes:
             if 0 <= (age := time.time() - before.st_mtime) < _QUIET_S:
                 time.sleep(_QUIET_S - age)
             after = os.fstat(file.fileno())
-        if (
-            (before.st_size, before.st_mtime_ns)
-            == (after.st_size, after.st_mtime_ns)
-            == (len(data), after.st_mtime_ns)
-        ):
+        if before.st_size == after.st_size == len(data) and before.st_mtime_ns == after.st_mtime_ns:
             return data
     raise SourceError("it is written to without a pause. Write to another name and rename it")
 

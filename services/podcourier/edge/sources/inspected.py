@@ -59,9 +59,8 @@ def _container(inspection: Json, engine: str) -> Container:
         state, reason, exit_code = State.EXITED, "StartError", exit_code or 128
     elif state is State.EXITED and started_at is None and not exit_code and word != "restarting":
         state = State.CREATED  # It is removed without ever having run.
-    health = field(inspection, "State.Health.Status", str) or field(
-        inspection, "State.Healthcheck.Status", str
-    )
+    health = field(inspection, "State.Health.Status", str)
+    health = health or field(inspection, "State.Healthcheck.Status", str)
     return Container(
         id=f"{engine}://{inspection['Id']}",
         name=clean_text(field(inspection, "Name", str).rpartition("/")[2] or inspection["Id"][:12]),

@@ -113,9 +113,8 @@ class KubeletSource(UrlSource):
             raise
         if self._was_away:
             self._was_away, self._doubted_until = False, time.monotonic() + self.settings.timeout
-        if time.monotonic() < self._doubted_until and not (
-            reading.pods and reading.pods.keys() >= self._believed.pods.keys()
-        ):
+        has_all = reading.pods and reading.pods.keys() >= self._believed.pods.keys()
+        if time.monotonic() < self._doubted_until and not has_all:
             return replace(reading, problems=(_STARTING,))
         self._believed = reading
         return reading

@@ -19,9 +19,8 @@ def _container_cause(container: Json) -> str | None:
     if not (waiting := state.get("waiting")):
         return None
     # "Back-off restarting" says less than how the last run ended.
-    if waiting.get("reason") == "CrashLoopBackOff" and (
-        last := (container.get("lastState") or {}).get("terminated")
-    ):
+    last = (container.get("lastState") or {}).get("terminated")
+    if last and waiting.get("reason") == "CrashLoopBackOff":
         return f"last {_exit(last)}"
     return f"waits: {waiting['message']}" if waiting.get("message") else None
 

@@ -45,10 +45,9 @@ def _timed(connection: Connection, node: str, ids: list[int], outages: list[Outa
 
 
 def _items(connection: Connection, timed: dict[int, Timing]) -> list[Json]:
+    newest_first = select(views.history).where(_change.id.in_(timed)).order_by(_change.id.desc())
     items = []
-    for row in connection.execute(
-        select(views.history).where(_change.id.in_(timed)).order_by(_change.id.desc())
-    ):
+    for row in connection.execute(newest_first):
         item, timing = row._asdict(), timed[row.id]
         status = item.pop("status_json") or {}
         item["images"] = [
@@ -68,9 +67,8 @@ def list_history(connection: Connection, question: HistoryQuestion, _: datetime)
     if question.outage is None:
         query = query.order_by(_ORDER.desc()).limit(question.limit).offset(question.offset)
         timed = _timed(connection, question.node, list(connection.scalars(query)), outages)
-        total = connection.execute(
-            select(func.count()).select_from(views.history).where(*theirs)
-        ).scalar_one()
+        count = select(func.count()).select_from(views.history).where(*theirs)
+        total = connection.execute(count).scalar_one()
         return question.page(_items(connection, timed), total)
 
     outage = next((each for each in outages if each.id == question.outage), None)

@@ -77,9 +77,8 @@ def list_pods(connection: Connection, question: PodsQuestion, _: datetime) -> Js
     page = connection.execute(keys.limit(question.limit).offset(question.offset)).all()
     total = question.offset + len(page)
     if len(page) == question.limit or (question.offset and not page):
-        total = connection.execute(
-            select(func.count()).select_from(views.pods).where(*conditions)
-        ).scalar_one()
+        count = select(func.count()).select_from(views.pods).where(*conditions)
+        total = connection.execute(count).scalar_one()
     return question.page(_list_items(connection, [(node, uid) for node, uid in page]), total)
 
 
