@@ -1,11 +1,14 @@
+import csv
 import os
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from podcourier.cloud.store.database import open_store
-from tests.support.programs import PODCOURIER, Process
+from tests.support.namespaces import Namespace
+from tests.support.programs import PODCOURIER, Process, find_program
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 
 settings.register_profile(
@@ -28,19 +31,40 @@ def postgres():
     server.remove()
 
 
+def _new_db(request, folder):
+    if request.param == "sqlite":
+        return str(folder / "store.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def db(request, tmp_path):
     """A value for --db that names a new, empty database: once SQLite and once Postgres."""
-    if request.param == "sqlite":
-        return str(tmp_path / "store.db")
-    return request.getfixturevalue("postgres").new_database()
+    return _new_db(request, tmp_path)
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def module_db(request, tmp_path_factory):
+    """As `db`, for a store that the tests of a module share."""
+    return _new_db(request, tmp_path_factory.mktemp("store"))
 
 
 @pytest.fixture
 def database(db):
-    opened = open_store(db)
-    yield opened
-    opened.close()
+    with closing(open_store(db)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A value for --db, where SQLite alone will do."""
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def sqlite_database(store):
+    with closing(open_store(store)) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +99,28 @@ def public_pods():
     if not folder:
         pytest.skip("set PODCOURIER_TEST_PODS to a folder of sample pods with an EXPECTED.tsv")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def public_rows(public_pods):
+    """What kubectl prints for each of those pods."""
+    with (public_pods / "EXPECTED.tsv").open() as table:
+        return list(csv.DictReader(table, delimiter="\t"))
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def namespace(tmp_path, cleanup):
+    """A network with nothing but its own loopback."""
+    setup = f"{find_program('ip')} link set lo up"
+    return cleanup.enter_context(Namespace("--net", setup, tmp_path / "namespace.log"))
+
+
+@pytest.fixture
+def mounts(tmp_path, cleanup):
+    return lambda setup: cleanup.enter_context(Namespace("--mount", setup, tmp_path / "mounts.log"))

@@ -17,14 +17,10 @@ class Store(NamedTuple):
     now: float
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def fleet(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def fleet(module_db):
     """The store that `fleet.py` describes, once SQLite and once Postgres. Tests only read it."""
-    if request.param == "sqlite":
-        db = str(tmp_path_factory.mktemp("fleet") / "store.db")
-    else:
-        db = request.getfixturevalue("postgres").new_database()
-    store = Store(db, open_store(db), int(time.time()))
+    store = Store(module_db, open_store(module_db), int(time.time()))
     fill(store.database, store.now)
     yield store
     store.database.close()

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import urllib.request
-from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -15,15 +14,12 @@ import pytest
 from podcourier.cli.demo.system import dashboard_settings
 from tests.support.programs import (
     PODCOURIER,
-    Process,
     environment,
-    find_program,
     free_port,
     podcourier,
     wait_until,
 )
 from tests.support.sites import pod
-from tests.system.namespaces import Namespace
 
 
 @pytest.fixture
@@ -89,21 +85,16 @@ def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing
         os.close(terminal)
 
 
-def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_in_mid_story(home, tmp_path):
-    with ExitStack() as running:
-        loopback = f"{find_program('ip')} link set lo up"
-        network = running.enter_context(Namespace("--net", loopback, tmp_path / "network.log"))
-        command = [*network.enter, *PODCOURIER, "demo", "--pace", "10m"]
-        demos = [Process(command, tmp_path / f"demo-{number}.log", env=home) for number in range(2)]
-        for demo in demos:
-            running.callback(demo.kill)
-        for demo in demos:
-            demo.wait_for_log("PODS READY", timeout=120)
-        ports = {re.search(r"Dashboard: .*:(\d+)", demo.log)[1] for demo in demos}
-        assert "8080" in ports and len(ports) == 2
-        assert len(list(tmp_path.rglob("demo.db"))) == 2
-        assert [demos[0].stop(signal.SIGINT), demos[1].stop(signal.SIGHUP)] == [0, 0]
-        assert not [demo.log for demo in demos if "Traceback" in demo.log]
+def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_in_mid_story(
+    home, tmp_path, namespace, start
+):
+    demos = [start("demo", "--pace", "10m", inside=namespace, env=home) for _ in range(2)]
+    for demo in demos:
+        demo.wait_for_log("PODS READY", timeout=120)
+    ports = {re.search(r"Dashboard: .*:(\d+)", demo.log)[1] for demo in demos}
+    assert "8080" in ports and len(ports) == 2
+    assert len(list(tmp_path.rglob("demo.db"))) == 2
+    assert [demos[0].stop(signal.SIGINT), demos[1].stop(signal.SIGHUP)] == [0, 0]
 
 
 def test_the_dashboard_moves_when_its_usual_port_is_taken():

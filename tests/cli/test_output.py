@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from podcourier.cli.formats import json_text, print_csv, print_json, print_yaml
 from podcourier.cli.tables import age, print_table
-from podcourier.cloud.store.database import open_store
 from tests.support.programs import PODCOURIER, environment, podcourier
 
 HOSTILE = "a\x1b[2J\r\nb\x9b31m\u202e"
@@ -88,21 +87,17 @@ def test_csv_leaves_numbers_and_plain_text_alone(capsys):
     assert capsys.readouterr().out == '-1.5,pos-0,,false,"{""a"":1}"\n'
 
 
-@pytest.fixture
-def store(tmp_path):
-    open_store(str(tmp_path / "store.db")).close()
-    return tmp_path / "store.db"
-
-
-def test_a_pipe_gets_utf_8_whatever_the_locale(store):
+def test_a_pipe_gets_utf_8_whatever_the_locale(sqlite_database):
     query = "SELECT char(26481) AS name"
-    done = podcourier("sql", query, "--db", store, "-o", "json", env={"PYTHONIOENCODING": "latin-1"})
+    done = podcourier(
+        "sql", query, "--db", sqlite_database, "-o", "json", env={"PYTHONIOENCODING": "latin-1"}
+    )
     assert json.loads(done.stdout) == [{"name": "東"}]
 
 
-def test_a_full_disk_under_the_output_gets_one_line(store):
+def test_a_full_disk_under_the_output_gets_one_line(sqlite_database):
     with open("/dev/full", "w") as full:
-        command = [*PODCOURIER, "sql", "SELECT 1", "--db", store]
+        command = [*PODCOURIER, "sql", "SELECT 1", "--db", str(sqlite_database)]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=environment())
     assert done.returncode == 1
     assert done.stderr == "podcourier: Cannot write the output: No space left on device. Free some space.\n"

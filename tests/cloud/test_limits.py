@@ -36,7 +36,7 @@ def _nested(depth):
     return {"deeper": _nested(depth - 1)} if depth else {}
 
 
-def test_each_limit_is_named_and_holds_up_no_one_else(mosquitto, start, tmp_path):
+def test_each_limit_is_named_and_holds_up_no_one_else(mosquitto, start, store):
     many_pods = ({"UID": f"u{n}", "Name": "web", "Status": {}} for n in range(PODS_PER_NODE + 1))
     too_much = {
         "wire": (b"{" + b" " * 30 * MIB + b"}", "limit of 1 MiB"),
@@ -51,14 +51,13 @@ def test_each_limit_is_named_and_holds_up_no_one_else(mosquitto, start, tmp_path
         "name": (_report(record("x" * 254)), "253 characters"),
         "pods": (_report(*many_pods), "limit of 10,000 pods"),
     }
-    store = tmp_path / "store.db"
     cloud = start("cloud", "--broker", mosquitto.url, "--db", store, "--no-feed", preexec_fn=_cap)
     cloud.wait_for_log("listening")
     messages = [(f"podcourier/v1/up/{node}", payload, 1) for node, (payload, _) in too_much.items()]
     messages.append(("podcourier/v1/up/good", _report(record("web")), 1))
     publish.multiple(messages, "127.0.0.1", mosquitto.port)
 
-    with closing(read_store(str(store))) as database:
+    with closing(read_store(store)) as database:
         wait_for_value(lambda: sorted(rows(database, "SELECT node FROM rejects")), sorted(zip(too_much)))
         for node, reason in rows(database, "SELECT node, reason FROM rejects"):
             assert too_much[node][1] in reason

@@ -8,7 +8,7 @@ from benchmarks import big_store, pods
 from benchmarks.rig import DATABASES, Rig
 from benchmarks.usage import cpu_seconds
 from podcourier.cloud.store.database import open_store
-from tests.dashboard.client import served
+from tests.support.web import served
 
 COPIES, RUNS = 30, 3
 NODE = big_store.TROUBLED_NODE

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
-from tests.dashboard.client import served
 from tests.dashboard.shops import open_shops
 from tests.support.programs import find_program
+from tests.support.web import served
 
 expect.set_options(timeout=60_000)
 
@@ -18,16 +18,12 @@ def serve():
         yield lambda db, **settings: running.enter_context(served(db, **settings))
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def shops(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def shops(module_db):
     """A client of the made-up chain, which no test changes."""
-    if request.param == "sqlite":
-        db = str(tmp_path_factory.mktemp("shops") / "store.db")
-    else:
-        db = request.getfixturevalue("postgres").new_database()
-    with closing(open_store(db)) as database:
+    with closing(open_store(module_db)) as database:
         open_shops(database)
-    with served(db) as client:
+    with served(module_db) as client:
         yield client
 
 

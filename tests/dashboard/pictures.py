@@ -12,10 +12,10 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
-from tests.dashboard.client import served
 from tests.dashboard.shops import open_shops
 from tests.support.manual import DOCS
 from tests.support.programs import find_program
+from tests.support.web import served
 
 SHOPS, WIDE, NARROW = 220, 1360, 375
 PAGES = {

@@ -1,14 +1,12 @@
 import codecs
 import socket
 import sys
-from contextlib import ExitStack
 
 import pytest
 
 from podcourier.cloud.web.api import ENDPOINTS
-from tests.dashboard.client import Client
-from tests.support.programs import PODCOURIER, Process, podcourier
-from tests.system.namespaces import Namespace
+from tests.support.programs import podcourier
+from tests.support.web import Client
 
 PRIVATE = ["/metrics", "/api/v1/cloud", *(f"/api/v1/{name}" for name in ENDPOINTS)]
 LAN_ADDRESS = "10.77.0.1"  # Only ever inside a network namespace.
@@ -71,20 +69,15 @@ def test_the_cloud_takes_its_token_from(given_in, db, mosquitto, start, tmp_path
     assert "s3cret" not in cloud.log
 
 
-def test_beyond_loopback_only_the_token_opens_the_fleet(db, tmp_path):
-    command = [*PODCOURIER, "cloud", "--db", db, "--http", f"{LAN_ADDRESS}:8080"]
-    lan = f"ip link set lo up && ip address add {LAN_ADDRESS}/32 dev lo"
+def test_beyond_loopback_only_the_token_opens_the_fleet(db, tmp_path, namespace, start):
+    command = ["cloud", "--db", db, "--http", f"{LAN_ADDRESS}:8080"]
+    assert namespace.run("ip", "address", "add", f"{LAN_ADDRESS}/32", "dev", "lo").returncode == 0
     (tmp_path / "empty").write_text("\n")
 
-    with Namespace("--net", lan, tmp_path / "network.log") as network, ExitStack() as running:
-        without = network.run(*command)
-        empty = network.run(*command, "--http-token-file", tmp_path / "empty")
-        cloud = Process(
-            [*network.enter, *command], tmp_path / "cloud.log", {"PODCOURIER_HTTP_TOKEN": "s3cret"}
-        )
-        running.callback(cloud.kill)
-        cloud.wait_for_log("listening")
-        answers = [network.run(sys.executable, "-c", ASK, token).stdout for token in ("guess", "s3cret")]
+    without = namespace.podcourier(*command)
+    empty = namespace.podcourier(*command, "--http-token-file", tmp_path / "empty")
+    start(*command, inside=namespace, env={"PODCOURIER_HTTP_TOKEN": "s3cret"}).wait_for_log("listening")
+    answers = [namespace.run(sys.executable, "-c", ASK, token).stdout for token in ("guess", "s3cret")]
 
     assert (without.returncode, empty.returncode) == (2, 2)
     assert "needs a token" in without.stderr

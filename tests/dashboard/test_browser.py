@@ -9,9 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from podcourier.cloud.vitals import Vitals
-from tests.dashboard.client import served
 from tests.dashboard.shops import OLD_POS, ON_OLD_POS, clash, open_shops
 from tests.support.sites import FakeSite, record
+from tests.support.web import served
 
 pytestmark = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 

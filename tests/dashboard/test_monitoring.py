@@ -9,11 +9,11 @@ import yaml
 from podcourier.cloud.vitals import Vitals
 from podcourier.edge import monitor
 from podcourier.edge.condition import EdgeCondition
-from tests.dashboard.client import Client
 from tests.dashboard.shops import clash, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
 from tests.support.sites import FakeSite, pod
+from tests.support.web import Client
 
 ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]

@@ -2,7 +2,6 @@ import logging
 
 import pytest
 
-from podcourier.cloud.store.database import open_store
 from tests.forward.rig import Cluster, Rig
 
 
@@ -14,15 +13,8 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def store(tmp_path):
-    database = open_store(str(tmp_path / "store.db"))
-    yield database
-    database.close()
-
-
-@pytest.fixture
-def rig(cluster, store):
-    with Rig(cluster, store) as made:
+def rig(cluster, sqlite_database):
+    with Rig(cluster, sqlite_database) as made:
         yield made
 
 

@@ -16,9 +16,8 @@ import yaml
 from podcourier.cloud.forward.api import Api, ApiError, Write
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
-from tests.support.programs import PODCOURIER, Process, find_program, wait_for_value
+from tests.support.programs import find_program, wait_for_value
 from tests.support.sites import record
-from tests.system.namespaces import Namespace
 
 ACCOUNT = "system:serviceaccount:podcourier-system:podcourier-cloud"
 WHO_AM_I = Write("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, "who am I")
@@ -157,7 +156,7 @@ def test_a_forwarder_takes_up_a_rotated_token(rig, cluster, config, tmp_path):
     rig.settle(site)
 
 
-def test_in_a_pod_the_service_account_is_used(rig, cluster, mosquitto, tmp_path):
+def test_in_a_pod_the_service_account_is_used(rig, cluster, mosquitto, tmp_path, mounts, start):
     folder = "/var/run/secrets/kubernetes.io/serviceaccount"
     (tmp_path / "token").write_text(cluster.token)
     setup = f"mount -t tmpfs tmpfs /var/run && mkdir -p {folder}"
@@ -166,12 +165,8 @@ def test_in_a_pod_the_service_account_is_used(rig, cluster, mosquitto, tmp_path)
     flags = ["--broker", mosquitto.url, "--db", rig.database, "--in-cluster", "--create-nodes"]
     site = rig.site()
     site.report(record("pos"))
-    with Namespace("--mount", setup, tmp_path / "mounts.log") as pod:
-        cloud = Process([*pod.enter, *PODCOURIER, "cloud", *flags], tmp_path / "cloud.log", env=service)
-        try:
-            rig.settle(site)
-        finally:
-            cloud.kill()
+    start("cloud", *flags, inside=mounts(setup), env=service)
+    rig.settle(site)
     assert cluster.mirror(site.node, "uid-pos")["metadata"]["namespace"] == "podcourier"
 
 

@@ -1,8 +1,8 @@
 """kubectl, the store and the site agree on READY, STATUS and RESTARTS."""
 
-import csv
 import random
 from contextlib import closing
+from operator import itemgetter
 
 from podcourier.cloud.store.database import open_store
 from podcourier_schemas.columns import kubectl_columns
@@ -11,7 +11,7 @@ from tests.forward.rig import RESTRICTED, TABLE, Rig, cells_of
 from tests.sources.samples import read
 from tests.support.programs import wait_for_value
 from tests.support.sites import rows
-from tests.system.subscriber import ROOT, retained
+from tests.support.subscriber import ROOT, retained
 
 STORED = (
     "SELECT uid, ready_containers || '/' || total_containers, status, restarts FROM pods WHERE node = :node"
@@ -75,18 +75,14 @@ def printed(cluster, namespace):
     return {at_site.get(name): (ready, status, restarts) for name, ready, status, restarts, *_ in lines}
 
 
-def expected(public_pods, nodes):
+def expected(public_rows, nodes):
     """The same from EXPECTED.tsv, for the files that `nodes` names. Of one name, the last row counts."""
-    with (public_pods / "EXPECTED.tsv").open() as table:
-        return {
-            f"{nodes[row['file']]}/{row['namespace']}/{row['name']}": (
-                row["ready"],
-                row["status"],
-                row["restarts"],
-            )
-            for row in csv.DictReader(table, delimiter="\t")
-            if row["file"] in nodes
-        }
+    cells = itemgetter("ready", "status", "restarts")
+    return {
+        f"{nodes[row['file']]}/{row['namespace']}/{row['name']}": cells(row)
+        for row in public_rows
+        if row["file"] in nodes
+    }
 
 
 def test_our_columns_are_the_api_servers_for_random_pods(rig, cluster):
@@ -118,7 +114,9 @@ def test_mirrors_of_random_pods_print_as_the_store_does_through_any_change(rig, 
         wait_for_value(lambda: cluster.table(site.node), stored(rig.database, site.node))
 
 
-def test_every_public_pod_is_mirrored_under_restricted_and_prints_as_expected(rig, cluster, public_pods):
+def test_every_public_pod_is_mirrored_under_restricted_and_prints_as_expected(
+    rig, cluster, public_pods, public_rows
+):
     cluster.add_namespace(rig.namespace, RESTRICTED)
     assert "violates PodSecurity" in cluster.refusal_of(
         rig.namespace, {"containers": [{"name": "a", "image": "a"}]}
@@ -127,7 +125,7 @@ def test_every_public_pod_is_mirrored_under_restricted_and_prints_as_expected(ri
     rig.start()
     for path, site in sites.items():
         site.report(*read(f"file:{path}").records.values())
-    wanted = expected(public_pods, {path.name: site.node for path, site in sites.items()})
+    wanted = expected(public_rows, {path.name: site.node for path, site in sites.items()})
     wait_for_value(lambda: printed(cluster, rig.namespace), wanted)
 
     for path in (public_pods / "docker").iterdir():
@@ -138,7 +136,7 @@ def test_every_public_pod_is_mirrored_under_restricted_and_prints_as_expected(ri
 
 
 def test_a_file_at_a_site_shows_in_the_store_on_the_feed_and_in_kubectl(
-    cluster, db, mosquitto, start, public_pods, tmp_path
+    cluster, db, mosquitto, start, public_pods, public_rows, tmp_path
 ):
     sample = "list-mixed-init-crashloop-2021.json"
     with closing(open_store(db)) as database, Rig(cluster, database) as rig:
@@ -146,7 +144,7 @@ def test_a_file_at_a_site_shows_in_the_store_on_the_feed_and_in_kubectl(
         start("cloud", "--broker", mosquitto.url, "--db", db, *rig.flags())
         site = ["--node", node, "--source", f"file:{public_pods / sample}", "--state-dir", tmp_path / "state"]
         start("edge", "--broker", mosquitto.url, *site)
-        wanted = expected(public_pods, {sample: node})
+        wanted = expected(public_rows, {sample: node})
         wait_for_value(lambda: printed(cluster, rig.namespace), wanted)
         assert len(wanted) == 6 and stored(database, node) == cluster.table(node)
         wait_for_value(

@@ -81,13 +81,13 @@ def test_the_manuals_example_runs(index, db, capsys):
 
 
 @pytest.mark.parametrize("key", ["pod_ip", "host_ip", "kube_node", "uid"])
-def test_each_key_is_found_by_an_index(store, key):
+def test_each_key_is_found_by_an_index(sqlite_database, key):
     def explain(_connection, cursor, statement, parameters, *_):
         if statement.startswith("SELECT"):
             plan.extend(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
 
     plan = []
-    with PodIndex(str(store)) as index, pytest.raises(NoMatch):
+    with PodIndex(str(sqlite_database)) as index, pytest.raises(NoMatch):
         event.listen(index._database.engine, "before_cursor_execute", explain)
         index.lookup("uid", **{key: "x"})
     assert any(f"pod_rows_{key}" in step for step in plan)

@@ -25,12 +25,12 @@ def own_cluster(tmp_path_factory):
         yield plane
 
 
-def test_f19_where_no_controller_marks_a_silent_node_the_forwarder_does(own_cluster, store):
+def test_f19_where_no_controller_marks_a_silent_node_the_forwarder_does(own_cluster, sqlite_database):
     def readiness():
         things = own_cluster.node(site.node), own_cluster.mirror(site.node, "uid-pos")
         return [condition(thing)["status"] for thing in things]
 
-    with Rig(own_cluster, store) as rig:
+    with Rig(own_cluster, sqlite_database) as rig:
         site = rig.site()
         rig.start()
         site.report(record("pos"))
@@ -47,8 +47,10 @@ def test_f19_where_no_controller_marks_a_silent_node_the_forwarder_does(own_clus
         wait_for_value(lambda: own_cluster.pods_on(site.node), [])
 
 
-def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(own_cluster, store, writes):
-    with Rig(own_cluster, store) as rig:
+def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(
+    own_cluster, sqlite_database, writes
+):
+    with Rig(own_cluster, sqlite_database) as rig:
         site, names = rig.site(), [f"pos-{n}" for n in range(20)]
         rig.start()
         site.report(*map(record, names))
@@ -61,7 +63,7 @@ def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(own_
         for restarts in range(1, 11):
             site.report(*(record(name, restarts=restarts) for name in names[:5]))
         site.report(removal(names[5]))
-        assert rows(store, "SELECT count(*) FROM history") == [(20 + 50 + 1,)]
+        assert rows(rig.database, "SELECT count(*) FROM history") == [(20 + 50 + 1,)]
         rig.settle(site, **dict.fromkeys(names[:5], "pending"))
         wait_until(lambda: "Cannot reach the API server" in rig.error(site, "uid-pos-0"))
 

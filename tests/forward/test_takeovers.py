@@ -69,7 +69,7 @@ def test_a_backup_that_differs_only_in_what_was_forwarded_is_noticed(rig, cluste
     rig.start(create_nodes=False)
     site.report(record("pos"))
     rig.settle(site, pos="blocked")
-    with closing(sqlite3.connect(str(store))) as live, closing(sqlite3.connect(":memory:")) as backup:
+    with closing(sqlite3.connect(store)) as live, closing(sqlite3.connect(":memory:")) as backup:
         live.backup(backup)
         cluster.add_node(site.node)
         rig.settle(site)
@@ -79,12 +79,12 @@ def test_a_backup_that_differs_only_in_what_was_forwarded_is_noticed(rig, cluste
     assert uid_of(cluster.again(mirror)) == uid_of(mirror)
 
 
-def test_forwarding_that_was_switched_off_in_the_store_is_switched_on_again(rig, store):
+def test_forwarding_that_was_switched_off_in_the_store_is_switched_on_again(rig):
     site = rig.site()
     rig.start()
     site.report(record("pos"))
     rig.settle(site)
-    with store.writing() as connection:
+    with rig.database.writing() as connection:
         connection.execute(text("DELETE FROM settings WHERE name = 'forwarding'"))
     rig.settle(site)
 

@@ -12,6 +12,6 @@ def fleet(tmp_path):
 
 
 @pytest.fixture
-def db(tmp_path):
+def db(store):
     """Nothing here depends on the kind of database."""
-    return str(tmp_path / "store.db")
+    return store

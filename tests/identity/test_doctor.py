@@ -13,9 +13,9 @@ from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
 from tests.identity.fleets import DAY, write_pods
+from tests.support.namespaces import Namespace
 from tests.support.programs import PODCOURIER, free_port, podcourier
 from tests.support.sites import pod, rows
-from tests.system.namespaces import Namespace
 
 LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 

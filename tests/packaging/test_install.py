@@ -10,7 +10,6 @@ import pytest
 
 from podcourier.cli.main import COMMANDS
 from tests.support.programs import ROOT, Process, environment, find_program, free_port
-from tests.system.namespaces import Namespace
 
 PACKAGES = ["services/podcourier", "schemas/podcourier_schemas", "migrations/podcourier_migrations"]
 SAMPLES = ROOT / "deploy" / "compose" / "pods"
@@ -61,13 +60,6 @@ def installed(request, tmp_path_factory):
     return Installation(tmp_path_factory.mktemp(request.param), request.getfixturevalue(request.param))
 
 
-@pytest.fixture
-def own_network(tmp_path):
-    """The words that run a command on a loopback of its own, where the default port 1883 is free."""
-    with Namespace("--net", f"{find_program('ip')} link set lo up", tmp_path / "network.log") as network:
-        yield network.enter
-
-
 def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
     in_the_tree = {
         str(path.relative_to(package.parent))
@@ -82,12 +74,14 @@ def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
     assert {".html", ".css", ".js"} <= {Path(name).suffix for name in in_the_wheel}
 
 
-def test_a_pod_goes_from_edge_to_store_with_no_broker_given(installed, own_network, tmp_path):
-    command = [*own_network, installed.podcourier, "cloud"]
+def test_a_pod_goes_from_edge_to_store_with_no_broker_given(installed, namespace, tmp_path):
+    command = [*namespace.enter, installed.podcourier, "cloud"]
     cloud = Process(command, tmp_path / "cloud.log", env=installed.variables, cwd=installed.folder)
     try:
         cloud.wait_for_log("listening")
-        edge = installed.run("edge", "--node=shop", f"--source=file:{SAMPLES}", "--once", inside=own_network)
+        edge = installed.run(
+            "edge", "--node=shop", f"--source=file:{SAMPLES}", "--once", inside=namespace.enter
+        )
         assert edge.returncode == 0, edge.stderr
         assert cloud.stop() == 0
     finally:

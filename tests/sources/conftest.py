@@ -1,7 +1,7 @@
 import pytest
 
 from tests.sources.courier import Courier
-from tests.system.subscriber import ROOT, Subscriber
+from tests.support.subscriber import ROOT, Subscriber
 
 
 @pytest.fixture

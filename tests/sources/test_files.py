@@ -1,14 +1,12 @@
 """Files as people save them read as the clean file does; what is ambiguous gets a message."""
 
-import csv
 import json
 import os
 
 import pytest
 import yaml
 
-from podcourier_schemas.columns import kubectl_columns
-from tests.sources.samples import CANARY, pod, pod_list, read, save, watching, words
+from tests.sources.samples import CANARY, columns, pod, pod_list, read, save, watching, words
 
 PODS = [pod("web", message="café"), pod("db")]
 JSON = json.dumps(pod_list(*PODS), indent=2, ensure_ascii=False)
@@ -167,31 +165,21 @@ def test_of_one_uid_twice_the_last_counts_with_a_warning(tmp_path, caplog):
     assert "uid-web (shop/web) appears more than once" in caplog.text
 
 
-def test_every_public_sample_matches_its_expected_rows(public_pods):
-    with (public_pods / "EXPECTED.tsv").open() as table:
-        rows = list(csv.DictReader(table, delimiter="\t"))
+def test_every_public_sample_matches_its_expected_rows(public_pods, public_rows):
     files = [path for path in public_pods.iterdir() if path.suffix in (".json", ".yaml")]
-    assert {row["file"] for row in rows} <= {path.name for path in files}
+    assert {row["file"] for row in public_rows} <= {path.name for path in files}
     static_uids = {"f5238614-6615-4a39-a85c-c490ac89e2c4": "9aac5b5c8815def09a2ef9e37b89da55"}
     for path in files:
         sighting = read(f"file:{path}")
         assert sighting.error is None
-        last_rows = {static_uids.get(row["uid"], row["uid"]): row for row in rows if row["file"] == path.name}
+        rows = [row for row in public_rows if row["file"] == path.name]
+        last_rows = {static_uids.get(row["uid"], row["uid"]): row for row in rows}
         assert len(sighting.records) == len(last_rows), path.name
         for uid, row in last_rows.items():
             record = sighting.records[uid or next(iter(sighting.records))]
-            found = kubectl_columns(record["Status"], record.get("Pod"))
-            assert (record["Namespace"], record["Name"], record["Status"]["phase"]) == (
-                row["namespace"],
-                row["name"],
-                row["phase"],
-            )
-            ready = f"{found.ready_containers}/{found.total_containers}"
-            assert (ready, found.status, str(found.restarts)) == (
-                row["ready"],
-                row["status"],
-                row["restarts"],
-            )
+            assert (record["Namespace"], record["Name"]) == (row["namespace"], row["name"])
+            assert record["Status"]["phase"] == row["phase"]
+            assert columns(record) == (row["ready"], row["status"], int(row["restarts"]))
 
 
 def test_every_public_docker_sample_is_one_pod(public_pods):

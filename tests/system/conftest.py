@@ -1,30 +1,14 @@
-from contextlib import ExitStack
-
 import pytest
 
-from tests.support.programs import find_program
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite
 from tests.support.servers import Mosquitto
-from tests.system.namespaces import Namespace
-from tests.system.subscriber import Subscriber
-
-
-@pytest.fixture
-def store(tmp_path):
-    """A value for --db, where SQLite alone will do."""
-    return str(tmp_path / "store.db")
+from tests.support.subscriber import Subscriber
 
 
 @pytest.fixture
 def site(tmp_path):
     return ScriptedSite(tmp_path / "shop-1", "shop-1")
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
@@ -65,15 +49,3 @@ def start_edge(start, mosquitto):
         return start(*site.edge_arguments(via.url, heartbeat), *flags, **settings)
 
     return start_agent
-
-
-@pytest.fixture
-def namespace(tmp_path, cleanup):
-    """A network with nothing but its own loopback."""
-    setup = f"{find_program('ip')} link set lo up"
-    return cleanup.enter_context(Namespace("--net", setup, tmp_path / "namespace.log"))
-
-
-@pytest.fixture
-def mounts(tmp_path, cleanup):
-    return lambda setup: cleanup.enter_context(Namespace("--mount", setup, tmp_path / "mounts.log"))

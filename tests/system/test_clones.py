@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import ROOT
+from tests.support.subscriber import ROOT
 
 
 @pytest.mark.parametrize("state", ["separate", "copied"])

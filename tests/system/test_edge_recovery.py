@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask, noise
-from tests.system.subscriber import ROOT, fed_pods
+from tests.support.subscriber import ROOT, fed_pods
 
 HOUR, YEAR = 3600, 365 * 86_400
 SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"

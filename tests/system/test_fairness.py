@@ -11,7 +11,7 @@ from tests.support import programs
 from tests.support.programs import Process, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ask
-from tests.system.subscriber import ROOT, Subscriber
+from tests.support.subscriber import ROOT, Subscriber
 
 CROWD = 199
 

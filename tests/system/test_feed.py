@@ -3,7 +3,7 @@
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask
 from tests.support.sites import pod
-from tests.system.subscriber import ROOT, fed_pods, retained
+from tests.support.subscriber import ROOT, fed_pods, retained
 
 
 def test_a_pod_is_retained_until_it_goes_and_then_its_topic_is_emptied(

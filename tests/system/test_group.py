@@ -2,7 +2,6 @@
 
 import json
 import signal
-import urllib.request
 
 import pytest
 
@@ -10,7 +9,8 @@ from podcourier.link.embedded import embedded_broker
 from tests.support.programs import free_port, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import fed_pods
+from tests.support.subscriber import fed_pods
+from tests.support.web import Client
 
 
 @pytest.fixture
@@ -20,17 +20,14 @@ def db(postgres):
 
 class Member:
     def __init__(self, start_cloud, db, *flags):
-        self._address = f"127.0.0.1:{free_port()}"
-        self.process = start_cloud(db, "--group", "main", "--http", self._address, *flags)
+        self._client = Client()
+        self.process = start_cloud(db, "--group", "main", "--http", self._client.address, *flags)
 
     def metric(self, name):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self._address}/metrics") as answer:
-            samples = dict(line.rsplit(" ", 1) for line in answer.read().decode().splitlines())
-        return float(samples.get(f"podcourier_{name}", 0))
+        return self._client.metrics().get(name, 0)
 
     def leads(self, duty):
-        return self.metric(f'leading{{duty="{duty}"}}') == 1
+        return self.metric(f"leading {duty}") == 1
 
 
 def test_any_member_can_be_killed_and_another_takes_over(

@@ -1,6 +1,5 @@
 """From a file at a site to rows in the store, with the real commands."""
 
-import csv
 import importlib
 import json
 import subprocess
@@ -19,7 +18,7 @@ from tests.support.programs import (
     wait_until,
 )
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import ROOT, fed_pods, retained
+from tests.support.subscriber import ROOT, fed_pods, retained
 
 ONE_LINE_REPORT = (
     '{"stream": "9f3c61d2", "after": 0, '
@@ -28,12 +27,10 @@ ONE_LINE_REPORT = (
 
 
 def test_a_real_pod_list_shows_in_the_store_and_on_the_feed_with_kubectls_words(
-    tmp_path, db, public_pods, mosquitto, start_cloud
+    tmp_path, db, public_pods, public_rows, mosquitto, start_cloud
 ):
     sample = public_pods / "list-mixed-init-crashloop-2021.json"
-    with (public_pods / "EXPECTED.tsv").open() as table:
-        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["file"] == sample.name]
-    expected = {row["name"]: row["status"] for row in rows}
+    expected = {row["name"]: row["status"] for row in public_rows if row["file"] == sample.name}
     assert len(expected) == 6
 
     def on_the_feed():

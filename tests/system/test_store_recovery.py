@@ -10,7 +10,7 @@ import pytest
 from tests.support.programs import find_program, podcourier, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import fed_pods
+from tests.support.subscriber import fed_pods
 
 
 class SqliteBackup:
