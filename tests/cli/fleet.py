@@ -7,9 +7,7 @@ shop-19 has been offline for an hour.
 
 from datetime import UTC, datetime
 
-from tests.support.sites import FakeSite, record, removal
-
-MINUTE, HOUR, DAY = 60, 3600, 86_400
+from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, record, removal
 
 
 def stamp(seconds):

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from podcourier.cloud.store import views
-from tests.cli.fleet import DAY, stamp
-from tests.support.sites import FakeSite, record
+from tests.cli.fleet import stamp
+from tests.support.sites import DAY, FakeSite, record
 
 
 def table(outcome):

@@ -2,8 +2,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.cli.fleet import DAY, HOUR, stamp
-from tests.support.sites import FakeSite, record, removal
+from tests.cli.fleet import stamp
+from tests.support.sites import DAY, HOUR, FakeSite, record, removal
 
 
 def changes(outcome):

@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import insert, select, text
 
 from podcourier.cloud.store.tables import forward_rows, pod_rows, settings
-from tests.cli.fleet import HOUR, stamp
+from tests.cli.fleet import stamp
 from tests.support.manual import DOCS, INDEXED_QUESTIONS, blocks, sections, ten_questions
-from tests.support.sites import FakeSite, record
+from tests.support.sites import HOUR, FakeSite, record
 
 # For each question: the columns that are checked, and their rows.
 ANSWERS = {

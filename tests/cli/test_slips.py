@@ -1,12 +1,10 @@
 """What a new user gets wrong around folders and paths."""
 
 import socket
-import subprocess
-import sys
 
 import pytest
 
-from tests.support.programs import environment
+from tests.support.programs import podcourier
 
 BROKER = "mqtts://localhost:8883"
 
@@ -46,8 +44,7 @@ def test_enroll_advises_only_a_broker_url_that_it_takes(run, tmp_path, url):
 )
 def test_an_env_file_that_was_not_loaded_is_pointed_out(enrolled, folder, file, command):
     def log(*flags):
-        line = [sys.executable, "-m", "podcourier", *command.split(), *flags]
-        done = subprocess.run(line, cwd=enrolled / folder, env=environment(), capture_output=True, text=True)
+        done = podcourier(*command.split(), *flags, cwd=enrolled / folder, check=False)
         assert done.returncode == 2, done.stderr
         return done.stderr
 

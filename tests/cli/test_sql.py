@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from podcourier.cloud.store.tables import metadata
-from tests.cli.fleet import HOUR, stamp
+from tests.cli.fleet import stamp
 from tests.support.programs import PODCOURIER, environment
-from tests.support.sites import rows
+from tests.support.sites import HOUR, rows
 
 WRITES = [
     "DELETE FROM pod_rows",

@@ -1,35 +1,20 @@
 import json
-import subprocess
 
 import msgpack
 
 from podcourier_schemas import encode
-from tests.support.programs import find_program, free_port, podcourier
+from tests.support.programs import free_port, podcourier
 from tests.support.sites import record, removal
+from tests.support.subscriber import ROOT
 
 REPORT = {"stream": "s1", "after": 0, "records": [record("web", waiting="Error"), removal("db"), {"UID": 1}]}
-
-
-def publish(broker, topic, payload):
-    command = [
-        find_program("mosquitto_pub"),
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(broker.port),
-        "-q",
-        "1",
-        "-t",
-        topic,
-    ]
-    subprocess.run([*command, "-s" if payload else "-n"], input=payload, check=True)
 
 
 def tapped(start, broker, messages, count, *flags):
     tap = start("tap", "--broker", broker.url, "--count", count, *flags)
     tap.wait_for_log("listening")
     for topic, payload in messages:
-        publish(broker, f"podcourier/v1/{topic}", payload)
+        broker.publish(f"{ROOT}/{topic}", payload)
     assert tap.popen.wait(60) == 0
     return tap.log.splitlines()[1:]
 

@@ -9,6 +9,7 @@ from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
 from podcourier_schemas import decode, encode
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.limits import PODS_PER_NODE
+from tests.support.damage import places
 from tests.support.sites import FakeSite, record, removal, rows
 
 
@@ -174,13 +175,6 @@ AWKWARD = [
 ]
 
 
-def _places(value):
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(child, dict | list):
-            yield from _places(child)
-
-
 def _full_report():
     full = record("web", at=1)
     full["Status"] |= {"podIP": "10.0.0.1", "hostIP": "10.0.0.2", "reason": "Why"}
@@ -198,10 +192,10 @@ def _full_report():
 
 def test_no_value_in_any_place_can_fail_a_batch_or_a_query(database):
     arrivals = []
-    for place in range(len(list(_places(_full_report())))):
+    for place in range(len(list(places(_full_report())))):
         for value in AWKWARD:
             report = _full_report()
-            parent, key = list(_places(report))[place]
+            parent, key = list(places(report))[place]
             parent[key] = value
             report["latest"] = report["latest"] if len(arrivals) % 5 == 0 else None
             arrivals.append(Arrival.of(f"n{len(arrivals)}", json.dumps(report).encode()))

@@ -3,9 +3,8 @@
 import time
 
 from podcourier.cloud.store.nodes import enroll_nodes
-from tests.support.sites import FakeSite, record, removal
+from tests.support.sites import HOUR, MINUTE, FakeSite, record, removal
 
-MINUTE, HOUR, DAY = 60, 3600, 86_400
 OLD_POS, NEW_POS = "shop/pos:2.9.4", "shop/pos:2.10.0"
 ON_OLD_POS = ["shop-002", "shop-009", "shop-011"]
 

@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.cloud.web.api import ENDPOINTS
-from tests.dashboard.shops import HOUR, MINUTE, NEW_POS, OLD_POS, ON_OLD_POS, crashing
+from tests.dashboard.shops import NEW_POS, OLD_POS, ON_OLD_POS, crashing
 from tests.support.manual import sections
 from tests.support.programs import wait_for_value
-from tests.support.sites import FakeSite, record
-
-YEAR = 365 * 24 * HOUR
+from tests.support.sites import HOUR, MINUTE, YEAR, FakeSite, record
 
 
 def seconds(text):

@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podcourier.cloud.web.answers.clocks import Outage, on_cloud_clock, timings
-
-YEAR = 365 * 86_400
+from tests.support.sites import YEAR
 
 
 def at(seconds):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podcourier.edge.diff import changes_between
+from tests.support.damage import places
 from tests.support.programs import ROOT
 from tests.support.sites import record
 
@@ -36,14 +37,6 @@ def _respelled(value, rng, key=""):
     return value
 
 
-def _leaves(value):
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(child, dict | list):
-            yield from _leaves(child)
-        elif key != "lastProbeTime":
-            yield value, key
-
-
 @given(st.sampled_from(RECORDED), st.randoms(use_true_random=True))
 def test_another_spelling_is_no_change(recorded, rng):
     assert not _is_change(recorded, recorded | {"Status": _respelled(recorded["Status"], rng)})
@@ -52,7 +45,11 @@ def test_another_spelling_is_no_change(recorded, rng):
 @given(st.sampled_from(RECORDED), st.data())
 def test_any_other_value_is_a_change(recorded, data):
     changed = copy.deepcopy(recorded)
-    leaves = list(_leaves(changed["Status"]))
+    leaves = [
+        (parent, key)
+        for parent, key in places(changed["Status"])
+        if key != "lastProbeTime" and not isinstance(parent[key], dict | list)
+    ]
     parent, key = leaves[data.draw(st.integers(0, len(leaves) - 1))]
     parent[key] = f"{parent[key]}!" if isinstance(parent[key], str) else parent[key] + 1
     assert _is_change(recorded, changed)

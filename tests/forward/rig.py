@@ -3,12 +3,8 @@
 import json
 import re
 import secrets
-import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPSConnection
-from select import select
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -44,15 +40,6 @@ def cells_of(row):
 class Cluster(ControlPlane):
     def __init__(self, folder, node_grace):
         super().__init__(folder, controllers=True, node_grace=node_grace)
-        config = yaml.safe_load(self.kubeconfig.read_text())
-        self.server = config["clusters"][0]["cluster"]["server"]
-        self.port = urlsplit(self.server).port
-        self.authority = config["clusters"][0]["cluster"]["certificate-authority"]
-        self.admin_token = config["users"][0]["user"]["token"]
-        # One connection, since a handshake for each call would be most of these tests' time.
-        tls = ssl.create_default_context(cafile=self.authority)
-        self._connection = HTTPSConnection("127.0.0.1", self.port, context=tls)
-        self._lock = threading.Lock()
 
     def __enter__(self):
         try:
@@ -63,7 +50,6 @@ class Cluster(ControlPlane):
         return self
 
     def __exit__(self, *_):
-        self._connection.close()
         self.down()
 
     def _install(self):
@@ -86,25 +72,6 @@ class Cluster(ControlPlane):
         }
         path.write_text(yaml.safe_dump(config))
         return path
-
-    def call(self, method, path, body=None, accept="application/json"):
-        """The answer, or None if there is no such object. Quicker than kubectl, for tests that poll."""
-        headers = {
-            "Authorization": f"Bearer {self.admin_token}",
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
-            "Accept": accept,
-        }
-        data = None if body is None else json.dumps(body).encode()
-        with self._lock:
-            if self._connection.sock and select([self._connection.sock], [], [], 0)[0]:
-                self._connection.close()  # The server has, on its side.
-            self._connection.request(method, path, data, headers)
-            answer = self._connection.getresponse()
-            content = answer.read()
-        if answer.status == 404 and method in ("GET", "DELETE"):
-            return None
-        assert answer.status < 300, content
-        return json.loads(content)
 
     def refusal_of(self, namespace, spec, *as_user, **metadata):
         """What admission has against a new pod, or nothing."""

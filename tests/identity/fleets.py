@@ -1,6 +1,5 @@
 """A folder from `enroll`, the real Mosquitto that runs on it, and Mosquitto's own clients."""
 
-import json
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,13 +15,6 @@ from tests.support.programs import Process, find_program, free_port
 
 DAY = timedelta(days=1)
 DEBIAN_MOSQUITTO = "/usr/sbin/mosquitto"  # It has WebSockets, which conda-forge's lacks.
-
-
-def write_pods(path, *pods):
-    """Return the source that reads them."""
-    draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(pods))
-    return f"file:{draft.replace(path)}"
 
 
 def read_variables(path):

@@ -9,8 +9,8 @@ import pytest
 from podcourier.enroll.fleet import revoke
 from tests.identity.fleets import DEBIAN_MOSQUITTO
 from tests.support.programs import Process, find_program, wait_until
+from tests.support.subscriber import ROOT
 
-ROOT = "podcourier/v1"
 TOPICS = [
     *(f"{ROOT}/{kind}/{site}" for kind in ("up", "down", "nodes") for site in ("shop-1", "shop-2")),
     *(f"{ROOT}/pods/shop-1/default/web", f"{ROOT}/up/podcourier:feed"),

@@ -12,7 +12,8 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
-from tests.identity.fleets import DAY, write_pods
+from tests.identity.fleets import DAY
+from tests.support.files import save
 from tests.support.namespaces import Namespace
 from tests.support.programs import PODCOURIER, free_port, podcourier
 from tests.support.sites import pod, rows
@@ -22,7 +23,7 @@ LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 
 @pytest.fixture
 def site(tmp_path):
-    source = write_pods(tmp_path / "pods.json", pod("web"))
+    source = save(tmp_path / "pods.json", [pod("web")])
     return EdgeSide("shop-1", SourceSettings(specs=(source,)), tmp_path / "state")
 
 

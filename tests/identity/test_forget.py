@@ -2,7 +2,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from tests.identity.fleets import write_pods
+from tests.support.files import save
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.sites import FakeSite, pod, record, rows
 
@@ -13,7 +13,7 @@ def test_a_site_that_is_still_connected_goes_and_stays_out(fleet, tmp_path, star
     start("cloud", "--db", db, **fleet.start().place("cloud"))
     shutil.copytree(fleet.folder("shop-1"), fleet.folder("at-the-site"))
     flags = ["--state-dir", tmp_path / "state", "--heartbeat", "1s"]
-    source = write_pods(tmp_path / "pods.json", pod("web"))
+    source = save(tmp_path / "pods.json", [pod("web")])
     edge = start("edge", "--source", source, *flags, **fleet.place("at-the-site"))
     wait_for_value(lambda: rows(database, "SELECT name FROM pods"), [("web",)])
 

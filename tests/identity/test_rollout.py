@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from podcourier.cloud.store.database import read_store
-from tests.identity.fleets import DEBIAN_MOSQUITTO, write_pods
+from tests.identity.fleets import DEBIAN_MOSQUITTO
 from tests.support import images
+from tests.support.files import save
 from tests.support.hosts import IMAGE, DockerHost
 from tests.support.manual import DOCS, blocks, sections
 from tests.support.programs import SEARCH_PATH, find_program, wait_for_value, wait_until
@@ -118,7 +119,7 @@ def test_a_systemd_site_is_installed_checked_and_renewed(machine):
 
 def test_the_commands_of_the_other_pages(machine):
     at_a_site, in_the_cloud = blocks((DOCS / "troubleshooting.md").read_text(), "sh")[:2]
-    write_pods(machine.fleet / "sites/shop-3/pods.json", pod("web"))
+    save(machine.fleet / "sites/shop-3/pods.json", [pod("web")])
     assert verdicts(machine.run(at_a_site, "fleet/sites/shop-3")) == {"ok"}
     assert verdicts(machine.run(in_the_cloud, "fleet/cloud")) == {"ok"}
     assert "enrolled" in machine.run(*TROUBLE["A node looks wrong"]).stdout

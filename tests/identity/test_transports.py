@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.identity.fleets import DAY, DEBIAN_MOSQUITTO, write_pods
+from tests.identity.fleets import DAY, DEBIAN_MOSQUITTO
+from tests.support.files import save
 from tests.support.programs import find_program, free_port, podcourier, wait_for_value
 from tests.support.sites import pod, rows
 
@@ -66,7 +67,7 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
     cloud.wait_for_log("listening")
 
     # As JSON, a report spans many TLS records and WebSocket reads.
-    source = write_pods(tmp_path / "pods.json", *(pod(f"web-{number}") for number in range(400)))
+    source = save(tmp_path / "pods.json", [pod(f"web-{number}") for number in range(400)])
     site = ["--node", "shop-1", "--source", source, "--state-dir", tmp_path / "state", "--encoding", "json"]
     edge = podcourier("edge", *site, "--once", "--timeout", "90s", *flags("shop-1"))
     assert rows(database, "SELECT node, count(*) FROM pods GROUP BY node") == [("shop-1", 400)]
@@ -79,7 +80,7 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
 
 def test_reports_that_the_acl_drops_are_explained_and_kept(fleet, tmp_path, start, db, database):
     start("cloud", "--db", db, **fleet.start().place("cloud")).wait_for_log("listening")
-    source = write_pods(tmp_path / "pods.json", pod("web"))
+    source = save(tmp_path / "pods.json", [pod("web")])
     flags = ["--source", source, "--state-dir", tmp_path / "state", "--heartbeat", "1s"]
     edge = start("edge", "--node", "shop-2", *flags, **fleet.place("shop-1"))
     edge.wait_for_log("ACL lets this site write podcourier/v1/up/shop-2")
@@ -105,7 +106,7 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
     start("cloud", "--db", db, **fleet.start().place("cloud"))
     pods = tmp_path / "pods.json"
     flags = ["--state-dir", tmp_path / "state", "--heartbeat", "1s", "--interval", "100ms"]
-    edge = start("edge", "--source", write_pods(pods, pod("web")), *flags, **fleet.place("shop-1"))
+    edge = start("edge", "--source", save(pods, [pod("web")]), *flags, **fleet.place("shop-1"))
     wait_for_value(lambda: rows(database, HISTORY), [("Running",)])
     wait_for_value(waiting, 0)
 
@@ -113,7 +114,7 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
     fleet.redate("shop-1", starts, starts + 5 * DAY)
     fleet.start()
     edge.wait_for_log(f"our certificate site.crt {fault}")
-    write_pods(pods, pod("web", waiting="CrashLoopBackOff"))
+    save(pods, [pod("web", waiting="CrashLoopBackOff")])
     wait_for_value(waiting, 1)
 
     # Its own files are good again, but it must not take a broker whose certificate is not.

@@ -1,6 +1,5 @@
 """The commands of docs/operations.md, beside a running cloud and a running edge."""
 
-import json
 import subprocess
 import sys
 import time
@@ -10,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from podcourier.cloud.store.database import open_store, read_store
+from tests.support.files import save
 from tests.support.manual import blocks, sections
 from tests.support.programs import SEARCH_PATH, Process, environment, find_program, wait_for_value
-from tests.support.sites import FakeSite, pod, record, removal, rows
+from tests.support.sites import DAY, FakeSite, pod, record, removal, rows
 
 STEPS = {title: blocks(text, "sh") for title, text in sections("operations.md").items()}
 PRESENT = "SELECT name, restarts FROM pods WHERE NOT stale ORDER BY name"
 WEB_HISTORY = "SELECT restarts FROM history WHERE name = 'web' ORDER BY id"
-DAY = 86_400
 
 
 class Operator:
@@ -64,11 +63,10 @@ def operator(tmp_path, mosquitto):
 @pytest.fixture
 def show(tmp_path, mosquitto, start):
     """Start an edge. `show(web=2)` leaves its site with one pod, which has restarted twice."""
-    path, draft = tmp_path / "pods.json", tmp_path / "draft.json"
+    path = tmp_path / "pods.json"
 
     def show_pods(**restarts):
-        draft.write_text(json.dumps([pod(name, restarts=count) for name, count in restarts.items()]))
-        draft.rename(path)
+        save(path, [pod(name, restarts=count) for name, count in restarts.items()])
 
     show_pods(web=0, old=0)
     flags = [

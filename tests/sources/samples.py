@@ -13,21 +13,6 @@ from tests.support.programs import ROOT, wait_until
 
 RECORDINGS = ROOT / "tests" / "recordings"
 CANARY = "canary-4471"
-_WRONG = [
-    None,
-    True,
-    -1,
-    2**70,
-    1.5,
-    "",
-    "\0/\ud800",
-    "0001-01-01T00:00:00+09:00",
-    [],
-    [None],
-    [[]],
-    {},
-    {"a": {}},
-]
 
 
 def recording(path):
@@ -55,16 +40,6 @@ def pod_list(*pods):
     return {"apiVersion": "v1", "items": list(pods), "kind": "List"}
 
 
-def save(path, content):
-    """All at once, so that no reader sees half of it."""
-    if not isinstance(content, str | bytes):
-        content = json.dumps(content)
-    draft = path.with_name(".draft")
-    draft.write_bytes(content.encode() if isinstance(content, str) else content)
-    draft.rename(path)
-    return f"file:{path}"
-
-
 def read(*specs, known=None, **settings):
     return Site(SourceSettings(specs, **settings), known or {}).read_once()
 
@@ -77,23 +52,6 @@ def columns(record):
 
 def words(sighting):
     return {record["Name"]: columns(record)[1] for record in sighting.records.values()}
-
-
-def _places(value):
-    """Each parent and key at any depth."""
-    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    for key in keys:
-        yield value, key
-        yield from _places(value[key])
-
-
-def with_one_wrong_value(sample):
-    """Yields the sample itself, changed in each place to each wrong value in turn."""
-    for parent, key in _places(sample):
-        right = parent[key]
-        for parent[key] in _WRONG:
-            yield sample
-        parent[key] = right
 
 
 class Sightings(list):

@@ -22,17 +22,9 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
 from podcourier_schemas.limits import MIB
-from tests.sources.samples import (
-    CANARY,
-    pod,
-    read,
-    recording,
-    save,
-    watching,
-    web_server,
-    with_one_wrong_value,
-    words,
-)
+from tests.sources.samples import CANARY, pod, read, recording, watching, web_server, words
+from tests.support.damage import with_one_wrong_value
+from tests.support.files import save
 
 KNOWN = {"old": {"UID": "old"}}
 

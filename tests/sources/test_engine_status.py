@@ -9,7 +9,8 @@ from podcourier.edge.registry import Registry
 from podcourier.edge.sources.engines import grouped, listed, missed_exit
 from podcourier.edge.sources.inspected import inspected
 from podcourier_schemas.columns import condition, workload
-from tests.sources.samples import CANARY, RECORDINGS, columns, read, recording, save
+from tests.sources.samples import CANARY, RECORDINGS, columns, read, recording
+from tests.support.files import save
 
 UP, UNREADY = ("Running", "1/1", "Running", 0), ("Running", "0/1", "Running", 0)
 COMPOSE = {"shop-web-1": UP, "shop-worker-1": UP, "shop-worker-2": UP}

@@ -6,7 +6,8 @@ import os
 import pytest
 import yaml
 
-from tests.sources.samples import CANARY, columns, pod, pod_list, read, save, watching, words
+from tests.sources.samples import CANARY, columns, pod, pod_list, read, watching, words
+from tests.support.files import save
 
 PODS = [pod("web", message="café"), pod("db")]
 JSON = json.dumps(pod_list(*PODS), indent=2, ensure_ascii=False)

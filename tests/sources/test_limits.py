@@ -13,7 +13,8 @@ import yaml
 from podcourier.edge.registry import Registry
 from podcourier.edge.sources.documents import read_pods
 from podcourier_schemas.limits import MIB
-from tests.sources.samples import pod, read, save, web_server
+from tests.sources.samples import pod, read, web_server
+from tests.support.files import save
 from tests.support.programs import podcourier
 
 

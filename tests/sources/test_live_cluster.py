@@ -2,13 +2,13 @@
 
 import http.client
 import json
-import ssl
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-import yaml
 
-from tests.sources.samples import CANARY, read, save, watching, web_server, words
+from tests.sources.samples import CANARY, read, watching, web_server, words
+from tests.support.files import save
 from tests.support.programs import wait_until
 
 RUNNING = {"name": "app", "ready": True, "restartCount": 0, "state": {"running": {}}}
@@ -25,25 +25,12 @@ class Cluster:
 
     def __init__(self, plane):
         self.plane = plane
-        config = yaml.safe_load(plane.kubeconfig.read_text())
-        self.server = config["clusters"][0]["cluster"]["server"]
-        self.ca_file = plane.folder / "certs" / "apiserver.crt"
-        self.admin_token = config["users"][0]["user"]["token"]
-        self._tls = ssl.create_default_context(cafile=self.ca_file)
 
     def connect(self):
-        return http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self._tls)
+        return http.client.HTTPSConnection("127.0.0.1", self.plane.port, context=self.plane.tls)
 
     def call(self, method, path, body=None):
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.admin_token}", "Content-Type": kind}
-        connection = self.connect()
-        connection.request(method, f"/api/v1/namespaces/default/{path}", body and json.dumps(body), headers)
-        with connection.getresponse() as response:
-            answer = json.load(response)
-        connection.close()
-        assert response.status < 300, answer
-        return answer
+        return self.plane.call(method, f"/api/v1/namespaces/default/{path}", body)
 
     def create(self, name, **annotations):
         container = {"name": "app", "image": "till:1", "env": [{"name": "DB_PASSWORD", "value": CANARY}]}
@@ -106,7 +93,7 @@ def tap(cluster, tmp_path):
 
     with web_server(pass_on) as server:
         server.answers, server.rewrite, server.token_file = [], str, tmp_path / "token"
-        save(server.token_file, cluster.admin_token)
+        save(server.token_file, cluster.plane.admin_token)
         config = {
             "clusters": [{"name": "site", "cluster": {"server": server.url}}],
             "users": [{"name": "agent", "user": {"tokenFile": "token"}}],
@@ -198,10 +185,10 @@ def test_a_watch_goes_on_from_its_bookmark_with_a_rotated_token(cluster, tap):
 
 def test_an_https_source_takes_a_token_and_a_ca_and_notices_a_new_token(cluster, tmp_path):
     cluster.create("till")
-    url, token = f"{cluster.server}/api/v1/pods", tmp_path / "token"
+    url, token = f"{cluster.plane.server}/api/v1/pods", tmp_path / "token"
     save(token, "expired")
     assert "certificate is not trusted" in read(url, token_file=token).error
-    with watching(url, token_file=token, ca_file=cluster.ca_file, interval=0.2) as sightings:
+    with watching(url, token_file=token, ca_file=Path(cluster.plane.authority), interval=0.2) as sightings:
         sightings.until(lambda now: "401 Unauthorized" in now.error)
-        save(token, f"{cluster.admin_token}\r\n")
+        save(token, f"{cluster.plane.admin_token}\r\n")
         sightings.until(lambda now: words(now) == {"till": "Pending"} and not now.error)

@@ -6,7 +6,8 @@ import orjson
 import pytest
 
 from podcourier_schemas.limits import RECORD_BYTES
-from tests.sources.samples import CANARY, columns, pod, read, save, words
+from tests.sources.samples import CANARY, columns, pod, read, words
+from tests.support.files import save
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.sources.samples import pod, read, recording, save
+from tests.sources.samples import pod, read, recording
+from tests.support.files import save
 from tests.support.programs import podcourier
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from podcourier.edge.pods import seen_pod
 from podcourier.edge.registry import Change, Registry
-from tests.sources.samples import pod, read, save, watching, web_server, words
+from tests.sources.samples import pod, read, watching, web_server, words
+from tests.support.files import save
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -1,6 +1,5 @@
 """Real container hosts and edge nodes, each in namespaces of its own. See the scripts in tests/lab."""
 
-import json
 import shutil
 import subprocess
 import tempfile
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.files import save
 from tests.support.programs import LAB, PODCOURIER, Process, environment
 
 IMAGE = "localhost/busybox:lab"
@@ -119,7 +119,5 @@ class EdgeNode(_Host):
 
     def put_manifest(self, manifest):
         path = self.manifests / f"{manifest['metadata']['name']}.json"
-        draft = self.folder / "draft.json"
-        draft.write_text(json.dumps(manifest))
-        draft.rename(path)
+        save(path, manifest)
         return path

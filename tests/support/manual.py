@@ -1,10 +1,11 @@
 """The code blocks of the manual, for the tests and the benchmarks that run them."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.support.programs import ROOT
+
+DOCS = ROOT / "docs"
 # The questions about one node, pod or workload.
 INDEXED_QUESTIONS = (5, 6, 8)
 _EXAMPLES = {

@@ -1,15 +1,22 @@
 """Real servers on free loopback ports."""
 
+import json
 import os
 import pwd
 import secrets
 import shutil
 import signal
+import ssl
 import subprocess
 import tempfile
+import threading
+from http.client import HTTPSConnection
 from pathlib import Path
+from select import select
+from urllib.parse import urlsplit
 
 import psycopg
+import yaml
 
 from tests.support.programs import (
     LAB,
@@ -40,6 +47,11 @@ class Mosquitto:
 
     def kill(self):
         self.process.kill()
+
+    def publish(self, topic, payload):
+        """With Mosquitto's own client. The broker has the message when this returns."""
+        command = [find_program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(self.port), "-q", "1"]
+        subprocess.run([*command, "-t", topic, "-s" if payload else "-n"], input=payload, check=True)
 
 
 class Postgres:
@@ -99,8 +111,17 @@ class ControlPlane:
         try:
             self._script("up", *(["--controllers"] if controllers else []))
         except subprocess.CalledProcessError:
-            self.down()
+            self._script("down")
             raise
+        config = yaml.safe_load(self.kubeconfig.read_text())
+        self.server = config["clusters"][0]["cluster"]["server"]
+        self.port = urlsplit(self.server).port
+        self.authority = config["clusters"][0]["cluster"]["certificate-authority"]
+        self.admin_token = config["users"][0]["user"]["token"]
+        # One connection, since a handshake for each call would be most of these tests' time.
+        self.tls = ssl.create_default_context(cafile=self.authority)
+        self._connection = HTTPSConnection("127.0.0.1", self.port, context=self.tls)
+        self._lock = threading.Lock()
 
     def _script(self, verb, *flags):
         command = ["bash", LAB / "control-plane.sh", verb, self.folder, *flags]
@@ -114,16 +135,31 @@ class ControlPlane:
         self._script("start-api")
 
     def down(self):
+        self._connection.close()
         self._script("down")
 
+    def call(self, method, path, body=None, accept="application/json"):
+        """The answer, or None if there is no such object. Quicker than kubectl, for tests that poll."""
+        headers = {
+            "Authorization": f"Bearer {self.admin_token}",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "Accept": accept,
+        }
+        data = None if body is None else json.dumps(body).encode()
+        with self._lock:
+            if self._connection.sock and select([self._connection.sock], [], [], 0)[0]:
+                self._connection.close()  # The server has, on its side.
+            self._connection.request(method, path, data, headers)
+            answer = self._connection.getresponse()
+            content = answer.read()
+        if answer.status == 404 and method in ("GET", "DELETE"):
+            return None
+        assert answer.status < 300, content
+        return json.loads(content)
+
     def kubectl(self, *arguments, input=None, check=True):
-        command = [
-            find_program("kubectl"),
-            "--kubeconfig",
-            self.kubeconfig,
-            "--cache-dir",
-            self.folder / "cache",
-        ]
+        command = [find_program("kubectl"), "--kubeconfig", self.kubeconfig]
+        command += ["--cache-dir", self.folder / "cache"]
         done = subprocess.run([*command, *map(str, arguments)], input=input, capture_output=True, text=True)
         assert not check or done.returncode == 0, done.stderr
         return done.stdout

@@ -8,6 +8,8 @@ from podcourier.cloud.arrival import Arrival
 from podcourier.cloud.ingest import Ingest
 from podcourier_schemas import decode, encode
 
+MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365 * 86_400
+
 
 def pod(name, *, uid=None, namespace="default", waiting=None, restarts=0, image="shop/pos:1", labels=None):
     """A Kubernetes Pod with one container, which runs unless it is `waiting` for a reason."""

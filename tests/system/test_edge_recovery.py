@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.files import save
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask, noise
+from tests.support.sites import HOUR, YEAR
 from tests.support.subscriber import ROOT, fed_pods
 
-HOUR, YEAR = 3600, 365 * 86_400
 SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"
 
 
@@ -47,10 +48,6 @@ def test_f05_pods_removed_offline_or_while_stopped_stay_removed(
 def test_f06_the_last_change_wins_whatever_the_clock_says(tmp_path, store, site, start_edge, start_cloud):
     shift_file = tmp_path / "shift"
 
-    def shift_clock(seconds):
-        (tmp_path / "draft").write_text(str(seconds))
-        (tmp_path / "draft").rename(shift_file)
-
     def start_shifted():
         return start_edge(site, heartbeat="200ms", env={"PYTHONPATH": SHIFTED_CLOCK, "SHIFT": shift_file})
 
@@ -58,11 +55,11 @@ def test_f06_the_last_change_wins_whatever_the_clock_says(tmp_path, store, site,
         return ask(store, "SELECT last_seen FROM nodes")
 
     shifts = [0, -3 * HOUR, YEAR, -time.time(), 0]
-    shift_clock(0)
+    save(shift_file, 0)
     edge = start_shifted()
     start_cloud(store)
     for index, shift in enumerate(shifts):
-        shift_clock(shift)
+        save(shift_file, shift)
         site.play("till")
         if index in (2, 3):
             edge.kill()

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import subprocess
 from functools import partial
 
 import pytest
@@ -11,7 +10,6 @@ from podcourier.link.embedded import embedded_broker
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import (
-    find_program,
     free_port,
     podcourier,
     wait_for_value,
@@ -64,10 +62,8 @@ def test_f02_changes_made_offline_outlive_a_kill_of_the_edge(db, site, mosquitto
 def test_a_shell_script_can_be_an_edge_and_a_bad_message_stops_nothing(db, mosquitto, start_cloud, subscribe):
     start_cloud(db)
     acks = subscribe(f"{ROOT}/down/script")
-    publish = [find_program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(mosquitto.port), "-q", "1"]
     for payload in (b"not a report", b"", b"\x78\xbb\xff\x00", b"[1]", ONE_LINE_REPORT.encode()):
-        how = "-s" if payload else "-n"
-        subprocess.run([*publish, "-t", f"{ROOT}/up/script", how], input=payload, check=True)
+        mosquitto.publish(f"{ROOT}/up/script", payload)
 
     ack = wait_until(acks.view)[f"{ROOT}/down/script"]
     assert (ack["stream"], ack["seq"]) == ("9f3c61d2", 1)
