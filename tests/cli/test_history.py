@@ -39,10 +39,8 @@ def test_flags_narrow_the_history(ask):
         ("migrate", "Running"),
         ("migrate", "Removed"),
     ]
-    assert ask("history", "-n", "shop", "--since", "2h", "-o", "json").column("node") == [
-        "shop-18",
-        "shop-19",
-    ]
+    recent = ask("history", "-n", "shop", "--since", "2h", "-o", "json")
+    assert recent.column("node") == ["shop-18", "shop-19"]
     assert changes(ask("history", "pod/cache", "-o", "json")) == [("cache", "Terminating")]
     assert changes(ask("history", "-l", "app=cache", "-o", "json")) == [("cache", "Terminating")]
 

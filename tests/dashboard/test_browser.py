@@ -111,10 +111,8 @@ def test_f19_what_goes_stale_loses_its_green_without_a_reload(page, db, database
 
 @pytest.mark.parametrize("cause", ["offline", "overdue", "source", "conflict"])
 def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, db, database, serve):
-    site, an_hour_ago = (
-        FakeSite(database, "shop", heartbeat=30 if cause == "overdue" else 3600),
-        time.time() - 3600,
-    )
+    site = FakeSite(database, "shop", heartbeat=30 if cause == "overdue" else 3600)
+    an_hour_ago = time.time() - 3600
     site.report(record("pos"), now=an_hour_ago, source_error="denied" if cause == "source" else None)
     if cause == "offline":
         site.bye()

@@ -46,12 +46,8 @@ def troubled(db, database, serve):
 def test_the_fleets_metrics_count_nodes_and_pods_and_name_no_pod(shops):
     metrics = shops.metrics()
 
-    assert [metrics[f"nodes {state}"] for state in ("online", "offline", "unseen", "conflict")] == [
-        9,
-        3,
-        1,
-        0,
-    ]
+    nodes = [metrics[f"nodes {state}"] for state in ("online", "offline", "unseen", "conflict")]
+    assert nodes == [9, 3, 1, 0]
     assert [metrics[f"pods {state}"] for state in ("ok", "not_ready", "stale")] == [21, 2, 12]
     assert metrics["node_state shop-008 offline"] == metrics["node_pods_not_ready shop-004"] == 1
     assert metrics["node_backlog_records shop-007"] == 1280

@@ -9,8 +9,10 @@ from tests.sources.samples import read
 from tests.support.hosts import IMAGE, EdgeNode
 from tests.support.programs import Process, find_program, wait_for_value, wait_until
 
-QUICK_LEASE = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"} | {
-    "nodeLeaseDurationSeconds": 12
+QUICK_LEASE = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "nodeLeaseDurationSeconds": 12,
 }
 
 

@@ -65,10 +65,8 @@ def test_a_question_that_cannot_be_asked_is_a_usage_error(index):
 
 
 def test_the_command_prints_the_bare_answer_or_fails_in_one_line(index, db):
-    assert (
-        podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "-l", "app=pos", "--db", db).stdout
-        == "10.42.0.9\n"
-    )
+    one = podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "-l", "app=pos", "--db", db)
+    assert one.stdout == "10.42.0.9\n"
     several = podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "--db", db, check=False)
     assert (several.returncode, several.stdout, several.stderr.count("\n")) == (1, "", 1)
     assert "shop-17/default/pos" in several.stderr and "shop-17/deli/scale" in several.stderr

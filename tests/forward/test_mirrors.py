@@ -120,7 +120,7 @@ def test_a_mirror_is_terminating_while_its_pod_is(rig, cluster):
     wait_for_value(lambda: cluster.pods_on(site.node), [])
 
 
-def test_one_pods_refusal_holds_up_nothing_else(rig, cluster):
+def test_one_pods_refusal_holds_up_nothing_else(rig):
     site = rig.site()
     rig.start()
     site.report(with_status(record("bad"), podIP="not-an-ip"), record("good"))

@@ -28,14 +28,8 @@ def changes(folder, action):
 
 
 def verifies(fleet, holder, *flags):
-    trust = [
-        "-x509_strict",
-        "-CAfile",
-        fleet.ca,
-        "-crl_check",
-        "-CRLfile",
-        fleet.folder("broker") / "crl.pem",
-    ]
+    revoked = fleet.folder("broker") / "crl.pem"
+    trust = ["-x509_strict", "-CAfile", fleet.ca, "-crl_check", "-CRLfile", revoked]
     command = [find_program("openssl"), "verify", *trust, *flags, fleet.certificate(holder)]
     return subprocess.run(command, capture_output=True).returncode == 0
 

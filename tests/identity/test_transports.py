@@ -44,14 +44,8 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
         identity = ["--cert-file", fleet.certificate(holder), "--key-file", fleet.key(holder)]
         password = ["--username", holder, "--password-file", tmp_path / "password"]
         url = fleet.url.replace("mqtts", scheme)
-        return [
-            "--broker",
-            url,
-            *trust,
-            *(password if login == "password" else identity),
-            "--log-level",
-            "debug",
-        ]
+        credentials = password if login == "password" else identity
+        return ["--broker", url, *trust, *credentials, "--log-level", "debug"]
 
     if login == "password":
         use_passwords(fleet, tmp_path)

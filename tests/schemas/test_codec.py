@@ -52,10 +52,8 @@ def test_golden_bytes_are_still_written(encoding):
 
 def test_packed_is_msgpack_in_zlib_with_the_dictionary():
     """Its bytes differ between builds of zlib, so only the header is golden."""
-    packed, dictionary = (
-        encode(REPORT),
-        files("podcourier_schemas").joinpath("dictionaries/v1.bin").read_bytes(),
-    )
+    packed = encode(REPORT)
+    dictionary = files("podcourier_schemas").joinpath("dictionaries/v1.bin").read_bytes()
     assert packed[:6] == (GOLDEN / "report.packed").read_bytes()[:6]
     assert zlib.decompressobj(zdict=dictionary).decompress(packed) == (GOLDEN / "report.msgpack").read_bytes()
 

@@ -29,12 +29,8 @@ EXPECTED = {
     "docker/running": UP,
     "podman/compose": COMPOSE,
     "podman/exited-0": ("Succeeded", "0/1", "Completed", 0),
-    "podman/failed-to-start": (
-        "Pending",
-        "0/1",
-        "ContainerCreating",
-        0,
-    ),  # Podman keeps no trace of the failure.
+    # Podman keeps no trace of the failure.
+    "podman/failed-to-start": ("Pending", "0/1", "ContainerCreating", 0),
     "podman/health-starting": UNREADY,
     "podman/host-network": UP,
     "podman/kube-play": {"gateway": ("Running", "2/2", "Running", 0)},

@@ -85,11 +85,8 @@ def test_the_newest_instance_gives_the_state_and_the_one_before_the_last_state()
     assert runtime.find("absent") is None
     assert [container.name for container in runtime.running()] == ["app", "db"]
     [app] = status_of(spec(), *runtime.containers)["containerStatuses"]
-    assert (list(app["state"]), app["lastState"]["terminated"]["exitCode"], app["restartCount"]) == (
-        ["running"],
-        2,
-        2,
-    )
+    assert (list(app["state"]), app["restartCount"]) == (["running"], 2)
+    assert app["lastState"]["terminated"]["exitCode"] == 2
 
 
 def test_it_is_no_change_when_the_runtime_clears_away_old_containers():

@@ -49,9 +49,8 @@ def record(name, *, at=None, **details):
 
 
 def removal(name, **details):
-    return {key: value for key, value in record(name, **details).items() if key not in ("Status", "Pod")} | {
-        "Removed": True
-    }
+    names = {key: value for key, value in record(name, **details).items() if key not in ("Status", "Pod")}
+    return names | {"Removed": True}
 
 
 def rows(database, query, **parameters):

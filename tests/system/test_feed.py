@@ -60,10 +60,8 @@ def test_a_new_cloud_publishes_only_what_the_broker_has_wrong(store, site, mosqu
     start_cloud(store)
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
     live.catch_up()
-    assert sorted(each.topic.rpartition("/")[2] for each in live.messages if not each.retain) == [
-        "old",
-        "till",
-    ]
+    published = [each.topic.rpartition("/")[2] for each in live.messages if not each.retain]
+    assert sorted(published) == ["old", "till"]
 
 
 def test_a_forgotten_site_leaves_the_feed(store, site, mosquitto, start_cloud):

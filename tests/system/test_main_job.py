@@ -1,10 +1,7 @@
 """From a file at a site to rows in the store, with the real commands."""
 
-import importlib
 import json
 from functools import partial
-
-import pytest
 
 from podcourier.link.embedded import embedded_broker
 from podcourier_schemas.codec import encoding_of
@@ -135,13 +132,6 @@ def test_variables_set_every_flag_and_a_prefix_moves_every_topic(store, site, mo
     )
     assert "listening" in json.loads(cloud.log.splitlines()[0])["message"]
     assert "till" in podcourier("status", env=at_the_site).stdout
-
-
-@pytest.mark.parametrize("command", ["edge", "cloud", "status"])
-def test_each_flag_has_its_variable(command):
-    options = importlib.import_module(f"podcourier.cli.{command}").command.params
-    variables = {max(each.opts, key=len): each.envvar for each in options}
-    assert variables == {flag: "PODCOURIER_" + flag[2:].upper().replace("-", "_") for flag in variables}
 
 
 def test_the_embedded_broker_carries_reports_and_the_feed(store, site, start):

@@ -28,9 +28,7 @@ def test_a_killed_agent_is_offline_at_once_and_keeps_its_rows_marked_stale(
     site.arrives_whole(db)
 
 
-def test_a_node_that_goes_silent_with_no_will_is_offline_after_three_heartbeats(
-    db, mosquitto, start_cloud, subscribe
-):
+def test_a_node_that_goes_silent_with_no_will_is_offline_after_three_heartbeats(db, start_cloud, subscribe):
     start_cloud(db)
     subscribe().publish(f"{ROOT}/up/script", {"stream": "s", "after": 0, "node": {"heartbeat": 0.3}})
     wait_for_value(
