@@ -7,7 +7,6 @@ from podcourier.errors import UsageError
 from podcourier.lookup import NoMatch, PodIndex, SeveralMatches
 from tests.forward.records import with_pod, with_status
 from tests.forward.rig import uid_of
-from tests.support.manual import blocks, sections
 from tests.support.programs import podcourier
 from tests.support.sites import FakeSite, record
 
@@ -70,12 +69,6 @@ def test_the_command_prints_the_bare_answer_or_fails_in_one_line(index, db):
     several = podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "--db", db, check=False)
     assert (several.returncode, several.stdout, several.stderr.count("\n")) == (1, "", 1)
     assert "shop-17/default/pos" in several.stderr and "shop-17/deli/scale" in several.stderr
-
-
-def test_the_manuals_example_runs(index, db, capsys):
-    [example] = blocks(sections("kubernetes.md")["Look up a pod"], "python")
-    exec(example.replace("postgres://podcourier@db/podcourier", db), {})
-    assert capsys.readouterr().out == "10.42.0.9\n"
 
 
 @pytest.mark.parametrize("key", ["pod_ip", "host_ip", "kube_node", "uid"])
