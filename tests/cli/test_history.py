@@ -4,8 +4,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.cli.fleet import DAY, HOUR, stamp
-from tests.support.sites import FakeSite, record, removal
+from tests.cli.fleet import stamp
+from tests.support.sites import DAY, HOUR, FakeSite, record, removal
 
 
 def changes(outcome):
@@ -41,10 +41,8 @@ def test_flags_narrow_the_history(ask):
         ("migrate", "Running"),
         ("migrate", "Removed"),
     ]
-    assert ask("history", "-n", "shop", "--since", "2h", "-o", "json").column("node") == [
-        "shop-18",
-        "shop-19",
-    ]
+    recent = ask("history", "-n", "shop", "--since", "2h", "-o", "json")
+    assert recent.column("node") == ["shop-18", "shop-19"]
     assert changes(ask("history", "pod/cache", "-o", "json")) == [("cache", "Terminating")]
     assert changes(ask("history", "-l", "app=cache", "-o", "json")) == [("cache", "Terminating")]
 

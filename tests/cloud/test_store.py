@@ -17,8 +17,6 @@ from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
 from tests.support.sites import FakeSite, record, removal, rows
 
-VIEWS = (views.pods, views.containers, views.history, views.nodes, views.node_history, views.rejects)
-
 
 def _time(seconds):
     return datetime.fromtimestamp(seconds, UTC)
@@ -35,7 +33,7 @@ def test_the_migrations_yield_the_declared_tables_and_views(database):
     with database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
-        for table in (*VIEWS, *tables.metadata.tables.values()):
+        for table in (*views.ALL, *tables.metadata.tables.values()):
             assert list(connection.execute(text(f"SELECT * FROM {table.name}")).keys()) == table.c.keys()
 
 
@@ -60,18 +58,8 @@ def test_a_pods_columns(database):
     assert _select(database, views.pods, " ".join(views.pods.c.keys())) == [
         (
             *("shop", "u1", "default", "web-78b86cd8d5-6vktk", "web", "Running", "Terminating", True),
-            *(
-                _time(1000.5),
-                1,
-                1,
-                2,
-                "10.1.0.7",
-                "192.0.2.1",
-                "kube-1",
-                {"app": "web"},
-                _time(60),
-                _time(120),
-            ),
+            *(_time(1000.5), 1, 1, 2, "10.1.0.7", "192.0.2.1", "kube-1"),
+            *({"app": "web"}, _time(60), _time(120)),
             *(sent["Status"], _time(1000.5), _time(2000), "online", True, "off", None),
         )
     ]

@@ -8,7 +8,6 @@ from sqlalchemy import select
 from podcourier.cloud.store import views
 
 RELEASED = Path(__file__).parent / "released"
-_VIEWS = (views.pods, views.containers, views.history, views.nodes, views.node_history, views.rejects)
 
 
 def content(database):
@@ -19,6 +18,6 @@ def content(database):
                 dict(row)
                 for row in connection.execute(select(*(c for c in view.c if c.name != "stale"))).mappings()
             ]
-            for view in _VIEWS
+            for view in views.ALL
         }
     return orjson.loads(orjson.dumps(found, option=orjson.OPT_NON_STR_KEYS))

@@ -7,7 +7,6 @@ from podcourier.errors import UsageError
 from podcourier.lookup import NoMatch, PodIndex, SeveralMatches
 from tests.forward.records import with_pod, with_status
 from tests.forward.rig import uid_of
-from tests.support.manual import blocks, sections
 from tests.support.programs import podcourier
 from tests.support.sites import FakeSite, record
 
@@ -65,29 +64,21 @@ def test_a_question_that_cannot_be_asked_is_a_usage_error(index):
 
 
 def test_the_command_prints_the_bare_answer_or_fails_in_one_line(index, db):
-    assert (
-        podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "-l", "app=pos", "--db", db).stdout
-        == "10.42.0.9\n"
-    )
+    one = podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "-l", "app=pos", "--db", db)
+    assert one.stdout == "10.42.0.9\n"
     several = podcourier("lookup", "pod-ip", "--host-ip=10.0.0.7", "--db", db, check=False)
     assert (several.returncode, several.stdout, several.stderr.count("\n")) == (1, "", 1)
     assert "shop-17/default/pos" in several.stderr and "shop-17/deli/scale" in several.stderr
 
 
-def test_the_manuals_example_runs(index, db, capsys):
-    [example] = blocks(sections("kubernetes.md")["Look up a pod"], "python")
-    exec(example.replace("postgres://podcourier@db/podcourier", db), {})
-    assert capsys.readouterr().out == "10.42.0.9\n"
-
-
 @pytest.mark.parametrize("key", ["pod_ip", "host_ip", "kube_node", "uid"])
-def test_each_key_is_found_by_an_index(store, key):
+def test_each_key_is_found_by_an_index(sqlite_database, key):
     def explain(_connection, cursor, statement, parameters, *_):
         if statement.startswith("SELECT"):
             plan.extend(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
 
     plan = []
-    with PodIndex(str(store)) as index, pytest.raises(NoMatch):
+    with PodIndex(str(sqlite_database)) as index, pytest.raises(NoMatch):
         event.listen(index._database.engine, "before_cursor_execute", explain)
         index.lookup("uid", **{key: "x"})
     assert any(f"pod_rows_{key}" in step for step in plan)

@@ -8,21 +8,22 @@ from podcourier.cloud.store.database import open_store
 from podcourier.doctor.cloud import check_database
 from podcourier.doctor.examination import CloudSide, EdgeSide, examine
 from podcourier.doctor.site import check_sources, check_state
-from podcourier.edge.site import SourceSettings
+from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
-from tests.identity.fleets import DAY, write_pods
+from tests.identity.fleets import DAY
+from tests.support.files import save
+from tests.support.namespaces import Namespace
 from tests.support.programs import PODCOURIER, free_port, podcourier
 from tests.support.sites import pod, rows
-from tests.system.namespaces import Namespace
 
 LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 
 
 @pytest.fixture
 def site(tmp_path):
-    source = write_pods(tmp_path / "pods.json", pod("web"))
+    source = save(tmp_path / "pods.json", [pod("web")])
     return EdgeSide("shop-1", SourceSettings(specs=(source,)), tmp_path / "state")
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from podcourier_schemas.limits import RECORD_BYTES
 from podcourier_schemas.meaning import fingerprint
-from tests.sources.samples import CANARY, columns, pod, read, save, words
+from tests.sources.samples import CANARY, columns, pod, read, words
+from tests.support.files import save
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from podcourier.cloud.arrival import Arrival
 from podcourier.cloud.ingest import Ingest
 from podcourier_schemas import decode, encode
 
+MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365 * 86_400
+
 
 def pod(name, *, uid=None, namespace="default", waiting=None, restarts=0, image="shop/pos:1", labels=None):
     """A Kubernetes Pod with one container, which runs unless it is `waiting` for a reason."""
@@ -47,9 +49,8 @@ def record(name, *, at=None, **details):
 
 
 def removal(name, **details):
-    return {key: value for key, value in record(name, **details).items() if key not in ("Status", "Pod")} | {
-        "Removed": True
-    }
+    names = {key: value for key, value in record(name, **details).items() if key not in ("Status", "Pod")}
+    return names | {"Removed": True}
 
 
 def rows(database, query, **parameters):

@@ -3,7 +3,7 @@
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask
 from tests.support.sites import pod
-from tests.system.subscriber import ROOT, fed_pods, retained
+from tests.support.subscriber import ROOT, fed_pods, retained
 
 
 def test_a_pod_is_retained_until_it_goes_and_then_its_topic_is_emptied(
@@ -60,10 +60,8 @@ def test_a_new_cloud_publishes_only_what_the_broker_has_wrong(store, site, mosqu
     start_cloud(store)
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
     live.catch_up()
-    assert sorted(each.topic.rpartition("/")[2] for each in live.messages if not each.retain) == [
-        "old",
-        "till",
-    ]
+    published = [each.topic.rpartition("/")[2] for each in live.messages if not each.retain]
+    assert sorted(published) == ["old", "till"]
 
 
 def test_a_forgotten_site_leaves_the_feed(store, site, mosquitto, start_cloud):

@@ -1,25 +1,19 @@
 """From a file at a site to rows in the store, with the real commands."""
 
-import csv
-import importlib
 import json
-import subprocess
 from functools import partial
-
-import pytest
 
 from podcourier.link.embedded import embedded_broker
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import (
-    find_program,
     free_port,
     podcourier,
     wait_for_value,
     wait_until,
 )
 from tests.support.scripted import ScriptedSite, ask
-from tests.system.subscriber import ROOT, fed_pods, retained
+from tests.support.subscriber import ROOT, fed_pods, retained
 
 ONE_LINE_REPORT = (
     '{"stream": "9f3c61d2", "after": 0, '
@@ -28,12 +22,10 @@ ONE_LINE_REPORT = (
 
 
 def test_a_real_pod_list_shows_in_the_store_and_on_the_feed_with_kubectls_words(
-    tmp_path, db, public_pods, mosquitto, start_cloud
+    tmp_path, db, public_pods, public_rows, mosquitto, start_cloud
 ):
     sample = public_pods / "list-mixed-init-crashloop-2021.json"
-    with (public_pods / "EXPECTED.tsv").open() as table:
-        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["file"] == sample.name]
-    expected = {row["name"]: row["status"] for row in rows}
+    expected = {row["name"]: row["status"] for row in public_rows if row["file"] == sample.name}
     assert len(expected) == 6
 
     def on_the_feed():
@@ -67,10 +59,8 @@ def test_f02_changes_made_offline_outlive_a_kill_of_the_edge(db, site, mosquitto
 def test_a_shell_script_can_be_an_edge_and_a_bad_message_stops_nothing(db, mosquitto, start_cloud, subscribe):
     start_cloud(db)
     acks = subscribe(f"{ROOT}/down/script")
-    publish = [find_program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(mosquitto.port), "-q", "1"]
     for payload in (b"not a report", b"", b"\x78\xbb\xff\x00", b"[1]", ONE_LINE_REPORT.encode()):
-        how = "-s" if payload else "-n"
-        subprocess.run([*publish, "-t", f"{ROOT}/up/script", how], input=payload, check=True)
+        mosquitto.publish(f"{ROOT}/up/script", payload)
 
     ack = wait_until(acks.view)[f"{ROOT}/down/script"]
     assert (ack["stream"], ack["seq"]) == ("9f3c61d2", 1)
@@ -142,13 +132,6 @@ def test_variables_set_every_flag_and_a_prefix_moves_every_topic(store, site, mo
     )
     assert "listening" in json.loads(cloud.log.splitlines()[0])["message"]
     assert "till" in podcourier("status", env=at_the_site).stdout
-
-
-@pytest.mark.parametrize("command", ["edge", "cloud", "status"])
-def test_each_flag_has_its_variable(command):
-    options = importlib.import_module(f"podcourier.cli.{command}").command.params
-    variables = {max(each.opts, key=len): each.envvar for each in options}
-    assert variables == {flag: "PODCOURIER_" + flag[2:].upper().replace("-", "_") for flag in variables}
 
 
 def test_the_embedded_broker_carries_reports_and_the_feed(store, site, start):

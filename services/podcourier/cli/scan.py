@@ -19,8 +19,7 @@ def _row(record: Json) -> tuple[object, ...]:
     from podcourier_schemas.columns import kubectl_columns
 
     columns = kubectl_columns(record["Status"], record.get("Pod"))
-    ready = f"{columns.ready_containers}/{columns.total_containers}"
-    ip = record["Status"].get("podIP")
+    ready, ip = columns.ready_of_total, record["Status"].get("podIP")
     return record["Namespace"], record["Name"], ready, columns.status, columns.restarts, ip, record["UID"]
 
 
@@ -38,12 +37,12 @@ def _print(records: list[Json], output: str) -> None:
         click.echo("No pods found.", err=True)
 
 
-@click.command("scan")
+@click.command()
 @click.argument("named", metavar="[SOURCE]...", nargs=-1)
 @option(
     "-o",
     "--output",
-    type=click.Choice(["table", "wide", "json", "yaml"], False),
+    type=click.Choice(["table", "wide", "json", "yaml"], case_sensitive=False),
     default="table",
     help="JSON and YAML have each record whole.",
 )
@@ -66,9 +65,8 @@ def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> Non
 
     from podcourier.edge.site import Site
 
-    is_flag = (
-        click.get_current_context().get_parameter_source("source") is click.core.ParameterSource.COMMANDLINE
-    )
+    given_by = click.get_current_context().get_parameter_source("source")
+    is_flag = given_by is click.core.ParameterSource.COMMANDLINE
     specs = named + sources.specs if is_flag or not named else named
     sighting = Site(replace(sources, specs=specs)).read_once()
     if sighting.records or not sighting.error:

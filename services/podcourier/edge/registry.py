@@ -128,9 +128,8 @@ class Registry:
         unplaced: list[View] = []
         for source, holding in enumerate(self._holdings):
             for pod in holding.pods.values():
-                (groups[pod.uid] if pod.has_own_uid else unplaced).append(
-                    View(pod, source, pod.uid in holding.answered)
-                )
+                views = groups[pod.uid] if pod.has_own_uid else unplaced
+                views.append(View(pod, source, pod.uid in holding.answered))
         owners = _owners_by_name(groups, unplaced) if unplaced and len(self._holdings) > 1 else {}
         awaited = self._awaited_names(groups) if unplaced else set()
         for view in unplaced:

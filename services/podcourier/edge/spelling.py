@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from podcourier.edge.records import STATUS_LISTS
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import parse_time
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)")
@@ -31,9 +30,8 @@ def mend_times(fields: Json, *keys: str) -> None:
 
 def _mend_numbers(fields: Json, *keys: str) -> None:
     for key in keys:
-        if isinstance(value := fields.get(key), str | float) and (
-            number := _WHOLE_NUMBER.fullmatch(str(value))
-        ):
+        value = fields.get(key)
+        if isinstance(value, str | float) and (number := _WHOLE_NUMBER.fullmatch(str(value))):
             fields[key] = int(number[1])
 
 

@@ -3,8 +3,7 @@
 import orjson
 
 from podcourier.cloud.forward import names
-from podcourier.cloud.forward.status import CONTAINER_LISTS
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 
 # A mirror of a Terminating pod is deleted with this grace, a year. Any other is someone else's deletion.
 HELD_GRACE_S = 365 * 86400
@@ -76,6 +75,6 @@ def mirror_of(node: str, address: str, record: Json) -> Json:
 
 def rename_containers(status: Json) -> None:
     """Give a status, already in the API's terms, the container names of its mirror's spec."""
-    for key in CONTAINER_LISTS:
+    for key in STATUS_LISTS:
         for container in status[key] or ():
             container["name"] = names.dns_label(container.get("name", ""))

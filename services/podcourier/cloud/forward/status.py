@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import format_time, parse_time
 
 # Each takes any JSON value, and gives None for one that the server would drop or could not decode.
@@ -138,11 +138,10 @@ _CONTAINER = _object(
 _CONDITION = _object(
     type=_text, status=_text, reason=_text, message=_text, lastProbeTime=_time, lastTransitionTime=_time
 )
-CONTAINER_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 _FIELDS: dict[str, _Reader] = {
     **dict.fromkeys(("phase", "reason", "message", "podIP", "hostIP"), _text),
     **dict.fromkeys(("podIPs", "hostIPs"), _list(_object(ip=_text))),
-    **dict.fromkeys(CONTAINER_LISTS, _list(_CONTAINER)),
+    **dict.fromkeys(STATUS_LISTS, _list(_CONTAINER)),
     "startTime": _time,
     "conditions": _list(_CONDITION),
 }

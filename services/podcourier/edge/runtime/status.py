@@ -16,7 +16,7 @@ from podcourier.edge.runtime.containers import (
     vanished,
 )
 from podcourier.edge.runtime.model import RuntimePod, State
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH
 
@@ -39,12 +39,8 @@ class Context:
     """It is being deleted, so nothing restarts."""
 
 
-def _containers(status: Json) -> list[Json]:
-    return [container for key in _CONTAINER_LISTS for container in status.get(key) or ()]
-
-
 def _named(status: Json, name: str) -> Json:
-    return next((container for container in _containers(status) if container.get("name") == name), {})
+    return next((each for each in init_and_app_statuses(status) if each.get("name") == name), {})
 
 
 def _less(fields: Json, *keys: str) -> Json:
@@ -54,7 +50,8 @@ def _less(fields: Json, *keys: str) -> Json:
 def lags(told: Json, previous: Json) -> bool:
     """Whether `told` is from before something that `previous` already shows."""
     return any(
-        progress(_named(told, each.get("name") or "")) < progress(each) for each in _containers(previous)
+        progress(_named(told, each.get("name") or "")) < progress(each)
+        for each in init_and_app_statuses(previous)
     )
 
 

@@ -1,6 +1,6 @@
 """Why a pod is not ready, in the words of its own status."""
 
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 
 _LONGEST = 400
@@ -19,16 +19,15 @@ def _container_cause(container: Json) -> str | None:
     if not (waiting := state.get("waiting")):
         return None
     # "Back-off restarting" says less than how the last run ended.
-    if waiting.get("reason") == "CrashLoopBackOff" and (
-        last := (container.get("lastState") or {}).get("terminated")
-    ):
+    last = (container.get("lastState") or {}).get("terminated")
+    if last and waiting.get("reason") == "CrashLoopBackOff":
         return f"last {_exit(last)}"
     return f"waits: {waiting['message']}" if waiting.get("message") else None
 
 
 def cause(status: Json | None) -> str | None:
     status = status or {}
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    containers = init_and_app_statuses(status)
     causes = [
         status.get("message"),
         *(
