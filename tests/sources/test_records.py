@@ -148,3 +148,10 @@ def test_what_is_no_pod_hides_nothing_and_removes_nothing(tmp_path):
 def test_a_time_in_another_spelling_keeps_its_fraction(record_of):
     spellings = "2026-01-01T00:00:00.5Z", "2026-01-01 01:00:00.500000+01:00"
     assert len({fingerprint(record_of(pod(startTime=time))) for time in spellings}) == 1
+
+
+def test_a_generation_in_quotes_is_a_number(tmp_path):
+    quoted = pod("web", observedGeneration="2", conditions=[{"type": "Ready", "observedGeneration": "2"}])
+    [record] = read(save(tmp_path / "pod.json", quoted)).records.values()
+    status = record["Status"]
+    assert (status["observedGeneration"], status["conditions"][0]["observedGeneration"]) == (2, 2)

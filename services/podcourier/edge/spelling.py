@@ -58,9 +58,11 @@ def mend_status(status: Any) -> None:
         return
     mend_times(status, "startTime")
     _mend_word(status, "phase", _PHASES)
+    _mend_numbers(status, "observedGeneration")
     for key in STATUS_LISTS:
         for container in objects_in(status.get(key)):
             _mend_container(container)
     for condition in objects_in(status.get("conditions")):
         mend_times(condition, "lastTransitionTime", "lastProbeTime")
         _mend_word(condition, "status", _VERDICTS)
+        _mend_numbers(condition, "observedGeneration")
