@@ -69,9 +69,9 @@ def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def _csv_cell(value: object) -> object:
-    cell = flat(value)
-    if isinstance(plain(value), dict | list):  # In JSON's own escapes, so that it stays JSON.
-        return json.dumps(orjson.loads(cell), separators=(",", ":")).replace(";", "\\u003b")
+    cell = plain(value)
+    if isinstance(cell, dict | list):  # In JSON's own escapes, so that it stays JSON.
+        return json.dumps(orjson.loads(json_text(cell)), separators=(",", ":")).replace(";", "\\u003b")
     if isinstance(cell, str):
         return _FORMULA.sub("'", printable(cell))
     return str(cell).lower() if isinstance(cell, bool) else cell

@@ -1,6 +1,5 @@
 """`podcourier sql`."""
 
-import codecs
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from podcourier.cli.layouts import Layout, Row
 from podcourier.cli.listing import Listing
 from podcourier.cli.progress import Progress
 from podcourier.cli.read_options import output_options, store_of_command
+from podcourier.saved_text import decode_saved
 
 
 class _Command(click.Command):
@@ -24,9 +24,7 @@ class _Command(click.Command):
 
 
 def _from_stdin() -> str:
-    saved = sys.stdin.buffer.read()
-    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return saved.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    return decode_saved(sys.stdin.buffer.read(), "replace")
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:

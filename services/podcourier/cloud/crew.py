@@ -67,9 +67,8 @@ def while_leading(database: Database, duty: str, work: Work, vitals: Vitals, res
                             held.renew()
             except StoreUnavailable:  # The consumer says so.
                 stop.wait(_CLAIM_EVERY_S)
-            except (
-                Exception
-            ):  # A follower's bug must not stop ingest. It loses nothing: it works from the store.
+            except Exception:
+                # A follower's bug must not stop ingest. It loses nothing: it works from the store.
                 log.exception("The %s met a bug, and starts again in %d s. Please report it.", duty, rest)
                 vitals.leading[duty], vitals.problems[duty] = False, "it met a bug: see the log"
                 stop.wait(rest)

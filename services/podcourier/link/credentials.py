@@ -1,12 +1,12 @@
 """Certificate and password files."""
 
-import codecs
 import os
 import re
 import ssl
 from pathlib import Path
 
 from podcourier.errors import PodcourierError
+from podcourier.saved_text import decode_saved
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 _LARGEST_FILE = 4 * 1024 * 1024
@@ -73,9 +73,8 @@ def _read_text(path: Path, role: str) -> str:
         ) from error
     if len(saved) > _LARGEST_FILE:
         raise BadCredentials(f"The {role} {path} is over the limit of 4 MiB. Check its path.")
-    utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return saved.decode("utf-16" if utf16 else "utf-8-sig")
+        return decode_saved(saved)
     except UnicodeError:
         raise BadCredentials(
             f"The {role} {path} is not text. Save it as UTF-8; certificates and keys in PEM format."

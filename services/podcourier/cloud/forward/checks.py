@@ -109,9 +109,7 @@ def _node_risks(others: list[Json], daemon_sets: list[Json]) -> list[Finding]:
 
 async def _risks(api: Api, settings: ForwardSettings) -> list[Finding]:
     nodes = await _visible(api, names.NODES)
-    others = [
-        node for node in nodes if (node["metadata"].get("labels") or {}).get(names.EDGE_LABEL) != "true"
-    ]
+    others = [node for node in nodes if not names.has_edge_label(node)]
     findings = []
     if settings.create_nodes and others:
         findings += _node_risks(others, await _visible(api, _DAEMON_SETS))

@@ -18,7 +18,7 @@ _PASSES = 5
 
 async def _remaining_writes(api: Api, name: str) -> list[Write]:
     found = await api.find(names.NODES, name)
-    if found is not None and (found["metadata"].get("labels") or {}).get(names.EDGE_LABEL) != "true":
+    if found is not None and not names.has_edge_label(found):
         return []
     writes = []
     for item in await api.items(names.PODS, {"fieldSelector": f"spec.nodeName={name}"}):

@@ -3,6 +3,8 @@
 import hashlib
 import re
 
+from podcourier_schemas.kubernetes import Json
+
 EDGE_LABEL = "podcourier/edge"
 EDGE_SELECTOR = f"{EDGE_LABEL}=true"
 NODE_LABEL = "podcourier/node"
@@ -29,6 +31,10 @@ _SUBDOMAIN_LENGTH = 253
 _DNS_LABEL = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _LABEL_VALUE = re.compile("[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _NOT_IN_LABEL = re.compile("[^-a-z0-9]+")
+
+
+def has_edge_label(node: Json) -> bool:
+    return (node["metadata"].get("labels") or {}).get(EDGE_LABEL) == "true"
 
 
 def short_hash(*parts: str) -> str:
