@@ -17,10 +17,10 @@ from paho.mqtt.client import MQTTMessage
 from benchmarks import pods
 from podcourier import __version__
 from podcourier.backoff import backoff
-from podcourier.edge.delivery import DeliverySettings
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.packing import pack
-from podcourier.edge.state import prepare
+from podcourier.edge.state.database import prepare
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.uplink.delivery import DeliverySettings
+from podcourier.edge.uplink.packing import pack
 from podcourier.link.broker import Broker
 from podcourier.link.polled import PolledLink, polled_link
 from podcourier_schemas import decode, encode

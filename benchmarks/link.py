@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 from benchmarks.figures import MB, Figure, at_most
 from benchmarks.rig import Rig, credentials, wait_for_history
 from benchmarks.site import FULL_NODE, PodFile
-from podcourier.edge.delivery import DAY_S
 from podcourier.edge.overview import overview
+from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 from tests.support.programs import Process, find_program, wait_until
 

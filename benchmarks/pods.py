@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 
 import orjson
 
-from podcourier.edge.pods import seen_pod
+from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier_schemas.kubernetes import Json
 from tests.support.programs import ROOT
 

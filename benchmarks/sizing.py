@@ -8,7 +8,7 @@ from benchmarks.figures import GB, Figure
 from benchmarks.fleet import Loads, node_names, one_by_one, rounds, simulated
 from benchmarks.rig import Rig, expect_history, scalar
 from benchmarks.usage import cpu_for_each, cpu_seconds
-from podcourier.edge.delivery import DAY_S
+from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
 _PODS_EACH = 30

@@ -9,7 +9,7 @@ from podcourier.cli.main import COMMANDS
 from podcourier.cli.options import DURATION, SIZE
 from podcourier.cli.read_options import TIME
 from podcourier.cloud.store.database import database_url
-from podcourier.edge.state import default_state_dir
+from podcourier.edge.state.database import default_state_dir
 from scripts import write_reference
 from tests.cli.commands import command_named, flags_of
 from tests.support.manual import blocks, sections

@@ -8,7 +8,7 @@ import yaml
 
 from podcourier.cloud.vitals import Vitals
 from podcourier.edge import monitor
-from podcourier.edge.condition import EdgeCondition
+from podcourier.edge.health import EdgeCondition
 from tests.dashboard.shops import clash, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until

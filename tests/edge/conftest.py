@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier.edge.state import open_state
+from podcourier.edge.state.database import open_state
 from tests.support.pair import Pair
 
 

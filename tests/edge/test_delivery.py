@@ -3,9 +3,9 @@ import secrets
 
 import pytest
 
-from podcourier.edge.delivery import DAY_S
-from podcourier.edge.recorder import MOST_UNWRITTEN
-from podcourier.edge.uplink import UNANSWERED_BEFORE_SAYING_SO
+from podcourier.edge.state.recorder import MOST_UNWRITTEN
+from podcourier.edge.uplink.connection import UNANSWERED_BEFORE_SAYING_SO
+from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas import decode
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 from tests.support.sites import record

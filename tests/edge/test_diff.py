@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podcourier.edge.diff import changes_between
+from podcourier.edge.pods.diff import changes_between
 from tests.support.damage import places
 from tests.support.programs import ROOT
 from tests.support.sites import record

@@ -11,7 +11,7 @@ from pathlib import Path
 from podcourier import __version__
 from podcourier.cloud.store import nodes
 from podcourier.cloud.store.database import open_store
-from podcourier.edge.state import open_state
+from podcourier.edge.state.database import open_state
 from tests.formats import RELEASED, content
 from tests.support.pair import START, Pair
 from tests.support.programs import find_program

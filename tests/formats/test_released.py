@@ -8,7 +8,7 @@ import pytest
 
 from podcourier import __version__
 from podcourier.cloud.store.database import open_store
-from podcourier.edge.state import FORMAT, STATE_FILE, open_state
+from podcourier.edge.state.database import FORMAT, STATE_FILE, open_state
 from tests.formats import RELEASED, content
 from tests.support.pair import Pair
 from tests.support.programs import free_port, podcourier

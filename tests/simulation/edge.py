@@ -4,10 +4,10 @@ import itertools
 import sqlite3
 from pathlib import Path
 
-from podcourier.edge.delivery import Delivery
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.recorder import Recorder
-from podcourier.edge.state import prepare
+from podcourier.edge.state.database import prepare
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import Recorder
+from podcourier.edge.uplink.delivery import Delivery
 from podcourier_schemas import Ack, decode
 from tests.simulation.network import START
 

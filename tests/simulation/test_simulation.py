@@ -6,8 +6,8 @@ import pytest
 
 from podcourier.cloud.batch import Batch
 from podcourier.cloud.node_state import NodeState
-from podcourier.edge.delivery import Delivery
-from podcourier.edge.outbox import Outbox
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.uplink.delivery import Delivery
 from tests.simulation.cloud import Store
 from tests.simulation.world import run_seed
 

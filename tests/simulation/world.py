@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from podcourier.edge.delivery import DAY_S, DeliverySettings
+from podcourier.edge.uplink.delivery import DAY_S, DeliverySettings
 from tests.simulation import promises
 from tests.simulation.cloud import Consumer
 from tests.simulation.edge import Edge

@@ -6,7 +6,7 @@ import json
 import socketserver
 import threading
 
-from podcourier.edge.site import Site
+from podcourier.edge.collector import Site
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import ROOT, wait_until

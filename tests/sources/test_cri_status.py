@@ -7,8 +7,8 @@ import pytest
 from cri_api.v1 import api_pb2 as api
 from google.protobuf.json_format import ParseDict
 
-from podcourier.edge.pods import seen_pod
-from podcourier.edge.registry import Registry
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier.edge.sources.cri import container_of, cri_pod, sandbox_of
 from podcourier_schemas.columns import condition
 from tests.sources.samples import CANARY, RECORDINGS, columns, recording

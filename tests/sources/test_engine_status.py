@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.edge.registry import Registry
-from podcourier.edge.sources.engines import grouped, listed, missed_exit
-from podcourier.edge.sources.inspected import inspected
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.sources.docker import grouped, listed, missed_exit
+from podcourier.edge.sources.formats.docker_inspect import inspected
 from podcourier_schemas.columns import condition, workload
 from tests.sources.samples import CANARY, RECORDINGS, columns, read, recording
 from tests.support.files import save

@@ -6,7 +6,7 @@ import os
 import pytest
 import yaml
 
-from podcourier.edge.sources.documents import read_pods
+from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.source import SourceError
 from tests.sources.samples import CANARY, columns, pod, pod_list, read, watching, words
 from tests.support.files import save

@@ -9,8 +9,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podcourier.edge.registry import Registry
-from podcourier.edge.sources.documents import read_pods
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.source import SourceError
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.records import checked

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from podcourier.edge.registry import Registry
-from podcourier.edge.sources.documents import read_pods
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.sources.formats.documents import read_pods
 from podcourier_schemas.limits import MIB
 from tests.sources.samples import pod, read, web_server
 from tests.support.files import save

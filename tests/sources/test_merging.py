@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from podcourier.edge.pods import SeenPod, seen_pod
-from podcourier.edge.registry import Registry
-from podcourier.edge.runtime.model import RuntimePod
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.pods.runtime.model import RuntimePod
+from podcourier.edge.pods.seen_pod import SeenPod, seen_pod
 from tests.sources.samples import columns, pod
 from tests.sources.test_status_rules import NOW, START, exited, runs
 

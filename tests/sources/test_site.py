@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.edge.pods import seen_pod
-from podcourier.edge.registry import Change, Registry
+from podcourier.edge.pods.registry import Change, Registry
+from podcourier.edge.pods.seen_pod import seen_pod
 from tests.sources.samples import pod, read, watching, web_server, words
 from tests.support.files import save
 

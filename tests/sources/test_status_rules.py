@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podcourier.edge.runtime.model import Container, RuntimePod, State
-from podcourier.edge.runtime.status import Context, pod_status
+from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.status import Context, pod_status
 from podcourier_schemas.columns import condition, kubectl_columns
 from podcourier_schemas.records import checked
 from podcourier_schemas.times import format_time

@@ -4,9 +4,9 @@ import random
 
 from podcourier.cloud.arrival import Arrival
 from podcourier.cloud.ingest import Ingest
-from podcourier.edge.delivery import Delivery, DeliverySettings
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.recorder import Recorder
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import Recorder
+from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier_schemas import Ack, decode
 from tests.support.sites import rows
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import psycopg
 
-from podcourier.edge.outbox import read_pods
 from podcourier.edge.overview import overview
-from podcourier.edge.state import DiskFault, StateDamaged, read_state
+from podcourier.edge.state.database import DiskFault, StateDamaged, read_state
+from podcourier.edge.state.outbox import read_pods
 from tests.support.programs import wait_for_value
 from tests.support.sites import pod
 

@@ -64,7 +64,7 @@ def command(
     """
     from podcourier.doctor.examination import CloudSide, EdgeSide, examine
     from podcourier.edge.node_name import node_name
-    from podcourier.edge.state import default_state_dir
+    from podcourier.edge.state.database import default_state_dir
 
     configure_logs("warning", "text")
     warn_of_unread_settings()

@@ -61,7 +61,7 @@ def command(
 
     from podcourier.edge.agent import EdgeSettings
     from podcourier.edge.node_name import node_name
-    from podcourier.edge.state import default_state_dir
+    from podcourier.edge.state.database import default_state_dir
     from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
 
     warn_of_unread_settings()

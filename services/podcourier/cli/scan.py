@@ -63,7 +63,7 @@ def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> Non
     """
     from dataclasses import replace
 
-    from podcourier.edge.site import Site
+    from podcourier.edge.collector import Site
 
     given_by = click.get_current_context().get_parameter_source("source")
     is_flag = given_by is click.core.ParameterSource.COMMANDLINE

@@ -34,7 +34,7 @@ def command(state_dir: Path | None, node: str | None, output: str) -> None:
     """
     from podcourier.edge.node_name import node_name
     from podcourier.edge.overview import overview
-    from podcourier.edge.state import default_state_dir
+    from podcourier.edge.state.database import default_state_dir
 
     facts = overview(state_dir or default_state_dir(node_name(node)))
     if output == "json":

@@ -8,13 +8,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from podcourier.edge.folder_lock import read_notice
-from podcourier.edge.outbox import read_ledger, read_pods
-from podcourier.edge.site import Site
+from podcourier.edge.collector import Site
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
-from podcourier.edge.state import STATE_FILE, StateDamaged, explained, read_state
+from podcourier.edge.state.database import STATE_FILE, StateDamaged, explained, read_state
+from podcourier.edge.state.lock import read_notice
+from podcourier.edge.state.outbox import read_ledger, read_pods
 from podcourier.errors import PodcourierError
 from podcourier.findings import Finding
 from podcourier_schemas.limits import MIB

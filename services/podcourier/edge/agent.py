@@ -11,15 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.edge.condition import EdgeCondition
-from podcourier.edge.delivery import Delivery, DeliverySettings
-from podcourier.edge.folder_lock import Notice, locked
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.recorder import Recorder
-from podcourier.edge.site import Sighting, Site
+from podcourier.edge.collector import Sighting, Site
+from podcourier.edge.health import EdgeCondition
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.state import DiskFault, StateDamaged, StateGone, open_state, require_state, set_aside
-from podcourier.edge.uplink import Uplink
+from podcourier.edge.state.database import (
+    DiskFault,
+    StateDamaged,
+    StateGone,
+    open_state,
+    require_state,
+    set_aside,
+)
+from podcourier.edge.state.lock import Notice, locked
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import Recorder
+from podcourier.edge.uplink.connection import Uplink
+from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.logs import Trouble

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, get_args
 
-from podcourier.edge.condition import EdgeCondition, LinkState
+from podcourier.edge.health import EdgeCondition, LinkState
 from podcourier.listening import http_url, listen
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from podcourier.edge.folder_lock import read_notice
-from podcourier.edge.outbox import Ledger, oldest_time, read_ledger, read_pods, unconfirmed_uids
-from podcourier.edge.state import STATE_FILE, DiskFault, StateDamaged, read_state
+from podcourier.edge.state.database import STATE_FILE, DiskFault, StateDamaged, read_state
+from podcourier.edge.state.lock import read_notice
+from podcourier.edge.state.outbox import Ledger, oldest_time, read_ledger, read_pods, unconfirmed_uids
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.kubernetes import Json

@@ -13,8 +13,8 @@ from podcourier.cli.demo.system import REAL_SITE, System
 from podcourier.cli.layouts import PODS
 from podcourier.cli.tables import age
 from podcourier.cloud.store.queries import Filter, Row, history_query, nodes_query, pods_query, stream
-from podcourier.edge.outbox import read_ledger
-from podcourier.edge.state import read_state
+from podcourier.edge.state.database import read_state
+from podcourier.edge.state.outbox import read_ledger
 
 _REAL_PODS_SHOWN = 8
 _REAL_HEADERS = ("NAME", "READY", "STATUS", "RESTARTS", "AGE")

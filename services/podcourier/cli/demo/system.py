@@ -21,7 +21,7 @@ from podcourier.cloud.service import CloudSettings, run_cloud
 from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.edge.agent import EdgeSettings, run_edge
-from podcourier.edge.site import Site
+from podcourier.edge.collector import Site
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker

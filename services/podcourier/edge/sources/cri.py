@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from podcourier.edge.pods import SeenPod, is_static
-from podcourier.edge.runtime.containers import filled
-from podcourier.edge.runtime.errors import without_quotations
-from podcourier.edge.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.containers import filled
+from podcourier.edge.pods.runtime.errors import without_quotations
+from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.seen_pod import SeenPod, is_static
 from podcourier.edge.sources.grpc_channel import NOT_FOUND, NOT_GRPC, UNIMPLEMENTED, CallFailed, Channel
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from podcourier.edge.sources import places
-from podcourier.edge.sources.endpoint import Endpoint
-from podcourier.edge.sources.engines import PODMAN_HEADER
+from podcourier.edge.sources import default_paths as places
+from podcourier.edge.sources.docker import PODMAN_HEADER
+from podcourier.edge.sources.http_client import Endpoint
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source

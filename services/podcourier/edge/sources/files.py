@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from podcourier.edge.pods import SeenPod
-from podcourier.edge.sources.documents import OnlyOtherKinds, read_pods, repeat_warning
+from podcourier.edge.pods.seen_pod import SeenPod
+from podcourier.edge.sources.formats.documents import OnlyOtherKinds, read_pods, repeat_warning
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import (
     SOURCE_BYTES,

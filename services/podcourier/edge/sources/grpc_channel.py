@@ -7,7 +7,7 @@ from h2 import events
 from h2.connection import H2Connection
 from h2.exceptions import H2Error
 
-from podcourier.edge.sources.endpoint import explained, unix_connection
+from podcourier.edge.sources.http_client import explained, unix_connection
 from podcourier.edge.sources.source import SOURCE_BYTES, TOO_LARGE, SourceError
 from podcourier_schemas.limits import KIB
 

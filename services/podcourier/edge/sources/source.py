@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from podcourier.edge.pods import SeenPod
+from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier_schemas.limits import MIB, PODS_PER_NODE
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from podcourier.edge.sources import places
+from podcourier.edge.sources import default_paths as places
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import Source
 from podcourier.errors import MissingExtra, UsageError
@@ -63,11 +63,11 @@ def open_source(spec: str, settings: SourceSettings) -> Source:
         case "cri":
             return _cri_source(place, settings)
         case "docker" | "podman":
-            from podcourier.edge.sources.engines import EngineSource
+            from podcourier.edge.sources.docker import EngineSource
 
             return EngineSource(kind, _socket(place, places.engine_sockets(kind)), settings)
         case "kubernetes":
-            from podcourier.edge.sources.cluster import ClusterSource
+            from podcourier.edge.sources.kubernetes import ClusterSource
 
             return ClusterSource(_path(place) if place else places.usual_kubeconfig(), settings)
     if spec == "-" or os.path.exists(spec) or (not place and re.search(r"[./]", spec)):

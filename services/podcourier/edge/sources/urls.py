@@ -8,8 +8,8 @@ import time
 from dataclasses import replace
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from podcourier.edge.sources.documents import read_pods
-from podcourier.edge.sources.endpoint import Endpoint
+from podcourier.edge.sources.formats.documents import read_pods
+from podcourier.edge.sources.http_client import Endpoint
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.errors import UsageError

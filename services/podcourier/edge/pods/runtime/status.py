@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from podcourier.edge.runtime.conditions import readiness, timed, verdict
-from podcourier.edge.runtime.containers import (
+from podcourier.edge.pods.runtime.conditions import readiness, timed, verdict
+from podcourier.edge.pods.runtime.containers import (
     absent_status,
     agrees,
     container_status,
@@ -15,7 +15,7 @@ from podcourier.edge.runtime.containers import (
     succeeded,
     vanished,
 )
-from podcourier.edge.runtime.model import RuntimePod, State
+from podcourier.edge.pods.runtime.model import RuntimePod, State
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH

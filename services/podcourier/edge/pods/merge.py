@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple, Self
 
-from podcourier.edge.corrections import in_spec_order, with_restarts_shown
-from podcourier.edge.fitting import fitted
-from podcourier.edge.pods import SeenPod, declared_images
-from podcourier.edge.runtime.status import Context, pod_status
+from podcourier.edge.pods.corrections import in_spec_order, with_restarts_shown
+from podcourier.edge.pods.runtime.status import Context, pod_status
+from podcourier.edge.pods.seen_pod import SeenPod, declared_images
+from podcourier.edge.pods.truncate import fitted
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.records import BadRecord
 

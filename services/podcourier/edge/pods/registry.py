@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
-from podcourier.edge.merge import View, Views, merged_record
-from podcourier.edge.pods import SeenPod
-from podcourier.edge.runtime.status import lags
+from podcourier.edge.pods.merge import View, Views, merged_record
+from podcourier.edge.pods.runtime.status import lags
+from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.meaning import fingerprint

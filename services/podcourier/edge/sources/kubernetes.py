@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from podcourier.edge.pods import SeenPod, is_our_mirror, seen_pod
-from podcourier.edge.sources.documents import decoded
-from podcourier.edge.sources.endpoint import Endpoint, Refused, Reply
-from podcourier.edge.sources.json_entries import json_entries, json_value
+from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror, seen_pod
+from podcourier.edge.sources.formats.documents import decoded
+from podcourier.edge.sources.formats.json_entries import json_entries, json_value
+from podcourier.edge.sources.http_client import Endpoint, Refused, Reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier.errors import PodcourierError

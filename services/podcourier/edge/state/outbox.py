@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from podcourier.edge.state import DiskFault, StateDamaged, explained, seal, unseal
+from podcourier.edge.state.database import DiskFault, StateDamaged, explained, seal, unseal
 from podcourier_schemas.kubernetes import Json
 
 _SLACK_PAGES = 64

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from podcourier.backoff import backoff
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.packing import pack
-from podcourier.edge.recorder import clock_milliseconds
-from podcourier.edge.state import DiskFault
+from podcourier.edge.state.database import DiskFault
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import clock_milliseconds
+from podcourier.edge.uplink.packing import pack
 from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json

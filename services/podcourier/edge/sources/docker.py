@@ -11,12 +11,12 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-from podcourier.edge.pods import SeenPod
-from podcourier.edge.runtime.model import State
-from podcourier.edge.sources.documents import decoded
-from podcourier.edge.sources.endpoint import Endpoint, Refused, Reply
-from podcourier.edge.sources.inspected import Inspected, engine_pod, inspected
-from podcourier.edge.sources.json_entries import json_entries, json_value
+from podcourier.edge.pods.runtime.model import State
+from podcourier.edge.pods.seen_pod import SeenPod
+from podcourier.edge.sources.formats.docker_inspect import Inspected, engine_pod, inspected
+from podcourier.edge.sources.formats.documents import decoded
+from podcourier.edge.sources.formats.json_entries import json_entries, json_value
+from podcourier.edge.sources.http_client import Endpoint, Refused, Reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier_schemas.limits import PODS_PER_NODE

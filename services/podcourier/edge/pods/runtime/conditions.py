@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from podcourier.edge.runtime.containers import filled
+from podcourier.edge.pods.runtime.containers import filled
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, parse_time

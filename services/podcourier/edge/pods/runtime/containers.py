@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from podcourier.edge.runtime.model import Container, State
+from podcourier.edge.pods.runtime.model import Container, State
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, format_time, parse_time
 

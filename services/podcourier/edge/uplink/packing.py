@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
-from podcourier.edge.outbox import Outbox
+from podcourier.edge.state.outbox import Outbox
 from podcourier_schemas import encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from podcourier.edge.diff import changes_between
-from podcourier.edge.outbox import Outbox
-from podcourier.edge.state import DiskFault
+from podcourier.edge.pods.diff import changes_between
+from podcourier.edge.state.database import DiskFault
+from podcourier.edge.state.outbox import Outbox
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import LAST_MILLISECOND
 

@@ -14,9 +14,9 @@ import aiomqtt
 from pydantic import ValidationError
 
 from podcourier.backoff import backoff
-from podcourier.edge.condition import LinkState
-from podcourier.edge.delivery import Delivery
-from podcourier.edge.state import StateDamaged
+from podcourier.edge.health import LinkState
+from podcourier.edge.state.database import StateDamaged
+from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.session import session

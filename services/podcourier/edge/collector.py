@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import MappingProxyType
 
-from podcourier.edge.registry import Change, Registry
+from podcourier.edge.pods.registry import Change, Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from podcourier.edge.fitting import fitted
-from podcourier.edge.runtime.model import RuntimePod
-from podcourier.edge.spelling import mend_status, mend_times, objects_in
+from podcourier.edge.pods.coerce import mend_status, mend_times, objects_in
+from podcourier.edge.pods.runtime.model import RuntimePod
+from podcourier.edge.pods.truncate import fitted
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.messages import DEFAULT_NAMESPACE

@@ -6,10 +6,10 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from podcourier.edge.pods import SeenPod
-from podcourier.edge.runtime.containers import filled
-from podcourier.edge.runtime.errors import without_quotations
-from podcourier.edge.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.containers import filled
+from podcourier.edge.pods.runtime.errors import without_quotations
+from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.source import field
 from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
 from podcourier_schemas.kubernetes import Json
