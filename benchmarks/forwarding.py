@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, at_least
 from benchmarks.fleet import Fleet, Loads, node_names, rounds, simulated
 from benchmarks.rig import Rig, scalar
 from benchmarks.usage import cpu_for_each
-from podcourier.cloud.forward.names import mirror_name
+from podcourier.cloud.forward.plan.names import mirror_name
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE
 from podcourier.kubeconfig import load_access
 from podcourier_schemas.kubernetes import Json

@@ -10,9 +10,9 @@ from typing import Literal, Self, get_args
 
 from sqlalchemy import ColumnElement, Executable, select, tuple_, union_all
 
+from podcourier.cloud.queries.selectors import label_filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.database import read_store
-from podcourier.cloud.store.selectors import label_filter
 from podcourier.cloud.store.tables import forward_rows, pod_rows
 from podcourier.errors import PodcourierError, UsageError
 

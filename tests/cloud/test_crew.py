@@ -1,7 +1,7 @@
 import threading
 
-from podcourier.cloud.crew import while_leading
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.supervisor import while_leading
 
 
 def test_a_follower_that_meets_a_bug_is_logged_and_starts_again(database, caplog):

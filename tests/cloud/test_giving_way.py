@@ -1,7 +1,7 @@
 import time
 
-from podcourier.cloud.giving_way import naps_after
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.throttle import naps_after
 
 
 def test_a_follower_does_not_rest_while_ingest_is_idle():

@@ -1,4 +1,4 @@
-from podcourier.cloud.inbox import BYTES_FOR_A_NODE, Inbox
+from podcourier.cloud.ingest.inbox import BYTES_FOR_A_NODE, Inbox
 from podcourier_schemas import encode
 from tests.support.sites import record
 

@@ -3,10 +3,11 @@ import random
 
 import pytest
 
-from podcourier.cloud import arrival, batch
-from podcourier.cloud.arrival import Arrival
-from podcourier.cloud.ingest import Ingest
-from podcourier.cloud.store.following import newest_of_each_name, pod_keys
+from podcourier.cloud.ingest import batch
+from podcourier.cloud.ingest import decoding as arrival
+from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.transaction import Ingest
+from podcourier.cloud.queries.following import newest_of_each_name, pod_keys
 from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
 from podcourier_schemas import decode, encode
 from podcourier_schemas.codec import encoding_of

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from podcourier.cloud.hearing import Hearing
-from podcourier.cloud.ingest import Ingest
-from podcourier.cloud.store.nodes import enroll_nodes, forget_node
+from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.nodes import enroll_nodes, forget_node
+from podcourier.cloud.ingest.transaction import Ingest
 from tests.support.sites import FakeSite, record, rows
 
 

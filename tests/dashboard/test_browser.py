@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
 from tests.dashboard.shops import OLD_POS, ON_OLD_POS, clash, open_shops
 from tests.support.sites import FakeSite, record
 from tests.support.web import served

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from podcourier.cloud.web.answers.clocks import Outage, on_cloud_clock, timings
+from podcourier.cloud.queries.clocks import Outage, on_cloud_clock, timings
 from tests.support.sites import YEAR
 
 

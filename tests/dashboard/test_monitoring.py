@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeCondition
 from tests.dashboard.shops import clash, open_shops

@@ -21,7 +21,7 @@ def rig(cluster, sqlite_database):
 @pytest.fixture
 def writes(caplog):
     """`writes(text)`: the forwarder's writes so far that mention the text, Leases aside."""
-    caplog.set_level(logging.DEBUG, "podcourier.cloud.forward.writer")
+    caplog.set_level(logging.DEBUG, "podcourier.cloud.forward.kube.writer")
 
     def matching(text):
         sent = (r.args[0] for r in caplog.records if r.name.endswith("forward.writer"))

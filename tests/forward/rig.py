@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from podcourier.cloud.changes import Changes
 from podcourier.cloud.forward.forwarder import Forwarder
-from podcourier.cloud.forward.names import LEASES
+from podcourier.cloud.forward.plan.names import LEASES
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.vitals import Vitals
-from podcourier.cloud.watch import poll
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.watch import poll
 from tests.support.programs import ROOT, wait_for_value, wait_until
 from tests.support.servers import ControlPlane
 from tests.support.sites import FakeSite, record, rows

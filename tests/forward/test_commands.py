@@ -4,10 +4,10 @@ import click
 import pytest
 
 from podcourier.cli.forward_options import forward_options
-from podcourier.cloud.forward.checks import check_cluster
 from podcourier.cloud.forward.forget import forget_in_cluster
-from podcourier.cloud.store.nodes import forget_node
-from podcourier.cloud.watch import poll
+from podcourier.cloud.ingest.nodes import forget_node
+from podcourier.cloud.store.watch import poll
+from podcourier.doctor.cluster import check_cluster
 from tests.forward.records import DELETING, RUNNING, with_pod
 from tests.support.programs import free_port, podcourier, wait_for_value, wait_until
 from tests.support.sites import record, removal, rows

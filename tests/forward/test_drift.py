@@ -2,7 +2,7 @@
 
 import pytest
 
-from podcourier.cloud.forward.names import LEASES
+from podcourier.cloud.forward.plan.names import LEASES
 from tests.forward.records import DELETING, with_pod
 from tests.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until

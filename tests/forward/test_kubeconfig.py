@@ -13,7 +13,7 @@ from select import select
 import pytest
 import yaml
 
-from podcourier.cloud.forward.api import Api, ApiError, Write
+from podcourier.cloud.forward.kube.client import Api, ApiError, Write
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
 from tests.support.programs import find_program, wait_for_value

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.cloud.forward.names import LEASES
+from podcourier.cloud.forward.plan.names import LEASES
 from tests.forward.records import RUNNING
 from tests.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until

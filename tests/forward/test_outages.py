@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from podcourier.cloud.forward.names import LEASES
+from podcourier.cloud.forward.plan.names import LEASES
 from tests.forward.records import RUNNING
 from tests.forward.rig import Cluster, Rig, condition
 from tests.support.programs import wait_for_value, wait_until

@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import open_store
-from podcourier.cloud.watch import poll
+from podcourier.cloud.store.watch import poll
 from tests.forward.rig import Rig, uid_of
 from tests.support.programs import wait_for_value
 from tests.support.scripted import ScriptedSite, ask

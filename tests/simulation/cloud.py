@@ -5,9 +5,9 @@ from contextlib import closing
 
 from sqlalchemy import event
 
-from podcourier.cloud.hearing import Hearing
-from podcourier.cloud.inbox import Inbox
-from podcourier.cloud.ingest import Ingest
+from podcourier.cloud.ingest.inbox import Inbox
+from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.database import open_store
 from tests.simulation.network import START
 

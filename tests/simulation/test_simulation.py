@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from podcourier.cloud.batch import Batch
-from podcourier.cloud.node_state import NodeState
+from podcourier.cloud.ingest.batch import Batch
+from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import Delivery
 from tests.simulation.cloud import Store

@@ -2,8 +2,8 @@
 
 import random
 
-from podcourier.cloud.arrival import Arrival
-from podcourier.cloud.ingest import Ingest
+from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings

@@ -4,8 +4,8 @@ import time
 
 from sqlalchemy import text
 
-from podcourier.cloud.arrival import Arrival
-from podcourier.cloud.ingest import Ingest
+from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import decode, encode
 
 MINUTE, HOUR, DAY, YEAR = 60, 3600, 86_400, 365 * 86_400

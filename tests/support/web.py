@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
 from podcourier.cloud.web.server import serving
 from podcourier.cloud.web.settings import WebSettings
 from tests.support.programs import free_port, is_listening, wait_until

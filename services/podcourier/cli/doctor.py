@@ -11,10 +11,10 @@ from podcourier.cli.forward_options import forward_options
 from podcourier.cli.options import DURATION, PATH, broker_options, db_option, option, warn_of_unread_settings
 from podcourier.cli.source_options import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.doctor.findings import Finding
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD
 from podcourier.errors import PodcourierError
-from podcourier.findings import Finding
 from podcourier.link.broker import Broker
 from podcourier.link.validity import Validity
 from podcourier.logs import configure_logs

@@ -66,7 +66,7 @@ def command(
             out, nodes, choices, renew=renew, valid_for=valid_for, now=datetime.now(UTC)
         )
         if database and nodes:
-            from podcourier.cloud.store.nodes import enroll_nodes
+            from podcourier.cloud.ingest.nodes import enroll_nodes
 
             enroll_nodes(database, nodes)
     width = max(len(str(each.holder.folder)) for each in written)

@@ -69,8 +69,8 @@ def _revoke(node: str, out: Path | None, tell: _Tell) -> bool:
 
 
 def _remove_from_store(node: str, db: str | None, tell: _Tell, *, is_only_step: bool) -> bool:
+    from podcourier.cloud.ingest.nodes import forget_node
     from podcourier.cloud.store.database import Database, database_url, read_store
-    from podcourier.cloud.store.nodes import forget_node
 
     if db is None and not is_only_step and not Path(database_url(None).database or "").exists():
         tell("Store: not touched, as no --db was given.")

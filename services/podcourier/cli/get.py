@@ -22,7 +22,7 @@ from podcourier.cli.read_options import (
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
-    from podcourier.cloud.store.queries import Filter
+    from podcourier.cloud.queries.listings import Filter
 
 # The column that a NAME is looked for in.
 _NAMED_BY = {"pods": "name", "containers": "pod", "nodes": "node"}
@@ -81,8 +81,8 @@ def command(
       podcourier get containers --workload pos -o csv
       podcourier get nodes --watch
     """
-    from podcourier.cloud.store import queries
-    from podcourier.cloud.store.tailing import PresentTail
+    from podcourier.cloud.queries import listings as queries
+    from podcourier.cloud.queries.tailing import PresentTail
 
     kind, names = _kind_and_names(kind, names)
     wanted = replace(wanted, names=names, not_ready=not_ready)

@@ -22,7 +22,7 @@ from podcourier.cli.read_options import (
 )
 
 if TYPE_CHECKING:
-    from podcourier.cloud.store.queries import Filter
+    from podcourier.cloud.queries.listings import Filter
 
 
 @click.command(short_help="List what happened to pods, or what ran at a given time.")
@@ -53,8 +53,8 @@ def command(
       podcourier history --node shop-17 --since 2h
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
-    from podcourier.cloud.store import queries
-    from podcourier.cloud.store.tailing import HistoryTail
+    from podcourier.cloud.queries import listings as queries
+    from podcourier.cloud.queries.tailing import HistoryTail
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")

@@ -61,7 +61,7 @@ def store_of_command(db: str | None) -> "Database":
 
 def remark_on_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> None:
     """Else a mistyped --node reads as a site where nothing is wrong."""
-    from podcourier.cloud.store.queries import node_marks
+    from podcourier.cloud.queries.listings import node_marks
 
     if nodes and (unknown := set(nodes).difference(node_marks(database, nodes))):
         quoted = " or ".join(map(repr, sorted(unknown)))
@@ -70,8 +70,8 @@ def remark_on_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> Non
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
     """Names from the store, for the shell. A store that is not there offers none."""
+    from podcourier.cloud.queries.listings import names_starting
     from podcourier.cloud.store.database import read_store
-    from podcourier.cloud.store.queries import names_starting
 
     of_nodes = param.name == "nodes" or str(ctx.params.get("kind")).startswith("no")
     try:
@@ -109,7 +109,7 @@ def filter_options(command: Command) -> Command:
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
     @functools.wraps(command)
     def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
-        from podcourier.cloud.store.queries import Filter
+        from podcourier.cloud.queries.listings import Filter
 
         wanted = Filter(
             nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),

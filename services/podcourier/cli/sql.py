@@ -55,7 +55,7 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
       podcourier sql "SELECT image, count(*) FROM containers GROUP BY image" -o csv
       podcourier sql - < report.sql
     """
-    from podcourier.cloud.store.statements import answer
+    from podcourier.cloud.queries.statements import answer
 
     statement = _from_stdin() if query == "-" else query
     with Progress() as progress, answer(store_of_command(db), statement) as result:

@@ -15,11 +15,12 @@ import orjson
 from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
-from podcourier.cloud.changes import Changes
-from podcourier.cloud.giving_way import naps_after
-from podcourier.cloud.store import following, views
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.throttle import naps_after
+from podcourier.cloud.queries import following
+from podcourier.cloud.store import views
+from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable
-from podcourier.cloud.vitals import Vitals
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown

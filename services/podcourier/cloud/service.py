@@ -6,16 +6,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from podcourier.cloud.changes import Changes
-from podcourier.cloud.consumer import Consumer
-from podcourier.cloud.crew import Crew, Work, while_leading
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.ingest.consumer import Consumer
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.supervisor import Crew, Work, while_leading
 from podcourier.cloud.store import tables
+from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
 from podcourier.cloud.store.retention import keep_pruning
-from podcourier.cloud.vitals import Vitals
-from podcourier.cloud.watch import poll, watch_store
+from podcourier.cloud.store.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker

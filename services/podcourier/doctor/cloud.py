@@ -7,8 +7,8 @@ from sqlalchemy import false, func, select
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.store.database import Database, read_store
 from podcourier.cloud.store.tables import node_rows
+from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
-from podcourier.findings import Finding
 
 
 def check_database(db: str | None) -> Finding:
@@ -26,7 +26,7 @@ def check_database(db: str | None) -> Finding:
 
 
 def check_api_server(settings: ForwardSettings) -> list[Finding]:
-    from podcourier.cloud.forward.checks import check_cluster  # Slow to import.
+    from podcourier.doctor.cluster import check_cluster  # Slow to import.
 
     try:
         return check_cluster(settings)

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
-from podcourier.findings import Finding
 from podcourier.link.broker import Broker
 from podcourier.link.failures import RENEW, explain
 from podcourier.link.validity import Validity

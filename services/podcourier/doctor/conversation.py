@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import aiomqtt
 from pydantic import ValidationError
 
+from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
-from podcourier.findings import Finding
 from podcourier.link.broker import Broker
 from podcourier.link.session import Client, session
 from podcourier.link.validity import Validity

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from podcourier.doctor.findings import Finding
 from podcourier.edge.collector import Site
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
@@ -16,7 +17,6 @@ from podcourier.edge.state.database import STATE_FILE, StateDamaged, explained, 
 from podcourier.edge.state.lock import read_notice
 from podcourier.edge.state.outbox import read_ledger, read_pods
 from podcourier.errors import PodcourierError
-from podcourier.findings import Finding
 from podcourier_schemas.limits import MIB
 
 _LOW_DISK = 100 * MIB

@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from podcourier.errors import UsageError
-from podcourier.link.alerts import Alerts
 from podcourier.link.credentials import read_password, tls_context
+from podcourier.link.tls_alerts import Alerts
 from podcourier.link.topics import DEFAULT_PREFIX, Topics
 
 EMBEDDED_URL = "mqtt://127.0.0.1:1883"

@@ -14,8 +14,8 @@ from paho.mqtt.client import WebsocketConnectionError
 from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.errors import PodcourierError
-from podcourier.link.alerts import alert_name
 from podcourier.link.broker import Broker
+from podcourier.link.tls_alerts import alert_name
 from podcourier.link.validity import Validity
 
 # OpenSSL's X509_V_ERR_* numbers.

@@ -12,7 +12,7 @@ from podcourier.cli.demo.screen import Board, Line
 from podcourier.cli.demo.system import REAL_SITE, System
 from podcourier.cli.layouts import PODS
 from podcourier.cli.tables import age
-from podcourier.cloud.store.queries import Filter, Row, history_query, nodes_query, pods_query, stream
+from podcourier.cloud.queries.listings import Filter, Row, history_query, nodes_query, pods_query, stream
 from podcourier.edge.state.database import read_state
 from podcourier.edge.state.outbox import read_ledger
 

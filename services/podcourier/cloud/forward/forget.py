@@ -2,13 +2,13 @@
 
 import asyncio
 
-from podcourier.cloud.forward import names
-from podcourier.cloud.forward.api import Api, ApiError, Write, deletion
-from podcourier.cloud.forward.node_plan import plan_taints
-from podcourier.cloud.forward.pod_plan import remove_mirror
+from podcourier.cloud.forward.kube.client import Api, ApiError, Write, deletion
+from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.nodes import plan_taints
+from podcourier.cloud.forward.plan.pods import remove_mirror
+from podcourier.cloud.forward.plan.sites import Role
+from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.forward.sites import Role
-from podcourier.cloud.forward.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
 from podcourier.errors import UsageError
 from podcourier.kubeconfig import load_access
 from podcourier_schemas.names import NODE_RULE, is_node_name

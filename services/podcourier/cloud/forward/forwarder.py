@@ -10,21 +10,21 @@ import logging
 import threading
 import time
 
-from podcourier.cloud.changes import Changes
-from podcourier.cloud.forward.api import Api
-from podcourier.cloud.forward.cluster_view import ClusterView
-from podcourier.cloud.forward.dry_run import DryApi
-from podcourier.cloud.forward.fleet import Fleet
+from podcourier.cloud.forward.cache.cluster_view import ClusterView
+from podcourier.cloud.forward.cache.fleet import Fleet
+from podcourier.cloud.forward.cache.forward_states import Ledger
+from podcourier.cloud.forward.cache.queries import StoreReplaced
+from podcourier.cloud.forward.cache.store_view import StoreView
 from podcourier.cloud.forward.health import Health
-from podcourier.cloud.forward.ledger import Ledger
-from podcourier.cloud.forward.nodes import NodeReconciler
-from podcourier.cloud.forward.pods import PodReconciler
-from podcourier.cloud.forward.queries import StoreReplaced
+from podcourier.cloud.forward.kube.client import Api
+from podcourier.cloud.forward.kube.dry_run import DryApi
+from podcourier.cloud.forward.kube.writer import Writer
+from podcourier.cloud.forward.node_reconciler import NodeReconciler
+from podcourier.cloud.forward.pod_reconciler import PodReconciler
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.forward.store_view import StoreView
-from podcourier.cloud.forward.writer import Writer
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.vitals import Vitals
 from podcourier.kubeconfig import load_access
 
 log = logging.getLogger(__name__)

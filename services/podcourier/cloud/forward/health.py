@@ -2,7 +2,7 @@
 
 import logging
 
-from podcourier.cloud.vitals import Vitals
+from podcourier.cloud.process.stats import Vitals
 from podcourier.logs import Trouble
 
 log = logging.getLogger(__name__)

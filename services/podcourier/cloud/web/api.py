@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from podcourier import __version__
-from podcourier.cloud.vitals import Vitals
-from podcourier.cloud.web.answers import history, nodes, pods, workloads
-from podcourier.cloud.web.answers.questions import NotFound, Paged, Question
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.queries import history, nodes, pods, workloads
+from podcourier.cloud.queries.questions import NotFound, Paged, Question
 from podcourier.cloud.web.reader import Reader
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_schemas.kubernetes import Json

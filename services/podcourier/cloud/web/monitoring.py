@@ -8,9 +8,9 @@ from aiohttp import web
 from prometheus_client import Metric
 from sqlalchemy import Connection, select
 
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.queries.nodes import Node, pod_totals, read_nodes
 from podcourier.cloud.store import views
-from podcourier.cloud.vitals import Vitals
-from podcourier.cloud.web.answers.nodes import Node, pod_totals, read_nodes
 from podcourier.cloud.web.reader import Reader
 from podcourier.errors import PodcourierError
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics

@@ -10,8 +10,8 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from podcourier.cloud.process.stats import Vitals
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.vitals import Vitals
 from podcourier.cloud.web.access import add_headers, guard
 from podcourier.cloud.web.api import api_routes
 from podcourier.cloud.web.monitoring import monitoring_routes

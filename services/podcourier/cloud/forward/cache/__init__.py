@@ -1,0 +1,1 @@
+"""What the forwarder knows of the store and the cluster, and its queues of work."""

@@ -1,0 +1,75 @@
+"""Each pod's forward_state, written to the store in batches."""
+
+import asyncio
+import secrets
+from typing import Literal
+
+from podcourier.cloud.forward.cache import queries
+from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
+from podcourier.cloud.forward.health import Health
+from podcourier.cloud.forward.plan.sites import Site, SitePod
+from podcourier.cloud.store.database import Database, StoreUnavailable
+
+# Each commit takes SQLite's one write lock from ingest, so they are few and short.
+_PAUSE_S = 0.25
+_BATCH = 2000
+
+
+class Ledger:
+    def __init__(self, database: Database | None, health: Health) -> None:
+        """With no database, as in a dry run, nothing is written."""
+        self._database, self._health = database, health
+        self._unsaved: dict[tuple[str, str], ForwardRow | None] = {}
+        self._has_rows = asyncio.Event()
+        self.bookmark = Bookmark(secrets.token_hex(8))
+
+    def note(
+        self,
+        site: Site,
+        pod: SitePod,
+        state: Literal["pending", "done", "blocked"],
+        error: str | None = None,
+        digest: int | None = None,
+    ) -> None:
+        """`digest` is the one that this speaks of, if the pod may have moved on since."""
+        row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))
+        pod.delivered = state == "done" and row.digest == pod.digest
+        if pod.recorded != hash(row):
+            pod.recorded = hash(row)
+            self._put(site.name, pod.uid, row)
+
+    def drop(self, node: str, uid: str) -> None:
+        self._put(node, uid, None)
+
+    def _put(self, node: str, uid: str, row: ForwardRow | None) -> None:
+        self._unsaved[node, uid] = row
+        self._has_rows.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._has_rows.wait()
+            self._has_rows.clear()
+            if not await self.save():
+                self._has_rows.set()
+                await asyncio.sleep(1)
+            await asyncio.sleep(_PAUSE_S)
+
+    async def save(self) -> bool:
+        """Whether the store took all."""
+        if self._database is None:
+            self._unsaved.clear()
+            return True
+        rows = list(self._unsaved.items())
+        for start in range(0, len(rows), _BATCH):
+            batch = dict(rows[start : start + _BATCH])
+            try:
+                await asyncio.to_thread(queries.save_forward_rows, self._database, batch, self.bookmark)
+            except StoreUnavailable as error:
+                self._health.report(self, str(error))
+                return False
+            self.bookmark = self.bookmark.next()
+            for key, row in batch.items():
+                if self._unsaved[key] is row:
+                    del self._unsaved[key]
+        self._health.clear(self)
+        return True

@@ -1,0 +1,180 @@
+"""The forwarder's reads and writes of the store. They block, so they run off the event loop."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection, Table, bindparam, delete, select, union
+from sqlalchemy.dialects import postgresql, sqlite
+
+from podcourier.cloud.forward.plan.sites import SiteRow
+from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows, settings
+from podcourier_schemas.kubernetes import Json
+
+_BOOKMARK = "forwarder's bookmark"
+
+
+class Bookmark(NamedTuple):
+    """Left in the store with each save. A store that was restored or emptied has an older one, or none."""
+
+    run: str
+    saves: int = 0
+
+    def next(self) -> "Bookmark":
+        return self._replace(saves=self.saves + 1)
+
+
+class StoreReplaced(Exception):
+    """The store lacks the last bookmark, so nothing that was read from it holds."""
+
+
+class ForwardRow(NamedTuple):
+    digest: int
+    state: str
+    error: str | None
+    mirror_uid: str | None
+
+
+class Reading(NamedTuple):
+    rows: dict[str, SiteRow]
+    pods: Mapping[str, list[PodKey]]
+    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes that needed it.
+
+
+def _seconds(instant: datetime | None) -> float:
+    return instant.timestamp() if instant else 0.0
+
+
+def _routable(addresses: str | None) -> tuple[str, ...]:
+    """The API server dials a Node's address for `kubectl logs`: a site must not aim it at the server itself."""
+    kept = []
+    for text in orjson.loads(addresses or "null") or ():
+        try:
+            address = ipaddress.ip_address(text)
+        except ValueError:
+            continue
+        address = getattr(address, "ipv4_mapped", None) or address
+        special = (
+            address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast
+        )
+        if not special and "%" not in text:
+            kept.append(str(address))
+    return tuple(dict.fromkeys(kept))
+
+
+def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
+    names = "node present last_seen overdue_at stream was_live source_error backlog addresses"
+    query = select(*(node_rows.c[name] for name in names.split())).where(node_rows.c.node.in_(nodes))
+    return {
+        row.node: SiteRow(
+            row.present,
+            _seconds(row.last_seen),
+            _seconds(row.overdue_at),
+            row.stream,
+            row.was_live and not row.source_error and not row.backlog,
+            _routable(row.addresses),
+        )
+        for row in connection.execute(query)
+    }
+
+
+def every_node(database: Database) -> list[str]:
+    """With those that are gone but for their forward rows."""
+    with database.reading() as connection:
+        return list(connection.scalars(union(select(node_rows.c.node), select(forward_rows.c.node))))
+
+
+def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
+    with database.reading() as connection:
+        return _site_rows(connection, nodes)
+
+
+def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> Reading:
+    """`streams` is what was last read. A new one may follow a `forget`, so its forward rows come too."""
+    pods: dict[str, list[PodKey]] = defaultdict(list)
+    with database.reading() as connection:
+        rows = _site_rows(connection, nodes)
+        for pod in pod_keys(connection, nodes):
+            pods[pod.node].append(pod)
+        anew = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
+        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in anew}
+        if anew:
+            for node, uid, *row in connection.execute(
+                select(forward_rows).where(forward_rows.c.node.in_(anew))
+            ):
+                forwarded[node][uid] = ForwardRow(*row)
+    return Reading(rows, pods, forwarded)
+
+
+def read_records(
+    database: Database, keys: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], tuple[int, Json]]:
+    with database.reading() as connection:
+        return pod_records(connection, keys)
+
+
+def reported_removed(database: Database, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Those (node, uid) whose history ends with a removal."""
+    history = history_rows.c
+    last = (
+        select(history.removed)
+        .where(history.node == bindparam("node"), history.uid == bindparam("uid"))
+        .order_by(history.id.desc())
+        .limit(1)
+    )
+    with database.reading() as connection:
+        return {(node, uid) for node, uid in keys if connection.scalar(last, {"node": node, "uid": uid})}
+
+
+def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Insert:
+    insert = sqlite.insert(table) if database.is_sqlite else postgresql.insert(table)
+    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
+
+
+def save_forward_rows(
+    database: Database, rows: Mapping[tuple[str, str], ForwardRow | None], bookmark: Bookmark
+) -> None:
+    """None deletes a row. Moves the bookmark on."""
+    kept = [{"node": node, "uid": uid, **row._asdict()} for (node, uid), row in rows.items() if row]
+    gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
+    columns = forward_rows.c
+    with database.writing() as connection:
+        _require(connection, bookmark)
+        _place(database, connection, bookmark.next())
+        if kept:
+            connection.execute(_upsert(database, forward_rows), kept)
+        if gone:
+            one = delete(forward_rows).where(
+                columns.node == bindparam("node"), columns.uid == bindparam("uid")
+            )
+            connection.execute(one, gone)
+
+
+def begin_forwarding(database: Database, bookmark: Bookmark) -> None:
+    with database.writing() as connection:
+        connection.execute(_upsert(database, settings), {"name": "forwarding", "value": "on"})
+        _place(database, connection, bookmark)
+
+
+def check_bookmark(database: Database, bookmark: Bookmark) -> None:
+    with database.reading() as connection:
+        _require(connection, bookmark)
+
+
+def _place(database: Database, connection: Connection, bookmark: Bookmark) -> None:
+    row = {"name": _BOOKMARK, "value": f"{bookmark.run} {bookmark.saves}"}
+    connection.execute(_upsert(database, settings), row)
+
+
+def _require(connection: Connection, bookmark: Bookmark) -> None:
+    """The stored count may be ahead: a save can be under way, or have committed without an answer."""
+    stored = dict(connection.execute(select(settings.c.name, settings.c.value)).all())
+    run, _, saves = stored.get(_BOOKMARK, "").partition(" ")
+    if stored.get("forwarding") != "on" or run != bookmark.run or int(saves) < bookmark.saves:
+        raise StoreReplaced

@@ -1,0 +1,60 @@
+"""--dry-run: reads are real, and writes are printed and played out on copies."""
+
+import uuid
+from typing import Any
+
+import orjson
+
+from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.plan.names import LEASES
+from podcourier.kubeconfig import ClusterAccess
+from podcourier.terminal import printable
+from podcourier_schemas.kubernetes import Json
+
+
+def _merged(target: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    merged = base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+class DryApi(Api):
+    """Answering as the server would lets each plan run to its end, so each write is printed once."""
+
+    def __init__(self, access: ClusterAccess) -> None:
+        super().__init__(access)
+        self._copies: dict[str, bytes] = {}
+
+    async def write(self, write: Write) -> Json:
+        path = write.path.removesuffix("/status")
+        if write.method == "POST":
+            path = f"{path}/{write.body['metadata']['name']}"
+            result = _merged(write.body, {"metadata": {"uid": str(uuid.uuid4()), "resourceVersion": "0"}})
+            if not path.startswith(LEASES) and await self._real(path):
+                raise ApiError(f"{path} already exists", 409)
+        elif write.method == "PATCH":
+            result = _merged(await self._current(path), write.body)
+        elif grace := write.body["gracePeriodSeconds"]:
+            held = {"deletionTimestamp": "9999-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}
+            result = _merged(await self._current(path), {"metadata": held})
+        else:
+            result = {}
+        if result:
+            result["metadata"]["resourceVersion"] = str(int(result["metadata"]["resourceVersion"]) + 1)
+        if not (path.startswith(LEASES) and path in self._copies):  # Once is enough for a renewal.
+            print(f"would {printable(write.what)}", flush=True)
+        self._copies[path] = orjson.dumps(result)
+        answer: Json = result
+        return answer
+
+    async def _real(self, path: str) -> Json | None:
+        collection, _, name = path.rpartition("/")
+        return None if path in self._copies else await self.find(collection, name)
+
+    async def _current(self, path: str) -> Json:
+        current: Json = await self._real(path) or orjson.loads(self._copies.get(path, b"{}"))
+        if not current:
+            raise ApiError(f"{path} was not found", 404)
+        return current

@@ -1,0 +1,63 @@
+"""List and watch: keeps our summaries of one kind of object current."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from podcourier.backoff import backoff
+from podcourier.cloud.forward.kube.client import Api, ApiError
+from podcourier_schemas.kubernetes import Json
+
+_EXPIRED = 410
+_SHORTEST_WATCH_S = 1.0
+
+
+@dataclass
+class Reflector:
+    path: str
+    query: Mapping[str, str]
+    saw: Callable[[Json, bool], None]  # The flag: it is from a list, so its version may be lower than ours.
+    lost: Callable[[Json], None]
+    keep_only: Callable[[set[str]], None]  # Given the UIDs of a whole list.
+    is_current: bool = field(default=False, init=False)
+    problem: str | None = field(default=None, init=False)
+
+    async def run(self, api: Api, changed: Callable[[], None]) -> None:
+        """`changed` is called when `is_current` or `problem` may have."""
+        failures = 0
+        while True:
+            try:
+                version = await self._list(api)
+                self.is_current, self.problem = True, None
+                changed()
+                while True:
+                    version = await self._watch(api, version)
+                    failures = 0
+            except ApiError as error:
+                # Always list again: a server that was restored has versions lower than ours.
+                self.is_current = False
+                self.problem = None if error.code == _EXPIRED else str(error)
+                changed()
+                failures += 1
+                await asyncio.sleep(max(error.retry_after, backoff(failures, 0.2, 5)))
+
+    async def _list(self, api: Api) -> str:
+        uids = set()
+        async for page in api.pages(self.path, self.query):
+            for item in page["items"] or ():
+                uids.add(item["metadata"]["uid"])
+                self.saw(item, True)
+        self.keep_only(uids)
+        return str(page["metadata"]["resourceVersion"])
+
+    async def _watch(self, api: Api, version: str) -> str:
+        started = time.monotonic()
+        async for kind, item in api.watch(self.path, self.query, version):
+            version = item["metadata"]["resourceVersion"]
+            if kind == "DELETED":
+                self.lost(item)
+            elif kind != "BOOKMARK":
+                self.saw(item, False)
+        await asyncio.sleep(started + _SHORTEST_WATCH_S - time.monotonic())
+        return version

@@ -1,0 +1,43 @@
+"""The way out for every write: the rate limit, Retry-After and the counters."""
+
+import asyncio
+import logging
+import math
+import time
+
+from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.process.stats import Vitals
+from podcourier_schemas.kubernetes import Json
+
+log = logging.getLogger(__name__)
+_BURST_S = 0.1
+
+
+class Writer:
+    def __init__(self, api: Api, vitals: Vitals, rate: float = math.inf) -> None:
+        self._api, self._vitals = api, vitals
+        self._spacing = 1 / rate
+        self._next_at = self._held_until = -math.inf
+
+    async def send(self, write: Write) -> Json:
+        await self._take_turn()
+        log.debug("forwarder: %s", write.what)
+        try:
+            answer = await self._api.write(write)
+        except ApiError as error:
+            self._vitals.forward_errors += 1
+            if error.retry_after:  # It speaks of the server's load, so it holds for every object.
+                self._held_until = max(self._held_until, time.monotonic() + error.retry_after)
+            raise
+        self._vitals.forward_writes += 1
+        return answer
+
+    async def _take_turn(self) -> None:
+        while True:
+            now = time.monotonic()
+            turn = max(self._next_at, self._held_until, now - _BURST_S)
+            self._next_at = turn + self._spacing
+            if turn > now:
+                await asyncio.sleep(turn - now)
+            if self._held_until <= turn:
+                return

@@ -1,0 +1,1 @@
+"""What to write next to the cluster. No I/O."""

@@ -1,0 +1,186 @@
+"""What the forwarder remembers of a cluster's objects: enough to tell whether one needs a write."""
+
+import math
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+
+import orjson
+
+from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.status import in_api_terms
+from podcourier_schemas.columns import condition
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import parse_time
+
+LEASE_DURATION_S = 40
+
+_NONE: Json = {}
+_KUBELET_CONDITIONS = frozenset(
+    {"PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"}
+)
+
+
+def look(status: Json, mirror_metadata: Json | None) -> int:
+    """A hash of all that a status patch can mend. `status` is in the API's terms."""
+    marks = None
+    if mirror_metadata is not None:
+        annotations = mirror_metadata.get("annotations") or _NONE
+        ours = [annotations.get(key) for key in (names.UID_ANNOTATION, names.POD_ANNOTATION)]
+        marks = [mirror_metadata.get("labels"), ours]
+    return hash(orjson.dumps([status, marks], option=orjson.OPT_SORT_KEYS))
+
+
+@lru_cache(maxsize=64)
+def _shared(label_keys: tuple[str, ...]) -> tuple[str, ...]:
+    return label_keys
+
+
+@dataclass(slots=True)
+class Deletion:
+    grace_s: int
+    due: float
+    has_finalizers: bool
+
+
+@dataclass(slots=True)
+class ApiPod:
+    """There is one for each pod of the cluster, so it holds hashes where it can."""
+
+    uid: str
+    version: int
+    site_uid: str  # The UID by which its site knows it.
+    is_mirror: bool  # One of ours.
+    look: int
+    ready: bool
+    deletion: Deletion | None
+    shape: int | None = None  # Of the spec that a mirror was made with; None once that was edited.
+    editable: int = 0  # Of the few parts of a mirror's spec that an update may change.
+    label_keys: tuple[str, ...] = ()
+    added_conditions: tuple[Json, ...] = ()  # Those of a real pod that a kubelet would leave alone.
+
+    @classmethod
+    def of(cls, pod: Json, before: "ApiPod | None") -> "ApiPod":
+        metadata = pod["metadata"]
+        annotations = metadata.get("annotations") or _NONE
+        static_uid = annotations.get(names.MIRROR_ANNOTATION, "")
+        is_marked = static_uid.startswith(names.MIRROR_PREFIX)
+        mirrored_uid = (
+            static_uid[len(names.MIRROR_PREFIX) :] if is_marked else annotations.get(names.UID_ANNOTATION)
+        )
+        status = in_api_terms(pod.get("status") or _NONE)
+        seen = cls(
+            uid=metadata["uid"],
+            version=int(metadata["resourceVersion"]),
+            site_uid=sys.intern(mirrored_uid or static_uid or metadata["uid"]),
+            is_mirror=mirrored_uid is not None,
+            look=look(status, None if mirrored_uid is None else metadata),
+            ready=(condition(status, "Ready") or _NONE).get("status") == "True",
+            deletion=_deletion(metadata),
+        )
+        if seen.is_mirror:
+            seen._note_mirror(pod, before)
+        else:
+            conditions = status["conditions"] or ()
+            seen.added_conditions = tuple(c for c in conditions if c.get("type") not in _KUBELET_CONDITIONS)
+        return seen
+
+    def _note_mirror(self, pod: Json, before: "ApiPod | None") -> None:
+        """Admission may alter a spec as it is created, so only a later change counts as an edit."""
+        metadata, spec = pod["metadata"], pod["spec"]
+        images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
+        self.editable = hash(
+            orjson.dumps([images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")])
+        )
+        self.label_keys = _shared(tuple(metadata.get("labels") or ()))
+        edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # Counted since Kubernetes 1.33.
+        if before is not None and before.uid == self.uid:
+            edited = edited or before.shape is None or before.editable != self.editable
+        self.shape = None if edited else shape_of(metadata)
+
+
+def shape_of(mirror_metadata: Json) -> int:
+    return hash(mirror_metadata["annotations"].get(names.SHAPE_ANNOTATION, ""))
+
+
+def _deletion(metadata: Json) -> Deletion | None:
+    if (due := parse_time(metadata.get("deletionTimestamp") or "")) is None:
+        return None
+    grace = metadata.get("deletionGracePeriodSeconds") or 0
+    return Deletion(grace, due.timestamp(), bool(metadata.get("finalizers")))
+
+
+@dataclass(slots=True)
+class ApiNode:
+    uid: str
+    version: int
+    is_ours: bool  # We created it.
+    names_a_kubelet: bool
+    ready: bool
+    marked_silent: bool  # By us.
+    terminating: bool
+    _packed: bytes
+
+    @classmethod
+    def of(cls, node: Json, before: "ApiNode | None") -> "ApiNode":
+        metadata, status = node["metadata"], node.get("status") or _NONE
+        is_ours = names.CREATED_ANNOTATION in (metadata.get("annotations") or _NONE)
+        ready = condition(status, "Ready") or _NONE
+        parts = {
+            "labels": metadata.get("labels") or _NONE,
+            "is_annotated": is_ours,
+            "spec": node.get("spec") or _NONE,
+            "conditions": status.get("conditions") or [],
+            "addresses": status.get("addresses") or [],
+        }
+        return cls(
+            uid=metadata["uid"],
+            version=int(metadata["resourceVersion"]),
+            is_ours=is_ours or (before is not None and before.uid == metadata["uid"] and before.is_ours),
+            names_a_kubelet=bool((status.get("nodeInfo") or _NONE).get("kubeletVersion")),
+            ready=ready.get("status") == "True",
+            marked_silent=ready.get("reason") == names.SITE_OFFLINE,
+            terminating="deletionTimestamp" in metadata,
+            # orjson's result keeps its whole buffer; a copy keeps only the text.
+            _packed=bytes(memoryview(orjson.dumps(parts))),
+        )
+
+    def parts(self) -> Json:
+        """labels, is_annotated, spec, conditions and addresses."""
+        parts: Json = orjson.loads(self._packed)
+        return parts
+
+
+@dataclass(slots=True)
+class ApiLease:
+    uid: str
+    version: int
+    renew_time: str | None
+    duration_s: int
+    renewed_by_us: bool  # A kubelet keeps the annotations and the holder that it finds, and moves the time.
+    for_a_kubelet: bool
+    others_renewed_at: float  # On the monotonic clock.
+
+    @classmethod
+    def of(cls, lease: Json, before: "ApiLease | None" = None, now: float = 0) -> "ApiLease":
+        metadata, spec = lease["metadata"], lease.get("spec") or _NONE
+        annotations = metadata.get("annotations") or _NONE
+        by_us = annotations.get(names.RENEWED_ANNOTATION, "never") == spec.get("renewTime")
+        others_renewed_at = before.others_renewed_at if before else -math.inf
+        was_ours = not before.for_a_kubelet if before else names.RENEWED_ANNOTATION in annotations
+        if not by_us and not (before and before.renew_time == spec.get("renewTime")):
+            was_ours &= now - others_renewed_at > LEASE_DURATION_S  # Once is an edit; twice is a kubelet.
+            others_renewed_at = now
+        return cls(
+            uid=metadata["uid"],
+            version=int(metadata["resourceVersion"]),
+            renew_time=spec.get("renewTime"),
+            duration_s=spec.get("leaseDurationSeconds") or LEASE_DURATION_S,
+            renewed_by_us=by_us,
+            for_a_kubelet=not (by_us or was_ours) or names.STAND_IN in annotations,
+            others_renewed_at=others_renewed_at,
+        )
+
+
+def has_kubelet(node: ApiNode, lease: ApiLease | None) -> bool:
+    return node.names_a_kubelet or (not node.is_ours and lease is not None and lease.for_a_kubelet)

@@ -1,0 +1,1 @@
+"""From a site's message to committed rows and an ack."""

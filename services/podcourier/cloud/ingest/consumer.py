@@ -1,0 +1,163 @@
+"""Takes reports from the broker, has ingest store them, and sends the acks."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+
+from paho.mqtt.client import MQTTMessage
+
+from podcourier.backoff import backoff
+from podcourier.cloud.ingest.inbox import Inbox
+from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.transaction import Ingest, Outcome
+from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
+from podcourier.link.broker import Broker
+from podcourier.link.credentials import BadCredentials
+from podcourier.link.failures import LinkDown
+from podcourier.link.polled import PolledLink, polled_link
+from podcourier.logs import Trouble
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.5
+_LONGEST_RETRY_S = 5.0
+_SHARE_PROBE_S = 3.0
+_NODES_LOGGED_BY_NAME = 20
+
+
+class Consumer:
+    def __init__(
+        self, broker: Broker, database: Database, group: str | None, changes: Changes, vitals: Vitals
+    ) -> None:
+        self._broker, self._database, self._group = broker, database, group
+        self._changes, self._vitals = changes, vitals
+        self._ingest = Ingest(database, shared=group is not None)
+        self._inbox = Inbox()
+        self._up = broker.topics.up("")
+        self._probe_topic: str | None = None
+        self._link_trouble, self._store_trouble = Trouble(log), Trouble(log)
+        self._store_failures = 0
+        self._store_retry_at = 0.0
+        self._hearing = Hearing(time.time(), time.monotonic())
+        vitals.problems |= {"broker": "not connected yet", "store": None}
+
+    def run(self, stop: threading.Event) -> None:
+        failures = 0
+        while not stop.is_set():
+            try:
+                with polled_link(self._broker, "cloud", self._receive) as link:
+                    self._subscribe(link)
+                    failures = 0
+                    self._serve(link, stop)
+            except (LinkDown, BadCredentials) as error:
+                self._link_trouble.report(str(error))
+                self._vitals.problems["broker"] = str(error)
+                failures += 1
+                stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
+
+    def _receive(self, message: MQTTMessage) -> None:
+        topic = message.topic
+        if topic == self._probe_topic:
+            self._probe_topic = None
+        # A retained report is an old one, and says nothing of whether its node is there.
+        elif topic.startswith(self._up) and not message.retain:
+            node = topic[len(self._up) :]
+            if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
+                self._vitals.shed_reports += 1
+
+    def _subscribe(self, link: PolledLink) -> None:
+        reports = self._broker.topics.up("+")
+        if self._group and self._shares(link):
+            reports = f"$share/{self._group}/{reports}"
+        elif self._group:
+            log.warning(
+                "The broker at %s delivers nothing on a shared subscription ($share), so this consumer takes every "
+                "report: that is safe, but spreads no load. Use a broker that has them, such as Mosquitto 2, and "
+                "let the cloud read and write %s.",
+                self._broker,
+                self._broker.topics.down("+"),
+            )
+        if not link.subscribe([reports]):
+            raise LinkDown(f"The broker at {self._broker} refuses a subscription to {reports}. Mend its ACL.")
+        self._link_trouble.current = self._vitals.problems["broker"] = None
+        log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
+
+    def _shares(self, link: PolledLink) -> bool:
+        """Some brokers grant $share and deliver nothing, so we send ourselves a message through one."""
+        topic = self._probe_topic = self._broker.topics.down(f"_probe-{secrets.token_hex(4)}")
+        shared = [f"$share/{self._group}/{topic}"]
+        if link.subscribe(shared):
+            link.publish(topic, b"{}")
+            link.wait_for(link.fence())
+            deadline = time.monotonic() + _SHARE_PROBE_S
+            while self._probe_topic and time.monotonic() < deadline:
+                link.pump(0.1)
+            link.wait_for(link.unsubscribe(shared))
+        return self._probe_topic is None
+
+    def _serve(self, link: PolledLink, stop: threading.Event) -> None:
+        inbox = self._inbox
+        hearing = self._hearing = Hearing(time.time(), time.monotonic())
+        fence, fenced_at, tick_at = link.fence(), time.time(), time.monotonic() + _TICK_S
+        while not stop.is_set():
+            may_store = time.monotonic() >= self._store_retry_at
+            if not (may_store or inbox.has_room()):
+                stop.wait(_TICK_S / 5)
+            link.pump(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
+            self._vitals.waiting_reports = len(inbox)
+            if inbox and may_store:
+                self._commit(link, self._store_batch)
+                self._vitals.waiting_reports = len(inbox)
+            if may_store and time.monotonic() >= tick_at and link.is_answered(fence):
+                hearing.check_drops(link.dropped_answers, time.time())
+                hearing.confirm(fenced_at, inbox.oldest(), time.time())
+                hearing.check_clock(time.time(), time.monotonic())
+                self._commit(link, lambda: self._ingest.expire(hearing.since, hearing.through, time.time()))
+                fence, fenced_at, tick_at = link.fence(), time.time(), time.monotonic() + _TICK_S
+
+    def _store_batch(self) -> Outcome:
+        started = time.monotonic()
+        arrivals = self._inbox.take_batch()
+        outcome = self._ingest.store(arrivals, time.time())
+        self._vitals.reports += len(arrivals)
+        self._vitals.records += outcome.records
+        self._vitals.rejects += outcome.rejects
+        self._vitals.commits += 1
+        self._vitals.commit_seconds += time.monotonic() - started
+        return outcome
+
+    def _commit(self, link: PolledLink, transaction: Callable[[], Outcome]) -> None:
+        """A batch that fails is given up: its edges still hold it, and send it again."""
+        try:
+            if self._store_failures:
+                prepare(self._database)  # It may have come back empty, or from an older backup.
+            outcome = transaction()
+        except StoreUnavailable as error:
+            self._store_failures += 1
+            self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)
+            self._store_trouble.report(str(error))
+            self._vitals.problems["store"] = str(error)
+            self._hearing.interrupt(time.time())
+            return
+        if self._store_failures:
+            self._store_failures, self._vitals.problems["store"] = 0, None
+            self._store_trouble.clear("the database is back")
+            self._hearing.interrupt(time.time())
+        self._changes.announce({node.node: node.version for node in outcome.changed})
+        _log_spells(outcome)
+        for node, ack in outcome.acks:
+            link.publish(self._broker.topics.down(node), ack)
+        link.pump(0, self._inbox.has_room)
+
+
+def _log_spells(outcome: Outcome) -> None:
+    moved = [(node.node, node.spells[-1]) for node in outcome.changed if node.spells]
+    for name, spell in moved[:_NODES_LOGGED_BY_NAME]:
+        level = logging.WARNING if spell.state == "conflict" else logging.INFO
+        log.log(level, "node %s: %s (%s)", name, spell.state, spell.reason)
+    if len(moved) > _NODES_LOGGED_BY_NAME:
+        log.info("%d more nodes changed state: see node_history", len(moved) - _NODES_LOGGED_BY_NAME)

@@ -1,0 +1,1 @@
+"""The cloud's threads: their supervisor, their statistics and the throttle."""

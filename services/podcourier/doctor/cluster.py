@@ -1,0 +1,143 @@
+"""`doctor`'s look at a cluster: whether the forwarder may do its work, and what that would cost others."""
+
+import asyncio
+import ipaddress
+from typing import NamedTuple
+
+from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.doctor.findings import Finding
+from podcourier.kubeconfig import load_access
+from podcourier_schemas.kubernetes import Json
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_DAEMON_SETS = "/apis/apps/v1/daemonsets"
+_DEDICATED = "An API server of podcourier's own, as in the Compose stack, has none of these costs."
+
+
+class _Permission(NamedTuple):
+    verb: str
+    resource: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+def _needed(settings: ForwardSettings) -> list[_Permission]:
+    watched = [("nodes", ""), ("pods", ""), ("leases", names.LEASE_NAMESPACE)]
+    needed = [_Permission(verb, *resource) for resource in watched for verb in ("list", "watch")]
+    if settings.dry_run:
+        return needed
+    return [
+        *needed,
+        *(_Permission(verb, "nodes") for verb in ("create", "delete") if settings.create_nodes),
+        *(_Permission("patch", resource) for resource in ("nodes", "nodes/status", "pods/status")),
+        *(_Permission(verb, "leases", names.LEASE_NAMESPACE) for verb in ("create", "patch")),
+        _Permission("create", "pods", "" if settings.keep_namespaces else settings.mirror_namespace),
+        _Permission("delete", "pods"),
+        _Permission("create", "namespaces"),
+    ]
+
+
+async def _is_allowed(api: Api, permission: _Permission) -> bool:
+    resource, _, subresource = permission.resource.partition("/")
+    attributes = {
+        "verb": permission.verb,
+        "group": "coordination.k8s.io" if resource == "leases" else "",
+        "resource": resource,
+        "subresource": subresource,
+        "namespace": permission.namespace,
+    }
+    review = await api.write(Write("POST", _REVIEWS, {"spec": {"resourceAttributes": attributes}}, "review"))
+    return bool(review["status"]["allowed"])
+
+
+async def _permissions(api: Api, settings: ForwardSettings) -> Finding:
+    if missing := [str(needed) for needed in _needed(settings) if not await _is_allowed(api, needed)]:
+        cure = "Grant the roles of deploy/kubernetes/rbac.yaml."
+        return Finding("permissions", "failed", f"This user may not {', '.join(missing)}. {cure}")
+    return Finding("permissions", "ok", "This user may do all that the forwarder does.")
+
+
+async def _visible(api: Api, path: str) -> list[Json]:
+    """The forwarder's own role cannot list all that an admin's kubeconfig can."""
+    try:
+        return await api.items(path, {})
+    except ApiError as error:
+        if error.code == 403:
+            return []
+        raise
+
+
+def _lands_on_edge(daemon_set: Json) -> bool:
+    spec = daemon_set["spec"]["template"]["spec"]
+    is_confined = spec.get("nodeSelector") or (spec.get("affinity") or {}).get("nodeAffinity")
+    return not is_confined and any(
+        toleration.get("operator") == "Exists"
+        and toleration.get("key") in (None, names.EDGE_LABEL)
+        and toleration.get("effect") in (None, "NoSchedule")
+        for toleration in spec.get("tolerations") or ()
+    )
+
+
+def _node_risks(others: list[Json], daemon_sets: list[Json]) -> list[Finding]:
+    """What --create-nodes costs a cluster that has Nodes of its own."""
+    sharing = f"This cluster has Nodes that are no sites ({len(others)}), and each site adds one to them."
+    risks = {"shared cluster": f"{sharing} {_DEDICATED}"}
+    specs = [node.get("spec") or {} for node in others]
+    if cidr := next((spec["podCIDR"] for spec in specs if spec.get("podCIDR")), None):
+        risks["pod CIDRs"] = (
+            f"Each Node is given a /{ipaddress.ip_network(cidr, strict=False).prefixlen} of pod addresses, a "
+            "site's too. When they run out, a new worker gets none. Check that --cluster-cidr has room for all."
+        )
+    if any(spec.get("providerID") for spec in specs):
+        risks["cloud controller"] = (
+            "A cloud controller deletes an unready Node that has no instance, so an offline site vanishes from "
+            "kubectl until it is back. Use a dedicated API server, or read offline sites from SQL."
+        )
+    if landing := [
+        f"{d['metadata']['namespace']}/{d['metadata']['name']}" for d in daemon_sets if _lands_on_edge(d)
+    ]:
+        risks["DaemonSets"] = (
+            f"These tolerate the sites' taint, and get a pod on each that never starts: {', '.join(landing)}. "
+            f"Give them a node affinity with `{names.EDGE_LABEL} DoesNotExist`."
+        )
+    return [Finding(check, "warning", detail) for check, detail in risks.items()]
+
+
+async def _risks(api: Api, settings: ForwardSettings) -> list[Finding]:
+    nodes = await _visible(api, names.NODES)
+    others = [node for node in nodes if not names.has_edge_label(node)]
+    findings = []
+    if settings.create_nodes and others:
+        findings += _node_risks(others, await _visible(api, _DAEMON_SETS))
+    if not settings.create_nodes and len(others) == len(nodes):
+        detail = (
+            f"No Node has the label {names.EDGE_SELECTOR}. Label the sites' Nodes, or give --create-nodes."
+        )
+        findings.append(Finding("edge Nodes", "warning", detail))
+    scope = "/api/v1" if settings.keep_namespaces else f"{names.NAMESPACES}/{settings.mirror_namespace}"
+    quotas = await _visible(api, f"{scope}/resourcequotas")
+    if limited := sorted({quota["metadata"]["namespace"] for quota in quotas}):
+        detail = (
+            f"Mirrors count towards the quotas of {', '.join(limited)}. Raise them, or use another namespace."
+        )
+        findings.append(Finding("quotas", "warning", detail))
+    return findings
+
+
+async def _check(settings: ForwardSettings) -> list[Finding]:
+    async with Api(load_access(settings.kubeconfig, settings.context)) as api:
+        try:
+            version = (await api.get("/version")).get("gitVersion")
+            reached = Finding("api server", "ok", f"{api.server} runs Kubernetes {version}.")
+            return [reached, await _permissions(api, settings), *await _risks(api, settings)]
+        except ApiError as error:
+            return [Finding("api server", "failed", str(error))]
+
+
+def check_cluster(settings: ForwardSettings) -> list[Finding]:
+    """Changes nothing in the cluster. Raises PodcourierError for a kubeconfig that cannot be read."""
+    return asyncio.run(_check(settings))
