@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from podcourier.cli.forward_options import forward_options
 from podcourier.cli.main import COMMANDS, podcourier
-from podcourier.cli.options import broker_options, log_options
-from podcourier.cli.read_options import filter_options, output_options
-from podcourier.cli.source_options import reading_options
-from podcourier.cli.web_options import web_options
+from podcourier.cli.options.common import broker_options, log_options
+from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.read import filter_options, output_options
+from podcourier.cli.options.source import reading_options
+from podcourier.cli.options.web import web_options
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 _HEADING = "## Commands\n"

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from podcourier.cli.options import DURATION, SIZE
-from podcourier.cli.read_options import TIME
+from podcourier.cli.options.common import DURATION, SIZE
+from podcourier.cli.options.read import TIME
 from podcourier.cloud.store.database import database_url
 from podcourier.edge.state.database import default_state_dir
 from scripts import write_reference

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from podcourier.cli.options import ADDRESS, DURATION, SIZE
+from podcourier.cli.options.common import ADDRESS, DURATION, SIZE
 from tests.cli.commands import command_named, flags_of, parsed
 from tests.support.programs import free_port, podcourier
 from tests.support.sites import pod

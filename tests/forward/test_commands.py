@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from podcourier.cli.forward_options import forward_options
+from podcourier.cli.options.forward import forward_options
 from podcourier.cloud.forward.forget import forget_in_cluster
 from podcourier.cloud.ingest.nodes import forget_node
 from podcourier.cloud.store.watch import poll

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from podcourier.cli.forward_options import forward_options
-from podcourier.cli.options import (
+from podcourier.cli.options.common import (
     DURATION,
     broker_options,
     broker_was_given,
@@ -15,7 +14,8 @@ from podcourier.cli.options import (
     option,
     warn_of_unread_settings,
 )
-from podcourier.cli.web_options import web_options
+from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.web import web_options
 from podcourier.errors import UsageError
 
 

@@ -7,9 +7,16 @@ from pathlib import Path
 
 import click
 
-from podcourier.cli.forward_options import forward_options
-from podcourier.cli.options import DURATION, PATH, broker_options, db_option, option, warn_of_unread_settings
-from podcourier.cli.source_options import source_options
+from podcourier.cli.options.common import (
+    DURATION,
+    PATH,
+    broker_options,
+    db_option,
+    option,
+    warn_of_unread_settings,
+)
+from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.source import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.findings import Finding
 from podcourier.edge.sources.settings import SourceSettings

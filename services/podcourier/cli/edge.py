@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from podcourier.cli.options import (
+from podcourier.cli.options.common import (
     ADDRESS,
     DURATION,
     PATH,
@@ -15,7 +15,7 @@ from podcourier.cli.options import (
     option,
     warn_of_unread_settings,
 )
-from podcourier.cli.source_options import source_options
+from podcourier.cli.options.source import source_options
 from podcourier.errors import UsageError
 
 if TYPE_CHECKING:

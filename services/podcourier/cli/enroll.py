@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options import DURATION, PATH, option
+from podcourier.cli.options.common import DURATION, PATH, option
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, Choices
 from podcourier.link.topics import DEFAULT_PREFIX

@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli import layouts
-from podcourier.cli.listing import Listing
-from podcourier.cli.options import option
-from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import (
+from podcourier.cli.options.common import option
+from podcourier.cli.options.read import (
     NAME,
     TIME,
     complete_names,
@@ -20,6 +17,9 @@ from podcourier.cli.read_options import (
     remark_on_unknown_nodes,
     store_of_command,
 )
+from podcourier.cli.output import layouts
+from podcourier.cli.output.listing import Listing
+from podcourier.cli.output.progress import Progress
 
 if TYPE_CHECKING:
     from podcourier.cloud.queries.listings import Filter

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options import db_option, option
+from podcourier.cli.options.common import db_option, option
 from podcourier.terminal import printable
 
 

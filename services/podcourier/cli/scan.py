@@ -5,8 +5,8 @@ from operator import itemgetter
 import click
 import orjson
 
-from podcourier.cli.options import log_options, option
-from podcourier.cli.source_options import reading_options, source_option
+from podcourier.cli.options.common import log_options, option
+from podcourier.cli.options.source import reading_options, source_option
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
@@ -24,8 +24,8 @@ def _row(record: Json) -> tuple[object, ...]:
 
 
 def _print(records: list[Json], output: str) -> None:
-    from podcourier.cli.formats import print_json, print_yaml
-    from podcourier.cli.tables import print_table
+    from podcourier.cli.output.formats import print_json, print_yaml
+    from podcourier.cli.output.tables import print_table
 
     if output in ("json", "yaml"):
         with_sorted_keys = (orjson.loads(orjson.dumps(each, option=orjson.OPT_SORT_KEYS)) for each in records)

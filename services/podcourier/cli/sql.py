@@ -7,11 +7,11 @@ from itertools import count
 
 import click
 
-from podcourier.cli.formats import flat
-from podcourier.cli.layouts import Layout, Row
-from podcourier.cli.listing import Listing
-from podcourier.cli.progress import Progress
-from podcourier.cli.read_options import output_options, store_of_command
+from podcourier.cli.options.read import output_options, store_of_command
+from podcourier.cli.output.formats import flat
+from podcourier.cli.output.layouts import Layout, Row
+from podcourier.cli.output.listing import Listing
+from podcourier.cli.output.progress import Progress
 from podcourier.saved_text import decode_saved
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options import PATH, option
-from podcourier.cli.tables import age, print_table
+from podcourier.cli.options.common import PATH, option
+from podcourier.cli.output.tables import age, print_table
 from podcourier.terminal import counted, printable
 
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.formats import json_text
-from podcourier.cli.options import broker_options, option
+from podcourier.cli.options.common import broker_options, option
+from podcourier.cli.output.formats import json_text
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
 from podcourier.terminal import printable

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options import PAUSE, option
-from podcourier.cli.source_options import SOURCE, reading_options
-from podcourier.cli.web_options import web_options
+from podcourier.cli.options.common import PAUSE, option
+from podcourier.cli.options.source import SOURCE, reading_options
+from podcourier.cli.options.web import web_options
 
 if TYPE_CHECKING:
     from podcourier.cloud.web.settings import WebSettings

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
 from podcourier.cli.demo.screen import Board, Line
 from podcourier.cli.demo.system import REAL_SITE, System
-from podcourier.cli.layouts import PODS
-from podcourier.cli.tables import age
+from podcourier.cli.output.layouts import PODS
+from podcourier.cli.output.tables import age
 from podcourier.cloud.queries.listings import Filter, Row, history_query, nodes_query, pods_query, stream
 from podcourier.edge.state.database import read_state
 from podcourier.edge.state.outbox import read_ledger

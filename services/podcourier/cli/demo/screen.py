@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from podcourier.cli.tables import cell_text, print_table
+from podcourier.cli.output.tables import cell_text, print_table
 
 
 class Line(NamedTuple):

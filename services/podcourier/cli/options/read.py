@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.shell_completion import CompletionItem
 
-from podcourier.cli.options import DURATION, Command, db_option, option
+from podcourier.cli.options.common import DURATION, Command, db_option, option
 from podcourier.errors import PodcourierError
 from podcourier_schemas.times import parse_time
 

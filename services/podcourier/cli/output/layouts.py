@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
-from podcourier.cli.tables import age
+from podcourier.cli.output.tables import age
 from podcourier_schemas.columns import init_and_app_statuses
 from podcourier_schemas.times import format_time, parse_time
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from podcourier.cli.options import ADDRESS, PATH, Command, option
+from podcourier.cli.options.common import ADDRESS, PATH, Command, option
 from podcourier.cloud.web.settings import TOKEN_VARIABLE, WebSettings
 from podcourier.link.credentials import read_password
 

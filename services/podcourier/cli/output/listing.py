@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NoReturn
 
-from podcourier.cli.formats import json_text, print_csv, print_json, print_yaml
-from podcourier.cli.layouts import Layout, Row
-from podcourier.cli.progress import Progress
-from podcourier.cli.tables import Table
+from podcourier.cli.output.formats import json_text, print_csv, print_json, print_yaml
+from podcourier.cli.output.layouts import Layout, Row
+from podcourier.cli.output.progress import Progress
+from podcourier.cli.output.tables import Table
 
 TABLES = ("table", "wide")
 _POLL_S = 0.5

@@ -1,0 +1,1 @@
+"""How the commands print: tables, JSON, YAML, CSV and progress."""
