@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from podcourier.cloud.store.database import Database
-from tests.identity.fleets import Fleet as Enrolled
+from tests.enroll.fleets import Fleet as Enrolled
 from tests.support.programs import PODCOURIER, Process, wait_until
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 from tests.support.sites import rows

@@ -1,0 +1,49 @@
+"""deploy/kubernetes on a real API server. No kubelet runs the pods."""
+
+import pytest
+import yaml
+
+from podcourier.cli import cloud, edge
+from tests.cloud.forward.rig import MANIFESTS
+from tests.support.programs import wait_until
+
+FORWARDER = "--as=system:serviceaccount:podcourier-system:podcourier-cloud"
+
+
+@pytest.mark.parametrize(
+    ("name", "command"), [("cloud", cloud), ("edge-cluster", edge), ("edge-daemonset", edge)]
+)
+def test_a_manifests_pod_is_admitted_and_its_arguments_are_the_commands(rig, cluster, name, command):
+    manifest = MANIFESTS / f"{name}.yaml"
+    [workload] = (
+        each for each in yaml.safe_load_all(manifest.read_text()) if "template" in each.get("spec", ())
+    )
+    verb, *flags = workload["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert command.__name__.endswith(verb)
+    command.command.make_context(verb, flags)
+
+    cluster.add_node("created-by-podcourier")
+    cluster.add_node("machine", {"podcourier/edge": "true", "kubernetes.io/os": "linux"})
+    cluster.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", manifest)
+    try:
+        pods = f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods"
+        wait_until(lambda: len(cluster.call("GET", pods)["items"]) == workload["spec"].get("replicas", 1))
+    finally:
+        cluster.kubectl("-n", workload["metadata"]["namespace"], "delete", "deployments,daemonsets", "--all")
+
+
+def test_the_forwarders_account_can_do_little_else(rig, cluster):
+    cluster.add_node("worker", labels={})
+    cluster.add_node("site")
+    spec = {"containers": [{"name": "a", "image": "a"}]}
+    wait_until(lambda: "only mirror pods" in cluster.refusal_of("default", spec, FORWARDER))
+    assert "only to Nodes labelled" in cluster.complaint(FORWARDER, "delete", "node", "worker")
+    assert cluster.complaint(FORWARDER, "delete", "node", "site") == ""
+    for action in (
+        "get secrets",
+        "patch pods",
+        "create pods --subresource=exec",
+        "delete namespaces",
+        "patch leases",
+    ):
+        assert cluster.kubectl(FORWARDER, "auth", "can-i", *action.split(), check=False) == "no\n"

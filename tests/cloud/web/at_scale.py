@@ -1,0 +1,65 @@
+"""`python -m tests.cloud.web.at_scale`: what each answer costs on a store of 300,000 pods."""
+
+import statistics
+import time
+from contextlib import closing
+
+from benchmarks import big_store, pods
+from benchmarks.rig import DATABASES, Rig
+from benchmarks.usage import cpu_seconds
+from podcourier.cloud.store.database import open_store
+from tests.support.web import served
+
+COPIES, RUNS = 30, 3
+NODE = big_store.TROUBLED_NODE
+POD = pods.record(NODE, 0)
+QUESTIONS = [
+    "fleet",
+    "nodes?health=trouble",
+    "pods?show=not-ready",
+    f"node?node={NODE}",
+    f"pods?node={NODE}",
+    f"history?node={NODE}",
+    f"pod?node={NODE}&uid={POD['UID']}",
+    "workload?workload=pos",
+    "pods?workload=pos",
+    "pods",
+    "pods?offset=290000",
+    "pods?show=stale",
+    f"pods?q={POD['UID']}",
+    f"pods?q={POD['Name'][-5:]}",
+    "pods?q=printer",
+    "pods?namespace=retail",
+    "pods?selector=app.kubernetes.io/name%3Dpos",
+    "workloads",
+    "rollouts",
+]
+PATHS = ["/metrics", *(f"/api/v1/{question}" for question in QUESTIONS)]
+
+
+def cost(db, path, postgres_pid):
+    """Seconds of CPU and of waiting, on a new server: it has no answer kept and no connection open."""
+
+    def clocks():
+        return time.process_time() + cpu_seconds(postgres_pid), time.monotonic()
+
+    with served(db) as client:
+        before, reply, after = clocks(), client.get(path), clocks()
+    assert reply.status == 200, reply.text
+    return [end - start for start, end in zip(before, after, strict=True)]
+
+
+def print_costs(db, paths, postgres_pid):
+    for path in paths:
+        runs = [cost(db, path, postgres_pid) for _ in range(RUNS)]
+        cpu, waited = map(statistics.median, zip(*runs, strict=True))
+        print(f"{cpu:6.2f} s of CPU {waited:6.2f} s in all  {path}", flush=True)
+
+
+if __name__ == "__main__":
+    with Rig(scale=1) as rig:
+        for kind in DATABASES:
+            print(kind)
+            with rig.database(kind) as db, closing(open_store(db)) as database:
+                big_store.fill(database, COPIES)
+                print_costs(db, PATHS, rig.postgres.process.pid)

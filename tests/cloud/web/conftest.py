@@ -1,0 +1,53 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from podcourier.cloud.store.database import open_store
+from tests.cloud.web.shops import open_shops
+from tests.support.programs import find_program
+from tests.support.web import served
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def serve():
+    """Serve a store until the test ends, and return a client."""
+    with ExitStack() as running:
+        yield lambda db, **settings: running.enter_context(served(db, **settings))
+
+
+@pytest.fixture(scope="module")
+def shops(module_db):
+    """A client of the made-up chain, which no test changes."""
+    with closing(open_store(module_db)) as database:
+        open_shops(database)
+    with served(module_db) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which no script may fail, break the content policy or load from elsewhere."""
+    context = browser.new_context(viewport={"width": 1360, "height": 900})
+    context.set_default_timeout(60_000)
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+
+    def hear(said):
+        if said.type == "error" and "Failed to load resource" not in said.text:
+            faults.append(said.text)
+
+    page.on("console", hear)
+    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
+    yield page
+    context.close()
+    assert faults == []

@@ -1,0 +1,147 @@
+import json
+import re
+from dataclasses import replace
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from podcourier.cloud.process.stats import Vitals
+from podcourier.edge import monitor
+from podcourier.edge.health import EdgeCondition
+from tests.cloud.web.shops import clash, open_shops
+from tests.support.manual import DOCS, blocks
+from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
+from tests.support.sites import FakeSite, pod
+from tests.support.web import Client
+
+ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"
+RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
+PANELS = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
+QUERIES = [target["expr"].replace("$job", "podcourier") for panel in PANELS for target in panel["targets"]]
+MANUAL = (DOCS / "monitoring.md").read_text()
+WELL = EdgeCondition("shop", "online", None, None, 3, 2, 900, 1000.0, 0, 2000.0)
+
+on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+
+
+def names_in(text):
+    return set(re.findall(r"\bpodcourier_(\w+)", text))
+
+
+@pytest.fixture
+def troubled(db, database, serve):
+    """A cloud and an edge for which most alerts hold."""
+    open_shops(database)
+    clash(database, "twins")
+    gone = FakeSite(database, "gone")
+    gone.report()
+    gone.bye()
+    vitals = Vitals(problems={"broker": None, "feed": "down"}, leading={"feed": True})
+    edge = Client()
+    with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
+        yield serve(db, vitals=vitals), edge, vitals
+
+
+def test_the_fleets_metrics_count_nodes_and_pods_and_name_no_pod(shops):
+    metrics = shops.metrics()
+
+    nodes = [metrics[f"nodes {state}"] for state in ("online", "offline", "unseen", "conflict")]
+    assert nodes == [9, 3, 1, 0]
+    assert [metrics[f"pods {state}"] for state in ("ok", "not_ready", "stale")] == [21, 2, 12]
+    assert metrics["node_state shop-008 offline"] == metrics["node_pods_not_ready shop-004"] == 1
+    assert metrics["node_backlog_records shop-007"] == 1280
+    assert "node_pods_not_ready shop-002" not in metrics
+    assert not [series for series in metrics if "printer" in series]
+
+
+@on_sqlite
+def test_rules_panels_and_manual_name_only_metrics_that_exist(troubled):
+    cloud, edge, _ = troubled
+    exported = {series.split()[0] for series in cloud.metrics() | edge.metrics()}
+
+    assert names_in(" ".join([*QUERIES, *(rule["expr"] for rule in RULES)])) <= exported
+    assert {name for name in exported if not name.startswith("process_")} == names_in(MANUAL) - {"process_"}
+    assert {rule["alert"] for rule in RULES} == set(re.findall(r"`(Podcourier\w+)`", MANUAL))
+
+
+@on_sqlite
+def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, database, tmp_path):
+    cloud, edge, vitals = troubled
+    prometheus = Client()
+    config = yaml.safe_load(blocks(MANUAL, "yaml")[0])
+    (job,) = config["scrape_configs"]
+    job["static_configs"] = [{"targets": [cloud.address, edge.address]}]
+    job["authorization"]["credentials_file"] = str(tmp_path / "token")
+    config |= {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(ALERTS)]}
+    (tmp_path / "token").write_text("unused")
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+
+    def query(expression):
+        reply = prometheus.get(f"/api/v1/query?{urlencode({'query': expression})}")
+        assert reply.status == 200, reply.text
+        return [sample["metric"] for sample in reply.json["data"]["result"]]
+
+    def alerts():
+        return {f"{each['alertname'][10:]} {each.get('node', '')}".strip() for each in query("ALERTS")}
+
+    command = [find_program("prometheus"), f"--web.listen-address={prometheus.address}"]
+    server = Process(command, tmp_path / "prometheus.log", cwd=tmp_path)
+    try:
+        server.wait_for_log("ready to receive web requests")
+        wait_until(lambda: query("podcourier_node_history_dropped_total"))
+        vitals.commits = vitals.rejects = vitals.shed_reports = vitals.forward_errors = 1
+        site = FakeSite(database, "shop-009")
+        site.report(dropped=5)
+        expected = {
+            *(f"NodeOffline {node}" for node in ("gone", "shop-002", "shop-003", "shop-008")),
+            *("ManyNodesOffline", "NodeConflict twins", "SourceFailing shop-006", "ClockSkew shop-007"),
+            *("PodsNotReady shop-004", "PodsNotReady shop-005", "HistoryDropped shop-009"),
+            *("PartFailing", "IngestBehind", "Rejects", "ForwardingErrors", "EdgeCutOff", "EdgeDiskFailing"),
+        }
+        wait_for_value(alerts, expected)
+        wait_for_value(lambda: [expression for expression in QUERIES if not query(expression)], [])
+    finally:
+        server.kill()
+
+
+def test_while_postgres_is_away_health_and_metrics_say_so_and_then_recover(postgres, start, mosquitto):
+    client = Client()
+    start("cloud", "--broker", mosquitto.url, "--db", postgres.new_database(), "--http", client.address)
+    client.wait_until_served()
+    wait_for_value(lambda: client.get("/readyz").status, 200)
+
+    postgres.crash()
+    try:
+        wait_for_value(
+            lambda: client.get("/readyz").json, {"status": "failing", "broker": "ok", "store": "failing"}
+        )
+        assert client.get("/healthz").status == 200
+        assert client.metrics()["store_readable"] == 0
+        assert "Cannot use the database" in client.get("/api/v1/fleet").json["error"]
+    finally:
+        postgres.start()
+    wait_for_value(lambda: client.get("/readyz").status, 200)
+
+
+@on_sqlite
+def test_a_real_edge_and_cloud_tell_of_their_work_and_of_a_lost_broker(db, mosquitto, start, tmp_path):
+    cloud, edge, pods = Client(), Client(), tmp_path / "pods.json"
+    pods.write_text(json.dumps([pod("pos")]))
+    start("cloud", "--broker", mosquitto.url, "--db", db, "--http", cloud.address).wait_for_log("listening")
+    site = ["--node", "shop", "--source", f"file:{pods}", "--state-dir", tmp_path / "state"]
+    start("edge", "--broker", mosquitto.url, "--http", edge.address, *site)
+    edge.wait_until_served()
+
+    wait_for_value(lambda: [cloud.metrics()[name] for name in ("pods ok", "records_total")], [1, 1])
+    wait_for_value(lambda: [edge.metrics()[name] for name in ("edge_link online", "edge_pods")], [1, 1])
+
+    mosquitto.kill()
+    wait_for_value(lambda: cloud.get("/readyz").json["broker"], "failing")
+    wait_for_value(lambda: edge.metrics()["edge_link online"], 0)
+    assert edge.get("/readyz").status == 200
+
+    pods.unlink()
+    wait_for_value(lambda: edge.get("/readyz").status, 503)
+    assert "pods.json" not in edge.get("/readyz").text + edge.get("/metrics").text
+    assert [edge.get(path).status for path in ("/healthz", "/")] == [200, 404]

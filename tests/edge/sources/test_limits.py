@@ -1,0 +1,132 @@
+"""Each limit is met before the memory is spent, and below them the cost grows in step with the input."""
+
+import itertools
+import json
+import resource
+import sys
+import tracemalloc
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from podcourier.edge.pods.registry import Registry
+from podcourier.edge.sources.formats.documents import read_pods
+from podcourier_schemas.limits import MIB
+from tests.edge.sources.samples import pod, read, web_server
+from tests.support.files import save
+from tests.support.programs import podcourier
+
+
+def scan_under_a_cap(spec):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (400 * MIB, 400 * MIB))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    return podcourier("scan", spec, check=False, preexec_fn=cap)
+
+
+def small_pods(count, prefix="p"):
+    return [{"metadata": {"name": f"{prefix}{n}"}, "status": {"phase": "Running"}} for n in range(count)]
+
+
+def laughs():
+    levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 30)]
+    return "\n".join(["l0: &l0 ha", *levels])
+
+
+BOMBS = {
+    "aliases of aliases": (laughs, "with its aliases expanded"),
+    "aliases of a long text": (lambda: f"a: &a {'x' * MIB}\nb: [{'*a,' * 100}]", "limit of 64 MiB"),
+    "an alias of itself": (lambda: "status: &a [*a]", "no finished anchor"),
+    "deep json": (lambda: '{"status":' + "[" * 20 * MIB, "nested deeper"),
+    "deep yaml": (lambda: "status: " + "[" * 20 * MIB, "nested deeper"),
+    "deep yaml blocks": (lambda: "- " * 10 * MIB, "nested deeper"),
+    "one object of tiny values": (lambda: '{"status":[' + "{}," * 20 * MIB + "0]}", "1,500,000 values"),
+    "a list of tiny values": (lambda: "[" + "{}," * 20 * MIB + "{}]", "200,000 objects"),
+    "many keys": (lambda: "{" + '"a":0,' * 10 * MIB + '"b":0}', "over 100 keys"),
+    "many pods": (lambda: small_pods(10_001), "10,000 pods"),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_a_file_past_a_limit_is_refused_by_name(tmp_path, bomb):
+    content, limit = BOMBS[bomb]
+    done = scan_under_a_cap(save(tmp_path / "bomb", content()))
+    (tmp_path / "bomb").unlink()
+    assert done.returncode == 1
+    assert limit in done.stderr
+
+
+def test_a_huge_file_is_not_even_read(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(4096 * MIB)
+    assert "limit of 64 MiB" in scan_under_a_cap(f"file:{tmp_path}/huge").stderr
+
+
+def endless(request):
+    request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+    while True:
+        request.wfile.write(b" " * MIB)
+
+
+@pytest.mark.parametrize("answer", [endless, lambda request: request.reply(b"[", length=4096 * MIB)])
+def test_a_reply_past_the_limit_is_cut_off(answer):
+    with web_server(answer) as server:
+        assert "limit of 64 MiB" in scan_under_a_cap(server.url).stderr
+
+
+def test_ten_thousand_pods_in_nearly_64_mib_are_read_under_the_cap(tmp_path):
+    pods = [pod(f"p{n}") | {"padding": "x" * 6000} for n in range(10_000)]
+    done = scan_under_a_cap(save(tmp_path / "pods", pods))
+    (tmp_path / "pods").unlink()
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 10_001)
+
+
+def test_sources_that_pass_the_limit_together_keep_the_pods_that_were_there(tmp_path):
+    old = save(tmp_path / "old", small_pods(6000))
+    known = read(old).records
+    sighting = read(save(tmp_path / "new", small_pods(6000, "q")), old, known=known)
+    assert len(sighting.records) == 10_000
+    assert known.keys() < sighting.records.keys()
+    assert "limit of 10,000 pods" in sighting.error
+
+
+def calls(work):
+    made = itertools.count()
+    sys.setprofile(lambda *_: next(made))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return next(made)
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("cost", [calls, peak_bytes])
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+def test_ten_times_a_full_node_costs_ten_times_as_much_to_read_and_merge(dump, cost):
+    one = dump(pod("NAME"))
+
+    def cost_of(count):
+        data = "\n---\n".join(one.replace("NAME", f"p{n}") for n in range(count)).encode()
+
+        def read_and_merge():
+            registry, pods = Registry(2, {}), read_pods(data).pods
+            for source in (0, 1):
+                registry.replace(source, pods)
+            registry.merge(datetime.now(UTC))
+            assert len(registry.records) == count
+
+        return cost(read_and_merge)
+
+    cost_of(1)  # The first read imports its parser.
+    assert cost_of(1100) < 12 * cost_of(110)

@@ -1,0 +1,131 @@
+"""Real Docker and Podman, each on a host of its own."""
+
+import json
+
+import pytest
+
+from tests.edge.sources.samples import CANARY, columns, read, watching, words
+from tests.support.hosts import IMAGE, DockerHost
+from tests.support.sites import pod
+
+CRASHES_ON_CUE = "until [ -e /tmp/crash ]; do sleep 0.1; done; exit 3"
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def engine_host(request):
+    with DockerHost(request.param) as host:
+        yield host
+
+
+@pytest.fixture
+def host(engine_host):
+    yield engine_host
+    if left := engine_host.cli("ps", "--all", "--quiet").split():
+        engine_host.cli("rm", "--force", *left)
+
+
+def run(host, name, *flags, script=None):
+    secret = ["--env", f"DB_PASSWORD={CANARY}", "--label", f"note={CANARY}"]
+    command = ["sh", "-c", f"trap exit TERM; {script} # {CANARY}"] if script else []
+    return host.cli("run", "--detach", "--name", name, "--stop-timeout=0", *secret, *flags, IMAGE, *command)
+
+
+def test_sql_follows_a_container_that_starts_crash_loops_and_is_removed(host, courier):
+    run(host, "db", "--label", "com.docker.compose.project=shop")
+    courier.start_edge(host.source)
+    uid = run(host, "till", "--restart=always", script=CRASHES_ON_CUE)
+    courier.shows(
+        "namespace, name, status, ready", ("shop", "db", "Running", 1), ("default", "till", "Running", 1)
+    )
+    assert courier.ask("SELECT uid FROM pods WHERE name = 'till' AND pod_ip IS NOT NULL") == [(uid,)]
+
+    host.cli("exec", "--detach", "till", "touch", "/tmp/crash")
+    courier.comes_to_have("SELECT 1 FROM pods WHERE name = 'till' AND restarts > 1")
+    crashed = "CrashLoopBackOff" if host.engine == "docker" else "Error"  # Podman never backs off.
+    courier.comes_to_have(
+        f"SELECT 1 FROM history WHERE status = '{crashed}' AND NOT ready "
+        "AND json_extract(status_json, '$.containerStatuses[0].lastState.terminated.exitCode') = 3"
+    )
+    host.cli("rm", "--force", "till")
+    courier.shows("name", ("db",))
+    story = courier.story("till")
+    assert story.index("Running") < story.index(crashed) < story.index("removed") == len(story) - 1
+
+    assert courier.history_of_a_restart() == []
+    assert courier.leaks() == []
+
+
+def test_a_crash_shorter_than_the_interval_is_seen(host):
+    run(host, "till", "--restart=always", script="until rm /tmp/crash; do sleep 0.1; done; exit 3")
+    with watching(host.source, interval=3600) as sightings:
+        sightings.until(lambda now: words(now) == {"till": "Running"})
+        run(host, "db")  # Only an event can tell of this one, so the stream is open once it shows.
+        sightings.until(lambda now: words(now).get("db") == "Running")
+        host.cli("exec", "--detach", "till", "touch", "/tmp/crash")
+        after = sightings.until(lambda now: ("1/1", "Running", 1) in map(columns, now.records.values()))
+    [till] = (record for record in after.records.values() if record["Name"] == "till")
+    assert till["Status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 3
+
+
+def test_a_health_check_decides_ready(host):
+    def readiness(sighting):
+        return [columns(record)[:2] for record in sighting.records.values()]
+
+    run(host, "till", "--health-cmd=test -e /tmp/well", "--health-interval=300ms", "--health-retries=1")
+    with watching(host.source, interval=0.2) as sightings:
+        sightings.until(lambda now: readiness(now) == [("0/1", "Running")])
+        host.cli("exec", "till", "touch", "/tmp/well")
+        if host.engine == "podman":  # Its checks are run by systemd, which this host lacks.
+            host.cli("healthcheck", "run", "till")
+        sightings.until(lambda now: readiness(now) == [("1/1", "Running")])
+
+
+@pytest.mark.parametrize("engine_host", ["podman"], indirect=True)
+def test_a_podman_pod_is_one_pod_even_through_dockers_socket(host):
+    with watching(f"docker:{host.socket}", interval=0.2) as sightings:
+        uid = host.cli("pod", "create", "--name", "shop")
+        run(host, "web", "--pod", "shop")
+        run(host, "db", "--pod", "shop")
+        seen = sightings.until(
+            lambda now: list(map(columns, now.records.values())) == [("2/2", "Running", 0)]
+        )
+        assert (seen.records[uid]["Name"], "podIP" in seen.records[uid]["Status"]) == ("shop", True)
+        host.cli("pod", "rm", "--force", "--time=0", "shop")
+        sightings.until(lambda now: not now.records and not now.error)
+
+
+def test_with_no_source_the_engine_is_found_once(host):
+    run(host, "till")
+    done = host.podcourier("scan", "-o", "json")
+    assert done.stderr.count(".sock") == 1
+    assert f"found {host.engine}:/run/" in done.stderr
+    assert json.loads(done.stdout) == list(read(host.source).records.values())
+    assert [record["Name"] for record in json.loads(done.stdout)] == ["till"]
+
+
+@pytest.mark.parametrize("engine_host", ["docker"], indirect=True)
+def test_with_no_source_the_pods_of_a_runtime_that_is_not_up_yet_stay(host):
+    run(host, "till")
+    earlier = pod("scale")
+    earlier["status"]["containerStatuses"][0]["containerID"] = "podman://4f2a"
+    (host.folder / "earlier.json").write_text(json.dumps(earlier))
+    state = ["--state-dir", host.folder / "edge-state"]
+    once = ["edge", "--once", "--timeout", "1s", "--node", "shop", *state]
+    host.podcourier(*once, "--source", f"file:{host.folder}/earlier.json", check=False)
+
+    assert "there is no such socket" in host.podcourier(*once, check=False).stderr
+    shown = host.podcourier("status", *state).stdout
+    assert "scale" in shown and "till" in shown
+
+
+def test_an_engine_that_stops_removes_no_row_and_is_read_again_when_it_returns(host, courier):
+    run(host, "till")
+    courier.start_edge(host.source)
+    courier.shows("name, status, stale", ("till", "Running", 0))
+
+    host.down()
+    assert host.source in courier.source_error()
+    courier.shows("name, status, stale", ("till", "Running", 1))
+    host.up()
+    courier.shows("name, ready, stale", ("till", 0, 0))
+    assert "removed" not in courier.story("till")

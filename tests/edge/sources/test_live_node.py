@@ -1,0 +1,138 @@
+"""A real kubelet on containerd, on a node of its own."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from podcourier.enroll.certificates import issue, new_authority
+from tests.edge.sources.samples import CANARY, read, words
+from tests.support.hosts import IMAGE, EdgeNode
+from tests.support.programs import wait_until
+
+
+@pytest.fixture(scope="module")
+def credentials(tmp_path_factory):
+    folder, now = tmp_path_factory.mktemp("credentials"), datetime.now(UTC)
+    authority = new_authority(now)
+    client = issue(authority, "podcourier", now + timedelta(days=1))
+    (folder / "ca.crt").write_text(authority.certificate_pem)
+    (folder / "client.crt").write_text(client.certificate_pem)
+    (folder / "client.key").write_text(client.key_pem)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def node(credentials):
+    """It runs the pod `db` throughout."""
+    with EdgeNode("--anonymous-auth=false", f"--client-ca-file={credentials}/ca.crt") as node:
+        node.put_manifest(manifest("db"))
+        wait_until(lambda: words(read(f"kubelet:{node.kubelet_url}")) == {"db-edge-1": "Running"}, 120)
+        yield node
+
+
+def manifest(name, script="sleep 1d", **spec):
+    container = {
+        "name": "app",
+        "image": IMAGE,
+        "imagePullPolicy": "Never",
+        "command": ["sh", "-c", f"{script} # {CANARY}"],
+        "env": [{"name": "DB_PASSWORD", "value": CANARY}],
+        "volumeMounts": [{"name": "cues", "mountPath": f"/{CANARY}"}] if "volumes" in spec else [],
+    }
+    note = CANARY * 10_000  # It also makes the CRI's answers larger than HTTP/2's window.
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "annotations": {"note": note}},
+        "spec": {"containers": [container], "terminationGracePeriodSeconds": 0, **spec},
+    }
+
+
+def manifests_and_cri(node):
+    return f"file:{node.manifests}", f"cri:{node.cri_socket}"
+
+
+def names_in(done):
+    return [record["Name"] for record in json.loads(done.stdout)]
+
+
+def test_the_authenticated_port_takes_a_certificate_and_is_verified(node, credentials):
+    scan = ["scan", "kubelet:edge-1:10250", "-o", "json"]
+    trust = ["--source-ca-file", "/var/lib/kubelet/pki/kubelet.crt"]
+    login = [
+        "--source-cert-file",
+        credentials / "client.crt",
+        "--source-key-file",
+        credentials / "client.key",
+    ]
+    assert names_in(node.podcourier(*scan, *trust, *login)) == ["db-edge-1"]
+    assert "401 Unauthorized" in node.podcourier(*scan, *trust, check=False).stderr
+    assert "certificate is not trusted" in node.podcourier(*scan, *login, check=False).stderr
+
+
+def test_with_no_source_the_kubelet_and_its_runtime_are_found(node):
+    done = node.podcourier("scan", "-o", "json")
+    assert "found kubelet:http://127.0.0.1:10255, cri:/run/containerd/containerd.sock\n" in done.stderr
+    assert names_in(done) == ["db-edge-1"]
+
+
+def test_the_kubelet_with_its_runtime_adds_no_history_on_a_restart_and_leaks_nothing(node, courier):
+    courier.start_edge(f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}")
+    courier.shows(
+        "name, status, json_extract(status_json, '$.qosClass')", ("db-edge-1", "Running", "BestEffort")
+    )
+    assert courier.history_of_a_restart() == []
+    assert courier.leaks() == []
+
+
+def test_a_restart_of_the_kubelet_removes_no_row(node, courier):
+    courier.start_edge(f"kubelet:{node.kubelet_url}", interval="50ms", timeout="2m")
+    courier.shows("name, stale", ("db-edge-1", 0))
+    node.stop_kubelet()
+    courier.shows("name, stale", ("db-edge-1", 1))
+    node.start_kubelet()
+    courier.shows("name, ready, stale", ("db-edge-1", 1, 0))
+    assert "removed" not in courier.story("db-edge-1")
+
+
+def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(node, courier, tmp_path):
+    courier.start_edge(*manifests_and_cri(node))
+    cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
+    script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; exit 3"
+    path = node.put_manifest(manifest("till", script, volumes=[cues]))
+    courier.shows("name, status, ready", ("db-edge-1", "Running", 1), ("till-edge-1", "Running", 1))
+    kubelets = wait_until(
+        lambda: (
+            (now := read(f"kubelet:{node.kubelet_url}")) and set(words(now).values()) == {"Running"} and now
+        )
+    )
+    assert dict(courier.ask("SELECT uid, pod_ip FROM pods")) == {
+        uid: record["Status"]["podIP"] for uid, record in kubelets.records.items()
+    }
+
+    (tmp_path / "crash").touch()
+    courier.comes_to_have(
+        "SELECT 1 FROM pods WHERE status = 'CrashLoopBackOff' AND restarts > 0 AND NOT ready "
+        "AND json_extract(status_json, '$.containerStatuses[0].lastState.terminated.exitCode') = 3"
+    )
+    path.unlink()
+    courier.shows("name", ("db-edge-1",))
+    story = courier.story("till-edge-1")
+    assert story.index("Running") < story.index("CrashLoopBackOff") < story.index("removed") == len(story) - 1
+    assert courier.ask("SELECT count(DISTINCT uid) FROM history") == [(2,)]
+
+    assert courier.history_of_a_restart() == []
+    assert courier.leaks() == []
+
+
+def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, courier):
+    courier.start_edge(*manifests_and_cri(node))
+    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 0))
+
+    node.down()
+    assert f"cri:{node.cri_socket}" in courier.source_error()
+    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 1))
+    node.up()
+    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 1, 0))
+    assert "removed" not in courier.story("db-edge-1")

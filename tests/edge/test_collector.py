@@ -1,0 +1,199 @@
+"""Several sources make one site, and unknown is not gone."""
+
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from podcourier.edge.pods.registry import Change, Registry
+from podcourier.edge.pods.seen_pod import seen_pod
+from tests.edge.sources.samples import pod, read, watching, web_server, words
+from tests.support.files import save
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+
+
+def seen(*manifests):
+    return {each.uid: each for each in map(seen_pod, manifests)}
+
+
+def static(name, phase="Running", **annotations):
+    manifest = pod(name, phase)
+    manifest["metadata"]["annotations"] = {"kubernetes.io/config.source": "file", **annotations}
+    return manifest
+
+
+def manifest_of(name, image):
+    metadata = {"name": name, "namespace": "shop"}
+    return {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "app", "image": image}]}}
+
+
+def test_a_source_replaces_its_set_or_updates_single_pods():
+    registry = Registry(1, {})
+    assert registry.replace(0, seen(pod("a"), pod("b"))) == {"uid-a": Change.NEW, "uid-b": Change.NEW}
+    assert registry.update(0, seen(pod("a", "Failed"))) == {"uid-a": Change.UPDATED}
+    assert registry.replace(0, seen(pod("b"))) == {"uid-a": Change.GONE, "uid-b": Change.UNCHANGED}
+
+
+def test_a_pod_goes_when_the_last_source_drops_it_and_a_working_source_speaks_first():
+    registry = Registry(2, {})
+
+    def phases():
+        registry.merge(NOW)
+        return [record["Status"]["phase"] for record in registry.records.values()]
+
+    registry.replace(0, seen(pod("a")))
+    registry.replace(1, seen(pod("a", "Failed")))
+    assert phases() == ["Running"]
+    registry.update(0, {})
+    assert phases() == ["Failed"]
+    registry.replace(1, {})
+    assert phases() == ["Running"]
+    registry.replace(0, {})
+    assert phases() == []
+
+
+def test_a_static_pod_its_mirror_and_its_manifest_are_one_pod(tmp_path):
+    mirror = static("web-till", "Pending", **{"kubernetes.io/config.mirror": "uid-web-till"})
+    mirror["metadata"]["uid"] = "the-mirrors-own"
+    sighting = read(
+        save(tmp_path / "api", mirror),
+        save(tmp_path / "manifest", manifest_of("web", "nginx")),
+        save(tmp_path / "kubelet", static("web-till")),
+    )
+    assert (list(sighting.records), words(sighting)) == (["uid-web-till"], {"web-till": "Running"})
+
+
+def test_a_manifest_joins_only_the_static_pod_that_it_describes(tmp_path):
+    running = [static("web-cache-till-1"), static("web-till-1"), pod("db-7f9c")]
+    for each in running:
+        del each["spec"]
+    manifests = [manifest_of(name, f"{name}:1") for name in ("web", "web-cache", "db")]
+    sighting = read(save(tmp_path / "manifests", manifests), save(tmp_path / "running", running))
+    specs = {record["Name"]: record["Pod"].get("spec") for record in sighting.records.values()}
+    images = {name: spec and spec["containers"][0]["image"] for name, spec in specs.items()}
+    assert images == {"web-cache-till-1": "web-cache:1", "web-till-1": "web:1", "db-7f9c": None, "db": "db:1"}
+
+
+def test_only_a_change_of_meaning_makes_a_new_record(tmp_path):
+    path = tmp_path / "pods.json"
+    with watching(save(path, [pod("a"), pod("b")])) as sightings:
+        first = sightings.until(lambda now: now.whole)
+        probed = [{"status": "True", "type": "Ready", "lastProbeTime": "2026-03-01T10:00:00Z"}]
+        save(path, [pod("b", "Failed"), pod("a", conditions=probed, message="")])
+        second = sightings.until(lambda now: words(now)["b"] == "Failed")
+    assert second.records["uid-a"] is first.records["uid-a"]
+    assert len(sightings) == 2
+
+
+def test_what_was_known_stands_until_every_source_has_been_read(tmp_path):
+    known = read(save(tmp_path / "a", [pod("a"), pod("b"), pod("gone")])).records
+    with watching(save(tmp_path / "a", [pod("a", "Failed")]), f"file:{tmp_path}/b", known=known) as sightings:
+        first = sightings.until(lambda now: now.error)
+        assert (words(first), first.whole) == ({"a": "Failed", "b": "Running", "gone": "Running"}, False)
+        save(tmp_path / "b", [pod("b")])
+        assert set(words(sightings.until(lambda now: now.whole))) == {"a", "b"}
+
+
+def hang(request):
+    request.rfile.read()
+
+
+def drip(request):
+    request.wfile.write(b"HTTP/1.1 200 OK\r\n")
+    request.connection.settimeout(0.05)
+    while True:
+        with suppress(TimeoutError):
+            request.connection.recv(1)
+        request.wfile.write(b"x")
+
+
+FAILURES = {
+    "it answers 500 Internal Server Error": lambda request: request.reply([], 500),
+    "Redirects are not followed": lambda request: request.reply(b"", 302),
+    "hung up before the end": lambda request: request.reply(b"[]", length=500),
+    "it is empty": lambda request: request.reply(b""),
+    "is not HTTP": lambda request: request.wfile.write(b"SSH-2.0\r\n"),
+    "does not answer in time": hang,
+    "not answer in time": drip,
+}
+
+
+@pytest.mark.parametrize("cause", FAILURES)
+def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, caplog):
+    caplog.set_level(logging.INFO, "podcourier")
+    with (
+        web_server(lambda request: request.reply([pod()])) as server,
+        watching(server.url, timeout=1) as sightings,
+    ):
+        before = sightings.until(lambda now: now.records and not now.error)
+        caplog.clear()
+        server.answer, asked = FAILURES[cause], len(server.requests)
+        during = sightings.until(lambda now: now.error and len(server.requests) > asked + 2)
+        assert cause in during.error
+        assert during.records == before.records
+
+        server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
+        sightings.until(lambda now: not now.records and not now.error)
+    assert caplog.text.count(cause) == 1
+    assert "can be read again" in caplog.text
+
+
+def test_a_kubelet_that_is_back_but_has_not_loaded_its_pods_removes_none():
+    with (
+        web_server(lambda request: request.reply([pod()])) as server,
+        watching(f"kubelet:{server.url}", timeout=3600) as sightings,
+    ):
+        sightings.until(lambda now: now.records)
+        server.answer = lambda request: request.reply(b"", 503)
+        sightings.until(lambda now: now.error)
+        server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
+        sightings.until(lambda now: "just started" in str(now.error))
+        server.answer = lambda request: request.reply([pod()])
+        sightings.until(lambda now: not now.error)
+    assert all(sighting.records for sighting in sightings)
+
+
+def test_a_kubelet_that_is_back_with_no_pods_is_believed_after_the_time_out():
+    with (
+        web_server(lambda request: request.reply(b"", 503)) as server,
+        watching(f"kubelet:{server.url}", timeout=0.5) as sightings,
+    ):
+        sightings.until(lambda now: now.error)
+        server.answer = lambda request: request.reply([])
+        sightings.until(lambda now: now.whole and not now.error)
+
+
+def test_a_source_that_hangs_holds_up_no_other(tmp_path):
+    with (
+        web_server(hang) as server,
+        watching(server.url, save(tmp_path / "a", pod()), timeout=0.5) as sightings,
+    ):
+        sightings.until(lambda now: words(now) == {"web": "Running"})
+        save(tmp_path / "a", pod(phase="Failed"))
+        assert not sightings.until(lambda now: words(now) == {"web": "Failed"}).whole
+
+
+def test_a_urls_secrets_reach_the_server_and_no_error():
+    with web_server(lambda request: request.reply(b"", 401)) as server:
+        error = read(server.url.replace("://", "://ann:s%40cret@") + "/pods?token=hush").error
+    [(path, headers)] = server.requests
+    assert (path, headers["Authorization"]) == ("/pods?token=hush", "Basic YW5uOnNAY3JldA==")
+    assert error == f"{server.url}/pods: it answers 401 Unauthorized. Check the credentials"
+
+
+def test_a_token_is_never_sent_in_the_clear(tmp_path):
+    save(tmp_path / "token", "hush")
+    with web_server(lambda request: request.reply([])) as server:
+        assert read(f"kubelet:{server.url}", token_file=tmp_path / "token").whole
+    [(path, headers)] = server.requests
+    assert (path, headers["Authorization"]) == ("/pods", None)
+
+
+def test_a_manifest_reads_the_same_from_a_url_as_from_a_file(tmp_path):
+    manifest = manifest_of("web", "nginx")
+    with web_server(lambda request: request.reply(manifest)) as server:
+        sighting = read(server.url)
+    assert words(sighting) == {"web": "Unknown"}
+    assert sighting == read(save(tmp_path / "web", manifest))
