@@ -1,4 +1,4 @@
-# The whole system on one machine. docs/compose.md has the details.
+# The whole system on one machine. docs/guides/compose.md has the details.
 #
 #   docker compose up --detach --wait                        broker, database, cloud and a sample site
 #   docker compose --profile kubernetes up --detach --wait   and an API server of its own, for kubectl

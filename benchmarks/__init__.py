@@ -1,1 +1,1 @@
-"""Measures podcourier with real processes and servers, on loopback. See docs/performance.md."""
+"""Measures podcourier with real processes and servers, on loopback. See docs/development/performance.md."""

@@ -12,7 +12,7 @@ from benchmarks.rig import Rig
 from tests.support.manual import DOCS
 
 NAMES = ("ingest", "region", "group", "sizing", "questions", "forwarding", "latency", "link", "edge")
-_PAGE = DOCS / "performance.md"
+_PAGE = DOCS / "development/performance.md"
 
 
 def _run(name: str, scale: float) -> dict[str, list[Figure]]:
@@ -31,7 +31,7 @@ def _run(name: str, scale: float) -> dict[str, list[Figure]]:
 @click.command(epilog=f"NAME is one of: {', '.join(NAMES)}. With none, all run.")
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=click.Choice(NAMES))
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="0.05 for a quick look.")
-@click.option("--write", is_flag=True, help="Put the figures into docs/performance.md.")
+@click.option("--write", is_flag=True, help="Put the figures into docs/development/performance.md.")
 def main(names: tuple[str, ...], scale: float, write: bool) -> None:
     """Measure podcourier. The machine should be doing nothing else."""
     if write and scale != 1:

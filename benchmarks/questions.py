@@ -1,4 +1,4 @@
-"""The ten questions of docs/sql.md, as they stand there, on a store of 1,000,000 pods."""
+"""The ten questions of docs/reference/sql.md, as they stand there, on a store of 1,000,000 pods."""
 
 import statistics
 import time

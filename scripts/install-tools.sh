@@ -22,7 +22,7 @@ install() {
 
 if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
   echo "Cannot install the test servers: none of micromamba, mamba and conda is on PATH." >&2
-  echo "Install one and run \`make tools\`, or use your system's packages: see docs/contributing.md." >&2
+  echo "Install one and run \`make tools\`, or use your system's packages: see docs/development/contributing.md." >&2
   exit 1
 fi
 
@@ -32,6 +32,6 @@ install $(missing) || for package in $(missing); do install "$package" || true; 
 
 if [ -n "$(missing)" ]; then
   echo "Could not install from conda-forge: $(missing)" >&2
-  echo "Use your system's packages for those: see docs/contributing.md." >&2
+  echo "Use your system's packages for those: see docs/development/contributing.md." >&2
   exit 1
 fi

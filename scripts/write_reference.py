@@ -1,4 +1,4 @@
-"""Rewrites the end of docs/reference.md, from its heading "Commands" on, from the CLI itself."""
+"""Rewrites the end of docs/reference/commands.md, from its heading "Commands" on, from the CLI itself."""
 
 import inspect
 import re
@@ -14,7 +14,7 @@ from podcourier.cli.options.read import filter_options, output_options
 from podcourier.cli.options.source import reading_options
 from podcourier.cli.options.web import web_options
 
-PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference/commands.md"
 _HEADING = "## Commands\n"
 _OPENING = (
     "`podcourier COMMAND --help` adds examples, and `podcourier --version` prints the release.\n"

@@ -15,7 +15,7 @@ from tests.support.programs import ROOT, find_program
 @pytest.mark.parametrize("name", NAMES)
 def test_each_benchmark_has_its_command_and_its_table_in_the_manual(name):
     assert callable(importlib.import_module(f"benchmarks.{name}").measure)
-    page = (DOCS / "performance.md").read_text()
+    page = (DOCS / "development/performance.md").read_text()
     assert f"`python -m benchmarks {name}`" in page
     assert f"<!-- figures: {name} -->" in page
 

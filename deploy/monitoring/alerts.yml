@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/monitoring.md says what each means and what to do.
+# Prometheus alert rules. docs/guides/monitoring.md says what each means and what to do.
 # Each cloud of a group reports the whole fleet, so the fleet's rules take the max over instances.
 groups:
   - name: podcourier-fleet

@@ -1,4 +1,4 @@
-"""The wire's limits. docs/protocol.md says what happens at each."""
+"""The wire's limits. docs/reference/protocol.md says what happens at each."""
 
 KIB = 1024
 MIB = 1024 * KIB

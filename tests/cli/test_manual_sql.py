@@ -1,4 +1,4 @@
-"""docs/sql.md, run as it is written."""
+"""docs/reference/sql.md, run as it is written."""
 
 import re
 import shlex
@@ -88,7 +88,11 @@ def test_a_question_about_one_node_pod_or_workload_uses_an_index(fleet, number):
 
 
 def test_the_page_lists_every_column_of_the_six_views(ask):
-    views = {title.strip("`"): body for title, body in sections("sql.md", "###").items() if title[0] == "`"}
+    views = {
+        title.strip("`"): body
+        for title, body in sections("reference/sql.md", "###").items()
+        if title[0] == "`"
+    }
     assert len(views) == 6
     for view, body in views.items():
         first_cells = re.findall(r"^\| (`.*?) \|", body.partition("\n## ")[0], re.MULTILINE)
@@ -97,7 +101,7 @@ def test_the_page_lists_every_column_of_the_six_views(ask):
 
 
 def test_the_pages_commands_answer(ask):
-    (commands,) = blocks((DOCS / "sql.md").read_text(), "sh")
+    (commands,) = blocks((DOCS / "reference/sql.md").read_text(), "sh")
     down, states = (ask(*shlex.split(line)[1:]).out for line in commands.splitlines())
     assert down.split()[3:] == ["shop-18", "backup", "Completed", "shop-18", "printer", "ImagePullBackOff"]
     assert states == "node,state\nshop-17,online\nshop-18,online\nshop-19,offline\n"

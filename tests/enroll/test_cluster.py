@@ -14,7 +14,7 @@ OURS = ("-n", "podcourier-edge")
 
 
 def install(fleet, control_plane):
-    [command] = blocks(sections("sites.md")["A k3s site"], "sh")
+    [command] = blocks(sections("guides/sites.md")["A k3s site"], "sh")
     variables = environment(KUBECONFIG=control_plane.kubeconfig, KUBECACHEDIR=control_plane.folder / "cache")
     script = command.removeprefix("sudo ")
     return subprocess.run(

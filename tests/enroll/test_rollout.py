@@ -1,4 +1,4 @@
-"""The commands of docs/sites.md, security.md and troubleshooting.md, as they are written.
+"""The commands of docs/guides/sites.md, security.md and troubleshooting.md, as they are written.
 
 They run as root on a lab host, which has its own /etc, /var/lib and network.
 """
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.timeout(900)
 HOST_ADDRESS = "192.0.2.10"
 SITES, SECURITY, TROUBLE = (
     {title: blocks(text, "sh") for title, text in sections(page).items()}
-    for page in ("sites.md", "security.md", "troubleshooting.md")
+    for page in ("guides/sites.md", "guides/security.md", "guides/troubleshooting.md")
 )
 
 
@@ -118,7 +118,7 @@ def test_a_systemd_site_is_installed_checked_and_renewed(machine):
 
 
 def test_the_commands_of_the_other_pages(machine):
-    at_a_site, in_the_cloud = blocks((DOCS / "troubleshooting.md").read_text(), "sh")[:2]
+    at_a_site, in_the_cloud = blocks((DOCS / "guides/troubleshooting.md").read_text(), "sh")[:2]
     save(machine.fleet / "sites/shop-3/pods.json", [pod("web")])
     assert verdicts(machine.run(at_a_site, "fleet/sites/shop-3")) == {"ok"}
     assert verdicts(machine.run(in_the_cloud, "fleet/cloud")) == {"ok"}

@@ -7,7 +7,7 @@ from tests.support.manual import DOCS
 from tests.support.programs import ROOT, podcourier
 from tests.support.sites import FakeSite, record
 
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def _anchors(page):
@@ -26,7 +26,9 @@ def test_each_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_each_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()
+    ] == []
 
 
 def test_the_readmes_questions_get_their_answers(db, database):

@@ -70,10 +70,10 @@ def follow(tmp_path, db, mosquitto):
 
 
 def test_the_first_run_goes_as_the_page_says(follow):
-    follow("first-run.md")
+    follow("start/first-run.md")
 
 
 def test_the_publishers_and_subscribers_of_the_page_work(follow, start, db, mosquitto):
     find_program("mosquitto_sub")
     start("cloud", "--broker", mosquitto.url, "--db", db).wait_for_log("listening")
-    follow("integrating.md")
+    follow("guides/integrating.md")

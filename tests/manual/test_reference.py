@@ -1,4 +1,4 @@
-"""docs/reference.md against the product."""
+"""docs/reference/commands.md against the product."""
 
 import importlib
 import re
@@ -15,7 +15,7 @@ from tests.cli.commands import command_named, flags_of
 from tests.support.manual import blocks, sections
 from tests.support.sites import FakeSite, record
 
-PARTS = sections("reference.md")
+PARTS = sections("reference/commands.md")
 
 
 def row_of(text, first_cell):

@@ -1,4 +1,4 @@
-"""The commands of docs/compose.md, in its order, on one stack in a real Docker engine."""
+"""The commands of docs/guides/compose.md, in its order, on one stack in a real Docker engine."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tests.support.programs import find_program, wait_for_value, wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
-STEPS = {title: blocks(text, "sh") for title, text in sections("compose.md").items()}
+STEPS = {title: blocks(text, "sh") for title, text in sections("guides/compose.md").items()}
 SAMPLES = [["label-printer", "CrashLoopBackOff"], ["price-import", "Completed"], ["till", "Running"]]
 SAMPLE_PODS = "SELECT name, status FROM pods WHERE node = 'sample-site' AND NOT stale ORDER BY name"
 TILL_RESTARTS = "SELECT restarts FROM history WHERE name = 'till' ORDER BY id"

@@ -1,4 +1,4 @@
-"""The commands of docs/contributing.md, in a new checkout on a machine that has little more than make."""
+"""The commands of docs/development/contributing.md, in a new checkout on a machine that has little more than make."""
 
 import re
 import shlex
@@ -58,7 +58,7 @@ def test_make_demo_sets_itself_up_and_adds_a_real_site_and_pip_installs_the_chec
     assert not (machine.checkout / ".venv/bin/pytest").exists()
     assert "pip install" not in machine.run("make --dry-run demo").stdout
 
-    [install] = blocks(sections("contributing.md")["Dependencies"], "sh")
+    [install] = blocks(sections("development/contributing.md")["Dependencies"], "sh")
     done = machine.run(f"PATH=$PWD/.venv/bin:$PATH\n{install}podcourier --version")
     assert "Successfully installed podcourier" in done.stdout and done.returncode == 0, done.stderr
 
@@ -71,10 +71,16 @@ def test_with_no_python_make_says_which_one_it_needs(machine):
 
 def test_with_no_conda_make_says_how_to_get_the_servers(machine):
     done = machine.run("make tools")
-    assert done.returncode != 0 and "micromamba" in done.stderr and "docs/contributing.md" in done.stderr
+    assert (
+        done.returncode != 0
+        and "micromamba" in done.stderr
+        and "docs/development/contributing.md" in done.stderr
+    )
 
 
 def test_the_page_and_the_help_name_the_same_targets_and_each_exists(machine):
-    documented = re.findall(r"^\| `make (\w+)", (DOCS / "contributing.md").read_text(), re.MULTILINE)
+    documented = re.findall(
+        r"^\| `make (\w+)", (DOCS / "development/contributing.md").read_text(), re.MULTILINE
+    )
     assert documented == re.findall(r"^make (\w+)", machine.run("make").stdout, re.MULTILINE) != []
     assert machine.run(f"make --dry-run {' '.join(documented)}").returncode == 0

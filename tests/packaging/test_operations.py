@@ -1,4 +1,4 @@
-"""The commands of docs/operations.md, beside a running cloud and a running edge."""
+"""The commands of docs/guides/operations.md, beside a running cloud and a running edge."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ from tests.support.manual import blocks, sections
 from tests.support.programs import SEARCH_PATH, Process, environment, find_program, wait_for_value
 from tests.support.sites import DAY, FakeSite, pod, record, removal, rows
 
-STEPS = {title: blocks(text, "sh") for title, text in sections("operations.md").items()}
+STEPS = {title: blocks(text, "sh") for title, text in sections("guides/operations.md").items()}
 PRESENT = "SELECT name, restarts FROM pods WHERE NOT stale ORDER BY name"
 WEB_HISTORY = "SELECT restarts FROM history WHERE name = 'web' ORDER BY id"
 

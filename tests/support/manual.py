@@ -33,10 +33,10 @@ def sections(page, level="##"):
 
 
 def ten_questions(is_sqlite, **values):
-    """By number, from docs/sql.md. `values` stand in for its example node, pod, workload, old_image and at."""
+    """By number, from docs/reference/sql.md. `values` stand in for its example node, pod, workload, old_image and at."""
     other_database = "-- Postgres" if is_sqlite else "-- SQLite"
     questions = {}
-    for heading, text in sections("sql.md", "###").items():
+    for heading, text in sections("reference/sql.md", "###").items():
         number, _, title = heading.partition(". ")
         if number.isdigit():
             (sql,) = (block for block in blocks(text, "sql") if not block.startswith(other_database))

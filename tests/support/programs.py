@@ -26,7 +26,9 @@ def find_program(name):
     if path := shutil.which(name, path=SEARCH_PATH):
         return path
     give_up = pytest.fail if os.environ.get("PODCOURIER_TEST_REQUIRE_TOOLS") else pytest.skip
-    return give_up(f"{name} is not installed: `make tools` installs it, or see docs/contributing.md")
+    return give_up(
+        f"{name} is not installed: `make tools` installs it, or see docs/development/contributing.md"
+    )
 
 
 def environment(**extra):

@@ -46,7 +46,7 @@ def _cell(column: str, row: Row) -> object:
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     """Run one SQL query on the store, or with - the one on standard input. It only reads.
 
-    The store has pods, containers, history, nodes, node_history and rejects. docs/sql.md lists their
+    The store has pods, containers, history, nodes, node_history and rejects. docs/reference/sql.md lists their
     columns.
 
     \b

@@ -1,6 +1,6 @@
 """`python -m tests.cloud.web.pictures [FOLDER]`: screenshots of the made-up chain of shops.
 
-It makes docs/dashboard.png again or, given a folder, a picture of each page, wide and narrow, light and dark.
+It makes docs/guides/dashboard.png again or, given a folder, a picture of each page, wide and narrow, light and dark.
 """
 
 import itertools
@@ -53,7 +53,7 @@ def camera():
 def main(folder=None):
     with camera() as take:
         if folder is None:
-            take(DOCS / "dashboard.png", PAGES["fleet"], WIDE, "light")
+            take(DOCS / "guides/dashboard.png", PAGES["fleet"], WIDE, "light")
             return
         for name, width, theme in itertools.product(PAGES, (WIDE, NARROW), ("light", "dark")):
             take(Path(folder) / f"{name}-{width}-{theme}.png", PAGES[name], width, theme)

@@ -19,7 +19,7 @@ ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
 PANELS = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
 QUERIES = [target["expr"].replace("$job", "podcourier") for panel in PANELS for target in panel["targets"]]
-MANUAL = (DOCS / "monitoring.md").read_text()
+MANUAL = (DOCS / "guides/monitoring.md").read_text()
 WELL = EdgeCondition("shop", "online", None, None, 3, 2, 900, 1000.0, 0, 2000.0)
 
 on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)

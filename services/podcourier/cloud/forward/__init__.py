@@ -1,1 +1,1 @@
-"""Makes an API server agree with the store. docs/kubernetes.md gives the rules."""
+"""Makes an API server agree with the store. docs/guides/kubernetes.md gives the rules."""

@@ -133,7 +133,9 @@ def _ask_postgres(connection: Any, statement: str) -> Iterator[Answer]:
 def _refusal(error: Exception, is_no_query: bool) -> PodcourierError:
     cause = str(error).partition("\n")[0].rstrip(".")
     names = ", ".join(view.name for view in views.ALL)
-    cure = _ONLY_READS if is_no_query else f"The store has {names}; docs/sql.md lists their columns."
+    cure = (
+        _ONLY_READS if is_no_query else f"The store has {names}; docs/reference/sql.md lists their columns."
+    )
     return PodcourierError(f"The query failed: {cause}. {cure}")
 
 

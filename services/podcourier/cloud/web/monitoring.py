@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz. docs/monitoring.md lists the metrics; none has a series for each pod."""
+"""/metrics, /healthz and /readyz. docs/guides/monitoring.md lists the metrics; none has a series for each pod."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
