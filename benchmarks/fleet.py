@@ -92,13 +92,13 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
         prepare(connection, Path())
         outbox = Outbox(connection, limit=2**40)
         outbox.add(changes)
-        outbox.ledger.acked = outbox.ledger.sent = after
+        outbox.counters.acked = outbox.counters.sent = after
 
         def header(count: int) -> Json:
-            ledger = outbox.ledger
-            return _header(node, ledger.acked, ledger.acked) | {"live": count == ledger.held}
+            counters = outbox.counters
+            return _header(node, counters.acked, counters.acked) | {"live": count == counters.held}
 
-        while outbox.ledger.held:
+        while outbox.counters.held:
             payload, count, presented = pack(outbox, header, DeliverySettings.max_report, "packed", presented)
             after += count
             outbox.mark_sent(after)

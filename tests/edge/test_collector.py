@@ -57,12 +57,12 @@ def test_a_pod_goes_when_the_last_source_drops_it_and_a_working_source_speaks_fi
 def test_a_static_pod_its_mirror_and_its_manifest_are_one_pod(tmp_path):
     mirror = static("web-till", "Pending", **{"kubernetes.io/config.mirror": "uid-web-till"})
     mirror["metadata"]["uid"] = "the-mirrors-own"
-    sighting = read(
+    snapshot = read(
         save(tmp_path / "api", mirror),
         save(tmp_path / "manifest", manifest_of("web", "nginx")),
         save(tmp_path / "kubelet", static("web-till")),
     )
-    assert (list(sighting.records), words(sighting)) == (["uid-web-till"], {"web-till": "Running"})
+    assert (list(snapshot.records), words(snapshot)) == (["uid-web-till"], {"web-till": "Running"})
 
 
 def test_a_manifest_joins_only_the_static_pod_that_it_describes(tmp_path):
@@ -70,8 +70,8 @@ def test_a_manifest_joins_only_the_static_pod_that_it_describes(tmp_path):
     for each in running:
         del each["spec"]
     manifests = [manifest_of(name, f"{name}:1") for name in ("web", "web-cache", "db")]
-    sighting = read(save(tmp_path / "manifests", manifests), save(tmp_path / "running", running))
-    specs = {record["Name"]: record["Pod"].get("spec") for record in sighting.records.values()}
+    snapshot = read(save(tmp_path / "manifests", manifests), save(tmp_path / "running", running))
+    specs = {record["Name"]: record["Pod"].get("spec") for record in snapshot.records.values()}
     images = {name: spec and spec["containers"][0]["image"] for name, spec in specs.items()}
     assert images == {"web-cache-till-1": "web-cache:1", "web-till-1": "web:1", "db-7f9c": None, "db": "db:1"}
 
@@ -152,7 +152,7 @@ def test_a_kubelet_that_is_back_but_has_not_loaded_its_pods_removes_none():
         sightings.until(lambda now: "just started" in str(now.error))
         server.answer = lambda request: request.reply([pod()])
         sightings.until(lambda now: not now.error)
-    assert all(sighting.records for sighting in sightings)
+    assert all(snapshot.records for snapshot in sightings)
 
 
 def test_a_kubelet_that_is_back_with_no_pods_is_believed_after_the_time_out():
@@ -194,6 +194,6 @@ def test_a_token_is_never_sent_in_the_clear(tmp_path):
 def test_a_manifest_reads_the_same_from_a_url_as_from_a_file(tmp_path):
     manifest = manifest_of("web", "nginx")
     with web_server(lambda request: request.reply(manifest)) as server:
-        sighting = read(server.url)
-    assert words(sighting) == {"web": "Unknown"}
-    assert sighting == read(save(tmp_path / "web", manifest))
+        snapshot = read(server.url)
+    assert words(snapshot) == {"web": "Unknown"}
+    assert snapshot == read(save(tmp_path / "web", manifest))

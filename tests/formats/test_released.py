@@ -42,10 +42,10 @@ def test_a_released_store_opens_with_every_row_and_column(db, released):
 def test_a_released_edge_delivers_its_backlog_once_and_in_its_own_stream(db, released):
     with closing(open_store(db)) as database, open_state(released / "edge") as disk:
         pair = Pair(disk, database)
-        stream = pair.outbox.ledger.stream
-        assert (pair.outbox.ledger.held, set(pair.recorder.pods)) == (5, {"uid-web", "uid-printer"})
+        stream = pair.outbox.counters.stream
+        assert (pair.outbox.counters.held, set(pair.recorder.pods)) == (5, {"uid-web", "uid-printer"})
         pair.settle()
-        assert (pair.outbox.ledger.stream, pair.outbox.ledger.dropped) == (stream, 0)
+        assert (pair.outbox.counters.stream, pair.outbox.counters.dropped) == (stream, 0)
         assert pair.rows("SELECT name, status FROM history WHERE node = 'site' ORDER BY id") == [
             *(("web", "Running"), ("cache", "Running"), ("web", "Error"), ("cache", "Removed")),
             *(("web", "CrashLoopBackOff"), ("web", "Running"), ("printer", "Running")),

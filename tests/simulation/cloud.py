@@ -6,7 +6,7 @@ from contextlib import closing
 from sqlalchemy import event
 
 from podcourier.cloud.ingest.inbox import Inbox
-from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.database import open_store
 from tests.simulation.network import START
@@ -49,7 +49,7 @@ class Consumer:
         self._world, self._timeline, self._rng = world, world.timeline, world.rng
         self._ingest = Ingest(world.store.database)
         self.inbox = Inbox()
-        self._hearing = Hearing(self._wall(), self._timeline.now)
+        self._hearing = ListeningWindow(self._wall(), self._timeline.now)
         self.pause = 0.01
         self.kill_chance = 0.0
         world.broker.consumers.append(self)

@@ -127,9 +127,9 @@ class Edge:
         if not self._conn or self._dies_here():
             return
         before = self.disk.serialize() if self._rng.random() < self.kill_chance else None
-        stream = self.outbox.ledger.stream
+        stream = self.outbox.counters.stream
         self.delivery.hear(Ack.model_validate(decode(payload)), self._timeline.now)
-        if before and stream == self.outbox.ledger.stream:  # A power cut: an ack's write is not synced.
+        if before and stream == self.outbox.counters.stream:  # A power cut: an ack's write is not synced.
             self.kill()
             self.replace_disk(before)
             self._timeline.after(self._rng.uniform(0, 20), self.start)

@@ -55,4 +55,4 @@ def check_history(store, edge, may_drop):
         kept = [change for change in history if change[0] == uid]
         assert kept == [change for change in wanted if change in kept], f"history of {uid} is {kept}"
     assert len(wanted) - len(history) <= dropped, "more is missing than is counted"
-    assert dropped == edge.outbox.ledger.dropped, "the cloud's count is not the edge's"
+    assert dropped == edge.outbox.counters.dropped, "the cloud's count is not the edge's"

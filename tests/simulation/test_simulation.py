@@ -56,7 +56,7 @@ SAFEGUARDS = {
     "sent is written before sending": (
         Delivery._send_records,
         "self._outbox.mark_sent(through)",
-        "self._outbox.ledger.sent = max(through, self._outbox.ledger.sent)",
+        "self._outbox.counters.sent = max(through, self._outbox.counters.sent)",
         "history|dropped|stepped back|came back",
     ),
 }

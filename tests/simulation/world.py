@@ -95,7 +95,7 @@ class World:
         self.cloud_clock_error += self.rng.choice([0, 0, -3600, 3600])
 
     def pass_a_day(self):
-        self.edge.outbox.ledger.ran_s += DAY_S
+        self.edge.outbox.counters.ran_s += DAY_S
         self.edge.send()
 
     def back_up(self):
@@ -165,9 +165,9 @@ class World:
         is_decided = self.timeline.run(_CALM_S, lambda: any(edge.delivery.refusal for edge in edges))
         assert is_decided, "two machines share a name, and neither is refused"
         self.timeline.run(2 * HEARTBEAT_S)
-        streams = [edge.outbox.ledger.stream for edge in edges]
+        streams = [edge.outbox.counters.stream for edge in edges]
         self.timeline.run(4 * HEARTBEAT_S)
-        assert streams == [edge.outbox.ledger.stream for edge in edges], "the clones keep fighting"
+        assert streams == [edge.outbox.counters.stream for edge in edges], "the clones keep fighting"
         assert self.store.node(NODE, "state") == "conflict", "the clash does not show"
         self.clone.kill()
 

@@ -33,7 +33,7 @@ def sections(page, level="##"):
 
 
 def ten_questions(is_sqlite, **values):
-    """By number, from docs/reference/sql.md. `values` stand in for its example node, pod, workload, old_image and at."""
+    """By number, from the SQL page. `values` replace its example node, pod, workload, old_image and at."""
     other_database = "-- Postgres" if is_sqlite else "-- SQLite"
     questions = {}
     for heading, text in sections("reference/sql.md", "###").items():

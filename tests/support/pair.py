@@ -2,7 +2,7 @@
 
 import random
 
-from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
@@ -37,7 +37,9 @@ class Pair:
             self.now = self.delivery.wake_at
         self.reports.append(payload)
         if self.passes(payload):
-            [(_, ack)] = Ingest(self.database).store([Arrival.of("site", payload)], START + self.now).acks
+            [(_, ack)] = (
+                Ingest(self.database).store([DecodedMessage.of("site", payload)], START + self.now).acks
+            )
             self.acks.append(ack)
             self.delivery.hear(Ack.model_validate(decode(ack)), self.now)
         return decode(payload)

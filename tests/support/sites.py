@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import text
 
-from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import decode, encode
 
@@ -67,7 +67,7 @@ class FakeSite:
 
     def send(self, report, now=None):
         """Return the ack, if there is one."""
-        arrival = Arrival.of(self.node, encode(report))
+        arrival = DecodedMessage.of(self.node, encode(report))
         outcome = self._ingest.store([arrival], time.time() if now is None else now)
         return decode(outcome.acks[0][1]) if outcome.acks else None
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.web.server import serving
 from podcourier.cloud.web.settings import WebSettings
 from tests.support.programs import free_port, is_listening, wait_until
@@ -57,7 +57,7 @@ class Client:
 
 
 @contextmanager
-def served(db, token=None, vitals=None, port=None):
+def served(db, token=None, stats=None, port=None):
     client = Client(port)
-    with serving(WebSettings("127.0.0.1", client.port, token), db, vitals or Vitals()):
+    with serving(WebSettings("127.0.0.1", client.port, token), db, stats or Stats()):
         yield client

@@ -81,7 +81,7 @@ def command(
       podcourier get containers --workload pos -o csv
       podcourier get nodes --watch
     """
-    from podcourier.cloud.queries import listings as queries
+    from podcourier.cloud.queries import listings
     from podcourier.cloud.queries.tailing import PresentTail
 
     kind, names = _kind_and_names(kind, names)
@@ -92,7 +92,11 @@ def command(
 
     database = store_of_command(db)
     remark_on_unknown_nodes(database, wanted.nodes)
-    build = {"pods": queries.pods_query, "containers": queries.containers_query, "nodes": queries.nodes_query}
+    build = {
+        "pods": listings.pods_query,
+        "containers": listings.containers_query,
+        "nodes": listings.nodes_query,
+    }
     query_of = partial(build[kind], is_sqlite=database.is_sqlite, for_table=output in TABLES)
     query = query_of(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
@@ -101,7 +105,7 @@ def command(
         listing.watch(PresentTail(database, query_of, wanted, shows_forwarding).poll)
     missing = set() if not_ready else set(names)
     with Progress() as progress:
-        rows = _ticking_off(missing, _NAMED_BY[kind], queries.stream(database, query))
+        rows = _ticking_off(missing, _NAMED_BY[kind], listings.stream(database, query))
         listing.print(rows, "" if missing else f"No {kind} found.\n", progress)
     if missing:
         listed = "nodes" if kind == "nodes" else "pods"

@@ -53,7 +53,7 @@ def command(
       podcourier history --node shop-17 --since 2h
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
-    from podcourier.cloud.queries import listings as queries
+    from podcourier.cloud.queries import listings
     from podcourier.cloud.queries.tailing import HistoryTail
 
     if at and (since or watch):
@@ -65,12 +65,12 @@ def command(
     database = store_of_command(db)
     remark_on_unknown_nodes(database, wanted.nodes)
     if at:
-        query = queries.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
+        query = listings.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
     else:
-        query = queries.history_query(wanted, database.is_sqlite, for_table=for_table, since=since)
+        query = listings.history_query(wanted, database.is_sqlite, for_table=for_table, since=since)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
         listing.watch(HistoryTail(database, wanted, since, for_table).poll)
     hint = " NAME is a pod's whole name; for a service or Deployment, use --workload." if names else ""
     with Progress() as progress:
-        listing.print(queries.stream(database, query), f"No history found.{hint}\n", progress)
+        listing.print(listings.stream(database, query), f"No history found.{hint}\n", progress)

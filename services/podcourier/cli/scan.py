@@ -63,13 +63,13 @@ def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> Non
     """
     from dataclasses import replace
 
-    from podcourier.edge.collector import Site
+    from podcourier.edge.collector import Collector
 
     given_by = click.get_current_context().get_parameter_source("source")
     is_flag = given_by is click.core.ParameterSource.COMMANDLINE
     specs = named + sources.specs if is_flag or not named else named
-    sighting = Site(replace(sources, specs=specs)).read_once()
-    if sighting.records or not sighting.error:
-        _print(sorted(sighting.records.values(), key=itemgetter("Namespace", "Name", "UID")), output)
-    if sighting.error:
-        raise PodcourierError(f"{sighting.error}.")
+    snapshot = Collector(replace(sources, specs=specs)).read_once()
+    if snapshot.records or not snapshot.error:
+        _print(sorted(snapshot.records.values(), key=itemgetter("Namespace", "Name", "UID")), output)
+    if snapshot.error:
+        raise PodcourierError(f"{snapshot.error}.")

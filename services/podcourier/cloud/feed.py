@@ -15,8 +15,8 @@ import orjson
 from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
-from podcourier.cloud.process.stats import Vitals
-from podcourier.cloud.process.throttle import naps_after
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries import following
 from podcourier.cloud.store import views
 from podcourier.cloud.store.changes import Changes
@@ -53,9 +53,9 @@ def _published_state(payload: bytes) -> int:
 
 
 class Feed:
-    def __init__(self, broker: Broker, database: Database, changes: Changes, vitals: Vitals) -> None:
+    def __init__(self, broker: Broker, database: Database, changes: Changes, stats: Stats) -> None:
         self._broker, self._topics, self._database = broker, broker.topics, database
-        self._changes, self._vitals = changes, vitals
+        self._changes, self._stats = changes, stats
         self._trouble = Trouble(log)
         self._lock, self._has_work = threading.Lock(), threading.Event()
         self._changed: dict[str, None] = {}  # An ordered set.
@@ -73,12 +73,12 @@ class Feed:
                         self._start_over(link)
                         while not stop.is_set():
                             self._take_turn(link, stop)
-                            failures, self._vitals.problems["feed"] = 0, None
+                            failures, self._stats.problems["feed"] = 0, None
                 except (LinkDown, BadCredentials, StoreUnavailable) as error:
                     # The consumer meets the same fault, and logs it. One that is ours alone lasts.
-                    if failures > 3 and not any(map(self._vitals.problems.get, ("broker", "store"))):
+                    if failures > 3 and not any(map(self._stats.problems.get, ("broker", "store"))):
                         self._trouble.report(f"The feed waits. {error}")
-                    self._vitals.problems["feed"] = str(error)
+                    self._stats.problems["feed"] = str(error)
                     failures += 1
                     stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
@@ -127,8 +127,8 @@ class Feed:
             return
         started = time.thread_time()
         self._reconcile(link, nodes)
-        for nap in naps_after(time.thread_time() - started, self._vitals):
-            if stop.wait(nap):
+        for pause in pauses_after(time.thread_time() - started, self._stats):
+            if stop.wait(pause):
                 return
 
     def _reconcile(self, link: PolledLink, nodes: Collection[str]) -> None:
@@ -184,7 +184,7 @@ class Feed:
 
     def _publish(self, link: PolledLink, topic: str, payload: bytes) -> None:
         link.publish(topic, payload, retain=True)
-        self._vitals.feed_messages += 1
+        self._stats.feed_messages += 1
 
 
 def _version(pod: following.PodKey) -> int:

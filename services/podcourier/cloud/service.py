@@ -9,8 +9,8 @@ from functools import partial
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.consumer import Consumer
-from podcourier.cloud.process.stats import Vitals
-from podcourier.cloud.process.supervisor import Crew, Work, while_leading
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.store import tables
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
@@ -55,14 +55,14 @@ def _open(settings: CloudSettings, database: Database, changes: Changes) -> None
     poll(database, changes)
 
 
-def _duties(settings: CloudSettings, database: Database, changes: Changes, vitals: Vitals) -> dict[str, Work]:
+def _duties(settings: CloudSettings, database: Database, changes: Changes, stats: Stats) -> dict[str, Work]:
     duties: dict[str, Work] = {"retention": partial(keep_pruning, database, settings.keep_history)}
     if settings.feed:
-        duties["feed"] = Feed(settings.broker, database, changes, vitals).run
+        duties["feed"] = Feed(settings.broker, database, changes, stats).run
     if settings.forwarding:
         from podcourier.cloud.forward.forwarder import Forwarder
 
-        duties["forwarder"] = Forwarder(settings.forwarding, database, changes, vitals).run
+        duties["forwarder"] = Forwarder(settings.forwarding, database, changes, stats).run
     return duties
 
 
@@ -70,7 +70,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     """Blocks until `stop` is set. What is wrong from the start is raised; what fails later is retried."""
     settings.broker.tls()
     settings.broker.password()
-    changes, vitals = Changes(), Vitals()
+    changes, stats = Changes(), Stats()
     with ExitStack() as running:
         database = Database(settings.db)
         running.callback(database.close)
@@ -78,17 +78,17 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             raise UsageError(
                 "--group shares one store between processes, which takes Postgres. Give --db postgres://…"
             )
-        duties = _duties(settings, database, changes, vitals)
+        duties = _duties(settings, database, changes, stats)
         if not finishes_before(stop, partial(_open, settings, database, changes)):
             return
-        consumer = Consumer(settings.broker, database, settings.group, changes, vitals)
+        consumer = Consumer(settings.broker, database, settings.group, changes, stats)
         if settings.web:
             from podcourier.cloud.web.server import serving
 
-            running.enter_context(serving(settings.web, settings.db, vitals))
-        crew = running.enter_context(Crew(stop))
-        crew.start("consumer", consumer.run)
-        crew.start("watch", partial(watch_store, database, changes, settings.group is not None))
+            running.enter_context(serving(settings.web, settings.db, stats))
+        supervisor = running.enter_context(Supervisor(stop))
+        supervisor.start("consumer", consumer.run)
+        supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
         for duty, work in duties.items():
-            crew.start(f"{duty} lock", while_leading(database, duty, work, vitals))
+            supervisor.start(f"{duty} lock", while_leading(database, duty, work, stats))
         stop.wait()

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from podcourier.doctor.findings import Finding
-from podcourier.edge.collector import Site
+from podcourier.edge.collector import Collector
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
 from podcourier.edge.state.database import STATE_FILE, StateDamaged, explained, read_state
 from podcourier.edge.state.lock import read_notice
-from podcourier.edge.state.outbox import read_ledger, read_pods
+from podcourier.edge.state.outbox import read_counters, read_pods
 from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import MIB
 
@@ -36,12 +36,12 @@ def _check_source(settings: SourceSettings) -> Finding:
     try:
         with closing(open_source(settings.specs[0], settings)) as source:
             label = source.label  # A URL may hold a password, which its label does not.
-        sighting = Site(settings).read_once()
+        snapshot = Collector(settings).read_once()
     except PodcourierError as error:
         return Finding("source", "failed", str(error))
-    if sighting.error:
-        return Finding("source", "failed", sighting.error)
-    return Finding("source", "ok", f"{label} can be read; pods: {len(sighting.records)}.")
+    if snapshot.error:
+        return Finding("source", "failed", snapshot.error)
+    return Finding("source", "ok", f"{label} can be read; pods: {len(snapshot.records)}.")
 
 
 def check_state(state_dir: Path) -> Iterator[Finding]:
@@ -72,15 +72,15 @@ def _check_outbox(state_dir: Path) -> Finding:
             if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise StateDamaged(verdict.splitlines()[-1])
             read_pods(connection)
-            ledger = read_ledger(connection)
+            counters = read_counters(connection)
     except StateDamaged as error:
         cure = "Restart the agent: it sets the file aside and starts afresh."
         return Finding("outbox", "failed", f"{state_dir / STATE_FILE} is damaged ({error}). {cure}")
     except PodcourierError as error:
         return Finding("outbox", "failed", str(error))
     agent = "An agent runs here" if read_notice(state_dir)[0] else "No agent runs here now"
-    detail = f"{agent}; records that wait: {ledger.held if ledger else 0}."
-    if ledger and ledger.dropped:
+    detail = f"{agent}; records that wait: {counters.held if counters else 0}."
+    if counters and counters.dropped:
         cure = "If outages are that long, raise --outbox-limit."
-        return Finding("outbox", "warning", f"{detail} Changes given up so far: {ledger.dropped}. {cure}")
+        return Finding("outbox", "warning", f"{detail} Changes given up so far: {counters.dropped}. {cure}")
     return Finding("outbox", "ok", detail)

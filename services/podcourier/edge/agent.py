@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.edge.collector import Sighting, Site
+from podcourier.edge.collector import Collector, Snapshot
 from podcourier.edge.health import EdgeCondition
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state.database import (
@@ -55,17 +55,17 @@ class _Agent:
     def __init__(self, settings: EdgeSettings, outbox: Outbox, notice: Notice) -> None:
         self._settings, self._outbox, self._notice = settings, outbox, notice
         self._recorder = Recorder(outbox)
-        self._site = Site(settings.sources, self._recorder.pods)
+        self._site = Collector(settings.sources, self._recorder.pods)
         self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
         self._delivery.about["version"] = __version__
         self._uplink = Uplink(
             settings.node, settings.broker, self._delivery, settings.heartbeat, self._take_stock
         )
-        self._sightings: deque[tuple[Sighting, float]] = deque()
+        self._snapshots: deque[tuple[Snapshot, float]] = deque()
         self._sighted, self._progressed = asyncio.Event(), asyncio.Event()
-        self._last = Sighting({}, False, None)
+        self._last = Snapshot({}, False, None)
         self._disk, self._overflow = Trouble(log), Trouble(log)
-        self._dropped, self._stream = outbox.ledger.dropped, outbox.ledger.stream
+        self._dropped, self._stream = outbox.counters.dropped, outbox.counters.stream
         self.save_running_time()
         self._take_stock()
 
@@ -77,8 +77,8 @@ class _Agent:
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
 
-        def sighted(sighting: Sighting) -> None:
-            self._sightings.append((sighting, time.time()))
+        def sighted(snapshot: Snapshot) -> None:
+            self._snapshots.append((snapshot, time.time()))
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._sighted.set)
 
@@ -92,7 +92,7 @@ class _Agent:
             await first_to_finish(self._keep_recording(), self._uplink.run())
 
     async def run_once(self, timeout: float) -> None:
-        self._sightings.append((await asyncio.to_thread(self._site.read_once), time.time()))
+        self._snapshots.append((await asyncio.to_thread(self._site.read_once), time.time()))
         self._record()
         if self._recorder.is_behind:
             raise PodcourierError(self._outbox.disk_error)
@@ -107,7 +107,7 @@ class _Agent:
         if self._last.error:
             raise PodcourierError(self._last.error)
         raise NotDelivered(
-            f"Not delivered yet: {counted(self._outbox.ledger.held, 'record')} kept in {self._settings.state_dir} "
+            f"Not delivered yet: {counted(self._outbox.counters.held, 'record')} kept in {self._settings.state_dir} "
             "for the next run. Check that the broker and `podcourier cloud` run, or raise --timeout."
         )
 
@@ -126,8 +126,8 @@ class _Agent:
             self._record()
 
     def _record(self) -> None:
-        while self._sightings:
-            self._last, wall = self._sightings.popleft()
+        while self._snapshots:
+            self._last, wall = self._snapshots.popleft()
             self._recorder.see(self._last.records, wall)
         if self._outbox.disk_error and not self._recorder.is_behind:
             self.save_running_time()  # Only a write shows that the disk works again.
@@ -153,31 +153,31 @@ class _Agent:
                 link=uplink.state,
                 **troubles,
                 pods=len(self._recorder.pods),
-                backlog=outbox.ledger.held,
-                backlog_bytes=outbox.ledger.change_bytes,
+                backlog=outbox.counters.held,
+                backlog_bytes=outbox.counters.change_bytes,
                 oldest_at=outbox.oldest_time(),
-                dropped=outbox.ledger.dropped,
+                dropped=outbox.counters.dropped,
                 last_ack_at=uplink.last_ack_at,
             )
         self._progressed.set()
 
     def _log_changes(self) -> None:
-        ledger = self._outbox.ledger
+        counters = self._outbox.counters
         if self._outbox.disk_error:
             self._disk.report(self._outbox.disk_error)
         else:
             self._disk.clear("the state folder takes writes again")
-        if ledger.stream != self._stream:
-            cause = "a day has passed" if ledger.daily else "the cloud's copy may differ from this site"
+        if counters.stream != self._stream:
+            cause = "a day has passed" if counters.daily else "the cloud's copy may differ from this site"
             log.info("restating every pod, as %s", cause)
-        elif ledger.dropped > self._dropped:
+        elif counters.dropped > self._dropped:
             self._overflow.report(
                 "The outbox is full, so the oldest history is dropped; each pod's status still gets through. "
                 "Mend the link, or raise --outbox-limit."
             )
-        elif not ledger.held:
-            self._overflow.clear(f"the backlog is delivered; changes dropped so far: {ledger.dropped}")
-        self._dropped, self._stream = ledger.dropped, ledger.stream
+        elif not counters.held:
+            self._overflow.clear(f"the backlog is delivered; changes dropped so far: {counters.dropped}")
+        self._dropped, self._stream = counters.dropped, counters.stream
 
 
 async def _with_agent(

@@ -27,9 +27,9 @@ _TIMEOUTS_IN_A_READ = 6
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Snapshot:
     records: Mapping[str, Json]
-    """Every pod by UID. A record that has not changed is the same object as in the last Sighting."""
+    """Every pod by UID. A record that has not changed is the same object as in the last Snapshot."""
     whole: bool
     """Every source has been read whole since the start."""
     error: str | None
@@ -50,7 +50,7 @@ def _one_line(problems: list[str]) -> str | None:
     return "; ".join(shown) or None
 
 
-class Site:
+class Collector:
     def __init__(self, settings: SourceSettings, known: Mapping[str, Json] = MappingProxyType({})) -> None:
         """`known` are the records from before this start. They stand until every source is read whole."""
         specs = settings.specs
@@ -65,11 +65,11 @@ class Site:
         reports_manifests = not any(source.sees_static_pods for source in sources)
         self._registry = Registry(len(sources), dict(known), reports_manifests)
         self._turn = threading.Condition()
-        self._deliver: Callable[[Sighting], None] | None = None
-        self._delivered: Sighting | None = None
+        self._deliver: Callable[[Snapshot], None] | None = None
+        self._delivered: Snapshot | None = None
         self._trouble = Trouble(log)
 
-    def read_once(self) -> Sighting:
+    def read_once(self) -> Snapshot:
         """Read all sources at the same time. The caller says what `error` holds; it is not logged."""
         threads = [_spawn(self._read_and_close, reader) for reader in self._readers]
         deadline = time.monotonic() + self._settings.timeout * _TIMEOUTS_IN_A_READ
@@ -78,11 +78,11 @@ class Site:
             if thread.is_alive():
                 self._overdue(reader)
         with self._turn:
-            return self._sighting()
+            return self._snapshot()
 
     @contextlib.contextmanager
-    def watching(self, deliver: Callable[[Sighting], None]) -> Iterator[None]:
-        """`deliver` gets the first Sighting and each that differs, in order, on the sources' threads."""
+    def watching(self, deliver: Callable[[Snapshot], None]) -> Iterator[None]:
+        """`deliver` gets the first Snapshot and each that differs, in order, on the sources' threads."""
         stop = threading.Event()
         for reader in self._readers:
             _spawn(self._keep_reading, reader, stop)
@@ -134,8 +134,8 @@ class Site:
         finally:
             reader.source.close()
 
-    def _supervise(self, deliver: Callable[[Sighting], None], stop: threading.Event) -> None:
-        """Holds back the first Sighting until all have answered, and then notices reads that hang."""
+    def _supervise(self, deliver: Callable[[Snapshot], None], stop: threading.Event) -> None:
+        """Holds back the first Snapshot until all have answered, and then notices reads that hang."""
         timeout = self._settings.timeout
         with self._turn:
             self._turn.wait_for(lambda: all(reader.reading for reader in self._readers), timeout + 1)
@@ -173,28 +173,28 @@ class Site:
             self._turn.notify_all()
             self._publish()
 
-    def _sighting(self) -> Sighting:
+    def _snapshot(self) -> Snapshot:
         self._registry.merge(datetime.now(UTC))
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers
             for problem in (reader.reading.problems if reader.reading else ())
         ]
-        return Sighting(
+        return Snapshot(
             self._registry.records, self._registry.whole, _one_line(problems + self._registry.faults)
         )
 
     def _publish(self) -> None:
         if (deliver := self._deliver) is None:
             return
-        sighting = self._sighting()
-        if sighting.error:
-            self._trouble.report(sighting.error)
+        snapshot = self._snapshot()
+        if snapshot.error:
+            self._trouble.report(snapshot.error)
         else:
             self._trouble.clear("every source can be read again")
-        if sighting != self._delivered:
-            self._delivered = sighting
-            deliver(sighting)
+        if snapshot != self._delivered:
+            self._delivered = snapshot
+            deliver(snapshot)
 
 
 def _spawn(work: Callable[..., None], *arguments: object) -> threading.Thread:

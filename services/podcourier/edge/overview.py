@@ -4,7 +4,7 @@ from pathlib import Path
 
 from podcourier.edge.state.database import STATE_FILE, DiskFault, StateDamaged, read_state
 from podcourier.edge.state.lock import read_notice
-from podcourier.edge.state.outbox import Ledger, oldest_time, read_ledger, read_pods, unconfirmed_uids
+from podcourier.edge.state.outbox import Counters, oldest_time, read_counters, read_pods, unconfirmed_uids
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.kubernetes import Json
@@ -21,7 +21,7 @@ def overview(state_dir: Path) -> Json:
     try:
         (state_dir / STATE_FILE).stat()
         with read_state(state_dir) as connection:
-            ledger, oldest_at = read_ledger(connection) or Ledger(""), oldest_time(connection)
+            counters, oldest_at = read_counters(connection) or Counters(""), oldest_time(connection)
             records, unconfirmed = read_pods(connection), unconfirmed_uids(connection)
     except (FileNotFoundError, NotADirectoryError):
         raise PodcourierError(
@@ -37,7 +37,7 @@ def overview(state_dir: Path) -> Json:
         ) from damage
     running, notice = read_notice(state_dir)
     pods = [
-        _pod(record, uid not in unconfirmed and not ledger.must_restate) for uid, record in records.items()
+        _pod(record, uid not in unconfirmed and not counters.must_restate) for uid, record in records.items()
     ]
     return {
         "node": notice.get("node"),
@@ -45,9 +45,9 @@ def overview(state_dir: Path) -> Json:
         "link": notice.get("link", "connecting") if running else "offline",
         "link_since": notice.get("since") if running else None,
         **{name: notice.get(name) for name in ("link_error", "source_error", "disk_error")},
-        "backlog": ledger.held,
-        "backlog_bytes": ledger.change_bytes,
+        "backlog": counters.held,
+        "backlog_bytes": counters.change_bytes,
         "oldest_at": oldest_at,
-        "dropped": ledger.dropped,
+        "dropped": counters.dropped,
         "pods": sorted(pods, key=lambda pod: (pod["namespace"], pod["name"])),
     }

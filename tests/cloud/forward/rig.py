@@ -11,7 +11,7 @@ import yaml
 from podcourier.cloud.forward.forwarder import Forwarder
 from podcourier.cloud.forward.plan.names import LEASES
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.watch import poll
 from tests.support.programs import ROOT, wait_for_value, wait_until
@@ -162,7 +162,7 @@ class Rig:
 
     def __init__(self, cluster, database):
         self.cluster, self.database = cluster, database
-        self.changes, self.vitals = Changes(), Vitals()
+        self.changes, self.stats = Changes(), Stats()
         self.namespace = f"mirrors-{secrets.token_hex(3)}"
         self._running = None
 
@@ -186,7 +186,7 @@ class Rig:
         return ["--kubeconfig", kubeconfig, "--create-nodes", "--mirror-namespace", self.namespace]
 
     def start(self, **settings):
-        forwarder = Forwarder(self.settings(**settings), self.database, self.changes, self.vitals)
+        forwarder = Forwarder(self.settings(**settings), self.database, self.changes, self.stats)
         stop, thread = threading.Event(), ThreadPoolExecutor(1)
         self._running = stop, thread.submit(forwarder.run, stop)
         thread.shutdown(wait=False)

@@ -126,7 +126,7 @@ def test_one_pods_refusal_holds_up_nothing_else(rig):
     site.report(with_status(record("bad"), podIP="not-an-ip"), record("good"))
     rig.settle(site, bad="blocked")
     assert "not-an-ip" in rig.error(site, "uid-bad")
-    assert rig.vitals.problems["forwarder"] is None
+    assert rig.stats.problems["forwarder"] is None
     site.report(record("bad"))
     rig.settle(site)
     assert rig.error(site, "uid-bad") == ""

@@ -58,7 +58,7 @@ def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(
         before = own_cluster.pod_writes()
 
         own_cluster.stop_api()
-        assert before > 0 and "Cannot reach" in wait_until(lambda: rig.vitals.problems["forwarder"])
+        assert before > 0 and "Cannot reach" in wait_until(lambda: rig.stats.problems["forwarder"])
         sent = len(writes(site.node))
         for restarts in range(1, 11):
             site.report(*(record(name, restarts=restarts) for name in names[:5]))
@@ -75,7 +75,7 @@ def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(
         wait_for_value(lambda: own_cluster.table(site.node), changed | unchanged)
         assert own_cluster.pod_writes() == 6
         rig.catch_up()
-        assert len(writes(site.node)) == sent + 6 and rig.vitals.problems["forwarder"] is None
+        assert len(writes(site.node)) == sent + 6 and rig.stats.problems["forwarder"] is None
 
 
 @contextmanager

@@ -3,9 +3,8 @@ import random
 
 import pytest
 
-from podcourier.cloud.ingest import batch
-from podcourier.cloud.ingest import decoding as arrival
-from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest import batch, decoding
+from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.queries.following import newest_of_each_name, pod_keys
 from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
@@ -38,7 +37,7 @@ def test_the_smallest_report_is_stored_and_acknowledged_in_its_encoding(database
         "after": 0,
         "records": [{"UID": "u1", "Name": "web", "Status": {"phase": "Running"}}],
     }
-    [(node, ack)] = Ingest(database).store([Arrival.of("shop", encode(report, encoding))], 0).acks
+    [(node, ack)] = Ingest(database).store([DecodedMessage.of("shop", encode(report, encoding))], 0).acks
     assert (node, encoding_of(ack), decode(ack)) == (
         "shop",
         answer,
@@ -134,7 +133,7 @@ def test_a_bad_record_takes_its_number_and_blocks_nothing(database, site):
 def test_bad_messages_land_in_rejects_and_spare_their_batch(database):
     good = {"stream": "s", "after": 0, "records": [record("web")], "node": {"heartbeat": -1}}
     messages = [("a", b"\0\xff"), ("a", b'{"after": 0}'), ("Not\x1bValid", encode(good)), ("b", encode(good))]
-    outcome = Ingest(database).store([Arrival.of(*message) for message in messages], 0)
+    outcome = Ingest(database).store([DecodedMessage.of(*message) for message in messages], 0)
     assert [node for node, _ in outcome.acks] == ["b"]
     assert sorted(
         (node, reason.split(":")[0]) for node, reason in rows(database, "SELECT node, reason FROM rejects")
@@ -147,12 +146,14 @@ def test_bad_messages_land_in_rejects_and_spare_their_batch(database):
     assert rows(database, "SELECT node FROM pods") == [("b",)]
 
 
-@pytest.mark.parametrize(("module", "step"), [(arrival, "workload"), (batch, "HistoryRow")])
+@pytest.mark.parametrize(("module", "step"), [(decoding, "workload"), (batch, "HistoryRow")])
 def test_a_bug_that_one_report_meets_spares_its_batch_and_gets_no_ack(database, monkeypatch, module, step):
     working = getattr(module, step)
     monkeypatch.setattr(module, step, lambda *values: 1 / 0 if "cursed" in values else working(*values))
     reports = {name: {"stream": "s", "after": 0, "records": [record(name)]} for name in ("a", "cursed", "b")}
-    outcome = Ingest(database).store([Arrival.of(name, encode(sent)) for name, sent in reports.items()], 1000)
+    outcome = Ingest(database).store(
+        [DecodedMessage.of(name, encode(sent)) for name, sent in reports.items()], 1000
+    )
     assert [node for node, _ in outcome.acks] == sorted(_pods(database)) == ["a", "b"]
     [(node, reason)] = rows(database, "SELECT node, reason FROM rejects")
     assert node == "cursed" and "a bug in podcourier (ZeroDivisionError" in reason
@@ -228,7 +229,7 @@ def test_no_value_in_any_place_can_fail_a_batch_or_a_query(database):
             parent, key = list(places(report))[place]
             parent[key] = value
             report["latest"] = report["latest"] if len(arrivals) % 5 == 0 else None
-            arrivals.append(Arrival.of(f"n{len(arrivals)}", json.dumps(report).encode()))
+            arrivals.append(DecodedMessage.of(f"n{len(arrivals)}", json.dumps(report).encode()))
     outcome = Ingest(database).store(arrivals, 1_800_000_000)
     assert len(outcome.acks) > len(arrivals) / 2
     assert rows(database, "SELECT excerpt FROM rejects WHERE reason LIKE '%bug%'") == []

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.nodes import enroll_nodes, forget_node
 from podcourier.cloud.ingest.transaction import Ingest
 from tests.support.sites import FakeSite, record, rows
@@ -111,7 +111,7 @@ def test_an_enrolled_node_is_unseen_and_a_forgotten_one_leaves_its_history(datab
 
 
 def test_hearing_vouches_for_nothing_unhandled_nor_across_a_stall_or_a_clock_jump():
-    hearing = Hearing(wall=100, monotonic=0)
+    hearing = ListeningWindow(wall=100, monotonic=0)
     hearing.confirm(fence_sent_at=104, oldest_unhandled=102, wall=105)
     assert (hearing.since, hearing.through) == (100, 102)
     hearing.confirm(fence_sent_at=105, oldest_unhandled=None, wall=160)

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, clash, open_shops
 from tests.support.sites import FakeSite, record
 from tests.support.web import served
@@ -150,7 +150,7 @@ def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, db, datab
 
     expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer. This page is")
     expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
-    with served(db, port=client.port, vitals=Vitals(problems={"broker": "Connection refused."})):
+    with served(db, port=client.port, stats=Stats(problems={"broker": "Connection refused."})):
         expect(page.get_by_role("alert")).to_have_text("The cloud's broker: Connection refused.")
         expect(page.locator("main")).to_have_css("filter", "none")
 

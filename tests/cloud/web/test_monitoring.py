@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeCondition
 from tests.cloud.web.shops import clash, open_shops
@@ -37,10 +37,10 @@ def troubled(db, database, serve):
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()
-    vitals = Vitals(problems={"broker": None, "feed": "down"}, leading={"feed": True})
+    stats = Stats(problems={"broker": None, "feed": "down"}, leading={"feed": True})
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
-        yield serve(db, vitals=vitals), edge, vitals
+        yield serve(db, stats=stats), edge, stats
 
 
 def test_the_fleets_metrics_count_nodes_and_pods_and_name_no_pod(shops):
@@ -67,7 +67,7 @@ def test_rules_panels_and_manual_name_only_metrics_that_exist(troubled):
 
 @on_sqlite
 def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, database, tmp_path):
-    cloud, edge, vitals = troubled
+    cloud, edge, stats = troubled
     prometheus = Client()
     config = yaml.safe_load(blocks(MANUAL, "yaml")[0])
     (job,) = config["scrape_configs"]
@@ -90,7 +90,7 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
     try:
         server.wait_for_log("ready to receive web requests")
         wait_until(lambda: query("podcourier_node_history_dropped_total"))
-        vitals.commits = vitals.rejects = vitals.shed_reports = vitals.forward_errors = 1
+        stats.commits = stats.rejects = stats.shed_reports = stats.forward_errors = 1
         site = FakeSite(database, "shop-009")
         site.report(dropped=5)
         expected = {

@@ -14,9 +14,9 @@ from tests.support.files import save
 @pytest.fixture
 def record_of(tmp_path):
     def read_one(manifest):
-        sighting = read(save(tmp_path / "pod.json", manifest))
-        assert sighting.error is None
-        [record] = sighting.records.values()
+        snapshot = read(save(tmp_path / "pod.json", manifest))
+        assert snapshot.error is None
+        [record] = snapshot.records.values()
         return record
 
     return read_one
@@ -140,9 +140,9 @@ def test_f11_a_pod_that_is_set_aside_keeps_its_last_record_and_hides_nothing(tmp
 
 def test_what_is_no_pod_hides_nothing_and_removes_nothing(tmp_path):
     text = "\n".join(map(json.dumps, [pod("good"), {"kind": "Pod", "metadata": {}}]))
-    sighting = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
-    assert set(sighting.records) == {"uid-good", "old"}
-    assert "line 2 is left out: it has no metadata.name" in sighting.error
+    snapshot = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
+    assert set(snapshot.records) == {"uid-good", "old"}
+    assert "line 2 is left out: it has no metadata.name" in snapshot.error
 
 
 def test_a_time_in_another_spelling_keeps_its_fraction(record_of):

@@ -6,7 +6,7 @@ import json
 import socketserver
 import threading
 
-from podcourier.edge.collector import Site
+from podcourier.edge.collector import Collector
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import ROOT, wait_until
@@ -41,7 +41,7 @@ def pod_list(*pods):
 
 
 def read(*specs, known=None, **settings):
-    return Site(SourceSettings(specs, **settings), known or {}).read_once()
+    return Collector(SourceSettings(specs, **settings), known or {}).read_once()
 
 
 def columns(record):
@@ -50,21 +50,23 @@ def columns(record):
     return found.ready_of_total, found.status, found.restarts
 
 
-def words(sighting):
-    return {record["Name"]: columns(record)[1] for record in sighting.records.values()}
+def words(snapshot):
+    return {record["Name"]: columns(record)[1] for record in snapshot.records.values()}
 
 
 class Sightings(list):
     def until(self, condition):
         """The newest, once it meets the condition."""
-        wait_until(lambda: self and condition(self[-1]), what="a sighting that meets the condition")
+        wait_until(lambda: self and condition(self[-1]), what="a snapshot that meets the condition")
         return self[-1]
 
 
 @contextlib.contextmanager
 def watching(*specs, known=None, interval=0.02, **settings):
     sightings = Sightings()
-    with Site(SourceSettings(specs, interval=interval, **settings), known or {}).watching(sightings.append):
+    with Collector(SourceSettings(specs, interval=interval, **settings), known or {}).watching(
+        sightings.append
+    ):
         yield sightings
 
 

@@ -40,9 +40,9 @@ def test_a_runtime_that_hangs_meets_a_deadline_and_removes_nothing(socket_path, 
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(socket_path))
         silent.listen()
-        sighting = read(f"{kind}:{socket_path}", known=KNOWN, timeout=0.5)
-    assert "raise --source-timeout" in sighting.error
-    assert (sighting.records, sighting.whole) == (KNOWN, False)
+        snapshot = read(f"{kind}:{socket_path}", known=KNOWN, timeout=0.5)
+    assert "raise --source-timeout" in snapshot.error
+    assert (snapshot.records, snapshot.whole) == (KNOWN, False)
 
 
 @pytest.mark.parametrize("kind", ["docker", "cri"])
@@ -51,9 +51,9 @@ def test_a_runtime_that_hangs_meets_a_deadline_and_removes_nothing(socket_path, 
 )
 def test_another_programs_socket_is_a_failure_that_quotes_nothing(socket_path, kind, body):
     with web_server(lambda request: request.reply(body), socket_path):
-        sighting = read(f"{kind}:{socket_path}", known=KNOWN)
-    assert CANARY not in sighting.error
-    assert (sighting.records, sighting.whole) == (KNOWN, False)
+        snapshot = read(f"{kind}:{socket_path}", known=KNOWN)
+    assert CANARY not in snapshot.error
+    assert (snapshot.records, snapshot.whole) == (KNOWN, False)
 
 
 class Engine:
@@ -106,10 +106,10 @@ def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fau
             request.reply(b'{"Id": "')
 
     with web_server(answer, socket_path):
-        sighting = read(f"docker:{socket_path}", timeout=2)
+        snapshot = read(f"docker:{socket_path}", timeout=2)
         over.set()
-    assert (sorted(sighting.records), sighting.whole) == (others, False)
-    assert f"container {stuck[:12]} cannot be inspected" in sighting.error
+    assert (sorted(snapshot.records), snapshot.whole) == (others, False)
+    assert f"container {stuck[:12]} cannot be inspected" in snapshot.error
 
 
 @pytest.mark.parametrize("member", range(3))
@@ -118,9 +118,9 @@ def test_a_podman_pod_does_not_shrink_when_a_member_cannot_be_inspected_at_the_s
     with web_server(engine, socket_path):
         known = read(f"podman:{socket_path}").records
         engine.inspections[engine.rows[member]["Id"]] = b"", 500
-        sighting = read(f"podman:{socket_path}", known=known)
-    assert words(sighting) == {"sensors": "Running"}
-    assert (sighting.records, sighting.whole) == (known, False)
+        snapshot = read(f"podman:{socket_path}", known=known)
+    assert words(snapshot) == {"sensors": "Running"}
+    assert (snapshot.records, snapshot.whole) == (known, False)
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,8 @@ def test_yaml_keeps_text_as_typed_and_follows_anchors(tmp_path):
     ],
 )
 def test_a_list_with_no_items_is_a_site_with_no_pods(tmp_path, text):
-    sighting = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
-    assert (sighting.records, sighting.whole, sighting.error) == ({}, True, None)
+    snapshot = read(save(tmp_path / "pods", text), known={"old": {"UID": "old"}})
+    assert (snapshot.records, snapshot.whole, snapshot.error) == ({}, True, None)
 
 
 REFUSED = {
@@ -120,18 +120,18 @@ REFUSED = {
 @pytest.mark.parametrize("cause", REFUSED)
 def test_what_cannot_be_read_names_the_cause_quotes_nothing_and_removes_nothing(tmp_path, cause):
     known = {"old": {"UID": "old"}}
-    sighting = read(save(tmp_path / "pods", REFUSED[cause]), known=known)
-    assert cause in sighting.error
-    assert CANARY not in sighting.error
-    assert (sighting.records, sighting.whole) == (known, False)
+    snapshot = read(save(tmp_path / "pods", REFUSED[cause]), known=known)
+    assert cause in snapshot.error
+    assert CANARY not in snapshot.error
+    assert (snapshot.records, snapshot.whole) == (known, False)
 
 
 @pytest.mark.parametrize("kind", ["Pod.", "Pdo", "\uff30od"])
 def test_a_pod_with_a_misspelt_kind_is_not_taken_for_gone(tmp_path, kind):
     known = read(save(tmp_path / "pods", PODS)).records
-    sighting = read(save(tmp_path / "pods", [PODS[0], PODS[1] | {"kind": kind}]), known=known)
-    assert "its kind seems misspelt" in sighting.error
-    assert sighting.records == known
+    snapshot = read(save(tmp_path / "pods", [PODS[0], PODS[1] | {"kind": kind}]), known=known)
+    assert "its kind seems misspelt" in snapshot.error
+    assert snapshot.records == known
 
 
 @pytest.mark.parametrize(
@@ -188,8 +188,8 @@ def test_a_folder_is_its_pod_files_and_not_what_lies_beside_them(tmp_path):
     save(tmp_path / "service.yaml", SERVICE)
     save(tmp_path / "README", "These are the shop's pods: do not edit.\nAsk: first: please")
     (tmp_path / "old").mkdir()
-    sighting = read(f"file:{tmp_path}")
-    assert (set(words(sighting)), sighting.error) == ({"a", "b", "c", "d"}, None)
+    snapshot = read(f"file:{tmp_path}")
+    assert (set(words(snapshot)), snapshot.error) == ({"a", "b", "c", "d"}, None)
 
 
 @pytest.mark.parametrize("name", ["pods.txt", "shop", "shop.yaml"])
@@ -198,9 +198,9 @@ def test_a_folders_file_that_went_bad_while_the_agent_was_stopped_removes_nothin
     save(tmp_path / name, pod("web"))
     known = read(f"file:{tmp_path}").records
     save(tmp_path / name, text)
-    sighting = read(f"file:{tmp_path}", known=known)
-    assert (set(words(sighting)), sighting.whole) == ({"web"}, False)
-    assert name in sighting.error
+    snapshot = read(f"file:{tmp_path}", known=known)
+    assert (set(words(snapshot)), snapshot.whole) == ({"web"}, False)
+    assert name in snapshot.error
 
 
 def test_a_bad_file_hides_no_other_and_removes_nothing_until_it_is_mended(tmp_path):
@@ -221,8 +221,8 @@ def test_a_bad_file_hides_no_other_and_removes_nothing_until_it_is_mended(tmp_pa
 
 
 def test_of_one_uid_twice_the_last_counts_with_a_warning(tmp_path, caplog):
-    sighting = read(save(tmp_path / "pods", [pod("web"), pod("web", "Failed")]))
-    assert (words(sighting), sighting.error) == ({"web": "Failed"}, None)
+    snapshot = read(save(tmp_path / "pods", [pod("web"), pod("web", "Failed")]))
+    assert (words(snapshot), snapshot.error) == ({"web": "Failed"}, None)
     assert "uid-web (shop/web) appears more than once" in caplog.text
 
 
@@ -231,13 +231,13 @@ def test_every_public_sample_matches_its_expected_rows(public_pods, public_rows)
     assert {row["file"] for row in public_rows} <= {path.name for path in files}
     static_uids = {"f5238614-6615-4a39-a85c-c490ac89e2c4": "9aac5b5c8815def09a2ef9e37b89da55"}
     for path in files:
-        sighting = read(f"file:{path}")
-        assert sighting.error is None
+        snapshot = read(f"file:{path}")
+        assert snapshot.error is None
         rows = [row for row in public_rows if row["file"] == path.name]
         last_rows = {static_uids.get(row["uid"], row["uid"]): row for row in rows}
-        assert len(sighting.records) == len(last_rows), path.name
+        assert len(snapshot.records) == len(last_rows), path.name
         for uid, row in last_rows.items():
-            record = sighting.records[uid or next(iter(sighting.records))]
+            record = snapshot.records[uid or next(iter(snapshot.records))]
             assert (record["Namespace"], record["Name"]) == (row["namespace"], row["name"])
             assert record["Status"]["phase"] == row["phase"]
             assert columns(record) == (row["ready"], row["status"], int(row["restarts"]))

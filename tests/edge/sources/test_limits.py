@@ -86,10 +86,10 @@ def test_ten_thousand_pods_in_nearly_64_mib_are_read_under_the_cap(tmp_path):
 def test_sources_that_pass_the_limit_together_keep_the_pods_that_were_there(tmp_path):
     old = save(tmp_path / "old", small_pods(6000))
     known = read(old).records
-    sighting = read(save(tmp_path / "new", small_pods(6000, "q")), old, known=known)
-    assert len(sighting.records) == 10_000
-    assert known.keys() < sighting.records.keys()
-    assert "limit of 10,000 pods" in sighting.error
+    snapshot = read(save(tmp_path / "new", small_pods(6000, "q")), old, known=known)
+    assert len(snapshot.records) == 10_000
+    assert known.keys() < snapshot.records.keys()
+    assert "limit of 10,000 pods" in snapshot.error
 
 
 def calls(work):

@@ -142,9 +142,9 @@ def test_a_long_list_is_read_in_pages_and_again_if_it_expires_between_two(cluste
     cluster.expire_history()
     expired = iter([f"/api/v1/pods?limit=100&continue={old}"])
     tap.rewrite = lambda path: next(expired, path) if "continue=" in path else path
-    sighting = read(tap.source)
+    snapshot = read(tap.source)
     assert 410 in [answer.get("code") for answer in tap.answers]
-    assert (len(sighting.records), sighting.error) == (105, None)
+    assert (len(snapshot.records), snapshot.error) == (105, None)
 
 
 def test_a_watch_that_has_expired_is_followed_by_a_list(cluster, tap):

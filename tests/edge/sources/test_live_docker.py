@@ -68,8 +68,8 @@ def test_a_crash_shorter_than_the_interval_is_seen(host):
 
 
 def test_a_health_check_decides_ready(host):
-    def readiness(sighting):
-        return [columns(record)[:2] for record in sighting.records.values()]
+    def readiness(snapshot):
+        return [columns(record)[:2] for record in snapshot.records.values()]
 
     run(host, "till", "--health-cmd=test -e /tmp/well", "--health-interval=300ms", "--health-retries=1")
     with watching(host.source, interval=0.2) as sightings:

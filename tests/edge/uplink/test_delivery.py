@@ -54,15 +54,15 @@ def test_f15_the_heartbeat_can_be_set(pair):
 
 def test_a_start_counts_as_a_minute_towards_the_daily_restatement(pair):
     pair.see(*TEN_PODS)
-    stream = pair.outbox.ledger.stream
+    stream = pair.outbox.counters.stream
     for _ in range(DAY_S // 60 - 2):
         pair.outbox.save()
         pair.restart()
     pair.settle()
-    assert pair.outbox.ledger.stream == stream
+    assert pair.outbox.counters.stream == stream
     pair.restart()
     pair.run(1)
-    assert pair.outbox.ledger.stream != stream
+    assert pair.outbox.counters.stream != stream
 
 
 def test_only_heartbeats_go_out_until_one_is_answered(pair):
@@ -127,7 +127,7 @@ def test_at_the_cap_the_oldest_history_goes_and_is_counted(pair):
     pair.restart(limit=20 * KIB)
     for restarts in range(500):
         pair.see(record("quiet", waiting="Error"), record("busy", restarts=restarts))
-        assert pair.outbox.ledger.change_bytes <= 20 * KIB
+        assert pair.outbox.counters.change_bytes <= 20 * KIB
     pair.settle()
     assert pair.rows("SELECT name, status, restarts FROM pods ORDER BY 1") == [
         ("busy", "Running", 499),
@@ -146,7 +146,7 @@ def test_endless_short_lived_pods_stay_under_the_cap_and_leave_no_ghost(pair):
     pair.restart(limit=8 * KIB)
     for number in range(400):
         pair.see(record(f"job-{number}"))
-    assert pair.outbox.ledger.change_bytes <= 8 * KIB
+    assert pair.outbox.counters.change_bytes <= 8 * KIB
     pair.settle()
     assert pair.rows("SELECT name FROM pods") == [("job-399",)]
 
@@ -169,7 +169,7 @@ def test_while_the_disk_refuses_memory_is_bounded_and_the_end_is_right(pair):
     assert "Free some disk space" in pair.outbox.disk_error
     pair.disk.execute("PRAGMA query_only = false")
     pair.recorder.write()
-    assert pair.outbox.ledger.held <= MOST_UNWRITTEN + 1
+    assert pair.outbox.counters.held <= MOST_UNWRITTEN + 1
     pair.settle()
     assert pair.rows("SELECT name, restarts FROM pods") == [("busy", changes)]
     assert pair.rows("SELECT count(*) + (SELECT history_dropped FROM nodes) FROM history") == [(changes + 3,)]

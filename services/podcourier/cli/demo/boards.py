@@ -14,7 +14,7 @@ from podcourier.cli.output.layouts import PODS
 from podcourier.cli.output.tables import age
 from podcourier.cloud.queries.listings import Filter, Row, history_query, nodes_query, pods_query, stream
 from podcourier.edge.state.database import read_state
-from podcourier.edge.state.outbox import read_ledger
+from podcourier.edge.state.outbox import read_counters
 
 _REAL_PODS_SHOWN = 8
 _REAL_HEADERS = ("NAME", "READY", "STATUS", "RESTARTS", "AGE")
@@ -34,8 +34,8 @@ class Snapshot(NamedTuple):
 
 def _held(state_dir: Path) -> int:
     with read_state(state_dir) as connection:
-        ledger = read_ledger(connection)
-    return ledger.held if ledger else 0
+        counters = read_counters(connection)
+    return counters.held if counters else 0
 
 
 def snapshot(system: System) -> Snapshot:

@@ -21,7 +21,7 @@ from podcourier.cloud.service import CloudSettings, run_cloud
 from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.edge.agent import EdgeSettings, run_edge
-from podcourier.edge.collector import Site
+from podcourier.edge.collector import Collector
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
@@ -122,7 +122,7 @@ async def _run_edges(edges: list[EdgeSettings], cable: Cable, stop: threading.Ev
 def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[System]:
     fewest_pods = {node: len(pods) for node, pods in SITES.items()}
     if real.specs:
-        first = Site(real).read_once()
+        first = Collector(real).read_once()
         if first.error and not first.records:
             raise PodcourierError(first.error)
         fewest_pods[REAL_SITE] = min(len(first.records), 1)

@@ -12,7 +12,7 @@ import time
 
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
 from podcourier.cloud.forward.cache.fleet import Fleet
-from podcourier.cloud.forward.cache.forward_states import Ledger
+from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.queries import StoreReplaced
 from podcourier.cloud.forward.cache.store_view import StoreView
 from podcourier.cloud.forward.health import Health
@@ -22,7 +22,7 @@ from podcourier.cloud.forward.kube.writer import Writer
 from podcourier.cloud.forward.node_reconciler import NodeReconciler
 from podcourier.cloud.forward.pod_reconciler import PodReconciler
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.kubeconfig import load_access
@@ -32,11 +32,9 @@ _STOP_POLL_S = 0.1
 
 
 class Forwarder:
-    def __init__(
-        self, settings: ForwardSettings, database: Database, changes: Changes, vitals: Vitals
-    ) -> None:
+    def __init__(self, settings: ForwardSettings, database: Database, changes: Changes, stats: Stats) -> None:
         """Fails at once on a kubeconfig that cannot be used. A server that is down is only waited for."""
-        self._settings, self._database, self._changes, self._vitals = settings, database, changes, vitals
+        self._settings, self._database, self._changes, self._stats = settings, database, changes, stats
         self._access = load_access(settings.kubeconfig, settings.context)
         if not self._access.runs_a_plugin:  # Its identity provider may be down, and ingest must not wait.
             self._access.ssl_context()
@@ -52,14 +50,14 @@ class Forwarder:
             except* StoreReplaced:
                 log.warning("The store was restored or emptied, so forwarding starts afresh.")
             finally:
-                self._vitals.problems["forwarder"], self._vitals.forward_queue = None, 0
+                self._stats.problems["forwarder"], self._stats.forward_queue = None, 0
 
     async def _run(self, stop: threading.Event) -> None:
-        settings, vitals, database = self._settings, self._vitals, self._database
-        health = Health(vitals)
-        ledger = Ledger(None if settings.dry_run else database, health)
-        fleet = Fleet(settings, ledger, self._started_at)
-        cluster, store = ClusterView(fleet), StoreView(fleet, database, health, vitals)
+        settings, stats, database = self._settings, self._stats, self._database
+        health = Health(stats)
+        states = ForwardStates(None if settings.dry_run else database, health)
+        fleet = Fleet(settings, states, self._started_at)
+        cluster, store = ClusterView(fleet), StoreView(fleet, database, health, stats)
         reflectors = cluster.nodes, cluster.leases, cluster.pods
 
         def knowledge_changed() -> None:
@@ -78,21 +76,21 @@ class Forwarder:
             connect(self._access) as lease_api,
             asyncio.TaskGroup() as group,
         ):
-            writer = Writer(api, vitals, settings.rate)
+            writer = Writer(api, stats, settings.rate)
             parts = [
                 *(reflector.run(api, knowledge_changed) for reflector in reflectors),
                 store.run(self._changes, knowledge_changed),
                 store.watch_heartbeats(),
                 store.watch_bookmark(),
                 fleet.keep_reviewing(),
-                NodeReconciler(fleet, cluster, writer, Writer(lease_api, vitals), health).run(),
-                PodReconciler(fleet, cluster, writer, database, health, vitals).run(),
-                ledger.run(),
+                NodeReconciler(fleet, cluster, writer, Writer(lease_api, stats), health).run(),
+                PodReconciler(fleet, cluster, writer, database, health, stats).run(),
+                states.run(),
             ]
             tasks = [group.create_task(part) for part in parts]
             while not stop.is_set():
-                vitals.forward_queue = len(fleet.pod_work)
+                stats.forward_queue = len(fleet.pod_work)
                 await asyncio.sleep(_STOP_POLL_S)
             for task in tasks:
                 task.cancel()
-        await ledger.save()
+        await states.save()

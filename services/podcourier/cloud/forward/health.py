@@ -2,7 +2,7 @@
 
 import logging
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.logs import Trouble
 
 log = logging.getLogger(__name__)
@@ -11,8 +11,8 @@ log = logging.getLogger(__name__)
 class Health:
     """Parts often fail together, as in an outage, so only the oldest problem is told."""
 
-    def __init__(self, vitals: Vitals) -> None:
-        self._vitals = vitals
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
         self._problems: dict[object, str] = {}
         self._trouble = Trouble(log)
         self._tell()
@@ -26,7 +26,7 @@ class Health:
             self._tell()
 
     def _tell(self) -> None:
-        problem = self._vitals.problems["forwarder"] = next(iter(self._problems.values()), None)
+        problem = self._stats.problems["forwarder"] = next(iter(self._problems.values()), None)
         if problem is None:
             self._trouble.clear("Forwarding works again.")
         else:

@@ -16,8 +16,8 @@ from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.pods import Wanted, is_held, plan_pod, plan_unreported, remove_mirror
 from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.plan.summaries import ApiPod
-from podcourier.cloud.process.stats import Vitals
-from podcourier.cloud.process.throttle import naps_after
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_time
@@ -39,10 +39,10 @@ class PodReconciler:
         writer: Writer,
         database: Database,
         health: Health,
-        vitals: Vitals,
+        stats: Stats,
     ) -> None:
         self._fleet, self._view, self._writer = fleet, view, writer
-        self._database, self._health, self._vitals = database, health, vitals
+        self._database, self._health, self._stats = database, health, stats
         self._queue = fleet.pod_work
         self._closing: set[str] = set()  # Namespaces that are being deleted.
         self._namespace_lock = asyncio.Lock()
@@ -60,8 +60,8 @@ class PodReconciler:
                 for key, record, removed in await self._prepare(keys):
                     await self._slots.acquire()
                     tasks.create_task(self._reconcile(key, record, removed))
-                for nap in naps_after(time.thread_time() - started, self._vitals):
-                    await asyncio.sleep(nap)
+                for pause in pauses_after(time.thread_time() - started, self._stats):
+                    await asyncio.sleep(pause)
 
     async def _prepare(self, keys: list[Key]) -> list[tuple[Key, tuple[int, Json] | None, bool]]:
         """The keys that may need a write, each with its record, or whether its site reported it removed."""
@@ -247,7 +247,7 @@ class PodReconciler:
                     self._queue.add((site.name, address))
 
     def _note_done(self, site: Site, key: Key, pod: SitePod, digest: int) -> None:
-        self._fleet.ledger.note(site, pod, "done", digest=digest)
+        self._fleet.states.note(site, pod, "done", digest=digest)
         self._queue.succeeded(key)
 
     def _failed(self, site: Site, key: Key, pod: SitePod | None, error: ApiError) -> None:
@@ -259,4 +259,4 @@ class PodReconciler:
         if self._queue.retry(key, *(_SOON if passes else _SLOWLY)) == 1 and not passes:
             log.warning("The API server refuses the pod %s: %s", key[1], error)
         if pod is not None and site.pod_at(key[1]) is pod:
-            self._fleet.ledger.note(site, pod, "pending" if passes else "blocked", str(error))
+            self._fleet.states.note(site, pod, "pending" if passes else "blocked", str(error))

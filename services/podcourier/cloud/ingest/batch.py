@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from podcourier.cloud.ingest.decoding import REMOVED, Arrival, Entry, Reject, reject
+from podcourier.cloud.ingest.decoding import REMOVED, DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.pod_details import Places
 from podcourier_schemas import Report
@@ -31,11 +31,11 @@ class HeldPod:
     ready: bool | None
     ready_since: int | None
     places: Places | None  # None until it has a row.
-    entry: Entry | None = None
+    entry: DecodedRecord | None = None
     restreamed: bool = False
     refiled: bool = False  # It is new, or one of its FILED_BY columns has changed.
 
-    def take(self, entry: Entry, stream: str, observed_at: int) -> None:
+    def take(self, entry: DecodedRecord, stream: str, observed_at: int) -> None:
         filing = (entry.name, entry.workload, entry.details.places)
         self.refiled |= filing != (self.name, self.workload, self.places)
         self.name, self.workload, self.places = filing
@@ -76,7 +76,7 @@ def removal_row(node: str, uid: str, namespace: str, name: str, workload: str, n
     )
 
 
-def _repeats(entry: Entry, last: HistoryRow) -> bool:
+def _repeats(entry: DecodedRecord, last: HistoryRow) -> bool:
     if entry.removed or last.removed:
         return entry.removed and bool(last.removed)
     return entry.pod_digest == last.pod_digest and (
@@ -97,7 +97,7 @@ class Batch:
         self.gone: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
 
-    def apply(self, arrival: Arrival) -> Json | None:
+    def apply(self, arrival: DecodedMessage) -> Json | None:
         """Return the ack, which may be sent only after the commit."""
         if arrival.fault:
             self.rejects[arrival.node].append(arrival.fault)
@@ -131,7 +131,7 @@ class Batch:
                         *(entry.pod_json, details.containers_json, entry.status_json),
                     )
 
-    def _accept(self, node: NodeState, report: Report, arrival: Arrival) -> None:
+    def _accept(self, node: NodeState, report: Report, arrival: DecodedMessage) -> None:
         # Only then is `latest` known to be newer than all that the store holds.
         present = arrival.latest if report.after == node.seq else ()
         fresh = arrival.records[node.seq - report.after :]
@@ -172,7 +172,7 @@ class Batch:
         if pod and pod.stream != stream:
             pod.stream, pod.restreamed = stream, True
 
-    def _put(self, node: NodeState, stream: str, entry: Entry) -> bool:
+    def _put(self, node: NodeState, stream: str, entry: DecodedRecord) -> bool:
         pods = self.pods[node.node]
         pod = pods.get(entry.uid)
         if pod is None:
@@ -198,10 +198,10 @@ class Batch:
             node.pods -= 1
             node.mark_changed(self.now)
 
-    def _observed_at(self, entry: Entry) -> int:
+    def _observed_at(self, entry: DecodedRecord) -> int:
         return self.now if entry.at is None else entry.at
 
-    def _remember(self, node: NodeState, entry: Entry) -> None:
+    def _remember(self, node: NodeState, entry: DecodedRecord) -> None:
         last = self.last_history.get((node.node, entry.uid))
         if last and entry.restated and _repeats(entry, last):
             return

@@ -10,9 +10,9 @@ from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
 from podcourier.cloud.ingest.inbox import Inbox
-from podcourier.cloud.ingest.listening_window import Hearing
+from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
 from podcourier.link.broker import Broker
@@ -31,10 +31,10 @@ _NODES_LOGGED_BY_NAME = 20
 
 class Consumer:
     def __init__(
-        self, broker: Broker, database: Database, group: str | None, changes: Changes, vitals: Vitals
+        self, broker: Broker, database: Database, group: str | None, changes: Changes, stats: Stats
     ) -> None:
         self._broker, self._database, self._group = broker, database, group
-        self._changes, self._vitals = changes, vitals
+        self._changes, self._stats = changes, stats
         self._ingest = Ingest(database, shared=group is not None)
         self._inbox = Inbox()
         self._up = broker.topics.up("")
@@ -42,8 +42,8 @@ class Consumer:
         self._link_trouble, self._store_trouble = Trouble(log), Trouble(log)
         self._store_failures = 0
         self._store_retry_at = 0.0
-        self._hearing = Hearing(time.time(), time.monotonic())
-        vitals.problems |= {"broker": "not connected yet", "store": None}
+        self._hearing = ListeningWindow(time.time(), time.monotonic())
+        stats.problems |= {"broker": "not connected yet", "store": None}
 
     def run(self, stop: threading.Event) -> None:
         failures = 0
@@ -55,7 +55,7 @@ class Consumer:
                     self._serve(link, stop)
             except (LinkDown, BadCredentials) as error:
                 self._link_trouble.report(str(error))
-                self._vitals.problems["broker"] = str(error)
+                self._stats.problems["broker"] = str(error)
                 failures += 1
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
@@ -67,7 +67,7 @@ class Consumer:
         elif topic.startswith(self._up) and not message.retain:
             node = topic[len(self._up) :]
             if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
-                self._vitals.shed_reports += 1
+                self._stats.shed_reports += 1
 
     def _subscribe(self, link: PolledLink) -> None:
         reports = self._broker.topics.up("+")
@@ -83,7 +83,7 @@ class Consumer:
             )
         if not link.subscribe([reports]):
             raise LinkDown(f"The broker at {self._broker} refuses a subscription to {reports}. Mend its ACL.")
-        self._link_trouble.current = self._vitals.problems["broker"] = None
+        self._link_trouble.current = self._stats.problems["broker"] = None
         log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
 
     def _shares(self, link: PolledLink) -> bool:
@@ -101,17 +101,17 @@ class Consumer:
 
     def _serve(self, link: PolledLink, stop: threading.Event) -> None:
         inbox = self._inbox
-        hearing = self._hearing = Hearing(time.time(), time.monotonic())
+        hearing = self._hearing = ListeningWindow(time.time(), time.monotonic())
         fence, fenced_at, tick_at = link.fence(), time.time(), time.monotonic() + _TICK_S
         while not stop.is_set():
             may_store = time.monotonic() >= self._store_retry_at
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
             link.pump(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
-            self._vitals.waiting_reports = len(inbox)
+            self._stats.waiting_reports = len(inbox)
             if inbox and may_store:
                 self._commit(link, self._store_batch)
-                self._vitals.waiting_reports = len(inbox)
+                self._stats.waiting_reports = len(inbox)
             if may_store and time.monotonic() >= tick_at and link.is_answered(fence):
                 hearing.check_drops(link.dropped_answers, time.time())
                 hearing.confirm(fenced_at, inbox.oldest(), time.time())
@@ -123,11 +123,11 @@ class Consumer:
         started = time.monotonic()
         arrivals = self._inbox.take_batch()
         outcome = self._ingest.store(arrivals, time.time())
-        self._vitals.reports += len(arrivals)
-        self._vitals.records += outcome.records
-        self._vitals.rejects += outcome.rejects
-        self._vitals.commits += 1
-        self._vitals.commit_seconds += time.monotonic() - started
+        self._stats.reports += len(arrivals)
+        self._stats.records += outcome.records
+        self._stats.rejects += outcome.rejects
+        self._stats.commits += 1
+        self._stats.commit_seconds += time.monotonic() - started
         return outcome
 
     def _commit(self, link: PolledLink, transaction: Callable[[], Outcome]) -> None:
@@ -140,11 +140,11 @@ class Consumer:
             self._store_failures += 1
             self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)
             self._store_trouble.report(str(error))
-            self._vitals.problems["store"] = str(error)
+            self._stats.problems["store"] = str(error)
             self._hearing.interrupt(time.time())
             return
         if self._store_failures:
-            self._store_failures, self._vitals.problems["store"] = 0, None
+            self._store_failures, self._stats.problems["store"] = 0, None
             self._store_trouble.clear("the database is back")
             self._hearing.interrupt(time.time())
         self._changes.announce({node.node: node.version for node in outcome.changed})

@@ -25,7 +25,7 @@ REMOVED = Columns("Removed", False, 0, 0, 0)
 _NO_DETAILS = Details()
 
 
-class Entry(NamedTuple):
+class DecodedRecord(NamedTuple):
     """A good record, as flat values. Its many small objects are freed while they are still in the CPU's cache."""
 
     uid: str
@@ -65,7 +65,7 @@ def reject(reason: str, refused: Any) -> Reject:
     return Reject(printable(reason)[:_EXCERPT_LENGTH], printable(excerpt)[:_EXCERPT_LENGTH], uid)
 
 
-def _entry(raw: Any, numbered: bool) -> Entry | Reject:
+def _entry(raw: Any, numbered: bool) -> DecodedRecord | Reject:
     try:
         record = checked(raw)
     except BadRecord as error:
@@ -77,7 +77,7 @@ def _entry(raw: Any, numbered: bool) -> Entry | Reject:
     pod_json = orjson.dumps(pod, option=orjson.OPT_SORT_KEYS) if pod else b""
     pod_digest = zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode()))
     status, labels = status or {}, ((pod or {}).get("metadata") or {}).get("labels") or {}
-    return Entry(
+    return DecodedRecord(
         record["UID"],
         namespace,
         name,
@@ -97,12 +97,12 @@ def _entry(raw: Any, numbered: bool) -> Entry | Reject:
 
 
 @dataclass(slots=True)
-class Arrival:
+class DecodedMessage:
     node: str
     size: int
     report: Report | None = None  # Without its records.
-    records: list[Entry | Reject] = field(default_factory=list)
-    latest: list[Entry | Reject] = field(default_factory=list)
+    records: list[DecodedRecord | Reject] = field(default_factory=list)
+    latest: list[DecodedRecord | Reject] = field(default_factory=list)
     ack_encoding: Encoding = "json"
     bye: bool = False
     bye_conn: str | None = None

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from podcourier.cloud.ingest.decoding import Arrival
+from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier_schemas.limits import KIB, MIB, REPORT_WIRE_BYTES
 
 BYTES_IN_ALL = 128 * MIB
@@ -50,7 +50,7 @@ class Inbox:
         self._account(node, payload, 1)
         return True
 
-    def take_batch(self) -> list[Arrival]:
+    def take_batch(self) -> list[DecodedMessage]:
         """Decode the next messages, as many as make a transaction of a fraction of a second."""
         return [*self._take(self._quick), *self._take(self._slow)]
 
@@ -63,7 +63,7 @@ class Inbox:
         self._bytes += cost
         self._count += sign
 
-    def _take(self, lane: deque[str]) -> Iterator[Arrival]:
+    def _take(self, lane: deque[str]) -> Iterator[DecodedMessage]:
         room = _LANE_BYTES
         while lane and room > 0:
             node = lane.popleft()
@@ -74,6 +74,6 @@ class Inbox:
                 self._lane(queue[0].payload).append(node)
             else:
                 del self._queues[node], self._bytes_of[node]
-            arrival = Arrival.of(node, payload)
+            arrival = DecodedMessage.of(node, payload)
             room -= arrival.size + _MESSAGE_COST * (1 + len(arrival.records) // 4)
             yield arrival

@@ -4,7 +4,7 @@ _CLOCK_JUMP_S = 2.0
 _STALL_S = 10.0
 
 
-class Hearing:
+class ListeningWindow:
     """A node's silence counts only within this stretch. Times are Unix seconds."""
 
     def __init__(self, wall: float, monotonic: float) -> None:

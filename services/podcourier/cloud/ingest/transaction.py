@@ -8,11 +8,10 @@ from sqlalchemy import Connection
 
 from podcourier.cloud.ingest import nodes, pods
 from podcourier.cloud.ingest.batch import FILED_BY, Batch, HeldPod, HistoryRow
-from podcourier.cloud.ingest.decoding import Arrival, Entry
+from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.ingest.pod_details import Places
-from podcourier.cloud.store import bulk, rejects
-from podcourier.cloud.store import listen_notify as notifications
+from podcourier.cloud.store import bulk, listen_notify, rejects
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.store.tables import history_rows, pod_rows
 from podcourier_schemas import Report, encode
@@ -34,18 +33,18 @@ class Ingest:
         self._database = database
         self._shared = shared
 
-    def store(self, arrivals: Sequence[Arrival], now: float) -> Outcome:
+    def store(self, arrivals: Sequence[DecodedMessage], now: float) -> Outcome:
         try:
             return self._store_together(arrivals, now)
         except StoreUnavailable:
             raise
-        except Exception as error:  # noqa: BLE001 - see `Arrival.given_up`.
+        except Exception as error:  # noqa: BLE001 - see `DecodedMessage.given_up`.
             if len(arrivals) <= 1:
                 return self._store_together([arrival.given_up(error) for arrival in arrivals], now)
         half = len(arrivals) // 2
         return Outcome(*map(add, self.store(arrivals[:half], now), self.store(arrivals[half:], now)))
 
-    def _store_together(self, arrivals: Sequence[Arrival], now: float) -> Outcome:
+    def _store_together(self, arrivals: Sequence[DecodedMessage], now: float) -> Outcome:
         now_ms = round(now * 1000)
         known = {arrival.node for arrival in arrivals if arrival.report or arrival.bye}
         starting = {arrival.node for arrival in arrivals if _may_start_a_node(arrival.report)}
@@ -84,7 +83,7 @@ class Ingest:
         nodes.save(connection, locked.values())
         changed = [node for name, node in locked.items() if node.version != versions[name]]
         if self._shared:
-            notifications.send(connection, {node.node: node.version for node in changed})
+            listen_notify.send(connection, {node.node: node.version for node in changed})
         return changed
 
 
@@ -92,7 +91,7 @@ def _may_start_a_node(report: Report | None) -> bool:
     return report is not None and report.after == 0 and not report.probe
 
 
-def _load(connection: Connection, batch: Batch, arrivals: Sequence[Arrival]) -> None:
+def _load(connection: Connection, batch: Batch, arrivals: Sequence[DecodedMessage]) -> None:
     """Read what the batch's decisions may depend on."""
     may_sweep, touched, compared = set(), set(), set()
     restreaming = {name for name, node in batch.nodes.items() if not node.swept}
@@ -107,7 +106,7 @@ def _load(connection: Connection, batch: Batch, arrivals: Sequence[Arrival]) -> 
         for entry in (*arrival.records, *arrival.latest):
             if entry.uid and node.pods:
                 touched.add((node.node, entry.uid))
-            if isinstance(entry, Entry) and (entry.removed or entry.restated):
+            if isinstance(entry, DecodedRecord) and (entry.removed or entry.restated):
                 compared.add((node.node, entry.uid))
     held = bulk.rows_of_nodes(connection, pod_rows, _HELD, may_sweep)
     held += bulk.rows_by_key(connection, pod_rows, _HELD, [key for key in touched if key[0] not in may_sweep])

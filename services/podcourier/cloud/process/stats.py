@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Vitals:
+class Stats:
     """Each field has one writing thread, so none needs a lock. Counters only rise."""
 
     # By part ("broker", "store", "feed", "forwarder"): what is wrong with it now, or None.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.cloud.store.leadership import claim
 
@@ -17,7 +17,7 @@ _CLAIM_EVERY_S = 1.0
 _WIND_DOWN_S = 5.0
 
 
-class Crew:
+class Supervisor:
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._threads: list[threading.Thread] = []
@@ -30,7 +30,7 @@ class Crew:
         def guarded() -> None:
             try:
                 work(self._stop)
-            except BaseException as error:  # noqa: BLE001 - raised again on leaving the crew.
+            except BaseException as error:  # noqa: BLE001 - raised again on leaving the supervisor.
                 self._failures.append(error)
             finally:
                 self._stop.set()
@@ -48,11 +48,11 @@ class Crew:
             raise self._failures[0]
 
 
-def while_leading(database: Database, duty: str, work: Work, vitals: Vitals, rest: float = 10) -> Work:
+def while_leading(database: Database, duty: str, work: Work, stats: Stats, rest: float = 10) -> Work:
     """Of all the processes on one store, one at a time does `work`. After a bug it rests for some seconds."""
 
     def lead(stop: threading.Event) -> None:
-        vitals.leading[duty] = False
+        stats.leading[duty] = False
         while not stop.is_set():
             try:
                 with claim(database, duty) as held:
@@ -60,9 +60,9 @@ def while_leading(database: Database, duty: str, work: Work, vitals: Vitals, res
                         if stop.wait(_CLAIM_EVERY_S):
                             return
                     log.debug("this process now runs the %s", duty)
-                    vitals.leading[duty] = True
-                    with Crew(deposed := threading.Event()) as crew:
-                        crew.start(duty, work)
+                    stats.leading[duty] = True
+                    with Supervisor(deposed := threading.Event()) as supervisor:
+                        supervisor.start(duty, work)
                         while not (stop.wait(_CLAIM_EVERY_S) or deposed.is_set()):
                             held.renew()
             except StoreUnavailable:  # The consumer says so.
@@ -70,10 +70,10 @@ def while_leading(database: Database, duty: str, work: Work, vitals: Vitals, res
             except Exception:
                 # A follower's bug must not stop ingest. It loses nothing: it works from the store.
                 log.exception("The %s met a bug, and starts again in %d s. Please report it.", duty, rest)
-                vitals.leading[duty], vitals.problems[duty] = False, "it met a bug: see the log"
+                stats.leading[duty], stats.problems[duty] = False, "it met a bug: see the log"
                 stop.wait(rest)
             finally:
-                vitals.leading[duty] = False
-                vitals.problems.pop(duty, None)
+                stats.leading[duty] = False
+                stats.problems.pop(duty, None)
 
     return lead

@@ -4,7 +4,7 @@ import threading
 import time
 
 from podcourier.cloud.ingest import nodes
-from podcourier.cloud.store import listen_notify as notifications
+from podcourier.cloud.store import listen_notify
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable
 
@@ -26,11 +26,11 @@ def watch_store(database: Database, changes: Changes, shared: bool, stop: thread
                 stop.wait(_timed_poll(database, changes))
                 continue
             with database.dedicated() as connection:
-                notifications.listen(connection)
+                listen_notify.listen(connection)
                 while not stop.is_set():
                     next_poll = time.monotonic() + _timed_poll(database, changes)
                     while time.monotonic() < next_poll and not stop.is_set():
-                        for versions in notifications.received(connection, _LISTEN_S):
+                        for versions in listen_notify.received(connection, _LISTEN_S):
                             changes.announce(versions)
         except StoreUnavailable:  # The consumer says so.
             stop.wait(_POLL_S)

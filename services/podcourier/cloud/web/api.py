@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from podcourier import __version__
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.queries import history, nodes, pods, workloads
 from podcourier.cloud.queries.questions import NotFound, Paged, Question
 from podcourier.cloud.web.reader import Reader
@@ -68,9 +68,9 @@ def _handler(reader: Reader, kind: type[Question], answering: Answering) -> Hand
     return handle
 
 
-def api_routes(reader: Reader, vitals: Vitals) -> list[web.RouteDef]:
+def api_routes(reader: Reader, stats: Stats) -> list[web.RouteDef]:
     async def cloud(_: web.Request) -> web.Response:
-        problems = {part: problem for part, problem in dict(vitals.problems).items() if problem}
+        problems = {part: problem for part, problem in dict(stats.problems).items() if problem}
         answer = {"version": __version__, "now": datetime.now(UTC), "problems": problems}
         return web.Response(body=_json(answer), content_type="application/json")
 

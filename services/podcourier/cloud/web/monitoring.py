@@ -8,7 +8,7 @@ from aiohttp import web
 from prometheus_client import Metric
 from sqlalchemy import Connection, select
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.queries.nodes import Node, pod_totals, read_nodes
 from podcourier.cloud.store import views
 from podcourier.cloud.web.reader import Reader
@@ -60,24 +60,24 @@ def _fleet_metrics(connection: Connection, now: datetime) -> bytes:
     )
 
 
-def _own_metrics(vitals: Vitals) -> Iterator[Metric]:
+def _own_metrics(stats: Stats) -> Iterator[Metric]:
     working: dict[tuple[str, ...], float] = {
-        (part,): not problem for part, problem in dict(vitals.problems).items()
+        (part,): not problem for part, problem in dict(stats.problems).items()
     }
     yield labelled("part_up", "1 while this part of the cloud works.", "part", working)
-    duties: dict[tuple[str, ...], float] = {(duty,): leads for duty, leads in dict(vitals.leading).items()}
+    duties: dict[tuple[str, ...], float] = {(duty,): leads for duty, leads in dict(stats.leading).items()}
     yield labelled("leading", "1 in the process of a group that has this duty.", "duty", duties)
-    yield metric("reports_total", "Reports received.", vitals.reports)
-    yield metric("records_total", "Records stored.", vitals.records)
-    yield metric("rejects_total", "Messages and records refused.", vitals.rejects)
-    yield metric("shed_reports_total", "Reports left for their edges to send again.", vitals.shed_reports)
-    yield metric("waiting_reports", "Reports that wait for the store.", vitals.waiting_reports)
-    yield metric("commits_total", "Transactions of ingest.", vitals.commits)
-    yield metric("commit_seconds_total", "Time spent in them.", vitals.commit_seconds)
-    yield metric("feed_messages_total", "Messages published on the feed.", vitals.feed_messages)
-    yield metric("forward_writes_total", "Writes to the API server.", vitals.forward_writes)
-    yield metric("forward_errors_total", "Requests to the API server that failed.", vitals.forward_errors)
-    yield metric("forward_queue", "What waits to be forwarded.", vitals.forward_queue)
+    yield metric("reports_total", "Reports received.", stats.reports)
+    yield metric("records_total", "Records stored.", stats.records)
+    yield metric("rejects_total", "Messages and records refused.", stats.rejects)
+    yield metric("shed_reports_total", "Reports left for their edges to send again.", stats.shed_reports)
+    yield metric("waiting_reports", "Reports that wait for the store.", stats.waiting_reports)
+    yield metric("commits_total", "Transactions of ingest.", stats.commits)
+    yield metric("commit_seconds_total", "Time spent in them.", stats.commit_seconds)
+    yield metric("feed_messages_total", "Messages published on the feed.", stats.feed_messages)
+    yield metric("forward_writes_total", "Writes to the API server.", stats.forward_writes)
+    yield metric("forward_errors_total", "Requests to the API server that failed.", stats.forward_errors)
+    yield metric("forward_queue", "What waits to be forwarded.", stats.forward_queue)
     yield from process_metrics()
 
 
@@ -86,7 +86,7 @@ def _touch_store(connection: Connection, _: datetime) -> bytes:
     return b""
 
 
-def monitoring_routes(reader: Reader, vitals: Vitals) -> list[web.RouteDef]:
+def monitoring_routes(reader: Reader, stats: Stats) -> list[web.RouteDef]:
     async def from_store(read: Callable[[Connection, datetime], bytes]) -> bytes | None:
         try:
             return await reader.answer(read, read, _PATIENCE_S)
@@ -96,7 +96,7 @@ def monitoring_routes(reader: Reader, vitals: Vitals) -> list[web.RouteDef]:
     async def metrics(_: web.Request) -> web.Response:
         fleet = await from_store(_fleet_metrics)
         readable = metric("store_readable", "1 if this scrape could read the store.", fleet is not None)
-        body = exposition([readable, *_own_metrics(vitals)]) + (fleet or b"")
+        body = exposition([readable, *_own_metrics(stats)]) + (fleet or b"")
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def healthz(_: web.Request) -> web.Response:
@@ -105,8 +105,8 @@ def monitoring_routes(reader: Reader, vitals: Vitals) -> list[web.RouteDef]:
     async def readyz(_: web.Request) -> web.Response:
         """Whether reports can be stored. The feed and the forwarder follow, and do not count."""
         works = {
-            "broker": vitals.problems.get("broker", "not connected yet") is None,
-            "store": vitals.problems.get("store") is None and await from_store(_touch_store) is not None,
+            "broker": stats.problems.get("broker", "not connected yet") is None,
+            "store": stats.problems.get("store") is None and await from_store(_touch_store) is not None,
         }
         ready = all(works.values())
         answer = {part: "ok" if well else "failing" for part, well in ({"status": ready} | works).items()}

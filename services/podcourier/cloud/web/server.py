@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.web.access import add_headers, guard
 from podcourier.cloud.web.api import api_routes
@@ -30,16 +30,16 @@ async def _page(_: web.Request) -> web.FileResponse:
     return web.FileResponse(_STATIC / "index.html")
 
 
-def _application(settings: WebSettings, reader: Reader, vitals: Vitals) -> web.Application:
+def _application(settings: WebSettings, reader: Reader, stats: Stats) -> web.Application:
     application = web.Application(middlewares=[guard(settings.token)])
     application.on_response_prepare.append(add_headers)
     application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
-    application.add_routes([*api_routes(reader, vitals), *monitoring_routes(reader, vitals)])
+    application.add_routes([*api_routes(reader, stats), *monitoring_routes(reader, stats)])
     return application
 
 
 @contextmanager
-def serving(settings: WebSettings, db: str | None, vitals: Vitals) -> Iterator[None]:
+def serving(settings: WebSettings, db: str | None, stats: Stats) -> Iterator[None]:
     """Binds on entry. The store need not be there yet: until it is, the API says so."""
     with (
         listen(settings.host, settings.port) as listener,
@@ -48,7 +48,7 @@ def serving(settings: WebSettings, db: str | None, vitals: Vitals) -> Iterator[N
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
 
         async def serve() -> None:
-            application = _application(settings, reader, vitals)
+            application = _application(settings, reader, stats)
             runner = web.AppRunner(application, logger=log, access_log=None, shutdown_timeout=0.5)
             await runner.setup()
             await web.SockSite(runner, listener).start()

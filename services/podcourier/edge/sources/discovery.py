@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from podcourier.edge.sources import default_paths as places
+from podcourier.edge.sources import default_paths
 from podcourier.edge.sources.docker import PODMAN_HEADER
 from podcourier.edge.sources.http_client import Endpoint
 from podcourier.edge.sources.settings import KINDS, SourceSettings
@@ -43,7 +43,10 @@ def _may_be_podman(path: str, settings: SourceSettings) -> bool:
 
 def _engines(settings: SourceSettings, earlier: set[str]) -> list[str]:
     """One that is down just now is chosen all the same: left out, its pods would count as gone."""
-    sockets = {engine: places.first_present(places.engine_sockets(engine)) for engine in ("docker", "podman")}
+    sockets = {
+        engine: default_paths.first_present(default_paths.engine_sockets(engine))
+        for engine in ("docker", "podman")
+    }
     # Docker's socket may be a link to Podman's.
     found = {os.path.realpath(path): f"{engine}:{path}" for engine, path in sockets.items() if path}
     late = [engine for engine, path in sockets.items() if engine in earlier and not path]
@@ -53,16 +56,16 @@ def _engines(settings: SourceSettings, earlier: set[str]) -> list[str]:
 
 
 def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
-    if places.in_a_pod():
+    if default_paths.in_a_pod():
         return ["kubernetes"]
-    if kubeconfig := places.first_present(places.SITE_KUBECONFIGS):
+    if kubeconfig := default_paths.first_present(default_paths.SITE_KUBECONFIGS):
         return [f"kubernetes:{kubeconfig}"]
     has_kubelet = os.path.isdir("/var/lib/kubelet")
     # Docker has a containerd too, which runs no pods.
     sockets = [
-        path for path in places.CRI_SOCKETS if os.path.exists(path) and (has_kubelet or not has_engine)
+        path for path in default_paths.CRI_SOCKETS if os.path.exists(path) and (has_kubelet or not has_engine)
     ]
-    kubelet = f"kubelet:{places.READ_ONLY_KUBELET}"
+    kubelet = f"kubelet:{default_paths.READ_ONLY_KUBELET}"
     found = [kubelet] if has_kubelet and _answers(kubelet, settings) else []
     if not sockets:
         return found
@@ -73,8 +76,8 @@ def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
     runtimes = [f"cri:{path}" for path in sockets]
     if len(runtimes) > 1:
         runtimes = [spec for spec in runtimes if _answers(spec, settings)] or runtimes[-1:]
-    if not found and os.path.isdir(places.STATIC_MANIFESTS):
-        found = [f"file:{places.STATIC_MANIFESTS}"]
+    if not found and os.path.isdir(default_paths.STATIC_MANIFESTS):
+        found = [f"file:{default_paths.STATIC_MANIFESTS}"]
     return found + runtimes
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from podcourier.edge.sources import default_paths as places
+from podcourier.edge.sources import default_paths
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import Source
 from podcourier.errors import MissingExtra, UsageError
@@ -30,7 +30,7 @@ def _url_source(text: str, settings: SourceSettings, is_kubelet: bool) -> Source
     if is_kubelet and "://" not in text:
         text = f"{'https' if re.search(':10250(/|$)', text) else 'http'}://{text}"
     url = parsed_url(text)
-    is_kubelet = is_kubelet or (url.port in places.KUBELET_PORTS and url.path == "/pods")
+    is_kubelet = is_kubelet or (url.port in default_paths.KUBELET_PORTS and url.path == "/pods")
     return (KubeletSource if is_kubelet else UrlSource)(url, settings)
 
 
@@ -39,7 +39,7 @@ def _socket(place: str, usual: list[str]) -> str:
         raise UsageError(
             "A runtime is read through its Unix socket. Give a path, as in docker:/run/docker.sock."
         )
-    return str(_path(place)) if place else places.first_present(usual) or usual[0]
+    return str(_path(place)) if place else default_paths.first_present(usual) or usual[0]
 
 
 def _cri_source(place: str, settings: SourceSettings) -> Source:
@@ -47,7 +47,7 @@ def _cri_source(place: str, settings: SourceSettings) -> Source:
         from podcourier.edge.sources.cri import CriSource
     except ModuleNotFoundError:
         raise MissingExtra("cri", "The cri source") from None
-    return CriSource(_socket(place, places.CRI_SOCKETS), settings)
+    return CriSource(_socket(place, default_paths.CRI_SOCKETS), settings)
 
 
 def open_source(spec: str, settings: SourceSettings) -> Source:
@@ -59,17 +59,17 @@ def open_source(spec: str, settings: SourceSettings) -> Source:
         case "http" | "https":
             return _url_source(spec, settings, is_kubelet=False)
         case "kubelet":
-            return _url_source(place or places.READ_ONLY_KUBELET, settings, is_kubelet=True)
+            return _url_source(place or default_paths.READ_ONLY_KUBELET, settings, is_kubelet=True)
         case "cri":
             return _cri_source(place, settings)
         case "docker" | "podman":
             from podcourier.edge.sources.docker import EngineSource
 
-            return EngineSource(kind, _socket(place, places.engine_sockets(kind)), settings)
+            return EngineSource(kind, _socket(place, default_paths.engine_sockets(kind)), settings)
         case "kubernetes":
             from podcourier.edge.sources.kubernetes import ClusterSource
 
-            return ClusterSource(_path(place) if place else places.usual_kubeconfig(), settings)
+            return ClusterSource(_path(place) if place else default_paths.usual_kubeconfig(), settings)
     if spec == "-" or os.path.exists(spec) or (not place and re.search(r"[./]", spec)):
         return _file_source(spec, settings)
     raise UsageError(f"{kind!r} is not a kind of source. Use {KINDS}.")

@@ -19,7 +19,7 @@ _SEAL_BYTES = 4
 
 
 @dataclass
-class Ledger:
+class Counters:
     """Stored with every write."""
 
     stream: str
@@ -44,9 +44,9 @@ def _new_stream_id() -> str:
     return secrets.token_hex(6)
 
 
-def read_ledger(connection: sqlite3.Connection) -> Ledger | None:
+def read_counters(connection: sqlite3.Connection) -> Counters | None:
     row = connection.execute("SELECT fields FROM ledger").fetchone()
-    return Ledger(**unseal(row[0])) if row else None
+    return Counters(**unseal(row[0])) if row else None
 
 
 def read_pods(connection: sqlite3.Connection) -> dict[str, Json]:
@@ -76,28 +76,28 @@ class Outbox:
         self._new_stream_id = new_stream_id
         self.disk_error: str | None = None
         with explained():
-            stored = read_ledger(connection)
+            stored = read_counters(connection)
             held = connection.execute("SELECT count(*) FROM outbox").fetchone()[0]
-        self.ledger = stored or Ledger(new_stream_id())
-        if held != self.ledger.held:
+        self.counters = stored or Counters(new_stream_id())
+        if held != self.counters.held:
             raise StateDamaged("the outbox does not match its count")
         if stored is None:
             self.save()
 
     @contextmanager
-    def _writing(self, synced: bool = True) -> Iterator[Ledger]:
-        ledger = replace(self.ledger)
+    def _writing(self, synced: bool = True) -> Iterator[Counters]:
+        counters = replace(self.counters)
         try:
             with explained():
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                 self._db.execute("BEGIN IMMEDIATE")
                 with self._db:
-                    yield ledger
-                    self._db.execute("REPLACE INTO ledger VALUES (1, ?)", [seal(vars(ledger))])
+                    yield counters
+                    self._db.execute("REPLACE INTO ledger VALUES (1, ?)", [seal(vars(counters))])
         except DiskFault as fault:
             self.disk_error = str(fault)
             raise
-        self.ledger, self.disk_error = ledger, None
+        self.counters, self.disk_error = counters, None
 
     def save(self) -> None:
         with self._writing():
@@ -113,7 +113,7 @@ class Outbox:
 
     def add(self, changes: Sequence[Json], lost: int = 0) -> None:
         """`lost` counts changes that were given up before they got here."""
-        with self._writing() as ledger:
+        with self._writing() as counters:
             for change in changes:
                 uid, sealed = change["UID"], seal(change)
                 self._db.execute("UPDATE outbox SET past = 1 WHERE uid = ? AND past = 0", [uid])
@@ -123,31 +123,31 @@ class Outbox:
                 else:
                     upsert = "INSERT INTO pods VALUES (?, ?) ON CONFLICT (uid) DO UPDATE SET record = excluded.record"
                     self._db.execute(upsert, [uid, sealed])
-                ledger.held += 1
-                ledger.change_bytes += len(sealed)
-            ledger.dropped += lost
-            if ledger.change_bytes > self._limit:
-                self._make_room(ledger)
+                counters.held += 1
+                counters.change_bytes += len(sealed)
+            counters.dropped += lost
+            if counters.change_bytes > self._limit:
+                self._make_room(counters)
 
-    def _make_room(self, ledger: Ledger) -> None:
+    def _make_room(self, counters: Counters) -> None:
         """Drop the oldest history. Each pod's newest record may keep up to half of the room."""
         target = self._limit * 0.95  # A little more than needed, so that this is not run for each change.
         spared, dropped = 0, []
         unsent = "SELECT id, restated, past, length(record) FROM outbox ORDER BY id LIMIT -1 OFFSET ?"
-        for row_id, restated, past, size in self._rows(unsent, ledger.sent - ledger.acked):
-            if ledger.change_bytes <= target:
+        for row_id, restated, past, size in self._rows(unsent, counters.sent - counters.acked):
+            if counters.change_bytes <= target:
                 break
             if restated:
                 continue
             if not past and spared + size <= self._limit / 2:
                 spared += size
                 continue
-            ledger.must_restate |= not past
-            ledger.change_bytes -= size
+            counters.must_restate |= not past
+            counters.change_bytes -= size
             dropped.append((row_id,))
         self._db.executemany("DELETE FROM outbox WHERE id = ?", dropped)
-        ledger.held -= len(dropped)
-        ledger.dropped += len(dropped)
+        counters.held -= len(dropped)
+        counters.dropped += len(dropped)
 
     def _rows(self, query: str, *parameters: int) -> Iterator[Any]:
         with explained():
@@ -176,7 +176,7 @@ class Outbox:
     def newest(self, after_id: int, room: int, most: int) -> list[Held]:
         """Each pod's newest record, if older ones are held too: else the log's own order is as quick."""
         (current,) = next(self._rows("SELECT count(*) FROM outbox INDEXED BY outbox_newest WHERE past = 0"))
-        if current == self.ledger.held:
+        if current == self.counters.held:
             return []
         query = """
             SELECT id, restated, past, record FROM outbox WHERE id IN (
@@ -185,11 +185,11 @@ class Outbox:
         return self._fitting(self._rows(query, after_id, most), room, at_least=0)
 
     def mark_sent(self, number: int) -> None:
-        if number > self.ledger.sent:
-            with self._writing() as ledger:
-                ledger.sent = number
+        if number > self.counters.sent:
+            with self._writing() as counters:
+                counters.sent = number
 
-    def _delete_oldest(self, ledger: Ledger, count: int) -> int:
+    def _delete_oldest(self, counters: Counters, count: int) -> int:
         """Return how many of them were changes."""
         rows = self._db.execute(
             "SELECT id, restated, length(record) FROM outbox ORDER BY id LIMIT ?", [count]
@@ -197,18 +197,18 @@ class Outbox:
         if rows:
             self._db.execute("DELETE FROM outbox WHERE id <= ?", [rows[-1][0]])
         sizes = [size for _, restated, size in rows if not restated]
-        ledger.held -= count
-        ledger.change_bytes -= sum(sizes)
+        counters.held -= count
+        counters.change_bytes -= sum(sizes)
         return len(sizes)
 
     def acknowledge(self, seq: int) -> None:
         """The cloud holds this stream up to `seq`."""
-        if seq == self.ledger.acked and self.ledger.replaces is None:
+        if seq == self.counters.acked and self.counters.replaces is None:
             return
-        with self._writing(synced=False) as ledger:  # If this is lost, the next ack says it again.
-            self._delete_oldest(ledger, seq - ledger.acked)
-            ledger.acked, ledger.replaces = seq, None
-        if not ledger.held:
+        with self._writing(synced=False) as counters:  # If this is lost, the next ack says it again.
+            self._delete_oldest(counters, seq - counters.acked)
+            counters.acked, counters.replaces = seq, None
+        if not counters.held:
             self._give_disk_back()
 
     def _give_disk_back(self) -> None:
@@ -218,13 +218,13 @@ class Outbox:
 
     def start_new_stream(self, replaces: str | None, daily: bool = False) -> None:
         """Keep the changes that were never sent, count the others as dropped, and restate every pod."""
-        with self._writing() as ledger:
-            ledger.dropped += self._delete_oldest(ledger, ledger.sent - ledger.acked)
-            ledger.held -= self._db.execute("DELETE FROM outbox WHERE restated").rowcount
+        with self._writing() as counters:
+            counters.dropped += self._delete_oldest(counters, counters.sent - counters.acked)
+            counters.held -= self._db.execute("DELETE FROM outbox WHERE restated").rowcount
             restate = (
                 "INSERT INTO outbox (uid, restated, record) SELECT uid, 1, record FROM pods ORDER BY rowid"
             )
-            ledger.held += self._db.execute(restate).rowcount
-            ledger.stream, ledger.replaces, ledger.daily = self._new_stream_id(), replaces, daily
-            ledger.acked = ledger.sent = 0
-            ledger.ran_s, ledger.must_restate = 0.0, False
+            counters.held += self._db.execute(restate).rowcount
+            counters.stream, counters.replaces, counters.daily = self._new_stream_id(), replaces, daily
+            counters.acked = counters.sent = 0
+            counters.ran_s, counters.must_restate = 0.0, False

@@ -76,7 +76,7 @@ class Delivery:
         self._restarts = 0
         self._restarted_at = now
         self._counted_until = now
-        outbox.ledger.ran_s += START_COUNTS_AS_S
+        outbox.counters.ran_s += START_COUNTS_AS_S
 
     @property
     def is_answered(self) -> bool:
@@ -85,9 +85,9 @@ class Delivery:
     @property
     def is_settled(self) -> bool:
         """The cloud has all that there is to tell."""
-        ledger = self._outbox.ledger
+        counters = self._outbox.counters
         return self.is_answered and not (
-            self._waiting or ledger.held or ledger.must_restate or self._has_news()
+            self._waiting or counters.held or counters.must_restate or self._has_news()
         )
 
     def connected(self, conn: str, now: float) -> None:
@@ -101,12 +101,14 @@ class Delivery:
         self._conn = None
 
     def bye(self, conn: str) -> bytes:
-        ledger = self._outbox.ledger
-        return self._encode_small({"stream": ledger.stream, "after": ledger.acked, "conn": conn, "bye": True})
+        counters = self._outbox.counters
+        return self._encode_small(
+            {"stream": counters.stream, "after": counters.acked, "conn": conn, "bye": True}
+        )
 
     def count_running_time(self, now: float) -> None:
         """It reaches the disk with the next write: an idle edge writes nothing."""
-        self._outbox.ledger.ran_s += now - self._counted_until
+        self._outbox.counters.ran_s += now - self._counted_until
         self._counted_until = now
 
     def next_report(self, now: float, wall: float) -> bytes | None:
@@ -120,7 +122,7 @@ class Delivery:
         try:
             if not self._probing:
                 self._restate_if_due(now)
-            if not self._probing and self._outbox.ledger.held:
+            if not self._probing and self._outbox.counters.held:
                 return self._send_records(now, wall)
         except DiskFault:
             self._probe_at(now + self._retry_delay(3))
@@ -135,11 +137,11 @@ class Delivery:
             return
         self._acted_through, self._waiting, self.unanswered = self._n, False, 0
         self.refusal = ack.error
-        ledger = self._outbox.ledger
+        counters = self._outbox.counters
         try:
             if ack.error:
                 self._probe_at(now + self._settings.heartbeat * self._rng.uniform(0.8, 1))
-            elif ack.stream == ledger.stream and ledger.acked <= ack.seq <= ledger.sent:
+            elif ack.stream == counters.stream and counters.acked <= ack.seq <= counters.sent:
                 self._outbox.acknowledge(ack.seq)
                 self._carry_on(ack, now)
             else:
@@ -149,7 +151,7 @@ class Delivery:
 
     def _overhear(self, ack: Ack, now: float) -> None:
         """An ack that is not for us to act on still shows what the cloud has handled."""
-        if ack.error or ack.stream != self._outbox.ledger.stream:
+        if ack.error or ack.stream != self._outbox.counters.stream:
             return
         if ack.conn != self._conn:
             if ack.conn is None or not self.is_answered:
@@ -180,12 +182,12 @@ class Delivery:
                 self._report_limit = min(self._report_limit * 2, self._settings.max_report)
 
     def _restate_if_due(self, now: float) -> None:
-        ledger = self._outbox.ledger
+        counters = self._outbox.counters
         # A clone shares our stream, and no position shows it. A new stream brings the clash into the open.
         has_twin = any(len({*seen.values()}) >= _BEATS_THAT_SHOW_A_TWIN for seen in self._twin_acks.values())
-        irregular = ledger.must_restate or has_twin
-        if ledger.sent == ledger.acked and (irregular or ledger.ran_s >= DAY_S):
-            self._restart(ledger.stream, now, daily=not irregular)
+        irregular = counters.must_restate or has_twin
+        if counters.sent == counters.acked and (irregular or counters.ran_s >= DAY_S):
+            self._restart(counters.stream, now, daily=not irregular)
 
     def _restart(self, replaces: str | None, now: float, daily: bool = False) -> None:
         self._outbox.start_new_stream(replaces, daily)
@@ -204,11 +206,11 @@ class Delivery:
         return backoff(failures, _FIRST_RETRY_S, self._settings.heartbeat, self._rng)
 
     def _node(self, behind: int) -> Json:
-        ledger = self._outbox.ledger
+        counters = self._outbox.counters
         facts = self.about | {
             "heartbeat": self._settings.heartbeat,
             "backlog": behind,
-            "dropped": ledger.dropped,
+            "dropped": counters.dropped,
         }
         return {key: value for key, value in facts.items() if value}
 
@@ -218,23 +220,28 @@ class Delivery:
 
     def _header(self, count: int, now: float, wall: float) -> Json:
         """The keys of report `n`, which carries `count` records."""
-        ledger, told = self._outbox.ledger, self._told
-        node, live = self._node(ledger.held - count), self.whole and count == ledger.held
-        header: Json = {"stream": ledger.stream, "after": ledger.acked, "conn": self._conn, "n": self._n + 1}
-        if ledger.replaces:
-            header["replaces"] = ledger.replaces
+        counters, told = self._outbox.counters, self._told
+        node, live = self._node(counters.held - count), self.whole and count == counters.held
+        header: Json = {
+            "stream": counters.stream,
+            "after": counters.acked,
+            "conn": self._conn,
+            "n": self._n + 1,
+        }
+        if counters.replaces:
+            header["replaces"] = counters.replaces
         if live:
             header["live"] = True
         # Once a report has gone unanswered, we cannot know which `node` the cloud has.
         is_known = told and told is self._last_sent and told.node == node
-        if not (is_known and told and ledger.acked and abs(told.clock_offset - wall + now) < _CLOCK_JUMP_S):
+        if not (is_known and told and counters.acked and abs(told.clock_offset - wall + now) < _CLOCK_JUMP_S):
             header["node"] = node | {"clock": clock_milliseconds(wall)}
-            if ledger.daily and not ledger.acked:
+            if counters.daily and not counters.acked:
                 header["node"]["daily"] = True
         return header
 
     def _note_sent(self, count: int, now: float, wall: float, timeout: float) -> None:
-        behind = self._outbox.ledger.held - count
+        behind = self._outbox.counters.held - count
         self._n += 1
         self._last_sent = _Sent(self._n, now, self._node(behind), wall - now, self.whole and not behind)
         self._waiting, self.wake_at = True, now + min(timeout, self._settings.heartbeat)
@@ -261,7 +268,7 @@ class Delivery:
             self._settings.encoding,
             self._presented,
         )
-        through = self._outbox.ledger.acked + packed.records
+        through = self._outbox.counters.acked + packed.records
         self._outbox.mark_sent(through)
         self._load = _Load(through, len(packed.payload), packed.presented)
         self._note_sent(packed.records, now, wall, self._timeout())

@@ -23,13 +23,13 @@ def pack(
     outbox: Outbox, header: Callable[[int], Json], limit: int, encoding: Encoding, presented: int
 ) -> Packed:
     """`header` gives the report's other keys, from how many records it carries."""
-    ledger = outbox.ledger
+    counters = outbox.counters
     room = limit * (_PACKED_GAIN if encoding == "packed" else 1)
     while True:
         records = outbox.oldest(room, _MOST_RECORDS)
         latest = []
         # A report still under way could land after `latest`, and take a pod back to an older status.
-        if len(records) < ledger.held and ledger.sent == ledger.acked:
+        if len(records) < counters.held and counters.sent == counters.acked:
             latest = outbox.newest(presented, room // 2, _MOST_RECORDS)
             left = room - sum(held.size for held in latest)
             fitting = sum(total <= left for total in accumulate(held.size for held in records))

@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from podcourier.cloud.forward.cache.forward_states import Ledger
+from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.work_queue import WorkQueue
 from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.settings import ForwardSettings
 
 
 class Fleet:
-    def __init__(self, settings: ForwardSettings, ledger: Ledger, started_at: float) -> None:
-        self.settings, self.ledger = settings, ledger
+    def __init__(self, settings: ForwardSettings, states: ForwardStates, started_at: float) -> None:
+        self.settings, self.states = settings, states
         self.sites: dict[str, Site] = {}
         self.pod_work, self.node_work, self.lease_work = WorkQueue(), WorkQueue(), WorkQueue()
         # Nothing is written from a partial view. Leases do not wait for the long list of pods.
@@ -50,14 +50,14 @@ class Fleet:
         if not self.pods_known.is_set():  # Every site is reviewed once they are.
             for pod in pods if self.outage else ():
                 if not pod.delivered:
-                    self.ledger.note(site, pod, "pending", self.outage)
+                    self.states.note(site, pod, "pending", self.outage)
             return
         now = time.time()
         for pod in pods:
             if obstacle := site.obstacle(pod, self.settings.create_nodes, now):
-                self.ledger.note(site, pod, "blocked", obstacle)
+                self.states.note(site, pod, "blocked", obstacle)
             elif site.role is Role.NO_NODE:
-                self.ledger.note(site, pod, "pending")
+                self.states.note(site, pod, "pending")
             else:
                 self.pod_work.add((site.name, site.address_of(pod)))
 

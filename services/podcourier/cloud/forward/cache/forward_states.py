@@ -15,7 +15,7 @@ _PAUSE_S = 0.25
 _BATCH = 2000
 
 
-class Ledger:
+class ForwardStates:
     def __init__(self, database: Database | None, health: Health) -> None:
         """With no database, as in a dry run, nothing is written."""
         self._database, self._health = database, health

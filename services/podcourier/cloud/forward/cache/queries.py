@@ -40,7 +40,7 @@ class ForwardRow(NamedTuple):
     mirror_uid: str | None
 
 
-class Reading(NamedTuple):
+class StoredSites(NamedTuple):
     rows: dict[str, SiteRow]
     pods: Mapping[str, list[PodKey]]
     forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes that needed it.
@@ -94,7 +94,7 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
         return _site_rows(connection, nodes)
 
 
-def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> Reading:
+def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> StoredSites:
     """`streams` is what was last read. A new one may follow a `forget`, so its forward rows come too."""
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:
@@ -108,7 +108,7 @@ def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str,
                 select(forward_rows).where(forward_rows.c.node.in_(anew))
             ):
                 forwarded[node][uid] = ForwardRow(*row)
-    return Reading(rows, pods, forwarded)
+    return StoredSites(rows, pods, forwarded)
 
 
 def read_records(

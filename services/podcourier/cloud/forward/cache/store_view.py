@@ -13,8 +13,8 @@ from podcourier.cloud.forward.cache.queries import ForwardRow
 from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.plan.names import dns_label, mirror_name
 from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
-from podcourier.cloud.process.stats import Vitals
-from podcourier.cloud.process.throttle import naps_after
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable
@@ -30,8 +30,8 @@ def _batches(names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
 
 
 class StoreView:
-    def __init__(self, fleet: Fleet, database: Database, health: Health, vitals: Vitals) -> None:
-        self._fleet, self._database, self._health, self._vitals = fleet, database, health, vitals
+    def __init__(self, fleet: Fleet, database: Database, health: Health, stats: Stats) -> None:
+        self._fleet, self._database, self._health, self._stats = fleet, database, health, stats
         self.has_rows = self.has_pods = False
         self._streams: dict[str, str | None] = {}
         self._changed: dict[str, None] = {}  # In order of arrival.
@@ -46,7 +46,7 @@ class StoreView:
 
         with changes.listening(announced):
             if not self._fleet.settings.dry_run:
-                await self._patiently(queries.begin_forwarding, self._fleet.ledger.bookmark)
+                await self._patiently(queries.begin_forwarding, self._fleet.states.bookmark)
             nodes = await self._patiently(queries.every_node)
             for batch in _batches(nodes, _ROWS_AT_ONCE):
                 self._take_rows(batch, await self._patiently(queries.read_rows, batch))
@@ -86,7 +86,7 @@ class StoreView:
 
     async def _check_bookmark(self) -> None:
         if not self._fleet.settings.dry_run:
-            await self._patiently(queries.check_bookmark, self._fleet.ledger.bookmark)
+            await self._patiently(queries.check_bookmark, self._fleet.states.bookmark)
 
     def _note_changes(self, nodes: set[str]) -> None:
         self._changed.update(dict.fromkeys(nodes))
@@ -100,8 +100,8 @@ class StoreView:
                 del self._changed[name]
             if not self._changed:
                 self._has_changes.clear()
-            for nap in naps_after(await self._read(batch), self._vitals):
-                await asyncio.sleep(nap)
+            for pause in pauses_after(await self._read(batch), self._stats):
+                await asyncio.sleep(pause)
 
     async def _patiently(self, query: Callable[..., _T], *arguments: object) -> _T:
         while True:
@@ -171,7 +171,7 @@ class StoreView:
 
     def _remove(self, site: Site, uid: str) -> None:
         del site.pods[uid]
-        self._fleet.ledger.drop(site.name, uid)
+        self._fleet.states.drop(site.name, uid)
         if uid in site.real:
             self._fleet.pod_work.add((site.name, site.real[uid]))
 
@@ -190,7 +190,7 @@ class StoreView:
 
     def _recall(self, site: Site, forwarded: dict[str, ForwardRow]) -> None:
         for uid in forwarded.keys() - site.pods.keys():
-            self._fleet.ledger.drop(site.name, uid)
+            self._fleet.states.drop(site.name, uid)
         for uid, pod in site.pods.items():
             row = forwarded.get(uid)
             pod.recorded = None if row is None else hash(row)
@@ -199,6 +199,6 @@ class StoreView:
 
 def _timed_reading(
     database: Database, nodes: Sequence[str], streams: dict[str, str | None]
-) -> tuple[queries.Reading, float]:
+) -> tuple[queries.StoredSites, float]:
     started = time.thread_time()
     return queries.read_sites(database, nodes, streams), time.thread_time() - started

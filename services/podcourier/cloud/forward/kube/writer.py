@@ -6,7 +6,7 @@ import math
 import time
 
 from podcourier.cloud.forward.kube.client import Api, ApiError, Write
-from podcourier.cloud.process.stats import Vitals
+from podcourier.cloud.process.stats import Stats
 from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
@@ -14,8 +14,8 @@ _BURST_S = 0.1
 
 
 class Writer:
-    def __init__(self, api: Api, vitals: Vitals, rate: float = math.inf) -> None:
-        self._api, self._vitals = api, vitals
+    def __init__(self, api: Api, stats: Stats, rate: float = math.inf) -> None:
+        self._api, self._stats = api, stats
         self._spacing = 1 / rate
         self._next_at = self._held_until = -math.inf
 
@@ -25,11 +25,11 @@ class Writer:
         try:
             answer = await self._api.write(write)
         except ApiError as error:
-            self._vitals.forward_errors += 1
+            self._stats.forward_errors += 1
             if error.retry_after:  # It speaks of the server's load, so it holds for every object.
                 self._held_until = max(self._held_until, time.monotonic() + error.retry_after)
             raise
-        self._vitals.forward_writes += 1
+        self._stats.forward_writes += 1
         return answer
 
     async def _take_turn(self) -> None:
