@@ -86,10 +86,6 @@ def overdue(connection: Connection, listening_since: int, heard_through: int, no
     return list(connection.scalars(_OVERDUE, limits))
 
 
-def versions(connection: Connection) -> dict[str, int]:
-    return dict(connection.execute(select(node_rows.c.node, node_rows.c.version)).all())
-
-
 def enroll_nodes(database: Database, names: Collection[str]) -> None:
     """List as `unseen` those that the store does not know."""
     now = time.time_ns() // 10**6

@@ -3,10 +3,12 @@
 import threading
 import time
 
-from podcourier.cloud.ingest import nodes
+from sqlalchemy import select
+
 from podcourier.cloud.store import listen_notify
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.tables import node_rows
 
 _POLL_S = 1.0
 _REST_FOR_EACH_POLL = 100  # Times as long as the poll took, so that a big fleet does not make it costly.
@@ -16,7 +18,8 @@ _LISTEN_S = 0.5
 def poll(database: Database, changes: Changes) -> None:
     known = changes.known()
     with database.reading() as connection:
-        changes.announce({**dict.fromkeys(known), **nodes.versions(connection)})
+        versions = dict(connection.execute(select(node_rows.c.node, node_rows.c.version)).all())
+    changes.announce({**dict.fromkeys(known), **versions})
 
 
 def watch_store(database: Database, changes: Changes, shared: bool, stop: threading.Event) -> None:
