@@ -106,6 +106,8 @@ class Ack(_Message):
     conn: str | int | None = None
     n: _Count | None = None
     error: str | None = None
+    features: list[str] | None = None
+    """What this cloud understands beyond wire v1. It is in the ack of a report that has `node`."""
 
 
 def describe(error: ValidationError) -> str:

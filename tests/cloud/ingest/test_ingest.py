@@ -235,3 +235,9 @@ def test_no_value_in_any_place_can_fail_a_batch_or_a_query(database):
     assert rows(database, "SELECT excerpt FROM rejects WHERE reason LIKE '%bug%'") == []
     for name in ("pods", "containers", "history", "nodes", "node_history", "rejects"):
         assert len(rows(database, f"SELECT * FROM {name}")) > 100
+
+
+def test_only_the_ack_of_a_report_with_node_lists_the_clouds_features(site, monkeypatch):
+    monkeypatch.setattr(batch, "FEATURES", ("one", "another"))
+    assert site.report(record("web"))["features"] == ["one", "another"]
+    assert "features" not in site.send({"stream": site.stream, "after": site.seq, "conn": "c1"})

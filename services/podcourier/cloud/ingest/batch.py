@@ -15,6 +15,8 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.meaning import meaning
 
+# An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
+FEATURES: tuple[str, ...] = ()
 FILED_BY = ("name", "workload", *Places._fields)
 
 
@@ -106,7 +108,9 @@ class Batch:
             node.hear_bye(arrival.bye_conn, self.now)
         if (report := arrival.report) is None:
             return None
-        ack = {"stream": None, "seq": 0, "conn": report.conn, "n": report.n}
+        ack: Json = {"stream": None, "seq": 0, "conn": report.conn, "n": report.n}
+        if report.node:
+            ack["features"] = FEATURES
         if node is None:
             return ack
         verdict = node.admit(report, self.now)
