@@ -22,7 +22,7 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import DeliverySettings
 from podcourier.edge.uplink.packing import pack
 from podcourier.link.broker import Broker
-from podcourier.link.polled import PolledLink, polled_link
+from podcourier.link.sync_client import PolledLink, polled_link
 from podcourier_schemas import decode, encode
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S

@@ -13,7 +13,7 @@ from benchmarks.fleet import Fleet, Loads, node_names, reports, rounds, simulate
 from benchmarks.rig import DATABASES, Rig, expect, expect_history, scalar
 from benchmarks.usage import resident_bytes
 from podcourier.link.broker import Broker
-from podcourier.link.polled import polled_link
+from podcourier.link.sync_client import polled_link
 
 _PODS_EACH = 30
 _CHANGED_OFFLINE = 10  # Of each node's pods.

@@ -11,7 +11,7 @@ import orjson
 from benchmarks import textbook
 from benchmarks.rig import Rig, expect_history
 from podcourier.link.broker import Broker
-from podcourier.link.polled import polled_link
+from podcourier.link.sync_client import polled_link
 from podcourier_schemas.kubernetes import Json
 from tests.support.programs import ROOT
 

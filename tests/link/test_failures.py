@@ -11,7 +11,7 @@ import pytest
 
 from podcourier.enroll.fleet import revoke
 from podcourier.errors import PodcourierError
-from podcourier.link import session as sessions
+from podcourier.link import async_client as sessions
 from podcourier.link.broker import Broker
 from tests.enroll.fleets import DAY, Fleet
 from tests.support.programs import find_program, free_port

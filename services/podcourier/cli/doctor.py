@@ -23,7 +23,7 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.validity import Validity
+from podcourier.link.certificate_info import Validity
 from podcourier.logs import configure_logs
 from podcourier.terminal import printable
 

@@ -74,7 +74,7 @@ def _print(heard: Json, output: str) -> None:
 
 
 async def _tap(broker: Broker, filters: list[str], output: str, count: int | None) -> None:
-    from podcourier.link.session import session
+    from podcourier.link.async_client import session
 
     async with session(broker, "tap") as client:
         granted: Any = await client.subscribe([(topic, 0) for topic in filters])

@@ -24,7 +24,7 @@ from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
-from podcourier.link.polled import PolledLink, polled_link
+from podcourier.link.sync_client import PolledLink, polled_link
 from podcourier.logs import Trouble
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.names import is_node_name

@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
+from podcourier.link.certificate_info import Validity
 from podcourier.link.failures import RENEW, explain
-from podcourier.link.validity import Validity
 
 _EARLIEST_YEAR = 2025
 _RENEW_WITHIN = timedelta(days=30)

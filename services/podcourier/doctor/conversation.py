@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
+from podcourier.link.async_client import Client, session
 from podcourier.link.broker import Broker
-from podcourier.link.session import Client, session
-from podcourier.link.validity import Validity
+from podcourier.link.certificate_info import Validity
 from podcourier_schemas import Ack, DecodeError, decode, encode
 from podcourier_schemas.names import is_node_name
 

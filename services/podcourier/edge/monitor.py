@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, get_args
 
 from podcourier.edge.health import EdgeCondition, LinkState
-from podcourier.listening import http_url, listen
+from podcourier.http_socket import http_url, listen
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
+from podcourier.link.certificate_info import Validity
 from podcourier.link.tls_alerts import alert_name
-from podcourier.link.validity import Validity
 
 # OpenSSL's X509_V_ERR_* numbers.
 _NOT_YET_VALID, _EXPIRED = 9, 10

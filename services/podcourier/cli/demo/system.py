@@ -24,9 +24,9 @@ from podcourier.edge.agent import EdgeSettings, run_edge
 from podcourier.edge.collector import Collector
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.errors import PodcourierError
+from podcourier.http_socket import http_url, listen
 from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
-from podcourier.listening import http_url, listen
 from podcourier.logs import configure_logs
 from podcourier.tasks import DaemonThreads, first_to_finish
 

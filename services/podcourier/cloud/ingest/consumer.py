@@ -18,7 +18,7 @@ from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
-from podcourier.link.polled import PolledLink, polled_link
+from podcourier.link.sync_client import PolledLink, polled_link
 from podcourier.logs import Trouble
 
 log = logging.getLogger(__name__)

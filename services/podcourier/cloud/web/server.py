@@ -17,7 +17,7 @@ from podcourier.cloud.web.api import api_routes
 from podcourier.cloud.web.monitoring import monitoring_routes
 from podcourier.cloud.web.reader import Reader
 from podcourier.cloud.web.settings import WebSettings
-from podcourier.listening import http_url, listen
+from podcourier.http_socket import http_url, listen
 
 log = logging.getLogger(__name__)
 # aiohttp logs a traceback for each request that is not HTTP, such as https:// typed by habit.

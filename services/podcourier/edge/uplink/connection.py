@@ -18,8 +18,8 @@ from podcourier.edge.health import LinkState
 from podcourier.edge.state.database import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
+from podcourier.link.async_client import session
 from podcourier.link.broker import Broker
-from podcourier.link.session import session
 from podcourier.logs import Trouble
 from podcourier.tasks import first_to_finish
 from podcourier_schemas import Ack, DecodeError, decode

@@ -10,9 +10,9 @@ from typing import Any
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError, error_string
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 
+from podcourier.link.async_client import CONNECT_TIMEOUT_S, client_id
 from podcourier.link.broker import Broker
 from podcourier.link.failures import ClosedAtLogin, LinkDown, explain
-from podcourier.link.session import CONNECT_TIMEOUT_S, client_id
 
 OnMessage = Callable[[MQTTMessage], None]
 
