@@ -22,7 +22,7 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import DeliverySettings
 from podcourier.edge.uplink.packing import pack
 from podcourier.link.broker import Broker
-from podcourier.link.sync_client import PolledLink, polled_link
+from podcourier.link.sync_client import SyncClient, connect_sync
 from podcourier_schemas import decode, encode
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
@@ -139,7 +139,7 @@ class _Edge:
 
 class Fleet:
     def __init__(self, broker: Broker, nodes: list[str]) -> None:
-        self.link: PolledLink
+        self.link: SyncClient
         self._topics = broker.topics
         self._edges = {node: _Edge(node) for node in nodes}
         self._busy: set[str] = set()
@@ -190,7 +190,7 @@ class Fleet:
                 raise TimeoutError(f"the cloud has not finished in {_GIVE_UP_AFTER_S} s")
 
     def step(self) -> None:
-        self.link.pump(0.02)
+        self.link.poll(0.02)
         if (now := time.monotonic()) >= self._timers_at:
             self._timers_at = now + _TIMERS_EVERY_S
             for edge in self._edges.values():
@@ -214,6 +214,6 @@ class Fleet:
 def simulated(url: str, nodes: list[str]) -> Iterator[Fleet]:
     broker = Broker.parse(url)
     fleet = Fleet(broker, nodes)
-    with polled_link(broker, "fleet", fleet.receive) as fleet.link:
+    with connect_sync(broker, "fleet", fleet.receive) as fleet.link:
         fleet.link.subscribe([broker.topics.down("+")])
         yield fleet

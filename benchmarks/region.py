@@ -13,7 +13,7 @@ from benchmarks.fleet import Fleet, Loads, node_names, reports, rounds, simulate
 from benchmarks.rig import DATABASES, Rig, expect, expect_history, scalar
 from benchmarks.usage import resident_bytes
 from podcourier.link.broker import Broker
-from podcourier.link.sync_client import polled_link
+from podcourier.link.sync_client import connect_sync
 
 _PODS_EACH = 30
 _CHANGED_OFFLINE = 10  # Of each node's pods.
@@ -48,10 +48,10 @@ def _wait_for_feed(url: str, fleet: Fleet, nodes: list[str]) -> None:
             del awaited[message.topic]
 
     def has_all() -> bool:
-        link.pump(0)
+        link.poll(0)
         return not awaited
 
-    with polled_link(broker, "subscriber", note) as link:
+    with connect_sync(broker, "subscriber", note) as link:
         link.subscribe(list(awaited))
         fleet.idle_until(has_all)
 

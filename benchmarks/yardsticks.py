@@ -11,7 +11,7 @@ import orjson
 from benchmarks import textbook
 from benchmarks.rig import Rig, expect_history
 from podcourier.link.broker import Broker
-from podcourier.link.sync_client import polled_link
+from podcourier.link.sync_client import connect_sync
 from podcourier_schemas.kubernetes import Json
 from tests.support.programs import ROOT
 
@@ -34,14 +34,14 @@ def baseline(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> fl
         done: list[Any] = []
         with (
             rig.running(command, "listening", cwd=ROOT) as consumer,
-            polled_link(Broker.parse(broker.url), "load", done.append) as link,
+            connect_sync(Broker.parse(broker.url), "load", done.append) as link,
         ):
             link.subscribe([textbook.DONE_TOPIC])
             started = time.monotonic()
             for topic, payload in (*messages, (f"{textbook.STATUS_TOPIC}/end", b"")):
                 link.publish(topic, payload)
             while consumer.running and not done:
-                link.pump(0.1)
+                link.poll(0.1)
             seconds = time.monotonic() - started
         expect_history(db, len(first_sights) + len(changes))
     return len(changes) / seconds

@@ -40,7 +40,7 @@ def configure_logs(level: str, log_format: str) -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
-class Trouble:
+class FaultLog:
     """A lasting fault, logged when it starts, changes or ends, not on every retry."""
 
     def __init__(self, log: logging.Logger) -> None:

@@ -48,7 +48,7 @@ class DaemonThreads(ThreadPoolExecutor):
         return future
 
 
-def finishes_before(stop: threading.Event, call: Callable[[], object]) -> bool:
+def run_unless_stopped(stop: threading.Event, call: Callable[[], object]) -> bool:
     """Raise what `call` raises. If `stop` is set first, leave it behind and return False."""
     future = DaemonThreads().submit(call)
     while not wait([future], timeout=0.1).done:

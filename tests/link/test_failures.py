@@ -11,7 +11,7 @@ import pytest
 
 from podcourier.enroll.fleet import revoke
 from podcourier.errors import PodcourierError
-from podcourier.link import async_client as sessions
+from podcourier.link import async_client
 from podcourier.link.broker import Broker
 from tests.enroll.fleets import DAY, Fleet
 from tests.support.programs import find_program, free_port
@@ -20,7 +20,7 @@ from tests.support.servers import Mosquitto
 
 def connect(broker):
     async def once():
-        async with sessions.session(broker, "test"):
+        async with async_client.connect_async(broker, "test"):
             pass
 
     asyncio.run(once())
@@ -45,7 +45,7 @@ def test_a_closed_port():
 
 
 def test_a_server_that_never_answers_times_out_and_is_hung_up_on(monkeypatch):
-    monkeypatch.setattr(sessions, "CONNECT_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(async_client, "CONNECT_TIMEOUT_S", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert "timed out" in failure(Broker.parse(f"mqtt://127.0.0.1:{server.getsockname()[1]}"), 1)
         with server.accept()[0] as accepted:

@@ -23,7 +23,7 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import Validity
+from podcourier.link.certificate_info import CertificateInfo
 from podcourier.logs import configure_logs
 from podcourier.terminal import printable
 
@@ -76,7 +76,7 @@ def command(
     configure_logs("warning", "text")
     warn_of_unread_settings()
     if side is None:
-        own = Validity.read(broker.cert_file)
+        own = CertificateInfo.read(broker.cert_file)
         is_cloud = bool(db or forwarding or group or (own and own.name == CLOUD))
         # The image sets a state folder for the cloud too.
         is_edge = bool(node or sources.specs or (state_dir and not is_cloud))

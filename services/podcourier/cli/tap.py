@@ -74,9 +74,9 @@ def _print(heard: Json, output: str) -> None:
 
 
 async def _tap(broker: Broker, filters: list[str], output: str, count: int | None) -> None:
-    from podcourier.link.async_client import session
+    from podcourier.link.async_client import connect_async
 
-    async with session(broker, "tap") as client:
+    async with connect_async(broker, "tap") as client:
         granted: Any = await client.subscribe([(topic, 0) for topic in filters])
         if all(code.is_failure for code in granted):
             raise PodcourierError(f"The broker refuses to show {filters[0]}. Log in as the cloud does.")

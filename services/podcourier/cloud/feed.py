@@ -24,8 +24,8 @@ from podcourier.cloud.store.database import Database, StoreUnavailable
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
-from podcourier.link.sync_client import PolledLink, polled_link
-from podcourier.logs import Trouble
+from podcourier.link.sync_client import SyncClient, connect_sync
+from podcourier.logs import FaultLog
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.names import is_node_name
 
@@ -56,7 +56,7 @@ class Feed:
     def __init__(self, broker: Broker, database: Database, changes: Changes, stats: Stats) -> None:
         self._broker, self._topics, self._database = broker, broker.topics, database
         self._changes, self._stats = changes, stats
-        self._trouble = Trouble(log)
+        self._trouble = FaultLog(log)
         self._lock, self._has_work = threading.Lock(), threading.Event()
         self._changed: dict[str, None] = {}  # An ordered set.
         self._unchecked: set[str] = set()
@@ -69,7 +69,7 @@ class Feed:
         with self._changes.listening(self._note):
             while not stop.is_set():
                 try:
-                    with polled_link(self._broker, "feed", self._receive) as link:
+                    with connect_sync(self._broker, "feed", self._receive) as link:
                         self._start_over(link)
                         while not stop.is_set():
                             self._take_turn(link, stop)
@@ -93,7 +93,7 @@ class Feed:
         if is_ours and message.payload and is_node_name(levels[1]):
             self._retained[levels[1]][message.topic] = bytes(message.payload)
 
-    def _read_back(self, link: PolledLink, filters: list[str]) -> dict[str, dict[str, bytes]]:
+    def _read_back(self, link: SyncClient, filters: list[str]) -> dict[str, dict[str, bytes]]:
         self._retained = defaultdict(dict)
         if filters:
             link.subscribe(filters)  # If the ACL denies it, all is simply published again.
@@ -105,7 +105,7 @@ class Feed:
                     held[node] |= messages
         return held
 
-    def _start_over(self, link: PolledLink) -> None:
+    def _start_over(self, link: SyncClient) -> None:
         self._shown.clear()
         self._unchecked = {*self._changes.known(), *self._read_back(link, [self._topics.node("+")])}
 
@@ -120,8 +120,8 @@ class Feed:
         spare = min(max(_NODES_AT_ONCE - len(nodes), 1), len(self._unchecked))
         return nodes + [self._unchecked.pop() for _ in range(spare)]
 
-    def _take_turn(self, link: PolledLink, stop: threading.Event) -> None:
-        link.pump(0)
+    def _take_turn(self, link: SyncClient, stop: threading.Event) -> None:
+        link.poll(0)
         if not (nodes := self._next_nodes()):
             self._has_work.wait(_IDLE_S)
             return
@@ -131,7 +131,7 @@ class Feed:
             if stop.wait(pause):
                 return
 
-    def _reconcile(self, link: PolledLink, nodes: Collection[str]) -> None:
+    def _reconcile(self, link: SyncClient, nodes: Collection[str]) -> None:
         topics = self._topics
         new = [node for node in nodes if node not in self._shown]
         held = self._read_back(
@@ -168,7 +168,7 @@ class Feed:
         link.flush()
 
     def _publish_pods(
-        self, link: PolledLink, pods: list[tuple[str, following.PodKey]], held: dict[str, dict[str, bytes]]
+        self, link: SyncClient, pods: list[tuple[str, following.PodKey]], held: dict[str, dict[str, bytes]]
     ) -> None:
         with self._database.reading() as connection:
             records = following.pod_records(connection, [(pod.node, pod.uid) for _, pod in pods])
@@ -182,7 +182,7 @@ class Feed:
                 self._shown[pod.node][topic] = _version(pod._replace(digest=digest))
         link.flush()
 
-    def _publish(self, link: PolledLink, topic: str, payload: bytes) -> None:
+    def _publish(self, link: SyncClient, topic: str, payload: bytes) -> None:
         link.publish(topic, payload, retain=True)
         self._stats.feed_messages += 1
 

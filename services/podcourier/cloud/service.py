@@ -19,7 +19,7 @@ from podcourier.cloud.store.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker
-from podcourier.tasks import finishes_before
+from podcourier.tasks import run_unless_stopped
 
 _WAIT_FOR_POSTGRES_S = 5.0
 
@@ -79,7 +79,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
                 "--group shares one store between processes, which takes Postgres. Give --db postgres://…"
             )
         duties = _duties(settings, database, changes, stats)
-        if not finishes_before(stop, partial(_open, settings, database, changes)):
+        if not run_unless_stopped(stop, partial(_open, settings, database, changes)):
             return
         consumer = Consumer(settings.broker, database, settings.group, changes, stats)
         if settings.web:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import Validity
+from podcourier.link.certificate_info import CertificateInfo
 from podcourier.link.failures import RENEW, explain
 
 _EARLIEST_YEAR = 2025
@@ -40,14 +40,14 @@ def check_credentials(broker: Broker, node: str | None, now: datetime) -> Iterat
     if broker.url_password:
         cure = "Move it to --password-file, where a process list does not show it."
         yield Finding("credentials", "warning", f"The password is in the broker's URL. {cure}")
-    if own := Validity.read(broker.cert_file):
+    if own := CertificateInfo.read(broker.cert_file):
         yield _dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, RENEW)
         if node and own.name != node and not broker.username:
             detail = f"It names {own.name}, but this node is {node}, and an ACL goes by the certificate."
             yield Finding("certificate", "warning", f"{detail} Give the --node that it was issued for.")
 
 
-def _dates(check: str, subject: str, validity: Validity, now: datetime, cure: str) -> Finding:
+def _dates(check: str, subject: str, validity: CertificateInfo, now: datetime, cure: str) -> Finding:
     if fault := validity.fault(now):
         return Finding(check, "failed", f"{subject} {fault}. Check the clock. If that is right: {cure}.")
     if validity.ends - now < _RENEW_WITHIN:
@@ -81,7 +81,9 @@ def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Find
             "tls", "warning", "Not used: anyone on the way can read reports. Use mqtts:// or wss://."
         )
     with context.wrap_socket(connection, server_hostname=broker.host) as secured:
-        theirs = Validity.of(ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"").encode())
+        theirs = CertificateInfo.of(
+            ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"").encode()
+        )
         subject = f"{secured.version()}; the broker's certificate, verified for {broker.host},"
     if theirs is None:
         return Finding("tls", "ok", f"{subject} is valid.")

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
-from podcourier.link.async_client import Client, session
+from podcourier.link.async_client import AsyncClient, connect_async
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import Validity
+from podcourier.link.certificate_info import CertificateInfo
 from podcourier_schemas import Ack, DecodeError, decode, encode
 from podcourier_schemas.names import is_node_name
 
@@ -38,7 +38,7 @@ class Conversation:
 
     def as_site(self, node: str | None) -> Iterator[Finding]:
         """With no `node`, as the one that the certificate names, else as a made-up one."""
-        own_name = (certificate := Validity.read(self.broker.cert_file)) and certificate.name
+        own_name = (certificate := CertificateInfo.read(self.broker.cert_file)) and certificate.name
         node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
         yield (login := asyncio.run(self._log_in()))
         if login.verdict == "failed":
@@ -72,7 +72,7 @@ class Conversation:
 
     async def _log_in(self) -> Finding:
         try:
-            async with session(self.broker, "doctor"):
+            async with connect_async(self.broker, "doctor"):
                 return Finding("login", "ok", "The broker accepts this client.")
         except PodcourierError as error:
             return Finding("login", "failed", str(error))
@@ -82,7 +82,7 @@ class Conversation:
         with suppress(PodcourierError, TimeoutError):
             async with (
                 asyncio.timeout(self.timeout),
-                session(self.broker, "doctor", protocol=aiomqtt.ProtocolVersion.V5) as client,
+                connect_async(self.broker, "doctor", protocol=aiomqtt.ProtocolVersion.V5) as client,
             ):
                 await client.publish(topic, self._report, qos=1)
                 return str(client.last_puback)
@@ -96,7 +96,7 @@ class Conversation:
         # A group of its own, which takes nothing from the cloud's.
         share = f"$share/{node}/" if in_group else ""
         try:
-            async with session(self.broker, "doctor") as client:
+            async with connect_async(self.broker, "doctor") as client:
                 for topic, payload in missing.items():
                     await client.subscribe(f"{share}{topic}" if topic == topics.up(node) else topic)
                     await client.publish(topic, payload)
@@ -117,7 +117,7 @@ class Conversation:
     async def _round_trip(self, node: str) -> Finding:
         up, down = self.broker.topics.up(node), self.broker.topics.down(node)
         try:
-            async with session(self.broker, "doctor") as client:
+            async with connect_async(self.broker, "doctor") as client:
                 await client.subscribe(down)
                 sent_at = time.monotonic()
                 await client.publish(up, self._report)
@@ -136,7 +136,7 @@ class Conversation:
             return Finding("round trip", "failed", f"The cloud answers: {ack.error}")
         return Finding("round trip", "ok", f"The cloud answered in {took * 1000:.0f} ms.")
 
-    async def _answer(self, client: Client) -> Ack:
+    async def _answer(self, client: AsyncClient) -> Ack:
         """The acks of this site's agent come on the same topic."""
         while True:
             with suppress(DecodeError, ValidationError):

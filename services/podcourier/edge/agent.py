@@ -29,7 +29,7 @@ from podcourier.edge.uplink.connection import Uplink
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.logs import Trouble
+from podcourier.logs import FaultLog
 from podcourier.tasks import DaemonThreads, first_to_finish
 from podcourier.terminal import counted
 from podcourier_schemas.limits import MIB
@@ -64,7 +64,7 @@ class _Agent:
         self._snapshots: deque[tuple[Snapshot, float]] = deque()
         self._sighted, self._progressed = asyncio.Event(), asyncio.Event()
         self._last = Snapshot({}, False, None)
-        self._disk, self._overflow = Trouble(log), Trouble(log)
+        self._disk, self._overflow = FaultLog(log), FaultLog(log)
         self._dropped, self._stream = outbox.counters.dropped, outbox.counters.stream
         self.save_running_time()
         self._take_stock()
@@ -185,7 +185,7 @@ async def _with_agent(
 ) -> None:
     """Open the state and do the job; begin again if the state is damaged, or, if `patient`, the disk full."""
     asyncio.get_running_loop().set_default_executor(DaemonThreads())
-    disk = Trouble(log)
+    disk = FaultLog(log)
     while True:
         try:
             with locked(settings.state_dir) as notice:

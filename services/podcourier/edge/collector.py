@@ -13,7 +13,7 @@ from podcourier.edge.pods.registry import Change, Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
-from podcourier.logs import Trouble
+from podcourier.logs import FaultLog
 from podcourier.terminal import printable
 from podcourier_schemas.kubernetes import Json
 
@@ -67,7 +67,7 @@ class Collector:
         self._turn = threading.Condition()
         self._deliver: Callable[[Snapshot], None] | None = None
         self._delivered: Snapshot | None = None
-        self._trouble = Trouble(log)
+        self._trouble = FaultLog(log)
 
     def read_once(self) -> Snapshot:
         """Read all sources at the same time. The caller says what `error` holds; it is not logged."""

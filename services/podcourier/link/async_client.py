@@ -25,7 +25,7 @@ def client_id(role: str) -> str:
     return f"podcourier-{role}-{secrets.token_hex(6)}"
 
 
-class Client(aiomqtt.Client):
+class AsyncClient(aiomqtt.Client):
     """Mends four things in aiomqtt 2, which has no public hook for them."""
 
     last_puback: ReasonCode | None = None
@@ -71,16 +71,16 @@ class Client(aiomqtt.Client):
 
 
 @asynccontextmanager
-async def session(
+async def connect_async(
     broker: Broker,
     role: str,
     *,
     keepalive: int = 30,
     will: aiomqtt.Will | None = None,
     protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311,
-) -> AsyncIterator[Client]:
+) -> AsyncIterator[AsyncClient]:
     """Connect once. A failure, now or later, is raised as a PodcourierError that explains it."""
-    client = Client(
+    client = AsyncClient(
         broker.host,
         broker.port,
         identifier=client_id(role),

@@ -6,13 +6,13 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Validity:
+class CertificateInfo:
     name: str | None
     starts: datetime
     ends: datetime
 
     @classmethod
-    def of(cls, pem: bytes) -> "Validity | None":
+    def of(cls, pem: bytes) -> "CertificateInfo | None":
         """Of the first certificate in `pem`, if there is one."""
         from cryptography import x509  # Only on demand: a healthy edge saves its memory.
 
@@ -25,7 +25,7 @@ class Validity:
         return cls(name, certificate.not_valid_before_utc, certificate.not_valid_after_utc)
 
     @classmethod
-    def read(cls, path: Path | None) -> "Validity | None":
+    def read(cls, path: Path | None) -> "CertificateInfo | None":
         try:
             return cls.of(path.read_bytes()) if path else None
         except OSError:

@@ -15,7 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import Validity
+from podcourier.link.certificate_info import CertificateInfo
 from podcourier.link.tls_alerts import alert_name
 
 # OpenSSL's X509_V_ERR_* numbers.
@@ -85,7 +85,7 @@ def _clock(now: datetime) -> str:
 
 def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: datetime) -> str:
     if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
-        ca = Validity.read(broker.ca_file)
+        ca = CertificateInfo.read(broker.ca_file)
         if ca and (fault := ca.fault(now)):
             return (
                 f"the CA certificate {broker.ca_file} {fault}. {_clock(now)}: "
@@ -109,7 +109,7 @@ def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: 
 
 def _own_certificate_fault(broker: Broker, now: datetime) -> str | None:
     """Only ever an explanation: it is the broker's clock that judges our certificate, not ours."""
-    own = Validity.read(broker.cert_file)
+    own = CertificateInfo.read(broker.cert_file)
     if not own or not (fault := own.fault(now)):
         return None
     cure = RENEW if now > own.ends else "Check the clocks here, at the broker and where it was issued"

@@ -21,7 +21,7 @@ _LONGEST_READ_S = 0.1
 _ASK_AGAIN_S = 1.0
 
 
-class PolledLink:
+class SyncClient:
     """Everything is QoS 0: only our own acks prove anything. A lost link is raised as LinkDown."""
 
     def __init__(self, broker: Broker, role: str, on_message: OnMessage) -> None:
@@ -49,7 +49,7 @@ class PolledLink:
         client.on_connect = lambda _, __, ___, reason, ____: setattr(self, "_login", reason)
         client.on_message = self._hand_over
         client.on_subscribe = client.on_unsubscribe = self._note_answer
-        client.on_socket_register_write = lambda *_: None  # With this set, writes wait for `pump`.
+        client.on_socket_register_write = lambda *_: None  # With this set, writes wait for `poll`.
 
     def _hand_over(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._packets += 1
@@ -71,7 +71,7 @@ class PolledLink:
         if isinstance(transport := self._client.socket(), socket.socket):
             transport.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
-            self._pump_until(lambda: self._login is not None)
+            self._poll_until(lambda: self._login is not None)
         except LinkDown:
             if self._login is None and self._client.socket() is not None:
                 raise
@@ -105,7 +105,7 @@ class PolledLink:
         """Return the request, for `is_answered` and `wait_for`."""
         return self._request(self._client.unsubscribe(list(filters)))
 
-    def fence(self) -> int:
+    def send_barrier(self) -> int:
         """A request that changes nothing. Its answer comes behind all that the broker had queued for us."""
         return self.unsubscribe([f"{self._broker.topics.root}/fence"])
 
@@ -113,7 +113,7 @@ class PolledLink:
         return request not in self._awaited
 
     def wait_for(self, request: int) -> None:
-        self._pump_until(lambda: self.is_answered(request))
+        self._poll_until(lambda: self.is_answered(request))
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         self._check(self._client.publish(topic, payload, retain=retain).rc)
@@ -121,12 +121,12 @@ class PolledLink:
     def flush(self) -> None:
         """Wait until the kernel has all that was published."""
         self._check(self._client.loop_write())
-        self._pump_until(lambda: not self._client.want_write())
+        self._poll_until(lambda: not self._client.want_write())
 
-    def _pump_until(self, condition: Callable[[], bool]) -> None:
+    def _poll_until(self, condition: Callable[[], bool]) -> None:
         deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
         while not condition():
-            self.pump(0.5)
+            self.poll(0.5)
             if packets != self._packets:
                 deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
             elif time.monotonic() > deadline and not condition():
@@ -142,7 +142,7 @@ class PolledLink:
         poller.register(transport.fileno(), events)
         return bool(poller.poll(seconds * 1000))
 
-    def pump(self, seconds: float, has_room: Callable[[], bool] = lambda: True) -> None:
+    def poll(self, seconds: float, has_room: Callable[[], bool] = lambda: True) -> None:
         """Write what waits, wait up to `seconds` for input, and hand over what has come."""
         client = self._client
         if client.want_write():
@@ -156,13 +156,13 @@ class PolledLink:
                 if packets == self._packets and not self._ready(0, select.POLLIN):
                     break
         if self._awaited and time.monotonic() - self._asked_at > _ASK_AGAIN_S:
-            self.fence()  # While its queue for us is full, Mosquitto drops even its own answers.
+            self.send_barrier()  # While its queue for us is full, Mosquitto drops even its own answers.
         self._check(client.loop_misc())
 
 
 @contextmanager
-def polled_link(broker: Broker, role: str, on_message: OnMessage) -> Iterator[PolledLink]:
-    link = PolledLink(broker, role, on_message)
+def connect_sync(broker: Broker, role: str, on_message: OnMessage) -> Iterator[SyncClient]:
+    link = SyncClient(broker, role, on_message)
     try:
         link.connect()
         yield link

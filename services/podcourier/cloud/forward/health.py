@@ -3,7 +3,7 @@
 import logging
 
 from podcourier.cloud.process.stats import Stats
-from podcourier.logs import Trouble
+from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ class Health:
     def __init__(self, stats: Stats) -> None:
         self._stats = stats
         self._problems: dict[object, str] = {}
-        self._trouble = Trouble(log)
+        self._trouble = FaultLog(log)
         self._tell()
 
     def report(self, part: object, problem: str) -> None:

@@ -18,8 +18,8 @@ from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
-from podcourier.link.sync_client import PolledLink, polled_link
-from podcourier.logs import Trouble
+from podcourier.link.sync_client import SyncClient, connect_sync
+from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Consumer:
         self._inbox = Inbox()
         self._up = broker.topics.up("")
         self._probe_topic: str | None = None
-        self._link_trouble, self._store_trouble = Trouble(log), Trouble(log)
+        self._link_trouble, self._store_trouble = FaultLog(log), FaultLog(log)
         self._store_failures = 0
         self._store_retry_at = 0.0
         self._hearing = ListeningWindow(time.time(), time.monotonic())
@@ -49,7 +49,7 @@ class Consumer:
         failures = 0
         while not stop.is_set():
             try:
-                with polled_link(self._broker, "cloud", self._receive) as link:
+                with connect_sync(self._broker, "cloud", self._receive) as link:
                     self._subscribe(link)
                     failures = 0
                     self._serve(link, stop)
@@ -69,7 +69,7 @@ class Consumer:
             if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
                 self._stats.shed_reports += 1
 
-    def _subscribe(self, link: PolledLink) -> None:
+    def _subscribe(self, link: SyncClient) -> None:
         reports = self._broker.topics.up("+")
         if self._group and self._shares(link):
             reports = f"$share/{self._group}/{reports}"
@@ -86,28 +86,28 @@ class Consumer:
         self._link_trouble.current = self._stats.problems["broker"] = None
         log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
 
-    def _shares(self, link: PolledLink) -> bool:
+    def _shares(self, link: SyncClient) -> bool:
         """Some brokers grant $share and deliver nothing, so we send ourselves a message through one."""
         topic = self._probe_topic = self._broker.topics.down(f"_probe-{secrets.token_hex(4)}")
         shared = [f"$share/{self._group}/{topic}"]
         if link.subscribe(shared):
             link.publish(topic, b"{}")
-            link.wait_for(link.fence())
+            link.wait_for(link.send_barrier())
             deadline = time.monotonic() + _SHARE_PROBE_S
             while self._probe_topic and time.monotonic() < deadline:
-                link.pump(0.1)
+                link.poll(0.1)
             link.wait_for(link.unsubscribe(shared))
         return self._probe_topic is None
 
-    def _serve(self, link: PolledLink, stop: threading.Event) -> None:
+    def _serve(self, link: SyncClient, stop: threading.Event) -> None:
         inbox = self._inbox
         hearing = self._hearing = ListeningWindow(time.time(), time.monotonic())
-        fence, fenced_at, tick_at = link.fence(), time.time(), time.monotonic() + _TICK_S
+        fence, fenced_at, tick_at = link.send_barrier(), time.time(), time.monotonic() + _TICK_S
         while not stop.is_set():
             may_store = time.monotonic() >= self._store_retry_at
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
-            link.pump(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
+            link.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
             self._stats.waiting_reports = len(inbox)
             if inbox and may_store:
                 self._commit(link, self._store_batch)
@@ -117,7 +117,7 @@ class Consumer:
                 hearing.confirm(fenced_at, inbox.oldest(), time.time())
                 hearing.check_clock(time.time(), time.monotonic())
                 self._commit(link, lambda: self._ingest.expire(hearing.since, hearing.through, time.time()))
-                fence, fenced_at, tick_at = link.fence(), time.time(), time.monotonic() + _TICK_S
+                fence, fenced_at, tick_at = link.send_barrier(), time.time(), time.monotonic() + _TICK_S
 
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
@@ -130,7 +130,7 @@ class Consumer:
         self._stats.commit_seconds += time.monotonic() - started
         return outcome
 
-    def _commit(self, link: PolledLink, transaction: Callable[[], Outcome]) -> None:
+    def _commit(self, link: SyncClient, transaction: Callable[[], Outcome]) -> None:
         """A batch that fails is given up: its edges still hold it, and send it again."""
         try:
             if self._store_failures:
@@ -151,7 +151,7 @@ class Consumer:
         _log_spells(outcome)
         for node, ack in outcome.acks:
             link.publish(self._broker.topics.down(node), ack)
-        link.pump(0, self._inbox.has_room)
+        link.poll(0, self._inbox.has_room)
 
 
 def _log_spells(outcome: Outcome) -> None:

@@ -18,9 +18,9 @@ from podcourier.edge.health import LinkState
 from podcourier.edge.state.database import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
-from podcourier.link.async_client import session
+from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
-from podcourier.logs import Trouble
+from podcourier.logs import FaultLog
 from podcourier.tasks import first_to_finish
 from podcourier_schemas import Ack, DecodeError, decode
 
@@ -49,7 +49,7 @@ class Uplink:
         self._node, self._broker, self._delivery, self._heartbeat = node, broker, delivery, heartbeat
         self._on_change = on_change
         self._wake = asyncio.Event()
-        self._trouble = Trouble(log)
+        self._trouble = FaultLog(log)
         self._failures = 0
         self.state: LinkState = "connecting"
         self.last_ack_at: float | None = None
@@ -89,7 +89,7 @@ class Uplink:
         up, down = topics.up(self._node), topics.down(self._node)
         keepalive = min(math.ceil(2 * self._heartbeat), _LONGEST_KEEPALIVE_S)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
-        async with session(self._broker, "edge", keepalive=keepalive, will=will) as client:
+        async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
             try:
                 self._delivery.connected(conn, time.monotonic())
                 await first_to_finish(self._send(client, up, down), self._receive(client, down))
