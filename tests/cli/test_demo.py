@@ -12,13 +12,8 @@ import psutil
 import pytest
 
 from podcourier.cli.demo.system import dashboard_settings
-from tests.support.programs import (
-    PODCOURIER,
-    environment,
-    free_port,
-    podcourier,
-    wait_until,
-)
+from tests.support.ports import free_port
+from tests.support.programs import PODCOURIER, environment, podcourier, wait_until
 from tests.support.sites import pod
 
 

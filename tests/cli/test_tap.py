@@ -3,7 +3,8 @@ import json
 import msgpack
 
 from podcourier_schemas import encode
-from tests.support.programs import free_port, podcourier
+from tests.support.ports import free_port
+from tests.support.programs import podcourier
 from tests.support.sites import record, removal
 from tests.support.subscriber import ROOT
 

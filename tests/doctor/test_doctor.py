@@ -15,7 +15,8 @@ from podcourier.link.topics import Topics
 from tests.enroll.fleets import DAY
 from tests.support.files import save
 from tests.support.namespaces import Namespace
-from tests.support.programs import PODCOURIER, free_port, podcourier
+from tests.support.ports import free_port
+from tests.support.programs import PODCOURIER, podcourier
 from tests.support.sites import pod, rows
 
 LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]

@@ -11,7 +11,8 @@ from podcourier.enroll.certificates import PEM, KeyPair
 from podcourier.enroll.fleet import enroll
 from podcourier.enroll.settings import Choices
 from podcourier.link.broker import Broker
-from tests.support.programs import Process, find_program, free_port
+from tests.support.ports import free_port
+from tests.support.programs import Process, find_program
 
 DAY = timedelta(days=1)
 DEBIAN_MOSQUITTO = "/usr/sbin/mosquitto"  # It has WebSockets, which conda-forge's lacks.

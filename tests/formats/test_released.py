@@ -11,7 +11,8 @@ from podcourier.cloud.store.database import open_store
 from podcourier.edge.state.database import FORMAT, STATE_FILE, open_state
 from tests.formats import RELEASED, content
 from tests.support.pair import Pair
-from tests.support.programs import free_port, podcourier
+from tests.support.ports import free_port
+from tests.support.programs import podcourier
 
 
 @pytest.fixture(params=sorted(folder.name for folder in RELEASED.iterdir()))

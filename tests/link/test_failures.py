@@ -14,7 +14,8 @@ from podcourier.errors import PodcourierError
 from podcourier.link import async_client
 from podcourier.link.broker import Broker
 from tests.enroll.fleets import DAY, Fleet
-from tests.support.programs import find_program, free_port
+from tests.support.ports import free_port
+from tests.support.programs import find_program
 from tests.support.servers import Mosquitto
 
 

@@ -9,7 +9,8 @@ import pytest
 
 from tests.enroll.fleets import DAY, DEBIAN_MOSQUITTO
 from tests.support.files import save
-from tests.support.programs import find_program, free_port, podcourier, wait_for_value
+from tests.support.ports import free_port
+from tests.support.programs import find_program, podcourier, wait_for_value
 from tests.support.sites import pod, rows
 
 PASSWORD = "correct horse bättery"

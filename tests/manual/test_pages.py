@@ -15,14 +15,8 @@ from functools import partial
 import pytest
 
 from tests.support.manual import DOCS
-from tests.support.programs import (
-    SEARCH_PATH,
-    environment,
-    find_program,
-    free_port,
-    wait_for_value,
-    wait_until,
-)
+from tests.support.ports import free_port
+from tests.support.programs import SEARCH_PATH, environment, find_program, wait_for_value, wait_until
 
 # Times, Unix milliseconds and ages differ from run to run, and with them the columns' widths.
 _VARIES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+Z|\b\d{13}\b|\b(\d+[smhdy])+\b")

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from tests.support.programs import ROOT, Process, environment, find_program, free_port
+from tests.support.ports import free_port
+from tests.support.programs import ROOT, Process, environment, find_program
 
 PACKAGES = ["services/podcourier", "schemas/podcourier_schemas", "migrations/podcourier_migrations"]
 SAMPLES = ROOT / "deploy" / "compose" / "pods"

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.files import save
+from tests.support.ports import free_port
 from tests.support.programs import LAB, PODCOURIER, Process, environment
 
 IMAGE = "localhost/busybox:lab"
@@ -20,8 +21,8 @@ class _Host:
 
     script: str
 
-    def __init__(self, *arguments):
-        self._arguments = arguments
+    def __init__(self, *arguments, **variables):
+        self._arguments, self._variables = arguments, environment(**variables)
         self.folder = Path(tempfile.mkdtemp(prefix="podcourier-host-"))
         try:
             self.up()
@@ -41,7 +42,7 @@ class _Host:
     def up(self):
         """After `down`, this is the host's reboot."""
         command = self._command("up", *self._arguments)
-        done = subprocess.run(command, capture_output=True, text=True, env=environment())
+        done = subprocess.run(command, capture_output=True, text=True, env=self._variables)
         if done.returncode == _CANNOT_RUN_HERE:
             pytest.skip(done.stderr.strip())
         logs = {log.name: log.read_text(errors="replace")[-1500:] for log in self.folder.glob("*.log")}
@@ -100,7 +101,7 @@ class EdgeNode(_Host):
     script = "edge-node.sh"
 
     def __init__(self, *kubelet_flags):
-        super().__init__(*kubelet_flags)
+        super().__init__(*kubelet_flags, KUBELET_PORT=free_port())
         self.manifests = self.folder / "manifests"
         self.cri_socket = self.folder / "cri.sock"
 

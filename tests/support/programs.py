@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -35,20 +33,6 @@ def environment(**extra):
     """The caller's variables, less any that would set one of podcourier's flags."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PODCOURIER_")}
     return inherited | {"PATH": SEARCH_PATH} | {name: str(value) for name, value in extra.items()}
-
-
-def free_port():
-    """From below the ephemeral range, so that no outgoing connection takes it while its server is down."""
-    while True:
-        port = 10_000 + secrets.randbelow(22_000)
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def wait_until(condition, timeout=60, what=None):

@@ -13,20 +13,12 @@ import threading
 from http.client import HTTPSConnection
 from pathlib import Path
 from select import select
-from urllib.parse import urlsplit
 
 import psycopg
 import yaml
 
-from tests.support.programs import (
-    LAB,
-    Process,
-    environment,
-    find_program,
-    free_port,
-    is_listening,
-    wait_until,
-)
+from tests.support.ports import free_port, is_listening
+from tests.support.programs import LAB, Process, environment, find_program, wait_until
 
 
 class Mosquitto:
@@ -107,7 +99,10 @@ class ControlPlane:
             find_program(program)
         self.folder = Path(folder)
         self.kubeconfig = self.folder / "kubeconfig"
-        self._node_grace = node_grace
+        self.port = free_port()
+        self._variables = environment(
+            NODE_GRACE=node_grace, ETCD_PORT=free_port(), PEER_PORT=free_port(), API_PORT=self.port
+        )
         try:
             self._script("up", *(["--controllers"] if controllers else []))
         except subprocess.CalledProcessError:
@@ -115,7 +110,6 @@ class ControlPlane:
             raise
         config = yaml.safe_load(self.kubeconfig.read_text())
         self.server = config["clusters"][0]["cluster"]["server"]
-        self.port = urlsplit(self.server).port
         self.authority = config["clusters"][0]["cluster"]["certificate-authority"]
         self.admin_token = config["users"][0]["user"]["token"]
         # One connection, since a handshake for each call would be most of these tests' time.
@@ -125,8 +119,7 @@ class ControlPlane:
 
     def _script(self, verb, *flags):
         command = ["bash", LAB / "control-plane.sh", verb, self.folder, *flags]
-        variables = environment(NODE_GRACE=self._node_grace)
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=variables)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=self._variables)
 
     def stop_api(self):
         self._script("stop-api")

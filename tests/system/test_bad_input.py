@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.programs import free_port, podcourier, wait_for_value, wait_until
+from tests.support.ports import free_port
+from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
 
 # Under the time-outs that a process would otherwise sit out, and ample on a busy machine.

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from podcourier.link.embedded import embedded_broker
-from tests.support.programs import free_port, wait_for_value, wait_until
+from tests.support.ports import free_port
+from tests.support.programs import wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
 from tests.support.subscriber import fed_pods

@@ -9,7 +9,8 @@ from podcourier.cloud.ingest.nodes import forget_node
 from podcourier.cloud.store.watch import poll
 from podcourier.doctor.cluster import check_cluster
 from tests.cloud.forward.records import DELETING, RUNNING, with_pod
-from tests.support.programs import free_port, podcourier, wait_for_value, wait_until
+from tests.support.ports import free_port
+from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.sites import record, removal, rows
 
 
