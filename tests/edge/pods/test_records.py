@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from podcourier_schemas.limits import RECORD_BYTES
-from podcourier_schemas.meaning import fingerprint
+from podcourier_schemas.normalize import fingerprint
 from tests.edge.sources.samples import CANARY, columns, pod, read, words
 from tests.support.files import save
 

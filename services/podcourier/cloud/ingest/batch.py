@@ -13,7 +13,7 @@ from podcourier.cloud.ingest.pod_details import Places
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
-from podcourier_schemas.meaning import meaning
+from podcourier_schemas.normalize import meaning
 
 # An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
 FEATURES: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.meaning import fingerprint
+from podcourier_schemas.normalize import fingerprint
 
 
 def changes_between(before: Mapping[str, Json], now: Mapping[str, Json], at: int) -> list[Json]:

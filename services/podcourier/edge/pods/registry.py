@@ -11,7 +11,7 @@ from podcourier.edge.pods.runtime.status import lags
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
-from podcourier_schemas.meaning import fingerprint
+from podcourier_schemas.normalize import fingerprint
 from podcourier_schemas.records import BadRecord
 from podcourier_schemas.times import EPOCH
 
