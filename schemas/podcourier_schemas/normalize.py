@@ -18,7 +18,7 @@ def _sorted_json(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
-def meaning(value: Any, key: str = "") -> Any:
+def normalize(value: Any, key: str = "") -> Any:
     """One spelling for all that mean the same; None for null, absent and empty alike."""
     if isinstance(value, dict):
         if key == "labels":  # A label with an empty value still selects.
@@ -26,11 +26,11 @@ def meaning(value: Any, key: str = "") -> Any:
         fields = {
             name: meant
             for name, field in value.items()
-            if name != "lastProbeTime" and (meant := meaning(field, name)) is not None
+            if name != "lastProbeTime" and (meant := normalize(field, name)) is not None
         }
         return fields if fields or key in _STATES else None
     if isinstance(value, list):
-        items = [meaning(item) for item in value]
+        items = [normalize(item) for item in value]
         return (sorted(items, key=_sorted_json) if key in _UNORDERED else items) or None
     if isinstance(value, str):
         if key.endswith(("At", "Time", "Timestamp")) and (instant := parse_time(value)):
@@ -44,7 +44,7 @@ def fingerprint(record: Json) -> bytes:
     meant = [
         record["Name"],
         record.get("Namespace"),
-        meaning(record.get("Status")),
-        meaning(record.get("Pod")),
+        normalize(record.get("Status")),
+        normalize(record.get("Pod")),
     ]
     return hashlib.blake2b(_sorted_json(meant), digest_size=16).digest()

@@ -36,7 +36,7 @@ def write_store(database, edge_folder):
         pair = Pair(disk, database)
         pair.see(record("web"), record("cache"))
         pair.settle()
-        pair.delivery.hear = lambda *_: None
+        pair.delivery.handle_ack = lambda *_: None
         pair.see(record("web", waiting="Error"), record("cache"))
         pair.step()
         pair.see(record("web", waiting="CrashLoopBackOff", restarts=1))

@@ -89,7 +89,7 @@ class Edge:
         if not self.delivery:
             return
         if self.source_works:
-            self._recorder.see(
+            self._recorder.observe(
                 {uid: record(uid, version) for uid, version in self.site.items()}, self._wall()
             )
             self._unwritten += [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
@@ -98,10 +98,10 @@ class Edge:
         if self._dies_here():
             return
         self._recorder.write()
-        if not self._recorder.is_behind:
+        if not self._recorder.has_unwritten:
             self.recorded += self._unwritten
             self._on_disk, self._unwritten = self._in_memory, []
-        self.delivery.whole = self._has_read and not self._recorder.is_behind
+        self.delivery.outbox_is_current = self._has_read and not self._recorder.has_unwritten
         if not self._dies_here():
             self.send()
 
@@ -128,7 +128,7 @@ class Edge:
             return
         before = self.disk.serialize() if self._rng.random() < self.kill_chance else None
         stream = self.outbox.counters.stream
-        self.delivery.hear(Ack.model_validate(decode(payload)), self._timeline.now)
+        self.delivery.handle_ack(Ack.model_validate(decode(payload)), self._timeline.now)
         if before and stream == self.outbox.counters.stream:  # A power cut: an ack's write is not synced.
             self.kill()
             self.replace_disk(before)

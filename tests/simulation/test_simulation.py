@@ -46,9 +46,9 @@ SAFEGUARDS = {
         "neither is refused",
     ),
     "outdated records are Past": (Outbox._fitting, "if past:", "if False:", "stepped back|came back"),
-    "an ack has our conn": (Delivery.hear, "ack.conn != self._conn or", "", "history|dropped"),
+    "an ack has our conn": (Delivery.handle_ack, "ack.conn != self._conn or", "", "history|dropped"),
     "an ack answers a new report": (
-        Delivery.hear,
+        Delivery.handle_ack,
         "self._acted_through < ack.n",
         "0 < ack.n",
         "spins|dropped",

@@ -24,11 +24,11 @@ class Pair:
         self.outbox = Outbox(self.disk, limit)
         self.recorder = Recorder(self.outbox)
         self.delivery = Delivery(self.outbox, DeliverySettings(**settings), self.now, random.Random(0))
-        self.delivery.whole = True
+        self.delivery.outbox_is_current = True
         self.delivery.connected(f"{len(self.reports):08}", self.now)
 
     def see(self, *records):
-        self.recorder.see({record["UID"]: record for record in records}, START + self.now)
+        self.recorder.observe({record["UID"]: record for record in records}, START + self.now)
         self.recorder.write()
 
     def step(self):
@@ -41,7 +41,7 @@ class Pair:
                 Ingest(self.database).store([DecodedMessage.of("site", payload)], START + self.now).acks
             )
             self.acks.append(ack)
-            self.delivery.hear(Ack.model_validate(decode(ack)), self.now)
+            self.delivery.handle_ack(Ack.model_validate(decode(ack)), self.now)
         return decode(payload)
 
     def settle(self):

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import psycopg
 
 from podcourier.edge.overview import overview
-from podcourier.edge.state.database import DiskFault, StateDamaged, read_state
+from podcourier.edge.state.database import read_state
+from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.outbox import read_pods
 from tests.support.programs import wait_for_value
 from tests.support.sites import pod

@@ -13,7 +13,8 @@ from podcourier.edge.collector import Collector
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
-from podcourier.edge.state.database import STATE_FILE, StateDamaged, explained, read_state
+from podcourier.edge.state.database import STATE_FILE, read_state
+from podcourier.edge.state.errors import StateDamaged, translate_errors
 from podcourier.edge.state.lock import read_notice
 from podcourier.edge.state.outbox import read_counters, read_pods
 from podcourier.errors import PodcourierError
@@ -68,7 +69,7 @@ def _check_disk(state_dir: Path) -> Finding:
 
 def _check_outbox(state_dir: Path) -> Finding:
     try:
-        with read_state(state_dir) as connection, explained():
+        with read_state(state_dir) as connection, translate_errors():
             if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise StateDamaged(verdict.splitlines()[-1])
             read_pods(connection)

@@ -14,14 +14,8 @@ from podcourier import __version__
 from podcourier.edge.collector import Collector, Snapshot
 from podcourier.edge.health import EdgeCondition
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.state.database import (
-    DiskFault,
-    StateDamaged,
-    StateGone,
-    open_state,
-    require_state,
-    set_aside,
-)
+from podcourier.edge.state.database import open_state, require_state, set_aside
+from podcourier.edge.state.errors import DiskFault, StateDamaged, StateGone
 from podcourier.edge.state.lock import Notice, locked
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
@@ -57,7 +51,7 @@ class _Agent:
         self._recorder = Recorder(outbox)
         self._site = Collector(settings.sources, self._recorder.pods)
         self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
-        self._delivery.about["version"] = __version__
+        self._delivery.node_info["version"] = __version__
         self._uplink = Uplink(
             settings.node, settings.broker, self._delivery, settings.heartbeat, self._take_stock
         )
@@ -94,7 +88,7 @@ class _Agent:
     async def run_once(self, timeout: float) -> None:
         self._snapshots.append((await asyncio.to_thread(self._site.read_once), time.time()))
         self._record()
-        if self._recorder.is_behind:
+        if self._recorder.has_unwritten:
             raise PodcourierError(self._outbox.disk_error)
         # Only an agent that stays waits for its credentials to be mended.
         self._settings.broker.tls()
@@ -128,11 +122,11 @@ class _Agent:
     def _record(self) -> None:
         while self._snapshots:
             self._last, wall = self._snapshots.popleft()
-            self._recorder.see(self._last.records, wall)
-        if self._outbox.disk_error and not self._recorder.is_behind:
+            self._recorder.observe(self._last.records, wall)
+        if self._outbox.disk_error and not self._recorder.has_unwritten:
             self.save_running_time()  # Only a write shows that the disk works again.
         self._recorder.write()
-        self._delivery.whole = self._last.whole and not self._recorder.is_behind
+        self._delivery.outbox_is_current = self._last.whole and not self._recorder.has_unwritten
         self._take_stock()
         self._uplink.wake()
 
@@ -144,7 +138,7 @@ class _Agent:
             self._sighted.set()  # Starts the retries.
         self._log_changes()
         problem = self._last.error or outbox.disk_error
-        self._delivery.about["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
+        self._delivery.node_info["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
         troubles = {"source_error": self._last.error, "disk_error": outbox.disk_error}
         self._notice.show(node=self._settings.node, link=uplink.state, link_error=uplink.error, **troubles)
         if self._settings.http:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from podcourier.edge.state.database import STATE_FILE, DiskFault, StateDamaged, read_state
+from podcourier.edge.state.database import STATE_FILE, read_state
+from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import read_notice
 from podcourier.edge.state.outbox import Counters, oldest_time, read_counters, read_pods, unconfirmed_uids
 from podcourier.errors import PodcourierError

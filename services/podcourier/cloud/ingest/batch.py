@@ -13,7 +13,7 @@ from podcourier.cloud.ingest.pod_details import Places
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
-from podcourier_schemas.normalize import meaning
+from podcourier_schemas.normalize import normalize
 
 # An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
 FEATURES: tuple[str, ...] = ()
@@ -83,7 +83,8 @@ def _repeats(entry: DecodedRecord, last: HistoryRow) -> bool:
         return entry.removed and bool(last.removed)
     return entry.pod_digest == last.pod_digest and (
         entry.status_json == last.status_json
-        or meaning(orjson.loads(entry.status_json or "{}")) == meaning(orjson.loads(last.status_json or "{}"))
+        or normalize(orjson.loads(entry.status_json or "{}"))
+        == normalize(orjson.loads(last.status_json or "{}"))
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgpack
 import platformdirs
 
+from podcourier.edge.state.errors import StateDamaged, StateGone, translate_errors
 from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
 
@@ -18,14 +19,6 @@ FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"PodC")
 _DAMAGED_COPIES = 3
 _SQLITE_SUFFIXES = ("", "-wal", "-shm")
-_DISK_FAULTS = (
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_PROTOCOL,
-)
 
 _SCHEMA = f"""
 BEGIN;
@@ -43,18 +36,6 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-
-
-class StateDamaged(PodcourierError):
-    pass
-
-
-class StateGone(StateDamaged):
-    """SQLite would go on writing to the deleted file, where neither `status` nor the next start finds it."""
-
-
-class DiskFault(PodcourierError):
-    """A write failed and changed nothing. It may work later."""
 
 
 def default_state_dir(node: str) -> Path:
@@ -77,21 +58,6 @@ def unseal(sealed: object) -> Json:
         raise StateDamaged("a stored value fails its checksum")
     fields: Json = msgpack.unpackb(sealed[4:])
     return fields
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Tell a disk that refuses from a file that is damaged."""
-    try:
-        yield
-    except (sqlite3.ProgrammingError, sqlite3.InterfaceError):
-        raise
-    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_FAULTS:
-            raise DiskFault(
-                f"Cannot write the edge's state: {error}. Free some disk space, or mend --state-dir."
-            ) from error
-        raise StateDamaged(str(error)) from error
 
 
 def _format_of(connection: sqlite3.Connection, path: Path) -> int:
@@ -124,10 +90,10 @@ def open_state(state_dir: Path) -> Iterator[sqlite3.Connection]:
     if path.exists():
         with read_state(state_dir):
             pass  # A writer would fold the log into the file, even one of a format that it refuses.
-    with explained():
+    with translate_errors():
         connection = sqlite3.connect(path, isolation_level=None)
     try:
-        with explained():
+        with translate_errors():
             connection.execute("PRAGMA cache_size = -512")
             prepare(connection, path)
         yield connection
@@ -141,10 +107,10 @@ def read_state(state_dir: Path) -> Iterator[sqlite3.Connection]:
     path = (state_dir / STATE_FILE).absolute()
     # With no log beside it the file is whole, and reading it must not create one.
     has_log = path.with_name(f"{STATE_FILE}-wal").exists()
-    with explained():
+    with translate_errors():
         connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={int(not has_log)}", uri=True)
     try:
-        with explained():
+        with translate_errors():
             connection.execute("BEGIN")
             _format_of(connection, path)
             yield connection

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from podcourier.edge.state.database import DiskFault
+from podcourier.edge.state.errors import DiskFault
 from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
 

@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from podcourier.edge.state.database import DiskFault, StateDamaged, explained, seal, unseal
+from podcourier.edge.state.database import seal, unseal
+from podcourier.edge.state.errors import DiskFault, StateDamaged, translate_errors
 from podcourier_schemas.kubernetes import Json
 
 _SLACK_PAGES = 64
@@ -75,7 +76,7 @@ class Outbox:
         self._limit = limit
         self._new_stream_id = new_stream_id
         self.disk_error: str | None = None
-        with explained():
+        with translate_errors():
             stored = read_counters(connection)
             held = connection.execute("SELECT count(*) FROM outbox").fetchone()[0]
         self.counters = stored or Counters(new_stream_id())
@@ -88,7 +89,7 @@ class Outbox:
     def _writing(self, synced: bool = True) -> Iterator[Counters]:
         counters = replace(self.counters)
         try:
-            with explained():
+            with translate_errors():
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                 self._db.execute("BEGIN IMMEDIATE")
                 with self._db:
@@ -104,11 +105,11 @@ class Outbox:
             pass
 
     def pods(self) -> dict[str, Json]:
-        with explained():
+        with translate_errors():
             return read_pods(self._db)
 
     def oldest_time(self) -> float | None:
-        with explained():
+        with translate_errors():
             return oldest_time(self._db)
 
     def add(self, changes: Sequence[Json], lost: int = 0) -> None:
@@ -150,7 +151,7 @@ class Outbox:
         counters.dropped += len(dropped)
 
     def _rows(self, query: str, *parameters: int) -> Iterator[Any]:
-        with explained():
+        with translate_errors():
             yield from self._db.execute(query, parameters)
 
     def _fitting(self, rows: Iterator[Any], room: int, at_least: int) -> list[Held]:
@@ -212,7 +213,7 @@ class Outbox:
             self._give_disk_back()
 
     def _give_disk_back(self) -> None:
-        with suppress(DiskFault), explained():
+        with suppress(DiskFault), translate_errors():
             if self._db.execute("PRAGMA freelist_count").fetchone()[0] > _SLACK_PAGES:
                 self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 

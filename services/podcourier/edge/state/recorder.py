@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from podcourier.edge.pods.diff import changes_between
-from podcourier.edge.state.database import DiskFault
+from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import LAST_MILLISECOND
@@ -28,16 +28,16 @@ class Recorder:
         self._lost = 0
 
     @property
-    def is_behind(self) -> bool:
+    def has_unwritten(self) -> bool:
         return bool(self._unwritten or self._lost)
 
-    def see(self, pods: Mapping[str, Json], wall: float) -> None:
+    def observe(self, pods: Mapping[str, Json], wall: float) -> None:
         """Note the whole present. `write` makes it durable."""
         self._unwritten += changes_between(self.pods, pods, clock_milliseconds(wall))
         self.pods = dict(pods)
 
     def write(self) -> None:
-        if self.is_behind:
+        if self.has_unwritten:
             with suppress(DiskFault):  # The outbox shows it as its `disk_error`.
                 self._outbox.add(self._unwritten, self._lost)
                 self._unwritten, self._lost = [], 0

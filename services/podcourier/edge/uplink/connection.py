@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from podcourier.backoff import backoff
 from podcourier.edge.health import LinkState
-from podcourier.edge.state.database import StateDamaged
+from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import connect_async
@@ -101,7 +101,7 @@ class Uplink:
     async def _send(self, client: aiomqtt.Client, up: str, down: str) -> None:
         delivery = self._delivery
         await client.subscribe(down)  # Beside `_receive`, which alone notices a lost link at once.
-        delivery.about["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
+        delivery.node_info["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
@@ -126,7 +126,7 @@ class Uplink:
             except (DecodeError, ValidationError):
                 log.debug("ignored a message on %s that is no ack", topic)
                 continue
-            delivery.hear(ack, time.monotonic())
+            delivery.handle_ack(ack, time.monotonic())
             if delivery.refusal:
                 self._enter("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
             elif delivery.is_answered:

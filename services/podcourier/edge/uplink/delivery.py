@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from podcourier.backoff import backoff
-from podcourier.edge.state.database import DiskFault
+from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier.edge.uplink.packing import pack
@@ -54,8 +54,10 @@ class _Load(NamedTuple):
 class Delivery:
     def __init__(self, outbox: Outbox, settings: DeliverySettings, now: float, rng: random.Random) -> None:
         self._outbox, self._settings, self._rng = outbox, settings, rng
-        self.about: Json = {}  # What the agent has to say of itself: keys of the report's `node`.
-        self.whole = False  # Every source has been read whole, and all that was seen is in the outbox.
+        self.node_info: Json = {}  # What the agent has to say of itself: keys of the report's `node`.
+        self.outbox_is_current = (
+            False  # Every source has been read whole, and all that was seen is in the outbox.
+        )
         self.refusal: str | None = None
         self.unanswered = 0
         self.wake_at = now
@@ -131,7 +133,7 @@ class Delivery:
             return self._send_heartbeat(now, wall)
         return None
 
-    def hear(self, ack: Ack, now: float) -> None:
+    def handle_ack(self, ack: Ack, now: float) -> None:
         if ack.conn != self._conn or ack.n is None or not self._acted_through < ack.n <= self._n:
             self._overhear(ack, now)
             return
@@ -207,7 +209,7 @@ class Delivery:
 
     def _node(self, behind: int) -> Json:
         counters = self._outbox.counters
-        facts = self.about | {
+        facts = self.node_info | {
             "heartbeat": self._settings.heartbeat,
             "backlog": behind,
             "dropped": counters.dropped,
@@ -216,12 +218,12 @@ class Delivery:
 
     def _has_news(self) -> bool:
         told = self._told
-        return told is None or told.node != self._node(0) or (self.whole and not told.live)
+        return told is None or told.node != self._node(0) or (self.outbox_is_current and not told.live)
 
     def _header(self, count: int, now: float, wall: float) -> Json:
         """The keys of report `n`, which carries `count` records."""
         counters, told = self._outbox.counters, self._told
-        node, live = self._node(counters.held - count), self.whole and count == counters.held
+        node, live = self._node(counters.held - count), self.outbox_is_current and count == counters.held
         header: Json = {
             "stream": counters.stream,
             "after": counters.acked,
@@ -243,7 +245,9 @@ class Delivery:
     def _note_sent(self, count: int, now: float, wall: float, timeout: float) -> None:
         behind = self._outbox.counters.held - count
         self._n += 1
-        self._last_sent = _Sent(self._n, now, self._node(behind), wall - now, self.whole and not behind)
+        self._last_sent = _Sent(
+            self._n, now, self._node(behind), wall - now, self.outbox_is_current and not behind
+        )
         self._waiting, self.wake_at = True, now + min(timeout, self._settings.heartbeat)
 
     def _timeout(self) -> float:
