@@ -7,8 +7,8 @@ from collections import defaultdict
 import click
 import pytest
 
-from benchmarks.figures import Figure, machine, markdown, rewrite
-from benchmarks.rig import Rig
+from benchmarks.support.environment import Rig
+from benchmarks.support.figures import Figure, machine, markdown, rewrite
 from tests.support.manual import DOCS
 
 NAMES = ("ingest", "region", "group", "sizing", "questions", "forwarding", "latency", "link", "edge")

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import psutil
 
-from benchmarks.figures import MB, Figure, at_most
-from benchmarks.rig import Rig, credentials, scalar, wait_for_history
-from benchmarks.site import FULL_NODE, PodFile
-from benchmarks.usage import cpu_seconds, resident_bytes
+from benchmarks.support.environment import Rig, credentials, scalar, wait_for_history
+from benchmarks.support.figures import MB, Figure, at_most
+from benchmarks.support.pod_file import FULL_NODE, PodFile
+from benchmarks.support.usage import cpu_seconds, resident_bytes
 from tests.support.hosts import IMAGE, EdgeNode
 from tests.support.programs import wait_until
 

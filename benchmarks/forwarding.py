@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import aiohttp
 import orjson
 
-from benchmarks import pods
-from benchmarks.figures import Figure, at_least
-from benchmarks.fleet import Fleet, Loads, node_names, rounds, simulated
-from benchmarks.rig import Rig, scalar
-from benchmarks.usage import cpu_for_each
+from benchmarks.support import pods
+from benchmarks.support.environment import Rig, scalar
+from benchmarks.support.figures import Figure, at_least
+from benchmarks.support.fleet import Fleet, Loads, node_names, rounds, simulated
+from benchmarks.support.usage import cpu_for_each
 from podcourier.cloud.forward.plan.names import mirror_name
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE
 from podcourier.kubeconfig import load_access

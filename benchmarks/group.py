@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from benchmarks.figures import Figure, at_most
-from benchmarks.fleet import node_names, rounds, simulated
 from benchmarks.forwarding import forwarding_flags, wait_until_forwarded
-from benchmarks.rig import Rig, expect_history
+from benchmarks.support.environment import Rig, expect_history
+from benchmarks.support.figures import Figure, at_most
+from benchmarks.support.fleet import node_names, rounds, simulated
 
 _GROUP = ("--group", "benchmark")
 _PODS_EACH = 30

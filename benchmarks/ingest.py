@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
-from benchmarks import pods
-from benchmarks.figures import Figure, at_least
-from benchmarks.fleet import Loads, backlogs, node_names, one_by_one, rounds, simulated
 from benchmarks.forwarding import forwarding_flags
-from benchmarks.rig import DATABASES, Rig, expect_history
-from benchmarks.yardsticks import Changes, baseline, database_alone
+from benchmarks.support import pods
+from benchmarks.support.baselines import Changes, baseline, database_alone
+from benchmarks.support.environment import DATABASES, Rig, expect_history
+from benchmarks.support.figures import Figure, at_least
+from benchmarks.support.fleet import Loads, backlogs, node_names, one_by_one, rounds, simulated
 
 
 class _Workload:

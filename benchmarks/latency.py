@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import aiomqtt
 import orjson
 
-from benchmarks.figures import Figure, at_most
 from benchmarks.forwarding import MIRRORS, api_session, forwarding_flags
-from benchmarks.rig import DATABASES, Rig, expect, scalar
-from benchmarks.site import FULL_NODE, PodFile
+from benchmarks.support.environment import DATABASES, Rig, expect, scalar
+from benchmarks.support.figures import Figure, at_most
+from benchmarks.support.pod_file import FULL_NODE, PodFile
 from podcourier.link.topics import Topics
 from tests.support.programs import wait_until
 from tests.support.servers import ControlPlane, Mosquitto

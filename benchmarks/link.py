@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
-from benchmarks.figures import MB, Figure, at_most
-from benchmarks.rig import Rig, credentials, wait_for_history
-from benchmarks.site import FULL_NODE, PodFile
+from benchmarks.support.environment import Rig, credentials, wait_for_history
+from benchmarks.support.figures import MB, Figure, at_most
+from benchmarks.support.pod_file import FULL_NODE, PodFile
 from podcourier.edge.overview import overview
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S

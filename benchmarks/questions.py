@@ -10,9 +10,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from benchmarks import big_store, pods
-from benchmarks.figures import Figure, at_most
-from benchmarks.rig import DATABASES, Rig, WrongResult
+from benchmarks.support import big_store, pods
+from benchmarks.support.environment import DATABASES, Rig, WrongResult
+from benchmarks.support.figures import Figure, at_most
 from podcourier.cloud.store.database import Database, open_store, read_store
 from podcourier.cloud.store.timestamps import sql_time
 from tests.support.manual import INDEXED_QUESTIONS, ten_questions

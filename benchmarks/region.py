@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import orjson
 from paho.mqtt.client import MQTTMessage
 
-from benchmarks import pods
-from benchmarks.figures import MB, Figure, at_least, at_most
-from benchmarks.fleet import Fleet, Loads, node_names, reports, rounds, simulated
-from benchmarks.rig import DATABASES, Rig, expect, expect_history, scalar
-from benchmarks.usage import resident_bytes
+from benchmarks.support import pods
+from benchmarks.support.environment import DATABASES, Rig, expect, expect_history, scalar
+from benchmarks.support.figures import MB, Figure, at_least, at_most
+from benchmarks.support.fleet import Fleet, Loads, node_names, reports, rounds, simulated
+from benchmarks.support.usage import resident_bytes
 from podcourier.link.broker import Broker
 from podcourier.link.sync_client import connect_sync
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.figures import GB, Figure
-from benchmarks.fleet import Loads, node_names, one_by_one, rounds, simulated
-from benchmarks.rig import Rig, expect_history, scalar
-from benchmarks.usage import cpu_for_each, cpu_seconds
+from benchmarks.support.environment import Rig, expect_history, scalar
+from benchmarks.support.figures import GB, Figure
+from benchmarks.support.fleet import Loads, node_names, one_by_one, rounds, simulated
+from benchmarks.support.usage import cpu_for_each, cpu_seconds
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 

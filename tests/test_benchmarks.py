@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from benchmarks.__main__ import NAMES
-from benchmarks.figures import Figure, at_least, markdown, rewrite
+from benchmarks.support.figures import Figure, at_least, markdown, rewrite
 from tests.support.manual import DOCS
 from tests.support.programs import ROOT, find_program
 

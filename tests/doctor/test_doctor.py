@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.cloud.store.database import open_store
+from podcourier.doctor.checks import CloudSide, EdgeSide, examine
 from podcourier.doctor.cloud import check_database
-from podcourier.doctor.examination import CloudSide, EdgeSide, examine
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker

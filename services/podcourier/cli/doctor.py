@@ -69,7 +69,7 @@ def command(
       podcourier doctor --node shop-17 --source docker --broker mqtts://mqtt.example.com
       podcourier doctor cloud --db postgres://podcourier@db/podcourier --kubeconfig fleet.kubeconfig
     """
-    from podcourier.doctor.examination import CloudSide, EdgeSide, examine
+    from podcourier.doctor.checks import CloudSide, EdgeSide, examine
     from podcourier.edge.node_name import node_name
     from podcourier.edge.state.database import default_state_dir
 

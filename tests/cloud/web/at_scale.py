@@ -4,9 +4,9 @@ import statistics
 import time
 from contextlib import closing
 
-from benchmarks import big_store, pods
-from benchmarks.rig import DATABASES, Rig
-from benchmarks.usage import cpu_seconds
+from benchmarks.support import big_store, pods
+from benchmarks.support.environment import DATABASES, Rig
+from benchmarks.support.usage import cpu_seconds
 from podcourier.cloud.store.database import open_store
 from tests.support.web import served
 

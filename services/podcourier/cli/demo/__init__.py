@@ -41,8 +41,8 @@ def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | N
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
+        from podcourier.cli.demo.scenario import Story
         from podcourier.cli.demo.screen import screen_for
-        from podcourier.cli.demo.story import Story
         from podcourier.cli.demo.system import running_system
 
         with running_system(sources, web) as system, screen_for(sys.stdout) as screen:

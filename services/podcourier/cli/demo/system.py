@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-from podcourier.cli.demo.cable import Cable
+from podcourier.cli.demo.relay import Cable
 from podcourier.cli.demo.samples import CUT_OFF_SITE, SITES, SampleSite
 from podcourier.cloud.service import CloudSettings, run_cloud
 from podcourier.cloud.store.database import Database, open_store

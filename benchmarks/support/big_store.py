@@ -8,8 +8,8 @@ from itertools import product
 
 from sqlalchemy import Connection, case, insert, select
 
-from benchmarks import pods
-from benchmarks.fleet import node_names
+from benchmarks.support import pods
+from benchmarks.support.fleet import node_names
 from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import Database
 from podcourier_schemas.kubernetes import Json

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 
-from benchmarks import pods
+from benchmarks.support import pods
 from podcourier import __version__
 from podcourier.backoff import backoff
 from podcourier.edge.state.database import prepare

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from podcourier.cli.demo.boards import Happening, Snapshot, fleet_board, gap_board, real_pods_board, snapshot
 from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
 from podcourier.cli.demo.screen import Board, PlainScreen
 from podcourier.cli.demo.system import LOG_FILE, REAL_SITE, System
+from podcourier.cli.demo.tables import Happening, Snapshot, fleet_board, gap_board, real_pods_board, snapshot
 from podcourier.errors import PodcourierError
 
 _REDRAW_S = 0.2

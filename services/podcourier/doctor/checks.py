@@ -7,8 +7,8 @@ from pathlib import Path
 
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.connection import check_clock, check_credentials, check_route
-from podcourier.doctor.conversation import Conversation
 from podcourier.doctor.findings import Finding
+from podcourier.doctor.probe import Conversation
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker

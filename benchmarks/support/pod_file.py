@@ -7,7 +7,7 @@ from pathlib import Path
 
 import orjson
 
-from benchmarks import pods
+from benchmarks.support import pods
 
 FULL_NODE = 110  # A kubelet's default limit of pods.
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgpack
 import orjson
 
-from benchmarks import textbook
-from benchmarks.rig import Rig, expect_history
+from benchmarks.support import textbook
+from benchmarks.support.environment import Rig, expect_history
 from podcourier.link.broker import Broker
 from podcourier.link.sync_client import connect_sync
 from podcourier_schemas.kubernetes import Json
@@ -29,7 +29,7 @@ def baseline(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> fl
     """The textbook consumer, behind the same broker."""
     with rig.broker() as broker, rig.database(kind) as db:
         _write_directly(db, first_sights)
-        command = [sys.executable, "-m", "benchmarks.textbook", broker.port, db]
+        command = [sys.executable, "-m", "benchmarks.support.textbook", broker.port, db]
         messages = [(f"{textbook.STATUS_TOPIC}/{node}", msgpack.packb(record)) for node, record in changes]
         done: list[Any] = []
         with (
