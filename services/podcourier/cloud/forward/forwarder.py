@@ -11,16 +11,16 @@ import threading
 import time
 
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
-from podcourier.cloud.forward.cache.fleet import Fleet
 from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.queries import StoreReplaced
+from podcourier.cloud.forward.cache.site_cache import Fleet
 from podcourier.cloud.forward.cache.store_view import StoreView
-from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.kube.dry_run import DryApi
 from podcourier.cloud.forward.kube.writer import Writer
 from podcourier.cloud.forward.node_reconciler import NodeReconciler
 from podcourier.cloud.forward.pod_reconciler import PodReconciler
+from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes

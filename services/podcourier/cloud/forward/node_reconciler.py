@@ -8,9 +8,8 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
-from podcourier.cloud.forward.cache.fleet import Fleet
+from podcourier.cloud.forward.cache.site_cache import Fleet
 from podcourier.cloud.forward.cache.work_queue import Key, WorkQueue
-from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.kube.client import ApiError, Write
 from podcourier.cloud.forward.kube.writer import Writer
 from podcourier.cloud.forward.plan.nodes import (
@@ -22,6 +21,7 @@ from podcourier.cloud.forward.plan.nodes import (
     silent_at,
 )
 from podcourier.cloud.forward.plan.sites import Site
+from podcourier.cloud.forward.problems import Health
 
 log = logging.getLogger(__name__)
 _NODE_WORKERS = 8

@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
-from podcourier.cloud.forward.cache.fleet import Fleet
+from podcourier.cloud.forward.cache.site_cache import Fleet
 from podcourier.cloud.forward.cache.work_queue import Key
-from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.kube.client import ApiError, Write
 from podcourier.cloud.forward.kube.writer import Writer
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.pods import Wanted, is_held, plan_pod, plan_unreported, remove_mirror
 from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.plan.summaries import ApiPod
+from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.store.database import Database, StoreUnavailable

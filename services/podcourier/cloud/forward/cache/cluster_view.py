@@ -4,7 +4,7 @@ import sys
 import time
 from collections import OrderedDict
 
-from podcourier.cloud.forward.cache.fleet import Fleet
+from podcourier.cloud.forward.cache.site_cache import Fleet
 from podcourier.cloud.forward.kube.reflector import Reflector
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.sites import Site

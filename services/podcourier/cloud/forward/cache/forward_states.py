@@ -6,8 +6,8 @@ from typing import Literal
 
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
-from podcourier.cloud.forward.health import Health
 from podcourier.cloud.forward.plan.sites import Site, SitePod
+from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.store.database import Database, StoreUnavailable
 
 # Each commit takes SQLite's one write lock from ingest, so they are few and short.

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import TypeVar
 
 from podcourier.cloud.forward.cache import queries
-from podcourier.cloud.forward.cache.fleet import Fleet
 from podcourier.cloud.forward.cache.queries import ForwardRow
-from podcourier.cloud.forward.health import Health
+from podcourier.cloud.forward.cache.site_cache import Fleet
 from podcourier.cloud.forward.plan.names import dns_label, mirror_name
 from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
+from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
