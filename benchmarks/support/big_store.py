@@ -20,7 +20,13 @@ _PODS_EACH = 100
 TROUBLED_NODE = _NODES[0]
 _HOUR, _DAY = 3600, 86_400
 _RENAMED = ("node", "uid", "name")
-_COPIED = (tables.node_rows, tables.node_spells, tables.pod_rows, tables.history_rows, tables.forward_rows)
+_COPIED = (
+    tables.node_rows,
+    tables.node_history_rows,
+    tables.pod_rows,
+    tables.history_rows,
+    tables.forward_rows,
+)
 
 
 def _pending(node: str, index: int) -> Json:

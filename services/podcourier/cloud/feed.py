@@ -20,7 +20,8 @@ from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries import following
 from podcourier.cloud.store import views
 from podcourier.cloud.store.changes import Changes
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
@@ -74,7 +75,7 @@ class Feed:
                         while not stop.is_set():
                             self._take_turn(link, stop)
                             failures, self._stats.problems["feed"] = 0, None
-                except (LinkDown, BadCredentials, StoreUnavailable) as error:
+                except (LinkDown, BadCredentials, StoreError) as error:
                     # The consumer meets the same fault, and logs it. One that is ours alone lasts.
                     if failures > 3 and not any(map(self._stats.problems.get, ("broker", "store"))):
                         self._trouble.report(f"The feed waits. {error}")

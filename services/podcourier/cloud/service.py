@@ -13,7 +13,8 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.store import tables
 from podcourier.cloud.store.changes import Changes
-from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
+from podcourier.cloud.store.database import Database, prepare
+from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.store.retention import keep_pruning
 from podcourier.cloud.store.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings

@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 from sqlalchemy import text
 
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.web.reader import Busy, Reader
 from tests.support.sites import FakeSite, record
 

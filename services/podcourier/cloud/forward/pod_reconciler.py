@@ -18,7 +18,8 @@ from podcourier.cloud.forward.plan.summaries import ApiPod
 from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_time
 
@@ -84,7 +85,7 @@ class PodReconciler:
                 if unreported
                 else set()
             )
-        except StoreUnavailable as error:
+        except StoreError as error:
             self._health.report(self, str(error))
             for key in due:
                 self._queue.add_after(key, 1)

@@ -14,7 +14,8 @@ from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
-from podcourier.cloud.store.database import Database, StoreUnavailable, prepare
+from podcourier.cloud.store.database import Database, prepare
+from podcourier.cloud.store.errors import StoreError
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
@@ -136,7 +137,7 @@ class Consumer:
             if self._store_failures:
                 prepare(self._database)  # It may have come back empty, or from an older backup.
             outcome = transaction()
-        except StoreUnavailable as error:
+        except StoreError as error:
             self._store_failures += 1
             self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)
             self._store_trouble.report(str(error))

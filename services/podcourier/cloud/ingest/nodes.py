@@ -13,8 +13,8 @@ from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import (
     forward_rows,
     history_rows,
+    node_history_rows,
     node_rows,
-    node_spells,
     pod_rows,
     reject_rows,
 )
@@ -26,8 +26,10 @@ _as_row = attrgetter(*_COLUMNS.split())
 _EXPIRED_AT_ONCE = 1000
 
 _END_SPELLS = (
-    node_spells.update()
-    .where(node_spells.c.node.in_(bindparam("nodes", expanding=True)), node_spells.c.until.is_(None))
+    node_history_rows.update()
+    .where(
+        node_history_rows.c.node.in_(bindparam("nodes", expanding=True)), node_history_rows.c.until.is_(None)
+    )
     .values(until=bindparam("at"))
 )
 _OVERDUE = (
@@ -67,7 +69,7 @@ def save(connection: Connection, nodes: Collection[NodeState]) -> None:
         for node in moved
         for spell in node.spells
     ]
-    bulk.insert(connection, node_spells, spells)
+    bulk.insert(connection, node_history_rows, spells)
 
 
 def _end_spells(connection: Connection, names: list[str], now: int) -> None:

@@ -12,7 +12,8 @@ from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.ingest.pod_details import Places
 from podcourier.cloud.store import bulk, listen_notify, rejects
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.store.tables import history_rows, pod_rows
 from podcourier_schemas import Report, encode
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Self
 
 from podcourier.cloud.process.stats import Stats
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.store.leadership import claim
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from podcourier.cloud.queries.causes import cause
 from podcourier.cloud.queries.clocks import Outage, Timing, timings
 from podcourier.cloud.queries.questions import NotFound, Paged, Words
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import node_rows, node_spells
+from podcourier.cloud.store.tables import node_history_rows, node_rows
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 
@@ -27,7 +27,7 @@ class HistoryQuestion(Paged):
 
 
 def _outages(connection: Connection, node: str) -> list[Outage]:
-    spell = node_spells.c
+    spell = node_history_rows.c
     ended = select(spell.id, spell.since, spell.until).where(
         spell.node == node, spell.state.in_(("offline", "unseen")), spell.until.is_not(None)
     )

@@ -10,7 +10,7 @@ from podcourier.cloud.queries.clocks import on_cloud_clock
 from podcourier.cloud.queries.pods import NOT_READY
 from podcourier.cloud.queries.questions import AnyRow, NotFound, Paged, Question, Words
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import node_rows, node_spells, pod_rows
+from podcourier.cloud.store.tables import node_history_rows, node_rows, pod_rows
 from podcourier_schemas.kubernetes import Json
 
 Health = Literal["conflict", "offline", "overdue", "source-failing", "degraded", "unseen", "healthy"]
@@ -61,8 +61,10 @@ def _urgency(node: Node) -> tuple[int, float, str]:
 def read_nodes(connection: Connection, now: datetime, only: str | None = None) -> list[Node]:
     counts = select(pod_rows.c.node, func.count().label("pods")).where(NOT_READY).group_by(pod_rows.c.node)
     public = [node_rows.c[name] for name in (*views.nodes.c.keys(), "heartbeat_s")]
-    query = select(*public, node_spells.c.reason, node_rows.c.overdue_at).outerjoin_from(
-        node_rows, node_spells, and_(node_spells.c.node == node_rows.c.node, node_spells.c.until.is_(None))
+    query = select(*public, node_history_rows.c.reason, node_rows.c.overdue_at).outerjoin_from(
+        node_rows,
+        node_history_rows,
+        and_(node_history_rows.c.node == node_rows.c.node, node_history_rows.c.until.is_(None)),
     )
     if only is not None:
         counts, query = counts.where(pod_rows.c.node == only), query.where(node_rows.c.node == only)
@@ -142,7 +144,7 @@ def show_node(connection: Connection, question: NodeQuestion, now: datetime) -> 
     found = read_nodes(connection, now, only=question.node)
     if not found:
         raise NotFound(f"There is no node {question.node}. It never reported, or it was forgotten.")
-    spell, reject = node_spells.c, views.rejects.c
+    spell, reject = node_history_rows.c, views.rejects.c
     spells = (
         select(spell.id, spell.state, spell.since, spell.until, spell.reason)
         .where(spell.node == question.node, spell.until.is_(None) | (spell.until > now - _LINK_WINDOW))

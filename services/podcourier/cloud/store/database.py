@@ -15,6 +15,7 @@ import platformdirs
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 
+from podcourier.cloud.store.errors import DataRefused, classified
 from podcourier.cloud.store.schema import migrate, require_current
 from podcourier.errors import MissingExtra, PodcourierError, UsageError
 
@@ -29,10 +30,6 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "30000",
 }
-
-
-class StoreUnavailable(PodcourierError):
-    """The database refused or did not answer. Nothing of the transaction was kept."""
 
 
 def database_url(db: str | None) -> URL:
@@ -164,15 +161,11 @@ class Database:
                 connection.info["writing"] = writing
                 yield connection
         except DBAPIError as error:
-            raise self._unavailable(error.orig or error) from error
+            raise classified(error.orig or error, str(self)) from error
         except self.engine.dialect.loaded_dbapi.Error as error:  # From code that uses the driver itself.
-            self.engine.dispose()
-            raise self._unavailable(error) from error
-
-    def _unavailable(self, error: BaseException) -> StoreUnavailable:
-        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
-        check = "the file's permissions and the disk's space" if self.is_sqlite else "that the server runs"
-        return StoreUnavailable(f"Cannot use the database {self}: {cause}. Check --db, and {check}.")
+            if not isinstance(failure := classified(error, str(self)), DataRefused):
+                self.engine.dispose()  # SQLAlchemy did not see the error, and would reuse dead connections.
+            raise failure from error
 
 
 def prepare(database: Database) -> None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreUnavailable
 
 _LOCK_CLASS = 0x706F64
 _IDLE_SESSION_TIMEOUT_SINCE = (14,)

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, exists, select
 
 from podcourier.cloud.store import rejects
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import history_rows, node_spells, pod_rows, reject_rows
+from podcourier.cloud.store.tables import history_rows, node_history_rows, pod_rows, reject_rows
 from podcourier_schemas.times import EPOCH
 
 STEP_ROWS = 500
@@ -55,7 +55,10 @@ def prune(database: Database, cutoff: datetime, stop: threading.Event) -> None:
         started = time.monotonic()
         after = prune_step(database, cutoff, after)
         stop.wait((time.monotonic() - started) * _REST_FOR_EACH_STEP)
-    for table, ended_at in ((node_spells, node_spells.c.until), (reject_rows, reject_rows.c.received_at)):
+    for table, ended_at in (
+        (node_history_rows, node_history_rows.c.until),
+        (reject_rows, reject_rows.c.received_at),
+    ):
         some_expired = select(table.c.id).where(ended_at < cutoff).limit(STEP_ROWS)
         while not stop.is_set():
             with database.reading() as connection:

@@ -113,7 +113,7 @@ history_rows = Table(
     sqlite_autoincrement=True,
 )
 
-node_spells = Table(
+node_history_rows = Table(
     "node_spells",
     metadata,
     Column("id", _RowId, primary_key=True),

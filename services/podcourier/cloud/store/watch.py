@@ -7,7 +7,8 @@ from sqlalchemy import select
 
 from podcourier.cloud.store import listen_notify
 from podcourier.cloud.store.changes import Changes
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.tables import node_rows
 
 _POLL_S = 1.0
@@ -35,7 +36,7 @@ def watch_store(database: Database, changes: Changes, shared: bool, stop: thread
                     while time.monotonic() < next_poll and not stop.is_set():
                         for versions in listen_notify.received(connection, _LISTEN_S):
                             changes.announce(versions)
-        except StoreUnavailable:  # The consumer says so.
+        except StoreError:  # The consumer says so.
             stop.wait(_POLL_S)
 
 

@@ -8,7 +8,8 @@ from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
 from podcourier.cloud.forward.plan.sites import Site, SitePod
 from podcourier.cloud.forward.problems import Health
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
 
 # Each commit takes SQLite's one write lock from ingest, so they are few and short.
 _PAUSE_S = 0.25
@@ -64,7 +65,7 @@ class ForwardStates:
             batch = dict(rows[start : start + _BATCH])
             try:
                 await asyncio.to_thread(queries.save_forward_rows, self._database, batch, self.bookmark)
-            except StoreUnavailable as error:
+            except StoreError as error:
                 self._health.report(self, str(error))
                 return False
             self.bookmark = self.bookmark.next()

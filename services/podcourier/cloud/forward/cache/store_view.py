@@ -17,7 +17,8 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
 from podcourier.cloud.store.changes import Changes
-from podcourier.cloud.store.database import Database, StoreUnavailable
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
 
 _T = TypeVar("_T")
 _NODES_AT_ONCE = 50
@@ -73,7 +74,7 @@ class StoreView:
             for batch in _batches(list(due), _ROWS_AT_ONCE):
                 try:
                     rows = await asyncio.to_thread(queries.read_rows, self._database, batch)
-                except StoreUnavailable:  # Unknown is not healthy: the overdue rows stand.
+                except StoreError:  # Unknown is not healthy: the overdue rows stand.
                     rows = {name: due[name] for name in batch}
                 self._take_rows([name for name in rows if self._fleet.site(name).row is due[name]], rows)
 
@@ -107,7 +108,7 @@ class StoreView:
         while True:
             try:
                 result = await asyncio.to_thread(query, self._database, *arguments)
-            except StoreUnavailable as error:
+            except StoreError as error:
                 self._health.report(self, str(error))
                 await asyncio.sleep(_TICK_S)
             else:
