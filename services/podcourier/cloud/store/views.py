@@ -1,9 +1,11 @@
-"""The six names of the SQL interface, for queries in Core. The migrations define the views."""
+"""The public SQL views, described for SQLAlchemy queries. The migrations create them."""
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, FunctionElement, MetaData, Table, Text
 from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from podcourier.cloud.store.timestamps import Timestamp
 
@@ -47,3 +49,17 @@ node_history = _view("node_history", "node state since until reason")
 rejects = _view("rejects", "node received_at reason excerpt")
 
 ALL = (pods, containers, history, nodes, node_history, rejects)
+
+
+class PerDialect(FunctionElement[Any]):
+    """`PerDialect(for_sqlite, for_postgres)` is an expression that each database writes differently."""
+
+    inherit_cache = True
+
+
+@compiles(PerDialect)
+def _compile(element: PerDialect, compiler: SQLCompiler, **options: Any) -> str:
+    for_sqlite, for_postgres = element.clauses
+    return (
+        f"({compiler.process(for_sqlite if compiler.dialect.name == 'sqlite' else for_postgres, **options)})"
+    )

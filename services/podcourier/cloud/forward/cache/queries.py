@@ -12,6 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from podcourier.cloud.forward.plan.sites import SiteRow
 from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
+from podcourier.cloud.queries.staleness import IS_COMPLETE
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows, settings
 from podcourier_schemas.kubernetes import Json
@@ -68,18 +69,18 @@ def _routable(addresses: str | None) -> tuple[str, ...]:
 
 
 def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
-    names = "node present last_seen overdue_at stream was_live source_error backlog addresses"
-    query = select(*(node_rows.c[name] for name in names.split())).where(node_rows.c.node.in_(nodes))
+    names = "node present last_seen overdue_at stream addresses"
+    query = select(*(node_rows.c[name] for name in names.split()), IS_COMPLETE.label("is_complete"))
     return {
         row.node: SiteRow(
             row.present,
             _seconds(row.last_seen),
             _seconds(row.overdue_at),
             row.stream,
-            row.was_live and not row.source_error and not row.backlog,
+            row.is_complete,
             _routable(row.addresses),
         )
-        for row in connection.execute(query)
+        for row in connection.execute(query.where(node_rows.c.node.in_(nodes)))
     }
 
 

@@ -16,6 +16,7 @@ from podcourier.cloud.forward.problems import Health
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
+from podcourier.cloud.queries.staleness import is_reporting
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
@@ -138,7 +139,8 @@ class StoreView:
                 self._fleet.node_work.add((name, "Node"))
             with self._fleet.changing(site):
                 site.forgotten = row is None and (site.forgotten or site.row is not None)
-                site.row, site.online = row, row is not None and row.present and row.overdue_at > now
+                site.row = row
+                site.online = row is not None and is_reporting(row.present, row.overdue_at, now)
 
     def _mirror_address(self, key: PodKey) -> str:
         settings = self._fleet.settings

@@ -1,0 +1,34 @@
+"""Whether a node's rows are current, as SQL expressions on `node_rows`.
+
+A row is stale unless its node is online, on time with its heartbeats, and able to read its sources.
+The views have the same rule as stored SQL, and a test keeps `IS_STALE` equal to their `stale`.
+"""
+
+from sqlalchemy import case, func
+
+from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.views import PerDialect
+
+_node = node_rows.c
+# The views use the database's clock, so a reader whose own clock is wrong still agrees with them.
+_NOW = PerDialect(func.strftime("%Y-%m-%d %H:%M:%f", "now"), func.statement_timestamp())
+# Only a running cloud marks a node offline, so readers check the deadline too.
+_IS_OVERDUE = _node.overdue_at < _NOW
+
+# NULL while the rows are current.
+STALE_REASON = case(
+    (_node.state != "online", _node.state),
+    (_IS_OVERDUE, "overdue"),
+    (_node.source_error.is_not(None), "source-failing"),
+)
+IS_STALE = STALE_REASON.is_not(None)
+SILENT_REASONS = ("offline", "overdue")
+# NULL while the node reports, even if its rows are stale for another reason.
+SILENT_SINCE = case(((_node.state == "offline") | _IS_OVERDUE, _node.last_seen))
+# The store has every pod of the site, as of its last report.
+IS_COMPLETE = _node.was_live & _node.source_error.is_(None) & (_node.backlog == 0)
+
+
+def is_reporting(present: bool, overdue_at: float, now: float) -> bool:
+    """The opposite of silent, for a cached row. A node in conflict, or whose source fails, still reports."""
+    return present and overdue_at > now

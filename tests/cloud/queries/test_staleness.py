@@ -1,0 +1,62 @@
+import itertools
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy import select, update
+
+from podcourier.cloud.queries import staleness
+from podcourier.cloud.store import views
+from podcourier.cloud.store.tables import node_rows
+from tests.support.sites import FakeSite, record
+
+NODE = node_rows.c
+
+
+@pytest.fixture
+def connection(database):
+    """To a store with one pod on each node, and a node for each combination of states."""
+    now, minute = datetime.now(UTC), timedelta(minutes=1)
+    choices = {
+        "state": ["unseen", "online", "offline", "conflict"],
+        "overdue_at": [None, now - minute, now + 30 * minute],
+        "source_error": [None, "down"],
+        "was_live": [False, True],
+        "backlog": [0, 3],
+    }
+    for number, values in enumerate(itertools.product(*choices.values())):
+        FakeSite(database, f"n{number}").report(record("web"))
+        row = dict(zip(choices, values, strict=True))
+        row["present"] = row["state"] in ("online", "conflict")
+        with database.writing() as writing:
+            writing.execute(update(node_rows).where(NODE.node == f"n{number}").values(row))
+    with database.reading() as reading:
+        yield reading
+
+
+def nodes_where(connection, *conditions):
+    return set(connection.scalars(select(NODE.node).where(*conditions)))
+
+
+def test_stale_means_the_same_as_in_the_views(connection):
+    stale = nodes_where(connection, staleness.IS_STALE)
+
+    assert stale < nodes_where(connection) and stale
+    for view in (views.pods, views.containers):
+        assert set(connection.scalars(select(view.c.node).where(view.c.stale))) == stale
+
+
+def test_a_node_that_was_seen_is_either_reporting_or_silent(connection):
+    was_seen = (NODE.state != "unseen") & NODE.overdue_at.is_not(None)
+    query = select(NODE.present, NODE.overdue_at, staleness.SILENT_SINCE).where(was_seen)
+
+    assert {
+        (staleness.is_reporting(present, overdue_at.timestamp(), time.time()), silent_since is not None)
+        for present, overdue_at, silent_since in connection.execute(query)
+    } == {(True, False), (False, True)}
+
+
+def test_a_site_is_complete_once_it_has_named_every_pod_and_nothing_is_held_back(connection):
+    query = select(NODE.was_live, NODE.source_error, NODE.backlog).where(staleness.IS_COMPLETE)
+
+    assert set(connection.execute(query)) == {(True, None, 0)}
