@@ -61,7 +61,7 @@ async def _permissions(api: Api, settings: ForwardSettings) -> Finding:
     return Finding("permissions", "ok", "This user may do all that the forwarder does.")
 
 
-async def _visible(api: Api, path: str) -> list[Json]:
+async def _list_if_allowed(api: Api, path: str) -> list[Json]:
     """The forwarder's own role cannot list all that an admin's kubeconfig can."""
     try:
         return await api.items(path, {})
@@ -71,7 +71,7 @@ async def _visible(api: Api, path: str) -> list[Json]:
         raise
 
 
-def _lands_on_edge(daemon_set: Json) -> bool:
+def _schedules_on_sites(daemon_set: Json) -> bool:
     spec = daemon_set["spec"]["template"]["spec"]
     is_confined = spec.get("nodeSelector") or (spec.get("affinity") or {}).get("nodeAffinity")
     return not is_confined and any(
@@ -98,7 +98,7 @@ def _node_risks(others: list[Json], daemon_sets: list[Json]) -> list[Finding]:
             "kubectl until it is back. Use a dedicated API server, or read offline sites from SQL."
         )
     if landing := [
-        f"{d['metadata']['namespace']}/{d['metadata']['name']}" for d in daemon_sets if _lands_on_edge(d)
+        f"{d['metadata']['namespace']}/{d['metadata']['name']}" for d in daemon_sets if _schedules_on_sites(d)
     ]:
         risks["DaemonSets"] = (
             f"These tolerate the sites' taint, and get a pod on each that never starts: {', '.join(landing)}. "
@@ -108,18 +108,18 @@ def _node_risks(others: list[Json], daemon_sets: list[Json]) -> list[Finding]:
 
 
 async def _risks(api: Api, settings: ForwardSettings) -> list[Finding]:
-    nodes = await _visible(api, names.NODES)
+    nodes = await _list_if_allowed(api, names.NODES)
     others = [node for node in nodes if not names.has_edge_label(node)]
     findings = []
     if settings.create_nodes and others:
-        findings += _node_risks(others, await _visible(api, _DAEMON_SETS))
+        findings += _node_risks(others, await _list_if_allowed(api, _DAEMON_SETS))
     if not settings.create_nodes and len(others) == len(nodes):
         detail = (
             f"No Node has the label {names.EDGE_SELECTOR}. Label the sites' Nodes, or give --create-nodes."
         )
         findings.append(Finding("edge Nodes", "warning", detail))
     scope = "/api/v1" if settings.keep_namespaces else f"{names.NAMESPACES}/{settings.mirror_namespace}"
-    quotas = await _visible(api, f"{scope}/resourcequotas")
+    quotas = await _list_if_allowed(api, f"{scope}/resourcequotas")
     if limited := sorted({quota["metadata"]["namespace"] for quota in quotas}):
         detail = (
             f"Mirrors count towards the quotas of {', '.join(limited)}. Raise them, or use another namespace."

@@ -13,14 +13,14 @@ import time
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
 from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.queries import StoreReplaced
-from podcourier.cloud.forward.cache.site_cache import Fleet
+from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.store_view import StoreView
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.kube.dry_run import DryApi
-from podcourier.cloud.forward.kube.writer import Writer
+from podcourier.cloud.forward.kube.writer import ApiWriter
 from podcourier.cloud.forward.node_reconciler import NodeReconciler
 from podcourier.cloud.forward.pod_reconciler import PodReconciler
-from podcourier.cloud.forward.problems import Health
+from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
@@ -54,21 +54,21 @@ class Forwarder:
 
     async def _run(self, stop: threading.Event) -> None:
         settings, stats, database = self._settings, self._stats, self._database
-        health = Health(stats)
-        states = ForwardStates(None if settings.dry_run else database, health)
-        fleet = Fleet(settings, states, self._started_at)
-        cluster, store = ClusterView(fleet), StoreView(fleet, database, health, stats)
+        problems = Problems(stats)
+        states = ForwardStates(None if settings.dry_run else database, problems)
+        cache = SiteCache(settings, states, self._started_at)
+        cluster, store = ClusterView(cache), StoreView(cache, database, problems, stats)
         reflectors = cluster.nodes, cluster.leases, cluster.pods
 
-        def knowledge_changed() -> None:
-            nodes_known = store.has_rows and cluster.nodes.is_current and cluster.leases.is_current
-            pods_known = nodes_known and store.has_pods and cluster.pods.is_current
+        def sync_changed() -> None:
+            nodes_synced = store.has_rows and cluster.nodes.is_synced and cluster.leases.is_synced
+            pods_synced = nodes_synced and store.has_pods and cluster.pods.is_synced
             outage = next((reflector.problem for reflector in reflectors if reflector.problem), None)
             if outage:
-                health.report(cluster, outage)
+                problems.report(cluster, outage)
             else:
-                health.clear(cluster)
-            fleet.know(nodes_known, pods_known, outage)
+                problems.clear(cluster)
+            cache.set_synced(nodes_synced, pods_synced, outage)
 
         connect = DryApi if settings.dry_run else Api
         async with (
@@ -76,20 +76,20 @@ class Forwarder:
             connect(self._access) as lease_api,
             asyncio.TaskGroup() as group,
         ):
-            writer = Writer(api, stats, settings.rate)
+            writer = ApiWriter(api, stats, settings.rate)
             parts = [
-                *(reflector.run(api, knowledge_changed) for reflector in reflectors),
-                store.run(self._changes, knowledge_changed),
+                *(reflector.run(api, sync_changed) for reflector in reflectors),
+                store.run(self._changes, sync_changed),
                 store.watch_heartbeats(),
                 store.watch_bookmark(),
-                fleet.keep_reviewing(),
-                NodeReconciler(fleet, cluster, writer, Writer(lease_api, stats), health).run(),
-                PodReconciler(fleet, cluster, writer, database, health, stats).run(),
+                cache.resync_forever(),
+                NodeReconciler(cache, cluster, writer, ApiWriter(lease_api, stats), problems).run(),
+                PodReconciler(cache, cluster, writer, database, problems, stats).run(),
                 states.run(),
             ]
             tasks = [group.create_task(part) for part in parts]
             while not stop.is_set():
-                stats.forward_queue = len(fleet.pod_work)
+                stats.forward_queue = len(cache.pod_queue)
                 await asyncio.sleep(_STOP_POLL_S)
             for task in tasks:
                 task.cancel()

@@ -7,15 +7,21 @@ from datetime import UTC, datetime
 
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
-from podcourier.cloud.forward.cache.site_cache import Fleet
+from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.work_queue import Key
 from podcourier.cloud.forward.kube.client import ApiError, Write
-from podcourier.cloud.forward.kube.writer import Writer
+from podcourier.cloud.forward.kube.writer import ApiWriter
 from podcourier.cloud.forward.plan import names
-from podcourier.cloud.forward.plan.pods import Wanted, is_held, plan_pod, plan_unreported, remove_mirror
+from podcourier.cloud.forward.plan.pods import (
+    DesiredPod,
+    is_shown_terminating,
+    plan_pod,
+    plan_unreported,
+    remove_mirror,
+)
 from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.plan.summaries import ApiPod
-from podcourier.cloud.forward.problems import Health
+from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.store.database import Database
@@ -35,27 +41,27 @@ _SLOWLY = (5.0, 300.0)
 class PodReconciler:
     def __init__(
         self,
-        fleet: Fleet,
+        cache: SiteCache,
         view: ClusterView,
-        writer: Writer,
+        writer: ApiWriter,
         database: Database,
-        health: Health,
+        problems: Problems,
         stats: Stats,
     ) -> None:
-        self._fleet, self._view, self._writer = fleet, view, writer
-        self._database, self._health, self._stats = database, health, stats
-        self._queue = fleet.pod_work
+        self._cache, self._view, self._writer = cache, view, writer
+        self._database, self._problems, self._stats = database, problems, stats
+        self._queue = cache.pod_queue
         self._closing: set[str] = set()  # Namespaces that are being deleted.
         self._namespace_lock = asyncio.Lock()
         self._namespace_made_at: dict[str, float] = {}
         # Under a low rate limit, a status that is read far ahead would be old when its turn comes.
-        self._batch = int(min(_BATCH, fleet.settings.rate / 4 + 1))
+        self._batch = int(min(_BATCH, cache.settings.rate / 4 + 1))
         self._slots = asyncio.Semaphore(min(_IN_FLIGHT, self._batch + 1))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._fleet.pods_known.wait()
+                await self._cache.pods_synced.wait()
                 keys = await self._queue.take(self._batch)
                 started = time.thread_time()
                 for key, record, removed in await self._prepare(keys):
@@ -69,15 +75,15 @@ class PodReconciler:
         due: dict[Key, tuple[str, str]] = {}
         live, unreported = [], []
         for key in keys:
-            site = self._fleet.site(key[0])
-            pod, seen = site.pod_at(key[1]), site.api_pods.get(key[1])
-            if not self._needs_a_look(site, key, pod, seen):
+            site = self._cache.site(key[0])
+            pod, observed = site.pod_for(key[1]), site.api_pods.get(key[1])
+            if not self._needs_a_look(site, key, pod, observed):
                 self._queue.done(key)
             elif pod is not None:
                 live.append(due.setdefault(key, (site.name, pod.uid)))
-            elif seen is not None:
-                due[key] = site.name, seen.site_uid
-                unreported += [] if seen.is_mirror else [due[key]]
+            elif observed is not None:
+                due[key] = site.name, observed.site_uid
+                unreported += [] if observed.is_mirror else [due[key]]
         try:
             records = await asyncio.to_thread(queries.read_records, self._database, live) if live else {}
             removed = (
@@ -86,52 +92,52 @@ class PodReconciler:
                 else set()
             )
         except StoreError as error:
-            self._health.report(self, str(error))
+            self._problems.report(self, str(error))
             for key in due:
                 self._queue.add_after(key, 1)
                 self._queue.done(key)
             await asyncio.sleep(1)
             return []
-        self._health.clear(self)
+        self._problems.clear(self)
         return [(key, records.get(identity), identity in removed) for key, identity in due.items()]
 
-    def _needs_a_look(self, site: Site, key: Key, pod: SitePod | None, seen: ApiPod | None) -> bool:
+    def _needs_a_look(self, site: Site, key: Key, pod: SitePod | None, observed: ApiPod | None) -> bool:
         """Settles what can be settled without the store or a write."""
         role = site.role
-        if not self._fleet.pods_known.is_set():
+        if not self._cache.pods_synced.is_set():
             self._queue.add(key)
-            self._fleet.review_pods(site, [pod] if pod else [])
+            self._cache.queue_pods(site, [pod] if pod else [])
             return False
         if pod is None:
-            if seen is not None and seen.is_mirror:
+            if observed is not None and observed.is_mirror:
                 return role is not Role.NO_NODE or site.forgotten
             self._queue.succeeded(key)
             reports = role in (Role.MIRRORING, Role.STANDING_IN) and site.row is not None
-            return reports and seen is not None and (seen.ready or seen.deletion is not None)
+            return reports and observed is not None and (observed.ready or observed.deletion is not None)
         if role is Role.NO_NODE:
             return False  # It is noted as blocked.
-        if site.is_marked_silent and seen is not None and seen.is_mirror and seen.ready:
+        if site.is_marked_offline and observed is not None and observed.is_mirror and observed.ready:
             return True
-        if role is Role.STANDING_BY or (seen is not None and pod.agreed == pod.agreement(seen)):
+        if role is Role.STANDING_BY or (observed is not None and pod.synced_hash == pod.sync_hash(observed)):
             self._note_done(site, key, pod, pod.digest)
             return False
-        return site.online or not pod.delivered or seen is None or self._is_overdue(key, seen)
+        return site.online or not pod.is_forwarded or observed is None or self._is_overdue(key, observed)
 
-    def _is_overdue(self, key: Key, seen: ApiPod) -> bool:
+    def _is_overdue(self, key: Key, observed: ApiPod) -> bool:
         """Even an offline site's mirror goes when its grace ends, or it would hold up its namespace."""
-        if not seen.is_mirror or seen.deletion is None:
+        if not observed.is_mirror or observed.deletion is None:
             return False
-        left = 0 if key[1].partition("/")[0] in self._closing else seen.deletion.due - time.time()
-        if left > 0 and not is_held(seen):
+        left = 0 if key[1].partition("/")[0] in self._closing else observed.deletion.due - time.time()
+        if left > 0 and not is_shown_terminating(observed):
             self._queue.add_after(key, left)
         return left <= 0
 
     async def _reconcile(self, key: Key, record: tuple[int, Json] | None, removed: bool) -> None:
-        site, address = self._fleet.site(key[0]), key[1]
-        pod = site.pod_at(address)
+        site, full_name = self._cache.site(key[0]), key[1]
+        pod = site.pod_for(full_name)
         try:
             if pod is None:
-                await self._clear(site, address, removed)
+                await self._clear(site, full_name, removed)
                 self._queue.succeeded(key)
             elif record is not None and record[1]["UID"] == pod.uid:  # Else the store's news is on its way.
                 await self._forward(site, key, pod, *record)
@@ -143,71 +149,80 @@ class PodReconciler:
             self._queue.done(key)
             self._slots.release()
 
-    async def _clear(self, site: Site, address: str, removed: bool) -> None:
+    async def _clear(self, site: Site, full_name: str, removed: bool) -> None:
         """The store has no pod for this address."""
-        seen = site.api_pods.get(address)
-        if seen is None or not self._needs_a_look(site, (site.name, address), None, seen):
+        observed = site.api_pods.get(full_name)
+        if observed is None or not self._needs_a_look(site, (site.name, full_name), None, observed):
             return
-        if seen.is_mirror:
-            write: Write | None = remove_mirror(address, seen)
+        if observed.is_mirror:
+            write: Write | None = remove_mirror(full_name, observed)
         else:
-            is_whole = site.online and site.row is not None and site.row.is_whole
-            write = plan_unreported(address, seen, removed, is_whole, format_time(datetime.now(UTC)))
+            has_all_pods = site.online and site.row is not None and site.row.has_all_pods
+            write = plan_unreported(
+                full_name, observed, removed, has_all_pods, format_time(datetime.now(UTC))
+            )
         if write is not None:
-            await self._send(site, address, write)
-        elif seen.deletion and seen.deletion.grace_s:  # The removal of a pod that we never held is no news.
-            self._queue.add_after((site.name, address), _LOOK_AGAIN_S)
+            await self._send(site, full_name, write)
+        elif (
+            observed.deletion and observed.deletion.grace_s
+        ):  # The removal of a pod that we never held is no news.
+            self._queue.add_after((site.name, full_name), _LOOK_AGAIN_S)
 
     async def _forward(self, site: Site, key: Key, pod: SitePod, digest: int, record: Json) -> None:
-        address, patched = key[1], False
+        full_name, patched = key[1], False
         # The node controller marks a silent Node's pods once. A late status must not undo that.
         node_is_down = not site.online and site.node is not None and not site.node.ready
-        seen = site.api_pods.get(address)
-        wanted = Wanted.of(site.name, address, record, seen, node_is_down)
-        is_deleting = wanted.terminating
+        observed = site.api_pods.get(full_name)
+        desired = DesiredPod.of(site.name, full_name, record, observed, node_is_down)
+        is_deleting = desired.terminating
         for _ in range(_LONGEST_PLAN):
             # Our own create can be what shows that the namespace is back.
-            wanted.terminating = is_deleting and address.partition("/")[0] not in self._closing
-            seen = site.api_pods.get(address)
-            is_ours_to_write = site.pod_at(address) is pod and site.role in (Role.MIRRORING, Role.STANDING_IN)
-            if not is_ours_to_write or (seen is not None and seen.is_mirror != (wanted.mirror is not None)):
+            desired.terminating = is_deleting and full_name.partition("/")[0] not in self._closing
+            observed = site.api_pods.get(full_name)
+            is_ours_to_write = site.pod_for(full_name) is pod and site.role in (
+                Role.MIRRORING,
+                Role.STANDING_IN,
+            )
+            if not is_ours_to_write or (
+                observed is not None and observed.is_mirror != (desired.mirror is not None)
+            ):
                 return  # What changed meanwhile has queued this address again.
-            if (write := plan_pod(wanted, seen, patched)) is None:
-                if seen is not None and digest == pod.digest and not node_is_down:
-                    pod.agreed = pod.agreement(seen)
+            if (write := plan_pod(desired, observed, patched)) is None:
+                if observed is not None and digest == pod.digest and not node_is_down:
+                    pod.synced_hash = pod.sync_hash(observed)
                 self._note_done(site, key, pod, digest)
                 return
             try:
-                is_latest = await self._send(site, address, write)
+                is_latest = await self._send(site, full_name, write)
             except ApiError as error:
                 # Under some restart policies a container's state cannot go back; a new mirror has none.
                 if not (
-                    seen
-                    and seen.is_mirror
+                    observed
+                    and observed.is_mirror
                     and error.has_cause(reason="FieldValueForbidden")
                     and "may not be transitioned" in str(error)
                 ):
                     raise
-                await self._send(site, address, remove_mirror(address, seen))
+                await self._send(site, full_name, remove_mirror(full_name, observed))
                 is_latest = False
             patched = is_latest and ("status" in write.body or (patched and write.method == "DELETE"))
         raise ApiError(
-            f"Something in the cluster keeps changing {address}. Look for a controller or a webhook.", 422
+            f"Something in the cluster keeps changing {full_name}. Look for a controller or a webhook.", 422
         )
 
-    async def _send(self, site: Site, address: str, write: Write) -> bool:
+    async def _send(self, site: Site, full_name: str, write: Write) -> bool:
         """Whether the pod is now as the write left it, with no one else's change on top."""
-        before, started = site.api_pods.get(address), time.monotonic()
-        namespace = address.partition("/")[0]
+        before, started = site.api_pods.get(full_name), time.monotonic()
+        namespace = full_name.partition("/")[0]
         try:
             answer = await self._writer.send(write)
         except ApiError as error:
-            if write.method == "POST" and error.is_about_namespace:
+            if write.method == "POST" and error.is_namespace_missing:
                 await self._create_namespace(namespace, started)
             elif write.method == "POST" or not error.is_stale:
                 raise
-            elif site.api_pods.get(address) is before and (write.method, error.code) != ("PATCH", 409):
-                self._view.wrote_pod(site, address, None)
+            elif site.api_pods.get(full_name) is before and (write.method, error.code) != ("PATCH", 409):
+                self._view.wrote_pod(site, full_name, None)
             return False
         if write.method == "POST":
             self._closing.discard(namespace)
@@ -216,9 +231,9 @@ class PodReconciler:
             (write.body.get("gracePeriodSeconds") == 0 or metadata.get("deletionGracePeriodSeconds") == 0)
             and not metadata.get("finalizers")
         )
-        self._view.wrote_pod(site, address, None if is_gone else answer)
-        seen = site.api_pods.get(address)
-        return seen is not None and str(seen.version) == metadata.get("resourceVersion")
+        self._view.wrote_pod(site, full_name, None if is_gone else answer)
+        observed = site.api_pods.get(full_name)
+        return observed is not None and str(observed.version) == metadata.get("resourceVersion")
 
     async def _create_namespace(self, namespace: str, missed_at: float) -> None:
         async with self._namespace_lock:
@@ -237,18 +252,18 @@ class PodReconciler:
     def _release_namespace(self, namespace: str) -> None:
         """Its deletion waits for the mirrors that we hold Terminating, and no mirror is made until it ends."""
         self._closing.add(namespace)
-        for site in self._fleet.sites.values():
-            for address, pod in site.mirrored.items():
+        for site in self._cache.sites.values():
+            for full_name, pod in site.mirrored.items():
                 if (
-                    (seen := site.api_pods.get(address))
-                    and is_held(seen)
-                    and address.startswith(f"{namespace}/")
+                    (observed := site.api_pods.get(full_name))
+                    and is_shown_terminating(observed)
+                    and full_name.startswith(f"{namespace}/")
                 ):
-                    pod.agreed = None
-                    self._queue.add((site.name, address))
+                    pod.synced_hash = None
+                    self._queue.add((site.name, full_name))
 
     def _note_done(self, site: Site, key: Key, pod: SitePod, digest: int) -> None:
-        self._fleet.states.note(site, pod, "done", digest=digest)
+        self._cache.states.record(site, pod, "done", digest=digest)
         self._queue.succeeded(key)
 
     def _failed(self, site: Site, key: Key, pod: SitePod | None, error: ApiError) -> None:
@@ -259,5 +274,5 @@ class PodReconciler:
         passes = error.is_transient or is_closing
         if self._queue.retry(key, *(_SOON if passes else _SLOWLY)) == 1 and not passes:
             log.warning("The API server refuses the pod %s: %s", key[1], error)
-        if pod is not None and site.pod_at(key[1]) is pod:
-            self._fleet.states.note(site, pod, "pending" if passes else "blocked", str(error))
+        if pod is not None and site.pod_for(key[1]) is pod:
+            self._cache.states.record(site, pod, "pending" if passes else "blocked", str(error))

@@ -4,7 +4,7 @@ import sys
 import time
 from collections import OrderedDict
 
-from podcourier.cloud.forward.cache.site_cache import Fleet
+from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.kube.reflector import Reflector
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.sites import Site
@@ -16,7 +16,7 @@ _DRIFT_PAUSE_S = 0.5
 _DELETIONS_REMEMBERED = 10_000
 
 
-def _is_news(item: Json, known: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
+def _is_newer(item: Json, known: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
     """A watch can trail the answers to our own writes."""
     if known is None:
         return True
@@ -24,125 +24,129 @@ def _is_news(item: Json, known: ApiPod | ApiNode | ApiLease | None, listed: bool
     return version != known.version if listed else version > known.version
 
 
-def _address(pod: Json) -> str:
+def _full_name(pod: Json) -> str:
     return sys.intern(f"{pod['metadata']['namespace']}/{pod['metadata']['name']}")
 
 
 class ClusterView:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, cache: SiteCache) -> None:
+        self._cache = cache
         self._just_deleted: OrderedDict[str, None] = OrderedDict()
         labelled, bound = {"labelSelector": names.EDGE_SELECTOR}, {"fieldSelector": "spec.nodeName!="}
-        self.nodes = Reflector(names.NODES, labelled, self._saw_node, self._lost_node, self._keep_nodes)
-        self.leases = Reflector(names.LEASES, {}, self._saw_lease, self._lost_lease, self._keep_leases)
+        self.nodes = Reflector(
+            names.NODES, labelled, self._node_updated, self._node_deleted, self._nodes_listed
+        )
+        self.leases = Reflector(
+            names.LEASES, {}, self._lease_updated, self._lease_deleted, self._leases_listed
+        )
         # No selector can say "bound to a labelled Node", and a pod that is no mirror has no label of ours.
-        self.pods = Reflector(names.PODS, bound, self._saw_pod, self._lost_pod, self._keep_pods)
+        self.pods = Reflector(names.PODS, bound, self._pod_updated, self._pod_deleted, self._pods_listed)
 
-    def wrote_pod(self, site: Site, address: str, answer: Json | None) -> None:
+    def wrote_pod(self, site: Site, full_name: str, answer: Json | None) -> None:
         """None: the pod is gone."""
         if answer is not None and answer["metadata"]["uid"] in self._just_deleted:
             return  # The watch overtook this answer.
-        if answer is None or _is_news(answer, site.api_pods.get(address)):
-            self._put_pod(site, address, answer)
+        if answer is None or _is_newer(answer, site.api_pods.get(full_name)):
+            self._put_pod(site, full_name, answer)
 
     def wrote_node(self, site: Site, answer: Json | None) -> None:
-        if answer is None or _is_news(answer, site.node):
+        if answer is None or _is_newer(answer, site.node):
             self._put_node(site, answer)
 
     def wrote_lease(self, site: Site, answer: Json) -> None:
-        if _is_news(answer, site.lease):
+        if _is_newer(answer, site.lease):
             self._put_lease(site, answer)
 
-    def _put_pod(self, site: Site, address: str, item: Json | None) -> None:
-        before = site.api_pods.pop(address, None)
-        seen = None if item is None else ApiPod.of(item, before)
-        if seen is not None:
-            site.api_pods[address] = seen
-        was, now = (pod.site_uid if pod and not pod.is_mirror else None for pod in (before, seen))
+    def _put_pod(self, site: Site, full_name: str, item: Json | None) -> None:
+        before = site.api_pods.pop(full_name, None)
+        observed = None if item is None else ApiPod.of(item, before)
+        if observed is not None:
+            site.api_pods[full_name] = observed
+        was, now = (pod.site_uid if pod and not pod.is_mirror else None for pod in (before, observed))
         if was == now:
             return
-        if was is not None and site.real.get(was) == address:
+        if was is not None and site.real.get(was) == full_name:
             del site.real[was]
         if now is not None:
-            site.real[now] = address
+            site.real[now] = full_name
         # A real pod takes the place of a mirror, or leaves room for one.
-        for pod in (site.pods.get(was or ""), site.pods.get(now or ""), site.mirrored.get(address)):
+        for pod in (site.pods.get(was or ""), site.pods.get(now or ""), site.mirrored.get(full_name)):
             if pod is not None:
-                pod.delivered = False
-                self._fleet.review_pods(site, [pod])
-                self._drifted(site, pod.mirror)
+                pod.is_forwarded = False
+                self._cache.queue_pods(site, [pod])
+                self._queue_drifted(site, pod.mirror)
 
-    def _drifted(self, site: Site, address: str) -> None:
-        if (site.node or site.forgotten) and self._fleet.pods_known.is_set():
-            self._fleet.pod_work.add_after((site.name, address), _DRIFT_PAUSE_S)
+    def _queue_drifted(self, site: Site, full_name: str) -> None:
+        if (site.node or site.forgotten) and self._cache.pods_synced.is_set():
+            self._cache.pod_queue.add_after((site.name, full_name), _DRIFT_PAUSE_S)
 
-    def _saw_pod(self, item: Json, listed: bool) -> None:
-        site, address = self._fleet.site(item["spec"]["nodeName"]), _address(item)
-        if _is_news(item, site.api_pods.get(address), listed):
-            self._put_pod(site, address, item)
-            self._drifted(site, address)
+    def _pod_updated(self, item: Json, listed: bool) -> None:
+        site, full_name = self._cache.site(item["spec"]["nodeName"]), _full_name(item)
+        if _is_newer(item, site.api_pods.get(full_name), listed):
+            self._put_pod(site, full_name, item)
+            self._queue_drifted(site, full_name)
 
-    def _lost_pod(self, item: Json) -> None:
+    def _pod_deleted(self, item: Json) -> None:
         self._just_deleted[item["metadata"]["uid"]] = None
         if len(self._just_deleted) > _DELETIONS_REMEMBERED:
             self._just_deleted.popitem(last=False)
-        site, address = self._fleet.site(item["spec"]["nodeName"]), _address(item)
-        if (known := site.api_pods.get(address)) and known.uid == item["metadata"]["uid"]:
-            self._put_pod(site, address, None)
-            self._drifted(site, address)
+        site, full_name = self._cache.site(item["spec"]["nodeName"]), _full_name(item)
+        if (known := site.api_pods.get(full_name)) and known.uid == item["metadata"]["uid"]:
+            self._put_pod(site, full_name, None)
+            self._queue_drifted(site, full_name)
 
-    def _keep_pods(self, uids: set[str]) -> None:
-        for site in self._fleet.sites.values():
-            for address in [address for address, pod in site.api_pods.items() if pod.uid not in uids]:
-                self._put_pod(site, address, None)
+    def _pods_listed(self, uids: set[str]) -> None:
+        for site in self._cache.sites.values():
+            for full_name in [full_name for full_name, pod in site.api_pods.items() if pod.uid not in uids]:
+                self._put_pod(site, full_name, None)
 
     def _put_node(self, site: Site, item: Json | None) -> None:
-        with self._fleet.changing(site):
+        with self._cache.changing(site):
             if site.node is None:
-                site.lease_moved_at = time.monotonic()  # A kubelet's silence counts from now.
+                site.lease_changed_at = time.monotonic()  # A kubelet's silence counts from now.
             elif item is None:
                 site.node_missing_since = time.time()
             site.node = None if item is None else ApiNode.of(item, site.node)
             site.node_error = None
 
-    def _saw_node(self, item: Json, listed: bool) -> None:
-        site = self._fleet.site(item["metadata"]["name"])
-        if _is_news(item, site.node, listed):
+    def _node_updated(self, item: Json, listed: bool) -> None:
+        site = self._cache.site(item["metadata"]["name"])
+        if _is_newer(item, site.node, listed):
             self._put_node(site, item)
-            self._fleet.node_work.add_after((site.name, "Node"), _DRIFT_PAUSE_S)
+            self._cache.node_queue.add_after((site.name, "Node"), _DRIFT_PAUSE_S)
 
-    def _lost_node(self, item: Json) -> None:
-        site = self._fleet.site(item["metadata"]["name"])
+    def _node_deleted(self, item: Json) -> None:
+        site = self._cache.site(item["metadata"]["name"])
         if site.node and site.node.uid == item["metadata"]["uid"]:
             self._put_node(site, None)
 
-    def _keep_nodes(self, uids: set[str]) -> None:
-        for site in self._fleet.sites.values():
+    def _nodes_listed(self, uids: set[str]) -> None:
+        for site in self._cache.sites.values():
             if site.node and site.node.uid not in uids:
                 self._put_node(site, None)
 
     def _put_lease(self, site: Site, item: Json | None) -> None:
-        with self._fleet.changing(site):
+        with self._cache.changing(site):
             before = site.lease
             site.lease = None if item is None else ApiLease.of(item, before, time.monotonic())
             if not (before and site.lease and before.renew_time == site.lease.renew_time):
-                site.lease_moved_at = time.monotonic()
+                site.lease_changed_at = time.monotonic()
 
-    def _saw_lease(self, item: Json, listed: bool) -> None:
-        site = self._fleet.site(item["metadata"]["name"])
-        if _is_news(item, site.lease, listed):
+    def _lease_updated(self, item: Json, listed: bool) -> None:
+        site = self._cache.site(item["metadata"]["name"])
+        if _is_newer(item, site.lease, listed):
             self._put_lease(site, item)
             if site.node and site.lease and not site.lease.renewed_by_us:
-                self._fleet.lease_work.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
+                self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
-    def _lost_lease(self, item: Json) -> None:
-        site = self._fleet.site(item["metadata"]["name"])
+    def _lease_deleted(self, item: Json) -> None:
+        site = self._cache.site(item["metadata"]["name"])
         if site.lease and site.lease.uid == item["metadata"]["uid"]:
             self._put_lease(site, None)
-            self._fleet.lease_work.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
+            self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
-    def _keep_leases(self, uids: set[str]) -> None:
-        for site in self._fleet.sites.values():
-            site.lease_moved_at = time.monotonic()  # An outage of the server silences a kubelet too.
+    def _leases_listed(self, uids: set[str]) -> None:
+        for site in self._cache.sites.values():
+            site.lease_changed_at = time.monotonic()  # An outage of the server silences a kubelet too.
             if site.lease and site.lease.uid not in uids:
                 self._put_lease(site, None)

@@ -7,7 +7,7 @@ from typing import Literal
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
 from podcourier.cloud.forward.plan.sites import Site, SitePod
-from podcourier.cloud.forward.problems import Health
+from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 
@@ -17,14 +17,14 @@ _BATCH = 2000
 
 
 class ForwardStates:
-    def __init__(self, database: Database | None, health: Health) -> None:
+    def __init__(self, database: Database | None, problems: Problems) -> None:
         """With no database, as in a dry run, nothing is written."""
-        self._database, self._health = database, health
+        self._database, self._problems = database, problems
         self._unsaved: dict[tuple[str, str], ForwardRow | None] = {}
         self._has_rows = asyncio.Event()
         self.bookmark = Bookmark(secrets.token_hex(8))
 
-    def note(
+    def record(
         self,
         site: Site,
         pod: SitePod,
@@ -34,9 +34,9 @@ class ForwardStates:
     ) -> None:
         """`digest` is the one that this speaks of, if the pod may have moved on since."""
         row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))
-        pod.delivered = state == "done" and row.digest == pod.digest
-        if pod.recorded != hash(row):
-            pod.recorded = hash(row)
+        pod.is_forwarded = state == "done" and row.digest == pod.digest
+        if pod.saved_row_hash != hash(row):
+            pod.saved_row_hash = hash(row)
             self._put(site.name, pod.uid, row)
 
     def drop(self, node: str, uid: str) -> None:
@@ -66,11 +66,11 @@ class ForwardStates:
             try:
                 await asyncio.to_thread(queries.save_forward_rows, self._database, batch, self.bookmark)
             except StoreError as error:
-                self._health.report(self, str(error))
+                self._problems.report(self, str(error))
                 return False
             self.bookmark = self.bookmark.next()
             for key, row in batch.items():
                 if self._unsaved[key] is row:
                     del self._unsaved[key]
-        self._health.clear(self)
+        self._problems.clear(self)
         return True

@@ -102,11 +102,13 @@ def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str,
         rows = _site_rows(connection, nodes)
         for pod in pod_keys(connection, nodes):
             pods[pod.node].append(pod)
-        anew = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
-        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in anew}
-        if anew:
+        new_streams = [
+            node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream
+        ]
+        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in new_streams}
+        if new_streams:
             for node, uid, *row in connection.execute(
-                select(forward_rows).where(forward_rows.c.node.in_(anew))
+                select(forward_rows).where(forward_rows.c.node.in_(new_streams))
             ):
                 forwarded[node][uid] = ForwardRow(*row)
     return StoredSites(rows, pods, forwarded)
@@ -146,8 +148,8 @@ def save_forward_rows(
     gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
     columns = forward_rows.c
     with database.writing() as connection:
-        _require(connection, bookmark)
-        _place(database, connection, bookmark.next())
+        _require_bookmark(connection, bookmark)
+        _write_bookmark(database, connection, bookmark.next())
         if kept:
             connection.execute(_upsert(database, forward_rows), kept)
         if gone:
@@ -160,20 +162,20 @@ def save_forward_rows(
 def begin_forwarding(database: Database, bookmark: Bookmark) -> None:
     with database.writing() as connection:
         connection.execute(_upsert(database, settings), {"name": "forwarding", "value": "on"})
-        _place(database, connection, bookmark)
+        _write_bookmark(database, connection, bookmark)
 
 
 def check_bookmark(database: Database, bookmark: Bookmark) -> None:
     with database.reading() as connection:
-        _require(connection, bookmark)
+        _require_bookmark(connection, bookmark)
 
 
-def _place(database: Database, connection: Connection, bookmark: Bookmark) -> None:
+def _write_bookmark(database: Database, connection: Connection, bookmark: Bookmark) -> None:
     row = {"name": _BOOKMARK, "value": f"{bookmark.run} {bookmark.saves}"}
     connection.execute(_upsert(database, settings), row)
 
 
-def _require(connection: Connection, bookmark: Bookmark) -> None:
+def _require_bookmark(connection: Connection, bookmark: Bookmark) -> None:
     """The stored count may be ahead: a save can be under way, or have committed without an answer."""
     stored = dict(connection.execute(select(settings.c.name, settings.c.value)).all())
     run, _, saves = stored.get(_BOOKMARK, "").partition(" ")

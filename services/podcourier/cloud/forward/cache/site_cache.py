@@ -11,16 +11,16 @@ from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.settings import ForwardSettings
 
 
-class Fleet:
+class SiteCache:
     def __init__(self, settings: ForwardSettings, states: ForwardStates, started_at: float) -> None:
         self.settings, self.states = settings, states
         self.sites: dict[str, Site] = {}
-        self.pod_work, self.node_work, self.lease_work = WorkQueue(), WorkQueue(), WorkQueue()
+        self.pod_queue, self.node_queue, self.lease_queue = WorkQueue(), WorkQueue(), WorkQueue()
         # Nothing is written from a partial view. Leases do not wait for the long list of pods.
-        self.nodes_known, self.pods_known = asyncio.Event(), asyncio.Event()
+        self.nodes_synced, self.pods_synced = asyncio.Event(), asyncio.Event()
         self.outage: str | None = None
         self._started_at = started_at
-        self._needs_review = asyncio.Event()
+        self._needs_resync = asyncio.Event()
 
     def site(self, name: str) -> Site:
         if name not in self.sites:
@@ -30,64 +30,64 @@ class Fleet:
     @contextmanager
     def changing(self, site: Site) -> Iterator[None]:
         """Around a change to the site's row, Node or Lease. Some of these bear on all of its pods."""
-        before = _standing(site)
+        before = _plan_inputs(site)
         yield
-        if _standing(site) != before:
-            self.review_site(site)
+        if _plan_inputs(site) != before:
+            self.queue_site(site)
 
-    def review_site(self, site: Site) -> None:
+    def queue_site(self, site: Site) -> None:
         if site.row or site.node:
-            self.node_work.add((site.name, "Node"))
-            self.lease_work.add((site.name, "Lease"))
-        self.review_pods(site, site.pods.values())
-        if self.pods_known.is_set() and (site.node or site.forgotten):
-            for address in site.api_pods:
-                if site.pod_at(address) is None:
-                    self.pod_work.add((site.name, address))
+            self.node_queue.add((site.name, "Node"))
+            self.lease_queue.add((site.name, "Lease"))
+        self.queue_pods(site, site.pods.values())
+        if self.pods_synced.is_set() and (site.node or site.forgotten):
+            for full_name in site.api_pods:
+                if site.pod_for(full_name) is None:
+                    self.pod_queue.add((site.name, full_name))
 
-    def review_pods(self, site: Site, pods: Iterable[SitePod]) -> None:
+    def queue_pods(self, site: Site, pods: Iterable[SitePod]) -> None:
         """Queue each pod, or note why it cannot be forwarded."""
-        if not self.pods_known.is_set():  # Every site is reviewed once they are.
+        if not self.pods_synced.is_set():  # Every site is reviewed once they are.
             for pod in pods if self.outage else ():
-                if not pod.delivered:
-                    self.states.note(site, pod, "pending", self.outage)
+                if not pod.is_forwarded:
+                    self.states.record(site, pod, "pending", self.outage)
             return
         now = time.time()
         for pod in pods:
-            if obstacle := site.obstacle(pod, self.settings.create_nodes, now):
-                self.states.note(site, pod, "blocked", obstacle)
+            if blocked_reason := site.blocked_reason(pod, self.settings.create_nodes, now):
+                self.states.record(site, pod, "blocked", blocked_reason)
             elif site.role is Role.NO_NODE:
-                self.states.note(site, pod, "pending")
+                self.states.record(site, pod, "pending")
             else:
-                self.pod_work.add((site.name, site.address_of(pod)))
+                self.pod_queue.add((site.name, site.full_name_of(pod)))
 
-    def know(self, nodes: bool, pods: bool, outage: str | None) -> None:
+    def set_synced(self, nodes: bool, pods: bool, outage: str | None) -> None:
         """Say which views are whole, and what keeps the cluster's from being so."""
-        if (nodes, pods, outage) != (self.nodes_known.is_set(), self.pods_known.is_set(), self.outage):
-            for known, is_known in ((self.nodes_known, nodes), (self.pods_known, pods)):
+        if (nodes, pods, outage) != (self.nodes_synced.is_set(), self.pods_synced.is_set(), self.outage):
+            for known, is_known in ((self.nodes_synced, nodes), (self.pods_synced, pods)):
                 (known.set if is_known else known.clear)()
             self.outage = outage
-            self._needs_review.set()
+            self._needs_resync.set()
 
-    async def keep_reviewing(self) -> None:
+    async def resync_forever(self) -> None:
         """Goes over every site after each change in what is known."""
         while True:
-            await self._needs_review.wait()
-            self._needs_review.clear()
+            await self._needs_resync.wait()
+            self._needs_resync.clear()
             for site in list(self.sites.values()):
-                self.review_site(site)
+                self.queue_site(site)
                 await asyncio.sleep(0)
 
 
-def _standing(site: Site) -> tuple[object, ...]:
-    is_whole = site.row is not None and site.row.is_whole and bool(site.real)
+def _plan_inputs(site: Site) -> tuple[object, ...]:
+    has_all_pods = site.row is not None and site.row.has_all_pods and bool(site.real)
     expects_node = site.node is None and site.wants_node(time.time())
     return (
         site.role,
         site.online,
-        site.is_marked_silent,
+        site.is_marked_offline,
         site.forgotten,
         site.node_error,
         expects_node,
-        is_whole,
+        has_all_pods,
     )

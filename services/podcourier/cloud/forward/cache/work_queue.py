@@ -12,7 +12,7 @@ class WorkQueue:
     """Nodes take turns, so one site's backlog does not delay the others."""
 
     def __init__(self) -> None:
-        self._lanes: OrderedDict[str, deque[str]] = OrderedDict()
+        self._by_node: OrderedDict[str, deque[str]] = OrderedDict()
         self._waiting: set[Key] = set()
         self._taken: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -26,7 +26,7 @@ class WorkQueue:
         if key not in self._waiting:
             self._waiting.add(key)
             if key not in self._taken:
-                self._line_up(key)
+                self._enqueue(key)
 
     def add_after(self, key: Key, delay: float) -> None:
         """Of two times for one key the earlier holds; its worker asks again for the later."""
@@ -50,15 +50,15 @@ class WorkQueue:
     async def take(self, most: int = 1) -> list[Key]:
         """Each key must be handed back with `done`."""
         await asyncio.sleep(0)  # A long run of keys that need no request must not starve the loop.
-        while not self._lanes:
+        while not self._by_node:
             self._has_work.clear()
             await self._has_work.wait()
         keys: list[Key] = []
-        while self._lanes and len(keys) < most:
-            node, lane = self._lanes.popitem(last=False)
-            keys.append((node, lane.popleft()))
-            if lane:
-                self._lanes[node] = lane
+        while self._by_node and len(keys) < most:
+            node, names = self._by_node.popitem(last=False)
+            keys.append((node, names.popleft()))
+            if names:
+                self._by_node[node] = names
         self._waiting.difference_update(keys)
         self._taken.update(keys)
         return keys
@@ -66,12 +66,12 @@ class WorkQueue:
     def done(self, key: Key) -> None:
         self._taken.remove(key)
         if key in self._waiting:
-            self._line_up(key)
+            self._enqueue(key)
 
     def _wake(self, key: Key) -> None:
         del self._timers[key]
         self.add(key)
 
-    def _line_up(self, key: Key) -> None:
-        self._lanes.setdefault(key[0], deque()).append(key[1])
+    def _enqueue(self, key: Key) -> None:
+        self._by_node.setdefault(key[0], deque()).append(key[1])
         self._has_work.set()

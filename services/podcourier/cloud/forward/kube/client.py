@@ -30,13 +30,13 @@ class Write(NamedTuple):
     method: Literal["POST", "PATCH", "DELETE"]
     path: str
     body: Json
-    what: str  # For --dry-run and the debug log.
+    description: str  # For --dry-run and the debug log.
     strategic: bool = False
 
 
-def deletion(path: str, uid: str, what: str, grace_s: int = 0) -> Write:
+def deletion(path: str, uid: str, description: str, grace_s: int = 0) -> Write:
     """Our view may be stale: the UID spares a newer object of the same name."""
-    return Write("DELETE", path, {"gracePeriodSeconds": grace_s, "preconditions": {"uid": uid}}, what)
+    return Write("DELETE", path, {"gracePeriodSeconds": grace_s, "preconditions": {"uid": uid}}, description)
 
 
 class ApiError(PodcourierError):
@@ -56,7 +56,7 @@ class ApiError(PodcourierError):
         return any(fields.items() <= cause.items() for cause in self.details.get("causes") or ())
 
     @property
-    def is_about_namespace(self) -> bool:
+    def is_namespace_missing(self) -> bool:
         return self.code == 404 and self.details.get("kind") == "namespaces"
 
     @property
@@ -127,7 +127,7 @@ class Api:
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(self._parsed, lines):
                     if event["type"] == "ERROR":
-                        raise self._refusal(event["object"].get("code", 500), event["object"])
+                        raise self._status_error(event["object"].get("code", 500), event["object"])
                     yield event["type"], event["object"]
 
     @asynccontextmanager
@@ -139,7 +139,7 @@ class Api:
         body: Json | None = None,
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers, tls = await self._logged_in()
+        headers, tls = await self._credentials()
         try:
             async with self._session.request(
                 method,
@@ -152,7 +152,7 @@ class Api:
                 timeout=_WATCH_TIMEOUT if query and "watch" in query else _REQUEST_TIMEOUT,
             ) as response:
                 if response.status >= 300:
-                    raise await self._failure(response)
+                    raise await self._response_error(response)
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
@@ -166,7 +166,7 @@ class Api:
                 "Check that it runs, and the address in the kubeconfig."
             ) from error
 
-    async def _logged_in(self) -> tuple[dict[str, str], ssl.SSLContext]:
+    async def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext]:
         async with self._login_lock:
             if time.monotonic() > self._login_at + _LOGIN_S:
                 access = self._access
@@ -178,7 +178,7 @@ class Api:
                 self._login_at = time.monotonic()
             return self._login
 
-    async def _failure(self, response: aiohttp.ClientResponse) -> ApiError:
+    async def _response_error(self, response: aiohttp.ClientResponse) -> ApiError:
         if response.status == 401:
             self._access.invalidate()
             self._login_at = -math.inf
@@ -188,9 +188,9 @@ class Api:
         except ApiError:
             status = {"message": f"{self.server} answered {response.status} {response.reason}"}
         wait = response.headers.get("Retry-After", "")
-        return self._refusal(response.status, status, int(wait) if wait.isdecimal() else 0)
+        return self._status_error(response.status, status, int(wait) if wait.isdecimal() else 0)
 
-    def _refusal(self, code: int, status: Json, retry_after: int = 0) -> ApiError:
+    def _status_error(self, code: int, status: Json, retry_after: int = 0) -> ApiError:
         message = " ".join(str(status.get("message") or f"HTTP {code}").split())[:_MESSAGE_LENGTH]
         return ApiError(message, code, status.get("details"), min(retry_after, _LONGEST_RETRY_AFTER_S))
 

@@ -32,7 +32,7 @@ class DryApi(Api):
         if write.method == "POST":
             path = f"{path}/{write.body['metadata']['name']}"
             result = _merged(write.body, {"metadata": {"uid": str(uuid.uuid4()), "resourceVersion": "0"}})
-            if not path.startswith(LEASES) and await self._real(path):
+            if not path.startswith(LEASES) and await self._from_server(path):
                 raise ApiError(f"{path} already exists", 409)
         elif write.method == "PATCH":
             result = _merged(await self._current(path), write.body)
@@ -44,17 +44,17 @@ class DryApi(Api):
         if result:
             result["metadata"]["resourceVersion"] = str(int(result["metadata"]["resourceVersion"]) + 1)
         if not (path.startswith(LEASES) and path in self._copies):  # Once is enough for a renewal.
-            print(f"would {printable(write.what)}", flush=True)
+            print(f"would {printable(write.description)}", flush=True)
         self._copies[path] = orjson.dumps(result)
         answer: Json = result
         return answer
 
-    async def _real(self, path: str) -> Json | None:
+    async def _from_server(self, path: str) -> Json | None:
         collection, _, name = path.rpartition("/")
         return None if path in self._copies else await self.find(collection, name)
 
     async def _current(self, path: str) -> Json:
-        current: Json = await self._real(path) or orjson.loads(self._copies.get(path, b"{}"))
+        current: Json = await self._from_server(path) or orjson.loads(self._copies.get(path, b"{}"))
         if not current:
             raise ApiError(f"{path} was not found", 404)
         return current

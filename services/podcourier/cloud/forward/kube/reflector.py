@@ -17,10 +17,12 @@ _SHORTEST_WATCH_S = 1.0
 class Reflector:
     path: str
     query: Mapping[str, str]
-    saw: Callable[[Json, bool], None]  # The flag: it is from a list, so its version may be lower than ours.
-    lost: Callable[[Json], None]
-    keep_only: Callable[[set[str]], None]  # Given the UIDs of a whole list.
-    is_current: bool = field(default=False, init=False)
+    on_update: Callable[
+        [Json, bool], None
+    ]  # The flag: it is from a list, so its version may be lower than ours.
+    on_delete: Callable[[Json], None]
+    on_listed: Callable[[set[str]], None]  # Given the UIDs of a whole list.
+    is_synced: bool = field(default=False, init=False)
     problem: str | None = field(default=None, init=False)
 
     async def run(self, api: Api, changed: Callable[[], None]) -> None:
@@ -29,14 +31,14 @@ class Reflector:
         while True:
             try:
                 version = await self._list(api)
-                self.is_current, self.problem = True, None
+                self.is_synced, self.problem = True, None
                 changed()
                 while True:
                     version = await self._watch(api, version)
                     failures = 0
             except ApiError as error:
                 # Always list again: a server that was restored has versions lower than ours.
-                self.is_current = False
+                self.is_synced = False
                 self.problem = None if error.code == _EXPIRED else str(error)
                 changed()
                 failures += 1
@@ -47,8 +49,8 @@ class Reflector:
         async for page in api.pages(self.path, self.query):
             for item in page["items"] or ():
                 uids.add(item["metadata"]["uid"])
-                self.saw(item, True)
-        self.keep_only(uids)
+                self.on_update(item, True)
+        self.on_listed(uids)
         return str(page["metadata"]["resourceVersion"])
 
     async def _watch(self, api: Api, version: str) -> str:
@@ -56,8 +58,8 @@ class Reflector:
         async for kind, item in api.watch(self.path, self.query, version):
             version = item["metadata"]["resourceVersion"]
             if kind == "DELETED":
-                self.lost(item)
+                self.on_delete(item)
             elif kind != "BOOKMARK":
-                self.saw(item, False)
+                self.on_update(item, False)
         await asyncio.sleep(started + _SHORTEST_WATCH_S - time.monotonic())
         return version

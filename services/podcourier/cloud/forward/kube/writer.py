@@ -13,31 +13,31 @@ log = logging.getLogger(__name__)
 _BURST_S = 0.1
 
 
-class Writer:
+class ApiWriter:
     def __init__(self, api: Api, stats: Stats, rate: float = math.inf) -> None:
         self._api, self._stats = api, stats
         self._spacing = 1 / rate
-        self._next_at = self._held_until = -math.inf
+        self._next_at = self._paused_until = -math.inf
 
     async def send(self, write: Write) -> Json:
-        await self._take_turn()
-        log.debug("forwarder: %s", write.what)
+        await self._wait_for_rate_limit()
+        log.debug("forwarder: %s", write.description)
         try:
             answer = await self._api.write(write)
         except ApiError as error:
             self._stats.forward_errors += 1
             if error.retry_after:  # It speaks of the server's load, so it holds for every object.
-                self._held_until = max(self._held_until, time.monotonic() + error.retry_after)
+                self._paused_until = max(self._paused_until, time.monotonic() + error.retry_after)
             raise
         self._stats.forward_writes += 1
         return answer
 
-    async def _take_turn(self) -> None:
+    async def _wait_for_rate_limit(self) -> None:
         while True:
             now = time.monotonic()
-            turn = max(self._next_at, self._held_until, now - _BURST_S)
+            turn = max(self._next_at, self._paused_until, now - _BURST_S)
             self._next_at = turn + self._spacing
             if turn > now:
                 await asyncio.sleep(turn - now)
-            if self._held_until <= turn:
+            if self._paused_until <= turn:
                 return

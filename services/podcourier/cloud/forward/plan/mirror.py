@@ -6,11 +6,11 @@ from podcourier.cloud.forward.plan import names
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 
 # A mirror of a Terminating pod is deleted with this grace, a year. Any other is someone else's deletion.
-HELD_GRACE_S = 365 * 86400
+TERMINATING_GRACE_S = 365 * 86400
 
-_NONE: Json = {}
+_EMPTY: Json = {}
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-_EVERY_SPEC = {
+_COMMON_SPEC = {
     # Without this, admission has the mirror evicted from a Node that has been silent for 300 s.
     "tolerations": [{"operator": "Exists"}],
     "automountServiceAccountToken": False,
@@ -36,7 +36,7 @@ def _containers(listed: list[Json], taken: set[str], may_be_sidecars: bool) -> l
 
 def _spec(node: str, record: Json) -> Json:
     """All that kubectl's columns depend on. A record with no Pod has only its status to go by."""
-    given, status = (record.get("Pod") or _NONE).get("spec") or _NONE, record["Status"]
+    given, status = (record.get("Pod") or _EMPTY).get("spec") or _EMPTY, record["Status"]
     taken: set[str] = set()
     apps = given.get("containers") or status.get("containerStatuses") or [{"name": "unknown"}]
     inits = given.get("initContainers") or status.get("initContainerStatuses") or []
@@ -51,10 +51,10 @@ def _spec(node: str, record: Json) -> Json:
     }
 
 
-def mirror_of(node: str, address: str, record: Json) -> Json:
+def mirror_of(node: str, full_name: str, record: Json) -> Json:
     """It has none of the pod's labels: a Service would route to it, and a ReplicaSet adopt it."""
     spec = _spec(node, record)
-    namespace, _, name = address.partition("/")
+    namespace, _, name = full_name.partition("/")
     metadata = {
         "name": name,
         "namespace": namespace,
@@ -65,12 +65,12 @@ def mirror_of(node: str, address: str, record: Json) -> Json:
         "annotations": {
             names.UID_ANNOTATION: record["UID"],
             names.POD_ANNOTATION: f"{node}/{record['Namespace']}/{record['Name']}",
-            names.SHAPE_ANNOTATION: names.short_hash(orjson.dumps(spec).decode()),
+            names.SPEC_HASH_ANNOTATION: names.short_hash(orjson.dumps(spec).decode()),
             # The server lets nobody change this one, so a mirror stays ours whatever else is edited.
             names.MIRROR_ANNOTATION: names.MIRROR_PREFIX + record["UID"],
         },
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | _EVERY_SPEC}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | _COMMON_SPEC}
 
 
 def rename_containers(status: Json) -> None:

@@ -12,7 +12,7 @@ NAMESPACE_LABEL = "podcourier/namespace"
 
 UID_ANNOTATION = "podcourier/uid"
 POD_ANNOTATION = "podcourier/pod"
-SHAPE_ANNOTATION = "podcourier/shape"
+SPEC_HASH_ANNOTATION = "podcourier/shape"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 MIRROR_PREFIX = "podcourier:"
 CREATED_ANNOTATION = "podcourier/created"
@@ -63,7 +63,7 @@ def mirror_name(node: str, namespace: str, name: str) -> str:
     return _hashed(stem, short_hash(node, namespace, name), _SUBDOMAIN_LENGTH)
 
 
-def pod_path(address: str) -> str:
+def pod_path(full_name: str) -> str:
     """An address is `namespace/name`, both valid in Kubernetes."""
-    namespace, _, name = address.partition("/")
+    namespace, _, name = full_name.partition("/")
     return f"{NAMESPACES}/{namespace}/pods/{name}"

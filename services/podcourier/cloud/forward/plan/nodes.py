@@ -13,7 +13,7 @@ from podcourier_schemas.times import format_time, parse_time
 NODE_HEARTBEAT_S = 300
 _RENEWALS_PER_LEASE = 4
 _MISSED_RENEWALS = 2.2  # Two, and room for the second to be late.
-_SILENT_LEASES = 1.5  # A minute: a node controller, if there is one, acts after 50 s.
+_LEASES_UNTIL_OFFLINE = 1.5  # A minute: a node controller, if there is one, acts after 50 s.
 
 _LABELS = {
     names.EDGE_LABEL: "true",
@@ -37,8 +37,8 @@ def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | 
     for kind, healthy in _HEALTHY.items():
         old = by_type.get(kind, {})
         # What a kubelet last said of its memory or disk is better than our guess.
-        is_kubelets = role is Role.STANDING_IN and kind != "Ready" and old.get("status") == "True"
-        if old.get("status") != healthy and not is_kubelets:
+        is_from_kubelet = role is Role.STANDING_IN and kind != "Ready" and old.get("status") == "True"
+        if old.get("status") != healthy and not is_from_kubelet:
             is_due = True
             why = {"reason": "SiteOnline", "message": "podcourier hears from the site"}
             old = {"type": kind, "status": healthy, "lastTransitionTime": stamp} | why
@@ -63,10 +63,10 @@ def _creation(site: Site, now: datetime) -> Write:
     return Write("POST", names.NODES, node, f"create Node {site.name}")
 
 
-def _patch(name: str, node: ApiNode, subresource: str, changes: Json, what: str) -> Write:
+def _patch(name: str, node: ApiNode, subresource: str, changes: Json, description: str) -> Write:
     """Lists are replaced whole, so the version guards what others wrote in them."""
     metadata = changes.get("metadata", {}) | {"uid": node.uid, "resourceVersion": str(node.version)}
-    return Write("PATCH", f"{names.NODES}/{name}{subresource}", changes | {"metadata": metadata}, what)
+    return Write("PATCH", f"{names.NODES}/{name}{subresource}", changes | {"metadata": metadata}, description)
 
 
 def plan_taints(name: str, node: ApiNode, role: Role) -> Write | None:
@@ -77,15 +77,15 @@ def plan_taints(name: str, node: ApiNode, role: Role) -> Write | None:
     ours = [_EDGE_TAINT] if is_ours else [_STAND_IN_TAINT] if role is Role.STANDING_IN else []
     our_keys = {names.STAND_IN, *(taint["key"] for taint in ours)}
     others = [taint for taint in taints if taint["key"] not in our_keys]
-    is_right = [taint for taint in taints if taint not in others] == ours
+    is_in_sync = [taint for taint in taints if taint not in others] == ours
     changes: Json = {"spec": {"taints": others + ours or None}}
     if is_ours:
-        is_right &= _LABELS.items() <= parts["labels"].items() and parts["is_annotated"]
-        is_right &= parts["spec"].get("unschedulable", False)
+        is_in_sync &= _LABELS.items() <= parts["labels"].items() and parts["is_annotated"]
+        is_in_sync &= parts["spec"].get("unschedulable", False)
         changes["spec"]["unschedulable"] = True
         changes["metadata"] = {"labels": _LABELS, "annotations": _ANNOTATIONS}
     return (
-        None if is_right else _patch(name, node, "", changes, f"patch the taints and labels of Node {name}")
+        None if is_in_sync else _patch(name, node, "", changes, f"patch the taints and labels of Node {name}")
     )
 
 
@@ -117,15 +117,17 @@ def plan_node(site: Site, create_nodes: bool, now: datetime) -> Write | None:
     )
 
 
-def silent_at(site: Site) -> float:
+def offline_due_at(site: Site) -> float:
     """On the monotonic clock, when a Node that we created must stop saying Ready."""
     node = site.node
     if site.online or site.role is not Role.MIRRORING or not (node and node.is_ours and node.ready):
         return math.inf
-    return site.lease_moved_at + _SILENT_LEASES * (site.lease.duration_s if site.lease else LEASE_DURATION_S)
+    return site.lease_changed_at + _LEASES_UNTIL_OFFLINE * (
+        site.lease.duration_s if site.lease else LEASE_DURATION_S
+    )
 
 
-def mark_silent(name: str, node: ApiNode, now: datetime) -> Write:
+def mark_offline(name: str, node: ApiNode, now: datetime) -> Write:
     """The node controller's work, for a dedicated API server that has none."""
     unknown = {
         "status": "Unknown",
@@ -147,7 +149,7 @@ def lease_due_at(site: Site) -> float:
     duration = lease.duration_s if lease and role is not Role.MIRRORING else LEASE_DURATION_S
     interval = duration / _RENEWALS_PER_LEASE
     if role is Role.STANDING_BY:
-        return site.lease_moved_at + _MISSED_RENEWALS * interval
+        return site.lease_changed_at + _MISSED_RENEWALS * interval
     if lease is None or not lease.renewed_by_us:
         return -math.inf
     return site.lease_renewed_at + min(interval, LEASE_DURATION_S / _RENEWALS_PER_LEASE)
@@ -163,10 +165,10 @@ def renewal(site: Site, node: ApiNode, now: datetime) -> Write:
         spec["leaseDurationSeconds"] = LEASE_DURATION_S
     owner = {"apiVersion": "v1", "kind": "Node", "name": site.name, "uid": node.uid}
     metadata = {"name": site.name, "annotations": annotations, "ownerReferences": [owner]}
-    what = f"keep the Lease of Node {site.name} renewed"
+    description = f"keep the Lease of Node {site.name} renewed"
     if site.lease is None:
         lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
-        return Write("POST", names.LEASES, lease, what)
+        return Write("POST", names.LEASES, lease, description)
     # With the version, a kubelet's renewal that we have not seen yet wins.
     metadata |= {"uid": site.lease.uid, "resourceVersion": str(site.lease.version)}
-    return Write("PATCH", f"{names.LEASES}/{site.name}", {"metadata": metadata, "spec": spec}, what)
+    return Write("PATCH", f"{names.LEASES}/{site.name}", {"metadata": metadata, "spec": spec}, description)

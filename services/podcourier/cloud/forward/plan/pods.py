@@ -5,98 +5,113 @@ from typing import Self
 
 from podcourier.cloud.forward.kube.client import Write, deletion
 from podcourier.cloud.forward.plan import names
-from podcourier.cloud.forward.plan.mirror import HELD_GRACE_S, mirror_of, rename_containers
-from podcourier.cloud.forward.plan.status import in_api_terms, not_ready
-from podcourier.cloud.forward.plan.summaries import ApiPod, look, shape_of
+from podcourier.cloud.forward.plan.mirror import TERMINATING_GRACE_S, mirror_of, rename_containers
+from podcourier.cloud.forward.plan.status import normalize, not_ready
+from podcourier.cloud.forward.plan.summaries import ApiPod, spec_hash_of, status_hash
 from podcourier_schemas.kubernetes import Json
 
 
 @dataclass(slots=True)
-class Wanted:
-    address: str
+class DesiredPod:
+    full_name: str
     uid: str
     status: Json
     mirror: Json | None  # None for a pod that the API server has itself.
     terminating: bool
 
     @classmethod
-    def of(cls, node: str, address: str, record: Json, seen: ApiPod | None, node_is_down: bool) -> Self:
-        status = in_api_terms(record["Status"])
+    def of(cls, node: str, full_name: str, record: Json, observed: ApiPod | None, node_is_down: bool) -> Self:
+        status = normalize(record["Status"])
         if node_is_down:
             status = not_ready(status)
-        if seen is not None and not seen.is_mirror:
+        if observed is not None and not observed.is_mirror:
             conditions = status["conditions"] or []
             reported = {condition.get("type") for condition in conditions}
             added = [
-                condition for condition in seen.added_conditions if condition.get("type") not in reported
+                condition for condition in observed.added_conditions if condition.get("type") not in reported
             ]
             return cls(
-                address, record["UID"], status | {"conditions": conditions + added or None}, None, False
+                full_name, record["UID"], status | {"conditions": conditions + added or None}, None, False
             )
         rename_containers(status)
         deleting = ((record.get("Pod") or {}).get("metadata") or {}).get("deletionTimestamp")
-        return cls(address, record["UID"], status, mirror_of(node, address, record), bool(deleting))
+        return cls(full_name, record["UID"], status, mirror_of(node, full_name, record), bool(deleting))
 
 
-def is_held(seen: ApiPod) -> bool:
+def is_shown_terminating(observed: ApiPod) -> bool:
     """Whether it is Terminating because we made it so."""
-    return seen.deletion is not None and seen.deletion.grace_s == HELD_GRACE_S
+    return observed.deletion is not None and observed.deletion.grace_s == TERMINATING_GRACE_S
 
 
-def remove_mirror(address: str, seen: ApiPod) -> Write:
+def remove_mirror(full_name: str, observed: ApiPod) -> Write:
     """With no kubelet to confirm a deletion, only a grace of 0 ends one."""
-    if seen.deletion and seen.deletion.grace_s == 0 and seen.deletion.has_finalizers:
-        body = {"metadata": {"uid": seen.uid, "finalizers": None}}
-        return Write("PATCH", f"{names.pod_path(address)}/status", body, f"release mirror {address}")
-    return deletion(names.pod_path(address), seen.uid, f"delete mirror {address}")
+    if observed.deletion and observed.deletion.grace_s == 0 and observed.deletion.has_finalizers:
+        body = {"metadata": {"uid": observed.uid, "finalizers": None}}
+        return Write("PATCH", f"{names.pod_path(full_name)}/status", body, f"release mirror {full_name}")
+    return deletion(names.pod_path(full_name), observed.uid, f"delete mirror {full_name}")
 
 
-def _patch_status(wanted: Wanted, seen: ApiPod) -> Write:
-    metadata: Json = {"uid": seen.uid}
-    if wanted.mirror is not None:
-        marks = wanted.mirror["metadata"]
-        metadata["labels"] = dict.fromkeys(seen.label_keys) | marks["labels"]
-        metadata["annotations"] = marks["annotations"]
-    what = f"patch the status of pod {wanted.address} ({wanted.status['phase']})"
+def _patch_status(desired: DesiredPod, observed: ApiPod) -> Write:
+    metadata: Json = {"uid": observed.uid}
+    if desired.mirror is not None:
+        mirror_metadata = desired.mirror["metadata"]
+        metadata["labels"] = dict.fromkeys(observed.label_keys) | mirror_metadata["labels"]
+        metadata["annotations"] = mirror_metadata["annotations"]
+    description = f"patch the status of pod {desired.full_name} ({desired.status['phase']})"
     return Write(
         "PATCH",
-        f"{names.pod_path(wanted.address)}/status",
-        {"metadata": metadata, "status": wanted.status},
-        what,
+        f"{names.pod_path(desired.full_name)}/status",
+        {"metadata": metadata, "status": desired.status},
+        description,
     )
 
 
-def plan_pod(wanted: Wanted, seen: ApiPod | None, patched: bool) -> Write | None:
+def plan_pod(desired: DesiredPod, observed: ApiPod | None, patched: bool) -> Write | None:
     """The next write only. `patched`: the status was just written, so what still differs will stay so."""
-    address, mirror = wanted.address, wanted.mirror
-    if seen is None:
+    full_name, mirror = desired.full_name, desired.mirror
+    if observed is None:
         if mirror is None:
             return None
         path = f"{names.NAMESPACES}/{mirror['metadata']['namespace']}/pods"
-        return Write("POST", path, mirror, f"create mirror {address}")
+        return Write("POST", path, mirror, f"create mirror {full_name}")
     if mirror is not None:
-        deleted = seen.deletion is not None and not (is_held(seen) and wanted.terminating)
-        if deleted or seen.site_uid != wanted.uid or seen.shape != shape_of(mirror["metadata"]):
-            return remove_mirror(address, seen)
-    if not patched and seen.look != look(wanted.status, mirror and mirror["metadata"]):
-        return _patch_status(wanted, seen)
+        deleted = observed.deletion is not None and not (
+            is_shown_terminating(observed) and desired.terminating
+        )
+        if (
+            deleted
+            or observed.site_uid != desired.uid
+            or observed.spec_hash != spec_hash_of(mirror["metadata"])
+        ):
+            return remove_mirror(full_name, observed)
+    if not patched and observed.status_hash != status_hash(desired.status, mirror and mirror["metadata"]):
+        return _patch_status(desired, observed)
     # The server deletes a finished pod at once, and kubectl does not call one Terminating.
-    if wanted.terminating and seen.deletion is None and wanted.status["phase"] not in ("Succeeded", "Failed"):
+    if (
+        desired.terminating
+        and observed.deletion is None
+        and desired.status["phase"] not in ("Succeeded", "Failed")
+    ):
         return deletion(
-            names.pod_path(address), seen.uid, f"show mirror {address} as Terminating", HELD_GRACE_S
+            names.pod_path(full_name),
+            observed.uid,
+            f"show mirror {full_name} as Terminating",
+            TERMINATING_GRACE_S,
         )
     return None
 
 
-def plan_unreported(address: str, seen: ApiPod, removed: bool, site_is_whole: bool, now: str) -> Write | None:
+def plan_unreported(
+    full_name: str, observed: ApiPod, removed: bool, site_is_whole: bool, now: str
+) -> Write | None:
     """For a real pod that the store lacks. Only its owner may start its deletion."""
-    if seen.deletion is not None:
-        if seen.deletion.grace_s and (removed or site_is_whole):
-            return deletion(names.pod_path(address), seen.uid, f"finish deleting pod {address}")
-    elif removed and seen.ready:
+    if observed.deletion is not None:
+        if observed.deletion.grace_s and (removed or site_is_whole):
+            return deletion(names.pod_path(full_name), observed.uid, f"finish deleting pod {full_name}")
+    elif removed and observed.ready:
         gone = {"type": "Ready", "status": "False", "reason": "RemovedAtSite", "lastTransitionTime": now}
-        body = {"metadata": {"uid": seen.uid}, "status": {"conditions": [gone]}}
+        body = {"metadata": {"uid": observed.uid}, "status": {"conditions": [gone]}}
         return Write(
-            "PATCH", f"{names.pod_path(address)}/status", body, f"mark pod {address} not ready", True
+            "PATCH", f"{names.pod_path(full_name)}/status", body, f"mark pod {full_name} not ready", True
         )
     return None

@@ -15,7 +15,7 @@ class SiteRow(NamedTuple):
     last_seen: float
     overdue_at: float
     stream: str | None
-    is_whole: bool  # A pod that the store lacks is not at the site either.
+    has_all_pods: bool  # A pod that the store lacks is not at the site either.
     addresses: tuple[str, ...]
 
 
@@ -24,13 +24,21 @@ class SitePod:
     uid: str
     digest: int
     mirror: str  # The address of its mirror, whether or not it gets one.
-    delivered: bool = False  # The cluster got this digest, whatever became of it since.
-    recorded: int | None = None  # A hash of its row in forward_rows.
-    agreed: int | None = None  # The `agreement` when there was last nothing left to write.
+    is_forwarded: bool = False  # The cluster got this digest, whatever became of it since.
+    saved_row_hash: int | None = None  # A hash of its row in forward_rows.
+    synced_hash: int | None = None  # The `agreement` when there was last nothing left to write.
 
-    def agreement(self, seen: ApiPod) -> int:
+    def sync_hash(self, observed: ApiPod) -> int:
         """Remembering this spares a read of the status, and endless patches of what a server drops."""
-        return hash((self.digest, seen.uid, seen.look, seen.shape, seen.deletion and seen.deletion.grace_s))
+        return hash(
+            (
+                self.digest,
+                observed.uid,
+                observed.status_hash,
+                observed.spec_hash,
+                observed.deletion and observed.deletion.grace_s,
+            )
+        )
 
 
 class Role(enum.Enum):
@@ -57,7 +65,7 @@ class Site:
     api_pods: dict[str, ApiPod] = field(default_factory=dict)  # By address: all that are bound to the Node.
     real: dict[str, str] = field(default_factory=dict)  # The address of each that is no mirror, by site UID.
     # On the monotonic clock: when we saw the Lease move, and when we moved it.
-    lease_moved_at: float = -math.inf
+    lease_changed_at: float = -math.inf
     lease_renewed_at: float = -math.inf
 
     @property
@@ -69,9 +77,9 @@ class Site:
         return Role.STANDING_IN if self.lease and self.lease.renewed_by_us else Role.STANDING_BY
 
     @property
-    def is_marked_silent(self) -> bool:
+    def is_marked_offline(self) -> bool:
         """No node controller did it, so none marks its pods either."""
-        return not self.online and self.node is not None and self.node.marked_silent
+        return not self.online and self.node is not None and self.node.marked_offline
 
     @property
     def is_empty(self) -> bool:
@@ -84,22 +92,22 @@ class Site:
             row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
         )
 
-    def address_of(self, pod: SitePod) -> str:
+    def full_name_of(self, pod: SitePod) -> str:
         return self.real.get(pod.uid, pod.mirror)
 
     def mirror_uid(self, pod: SitePod) -> str | None:
         """Of our mirror, or of the one that a kubelet made for a static pod."""
-        seen = self.api_pods.get(self.address_of(pod))
-        return seen.uid if seen is not None and seen.site_uid == pod.uid != seen.uid else None
+        observed = self.api_pods.get(self.full_name_of(pod))
+        return observed.uid if observed is not None and observed.site_uid == pod.uid != observed.uid else None
 
-    def pod_at(self, address: str) -> SitePod | None:
-        seen = self.api_pods.get(address)
-        if seen is not None and not seen.is_mirror:
-            return self.pods.get(seen.site_uid)
-        pod = self.mirrored.get(address)
+    def pod_for(self, full_name: str) -> SitePod | None:
+        observed = self.api_pods.get(full_name)
+        if observed is not None and not observed.is_mirror:
+            return self.pods.get(observed.site_uid)
+        pod = self.mirrored.get(full_name)
         return pod if pod and pod.uid not in self.real and self.role is Role.MIRRORING else None
 
-    def obstacle(self, pod: SitePod, create_nodes: bool, now: float) -> str | None:
+    def blocked_reason(self, pod: SitePod, create_nodes: bool, now: float) -> str | None:
         """Why the pod has no place in the cluster, and the cure."""
         role = self.role
         if role is Role.NO_NODE:
@@ -119,6 +127,6 @@ class Site:
             )
         if self.mirrored.get(pod.mirror) is not pod:
             return "A newer pod of the same name has the mirror."
-        if (seen := self.api_pods.get(pod.mirror)) and not seen.is_mirror:
+        if (observed := self.api_pods.get(pod.mirror)) and not observed.is_mirror:
             return f"The pod {pod.mirror} is no mirror, and has the name of this pod's. Delete it."
         return None

@@ -16,7 +16,7 @@ from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import format_time, parse_time
 
 # Each takes any JSON value, and gives None for one that the server would drop or could not decode.
-_Reader = Callable[[Any], Any]
+_Normalizer = Callable[[Any], Any]
 
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _DECIMAL = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
@@ -82,7 +82,7 @@ def _quantities(value: Any) -> Json | None:
     return {name: amount for name, amount in amounts.items() if amount} or None
 
 
-def _object(*, may_be_empty: bool = False, **fields: _Reader) -> _Reader:
+def _object(*, may_be_empty: bool = False, **fields: _Normalizer) -> _Normalizer:
     def read(value: Any) -> Json | None:
         if type(value) is not dict:
             return None
@@ -96,7 +96,7 @@ def _object(*, may_be_empty: bool = False, **fields: _Reader) -> _Reader:
     return read
 
 
-def _list(item: _Reader) -> _Reader:
+def _list(item: _Normalizer) -> _Normalizer:
     def read(value: Any) -> list[Any] | None:
         if type(value) is not list:
             return None
@@ -138,7 +138,7 @@ _CONTAINER = _object(
 _CONDITION = _object(
     type=_text, status=_text, reason=_text, message=_text, lastProbeTime=_time, lastTransitionTime=_time
 )
-_FIELDS: dict[str, _Reader] = {
+_FIELDS: dict[str, _Normalizer] = {
     **dict.fromkeys(("phase", "reason", "message", "podIP", "hostIP"), _text),
     **dict.fromkeys(("podIPs", "hostIPs"), _list(_object(ip=_text))),
     **dict.fromkeys(STATUS_LISTS, _list(_CONTAINER)),
@@ -147,7 +147,7 @@ _FIELDS: dict[str, _Reader] = {
 }
 
 
-def in_api_terms(status: Json) -> Json:
+def normalize(status: Json) -> Json:
     """A new mapping with every field, None where absent: a merge patch keeps the keys that it omits."""
     kept = {name: read(status.get(name)) for name, read in _FIELDS.items()}
     kept["phase"] = kept["phase"] or "Unknown"

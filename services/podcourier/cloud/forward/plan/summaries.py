@@ -8,36 +8,36 @@ from functools import lru_cache
 import orjson
 
 from podcourier.cloud.forward.plan import names
-from podcourier.cloud.forward.plan.status import in_api_terms
+from podcourier.cloud.forward.plan.status import normalize
 from podcourier_schemas.columns import condition
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import parse_time
 
 LEASE_DURATION_S = 40
 
-_NONE: Json = {}
+_EMPTY: Json = {}
 _KUBELET_CONDITIONS = frozenset(
     {"PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"}
 )
 
 
-def look(status: Json, mirror_metadata: Json | None) -> int:
+def status_hash(status: Json, mirror_metadata: Json | None) -> int:
     """A hash of all that a status patch can mend. `status` is in the API's terms."""
     marks = None
     if mirror_metadata is not None:
-        annotations = mirror_metadata.get("annotations") or _NONE
+        annotations = mirror_metadata.get("annotations") or _EMPTY
         ours = [annotations.get(key) for key in (names.UID_ANNOTATION, names.POD_ANNOTATION)]
         marks = [mirror_metadata.get("labels"), ours]
     return hash(orjson.dumps([status, marks], option=orjson.OPT_SORT_KEYS))
 
 
 @lru_cache(maxsize=64)
-def _shared(label_keys: tuple[str, ...]) -> tuple[str, ...]:
+def _interned(label_keys: tuple[str, ...]) -> tuple[str, ...]:
     return label_keys
 
 
 @dataclass(slots=True)
-class Deletion:
+class PodDeletion:
     grace_s: int
     due: float
     has_finalizers: bool
@@ -51,63 +51,65 @@ class ApiPod:
     version: int
     site_uid: str  # The UID by which its site knows it.
     is_mirror: bool  # One of ours.
-    look: int
+    status_hash: int
     ready: bool
-    deletion: Deletion | None
-    shape: int | None = None  # Of the spec that a mirror was made with; None once that was edited.
-    editable: int = 0  # Of the few parts of a mirror's spec that an update may change.
+    deletion: PodDeletion | None
+    spec_hash: int | None = None  # Of the spec that a mirror was made with; None once that was edited.
+    mutable_spec_hash: int = 0  # Of the few parts of a mirror's spec that an update may change.
     label_keys: tuple[str, ...] = ()
     added_conditions: tuple[Json, ...] = ()  # Those of a real pod that a kubelet would leave alone.
 
     @classmethod
     def of(cls, pod: Json, before: "ApiPod | None") -> "ApiPod":
         metadata = pod["metadata"]
-        annotations = metadata.get("annotations") or _NONE
+        annotations = metadata.get("annotations") or _EMPTY
         static_uid = annotations.get(names.MIRROR_ANNOTATION, "")
         is_marked = static_uid.startswith(names.MIRROR_PREFIX)
         mirrored_uid = (
             static_uid[len(names.MIRROR_PREFIX) :] if is_marked else annotations.get(names.UID_ANNOTATION)
         )
-        status = in_api_terms(pod.get("status") or _NONE)
-        seen = cls(
+        status = normalize(pod.get("status") or _EMPTY)
+        observed = cls(
             uid=metadata["uid"],
             version=int(metadata["resourceVersion"]),
             site_uid=sys.intern(mirrored_uid or static_uid or metadata["uid"]),
             is_mirror=mirrored_uid is not None,
-            look=look(status, None if mirrored_uid is None else metadata),
-            ready=(condition(status, "Ready") or _NONE).get("status") == "True",
+            status_hash=status_hash(status, None if mirrored_uid is None else metadata),
+            ready=(condition(status, "Ready") or _EMPTY).get("status") == "True",
             deletion=_deletion(metadata),
         )
-        if seen.is_mirror:
-            seen._note_mirror(pod, before)
+        if observed.is_mirror:
+            observed._summarize_mirror(pod, before)
         else:
             conditions = status["conditions"] or ()
-            seen.added_conditions = tuple(c for c in conditions if c.get("type") not in _KUBELET_CONDITIONS)
-        return seen
+            observed.added_conditions = tuple(
+                c for c in conditions if c.get("type") not in _KUBELET_CONDITIONS
+            )
+        return observed
 
-    def _note_mirror(self, pod: Json, before: "ApiPod | None") -> None:
+    def _summarize_mirror(self, pod: Json, before: "ApiPod | None") -> None:
         """Admission may alter a spec as it is created, so only a later change counts as an edit."""
         metadata, spec = pod["metadata"], pod["spec"]
         images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
-        self.editable = hash(
+        self.mutable_spec_hash = hash(
             orjson.dumps([images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")])
         )
-        self.label_keys = _shared(tuple(metadata.get("labels") or ()))
+        self.label_keys = _interned(tuple(metadata.get("labels") or ()))
         edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # Counted since Kubernetes 1.33.
         if before is not None and before.uid == self.uid:
-            edited = edited or before.shape is None or before.editable != self.editable
-        self.shape = None if edited else shape_of(metadata)
+            edited = edited or before.spec_hash is None or before.mutable_spec_hash != self.mutable_spec_hash
+        self.spec_hash = None if edited else spec_hash_of(metadata)
 
 
-def shape_of(mirror_metadata: Json) -> int:
-    return hash(mirror_metadata["annotations"].get(names.SHAPE_ANNOTATION, ""))
+def spec_hash_of(mirror_metadata: Json) -> int:
+    return hash(mirror_metadata["annotations"].get(names.SPEC_HASH_ANNOTATION, ""))
 
 
-def _deletion(metadata: Json) -> Deletion | None:
+def _deletion(metadata: Json) -> PodDeletion | None:
     if (due := parse_time(metadata.get("deletionTimestamp") or "")) is None:
         return None
     grace = metadata.get("deletionGracePeriodSeconds") or 0
-    return Deletion(grace, due.timestamp(), bool(metadata.get("finalizers")))
+    return PodDeletion(grace, due.timestamp(), bool(metadata.get("finalizers")))
 
 
 @dataclass(slots=True)
@@ -115,21 +117,21 @@ class ApiNode:
     uid: str
     version: int
     is_ours: bool  # We created it.
-    names_a_kubelet: bool
+    has_kubelet_version: bool
     ready: bool
-    marked_silent: bool  # By us.
+    marked_offline: bool  # By us.
     terminating: bool
     _packed: bytes
 
     @classmethod
     def of(cls, node: Json, before: "ApiNode | None") -> "ApiNode":
-        metadata, status = node["metadata"], node.get("status") or _NONE
-        is_ours = names.CREATED_ANNOTATION in (metadata.get("annotations") or _NONE)
-        ready = condition(status, "Ready") or _NONE
+        metadata, status = node["metadata"], node.get("status") or _EMPTY
+        is_ours = names.CREATED_ANNOTATION in (metadata.get("annotations") or _EMPTY)
+        ready = condition(status, "Ready") or _EMPTY
         parts = {
-            "labels": metadata.get("labels") or _NONE,
+            "labels": metadata.get("labels") or _EMPTY,
             "is_annotated": is_ours,
-            "spec": node.get("spec") or _NONE,
+            "spec": node.get("spec") or _EMPTY,
             "conditions": status.get("conditions") or [],
             "addresses": status.get("addresses") or [],
         }
@@ -137,9 +139,9 @@ class ApiNode:
             uid=metadata["uid"],
             version=int(metadata["resourceVersion"]),
             is_ours=is_ours or (before is not None and before.uid == metadata["uid"] and before.is_ours),
-            names_a_kubelet=bool((status.get("nodeInfo") or _NONE).get("kubeletVersion")),
+            has_kubelet_version=bool((status.get("nodeInfo") or _EMPTY).get("kubeletVersion")),
             ready=ready.get("status") == "True",
-            marked_silent=ready.get("reason") == names.SITE_OFFLINE,
+            marked_offline=ready.get("reason") == names.SITE_OFFLINE,
             terminating="deletionTimestamp" in metadata,
             # orjson's result keeps its whole buffer; a copy keeps only the text.
             _packed=bytes(memoryview(orjson.dumps(parts))),
@@ -163,8 +165,8 @@ class ApiLease:
 
     @classmethod
     def of(cls, lease: Json, before: "ApiLease | None" = None, now: float = 0) -> "ApiLease":
-        metadata, spec = lease["metadata"], lease.get("spec") or _NONE
-        annotations = metadata.get("annotations") or _NONE
+        metadata, spec = lease["metadata"], lease.get("spec") or _EMPTY
+        annotations = metadata.get("annotations") or _EMPTY
         by_us = annotations.get(names.RENEWED_ANNOTATION, "never") == spec.get("renewTime")
         others_renewed_at = before.others_renewed_at if before else -math.inf
         was_ours = not before.for_a_kubelet if before else names.RENEWED_ANNOTATION in annotations
@@ -183,4 +185,4 @@ class ApiLease:
 
 
 def has_kubelet(node: ApiNode, lease: ApiLease | None) -> bool:
-    return node.names_a_kubelet or (not node.is_ours and lease is not None and lease.for_a_kubelet)
+    return node.has_kubelet_version or (not node.is_ours and lease is not None and lease.for_a_kubelet)
