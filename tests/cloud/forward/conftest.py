@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from podcourier.cloud.forward.kube import writer
 from tests.cloud.forward.rig import Cluster, Rig
 
 
@@ -21,10 +22,10 @@ def rig(cluster, sqlite_database):
 @pytest.fixture
 def writes(caplog):
     """`writes(text)`: the forwarder's writes so far that mention the text, Leases aside."""
-    caplog.set_level(logging.DEBUG, "podcourier.cloud.forward.kube.writer")
+    caplog.set_level(logging.DEBUG, writer.log.name)
 
     def matching(text):
-        sent = (r.args[0] for r in caplog.records if r.name.endswith("forward.writer"))
+        sent = (r.args[0] for r in caplog.records if r.name == writer.log.name)
         return [write for write in sent if text in write and "Lease" not in write]
 
     return matching
