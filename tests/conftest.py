@@ -79,10 +79,10 @@ def start(tmp_path):
     """Start `podcourier ARGUMENTS` in the background. It ends with the test, and must show no traceback."""
     started = []
 
-    def start_process(*arguments, inside=None, **settings):
+    def start_process(*arguments, inside=None, program=PODCOURIER, **settings):
         log_path = tmp_path / f"{arguments[0]}-{len(started)}.log"
         enter = inside.enter if inside else []  # A namespace.
-        started.append(Process([*enter, *PODCOURIER, *arguments], log_path, **settings))
+        started.append(Process([*enter, *program, *arguments], log_path, **settings))
         return started[-1]
 
     yield start_process

@@ -53,10 +53,10 @@ def wait_for_value(read, expected, timeout=60):
     assert (found := read()) == expected, f"last saw {found!r}, not {expected!r}"
 
 
-def podcourier(*arguments, check=True, timeout=120, env=None, **settings):
-    """Run a command to its end."""
+def podcourier(*arguments, check=True, timeout=120, env=None, program=PODCOURIER, **settings):
+    """Run a command to its end. `program` is another installation of podcourier."""
     done = subprocess.run(
-        [*PODCOURIER, *map(str, arguments)],
+        [*program, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=timeout,

@@ -1,0 +1,133 @@
+"""An earlier release, really installed, beside this one: either side may be upgraded first."""
+
+import json
+
+import pytest
+
+from podcourier import __version__
+from tests.enroll.fleets import Fleet
+from tests.support.programs import PODCOURIER, podcourier, wait_for_value, wait_until
+from tests.support.relay import Relay
+from tests.support.scripted import ScriptedSite, ask
+
+pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
+
+VIEWS = ("pods", "containers", "history", "nodes", "node_history", "rejects")
+
+
+@pytest.fixture
+def site(tmp_path):
+    return ScriptedSite(tmp_path / "shop-1", "shop-1")
+
+
+@pytest.fixture
+def relay(mosquitto, cleanup):
+    return cleanup.enter_context(Relay(mosquitto.port))
+
+
+def start_cloud(start, program, *flags, **settings):
+    cloud = start("cloud", *flags, program=program, **settings)
+    cloud.wait_for_log("listening")
+    return cloud
+
+
+def as_json(program, *arguments):
+    return json.loads(podcourier(*arguments, "-o", "json", program=program).stdout)
+
+
+def has_all_of(earlier, later):
+    """A later release may add keys."""
+    if isinstance(earlier, dict):
+        return all(key in later and has_all_of(value, later[key]) for key, value in earlier.items())
+    if isinstance(earlier, list):
+        return len(earlier) == len(later) and all(map(has_all_of, earlier, later))
+    return earlier == later
+
+
+@pytest.mark.parametrize("older_side", ["edge", "cloud"])
+def test_every_change_arrives_once_through_an_outage(old, older_side, start, mosquitto, relay, site, store):
+    edge_program, cloud_program = (old, PODCOURIER) if older_side == "edge" else (PODCOURIER, old)
+    start_cloud(start, cloud_program, "--broker", mosquitto.url, "--db", store)
+    site.change("till", "printer")
+    edge = start(*site.edge_arguments(relay.url), program=edge_program)
+    site.arrives_whole(store)
+
+    relay.cut()
+    wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
+    site.play("till")
+    site.play("till", "scale", remove=["printer"])
+    relay.restore()
+    site.arrives_whole(store)
+
+    wait_for_value(
+        lambda: ask(store, "SELECT state, backlog, history_dropped FROM nodes"), [("online", 0, 0)]
+    )
+    assert (ask(store, "SELECT agent_version FROM nodes") == [(__version__,)]) == (older_side == "cloud")
+    assert ask(store, "SELECT reason FROM rejects") == []
+    assert edge.stop() == 0
+
+
+def test_a_store_and_a_state_with_a_backlog_open_whole(old, start, mosquitto, relay, site, db):
+    flags = ["--broker", mosquitto.url, "--db", db]
+    cloud = start_cloud(start, old, *flags)
+    site.change("till", "printer")
+    edge = start(*site.edge_arguments(relay.url), program=old)
+    site.arrives_whole(db)
+    wait_for_value(lambda: site.status()["backlog"], 0)
+    mosquitto.publish("podcourier/v1/up/shop-2", b"not a report")
+    wait_until(lambda: ask(db, "SELECT * FROM rejects"))
+    relay.cut()
+    wait_for_value(lambda: ask(db, "SELECT state FROM nodes"), [("offline",)])
+    site.play("till")
+    site.play("till", "scale", remove=["printer"])
+    edge.kill()
+    cloud.kill()
+
+    def views(program):
+        return {
+            name: as_json(program, "sql", f"SELECT * FROM {name} ORDER BY 1, 2, 3", "--db", db)
+            for name in VIEWS
+        }
+
+    stored, status = views(old), as_json(old, "status", "--state-dir", site.state_dir)
+    assert all(stored.values()) and status["backlog"] == 4
+
+    start_cloud(start, PODCOURIER, *flags)
+    assert has_all_of(stored, views(PODCOURIER))
+    assert has_all_of(status, as_json(PODCOURIER, "status", "--state-dir", site.state_dir))
+
+    start(*site.edge_arguments(mosquitto.url))
+    site.arrives_whole(db)
+    site.play("scale")
+    site.arrives_whole(db)
+    assert ask(db, "SELECT history_dropped, agent_version FROM nodes") == [(0, __version__)]
+    assert [reason for (reason,) in ask(db, "SELECT reason FROM node_history") if "gap" in reason] == []
+
+
+def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store, tmp_path, cleanup):
+    class OldFleet(Fleet):
+        def enroll(self, *sites):
+            podcourier("enroll", *sites, "--out", self.out, "--broker", self.url, program=old)
+
+    fleet = OldFleet(tmp_path / "fleet", "shop-1", "retired")
+    cleanup.callback(fleet.stop)
+    podcourier("forget", "retired", "--out", fleet.out, program=old)
+    ledger = fleet.folder("ca") / "ledger.json"
+    issued = json.loads(ledger.read_text())
+    identities = {path: path.read_bytes() for kind in ("key", "crt") for path in fleet.out.rglob(f"*.{kind}")}
+
+    fleet.start()
+    cloud = start_cloud(start, PODCOURIER, "--db", store, **fleet.place("cloud"))
+    site.change("till")
+
+    def report(name):
+        flags = ["--source", f"file:{site.file}", "--state-dir", tmp_path / f"{name}-state", "--once"]
+        podcourier("edge", *flags, **fleet.place(name))
+
+    report("shop-1")
+    podcourier("enroll", "shop-2", "--out", fleet.out)
+    report("shop-2")
+    assert ask(store, "SELECT node, name FROM pods ORDER BY node") == [("shop-1", "till"), ("shop-2", "till")]
+    assert has_all_of(issued, json.loads(ledger.read_text()))
+    assert identities == {path: path.read_bytes() for path in identities} != {}
+    assert cloud.stop() == 0
