@@ -1,6 +1,7 @@
 """The consumer that a tutorial would lead to: aiomqtt, pydantic, and an ORM commit for each message.
 
-It keeps a latest table and a history table, as durably as podcourier does. Run: python -m benchmarks.support.textbook PORT DB
+It keeps a latest table and a history table, as durably as podcourier does.
+Run: python -m benchmarks.support.textbook PORT DB
 """
 
 import asyncio

@@ -1,8 +1,8 @@
-"""Failures that a user can mend. The CLI prints them as one line, with no traceback."""
+"""Failures that a user can fix. The CLI prints them as one line, with no traceback."""
 
 
 class PodcourierError(Exception):
-    """Its text names the cause and the cure, and holds no secret."""
+    """The message must say what went wrong and how to fix it, and must not contain a secret."""
 
     exit_code = 1
 

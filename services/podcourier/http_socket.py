@@ -1,11 +1,11 @@
-"""The socket behind `--http`."""
+"""Opens the listening socket for `--http`."""
 
 import errno
 import socket
 
 from podcourier.errors import PodcourierError
 
-_CURES = {
+_ADVICE = {
     errno.EADDRINUSE: "Stop the program that has the port, or choose another with --http.",
     errno.EACCES: "Choose a port above 1023 with --http.",
 }
@@ -16,11 +16,11 @@ def http_url(host: str, port: int) -> str:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    cure = "Give --http an address of this machine, such as 127.0.0.1:8080."
+    advice = "Give --http an address of this machine, such as 127.0.0.1:8080."
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        cause, cure = str(error.strerror).partition(" (")[0], _CURES.get(error.errno or 0, cure)
-    except TypeError:  # How the socket module refuses a name that it cannot encode.
+        cause, advice = str(error.strerror).partition(" (")[0], _ADVICE.get(error.errno or 0, advice)
+    except TypeError:  # The socket module raises this for a host name that it cannot encode.
         cause = "That is not a host name"
-    raise PodcourierError(f"Cannot serve {http_url(host, port)}: {cause}. {cure}")
+    raise PodcourierError(f"Cannot serve {http_url(host, port)}: {cause}. {advice}")

@@ -11,13 +11,13 @@ def _timestamp(record: logging.LogRecord) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03d}Z"
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{_timestamp(record)} {record.levelname.lower():7} {printable(record.getMessage())}"
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         event = {
             "time": _timestamp(record),
@@ -32,16 +32,16 @@ class _Json(logging.Formatter):
 
 def configure_logs(level: str, log_format: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("podcourier").setLevel(level.upper())
-    # These log, with tracebacks, failures that we catch and explain ourselves.
+    # These libraries log tracebacks for failures that we catch and explain ourselves.
     for library in ("amqtt", "transitions", "sqlalchemy.pool"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
 class FaultLog:
-    """A lasting fault, logged when it starts, changes or ends, not on every retry."""
+    """Logs a lasting fault when it starts, changes or ends, instead of on every retry."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log

@@ -1,4 +1,4 @@
-"""Prometheus metrics, for the edge and the cloud. They are made anew for each scrape."""
+"""Builds Prometheus metrics for the edge and the cloud. There is no registry: each scrape builds its own."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ def metric(name: str, meaning: str, value: float | None) -> Metric:
 
 
 def labelled(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], float | None]) -> Metric:
-    """A name that ends in `_total` is a counter. A value of None, which is not known, is left out."""
+    """A name that ends in `_total` is a counter. A sample whose value is None is left out."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"podcourier_{name}", meaning, labels=labels.split())
     for label_values, value in values.items():
@@ -31,7 +31,7 @@ def process_metrics() -> list[Metric]:
 
 
 @dataclass(frozen=True)
-class _Collected:
+class _FixedCollector:
     metrics: Iterable[Metric]
 
     def collect(self) -> Iterable[Metric]:
@@ -39,4 +39,4 @@ class _Collected:
 
 
 def exposition(metrics: Iterable[Metric]) -> bytes:
-    return generate_latest(_Collected(metrics))
+    return generate_latest(_FixedCollector(metrics))

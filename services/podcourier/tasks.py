@@ -1,4 +1,4 @@
-"""Running things side by side so that none outlives the others, and no failure goes unseen."""
+"""Helpers for asyncio tasks and threads that propagate every failure and never block shutdown."""
 
 import asyncio
 import threading
@@ -8,11 +8,11 @@ from typing import Any, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_WIND_DOWN_S = 5
+_RECANCEL_AFTER_S = 5
 
 
 async def first_to_finish(*work: Coroutine[Any, Any, Any]) -> None:
-    """When one ends, cancel the others, and raise what it raised."""
+    """Run the coroutines until one ends, then cancel the others. Its exception, if any, is raised."""
     tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -21,16 +21,16 @@ async def first_to_finish(*work: Coroutine[Any, Any, Any]) -> None:
         while pending:  # asyncio.wait_for can swallow a cancellation, so it is repeated.
             for task in pending:
                 task.cancel()
-            _, pending = await asyncio.wait(pending, timeout=_WIND_DOWN_S)
+            _, pending = await asyncio.wait(pending, timeout=_RECANCEL_AFTER_S)
         for task in tasks:
             if not task.cancelled():
-                task.exception()  # Seen, so that asyncio does not log it.
+                task.exception()  # Retrieve it, or asyncio logs "exception was never retrieved".
     for task in done:
         task.result()
 
 
 class DaemonThreads(ThreadPoolExecutor):
-    """A thread for each call. One stuck in a name lookup or a handshake does not hold up the exit."""
+    """Runs each call in a new daemon thread, so that a stuck DNS lookup or handshake cannot block the exit."""
 
     def submit(
         self, call: Callable[_Arguments, _Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
@@ -49,7 +49,7 @@ class DaemonThreads(ThreadPoolExecutor):
 
 
 def run_unless_stopped(stop: threading.Event, call: Callable[[], object]) -> bool:
-    """Raise what `call` raises. If `stop` is set first, leave it behind and return False."""
+    """Run `call` in a thread, raising what it raises. If `stop` is set first, abandon it and return False."""
     future = DaemonThreads().submit(call)
     while not wait([future], timeout=0.1).done:
         if stop.is_set():

@@ -1,8 +1,8 @@
-"""Text on its way to a terminal."""
+"""Formats text for a terminal."""
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that text can neither move the cursor nor fake a line."""
+    """Escape control characters, so that text can neither move the cursor nor fake a line."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -22,17 +22,19 @@ def home(tmp_path):
     return {"HOME": str(tmp_path / "my home"), "XDG_CACHE_HOME": str(tmp_path / "my home" / ".cache")}
 
 
-def test_in_a_pipe_it_tells_the_story_plainly_and_its_queries_work_afterwards(tmp_path, home):
+def test_in_a_pipe_it_prints_plain_lines_and_its_queries_work_afterwards(tmp_path, home):
     (tmp_path / "pods.json").write_text(json.dumps([pod("my-own-pod")]))
     flags = ["--pace", 0, "--http", "127.0.0.1:0", "--source", f"file:{tmp_path}/pods.json"]
     done = podcourier("demo", *flags, env=home)
-    told, _, next_steps = done.stdout.partition("Try next:\n")
+    narration, _, next_steps = done.stdout.partition("Try next:\n")
 
     assert done.stderr == "" and "\x1b" not in done.stdout
-    assert re.search(r"^sample-oslo +made up +offline +3/3 \(stale\) +3$", told, re.MULTILINE)
-    assert re.search(r"^your-site +real +online +1/1 +0$", told, re.MULTILINE) and "my-own-pod" in told
-    assert told.count("missing: waits in the outbox") == 3
-    assert re.findall(r"(\w+), \w+ late", told) == ["OOMKilled", "CrashLoopBackOff", "Running"]
+    assert re.search(r"^sample-oslo +made up +offline +3/3 \(stale\) +3$", narration, re.MULTILINE)
+    assert (
+        re.search(r"^your-site +real +online +1/1 +0$", narration, re.MULTILINE) and "my-own-pod" in narration
+    )
+    assert narration.count("missing: waits in the outbox") == 3
+    assert re.findall(r"(\w+), \w+ late", narration) == ["OOMKilled", "CrashLoopBackOff", "Running"]
 
     commands = next_steps.partition("\n\n")[0]
     answers = subprocess.run(
@@ -80,9 +82,7 @@ def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing
         os.close(terminal)
 
 
-def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_in_mid_story(
-    home, tmp_path, namespace, start
-):
+def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_midway(home, tmp_path, namespace, start):
     demos = [start("demo", "--pace", "10m", inside=namespace, env=home) for _ in range(2)]
     for demo in demos:
         demo.wait_for_log("PODS READY", timeout=120)
@@ -92,11 +92,11 @@ def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_in_mid_story(
     assert [demos[0].stop(signal.SIGINT), demos[1].stop(signal.SIGHUP)] == [0, 0]
 
 
-def test_the_dashboard_moves_when_its_usual_port_is_taken():
+def test_the_dashboard_moves_when_its_default_port_is_taken():
     port = free_port()
-    assert dashboard_settings(None, usual_port=port).port == port
+    assert dashboard_settings(None, default_port=port).port == port
     with socket.create_server(("127.0.0.1", port)):
-        assert dashboard_settings(None, usual_port=port).port not in (port, 0)
+        assert dashboard_settings(None, default_port=port).port not in (port, 0)
 
 
 def test_a_chosen_port_in_use_or_a_missing_source_gets_one_line(home, tmp_path):

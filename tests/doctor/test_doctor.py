@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.cloud.store.database import open_store
-from podcourier.doctor.checks import CloudSide, EdgeSide, examine
+from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
 from podcourier.doctor.cloud import check_database
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
@@ -25,7 +25,7 @@ LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 @pytest.fixture
 def site(tmp_path):
     source = save(tmp_path / "pods.json", [pod("web")])
-    return EdgeSide("shop-1", SourceSettings(specs=(source,)), tmp_path / "state")
+    return EdgeSetup("shop-1", SourceSettings(specs=(source,)), tmp_path / "state")
 
 
 def faults(findings):
@@ -33,7 +33,7 @@ def faults(findings):
 
 
 def faults_of(broker, edge=None, cloud=None, timeout=60, now=None):
-    return faults(examine(broker, edge, cloud, timeout, now or datetime.now(UTC)))
+    return faults(run_checks(broker, edge, cloud, timeout, now or datetime.now(UTC)))
 
 
 def test_a_healthy_fleet_passes_on_both_sides_and_nothing_changes(fleet, site, start, db, database):
@@ -82,11 +82,11 @@ def test_a_broker_without_mqtt_5_or_shared_subscriptions(site, db, database):
         broker = Broker.parse(f"mqtt://127.0.0.1:{port}")
         [(check, fault)] = faults_of(broker, site, timeout=1).items()
         assert check == "round trip" and "No answer in 1 s" in fault
-        assert "shared subscriptions" in faults_of(broker, cloud=CloudSide(db, None, True), timeout=1)["acl"]
+        assert "shared subscriptions" in faults_of(broker, cloud=CloudSetup(db, None, True), timeout=1)["acl"]
 
 
 def test_a_cloud_with_a_sites_identity(fleet, db, database):
-    found = faults_of(fleet.start().broker("shop-1"), cloud=CloudSide(db, None, False), timeout=1)
+    found = faults_of(fleet.start().broker("shop-1"), cloud=CloudSetup(db, None, False), timeout=1)
     assert list(found) == ["acl"]
     assert "failed: This login cannot both write and read podcourier/v1/up/#" in found["acl"]
 

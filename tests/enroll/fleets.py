@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 
 from podcourier.enroll.certificates import PEM, KeyPair
 from podcourier.enroll.fleet import enroll
-from podcourier.enroll.settings import Choices
+from podcourier.enroll.settings import EnrollFlags
 from podcourier.link.broker import Broker
 from tests.support.ports import free_port
 from tests.support.programs import Process, find_program
@@ -31,8 +31,8 @@ class Fleet:
         self.enroll(*sites)
 
     def enroll(self, *sites, renew=False):
-        choices = Choices(address=("127.0.0.1", self.port))
-        enroll(self.out, sites, choices, renew=renew, valid_for=365 * 86400, now=datetime.now(UTC))
+        flags = EnrollFlags(address=("127.0.0.1", self.port))
+        enroll(self.out, sites, flags, renew=renew, valid_for=365 * 86400, now=datetime.now(UTC))
 
     def folder(self, holder):
         return self.out / (holder if holder in ("ca", "broker", "cloud", "feed") else f"sites/{holder}")

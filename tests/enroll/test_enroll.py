@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from podcourier.enroll.fleet import enroll, revoke
-from podcourier.enroll.settings import Choices
+from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError, UsageError
 from tests.enroll.fleets import DAY, read_variables
 from tests.support.programs import find_program, podcourier, wait_until
@@ -68,7 +68,9 @@ def test_a_pair_that_is_lost_swapped_or_expired_is_issued_again(fleet):
     shutil.copytree(fleet.folder("shop-1"), fleet.folder("shop-2"), dirs_exist_ok=True)
 
     def issued(now):
-        _, written = enroll(fleet.out, ["shop-1", "shop-2"], Choices(), renew=False, valid_for=1e15, now=now)
+        _, written = enroll(
+            fleet.out, ["shop-1", "shop-2"], EnrollFlags(), renew=False, valid_for=1e15, now=now
+        )
         return {each.holder.folder.name for each in written if each.outcome == "issued"}
 
     assert issued(datetime.now(UTC)) == {"cloud", "shop-2"}
@@ -106,7 +108,7 @@ def test_certificates_pass_strict_checks_in_1970_too_and_only_for_their_purpose(
 
 def test_the_revocation_list_lasts_as_long_as_any_certificate(fleet):
     now = datetime.now(UTC)
-    enroll(fleet.out, ["shop-3"], Choices(), renew=False, valid_for=1e15, now=now)
+    enroll(fleet.out, ["shop-3"], EnrollFlags(), renew=False, valid_for=1e15, now=now)
     revoke(fleet.out, "shop-1", now)
     assert verifies(fleet, "shop-3", "-attime", f"{(now + 29 * 365 * DAY).timestamp():.0f}")
 
@@ -158,7 +160,7 @@ def test_bad_input_writes_nothing(tmp_path, arguments, words):
 )
 def test_text_that_would_change_the_meaning_of_a_file_is_refused(flags):
     with pytest.raises(UsageError):
-        Choices.parse(*flags)
+        EnrollFlags.parse(*flags)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from podcourier.cli.options.common import (
     db_option,
     log_options,
     option,
-    warn_of_unread_settings,
+    warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.web import web_options
@@ -53,7 +53,7 @@ def command(no_feed: bool, **rest: Any) -> None:
     from podcourier.cloud.service import CloudSettings, run_cloud
     from podcourier.link.embedded import embedded_broker
 
-    warn_of_unread_settings()
+    warn_if_env_file_not_loaded()
     settings = CloudSettings(feed=not no_feed, **rest)
     if settings.group is not None and not re.fullmatch(r"[\w.-]+", settings.group):
         raise UsageError("--group becomes part of a topic. Use only letters, digits, -, _ and . in it.")

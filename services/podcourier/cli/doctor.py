@@ -13,7 +13,8 @@ from podcourier.cli.options.common import (
     broker_options,
     db_option,
     option,
-    warn_of_unread_settings,
+    text_or_json_option,
+    warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.source import source_options
@@ -40,13 +41,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option("--group", help="The cloud's group: check shared subscriptions too.")
 @forward_options
 @option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
-@option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"], case_sensitive=False),
-    default="text",
-    help="JSON is a list of the checks.",
-)
+@text_or_json_option("JSON is a list of the checks.")
 def command(
     side: str | None,
     broker: Broker,
@@ -59,37 +54,37 @@ def command(
     timeout: float,
     output: str,
 ) -> None:
-    """Check all that `edge` or `cloud` depends on, and name the cure of each fault. It changes nothing.
+    """Check everything that `edge` or `cloud` depends on, and say how to fix each fault. It changes nothing.
 
-    Give it the flags or variables of that command; they tell the side, unless you name it. It exits 1 if a
-    check fails, and 0 with only warnings.
+    Give it the flags or variables of that command. It infers the side from them, unless you name one. It
+    exits 1 if a check fails, and 0 with only warnings.
 
     \b
     Examples:
       podcourier doctor --node shop-17 --source docker --broker mqtts://mqtt.example.com
       podcourier doctor cloud --db postgres://podcourier@db/podcourier --kubeconfig fleet.kubeconfig
     """
-    from podcourier.doctor.checks import CloudSide, EdgeSide, examine
+    from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
     from podcourier.edge.node_name import node_name
     from podcourier.edge.state.database import default_state_dir
 
     configure_logs("warning", "text")
-    warn_of_unread_settings()
+    warn_if_env_file_not_loaded()
     if side is None:
         own = CertificateInfo.read(broker.cert_file)
         is_cloud = bool(db or forwarding or group or (own and own.name == CLOUD))
-        # The image sets a state folder for the cloud too.
+        # The container image sets PODCOURIER_STATE_DIR for the cloud too, so that alone does not mean an edge.
         is_edge = bool(node or sources.specs or (state_dir and not is_cloud))
     else:
         is_edge, is_cloud = side == "edge", side == "cloud"
     edge = None
     if is_edge:
         name = node_name(node)
-        edge = EdgeSide(name, sources, state_dir or default_state_dir(name))
-    cloud = CloudSide(db, forwarding, in_group=bool(group)) if is_cloud else None
+        edge = EdgeSetup(name, sources, state_dir or default_state_dir(name))
+    cloud = CloudSetup(db, forwarding, in_group=bool(group)) if is_cloud else None
 
     findings = []
-    for finding in examine(broker, edge, cloud, timeout, datetime.now(UTC)):
+    for finding in run_checks(broker, edge, cloud, timeout, datetime.now(UTC)):
         findings.append(finding)
         if output == "text":
             click.echo(_line(finding))
@@ -98,7 +93,7 @@ def command(
     if not edge and not cloud:
         click.echo("Only the link was checked. `doctor edge` and `doctor cloud` check the rest.", err=True)
     if failed := dict.fromkeys(finding.check for finding in findings if finding.verdict == "failed"):
-        raise PodcourierError(f"Failed: {', '.join(failed)}. Each one's line names the cure.")
+        raise PodcourierError(f"Failed: {', '.join(failed)}. Each one's line says how to fix it.")
 
 
 def _line(finding: Finding) -> str:

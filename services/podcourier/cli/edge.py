@@ -13,7 +13,7 @@ from podcourier.cli.options.common import (
     broker_options,
     log_options,
     option,
-    warn_of_unread_settings,
+    warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.source import source_options
 from podcourier.errors import UsageError
@@ -64,7 +64,7 @@ def command(
     from podcourier.edge.state.database import default_state_dir
     from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
 
-    warn_of_unread_settings()
+    warn_if_env_file_not_loaded()
     if max_report > REPORT_WIRE_BYTES:
         raise UsageError("--max-report is over the cloud's limit for a report. Give at most 1MiB.")
     if rest["heartbeat"] > LONGEST_HEARTBEAT_S:

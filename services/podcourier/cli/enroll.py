@@ -12,11 +12,11 @@ import click
 
 from podcourier.cli.options.common import DURATION, PATH, option
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
-from podcourier.enroll.settings import DEFAULT_IMAGE, Choices
+from podcourier.enroll.settings import DEFAULT_IMAGE, EnrollFlags
 from podcourier.link.topics import DEFAULT_PREFIX
 
 if TYPE_CHECKING:
-    from podcourier.enroll.fleet import Written
+    from podcourier.enroll.fleet import EnrollResult
 
 
 @click.command()
@@ -53,18 +53,16 @@ def command(
     from podcourier.enroll.fleet import enroll
 
     nodes = list(dict.fromkeys(map(site_name, sites)))
-    choices = Choices.parse(broker, broker_name, topic_prefix, image)
+    flags = EnrollFlags.parse(broker, broker_name, topic_prefix, image)
     is_new_fleet = not os.path.exists(out / "ca")
     with ExitStack() as cleanup:
         database = None
         if db is not None:
             from podcourier.cloud.store.database import open_store
 
-            # First, so that a wrong --db costs no certificate.
+            # Open the store first, so that a wrong --db fails before any certificate is issued.
             database = cleanup.enter_context(closing(open_store(db)))
-        settings, written = enroll(
-            out, nodes, choices, renew=renew, valid_for=valid_for, now=datetime.now(UTC)
-        )
+        settings, written = enroll(out, nodes, flags, renew=renew, valid_for=valid_for, now=datetime.now(UTC))
         if database and nodes:
             from podcourier.cloud.ingest.nodes import enroll_nodes
 
@@ -78,7 +76,7 @@ def command(
         click.echo(step, err=True)
 
 
-def _next_steps(url: str, written: "list[Written]", *, has_store: bool) -> Iterator[str]:
+def _next_steps(url: str, written: "list[EnrollResult]", *, has_store: bool) -> Iterator[str]:
     changed = [each.holder for each in written if each.outcome != "unchanged"]
     yield f"\nThe broker is {url}. " + ("Next:" if changed else "Nothing needs installing.")
     for holder in changed:
@@ -89,4 +87,4 @@ def _next_steps(url: str, written: "list[Written]", *, has_store: bool) -> Itera
             store = " --db THE-SAME-STORE" if has_store else ""  # Its URL may hold a password.
             yield f"  cloud   cd {folder} && set -a && . ./cloud.env && podcourier cloud{store}"
     if any(holder.is_site for holder in changed):
-        yield "  sites   copy each its folder, and in it run: sudo ./install.sh systemd, compose or k3s"
+        yield "  sites   copy each folder to its site, and in it run: sudo ./install.sh systemd, compose or k3s"

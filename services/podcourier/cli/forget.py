@@ -14,7 +14,7 @@ from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.enroll.identities import site_name
 from podcourier.errors import PodcourierError, UsageError
 
-_Tell = Callable[[str], None]
+_Emit = Callable[[str], None]
 
 
 @click.command()
@@ -35,31 +35,31 @@ def command(site: str, out: Path | None, db: str | None, forwarding: ForwardSett
     node = site_name(site)
     if forwarding and forwarding.dry_run:
         raise UsageError("forget has no dry run, so nothing was done. Leave out --dry-run.")
-    told: list[str] = []  # Printed last, so that a closed pipe cuts no step short.
+    lines: list[str] = []  # Printed last, so that a closed pipe cannot interrupt a step.
     try:
-        # Revoking comes first: a database or a cluster that is down must not keep a stolen key alive.
-        was_known = _revoke(node, out, told.append)
-        was_known |= _remove_from_store(node, db, told.append, is_only_step=not out and not forwarding)
-        was_known |= _remove_from_cluster(node, forwarding, told.append)
+        # Revoke first, so that a stolen key is revoked even if the database or the cluster is down.
+        was_known = _revoke(node, out, lines.append)
+        was_known |= _remove_from_store(node, db, lines.append, is_only_step=not out and not forwarding)
+        was_known |= _remove_from_cluster(node, forwarding, lines.append)
     finally:
-        for line in told:
+        for line in lines:
             click.echo(line)
     if not was_known:
         raise PodcourierError(f"No site is named {node}. Check the name with `podcourier get nodes`.")
 
 
-def _revoke(node: str, out: Path | None, tell: _Tell) -> bool:
+def _revoke(node: str, out: Path | None, emit: _Emit) -> bool:
     if out is None:
-        tell("Certificates: not touched, as no --out was given. If the site still runs, it comes back.")
+        emit("Certificates: not touched, as no --out was given. If the site still runs, it comes back.")
         return False
     from podcourier.enroll.fleet import revoke
 
     count = revoke(out, node, datetime.now(UTC))
     if count is None:
-        tell(f"Certificates: {out} never issued one to {node}.")
+        emit(f"Certificates: {out} never issued one to {node}.")
         return False
     folder = shlex.quote(str(out / "broker"))
-    tell(
+    emit(
         f"Certificates: {f'revoked {count}' if count else 'already revoked'}.\n"
         f"  Still to do: the broker admits {node} until it has read the new crl.pem and acl. Run\n"
         f"  `sudo {folder}/install.sh`, or restart a Mosquitto that runs from that folder.\n"
@@ -68,27 +68,27 @@ def _revoke(node: str, out: Path | None, tell: _Tell) -> bool:
     return True
 
 
-def _remove_from_store(node: str, db: str | None, tell: _Tell, *, is_only_step: bool) -> bool:
+def _remove_from_store(node: str, db: str | None, emit: _Emit, *, is_only_step: bool) -> bool:
     from podcourier.cloud.ingest.nodes import forget_node
     from podcourier.cloud.store.database import Database, database_url, read_store
 
     if db is None and not is_only_step and not Path(database_url(None).database or "").exists():
-        tell("Store: not touched, as no --db was given.")
+        emit("Store: not touched, as no --db was given.")
         return False
     read_store(db).close()  # A mistyped --db must not make a new store.
     with closing(Database(db)) as database:
         was_there = forget_node(database, node)
         done = f"removed {node} and its pods; its history stays" if was_there else f"{node} is not in it"
-        tell(f"Store {database}: {done}.")
+        emit(f"Store {database}: {done}.")
     return was_there
 
 
-def _remove_from_cluster(node: str, forwarding: ForwardSettings | None, tell: _Tell) -> bool:
+def _remove_from_cluster(node: str, forwarding: ForwardSettings | None, emit: _Emit) -> bool:
     if forwarding is None:
-        tell("Cluster: not touched, as no --kubeconfig or --in-cluster was given.")
+        emit("Cluster: not touched, as no --kubeconfig or --in-cluster was given.")
         return False
     from podcourier.cloud.forward.forget import forget_in_cluster
 
     writes = forget_in_cluster(forwarding, node)
-    tell(f"Cluster: {f'cleared of {node}, in {writes} writes' if writes else f'nothing of {node} is left'}.")
+    emit(f"Cluster: {f'cleared of {node}, in {writes} writes' if writes else f'nothing of {node} is left'}.")
     return writes > 0

@@ -37,7 +37,7 @@ class _LazyGroup(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """kubectl reads -o=json as -o json."""
+        """Accept -o=json for -o json, as kubectl does."""
         return super().parse_args(ctx, [re.sub(r"^(-[a-z])=(?=.)", r"\1", arg) for arg in args])
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -47,18 +47,18 @@ class _LazyGroup(click.Group):
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:  # `| head` has read enough. click would count that as a failure.
-            _drop_output()
+            _discard_stdout()
             return 0
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            _drop_output()
+            _discard_stdout()
             what = error.filename or "the output"
             raise PodcourierError(f"Cannot write {what}: {error.strerror}. Free some space.") from error
 
 
-def _drop_output() -> None:
-    """Else Python tries once more at its exit, and complains."""
+def _discard_stdout() -> None:
+    """Point stdout at /dev/null, or Python would flush it again at exit and print the error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -94,8 +94,8 @@ def _run() -> int:
         return error.exit_code
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "podcourier"
-        mistake = re.sub(r"(?<=\w)$", ".", " ".join(error.format_message().split()))
-        return _fail(f"{mistake} See `{path} --help`.", error.exit_code)
+        problem = re.sub(r"(?<=\w)$", ".", " ".join(error.format_message().split()))
+        return _fail(f"{problem} See `{path} --help`.", error.exit_code)
     except PodcourierError as error:
         return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
@@ -105,6 +105,6 @@ def _run() -> int:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A site's text may hold any letter. Files and pipes get UTF-8, as JSON and YAML require.
+        # A site's text may hold any character. Files and pipes get UTF-8, as JSON and YAML require.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     sys.exit(_run())

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import broker_options, option
+from podcourier.cli.options.common import broker_options, option, text_or_json_option
 from podcourier.cli.output.formats import json_text
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
@@ -25,14 +25,14 @@ _RECORD_LISTS = ("latest", "records")
 
 
 def _decoded(topic: str, payload: bytes) -> Json:
-    heard: Json = {"time": format_precise_time(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
+    event: Json = {"time": format_precise_time(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
     try:
         # The feed empties a topic when its pod or node is gone.
-        heard["encoding"] = encoding_of(payload) if payload else None
-        heard["message"] = decode(payload) if payload else None
+        event["encoding"] = encoding_of(payload) if payload else None
+        event["message"] = decode(payload) if payload else None
     except DecodeError as error:
-        heard["error"] = str(error)
-    return heard
+        event["error"] = str(error)
+    return event
 
 
 def _record_line(record: Any) -> str:
@@ -41,34 +41,34 @@ def _record_line(record: Any) -> str:
     except BadRecord as error:
         return f"bad record: {error}"
     where = f"{record.get('Namespace') or DEFAULT_NAMESPACE}/{record['Name']}"
-    remarks = "".join(f" {key.lower()}" for key in ("Restated", "Past") if record.get(key))
+    markers = "".join(f" {key.lower()}" for key in ("Restated", "Past") if record.get(key))
     if record.get("Removed"):
-        return f"{where} Removed uid={record['UID']}{remarks}"
+        return f"{where} Removed uid={record['UID']}{markers}"
     pod = kubectl_columns(record["Status"], record.get("Pod"))
     state = f"{pod.status} ready={pod.ready_of_total} restarts={pod.restarts}"
-    return f"{where} {state} uid={record['UID']}{remarks}"
+    return f"{where} {state} uid={record['UID']}{markers}"
 
 
-def _lines(heard: Json) -> Iterator[str]:
-    start = f"{heard['time']} {heard['topic']} {heard['bytes']}B"
-    message = heard.get("message")
+def _lines(event: Json) -> Iterator[str]:
+    start = f"{event['time']} {event['topic']} {event['bytes']}B"
+    message = event.get("message")
     if message is None:
-        yield f"{start} {heard.get('error', 'empty')}"
+        yield f"{start} {event.get('error', 'empty')}"
     elif "UID" in message:
-        yield f"{start} {heard['encoding']} {_record_line(message)}"
+        yield f"{start} {event['encoding']} {_record_line(message)}"
     else:
         lists = {key: message[key] for key in _RECORD_LISTS if isinstance(message.get(key), list)}
         fields = (f"{key}={json_text(value)}" for key, value in message.items() if key not in lists)
-        yield " ".join((start, heard["encoding"], *fields))
+        yield " ".join((start, event["encoding"], *fields))
         for key, records in lists.items():
             yield from (f"  {key}: {_record_line(record)}" for record in records)
 
 
-def _print(heard: Json, output: str) -> None:
+def _print(event: Json, output: str) -> None:
     try:
-        lines = [json_text(heard)] if output == "json" else list(map(printable, _lines(heard)))
+        lines = [json_text(event)] if output == "json" else list(map(printable, _lines(event)))
     except TypeError as error:  # msgpack can hold what JSON cannot.
-        envelope = {key: value for key, value in heard.items() if key != "message"}
+        envelope = {key: value for key, value in event.items() if key != "message"}
         return _print(envelope | {"error": f"the message cannot be shown as JSON: {error}"}, output)
     print(*lines, sep="\n", flush=True)
 
@@ -94,13 +94,7 @@ async def _tap(broker: Broker, filters: list[str], output: str, count: int | Non
 @option("--node", metavar="NAME", help="Only this node's messages.")
 @option("--feed", is_flag=True, help="Also show the feed, starting with all that is retained.")
 @option("--count", type=click.IntRange(min=1), metavar="N", help="Exit after this many messages.")
-@option(
-    "-o",
-    "--output",
-    type=click.Choice(["text", "json"], case_sensitive=False),
-    default="text",
-    help="JSON has each message whole, on one line.",
-)
+@text_or_json_option("JSON has each message whole, on one line.")
 @broker_options
 def command(broker: Broker, node: str | None, feed: bool, count: int | None, output: str) -> None:
     """Print the reports and acks that pass through the broker, in any encoding. It sends nothing.

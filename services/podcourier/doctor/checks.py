@@ -8,30 +8,30 @@ from pathlib import Path
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.connection import check_clock, check_credentials, check_route
 from podcourier.doctor.findings import Finding
-from podcourier.doctor.probe import Conversation
+from podcourier.doctor.probe import BrokerProbe
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 
 
 @dataclass(frozen=True)
-class EdgeSide:
+class EdgeSetup:
     node: str
     sources: SourceSettings
     state_dir: Path
 
 
 @dataclass(frozen=True)
-class CloudSide:
+class CloudSetup:
     db: str | None
     forwarding: ForwardSettings | None
     in_group: bool
 
 
-def examine(
-    broker: Broker, edge: EdgeSide | None, cloud: CloudSide | None, timeout: float, now: datetime
+def run_checks(
+    broker: Broker, edge: EdgeSetup | None, cloud: CloudSetup | None, timeout: float, now: datetime
 ) -> Iterator[Finding]:
-    """With neither side, only the link is checked."""
+    """With neither `edge` nor `cloud`, only the link is checked."""
     yield check_clock(now)
     if edge:
         yield from check_sources(edge.sources)
@@ -46,19 +46,17 @@ def examine(
 
 
 def _check_link(
-    broker: Broker, edge: EdgeSide | None, cloud: CloudSide | None, timeout: float, now: datetime
+    broker: Broker, edge: EdgeSetup | None, cloud: CloudSetup | None, timeout: float, now: datetime
 ) -> Iterator[Finding]:
-    """Each step needs the one before, so the first failure is the only one."""
-    conversation = Conversation(broker, timeout)
-    for finding in check_credentials(broker, edge.node if edge else None, now):
+    """Stops at the first failure, since each step depends on the one before."""
+    probe, node = BrokerProbe(broker, timeout), edge.node if edge else None
+    for finding in check_credentials(broker, node, now):
         yield finding
-        # A certificate's dates are for the broker's clock to judge, so those stop nothing.
+        # Continue after a failed "certificate" check: only the broker's clock decides whether it is valid.
         if finding.verdict == "failed" and finding.check == "credentials":
             return
     for finding in check_route(broker, timeout, now):
         yield finding
         if finding.verdict == "failed":
             return
-    yield from (
-        conversation.as_cloud(cloud.in_group) if cloud else conversation.as_site(edge.node if edge else None)
-    )
+    yield from probe.check_as_cloud(cloud.in_group) if cloud else probe.check_as_site(node)

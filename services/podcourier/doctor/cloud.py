@@ -1,4 +1,4 @@
-"""What the cloud needs besides the broker: its database and the API server."""
+"""Checks the cloud's database and its access to the API server."""
 
 from contextlib import closing
 
@@ -15,7 +15,7 @@ def check_database(db: str | None) -> Finding:
     try:
         read_store(db).close()
         with closing(Database(db)) as database, database.writing() as connection:
-            # It matches no row, but needs the right to write.
+            # This update matches no row, but fails without write permission.
             connection.execute(node_rows.update().where(false()).values(version=0))
             nodes = connection.scalar(select(func.count()).select_from(node_rows))
     except PodcourierError as error:

@@ -1,4 +1,4 @@
-"""The way to the broker, a step at a time: the clock, the credentials, DNS, the port and TLS."""
+"""Checks what a connection to the broker needs: the clock, the credentials, DNS, the port and TLS."""
 
 import ipaddress
 import socket
@@ -11,7 +11,7 @@ from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
-from podcourier.link.failures import RENEW, explain
+from podcourier.link.failures import RENEW_ADVICE, explain
 
 _EARLIEST_YEAR = 2025
 _RENEW_WITHIN = timedelta(days=30)
@@ -20,8 +20,8 @@ _RENEW_WITHIN = timedelta(days=30)
 def check_clock(now: datetime) -> Finding:
     says = f"It says {now:%Y-%m-%d %H:%M} UTC"
     if now.year < _EARLIEST_YEAR:
-        cure = "Turn on NTP: until then `observed_at` is wrong, and certificates may seem not yet valid."
-        return Finding("clock", "warning", f"{says}, so it was never set. {cure}")
+        advice = "Turn on NTP: until then `observed_at` is wrong, and certificates may seem not yet valid."
+        return Finding("clock", "warning", f"{says}, so it was never set. {advice}")
     return Finding("clock", "ok", f"{says}.")
 
 
@@ -38,31 +38,32 @@ def check_credentials(broker: Broker, node: str | None, now: datetime) -> Iterat
     for path in exposed:
         yield Finding("credentials", "warning", f"Every user here can read {path}. Give it mode 0600.")
     if broker.url_password:
-        cure = "Move it to --password-file, where a process list does not show it."
-        yield Finding("credentials", "warning", f"The password is in the broker's URL. {cure}")
+        advice = "Move it to --password-file, where a process list does not show it."
+        yield Finding("credentials", "warning", f"The password is in the broker's URL. {advice}")
     if own := CertificateInfo.read(broker.cert_file):
-        yield _dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, RENEW)
+        yield _check_dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, RENEW_ADVICE)
         if node and own.name != node and not broker.username:
             detail = f"It names {own.name}, but this node is {node}, and an ACL goes by the certificate."
             yield Finding("certificate", "warning", f"{detail} Give the --node that it was issued for.")
 
 
-def _dates(check: str, subject: str, validity: CertificateInfo, now: datetime, cure: str) -> Finding:
-    if fault := validity.fault(now):
-        return Finding(check, "failed", f"{subject} {fault}. Check the clock. If that is right: {cure}.")
-    if validity.ends - now < _RENEW_WITHIN:
-        return Finding(check, "warning", f"{subject} expires on {validity.ends:%Y-%m-%d}. {cure}.")
-    return Finding(check, "ok", f"{subject} is valid until {validity.ends:%Y-%m-%d}.")
+def _check_dates(
+    check: str, subject: str, certificate: CertificateInfo, now: datetime, advice: str
+) -> Finding:
+    if fault := certificate.date_problem(now):
+        return Finding(check, "failed", f"{subject} {fault}. Check the clock. If that is right: {advice}.")
+    if certificate.not_after - now < _RENEW_WITHIN:
+        return Finding(check, "warning", f"{subject} expires on {certificate.not_after:%Y-%m-%d}. {advice}.")
+    return Finding(check, "ok", f"{subject} is valid until {certificate.not_after:%Y-%m-%d}.")
 
 
 def check_route(broker: Broker, timeout: float, now: datetime) -> Iterator[Finding]:
-    """Ends at the first failure."""
+    """Check DNS, the port and TLS, and stop at the first failure."""
     step = "dns"
     try:
         found = socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_STREAM)
-        yield Finding(
-            step, "ok", f"{broker.host} is {', '.join(sorted({str(each[4][0]) for each in found}))}."
-        )
+        addresses = sorted({str(each[4][0]) for each in found})
+        yield Finding(step, "ok", f"{broker.host} is {', '.join(addresses)}.")
         step = "port"
         with socket.create_connection((broker.host, broker.port), timeout) as connection:
             yield Finding(step, "ok", f"{broker} takes connections.")
@@ -81,10 +82,10 @@ def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Find
             "tls", "warning", "Not used: anyone on the way can read reports. Use mqtts:// or wss://."
         )
     with context.wrap_socket(connection, server_hostname=broker.host) as secured:
-        theirs = CertificateInfo.of(
-            ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"").encode()
-        )
+        pem = ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"")
         subject = f"{secured.version()}; the broker's certificate, verified for {broker.host},"
-    if theirs is None:
+    if (certificate := CertificateInfo.from_pem(pem.encode())) is None:
         return Finding("tls", "ok", f"{subject} is valid.")
-    return _dates("tls", subject, theirs, now, "Renew it (`podcourier enroll --renew`, with no site)")
+    return _check_dates(
+        "tls", subject, certificate, now, "Renew it (`podcourier enroll --renew`, with no site)"
+    )

@@ -8,4 +8,4 @@ from typing import Literal
 class Finding:
     check: str
     verdict: Literal["ok", "warning", "failed"]
-    detail: str  # Unless all is well, this names the cure.
+    detail: str  # For a warning or a failure, this includes the fix.

@@ -1,4 +1,4 @@
-"""The login, the ACL and a round trip to the cloud. These send a probe, which the cloud answers and does not store."""
+"""Checks the login, the ACL and a round trip, with a probe report that the cloud answers but does not store."""
 
 import asyncio
 import secrets
@@ -22,63 +22,63 @@ _NOBODY_SUBSCRIBED = "No matching subscribers"
 _ALLOWED = ("Success", _NOBODY_SUBSCRIBED)
 
 
-def _made_up_name() -> str:
+def _random_name() -> str:
     return f"doctor-{secrets.token_hex(6)}"
 
 
 @dataclass(frozen=True)
-class Conversation:
+class BrokerProbe:
     broker: Broker
     timeout: float
-    conn: str = field(default_factory=_made_up_name)
+    conn: str = field(default_factory=_random_name)
 
     @property
     def _report(self) -> bytes:
         return encode({"stream": self.conn, "after": 1, "conn": self.conn, "n": 1, "probe": True}, "json")
 
-    def as_site(self, node: str | None) -> Iterator[Finding]:
-        """With no `node`, as the one that the certificate names, else as a made-up one."""
+    def check_as_site(self, node: str | None) -> Iterator[Finding]:
+        """`node` defaults to the name in the client certificate, or else to a random name."""
         own_name = (certificate := CertificateInfo.read(self.broker.cert_file)) and certificate.name
         node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
-        yield (login := asyncio.run(self._log_in()))
+        yield (login := asyncio.run(self._check_login()))
         if login.verdict == "failed":
             return
         up = self.broker.topics.up(node)
-        own = asyncio.run(self._verdict_on(up))
+        own = asyncio.run(self._publish_result(up))
         if own is None:
-            yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tells.")
+            yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tests it.")
         elif own not in _ALLOWED:
-            cure = "Check that --node and --topic-prefix match this site's identity, and the broker's ACL."
-            yield Finding("acl", "failed", f"The broker denies writing {up} ({own.lower()}). {cure}")
+            advice = "Check that --node and --topic-prefix match this site's identity, and the broker's ACL."
+            yield Finding("acl", "failed", f"The broker denies writing {up} ({own.lower()}). {advice}")
             return
-        elif asyncio.run(self._verdict_on(self.broker.topics.up(_made_up_name()))) in _ALLOWED:
-            cure = "Give the broker an ACL, such as the one that `podcourier enroll` writes."
-            yield Finding("acl", "warning", f"This login can report as any node. {cure}")
+        elif asyncio.run(self._publish_result(self.broker.topics.up(_random_name()))) in _ALLOWED:
+            advice = "Give the broker an ACL, such as the one that `podcourier enroll` writes."
+            yield Finding("acl", "warning", f"This login can report as any node. {advice}")
         else:
             yield Finding("acl", "ok", f"This login can write {up}, and not another node's topic.")
         if own == _NOBODY_SUBSCRIBED:
-            cure = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
-            yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {cure}")
+            advice = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
+            yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {advice}")
         else:
-            yield asyncio.run(self._round_trip(node))
+            yield asyncio.run(self._check_round_trip(node))
 
-    def as_cloud(self, in_group: bool) -> Iterator[Finding]:
-        yield (login := asyncio.run(self._log_in()))
+    def check_as_cloud(self, in_group: bool) -> Iterator[Finding]:
+        yield (login := asyncio.run(self._check_login()))
         if login.verdict == "failed":
             return
-        yield (rights := asyncio.run(self._cloud_rights(in_group)))
-        if rights.verdict != "failed":
-            yield asyncio.run(self._round_trip(self.conn))
+        yield (acl := asyncio.run(self._check_cloud_acl(in_group)))
+        if acl.verdict != "failed":
+            yield asyncio.run(self._check_round_trip(self.conn))
 
-    async def _log_in(self) -> Finding:
+    async def _check_login(self) -> Finding:
         try:
             async with connect_async(self.broker, "doctor"):
                 return Finding("login", "ok", "The broker accepts this client.")
         except PodcourierError as error:
             return Finding("login", "failed", str(error))
 
-    async def _verdict_on(self, topic: str) -> str | None:
-        """What the broker makes of a report there. Only MQTT 5 tells, and not every broker speaks it."""
+    async def _publish_result(self, topic: str) -> str | None:
+        """The PUBACK's reason for a probe on `topic`. None if the broker lacks MQTT 5, which added reasons."""
         with suppress(PodcourierError, TimeoutError):
             async with (
                 asyncio.timeout(self.timeout),
@@ -88,12 +88,12 @@ class Conversation:
                 return str(client.last_puback)
         return None
 
-    async def _cloud_rights(self, in_group: bool) -> Finding:
-        """Write to each kind of topic, under a node that does not exist, and see what comes back."""
+    async def _check_cloud_acl(self, in_group: bool) -> Finding:
+        """Publish to each kind of topic, for a node that does not exist, and check that each message arrives."""
         topics, node = self.broker.topics, self.conn
         needed = {topics.up(node): self._report, topics.down(node): b""}
         missing = needed | {topics.node(node): b"", topics.pod(node, "default", "probe"): b""}
-        # A group of its own, which takes nothing from the cloud's.
+        # Use a separate share group, so that no message is diverted from the running cloud.
         share = f"$share/{node}/" if in_group else ""
         try:
             async with connect_async(self.broker, "doctor") as client:
@@ -109,19 +109,19 @@ class Conversation:
         if not missing:
             return Finding("acl", "ok", f"This login can read and write {topics.root}/#.")
         kinds = ", ".join(f"{topics.root}/{topics.levels(topic)[0]}/#" for topic in missing)
-        detail = f"This login cannot both write and read {kinds}. Use the cloud's identity, or mend the ACL"
+        detail = f"This login cannot both write and read {kinds}. Use the cloud's identity, or fix the ACL"
         if in_group and topics.up(node) in missing:
             detail += "; --group also needs a broker with shared subscriptions"
         return Finding("acl", "failed" if missing.keys() & needed.keys() else "warning", f"{detail}.")
 
-    async def _round_trip(self, node: str) -> Finding:
+    async def _check_round_trip(self, node: str) -> Finding:
         up, down = self.broker.topics.up(node), self.broker.topics.down(node)
         try:
             async with connect_async(self.broker, "doctor") as client:
                 await client.subscribe(down)
                 sent_at = time.monotonic()
                 await client.publish(up, self._report)
-                ack = await asyncio.wait_for(self._answer(client), self.timeout)
+                ack = await asyncio.wait_for(self._wait_for_ack(client), self.timeout)
                 took = time.monotonic() - sent_at
         except PodcourierError as error:
             return Finding("round trip", "failed", str(error))
@@ -136,8 +136,8 @@ class Conversation:
             return Finding("round trip", "failed", f"The cloud answers: {ack.error}")
         return Finding("round trip", "ok", f"The cloud answered in {took * 1000:.0f} ms.")
 
-    async def _answer(self, client: AsyncClient) -> Ack:
-        """The acks of this site's agent come on the same topic."""
+    async def _wait_for_ack(self, client: AsyncClient) -> Ack:
+        """Skips the acks for this site's running agent, which arrive on the same topic."""
         while True:
             with suppress(DecodeError, ValidationError):
                 ack = Ack.model_validate(decode((await anext(client.messages)).payload))

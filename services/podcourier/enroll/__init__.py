@@ -1,1 +1,1 @@
-"""A fleet's certificate authority, and the folders that it hands to the broker, the cloud and each site."""
+"""A fleet's certificate authority, and the folders that `enroll` writes for the broker, the cloud and each site."""

@@ -1,4 +1,4 @@
-"""The folder `ca`: the key that signs for a fleet, and its ledger."""
+"""The fleet's CA, kept in the folder `ca`: its key pair, and the ledger of what it has issued."""
 
 import fcntl
 import os
@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from podcourier.enroll import files
 from podcourier.enroll.certificates import KeyPair, issue, new_authority
-from podcourier.enroll.ledger import Issued, Ledger
-from podcourier.enroll.settings import Choices
+from podcourier.enroll.ledger import IssuedCertificate, Ledger
+from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
@@ -34,7 +34,7 @@ class Authority:
                 "if it is right, enroll every site again in a new --out."
             )
         pair = issue(self.pair, name, now + timedelta(seconds=min(valid_for, left)), hosts)
-        self.ledger.issued[pair.serial] = Issued(name=name, expires=pair.expires)
+        self.ledger.issued[pair.serial] = IssuedCertificate(name=name, expires=pair.expires)
         return pair
 
     def save(self) -> None:
@@ -42,20 +42,20 @@ class Authority:
 
 
 @contextmanager
-def open_authority(out: Path, choices: Choices | None, now: datetime) -> Iterator[Authority]:
-    """One process at a time. With `choices` the settings are updated, and a missing CA is made."""
+def open_authority(out: Path, flags: EnrollFlags | None, now: datetime) -> Iterator[Authority]:
+    """Lock and load the CA. With `flags`, also update its settings, and create it if it is missing."""
     folder = out / "ca"
     try:
-        if choices is None and not folder.is_dir():
+        if flags is None and not folder.is_dir():
             raise PodcourierError(f"There is no CA in {out}. Give --out the folder that `enroll` wrote.")
         if not folder.is_dir():
-            _refuse_within_a_fleet(out)
+            _refuse_nested_fleet(out)
         files.make_folder(folder, 0o700)
         with _locked(folder):
             is_new = not (folder / "ledger.json").exists()
-            authority = _create(folder, choices, now) if choices and is_new else _load(folder)
-            if choices:
-                authority.ledger.settings = choices.applied_to(authority.ledger.settings)
+            authority = _create(folder, flags, now) if flags and is_new else _load(folder)
+            if flags:
+                authority.ledger.settings = flags.apply_to(authority.ledger.settings)
             yield authority
     except OSError as error:
         raise PodcourierError(
@@ -63,12 +63,12 @@ def open_authority(out: Path, choices: Choices | None, now: datetime) -> Iterato
         ) from error
 
 
-def _refuse_within_a_fleet(out: Path) -> None:
-    """`--out fleet`, typed inside `fleet`, would make a second CA, whose sites the broker turns away."""
-    for above in Path(os.path.realpath(out)).parents:
-        if os.path.isfile(above / "ca" / "ledger.json"):
+def _refuse_nested_fleet(out: Path) -> None:
+    """`--out fleet`, typed inside `fleet`, would create a second CA, whose sites the broker rejects."""
+    for parent in Path(os.path.realpath(out)).parents:
+        if os.path.isfile(parent / "ca" / "ledger.json"):
             raise PodcourierError(
-                f"{out} would be a new fleet inside the fleet {above}. Give that as --out, or a folder outside it."
+                f"{out} would be a new fleet inside the fleet {parent}. Give that as --out, or a folder outside it."
             )
 
 
@@ -82,18 +82,18 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _create(folder: Path, choices: Choices, now: datetime) -> Authority:
+def _create(folder: Path, flags: EnrollFlags, now: datetime) -> Authority:
     if any((folder.parent / used).exists() for used in ("broker/ca.crt", "cloud/ca.crt")):
         raise PodcourierError(f"{folder.parent} holds a fleet's files, but not ca/ledger.json. {_RESTORE}")
-    # A first run that was cut short may have left its pair; nothing here is ever replaced by another CA.
+    # An interrupted first run may have left a key pair. Keep it: an existing CA is never overwritten.
     if not (folder / "ca.key").exists() and not (folder / "ca.crt").exists():
         pair = new_authority(now)
         files.write(folder / "ca.key", pair.key_pem, files.SECRET)
         files.write(folder / "ca.crt", pair.certificate_pem)
-    return Authority(folder, _pair(folder), Ledger(settings=choices.applied_to(None)))
+    return Authority(folder, _load_pair(folder), Ledger(settings=flags.apply_to(None)))
 
 
-def _pair(folder: Path) -> KeyPair:
+def _load_pair(folder: Path) -> KeyPair:
     pair = KeyPair.from_pem(files.read(folder / "ca.crt"), files.read(folder / "ca.key"))
     if pair is None:
         raise PodcourierError(f"ca.crt or ca.key in {folder} is missing or damaged. {_RESTORE}")
@@ -110,4 +110,4 @@ def _load(folder: Path) -> Authority:
                 f"{path} is from a newer podcourier, and was left untouched. Upgrade podcourier."
             ) from None
         raise PodcourierError(f"{path} is missing or damaged. {_RESTORE}") from None
-    return Authority(folder, _pair(folder), ledger)
+    return Authority(folder, _load_pair(folder), ledger)

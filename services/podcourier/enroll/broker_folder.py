@@ -1,4 +1,4 @@
-"""Mosquitto's configuration, its ACL and the revocation list."""
+"""Writes the broker's folder: Mosquitto's configuration, its ACL and the revocation list."""
 
 import os
 import pwd
@@ -11,12 +11,12 @@ from podcourier.enroll.settings import LOOPBACK
 from podcourier.link.topics import Topics
 from podcourier_schemas.limits import KIB, REPORT_WIRE_BYTES
 
-_INSTALLED = "/etc/mosquitto/podcourier"
+_INSTALL_DIR = "/etc/mosquitto/podcourier"
 _HEADROOM = 4 * KIB  # For a packet's header and topic.
 
 
-def write_access(folder: Path, authority: Authority) -> bool:
-    """Who may connect, and to which topics. Return whether that changed."""
+def write_acl_and_crl(folder: Path, authority: Authority) -> bool:
+    """Return whether either file changed."""
     values = {
         "root": Topics(authority.ledger.settings.topic_prefix).root,
         "cloud": identities.CLOUD,
@@ -32,7 +32,7 @@ def write_access(folder: Path, authority: Authority) -> bool:
 
 
 def write_configuration(folder: Path, authority: Authority) -> bool:
-    """Once for running where it lies, and once for install.sh. Return whether it changed."""
+    """Write one config to run from this folder, and one for install.sh. Return whether either changed."""
     settings = authority.ledger.settings
     is_local = set(settings.hosts) == set(LOOPBACK)
     values = {
@@ -40,9 +40,9 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
         "max_packet_size": REPORT_WIRE_BYTES + _HEADROOM,
     }
     in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": _user()})
-    installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALLED, "user": "mosquitto"})
+    installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALL_DIR, "user": "mosquitto"})
     files.write(
-        folder / "install.sh", files.render("broker/install.sh", {"folder": _INSTALLED}), files.PROGRAM
+        folder / "install.sh", files.render("broker/install.sh", {"folder": _INSTALL_DIR}), files.EXECUTABLE
     )
     changed = files.write(folder / "installed.conf", installed)
     return files.write(folder / "mosquitto.conf", in_place) or changed
@@ -51,5 +51,5 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
 def _user() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # A container's user may have no name. Mosquitto heeds the setting only as root.
+    except KeyError:  # A container's user may have no name. Only a root Mosquitto uses the setting.
         return "mosquitto"

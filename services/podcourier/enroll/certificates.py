@@ -1,4 +1,4 @@
-"""Making certificates and revocation lists, with the extensions that strict verifiers want."""
+"""Builds certificates and revocation lists, with the extensions that strict verifiers require."""
 
 import ipaddress
 import secrets
@@ -25,7 +25,7 @@ class KeyPair:
 
     @classmethod
     def from_pem(cls, certificate_pem: bytes, key_pem: bytes) -> "KeyPair | None":
-        """None unless both are whole and belong together."""
+        """None unless both parse and the key matches the certificate."""
         try:
             certificate = x509.load_pem_x509_certificate(certificate_pem)
             key = serialization.load_pem_private_key(key_pem, password=None)
@@ -62,7 +62,7 @@ class KeyPair:
         }
 
 
-def _draft(
+def _certificate_builder(
     name: str, key: ec.EllipticCurvePrivateKey, expires: datetime, *, is_authority: bool
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
@@ -81,7 +81,7 @@ def _draft(
         .subject_name(_subject(name))
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(EPOCH)  # A machine with no battery starts in 1970, and must still trust its broker.
+        .not_valid_before(EPOCH)  # A machine with no hardware clock boots in 1970, and must still connect.
         .not_valid_after(expires)
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
         .add_extension(usage, critical=True)
@@ -93,7 +93,7 @@ def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _signed_by(authority: KeyPair) -> x509.AuthorityKeyIdentifier:
+def _authority_key_id(authority: KeyPair) -> x509.AuthorityKeyIdentifier:
     return x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
 
 
@@ -107,47 +107,49 @@ def _host_name(host: str) -> x509.GeneralName:
 def new_authority(now: datetime) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = f"podcourier CA {secrets.token_hex(4)}"
-    draft = _draft(name, key, now + _AUTHORITY_LIFETIME, is_authority=True).issuer_name(_subject(name))
-    return KeyPair(draft.sign(key, hashes.SHA256()), key)
+    builder = _certificate_builder(name, key, now + _AUTHORITY_LIFETIME, is_authority=True).issuer_name(
+        _subject(name)
+    )
+    return KeyPair(builder.sign(key, hashes.SHA256()), key)
 
 
 def issue(authority: KeyPair, name: str, expires: datetime, hosts: Sequence[str] = ()) -> KeyPair:
     """With `hosts` a server's certificate, else a client's. Never both: a site must not pose as the broker."""
     key = ec.generate_private_key(ec.SECP256R1())
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
-    draft = (
-        _draft(name, key, expires, is_authority=False)
+    builder = (
+        _certificate_builder(name, key, expires, is_authority=False)
         .issuer_name(authority.certificate.subject)
-        .add_extension(_signed_by(authority), critical=False)
+        .add_extension(_authority_key_id(authority), critical=False)
         .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
     )
     if hosts:
-        draft = draft.add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
-    return KeyPair(draft.sign(authority.key, hashes.SHA256()), key)
+        builder = builder.add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
+    return KeyPair(builder.sign(authority.key, hashes.SHA256()), key)
 
 
 def revocation_list(authority: KeyPair, revoked: Mapping[str, datetime]) -> str:
-    """`revoked` has the time of each serial number's revocation, and only ever grows."""
+    """`revoked` maps each serial number to its time of revocation. It must never shrink."""
     entries = [
         x509.RevokedCertificateBuilder().serial_number(int(serial, 16)).revocation_date(since).build()
         for serial, since in revoked.items()
     ]
-    draft = (
+    builder = (
         x509.CertificateRevocationListBuilder(revoked_certificates=entries)
         .issuer_name(authority.certificate.subject)
-        # A broker that reloads keeps its old list too and goes by the later date, so each list must be dated
-        # after the one before, yet never after the broker's clock. A count does that, and a clock does not.
+        # After a reload the broker holds both lists and uses the later one, so each must be dated after the
+        # last, but never ahead of the broker's clock. Using the entry count as the date ensures both.
         .last_update(EPOCH + timedelta(seconds=len(entries)))
-        # A list that ran out would lock out the whole fleet.
+        # An expired list would lock out the whole fleet.
         .next_update(authority.expires)
-        .add_extension(_signed_by(authority), critical=False)
+        .add_extension(_authority_key_id(authority), critical=False)
         .add_extension(x509.CRLNumber(len(entries)), critical=False)
     )
-    return draft.sign(authority.key, hashes.SHA256()).public_bytes(PEM).decode()
+    return builder.sign(authority.key, hashes.SHA256()).public_bytes(PEM).decode()
 
 
 def revoked_serials(authority: KeyPair, list_pem: bytes) -> set[str] | None:
-    """None unless it is a list that this authority signed."""
+    """None unless `list_pem` is a revocation list that this CA signed."""
     try:
         revoked = x509.load_pem_x509_crl(list_pem)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What goes beside a client's certificate: its settings and, for a site, the three ways to run it."""
+"""Writes a client's env file and, for a site, the files that install it with systemd, Compose or k3s."""
 
 import base64
 from pathlib import Path
@@ -12,7 +12,7 @@ _SITE_FILES = {
     "podcourier-edge.service": files.PUBLIC,
     "compose.yaml": files.PUBLIC,
     "k3s.yaml": files.SECRET,  # It holds the key.
-    "install.sh": files.PROGRAM,
+    "install.sh": files.EXECUTABLE,
 }
 
 

@@ -1,4 +1,4 @@
-"""Writing a fleet's files: whole or not at all, and a key never readable by others, even for a moment."""
+"""Renders templates and writes files atomically. A key is never readable by others, even for a moment."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-SECRET, PUBLIC, PROGRAM = 0o600, 0o644, 0o755
+SECRET, PUBLIC, EXECUTABLE = 0o600, 0o644, 0o755
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
@@ -17,15 +17,15 @@ def render(template: str, values: Mapping[str, object]) -> str:
 
 
 def read(path: Path) -> bytes:
-    """Nothing, if there is no such file."""
+    """Empty if the file does not exist."""
     try:
         return path.read_bytes()
     except FileNotFoundError:
         return b""
 
 
-def make_folder(path: Path, mode: int = PROGRAM) -> None:
-    """Whatever the umask, nobody else may replace what is in it."""
+def make_folder(path: Path, mode: int = EXECUTABLE) -> None:
+    """Create it and any missing parents, writable only by their owner whatever the umask."""
     if not path.parent.exists():
         make_folder(path.parent)
     path.mkdir(mode, exist_ok=True)
@@ -38,15 +38,15 @@ def write(path: Path, text: str, mode: int = PUBLIC) -> bool:
         path.chmod(mode)
         return False
     make_folder(path.parent)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
-        os.unlink(draft)
+        os.unlink(temporary)
         raise
     return True

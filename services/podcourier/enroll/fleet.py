@@ -1,4 +1,4 @@
-"""Enrolling and revoking sites. Each run makes the folders agree with the ledger, so any can be repeated."""
+"""Enrolling and revoking sites. A run reconciles the folders with the ledger, so it is safe to repeat."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Literal
 from podcourier.enroll import broker_folder, client_folders, files, identities
 from podcourier.enroll.authority import Authority, open_authority
 from podcourier.enroll.certificates import KeyPair
-from podcourier.enroll.settings import Choices, FleetSettings
+from podcourier.enroll.settings import EnrollFlags, FleetSettings
 
 _SERVICES = {identities.BROKER: "broker", identities.CLOUD: "cloud", identities.FEED: "feed"}
 _SITE_SECRETS = ("site.key", "k3s.yaml")
@@ -17,11 +17,11 @@ _SITE_SECRETS = ("site.key", "k3s.yaml")
 
 @dataclass(frozen=True)
 class Holder:
-    """Someone who gets a certificate."""
+    """The holder of a certificate: a site, the broker, the cloud or the feed's readers."""
 
     name: str
     folder: Path
-    stem: str
+    stem: str  # The name of its certificate and key files, without the suffix.
 
     @classmethod
     def named(cls, name: str, out: Path) -> "Holder":
@@ -43,7 +43,7 @@ class Holder:
 
 
 @dataclass(frozen=True)
-class Written:
+class EnrollResult:
     holder: Holder
     outcome: Literal["issued", "updated", "unchanged"]
     """`issued` is a new key and certificate; `updated` is a change to the other files only."""
@@ -51,19 +51,19 @@ class Written:
 
 
 def enroll(
-    out: Path, nodes: Sequence[str], choices: Choices, *, renew: bool, valid_for: float, now: datetime
-) -> tuple[FleetSettings, list[Written]]:
-    """`renew` is for `nodes`, or with none for the broker, the cloud and the feed's readers."""
+    out: Path, nodes: Sequence[str], flags: EnrollFlags, *, renew: bool, valid_for: float, now: datetime
+) -> tuple[FleetSettings, list[EnrollResult]]:
+    """`renew` reissues the certificates of `nodes` or, if there are none, of the broker, cloud and feed."""
     for node in nodes:
-        identities.require_certifiable(node)
+        identities.require_fits_certificate(node)
     holders = [Holder.named(name, out) for name in dict.fromkeys((*_SERVICES, *nodes))]
-    with open_authority(out, choices, now) as authority:
+    with open_authority(out, flags, now) as authority:
         settings = authority.ledger.settings
         pairs = []
         for holder in holders:
             hosts = settings.hosts if holder.name == identities.BROKER else []
-            is_due = renew and holder.is_site == bool(nodes)
-            kept = None if is_due else _standing_pair(holder, hosts, authority, now)
+            must_renew = renew and holder.is_site == bool(nodes)
+            kept = None if must_renew else _load_valid_pair(holder, hosts, authority, now)
             pairs.append(kept or authority.issue(holder.name, now, valid_for, hosts))
         authority.save()
         written = [_write(*held, authority) for held in zip(holders, pairs, strict=True)]
@@ -72,22 +72,22 @@ def enroll(
 
 def _update_other_sites(
     out: Path, done: list[Holder], authority: Authority, now: datetime
-) -> Iterator[Written]:
-    """A new broker or prefix would lock out those that were not named, unless they get it too."""
+) -> Iterator[EnrollResult]:
+    """Rewrite the folders of the sites not named in this run, or a new broker or prefix would lock them out."""
     names = {issued.name for issued in authority.ledger.issued.values()} - {holder.name for holder in done}
     for holder in (Holder.named(name, out) for name in sorted(names)):
-        pair = _standing_pair(holder, [], authority, now)
+        pair = _load_valid_pair(holder, [], authority, now)
         if pair and (written := _write(holder, pair, authority)).outcome != "unchanged":
             yield written
 
 
-def _standing_pair(holder: Holder, hosts: list[str], authority: Authority, now: datetime) -> KeyPair | None:
+def _load_valid_pair(holder: Holder, hosts: list[str], authority: Authority, now: datetime) -> KeyPair | None:
     pair = KeyPair.from_pem(files.read(holder.certificate_file), files.read(holder.key_file))
-    is_good = pair and authority.ledger.honours(pair.serial, holder.name, now) and pair.hosts == set(hosts)
+    is_good = pair and authority.ledger.is_valid(pair.serial, holder.name, now) and pair.hosts == set(hosts)
     return pair if is_good else None
 
 
-def _write(holder: Holder, pair: KeyPair, authority: Authority) -> Written:
+def _write(holder: Holder, pair: KeyPair, authority: Authority) -> EnrollResult:
     folder = holder.folder
     files.write(holder.key_file, pair.key_pem, files.SECRET)
     is_new = files.write(holder.certificate_file, pair.certificate_pem)
@@ -95,21 +95,21 @@ def _write(holder: Holder, pair: KeyPair, authority: Authority) -> Written:
     if holder.is_site:
         changed |= client_folders.write_site(folder, holder.name, pair, authority)
     elif holder.name == identities.BROKER:
-        changed |= broker_folder.write_access(folder, authority)
+        changed |= broker_folder.write_acl_and_crl(folder, authority)
         changed |= broker_folder.write_configuration(folder, authority)
     else:
         changed |= client_folders.write_client(folder, holder.stem, authority.ledger.settings)
-    return Written(holder, "issued" if is_new else "updated" if changed else "unchanged", pair.expires)
+    return EnrollResult(holder, "issued" if is_new else "updated" if changed else "unchanged", pair.expires)
 
 
 def revoke(out: Path, node: str, now: datetime) -> int | None:
-    """Revoke all that a site was ever issued. Return how many were left to revoke; None if it is unknown."""
+    """Revoke all of a site's certificates. Return how many were newly revoked, or None for an unknown site."""
     with open_authority(out, None, now) as authority:
         if not authority.ledger.knows(node):
             return None
         count = authority.ledger.revoke(node, now)
         authority.save()
-        broker_folder.write_access(Holder.named(identities.BROKER, out).folder, authority)
+        broker_folder.write_acl_and_crl(Holder.named(identities.BROKER, out).folder, authority)
         for name in _SITE_SECRETS:
             (Holder.named(node, out).folder / name).unlink(missing_ok=True)
         return count

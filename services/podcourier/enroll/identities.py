@@ -1,4 +1,4 @@
-"""The names in the certificates. The broker takes a client's as its user name."""
+"""The certificates' common names. The broker uses a client's common name as its user name."""
 
 from podcourier.errors import UsageError
 from podcourier_schemas.names import NODE_RULE, is_node_name
@@ -8,19 +8,19 @@ BROKER = "podcourier:broker"
 CLOUD = "podcourier:cloud"
 FEED = "podcourier:feed"
 
-_LONGEST_COMMON_NAME = 64
+_MAX_COMMON_NAME = 64
 
 
 def site_name(given: str) -> str:
-    """Lower-cased, as the edge does it."""
+    """Validate the name and lower-case it, as the edge does."""
     name = given.lower()
     if not given.isascii() or not is_node_name(name):
         raise UsageError(f"{given!r} cannot name a site. A name is {NODE_RULE}.")
     return name
 
 
-def require_certifiable(name: str) -> None:
-    if len(name) > _LONGEST_COMMON_NAME:
+def require_fits_certificate(name: str) -> None:
+    if len(name) > _MAX_COMMON_NAME:
         raise UsageError(
-            f"The name {name} is over a certificate's limit of {_LONGEST_COMMON_NAME} characters. Shorten it."
+            f"The name {name} is over a certificate's limit of {_MAX_COMMON_NAME} characters. Shorten it."
         )

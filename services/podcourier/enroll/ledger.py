@@ -1,4 +1,4 @@
-"""What a fleet's folder remembers: its settings, and each certificate that it issued."""
+"""The format of ca/ledger.json: the fleet's settings, and every certificate that its CA has issued."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel
 from podcourier.enroll.settings import FleetSettings
 
 
-class Issued(BaseModel):
+class IssuedCertificate(BaseModel):
     name: str
     expires: AwareDatetime
     revoked: AwareDatetime | None = None
@@ -17,27 +17,26 @@ class Issued(BaseModel):
 class Ledger(BaseModel):
     format: Literal[1] = 1
     settings: FleetSettings
-    issued: dict[str, Issued] = {}
-    """By serial number. A renewed site has several."""
+    issued: dict[str, IssuedCertificate] = {}  # By serial number. A renewed site has several.
 
     def knows(self, name: str) -> bool:
         return any(issued.name == name for issued in self.issued.values())
 
-    def honours(self, serial: str, name: str, now: datetime) -> bool:
+    def is_valid(self, serial: str, name: str, now: datetime) -> bool:
         issued = self.issued.get(serial)
         return issued is not None and issued.name == name and not issued.revoked and now < issued.expires
 
     def revoke(self, name: str, now: datetime) -> int:
         """Return how many certificates were newly revoked."""
-        standing = [issued for issued in self.issued.values() if issued.name == name and not issued.revoked]
-        for issued in standing:
+        unrevoked = [issued for issued in self.issued.values() if issued.name == name and not issued.revoked]
+        for issued in unrevoked:
             issued.revoked = now
-        return len(standing)
+        return len(unrevoked)
 
     def revoked(self) -> dict[str, datetime]:
         return {serial: issued.revoked for serial, issued in self.issued.items() if issued.revoked}
 
     def forgotten(self) -> list[str]:
         """The names that have only revoked certificates."""
-        standing = {issued.name for issued in self.issued.values() if not issued.revoked}
-        return sorted({issued.name for issued in self.issued.values()} - standing)
+        unrevoked = {issued.name for issued in self.issued.values() if not issued.revoked}
+        return sorted({issued.name for issued in self.issued.values()} - unrevoked)

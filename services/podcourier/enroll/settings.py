@@ -1,4 +1,4 @@
-"""What all of a fleet's files have in common. A flag that is left out keeps its value from the last run."""
+"""The settings that a whole fleet shares. A flag that is left out keeps its value from the last run."""
 
 import ipaddress
 import re
@@ -12,7 +12,7 @@ from podcourier_schemas.names import is_node_name
 
 DEFAULT_IMAGE = "podcourier:local"
 LOOPBACK = ("localhost", "127.0.0.1")
-# These land unquoted in env files, an ACL and shell scripts.
+# These values are written unquoted into env files, an ACL and shell scripts.
 _PLAIN_TOPIC = re.compile(r"[\w.-]+(/[\w.-]+)*", re.ASCII)
 _IMAGE = re.compile(r"\w[\w./:@-]*", re.ASCII)
 
@@ -36,7 +36,7 @@ class FleetSettings:
 
 
 @dataclass(frozen=True)
-class Choices:
+class EnrollFlags:
     """The flags of one run, checked before anything is written."""
 
     address: tuple[str, int] | None = None
@@ -47,7 +47,7 @@ class Choices:
     @classmethod
     def parse(
         cls, url: str | None, other_hosts: tuple[str, ...], topic_prefix: str | None, image: str | None
-    ) -> "Choices":
+    ) -> "EnrollFlags":
         prefix = None if topic_prefix is None else topic_prefix.strip("/")
         if prefix is not None and not _PLAIN_TOPIC.fullmatch(prefix):
             raise UsageError("--topic-prefix may hold letters, digits and . _ - / here, such as acme/pods.")
@@ -55,13 +55,18 @@ class Choices:
             raise UsageError(
                 "--image is not an image's name. Write it like registry.example.com/podcourier:1."
             )
-        return cls(None if url is None else _address(url), tuple(map(_host, other_hosts)), prefix, image)
+        return cls(
+            None if url is None else _parse_address(url),
+            tuple(map(_normalise_host, other_hosts)),
+            prefix,
+            image,
+        )
 
-    def applied_to(self, before: FleetSettings | None) -> FleetSettings:
+    def apply_to(self, before: FleetSettings | None) -> FleetSettings:
         if before is None:
-            before = FleetSettings(self.address[0] if self.address else _own_host())
+            before = FleetSettings(self.address[0] if self.address else _local_host_name())
         host, port = self.address or (before.host, before.port)
-        # Sites that were enrolled earlier still dial the broker's earlier names.
+        # Sites that were enrolled earlier still connect to the broker's old names.
         others = dict.fromkeys((*before.other_hosts, before.host, *self.other_hosts))
         return replace(
             before,
@@ -73,16 +78,16 @@ class Choices:
         )
 
 
-def _address(url: str) -> tuple[str, int]:
-    # The scheme comes first, as the parser's own advice is mqtt://.
+def _parse_address(url: str) -> tuple[str, int]:
+    # Check the scheme first: the error from Broker.parse suggests mqtt://, which `enroll` refuses.
     broker = Broker.parse(url) if url.strip().lower().startswith("mqtts://") else None
     if broker is None or broker.username or broker.path.strip("/"):
         raise UsageError("Enrolled sites log in by certificate. Write --broker like mqtts://HOST:8883.")
-    return _host(broker.host), broker.port
+    return _normalise_host(broker.host), broker.port
 
 
-def _host(given: str) -> str:
-    """As a certificate spells it."""
+def _normalise_host(given: str) -> str:
+    """Normalise a host name or IP address to the form that a certificate holds."""
     try:
         return str(ipaddress.ip_address(ipaddress.ip_address(given).packed))
     except ValueError:
@@ -98,6 +103,6 @@ def _host(given: str) -> str:
     return name
 
 
-def _own_host() -> str:
+def _local_host_name() -> str:
     name = socket.gethostname().lower()
     return name if is_node_name(name) else LOOPBACK[0]

@@ -1,1 +1,1 @@
-"""The MQTT link that the edge and the cloud share."""
+"""MQTT clients, broker settings and topics, shared by the edge and the cloud."""

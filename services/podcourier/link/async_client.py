@@ -1,4 +1,4 @@
-"""One asyncio connection to the broker."""
+"""An asyncio MQTT client, for the edge, `doctor` and `tap`."""
 
 import asyncio
 import logging
@@ -16,20 +16,19 @@ from podcourier.link.failures import ClosedAtLogin, explain
 
 CONNECT_TIMEOUT_S = 20.0
 _MAX_QUEUED_MESSAGES = 10_000
-# paho logs, on every attempt, failures that `explain` puts into words once.
+# paho would log every failed attempt. Callers log the message from `explain` once instead.
 _SILENT = logging.Logger("mqtt", logging.CRITICAL)
 
 
 def client_id(role: str) -> str:
-    """New for each connection: two machines with one name must not throw each other off the broker."""
+    """Random for each connection, or the broker would disconnect one of two machines that share a name."""
     return f"podcourier-{role}-{secrets.token_hex(6)}"
 
 
 class AsyncClient(aiomqtt.Client):
-    """Mends four things in aiomqtt 2, which has no public hook for them."""
+    """Overrides private methods of aiomqtt, which has no public hooks for these four fixes."""
 
-    last_puback: ReasonCode | None = None
-    """In MQTT 5, what the broker made of the newest publish."""
+    last_puback: ReasonCode | None = None  # MQTT 5 only: the broker's reason code for the latest publish.
 
     def _on_publish(
         self, client: Any, userdata: Any, mid: int, reason_code: ReasonCode, properties: Any
@@ -39,7 +38,7 @@ class AsyncClient(aiomqtt.Client):
 
     def _on_disconnect(self, *arguments: Any, **settings: Any) -> None:
         if not self._connected.done():
-            # It would wait out its time-out for an answer from a broker that has already hung up.
+            # aiomqtt would wait its whole timeout for a CONNACK, though the broker has already closed.
             failure = aiomqtt.MqttError("closed at login")
             failure.__cause__ = ClosedAtLogin()
             self._connected.set_exception(failure)
@@ -55,7 +54,7 @@ class AsyncClient(aiomqtt.Client):
                     self._disconnected.set_exception(error)
 
         def watch() -> None:
-            # It would watch a descriptor that has been closed since, and may by now be another's.
+            # aiomqtt would watch the descriptor even if it has since been closed, and perhaps reused.
             if client.socket() is sock:
                 self._loop.add_writer(sock.fileno(), write)
 
@@ -65,7 +64,7 @@ class AsyncClient(aiomqtt.Client):
         try:
             return await super().__aenter__()
         except (aiomqtt.MqttError, asyncio.CancelledError):
-            # It would leave the socket open, and a login that is answered late would stay on the broker.
+            # aiomqtt would leave the socket open, so a late CONNACK would leak a connection on the broker.
             self._client._sock_close()
             raise
 
@@ -79,7 +78,7 @@ async def connect_async(
     will: aiomqtt.Will | None = None,
     protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311,
 ) -> AsyncIterator[AsyncClient]:
-    """Connect once. A failure, now or later, is raised as a PodcourierError that explains it."""
+    """Connect, with no retry. A failure while connecting or inside the block is raised as LinkDown."""
     client = AsyncClient(
         broker.host,
         broker.port,

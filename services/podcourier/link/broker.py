@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
-from podcourier.link.tls_alerts import Alerts
+from podcourier.link.tls_alerts import AlertRecorder
 from podcourier.link.topics import DEFAULT_PREFIX, Topics
 
 EMBEDDED_URL = "mqtt://127.0.0.1:1883"
@@ -27,7 +27,7 @@ class Broker:
     password_file: Path | None = None
     url_password: str | None = field(default=None, repr=False)
     topics: Topics = field(default_factory=Topics)
-    alerts: Alerts = field(default_factory=Alerts, init=False, repr=False, compare=False)
+    tls_alerts: AlertRecorder = field(default_factory=AlertRecorder, init=False, repr=False, compare=False)
 
     @classmethod
     def parse(
@@ -42,15 +42,15 @@ class Broker:
         topic_prefix: str = DEFAULT_PREFIX,
     ) -> "Broker":
         # The URL is never echoed: it may hold a password.
-        cure = "Write it like mqtt://HOST:1883; mqtts://, ws:// and wss:// work too."
+        advice = "Write it like mqtt://HOST:1883; mqtts://, ws:// and wss:// work too."
         try:
             parts = urlsplit(url.strip())
             port = parts.port
             (parts.hostname or "").encode("idna")
         except ValueError:
-            raise UsageError(f"--broker has a host or port that is not valid. {cure}") from None
+            raise UsageError(f"--broker has a host or port that is not valid. {advice}") from None
         if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or port == 0:
-            raise UsageError(f"--broker is not an MQTT URL. {cure}")
+            raise UsageError(f"--broker is not an MQTT URL. {advice}")
         prefix = topic_prefix.strip("/")
         if not prefix or not prefix.isprintable() or prefix[0] == "$" or set(prefix) & {"+", "#"}:
             raise UsageError("--topic-prefix must be a topic with no +, # or leading $, such as acme/pods.")
@@ -67,10 +67,10 @@ class Broker:
             unquote(parts.password) if parts.password else None,
             Topics(prefix),
         )
-        broker._refuse_unused_credentials()
+        broker._check_credential_flags()
         return broker
 
-    def _refuse_unused_credentials(self) -> None:
+    def _check_credential_flags(self) -> None:
         if not self.uses_tls and (self.ca_file or self.cert_file or self.key_file):
             raise UsageError(f"Certificates were given, but {self} does not use TLS. Use mqtts:// or wss://.")
         if self.key_file and not self.cert_file:
@@ -91,10 +91,10 @@ class Broker:
         return (self.path or "/mqtt") if self.scheme in ("ws", "wss") else None
 
     def tls(self) -> ssl.SSLContext | None:
-        """Read anew for each connection, so that replaced files need no restart."""
+        """Reads the files on every call, so that a renewed certificate needs no restart."""
         if not self.uses_tls:
             return None
-        return self.alerts.watch(tls_context(self.ca_file, self.cert_file, self.key_file))
+        return self.tls_alerts.watch(tls_context(self.ca_file, self.cert_file, self.key_file))
 
     def password(self) -> str | None:
         return read_password(self.password_file) if self.password_file else self.url_password

@@ -1,4 +1,4 @@
-"""Whose a certificate is, and when it is valid."""
+"""Reads a certificate's common name and validity period."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,13 +8,13 @@ from pathlib import Path
 @dataclass(frozen=True)
 class CertificateInfo:
     name: str | None
-    starts: datetime
-    ends: datetime
+    not_before: datetime
+    not_after: datetime
 
     @classmethod
-    def of(cls, pem: bytes) -> "CertificateInfo | None":
-        """Of the first certificate in `pem`, if there is one."""
-        from cryptography import x509  # Only on demand: a healthy edge saves its memory.
+    def from_pem(cls, pem: bytes) -> "CertificateInfo | None":
+        """Parse the first certificate in `pem`. None if there is none."""
+        from cryptography import x509  # Imported late to save memory: a healthy edge never needs it.
 
         try:
             certificate = x509.load_pem_x509_certificate(pem)
@@ -27,13 +27,13 @@ class CertificateInfo:
     @classmethod
     def read(cls, path: Path | None) -> "CertificateInfo | None":
         try:
-            return cls.of(path.read_bytes()) if path else None
+            return cls.from_pem(path.read_bytes()) if path else None
         except OSError:
             return None
 
-    def fault(self, now: datetime) -> str | None:
-        if now > self.ends:
-            return f"expired on {self.ends:%Y-%m-%d}"
-        if now < self.starts:
-            return f"is not yet valid: it starts on {self.starts:%Y-%m-%d}"
+    def date_problem(self, now: datetime) -> str | None:
+        if now > self.not_after:
+            return f"expired on {self.not_after:%Y-%m-%d}"
+        if now < self.not_before:
+            return f"is not yet valid: it starts on {self.not_before:%Y-%m-%d}"
         return None

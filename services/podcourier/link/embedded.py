@@ -1,4 +1,4 @@
-"""A broker inside this process, for one machine. Fleets use Mosquitto or another real one."""
+"""An in-process MQTT broker, for running on one machine. Fleets use a standalone one, such as Mosquitto."""
 
 import asyncio
 import socket
@@ -13,7 +13,7 @@ HOST = "127.0.0.1"
 _SHUTDOWN_S = 3
 
 
-def _require_free(port: int) -> None:
+def _require_free_port(port: int) -> None:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -28,7 +28,7 @@ def _require_free(port: int) -> None:
 async def _serve(port: int, started: Future[None], stop: threading.Event) -> None:
     from amqtt.broker import Broker
 
-    # amqtt reports each client that vanishes as an error of the loop.
+    # amqtt reports every dropped client to the loop's exception handler, which would log a traceback.
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
     try:
         broker = Broker(
@@ -49,7 +49,7 @@ async def _serve(port: int, started: Future[None], stop: threading.Event) -> Non
 
 @contextmanager
 def embedded_broker(port: int) -> Iterator[None]:
-    _require_free(port)
+    _require_free_port(port)
     started: Future[None] = Future()
     stop = threading.Event()
     thread = threading.Thread(

@@ -1,6 +1,6 @@
-"""Why a connection to the broker failed, in words that name the cure.
+"""Turns a failed broker connection into a message that gives the cause and the fix.
 
-The text is logged only when it changes, so it holds nothing that differs between two attempts.
+A message is logged only when it changes, so it must not contain anything that differs between two attempts.
 """
 
 import errno
@@ -25,8 +25,8 @@ _WRONG_NAME = frozenset({62, 64})
 
 _NOT_TLS = frozenset({"WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"})
 _BAD_LOGIN = ("Not authorized", "Bad user name or password")
-_PLAIN_TWIN = {"mqtts": "mqtt", "wss": "ws"}
-RENEW = "Replace its files (`podcourier enroll --renew` issues new ones); no restart is needed"
+_SCHEME_WITHOUT_TLS = {"mqtts": "mqtt", "wss": "ws"}
+RENEW_ADVICE = "Replace its files (`podcourier enroll --renew` issues new ones); no restart is needed"
 
 
 class LinkDown(PodcourierError):
@@ -38,23 +38,25 @@ class ClosedAtLogin(ConnectionError):
 
 
 def explain(broker: Broker, error: BaseException) -> LinkDown:
-    return LinkDown(f"No link to the broker at {broker}: {_why(broker, _root(error), datetime.now(UTC))}.")
+    return LinkDown(
+        f"No link to the broker at {broker}: {_describe(broker, _root_cause(error), datetime.now(UTC))}."
+    )
 
 
-def _root(error: BaseException) -> BaseException:
-    """aiomqtt raises its own error in place of the socket's."""
+def _root_cause(error: BaseException) -> BaseException:
+    """Unwrap the socket error that aiomqtt hides behind its own."""
     while type(error) is aiomqtt.MqttError:
-        hidden = error.__cause__ or error.__context__
-        if not isinstance(hidden, OSError | aiomqtt.MqttError):
+        wrapped = error.__cause__ or error.__context__
+        if not isinstance(wrapped, OSError | aiomqtt.MqttError):
             break
-        error = hidden
+        error = wrapped
     return error
 
 
-def _why(broker: Broker, error: BaseException, now: datetime) -> str:
+def _describe(broker: Broker, error: BaseException, now: datetime) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return _untrusted_broker(broker, error, now)
-    if alert := alert_name(error) or broker.alerts.last:
+    if alert := alert_name(error) or broker.tls_alerts.last:
         return _refused_certificate(broker, alert, now)
     if refusal := _login_refusal(error):
         return _refused_login(broker, refusal)
@@ -66,16 +68,16 @@ def _why(broker: Broker, error: BaseException, now: datetime) -> str:
         return "it timed out. Check the uplink, any firewall on the way, and the scheme and port in --broker"
     if isinstance(error, WebsocketConnectionError):
         return _no_websocket(broker)
-    if isinstance(error, ssl.SSLError) or (broker.uses_tls and _is_cut_off(error)):
+    if isinstance(error, ssl.SSLError) or (broker.uses_tls and _is_reset(error)):
         return _no_tls(broker, error)
     if isinstance(error, ClosedAtLogin):
         return _closed_at_login(broker, now)
-    if isinstance(error, OSError) and error.errno and not _is_cut_off(error):
+    if isinstance(error, OSError) and error.errno and not _is_reset(error):
         return f"{os.strerror(error.errno).lower()}. Check this machine's network, and --broker"
     return "the connection was lost. If that lasts, check the uplink and the broker's log"
 
 
-def _is_cut_off(error: BaseException) -> bool:
+def _is_reset(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.EPIPE)
 
 
@@ -86,7 +88,7 @@ def _clock(now: datetime) -> str:
 def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: datetime) -> str:
     if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
         ca = CertificateInfo.read(broker.ca_file)
-        if ca and (fault := ca.fault(now)):
+        if ca and (fault := ca.date_problem(now)):
             return (
                 f"the CA certificate {broker.ca_file} {fault}. {_clock(now)}: "
                 "set it if that is wrong, else replace the file"
@@ -107,34 +109,38 @@ def _untrusted_broker(broker: Broker, error: ssl.SSLCertVerificationError, now: 
     return f"the broker's certificate is not acceptable ({error.verify_message}). Issue the broker a new one"
 
 
-def _own_certificate_fault(broker: Broker, now: datetime) -> str | None:
-    """Only ever an explanation: it is the broker's clock that judges our certificate, not ours."""
+def _own_date_problem(broker: Broker, now: datetime) -> str | None:
+    """Only explains a failure. We never refuse to connect over dates: the broker's clock decides, not ours."""
     own = CertificateInfo.read(broker.cert_file)
-    if not own or not (fault := own.fault(now)):
+    if not own or not (fault := own.date_problem(now)):
         return None
-    cure = RENEW if now > own.ends else "Check the clocks here, at the broker and where it was issued"
-    return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {cure}"
+    advice = (
+        RENEW_ADVICE
+        if now > own.not_after
+        else "Check the clocks here, at the broker and where it was issued"
+    )
+    return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {advice}"
 
 
 def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
-    words = alert.lower().replace("_", " ")
+    name = alert.lower().replace("_", " ")
     if alert == "CERTIFICATE_REQUIRED" or (alert == "HANDSHAKE_FAILURE" and not broker.cert_file):
-        return f"it wants a client certificate ({words}). Give --cert-file and --key-file"
+        return f"it wants a client certificate ({name}). Give --cert-file and --key-file"
     if not broker.cert_file or not ("CERTIFICATE" in alert or alert in ("UNKNOWN_CA", "DECRYPT_ERROR")):
-        return f"it broke off TLS ({words}). Check the broker's log, and that it allows TLS 1.2 or newer"
+        return f"it broke off TLS ({name}). Check the broker's log, and that it allows TLS 1.2 or newer"
     ours = f"our certificate {broker.cert_file}"
     if alert == "CERTIFICATE_REVOKED":
         return f"{ours} is revoked. To come back, run `podcourier enroll` again and install the new files"
     if alert in ("UNKNOWN_CA", "DECRYPT_ERROR"):
         return f"it does not know the CA that signed {ours}. Use files from the same `enroll --out` folder"
-    if fault := _own_certificate_fault(broker, now):
+    if fault := _own_date_problem(broker, now):
         return fault
     if alert == "CERTIFICATE_EXPIRED":
         return (
             f"it says that {ours} has expired, though it is valid here. {_clock(now)}. If that is right, check "
             "the broker's clock and the expiry of its revocation list; else renew the certificate"
         )
-    return f"it refused {ours} ({words}). Check the broker's clock, and its log for the reason"
+    return f"it refused {ours} ({name}). Check the broker's clock, and its log for the reason"
 
 
 def _login_refusal(error: BaseException) -> str | None:
@@ -148,14 +154,14 @@ def _login_refusal(error: BaseException) -> str | None:
 
 def _refused_login(broker: Broker, reason: str) -> str:
     if reason not in _BAD_LOGIN:
-        cure = "Check the broker's log, and that it takes MQTT 3.1.1"
+        advice = "Check the broker's log, and that it takes MQTT 3.1.1"
     elif broker.username:
-        cure = "Check --username and the password in --password-file"
+        advice = "Check --username and the password in --password-file"
     elif broker.cert_file:
-        cure = "Check that the broker takes a certificate's name as the user's, or give --username too"
+        advice = "Check that the broker takes a certificate's name as the user's, or give --username too"
     else:
-        cure = "Give --username and --password-file, or --cert-file and --key-file"
-    return f"it refused the login ({reason.lower()}). {cure}"
+        advice = "Give --username and --password-file, or --cert-file and --key-file"
+    return f"it refused the login ({reason.lower()}). {advice}"
 
 
 def _no_websocket(broker: Broker) -> str:
@@ -168,7 +174,7 @@ def _no_tls(broker: Broker, error: BaseException) -> str:
     if reason in _NOT_TLS or isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionError):
         return (
             "it did not answer in TLS. Give the port of its TLS listener in --broker, "
-            f"or {_PLAIN_TWIN[broker.scheme]}:// if it has none"
+            f"or {_SCHEME_WITHOUT_TLS[broker.scheme]}:// if it has none"
         )
     return (
         f"TLS failed ({str(reason or 'no reason given').lower().replace('_', ' ')}). Check the broker's log"
@@ -177,9 +183,9 @@ def _no_tls(broker: Broker, error: BaseException) -> str:
 
 def _closed_at_login(broker: Broker, now: datetime) -> str:
     if not broker.uses_tls:
-        cure = "If that port uses TLS, write mqtts:// in --broker, and for a WebSocket ws:// or wss://"
-    elif fault := _own_certificate_fault(broker, now):
+        advice = "If that port uses TLS, write mqtts:// in --broker, and for a WebSocket ws:// or wss://"
+    elif fault := _own_date_problem(broker, now):
         return fault
     else:
-        cure = "Check the scheme in --broker, whether it wants a client certificate, and the broker's log"
-    return f"it closed the connection without answering the login. {cure}"
+        advice = "Check the scheme in --broker, whether it wants a client certificate, and the broker's log"
+    return f"it closed the connection without answering the login. {advice}"

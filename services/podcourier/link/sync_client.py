@@ -1,4 +1,4 @@
-"""A connection to the broker that its owner's thread drives. A message costs a third of what it does in asyncio."""
+"""An MQTT client that the caller's thread polls, for the cloud. It takes a third of asyncio's CPU per message."""
 
 import select
 import socket
@@ -17,21 +17,21 @@ from podcourier.link.failures import ClosedAtLogin, LinkDown, explain
 OnMessage = Callable[[MQTTMessage], None]
 
 _KEEPALIVE_S = 15
-_LONGEST_READ_S = 0.1
-_ASK_AGAIN_S = 1.0
+_MAX_READ_S = 0.1
+_RESEND_BARRIER_S = 1.0
 
 
 class SyncClient:
-    """Everything is QoS 0: only our own acks prove anything. A lost link is raised as LinkDown."""
+    """Uses QoS 0 throughout, since delivery relies on the cloud's own acks. A lost connection raises LinkDown."""
 
     def __init__(self, broker: Broker, role: str, on_message: OnMessage) -> None:
         self._broker = broker
         self._on_message = on_message
-        self._packets = 0
-        self._login: Any = None
-        self._awaited: list[int] = []
-        self._asked_at = 0.0
-        self.dropped_answers = 0  # With one of these, the broker has dropped messages too.
+        self._packets_read = 0
+        self._connack: Any = None
+        self._pending: list[int] = []  # Packet ids of the (un)subscribe requests that await an answer.
+        self._requested_at = 0.0
+        self.dropped_answers = 0  # A broker that dropped an answer has dropped messages too.
         self._denied = False
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
@@ -46,21 +46,21 @@ class SyncClient:
             client.tls_set_context(context)
         if broker.username:
             client.username_pw_set(broker.username, broker.password())
-        client.on_connect = lambda _, __, ___, reason, ____: setattr(self, "_login", reason)
-        client.on_message = self._hand_over
-        client.on_subscribe = client.on_unsubscribe = self._note_answer
-        client.on_socket_register_write = lambda *_: None  # With this set, writes wait for `poll`.
+        client.on_connect = lambda _, __, ___, reason, ____: setattr(self, "_connack", reason)
+        client.on_message = self._dispatch
+        client.on_subscribe = client.on_unsubscribe = self._on_answer
+        client.on_socket_register_write = lambda *_: None  # Makes paho queue writes until `poll`.
 
-    def _hand_over(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        self._packets += 1
+    def _dispatch(self, _: Client, __: Any, message: MQTTMessage) -> None:
+        self._packets_read += 1
         self._on_message(message)
 
-    def _note_answer(self, _: Client, __: Any, request: int, reasons: Sequence[Any], ___: Any) -> None:
-        self._packets += 1
-        if request in self._awaited:  # Answers come in order, so those to earlier requests never will.
-            skipped = self._awaited.index(request)
+    def _on_answer(self, _: Client, __: Any, request: int, reasons: Sequence[Any], ___: Any) -> None:
+        self._packets_read += 1
+        if request in self._pending:  # Answers come in order, so any earlier ones were dropped.
+            skipped = self._pending.index(request)
             self.dropped_answers += skipped
-            del self._awaited[: skipped + 1]
+            del self._pending[: skipped + 1]
         self._denied |= any(reason.is_failure for reason in reasons)
 
     def connect(self) -> None:
@@ -71,12 +71,12 @@ class SyncClient:
         if isinstance(transport := self._client.socket(), socket.socket):
             transport.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
-            self._poll_until(lambda: self._login is not None)
+            self._poll_until(lambda: self._connack is not None)
         except LinkDown:
-            if self._login is None and self._client.socket() is not None:
+            if self._connack is None and self._client.socket() is not None:
                 raise
-        if self._login is None or self._login.is_failure:
-            refusal = ClosedAtLogin() if self._login is None else ConnectionRefusedError(str(self._login))
+        if self._connack is None or self._connack.is_failure:
+            refusal = ClosedAtLogin() if self._connack is None else ConnectionRefusedError(str(self._connack))
             raise explain(self._broker, refusal)
 
     def close(self) -> None:
@@ -89,28 +89,28 @@ class SyncClient:
         if code != MQTTErrorCode.MQTT_ERR_SUCCESS:
             raise explain(self._broker, ConnectionResetError(error_string(code).rstrip(".")))
 
-    def _request(self, sent: tuple[MQTTErrorCode, int | None]) -> int:
+    def _track_request(self, sent: tuple[MQTTErrorCode, int | None]) -> int:
         self._check(sent[0])
-        self._awaited.append(sent[1] or 0)
-        self._asked_at = time.monotonic()
+        self._pending.append(sent[1] or 0)
+        self._requested_at = time.monotonic()
         return sent[1] or 0
 
     def subscribe(self, filters: Sequence[str]) -> bool:
         """Wait for the broker's answer, and return whether it granted them all."""
         self._denied = False
-        self.wait_for(self._request(self._client.subscribe([(each, 0) for each in filters])))
+        self.wait_for(self._track_request(self._client.subscribe([(each, 0) for each in filters])))
         return not self._denied
 
     def unsubscribe(self, filters: Sequence[str]) -> int:
-        """Return the request, for `is_answered` and `wait_for`."""
-        return self._request(self._client.unsubscribe(list(filters)))
+        """Return the request's id, for `is_answered` and `wait_for`."""
+        return self._track_request(self._client.unsubscribe(list(filters)))
 
     def send_barrier(self) -> int:
-        """A request that changes nothing. Its answer comes behind all that the broker had queued for us."""
+        """Send a no-op request. The broker answers it only after every message that it had queued for us."""
         return self.unsubscribe([f"{self._broker.topics.root}/fence"])
 
     def is_answered(self, request: int) -> bool:
-        return request not in self._awaited
+        return request not in self._pending
 
     def wait_for(self, request: int) -> None:
         self._poll_until(lambda: self.is_answered(request))
@@ -119,16 +119,16 @@ class SyncClient:
         self._check(self._client.publish(topic, payload, retain=retain).rc)
 
     def flush(self) -> None:
-        """Wait until the kernel has all that was published."""
+        """Wait until every published message is written to the socket."""
         self._check(self._client.loop_write())
         self._poll_until(lambda: not self._client.want_write())
 
     def _poll_until(self, condition: Callable[[], bool]) -> None:
-        deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
+        deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets_read
         while not condition():
             self.poll(0.5)
-            if packets != self._packets:
-                deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets
+            if packets != self._packets_read:
+                deadline, packets = time.monotonic() + CONNECT_TIMEOUT_S, self._packets_read
             elif time.monotonic() > deadline and not condition():
                 raise explain(self._broker, TimeoutError("timed out"))
 
@@ -137,26 +137,26 @@ class SyncClient:
         if transport is None:
             self._check(MQTTErrorCode.MQTT_ERR_CONN_LOST)
         if events & select.POLLIN and hasattr(transport, "pending") and transport.pending():
-            return True  # TLS holds bytes that the kernel no longer knows of.
+            return True  # The TLS layer has buffered bytes, which poll cannot see.
         poller = select.poll()  # paho's own loop uses select, which fails on descriptors above 1023.
         poller.register(transport.fileno(), events)
         return bool(poller.poll(seconds * 1000))
 
     def poll(self, seconds: float, has_room: Callable[[], bool] = lambda: True) -> None:
-        """Write what waits, wait up to `seconds` for input, and hand over what has come."""
+        """Write queued packets, wait up to `seconds` for input, and pass each message to `on_message`."""
         client = self._client
         if client.want_write():
             self._check(client.loop_write())
             seconds = seconds if client.want_write() else 0
         if self._ready(seconds, select.POLLIN | (select.POLLOUT if client.want_write() else 0)):
-            deadline = time.monotonic() + _LONGEST_READ_S
+            deadline = time.monotonic() + _MAX_READ_S
             while has_room() and time.monotonic() < deadline:
-                packets = self._packets
+                packets = self._packets_read
                 self._check(client.loop_read())
-                if packets == self._packets and not self._ready(0, select.POLLIN):
+                if packets == self._packets_read and not self._ready(0, select.POLLIN):
                     break
-        if self._awaited and time.monotonic() - self._asked_at > _ASK_AGAIN_S:
-            self.send_barrier()  # While its queue for us is full, Mosquitto drops even its own answers.
+        if self._pending and time.monotonic() - self._requested_at > _RESEND_BARRIER_S:
+            self.send_barrier()  # Mosquitto drops even its answers while its queue for us is full.
         self._check(client.loop_misc())
 
 

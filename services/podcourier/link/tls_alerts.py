@@ -1,7 +1,7 @@
-"""Why the broker refused a client certificate.
+"""Captures the TLS alert that says why the broker rejected a client certificate.
 
-In TLS 1.3 the client's handshake ends before the server has judged it. The verdict is an alert in place of
-the first data, and paho reports that only as a lost connection. So the sockets note it on the way.
+In TLS 1.3 the client's handshake ends before the server has verified the certificate. A rejection arrives as an
+alert on the first read, which paho reports only as a lost connection. So a socket subclass records the alert.
 """
 
 import contextlib
@@ -15,31 +15,30 @@ def alert_name(error: BaseException) -> str | None:
     return str(reason or "").partition("_ALERT_")[2] or None
 
 
-class Alerts:
+class AlertRecorder:
     def __init__(self) -> None:
-        self.last: str | None = None
-        """The alert that ended the newest connection, if one did."""
+        self.last: str | None = None  # The alert that ended the latest connection, if any.
 
     def watch(self, context: ssl.SSLContext) -> ssl.SSLContext:
-        alerts = self
-        alerts.last = None
+        recorder = self
+        recorder.last = None
 
-        class WatchedSocket(ssl.SSLSocket):
+        class RecordingSocket(ssl.SSLSocket):
             def recv(self, *arguments: Any, **settings: Any) -> bytes:
                 try:
                     return super().recv(*arguments, **settings)
                 except ssl.SSLError as error:
-                    alerts.last = alert_name(error) or alerts.last
+                    recorder.last = alert_name(error) or recorder.last
                     raise
 
             def send(self, *arguments: Any, **settings: Any) -> int:
                 try:
                     return super().send(*arguments, **settings)
                 except (ConnectionError, ssl.SSLEOFError):
-                    # A broker that closed before our first write has left its alert unread.
+                    # If the broker closed before our first write, its alert is still waiting to be read.
                     with contextlib.suppress(OSError):
                         self.recv(1)
                     raise
 
-        context.sslsocket_class = WatchedSocket
+        context.sslsocket_class = RecordingSocket
         return context

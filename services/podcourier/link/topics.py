@@ -26,6 +26,6 @@ class Topics:
         return f"{self.root}/nodes/{node}"
 
     def levels(self, topic: str) -> list[str]:
-        """What follows the root, such as ["up", "shop-1"]; nothing for a topic that is not ours."""
+        """The levels after the root, such as ["up", "shop-1"]. Empty for a topic outside the root."""
         tail = topic.removeprefix(f"{self.root}/")
         return [] if tail == topic else tail.split("/")

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 @option(
     "--stay/--no-stay",
     default=None,
-    help="After the story, keep running until Ctrl-C.  [default: on a terminal]",
+    help="After the last step, keep running until Ctrl-C.  [default: on a terminal]",
 )
-@option("--pace", type=PAUSE, default="2s", help="How long to dwell on each step.")
+@option("--pace", type=PAUSE, default="2s", help="How long to pause at each step.")
 def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | None, pace: float) -> None:
     """Run a broker, the cloud and three sample sites in this process, on loopback.
 
@@ -41,9 +41,9 @@ def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | N
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        from podcourier.cli.demo.scenario import Story
+        from podcourier.cli.demo.scenario import Scenario
         from podcourier.cli.demo.screen import screen_for
         from podcourier.cli.demo.system import running_system
 
         with running_system(sources, web) as system, screen_for(sys.stdout) as screen:
-            Story(system, screen, pace).tell(stays=sys.stdout.isatty() if stay is None else stay)
+            Scenario(system, screen, pace).run(stay=sys.stdout.isatty() if stay is None else stay)

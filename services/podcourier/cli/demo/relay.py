@@ -1,4 +1,4 @@
-"""A site's link to the broker: a relay on loopback that can be cut."""
+"""A TCP relay between one site and the broker, which the demo cuts to simulate an outage."""
 
 import asyncio
 import socket
@@ -15,8 +15,8 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         await writer.drain()
 
 
-class Cable:
-    """Any thread may set `is_cut`. The agent and the broker then see what a real outage shows them."""
+class BreakableRelay:
+    """Any thread may set `is_cut`. The agent and the broker then see their connection close."""
 
     def __init__(self, listener: socket.socket, broker_port: int) -> None:
         self._listener, self._broker_port = listener, broker_port
@@ -24,20 +24,20 @@ class Cable:
         self.is_cut = False
 
     async def serve(self) -> None:
-        server = await asyncio.start_server(self._relay, sock=self._listener)
+        server = await asyncio.start_server(self._handle, sock=self._listener)
         with closing(server):
             await asyncio.Event().wait()
 
-    async def _relay(self, from_site: asyncio.StreamReader, to_site: asyncio.StreamWriter) -> None:
-        # Python 3.11 logs a connection's handler that ends cancelled.
+    async def _handle(self, from_site: asyncio.StreamReader, to_site: asyncio.StreamWriter) -> None:
+        # Python 3.11 logs an error for a cancelled connection handler, so suppress the cancellation.
         with closing(to_site), suppress(OSError, asyncio.CancelledError):
             if not self.is_cut:
                 from_broker, to_broker = await asyncio.open_connection("127.0.0.1", self._broker_port)
                 with closing(to_broker):
                     await first_to_finish(
-                        _copy(from_site, to_broker), _copy(from_broker, to_site), self._cut()
+                        _copy(from_site, to_broker), _copy(from_broker, to_site), self._wait_for_cut()
                     )
 
-    async def _cut(self) -> None:
+    async def _wait_for_cut(self) -> None:
         while not self.is_cut:
             await asyncio.sleep(_CHECK_S)

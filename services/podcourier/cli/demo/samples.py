@@ -38,7 +38,7 @@ def _now() -> str:
 class SampleSite:
     def __init__(self, node: str, path: Path) -> None:
         self._node, self._path = node, path
-        self._opened = format_time(datetime.now(UTC) - timedelta(days=3))
+        self._created_at = format_time(datetime.now(UTC) - timedelta(days=3))
         self._pods = {name: self._pod(name, image) for name, image in SITES[node].items()}
         self._container = self._pods[CRASHING_POD]["status"]["containerStatuses"][0]
         self._save()
@@ -66,7 +66,7 @@ class SampleSite:
         app = name.removesuffix("-0")
         runs = image != _MISTYPED_IMAGE
         not_pulled = {"waiting": {"reason": "ImagePullBackOff", "message": f"There is no image {image}"}}
-        state = {"running": {"startedAt": self._opened}} if runs else not_pulled
+        state = {"running": {"startedAt": self._created_at}} if runs else not_pulled
         return {
             "kind": "Pod",
             "metadata": {
@@ -74,13 +74,15 @@ class SampleSite:
                 "namespace": "shop",
                 "uid": str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{name}.{self._node}")),
                 "labels": {"app": app, "podcourier/sample": "true"},
-                "creationTimestamp": self._opened,
+                "creationTimestamp": self._created_at,
                 "ownerReferences": [{"kind": "StatefulSet", "name": app}],
             },
             "spec": {"containers": [{"name": app, "image": image}]},
             "status": {
                 "phase": "Running" if runs else "Pending",
-                "conditions": [{"type": "Ready", "status": str(runs), "lastTransitionTime": self._opened}],
+                "conditions": [
+                    {"type": "Ready", "status": str(runs), "lastTransitionTime": self._created_at}
+                ],
                 "containerStatuses": [
                     {"name": app, "image": image, "ready": runs, "restartCount": 0, "state": state}
                 ],
@@ -88,6 +90,6 @@ class SampleSite:
         }
 
     def _save(self) -> None:
-        draft = self._path.with_suffix(".draft")
-        draft.write_text(json.dumps(list(self._pods.values()), indent=2))
-        draft.replace(self._path)
+        temporary = self._path.with_suffix(".tmp")
+        temporary.write_text(json.dumps(list(self._pods.values()), indent=2))
+        temporary.replace(self._path)

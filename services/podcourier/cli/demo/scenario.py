@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
-from podcourier.cli.demo.screen import Board, PlainScreen
-from podcourier.cli.demo.system import LOG_FILE, REAL_SITE, System
-from podcourier.cli.demo.tables import Happening, Snapshot, fleet_board, gap_board, real_pods_board, snapshot
+from podcourier.cli.demo.screen import DemoTable, PlainScreen
+from podcourier.cli.demo.system import LOG_FILE, REAL_SITE, DemoSystem
+from podcourier.cli.demo.tables import DemoState, PodEvent, fleet_table, gap_table, real_pods_table, snapshot
 from podcourier.errors import PodcourierError
 
 _REDRAW_S = 0.2
-_PATIENCE_S = 90
-# Each fits 80 columns, and the last screen fits 24 lines.
+_TIMEOUT_S = 90
+# Keep each within 80 columns, and the final screen within 24 lines.
 _QUERIES = {
     "What is down, and since when?": 'sql "SELECT node, name, ready_since FROM pods WHERE NOT ready"',
     f"What happened while {CUT_OFF_SITE} was offline?": f"history {CRASHING_POD} --node {CUT_OFF_SITE}",
@@ -25,7 +25,7 @@ _QUERIES = {
 
 
 def _commands(store: str) -> Iterator[str]:
-    """The queries, for a shell that may not find this podcourier: under `make demo` it is not on PATH."""
+    """Shell commands that run the queries, even if podcourier is not on PATH, as under `make demo`."""
     program, folder = "podcourier", os.path.dirname(sys.executable)
     script, on_path = shutil.which(program, path=folder), shutil.which(program)
     if not script and not on_path:
@@ -38,44 +38,44 @@ def _commands(store: str) -> Iterator[str]:
         yield f"{program} {query}"
 
 
-class Story:
-    def __init__(self, system: System, screen: PlainScreen, pace: float) -> None:
+class Scenario:
+    def __init__(self, system: DemoSystem, screen: PlainScreen, pace: float) -> None:
         self._system, self._screen, self._pace = system, screen, pace
-        self._happenings: list[Happening] = []
+        self._events: list[PodEvent] = []
         self._shows_gap = False
 
-    def tell(self, stays: bool) -> None:
+    def run(self, stay: bool) -> None:
         self._start()
         self._lose_link()
         self._crash()
-        self._come_back()
-        self._screen.say(self._next_steps(stays))
-        while stays:
-            self._dwell(_PATIENCE_S)
+        self._reconnect()
+        self._screen.say(self._next_steps(stay))
+        while stay:
+            self._pause(_TIMEOUT_S)
 
     def _start(self) -> None:
         system, say = self._system, self._screen.say
         say(f"Starting a broker, the cloud and {len(SITES)} sample sites, whose pods are made up.")
-        now = self._until(self._all_have_reported, "the sites")
+        state = self._wait_until(self._all_have_reported, "the sites")
         say(f"Dashboard: {system.dashboard_url}/\n")
-        if REAL_SITE in system.fewest_pods:
-            self._introduce_real_site(now)
-        self._screen.mark(self._boards(now))
-        self._dwell(self._pace)
+        if REAL_SITE in system.min_pods:
+            self._introduce_real_site(state)
+        self._screen.checkpoint(self._tables(state))
+        self._pause(self._pace)
 
-    def _introduce_real_site(self, now: Snapshot) -> None:
-        board, count = real_pods_board(now), now.nodes[REAL_SITE]["pods"]
+    def _introduce_real_site(self, state: DemoState) -> None:
+        table, count = real_pods_table(state), state.nodes[REAL_SITE]["pods"]
         pods = "1 pod" if count == 1 else f"{count or 'no'} pods"
-        ending = ", among them:" if count > len(board.lines) else ":" if count else " yet."
+        ending = ", among them:" if count > len(table.rows) else ":" if count else " yet."
         self._screen.say(f"{REAL_SITE} is real. Your --source has {pods}{ending}\n")
         if count:
-            self._screen.keep(board)
+            self._screen.print_table(table)
 
     def _lose_link(self) -> None:
-        self._system.cable.is_cut = True
-        self._until(lambda now: now.nodes[CUT_OFF_SITE]["state"] == "offline", "the outage")
+        self._system.relay.is_cut = True
+        self._wait_until(lambda state: state.nodes[CUT_OFF_SITE]["state"] == "offline", "the outage")
         self._screen.say(f"1. {CUT_OFF_SITE} loses its link. The cloud keeps its pods, marked stale.\n")
-        self._dwell(self._pace)
+        self._pause(self._pace)
 
     def _crash(self) -> None:
         site = self._system.cut_off_site
@@ -87,24 +87,24 @@ class Story:
         for what, step in steps.items():
             step()
             at = datetime.now(UTC)
-            self._until(lambda now: now.outboxes[CUT_OFF_SITE] > len(self._happenings), "the outbox")
-            self._happenings.append(Happening(at, what))
-            self._dwell(self._pace)
-        self._screen.mark(self._boards(snapshot(self._system)))
+            self._wait_until(lambda state: state.outboxes[CUT_OFF_SITE] > len(self._events), "the outbox")
+            self._events.append(PodEvent(at, what))
+            self._pause(self._pace)
+        self._screen.checkpoint(self._tables(snapshot(self._system)))
 
-    def _come_back(self) -> None:
+    def _reconnect(self) -> None:
         self._screen.say("3. The link is back. The site reconnects and sends what the cloud has missed.\n")
-        self._system.cable.is_cut = False
-        self._until(lambda now: len(now.crash_history) >= len(self._happenings), "the backlog")
-        now = self._until(self._all_have_reported, "the ack")
+        self._system.relay.is_cut = False
+        self._wait_until(lambda state: len(state.crash_history) >= len(self._events), "the backlog")
+        state = self._wait_until(self._all_have_reported, "the ack")
         self._shows_gap = False
-        self._screen.mark(self._boards(now))
-        self._screen.keep(gap_board(self._happenings, now))
+        self._screen.checkpoint(self._tables(state))
+        self._screen.print_table(gap_table(self._events, state))
         self._screen.say("The gap is filled: history has each change once, in order, with its own time.\n")
-        self._dwell(self._pace)
+        self._pause(self._pace)
 
-    def _next_steps(self, stays: bool) -> str:
-        if stays:
+    def _next_steps(self, stay: bool) -> str:
+        if stay:
             opening = "Try next, in another terminal or after Ctrl-C:"
             ending = f"The dashboard is at {self._system.dashboard_url}/ until Ctrl-C stops it all.\n"
         else:
@@ -113,31 +113,33 @@ class Story:
         commands = (f"  {command}" for command in _commands(str(self._system.database)))
         return "\n".join([opening, *commands, "", ending])
 
-    def _boards(self, now: Snapshot) -> list[Board]:
-        return [fleet_board(now), *([gap_board(self._happenings, now)] if self._shows_gap else [])]
+    def _tables(self, state: DemoState) -> list[DemoTable]:
+        return [fleet_table(state), *([gap_table(self._events, state)] if self._shows_gap else [])]
 
-    def _until(self, holds: Callable[[Snapshot], bool], what: str, patience: float = _PATIENCE_S) -> Snapshot:
-        deadline = time.monotonic() + patience
+    def _wait_until(
+        self, condition: Callable[[DemoState], bool], what: str, timeout: float = _TIMEOUT_S
+    ) -> DemoState:
+        deadline = time.monotonic() + timeout
         while True:
             self._system.raise_failure()
-            now = snapshot(self._system)
-            self._screen.show(self._boards(now))
-            if holds(now):
-                return now
+            state = snapshot(self._system)
+            self._screen.redraw(self._tables(state))
+            if condition(state):
+                return state
             if time.monotonic() > deadline:
                 raise PodcourierError(
-                    f"The demo waited {patience:.0f} s for {what}. {self._system.folder / LOG_FILE} says why."
+                    f"The demo waited {timeout:.0f} s for {what}. {self._system.folder / LOG_FILE} says why."
                 )
             time.sleep(_REDRAW_S)
 
-    def _dwell(self, seconds: float) -> None:
+    def _pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        self._until(lambda _: time.monotonic() >= end, "the clock", float("inf"))
+        self._wait_until(lambda _: time.monotonic() >= end, "the clock", float("inf"))
 
-    def _all_have_reported(self, now: Snapshot) -> bool:
+    def _all_have_reported(self, state: DemoState) -> bool:
         return all(
-            now.outboxes.get(node) == 0
-            and now.nodes[node]["state"] == "online"
-            and now.nodes[node]["pods"] >= pods
-            for node, pods in self._system.fewest_pods.items()
+            state.outboxes.get(node) == 0
+            and state.nodes[node]["state"] == "online"
+            and state.nodes[node]["pods"] >= pods
+            for node, pods in self._system.min_pods.items()
         )

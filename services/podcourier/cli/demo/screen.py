@@ -1,4 +1,4 @@
-"""Where the story is told: on a terminal with live tables, in a pipe as plain lines."""
+"""The demo's output: live tables on a terminal, plain lines in a pipe."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,40 +12,40 @@ from rich.text import Text
 from podcourier.cli.output.tables import cell_text, print_table
 
 
-class Line(NamedTuple):
+class DemoRow(NamedTuple):
     cells: Sequence[object]
-    is_well: bool
+    is_healthy: bool
 
 
-class Board(NamedTuple):
+class DemoTable(NamedTuple):
     headers: Sequence[str]
-    lines: Sequence[Line]
+    rows: Sequence[DemoRow]
 
 
 class PlainScreen:
     def say(self, text: str) -> None:
         print(text, flush=True)
 
-    def show(self, boards: Sequence[Board]) -> None:
-        """Called several times a second. Only a terminal can redraw."""
+    def redraw(self, tables: Sequence[DemoTable]) -> None:
+        """Update the live tables. Plain output has none."""
 
-    def keep(self, board: Board) -> None:
-        """Leave the table in the output, as it is now."""
-        print_table(board.headers, (line.cells for line in board.lines))
+    def print_table(self, table: DemoTable) -> None:
+        """Print the table permanently."""
+        print_table(table.headers, (row.cells for row in table.rows))
         self.say("")
 
-    def mark(self, boards: Sequence[Board]) -> None:
-        """A moment that a reader who sees no live table should not miss."""
-        for board in boards:
-            self.keep(board)
+    def checkpoint(self, tables: Sequence[DemoTable]) -> None:
+        """Show the tables at an important step. Plain output prints them, since it has no live view."""
+        for table in tables:
+            self.print_table(table)
 
 
-def _drawn(board: Board) -> RenderableType:
-    table = Table(*board.headers, box=None, pad_edge=False, padding=(0, 3, 0, 0))
-    for line in board.lines:
-        cells = (Text(cell_text(cell), no_wrap=True, overflow="ellipsis") for cell in line.cells)
-        table.add_row(*cells, style="green" if line.is_well else "yellow")
-    return table
+def _render(table: DemoTable) -> RenderableType:
+    rendered = Table(*table.headers, box=None, pad_edge=False, padding=(0, 3, 0, 0))
+    for row in table.rows:
+        cells = (Text(cell_text(cell), no_wrap=True, overflow="ellipsis") for cell in row.cells)
+        rendered.add_row(*cells, style="green" if row.is_healthy else "yellow")
+    return rendered
 
 
 class LiveScreen(PlainScreen):
@@ -56,15 +56,15 @@ class LiveScreen(PlainScreen):
         # The terminal wraps a long line, so that a command can be copied whole.
         self._live.console.print(Text(text), soft_wrap=True)
 
-    def show(self, boards: Sequence[Board]) -> None:
-        spaced = [part for board in boards if board.lines for part in ("", _drawn(board))]
+    def redraw(self, tables: Sequence[DemoTable]) -> None:
+        spaced = [part for table in tables if table.rows for part in ("", _render(table))]
         self._live.update(Group(*spaced[1:]), refresh=True)
 
-    def keep(self, board: Board) -> None:
-        self._live.console.print(Group(_drawn(board), ""))
+    def print_table(self, table: DemoTable) -> None:
+        self._live.console.print(Group(_render(table), ""))
 
-    def mark(self, boards: Sequence[Board]) -> None:
-        self.show(boards)
+    def checkpoint(self, tables: Sequence[DemoTable]) -> None:
+        self.redraw(tables)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Starting and stopping all that the demo runs."""
+"""Starts and stops the demo's broker, cloud and agents."""
 
 import asyncio
 import fcntl
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-from podcourier.cli.demo.relay import Cable
+from podcourier.cli.demo.relay import BreakableRelay
 from podcourier.cli.demo.samples import CUT_OFF_SITE, SITES, SampleSite
 from podcourier.cloud.service import CloudSettings, run_cloud
 from podcourier.cloud.store.database import Database, open_store
@@ -34,20 +34,20 @@ REAL_SITE = "your-site"
 LOG_FILE = "demo.log"
 _FIRST_FOLDER = "demo"
 _LOOPBACK = "127.0.0.1"
-_USUAL_PORT = 8080
+_DEFAULT_PORT = 8080
 _HEARTBEAT_S = 3.0
 _SAMPLE_INTERVAL_S = 0.1
 _STOP_TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
-class System:
+class DemoSystem:
     database: Database
     broker: Broker
     dashboard_url: str
     folder: Path
-    fewest_pods: dict[str, int]  # By node: what it has once it has reported.
-    cable: Cable
+    min_pods: dict[str, int]  # By node: the fewest pods that it has once it has reported.
+    relay: BreakableRelay
     cut_off_site: SampleSite
     threads: list[Future[None]]
 
@@ -58,15 +58,15 @@ class System:
 
 
 @contextmanager
-def _own_folder() -> Iterator[Path]:
-    """Emptied of the last demo. One that still runs keeps its folder, and this one takes the next."""
+def _claim_folder() -> Iterator[Path]:
+    """Lock and empty a folder for this demo. If a running demo holds it, try the next."""
     demos = platformdirs.user_cache_path("podcourier")
     for number in count(1):
         folder = demos / (_FIRST_FOLDER if number == 1 else f"{_FIRST_FOLDER}-{number}")
-        with ExitStack() as held:
+        with ExitStack() as cleanup:
             try:
                 demos.mkdir(parents=True, exist_ok=True)
-                lock = held.enter_context(folder.with_suffix(".lock").open("a"))
+                lock = cleanup.enter_context(folder.with_suffix(".lock").open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(mode=0o700)
@@ -86,12 +86,12 @@ def _free_port(host: str, port: int) -> int:
         return int(listener.getsockname()[1])
 
 
-def dashboard_settings(given: WebSettings | None, usual_port: int) -> WebSettings:
-    """A port that the user chose must be free. The usual one gives way to any other."""
+def dashboard_settings(given: WebSettings | None, default_port: int) -> WebSettings:
+    """A port that the user chose must be free. If the default port is taken, use any free one."""
     if given:
         return WebSettings(given.host, _free_port(given.host, given.port), given.token)
     try:
-        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, usual_port))
+        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, default_port))
     except PodcourierError:
         return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, 0))
 
@@ -107,29 +107,29 @@ def _in_thread(work: Callable[[threading.Event], None]) -> Iterator[Future[None]
         thread.exception(_STOP_TIMEOUT_S)
 
 
-async def _run_edges(edges: list[EdgeSettings], cable: Cable, stop: threading.Event) -> None:
+async def _run_edges(edges: list[EdgeSettings], relay: BreakableRelay, stop: threading.Event) -> None:
     stopping = asyncio.Event()
 
     async def agents() -> None:
         await asyncio.gather(*(run_edge(edge, stopping) for edge in edges))
 
-    told = asyncio.wrap_future(DaemonThreads().submit(stop.wait))
-    told.add_done_callback(lambda _: stopping.set())
-    await first_to_finish(agents(), cable.serve())
+    stopped = asyncio.wrap_future(DaemonThreads().submit(stop.wait))
+    stopped.add_done_callback(lambda _: stopping.set())
+    await first_to_finish(agents(), relay.serve())
 
 
 @contextmanager
-def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[System]:
-    fewest_pods = {node: len(pods) for node, pods in SITES.items()}
+def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[DemoSystem]:
+    min_pods = {node: len(pods) for node, pods in SITES.items()}
     if real.specs:
         first = Collector(real).read_once()
         if first.error and not first.records:
             raise PodcourierError(first.error)
-        fewest_pods[REAL_SITE] = min(len(first.records), 1)
+        min_pods[REAL_SITE] = min(len(first.records), 1)
     with ExitStack() as running:
-        folder = running.enter_context(_own_folder())
-        # Two demos that start together would both find the usual port free.
-        web = dashboard_settings(web, _USUAL_PORT if folder.name == _FIRST_FOLDER else 0)
+        folder = running.enter_context(_claim_folder())
+        # Two demos that start together would both find the default port free.
+        web = dashboard_settings(web, _DEFAULT_PORT if folder.name == _FIRST_FOLDER else 0)
         with redirect_stderr(running.enter_context((folder / LOG_FILE).open("w"))):
             configure_logs("info", "text")
         running.callback(logging.disable)
@@ -140,7 +140,7 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[Sy
         cloud = CloudSettings(broker=broker, db=str(database), web=web)
         threads = [running.enter_context(_in_thread(lambda stop: run_cloud(cloud, stop)))]
 
-        cable = Cable(running.enter_context(socket.create_server((_LOOPBACK, 0))), broker.port)
+        relay = BreakableRelay(running.enter_context(socket.create_server((_LOOPBACK, 0))), broker.port)
         files = {node: folder / f"{node}.json" for node in SITES}
         sites = {node: SampleSite(node, path) for node, path in files.items()}
         sources = {
@@ -150,7 +150,7 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[Sy
         edges = [
             EdgeSettings(
                 node=node,
-                broker=Broker.parse(f"mqtt://{_LOOPBACK}:{cable.port}") if node == CUT_OFF_SITE else broker,
+                broker=Broker.parse(f"mqtt://{_LOOPBACK}:{relay.port}") if node == CUT_OFF_SITE else broker,
                 state_dir=folder / node,
                 sources=source,
                 heartbeat=_HEARTBEAT_S,
@@ -158,7 +158,7 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[Sy
             for node, source in (sources | ({REAL_SITE: real} if real.specs else {})).items()
         ]
         threads.append(
-            running.enter_context(_in_thread(lambda stop: asyncio.run(_run_edges(edges, cable, stop))))
+            running.enter_context(_in_thread(lambda stop: asyncio.run(_run_edges(edges, relay, stop))))
         )
         url = http_url(web.host, web.port)
-        yield System(database, broker, url, folder, fewest_pods, cable, sites[CUT_OFF_SITE], threads)
+        yield DemoSystem(database, broker, url, folder, min_pods, relay, sites[CUT_OFF_SITE], threads)

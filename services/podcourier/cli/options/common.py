@@ -1,4 +1,4 @@
-"""Flags that several commands share. Declare every flag with `option`, which gives it its variable."""
+"""Flags that several commands share. Declare every flag with `option`, which adds its environment variable."""
 
 import functools
 import logging
@@ -21,25 +21,25 @@ Command = Callable[..., Any]
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
 
 
-class _Path(click.Path):
-    """No shell expands the ~ in a variable or after --flag=."""
+class _ExpandedPath(click.Path):
+    """Expands ~, which a shell does not do in an environment file or after --flag=."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(os.path.expanduser(value), param, ctx)
 
 
-PATH = _Path(path_type=Path, readable=False)
+PATH = _ExpandedPath(path_type=Path, readable=False)
 
 
-class _Setting(click.Option):
-    """A flag that is also a variable."""
+class _EnvOption(click.Option):
+    """A flag that can also be set by an environment variable."""
 
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
-        """A file of variables that was saved on Windows ends each value with a carriage return."""
+        """Strip the value: an env file saved on Windows ends each one with a carriage return."""
         return (super().resolve_envvar_value(ctx) or "").strip() or None
 
     def get_error_hint(self, ctx: click.Context | None) -> str:
-        """Name the variable when that is what was wrong."""
+        """Name the variable instead of the flag if the bad value came from it."""
         source = ctx.get_parameter_source(self.name or "") if ctx else None
         return str(self.envvar) if source is ParameterSource.ENVIRONMENT else super().get_error_hint(ctx)
 
@@ -47,25 +47,25 @@ class _Setting(click.Option):
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
     flag = next(name for name in names if name.startswith("--")).partition("/")[0]
     variable = "PODCOURIER_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(*names, cls=_Setting, envvar=variable, **settings)
+    return click.option(*names, cls=_EnvOption, envvar=variable, **settings)
 
 
 class _Quantity(click.ParamType[float]):
-    """A plain number, or terms with units, which add up: `1h30m`. `bounds` are written so too."""
+    """A plain number, or a sum of terms with units such as `1h30m`. `bounds` use the same syntax."""
 
     def __init__(self, name: str, units: dict[str, float], bounds: tuple[str, str], examples: str) -> None:
         self.name, self._units, self._bounds, self._examples = name, units, bounds, examples
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         least, most = self._bounds
-        amount = self._amount(str(value))
-        if not self._amount(least) <= amount <= self._amount(most):
-            mistake = f"{value!r} is not a {self.name} from {least} to {most}."
-            self.fail(f"{mistake} Write it like {self._examples}.", param, ctx)
+        amount = self._parse(str(value))
+        if not self._parse(least) <= amount <= self._parse(most):
+            problem = f"{value!r} is not a {self.name} from {least} to {most}."
+            self.fail(f"{problem} Write it like {self._examples}.", param, ctx)
         return amount
 
-    def _amount(self, text: str) -> float:
-        """NaN, which is within no bounds, for what cannot be read."""
+    def _parse(self, text: str) -> float:
+        """Returns NaN for invalid text, which then fails the bounds check."""
         text = text.strip().lower()
         if re.fullmatch(_NUMBER, text):
             return float(text)
@@ -103,7 +103,7 @@ ADDRESS = _Address()
 
 
 def broker_options(command: Command) -> Command:
-    """Passes `broker: Broker`. `broker_was_given()` tells the default from a choice."""
+    """Passes `broker: Broker`. `broker_was_given()` says whether the user set --broker."""
 
     @option("--broker", metavar="URL", help=f"mqtt://, mqtts://, ws:// or wss://.  [default: {EMBEDDED_URL}]")
     @option("--ca-file", type=PATH, help="CA that signed the broker's certificate; else the system's.")
@@ -125,8 +125,8 @@ def broker_was_given() -> bool:
     return click.get_current_context().params["broker"] is not None
 
 
-def warn_of_unread_settings() -> None:
-    """In a folder that `enroll` wrote, the default broker is a forgotten step rather than a choice."""
+def warn_if_env_file_not_loaded() -> None:
+    """Using the default broker in a folder that `enroll` wrote means that the user forgot its env file."""
     found = next(filter(os.path.isfile, ("edge.env", "cloud.env")), None)
     if found and not broker_was_given():
         logging.getLogger("podcourier").warning(
@@ -151,11 +151,16 @@ def log_options(command: Command) -> Command:
         except PodcourierError as error:
             if log_format == "text":
                 raise
-            # Whatever collects the log should get its most important line too.
+            # Log the fatal error as JSON too, so that a log collector can parse it.
             logging.getLogger("podcourier").error("%s", error)
             return error.exit_code
 
     return with_logs
+
+
+def text_or_json_option(help_text: str) -> Callable[[Command], Command]:
+    formats = click.Choice(["text", "json"], case_sensitive=False)
+    return option("-o", "--output", type=formats, default="text", help=help_text)
 
 
 db_option = option(

@@ -11,7 +11,7 @@ from podcourier.link.credentials import read_password
 
 
 def _token(token_file: Path | None) -> str | None:
-    # No flag takes the token itself: a process's arguments are open to every user of the machine.
+    # No flag takes the token itself: every user of the machine can read a process's arguments.
     if token_file is not None:
         return read_password(token_file).strip()
     return os.environ.get(TOKEN_VARIABLE, "").strip() or None
