@@ -43,7 +43,7 @@ def camera():
                 viewport = {"width": width, "height": 600}
                 with browser.new_page(viewport=viewport, color_scheme=theme, locale="en-US") as page:
                     page.goto(f"{client.url}#/{address}")
-                    expect(page.locator("#pulse")).to_have_text("Live", timeout=60_000)
+                    expect(page.locator("#freshness")).to_have_text("Live", timeout=60_000)
                     expect(page.get_by_text("Counting images")).to_have_count(0, timeout=60_000)
                     page.screenshot(path=path, full_page=True)
 

@@ -137,16 +137,16 @@ def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, db, dat
 
     page.route("**/api/v1/nodes", delayed)
     page.goto(f"{serve(db).url}#/nodes")
-    expect(page.locator("#pulse .stale")).to_have_text(re.compile(r"[45]m old"))
+    expect(page.locator("#freshness .stale")).to_have_text(re.compile(r"[45]m old"))
     page.unroute_all(behavior="wait")
-    expect(page.locator("#pulse .ok")).to_have_text("Live")
+    expect(page.locator("#freshness .ok")).to_have_text("Live")
 
 
 def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, db, database):
     FakeSite(database, "shop").report(record("pos"))
     with served(db) as client:
         page.goto(f"{client.url}#/nodes")
-        expect(page.locator("#pulse")).to_have_text("Live")
+        expect(page.locator("#freshness")).to_have_text("Live")
 
     expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer. This page is")
     expect(page.locator("main")).to_have_css("filter", "grayscale(1)")

@@ -1,11 +1,11 @@
-// The JSON API, the token, and the cloud's clock.
+// The client of the JSON API. It also keeps the token and the offset to the cloud's clock.
 import { queryString } from "./routes.js";
 
 const TOKEN = "podcourier.token";
-const PATIENCE_MS = 25_000;
-const QUICK_PATIENCE_MS = 8_000;
+const TIMEOUT_MS = 25_000;
+const STATUS_TIMEOUT_MS = 8_000;
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
   constructor(status, message) {
     super(message);
@@ -19,71 +19,71 @@ export const token = {
   forget: () => localStorage.removeItem(TOKEN),
 };
 
-async function ask(name, parameters = {}, patience = PATIENCE_MS) {
-  // A header cannot hold all that can be typed, and no token holds such characters.
+async function request(name, parameters = {}, timeout = TIMEOUT_MS) {
+  // fetch throws on characters that a header cannot hold. No valid token has any, so replace them.
   const bearer = token.get()?.replace(/[^!-~]/g, "?");
   const headers = bearer ? { Authorization: `Bearer ${bearer}` } : {};
   let response, answer;
   try {
-    const signal = AbortSignal.timeout(patience);
+    const signal = AbortSignal.timeout(timeout);
     response = await fetch(`api/v1/${name}${queryString(parameters)}`, { headers, signal });
     answer = await response.json();
   } catch {
-    throw new Refusal(response?.status === 401 ? 401 : 0, "The cloud does not answer.");
+    throw new ApiError(response?.status === 401 ? 401 : 0, "The cloud does not answer.");
   }
-  if (!response.ok) throw new Refusal(response.status, answer.error);
+  if (!response.ok) throw new ApiError(response.status, answer.error);
   return answer;
 }
 
-let oldestRead = Infinity;
+let oldestAnswerAt = Infinity;
 
 export async function get(name, parameters) {
-  const answer = await ask(name, parameters);
-  oldestRead = Math.min(oldestRead, Date.parse(answer.as_of));
+  const answer = await request(name, parameters);
+  oldestAnswerAt = Math.min(oldestAnswerAt, Date.parse(answer.as_of));
   return answer;
 }
 
-/** The cloud keeps a slow answer for a while. This is the age of the oldest since the last call. */
-export function takeAnswersAge() {
-  const age = now() - oldestRead;
-  oldestRead = Infinity;
+/** The cloud caches slow queries. Returns the age of the oldest answer received since the last call. */
+export function takeOldestAnswerAge() {
+  const age = now() - oldestAnswerAt;
+  oldestAnswerAt = Infinity;
   return age;
 }
 
-/** For `.catch`: what is not there, or cannot be read, becomes `fallback`. */
+/** A `.catch` handler that turns an error with this HTTP status into `fallback(error)`. */
 export const onStatus = (status, fallback) => (error) => {
   if (error.status !== status) throw error;
   return fallback(error);
 };
 
-let clockLead = 0;
+let clockOffset = 0;
 
 /** Ages are counted on the cloud's clock, since this machine's may be wrong too. */
-export const now = () => Date.now() + clockLead;
+export const now = () => Date.now() + clockOffset;
 
-export async function askCloud() {
-  const cloud = await ask("cloud", {}, QUICK_PATIENCE_MS);
-  clockLead = Date.parse(cloud.now) - Date.now();
+export async function getCloudStatus() {
+  const cloud = await request("cloud", {}, STATUS_TIMEOUT_MS);
+  clockOffset = Date.parse(cloud.now) - Date.now();
   return cloud;
 }
 
-const lateAnswers = new Map();
+const backgroundAnswers = new Map();
 
-/** For a slow part, which the page must not wait for: its last answer, or null before the first. */
-export function getLate(name, parameters) {
+/** Refreshes a slow query without waiting for it. Returns its last answer, or null before the first. */
+export function getInBackground(name, parameters) {
   const key = name + queryString(parameters);
-  const late = lateAnswers.get(key) ?? { answer: null, asking: false };
-  lateAnswers.set(key, late);
-  if (!late.asking) {
-    late.asking = true;
-    ask(name, parameters)
+  const cached = backgroundAnswers.get(key) ?? { answer: null, pending: false };
+  backgroundAnswers.set(key, cached);
+  if (!cached.pending) {
+    cached.pending = true;
+    request(name, parameters)
       .then((answer) => {
-        const isFirst = late.answer === null;
-        late.answer = answer;
-        if (isFirst) dispatchEvent(new Event("late-answer"));
+        const isFirst = cached.answer === null;
+        cached.answer = answer;
+        if (isFirst) dispatchEvent(new Event("background-answer"));
       })
-      .catch(() => (late.answer = null))
-      .finally(() => (late.asking = false));
+      .catch(() => (cached.answer = null))
+      .finally(() => (cached.pending = false));
   }
-  return late.answer;
+  return cached.answer;
 }

@@ -1,5 +1,5 @@
-// Shows the page that the address names, and keeps it fresh.
-import { Refusal, askCloud, takeAnswersAge, token } from "./api.js";
+// The router: shows the page for the current URL, and refreshes it periodically.
+import { ApiError, getCloudStatus, takeOldestAnswerAge, token } from "./api.js";
 import { h, update } from "./dom.js";
 import { duration } from "./format.js";
 import { fleet } from "./pages/fleet.js";
@@ -8,25 +8,25 @@ import { node } from "./pages/node.js";
 import { pod } from "./pages/pod.js";
 import { signIn } from "./pages/sign-in.js";
 import { workload } from "./pages/workload.js";
-import { here, to } from "./routes.js";
+import { currentRoute, to } from "./routes.js";
 import { empty, heading, link, notice } from "./widgets.js";
 
 const REFRESH_MS = 2000;
-const TYPING_MS = 250;
+const DEBOUNCE_MS = 250;
 const SLOW_MS = 400;
-const TRUSTED_MS = 15_000;
+const OUTDATED_AFTER_MS = 15_000;
 const PAGES = new Map(Object.entries({ "": fleet, nodes, node, pods, pod, workloads, workload, search }));
 
 const main = document.querySelector("main");
 const searchField = document.querySelector("#search input");
 const byId = (id) => document.getElementById(id);
 
-let turn = 0; // Answers that belong to an earlier turn are dropped.
+let latestId = 0; // Numbers each refresh, so that answers to an earlier one are dropped.
 let shown = { address: null, page: null, at: 0 };
-let nextRefresh, typing;
+let nextRefresh, debounceTimer;
 
 function draw(content) {
-  const { page } = here();
+  const { page } = currentRoute();
   if (page !== shown.page) main.replaceChildren();
   update(main, content);
   shown = { address: location.hash, page, at: Date.now() };
@@ -37,10 +37,10 @@ function draw(content) {
   byId("sign-out").hidden = !token.get();
 }
 
-/** What is on the page but may no longer be true loses its colours. */
-function showPulse(words, isAnswered) {
+/** Updates the "Live" indicator, and greys out a page whose data may be out of date. */
+function showFreshness(text, isAnswered) {
   document.body.classList.toggle("outdated", !isAnswered);
-  update(byId("pulse"), words && h(`span.key.${words === "Live" ? "ok" : "stale"}`, words));
+  update(byId("freshness"), text && h(`span.key.${text === "Live" ? "ok" : "stale"}`, text));
 }
 
 function showFailure(error) {
@@ -57,29 +57,29 @@ function showFailure(error) {
     const title = { 400: "That link is not valid", 404: "Not found" }[error.status] ?? "Not available";
     draw([heading([], title), h("div.card", empty(error.message, " ", link(to(""), "Back to the fleet")))]);
   }
-  showPulse(isOutage && "Not live", !isOutage);
+  showFreshness(isOutage && "Not live", !isOutage);
 }
 
 async function refresh() {
   clearTimeout(nextRefresh);
-  const mine = ++turn;
-  const { page, parameters } = here();
+  const id = ++latestId;
+  const { page, parameters } = currentRoute();
   const isNew = shown.address !== location.hash;
-  const wait = isNew ? SLOW_MS : shown.at + TRUSTED_MS - Date.now();
-  const slow = setTimeout(() => mine === turn && showPulse("Loading", false), Math.max(wait, SLOW_MS));
+  const wait = isNew ? SLOW_MS : shown.at + OUTDATED_AFTER_MS - Date.now();
+  const slow = setTimeout(() => id === latestId && showFreshness("Loading", false), Math.max(wait, SLOW_MS));
   try {
-    const { problems } = await askCloud();
-    if (!PAGES.has(page)) throw new Refusal(404, "There is no such page.");
+    const { problems } = await getCloudStatus();
+    if (!PAGES.has(page)) throw new ApiError(404, "There is no such page.");
     const content = await PAGES.get(page)(parameters);
-    if (mine !== turn) return;
+    if (id !== latestId) return;
     draw(content);
     shown.wasAnswered = true;
-    update(byId("alerts"), Object.entries(problems).map(([part, words]) => notice("bad", `The cloud's ${part}:`, words)));
-    const age = takeAnswersAge();
-    showPulse(age < TRUSTED_MS ? "Live" : `${duration(age)} old`, true);
+    update(byId("alerts"), Object.entries(problems).map(([part, text]) => notice("bad", `The cloud's ${part}:`, text)));
+    const age = takeOldestAnswerAge();
+    showFreshness(age < OUTDATED_AFTER_MS ? "Live" : `${duration(age)} old`, true);
   } catch (error) {
-    if (!(error instanceof Refusal)) reportError(error);
-    if (mine !== turn) return;
+    if (!(error instanceof ApiError)) reportError(error);
+    if (id !== latestId) return;
     showFailure(error);
     if (error.status === 401) return;
   } finally {
@@ -89,7 +89,7 @@ async function refresh() {
 }
 
 async function navigate() {
-  const { page, parameters } = here();
+  const { page, parameters } = currentRoute();
   const isAnotherPage = page !== shown.page;
   searchField.value = page === "search" ? (parameters.q ?? "") : "";
   await refresh();
@@ -101,19 +101,19 @@ async function navigate() {
 
 /** A form's fields become parameters of its page. Typing does not fill the browser's history. */
 function applyForm(form) {
-  clearTimeout(typing);
+  clearTimeout(debounceTimer);
   if (!form.isConnected) return;
-  const { page, parameters } = here();
-  const stays = page === form.dataset.page;
+  const { page, parameters } = currentRoute();
+  const isSamePage = page === form.dataset.page;
   const fields = Object.fromEntries(new FormData(form));
-  const address = to(form.dataset.page, { ...(stays && parameters), ...fields, offset: null });
-  history[stays ? "replaceState" : "pushState"](null, "", address);
+  const address = to(form.dataset.page, { ...(isSamePage && parameters), ...fields, offset: null });
+  history[isSamePage ? "replaceState" : "pushState"](null, "", address);
   refresh();
 }
 
 addEventListener("input", ({ target: { form } }) => {
-  clearTimeout(typing);
-  if (form?.dataset.page) typing = setTimeout(applyForm, TYPING_MS, form);
+  clearTimeout(debounceTimer);
+  if (form?.dataset.page) debounceTimer = setTimeout(applyForm, DEBOUNCE_MS, form);
 });
 addEventListener("submit", (event) => {
   event.preventDefault();
@@ -133,9 +133,9 @@ byId("sign-out").addEventListener("click", () => {
 byId("skip").addEventListener("click", () => main.focus());
 addEventListener("click", ({ target }) => target.closest(".pager a[href]")?.closest(".card").scrollIntoView());
 addEventListener("hashchange", () => {
-  clearTimeout(typing);
+  clearTimeout(debounceTimer);
   navigate();
 });
-addEventListener("late-answer", refresh);
+addEventListener("background-answer", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 navigate();

@@ -1,4 +1,4 @@
-// Building and updating the page. A string only ever becomes a text node or an attribute's value.
+// Builds and patches the DOM. Strings become only text nodes or attribute values, never HTML.
 
 /** h("a.chip.bad", {href}, "text", child, [children]). Null, undefined and false are left out. */
 export function h(selector, ...children) {
@@ -17,11 +17,11 @@ export function h(selector, ...children) {
 const isPresent = (value) => value !== null && value !== undefined && value !== false;
 
 function setAttribute(element, name, value) {
-  if (name === "style") element.style.cssText = value; // The content policy forbids the attribute.
+  if (name === "style") element.style.cssText = value; // The CSP forbids the style attribute.
   else element.setAttribute(name, value);
 }
 
-/** Change only what differs, so that focus, selection, scrolling and typing outlive a refresh. */
+/** Change only what differs, so that focus, selection, scrolling and typing survive a refresh. */
 export function update(parent, ...content) {
   patchChildren(parent, h("div", content));
 }
@@ -43,7 +43,7 @@ function patchChildren(parent, model) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-// A row with a key is never turned into another's, which would change a link under the reader's focus.
+// A keyed element is never reused for another key, which would change the link that has focus.
 const keyOf = (node) => node.dataset?.key;
 
 function patch(current, next) {

@@ -19,20 +19,20 @@ export function duration(milliseconds) {
   return `${Math.floor(seconds / size)}${unit}${rest ? ` ${rest}${smallUnit}` : ""}`;
 }
 
-/** How long a spell lasted, or has lasted so far. */
-export const lasted = ({ since, until }) => duration((until ? Date.parse(until) : now()) - Date.parse(since));
+/** The length of an interval, up to now if it has not ended. */
+export const elapsed = ({ since, until }) => duration((until ? Date.parse(until) : now()) - Date.parse(since));
 
-export function moment(time, options = {}) {
+export function dateTime(time, options = {}) {
   const date = new Date(time);
   const year = date.getFullYear() === new Date(now()).getFullYear() ? undefined : "numeric";
   return date.toLocaleString(undefined, { ...DAY_AND_TIME, year, ...options });
 }
 
 function timeElement(time, text) {
-  const title = moment(time, { year: "numeric", second: "2-digit", timeZoneName: "short" });
+  const title = dateTime(time, { year: "numeric", second: "2-digit", timeZoneName: "short" });
   return h("time", { datetime: time, title }, text);
 }
 
-export const instant = (time) => timeElement(time, moment(time, { second: "2-digit" }));
-export const age = (time) => timeElement(time, lasted({ since: time }));
-export const ago = (time) => (time ? timeElement(time, `${lasted({ since: time })} ago`) : "never");
+export const timestamp = (time) => timeElement(time, dateTime(time, { second: "2-digit" }));
+export const age = (time) => timeElement(time, elapsed({ since: time }));
+export const ago = (time) => (time ? timeElement(time, `${elapsed({ since: time })} ago`) : "never");

@@ -1,4 +1,4 @@
-// What each state is called and which colour it gets. Only what is known to be well is green.
+// What each state is called and which colour it gets. Only what is known to be healthy is green.
 import { h } from "./dom.js";
 import { count, duration } from "./format.js";
 
@@ -13,7 +13,7 @@ export const NODE_HEALTH = {
 };
 export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
 
-const ON_ITS_WAY = /^(Pending|ContainerCreating|PodInitializing|Terminating|Running|NotReady|Init:\d+\/\d+)$/;
+const TRANSITIONAL_STATUS = /^(Pending|ContainerCreating|PodInitializing|Terminating|Running|NotReady|Init:\d+\/\d+)$/;
 const NOTABLE_SKEW_S = 60;
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
@@ -23,17 +23,17 @@ export function podTone(pod) {
   if (pod.stale) return "stale";
   if (pod.removed || pod.phase === "Succeeded") return "done";
   if (pod.ready) return pod.status === "Terminating" ? "warn" : "ok";
-  return ON_ITS_WAY.test(pod.status) ? "warn" : "bad";
+  return TRANSITIONAL_STATUS.test(pod.status) ? "warn" : "bad";
 }
 
-export function podWords(pod) {
-  const words = pod.status === "Running" && !pod.ready ? "Running, not ready" : pod.status;
-  return pod.stale ? `Stale: was ${words}` : words;
+export function podStatusText(pod) {
+  const text = pod.status === "Running" && !pod.ready ? "Running, not ready" : pod.status;
+  return pod.stale ? `Stale: was ${text}` : text;
 }
 
-export const podBadge = (pod) => badge(podTone(pod), podWords(pod));
+export const podBadge = (pod) => badge(podTone(pod), podStatusText(pod));
 
-export function skewWords({ clock_skew_s: skew }) {
+export function skewText({ clock_skew_s: skew }) {
   if (Math.abs(skew ?? 0) < NOTABLE_SKEW_S) return null;
   return `${duration(Math.abs(skew) * 1000)} ${skew > 0 ? "ahead" : "behind"}`;
 }

@@ -7,13 +7,13 @@ export function queryString(parameters) {
 
 export const to = (page, parameters = {}) => `#/${page}${queryString(parameters)}`;
 
-export function here() {
+export function currentRoute() {
   const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   return { page, parameters: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** This page, with some parameters changed. */
-export function amended(changes) {
-  const { page, parameters } = here();
+/** The address of the current page, with some parameters changed. */
+export function withParams(changes) {
+  const { page, parameters } = currentRoute();
   return to(page, { ...parameters, ...changes });
 }

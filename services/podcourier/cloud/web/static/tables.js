@@ -1,17 +1,17 @@
 // The tables of nodes, pods and workloads, which several pages show.
 import { h } from "./dom.js";
-import { age, ago, count, moment, number } from "./format.js";
-import { nodeBadge, nodeCause, podBadge, skewWords } from "./health.js";
+import { age, ago, count, dateTime, number } from "./format.js";
+import { nodeBadge, nodeCause, podBadge, skewText } from "./health.js";
 import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
 
 const clipped = (text) => text && h("span.clipped", { title: text }, text);
-const since = (time) => time && [age(time), note(moment(time))];
+const since = (time) => time && [age(time), note(dateTime(time))];
 
 function nodeNotes(node) {
   const notes = [
     nodeCause(node),
     node.backlog > 0 && `${count(node.backlog, "change")} waiting`,
-    skewWords(node) && `clock ${skewWords(node)}`,
+    skewText(node) && `clock ${skewText(node)}`,
   ];
   return clipped(notes.filter(Boolean).join(" · "));
 }

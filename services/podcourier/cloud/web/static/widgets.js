@@ -1,7 +1,7 @@
 // The parts that pages are made of.
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { amended, here, to } from "./routes.js";
+import { currentRoute, to, withParams } from "./routes.js";
 
 export const link = (href, ...text) => h("a", { href }, text);
 export const nodeLink = ({ node }) => link(to("node", { node }), node);
@@ -18,8 +18,8 @@ export function code(value) {
   return h("code", cut > 0 && [text.slice(0, cut), h("wbr")], text.slice(cut));
 }
 
-export function heading(trail, title, ...beside) {
-  const steps = trail.length > 0 && h("nav.trail", { "aria-label": "Breadcrumbs" }, trail);
+export function heading(breadcrumbs, title, ...beside) {
+  const steps = breadcrumbs.length > 0 && h("nav.breadcrumbs", { "aria-label": "Breadcrumbs" }, breadcrumbs);
   return h("header.heading", { "data-key": "heading" }, steps, h("div", h("h1", title), beside));
 }
 
@@ -29,7 +29,7 @@ export function card(title, aside, ...content) {
 
 export const notice = (tone, lead, ...text) => h(`p.notice.${tone}`, h("strong", lead), " ", text);
 
-/** Those of `pairs` that have a value. */
+/** A definition list of the `pairs` that have a value. */
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => (value ?? false) !== false);
   const items = known.map(([name, value]) => h("div", h("dt", name), h("dd", value)));
@@ -51,7 +51,7 @@ export function table(rows, key, cells) {
 export function pager({ items, total, offset, limit }, parameter = "offset") {
   if (offset === 0 && total <= limit) return null;
   const step = (text, target, exists) =>
-    h("a.button", exists ? { href: amended({ [parameter]: target || null }) } : { "aria-disabled": true }, text);
+    h("a.button", exists ? { href: withParams({ [parameter]: target || null }) } : { "aria-disabled": true }, text);
   const shown = items.length ? `${number(offset + 1)}–${number(offset + items.length)}` : "None";
   return h(
     "nav.pager",
@@ -71,9 +71,9 @@ export function meter(parts) {
 
 /** Links that set one parameter; `choices` maps each value to its text. */
 export function tabs(parameter, choices) {
-  const current = here().parameters[parameter] ?? "";
+  const current = currentRoute().parameters[parameter] ?? "";
   const tab = ([value, text]) => {
-    const href = amended({ [parameter]: value, offset: null });
+    const href = withParams({ [parameter]: value, offset: null });
     return h("a", { href, "aria-current": value === current && "true" }, text);
   };
   return h("nav.tabs", { "aria-label": "Filter" }, Object.entries(choices).map(tab));
@@ -81,18 +81,18 @@ export function tabs(parameter, choices) {
 
 /** Text fields that set parameters as one types; `fields` maps each parameter to its label. */
 export function filters(fields, ...before) {
-  const { page, parameters } = here();
+  const { page, parameters } = currentRoute();
   const input = ([name, label]) =>
     h("input", { type: "search", name, value: parameters[name] ?? "", placeholder: label, "aria-label": label });
   const settings = { "data-key": "filters", "data-page": page, autocomplete: "off" };
   return h("form.filters", settings, before, Object.entries(fields).map(input));
 }
 
-/** For each of these parameters that is set, a chip that takes it away. */
-export function narrowedBy(...names) {
-  const { parameters } = here();
+/** For each of these parameters that is set, a chip that removes it. */
+export function filterChips(...names) {
+  const { parameters } = currentRoute();
   const chip = (name) => {
-    const settings = { href: amended({ [name]: null, offset: null }), title: "Remove this filter" };
+    const settings = { href: withParams({ [name]: null, offset: null }), title: "Remove this filter" };
     return h("a.chip", settings, `${name}: ${parameters[name]} ×`);
   };
   return names.filter((name) => parameters[name]).map(chip);

@@ -1,4 +1,4 @@
-import { get, getLate } from "../api.js";
+import { get, getInBackground } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, sum } from "../format.js";
 import { NODE_HEALTH } from "../health.js";
@@ -8,7 +8,7 @@ import { nodeTable, podTable } from "../tables.js";
 import { card, columns, empty, heading, link, note } from "../widgets.js";
 
 const ROWS = 8;
-const ROOMY_MAP = 500;
+const DENSE_MAP_ABOVE = 500;
 
 function tile(title, value, tone, href, remark) {
   const parts = [h("span", title), h("strong", number(value)), note(remark)];
@@ -41,7 +41,7 @@ function nodeMap({ nodes, map }) {
     "Nodes",
     h("div.legend", Object.entries(NODE_HEALTH).map(entry)),
     h(
-      map.length > ROOMY_MAP ? "div.map.dense" : "div.map",
+      map.length > DENSE_MAP_ABOVE ? "div.map.dense" : "div.map",
       { "aria-hidden": true },
       map.map(cell),
       leftOut > 0 && note(`The worst ${number(map.length)}, and ${number(leftOut)} more not shown`),
@@ -62,7 +62,7 @@ function welcome() {
 const seeAll = (page, href) => page?.total > page?.items.length && link(href, "See all");
 
 export async function fleet() {
-  const rollouts = getLate("rollouts", { limit: ROWS });
+  const rollouts = getInBackground("rollouts", { limit: ROWS });
   const [totals, nodes, pods] = await Promise.all([
     get("fleet"),
     get("nodes", { health: "trouble", limit: ROWS }),

@@ -1,21 +1,21 @@
 import { get, now } from "../api.js";
 import { h } from "../dom.js";
-import { ago, count, duration, instant, lasted, number, sum } from "../format.js";
-import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewWords } from "../health.js";
-import { amended, to } from "../routes.js";
+import { ago, count, duration, elapsed, number, sum, timestamp } from "../format.js";
+import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewText } from "../health.js";
+import { to, withParams } from "../routes.js";
 import { podTable } from "../tables.js";
 import { changeList, lanes, linkLane } from "../timeline.js";
 import { card, code, columns, empty, facts, heading, link, note, notice, pager, table } from "../widgets.js";
 
 const ROWS = 15;
-const SPELLS = 6;
+const INTERVALS_SHOWN = 6;
 const NODE_STATES = { online: "Online", offline: "Offline", conflict: "Conflict", unseen: "Unseen" };
 const WEEK_MS = 7 * 86_400_000;
 
 export function staleNotice(node) {
   if (!node.stale) return null;
   const { label, tone } = NODE_HEALTH[node.health];
-  const lead = `${label}${node.since ? ` for ${lasted(node)}` : ""}:`;
+  const lead = `${label}${node.since ? ` for ${elapsed(node)}` : ""}:`;
   const warning = node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
 }
@@ -28,7 +28,7 @@ function nodeFacts(node) {
     Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}${down}`,
     Backlog: `${count(node.backlog, "change")}${node.stale ? " when last heard" : ""}`,
     "History dropped": count(node.history_dropped, "change"),
-    Clock: node.clock_skew_s !== null && (skewWords(node) ?? "right"),
+    Clock: node.clock_skew_s !== null && (skewText(node) ?? "right"),
     Heartbeat: duration(node.heartbeat_s * 1000),
     Agent: node.agent_version,
   });
@@ -42,27 +42,27 @@ function linkCard(node, showsAll) {
   const down = duration(sum(outages.map(({ from, until }) => until - Math.max(from, start))));
   const summary = outages.length ? `${count(outages.length, "outage")}, ${down} in all,` : "No outage";
   const recorded = ({ id, state, until }) =>
-    state === "offline" && until && link(amended({ outage: id, changes: null }), "What happened");
-  const spellBadge = ({ state, until }) =>
+    state === "offline" && until && link(withParams({ outage: id, changes: null }), "What happened");
+  const intervalBadge = ({ state, until }) =>
     badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], NODE_STATES[state]);
-  const hidden = showsAll ? 0 : node.spells.length - SPELLS;
+  const hidden = showsAll ? 0 : node.spells.length - INTERVALS_SHOWN;
   return card(
     "Ups and downs",
     note(`${summary} in the last ${duration(now() - start)}`),
     lanes(start, { Link: lane }),
-    table(node.spells.slice(0, showsAll ? undefined : SPELLS), (spell) => spell.id, {
-      "State.state": spellBadge,
-      "From.tight": (spell) => instant(spell.since),
-      "For.tight": lasted,
-      "Why.prose": (spell) => [spell.reason && h("div", spell.reason), recorded(spell)],
+    table(node.spells.slice(0, showsAll ? undefined : INTERVALS_SHOWN), (interval) => interval.id, {
+      "State.state": intervalBadge,
+      "From.tight": (interval) => timestamp(interval.since),
+      "For.tight": elapsed,
+      "Why.prose": (interval) => [interval.reason && h("div", interval.reason), recorded(interval)],
     }),
-    hidden > 0 && h("div.pager", link(amended({ spells: "all" }), `${number(hidden)} earlier`)),
+    hidden > 0 && h("div.pager", link(withParams({ spells: "all" }), `${number(hidden)} earlier`)),
   );
 }
 
 function rejectsCard({ rejects }) {
   const cells = {
-    "Received.tight": (reject) => instant(reject.received_at),
+    "Received.tight": (reject) => timestamp(reject.received_at),
     "Why.prose": (reject) => reject.reason,
     "Excerpt.prose": (reject) => code(reject.excerpt),
   };
@@ -89,7 +89,7 @@ export async function node({ node: name, offset, changes, outage, spells }) {
       linkCard(found, spells === "all"),
       card(
         outage ? "Changes during that outage" : "Changes",
-        outage && link(amended({ outage: null, changes: null }), "All changes"),
+        outage && link(withParams({ outage: null, changes: null }), "All changes"),
         changeList(history, { withPod: true, stale: found.stale, parameter: "changes" }),
       ),
     ),

@@ -1,7 +1,7 @@
-import { Refusal, get, onStatus } from "../api.js";
+import { ApiError, get, onStatus } from "../api.js";
 import { h } from "../dom.js";
-import { age, instant, number } from "../format.js";
-import { badge, podBadge, podTone, podWords } from "../health.js";
+import { age, number, timestamp } from "../format.js";
+import { badge, podBadge, podStatusText, podTone } from "../health.js";
 import { to } from "../routes.js";
 import { changeList, lanes, linkLane, podLane } from "../timeline.js";
 import { card, code, facts, heading, link, nodeLink, note, notice, table, workloadLink } from "../widgets.js";
@@ -11,7 +11,7 @@ function containerBadge({ state, reason, exit_code: exitCode, ready, stale }) {
   const exit = state === "terminated" ? `, code ${exitCode ?? 0}` : "";
   const status = state === "running" ? "Running" : `${reason ?? state ?? "Pending"}${exit}`;
   const asPod = { status, ready, stale, phase: state === "terminated" && !exitCode ? "Succeeded" : null };
-  return badge(podTone(asPod), podWords(asPod));
+  return badge(podTone(asPod), podStatusText(asPod));
 }
 
 function containersCard({ containers }) {
@@ -19,7 +19,7 @@ function containersCard({ containers }) {
     "Container.name": (each) => [each.name, each.kind !== "app" && note(each.kind)],
     "State.state": containerBadge,
     "Restarts.figure": (each) => number(each.restarts ?? 0),
-    "Started, by the site's clock.tight": (each) => each.started_at && instant(each.started_at),
+    "Started, by the site's clock.tight": (each) => each.started_at && timestamp(each.started_at),
     "Image.prose": (each) => [code(each.image), each.image_id && note(each.image_id)],
   };
   return containers.length > 0 && card("Containers", null, table(containers, (each) => each.name, cells));
@@ -52,13 +52,13 @@ function timelineCard(history, node, isLive) {
 }
 
 export async function pod({ node: nodeName, uid, offset }) {
-  const ifThere = onStatus(404, () => null);
+  const nullIfMissing = onStatus(404, () => null);
   const [live, node, history] = await Promise.all([
-    get("pod", { node: nodeName, uid }).catch(ifThere),
-    get("node", { node: nodeName }).catch(ifThere),
+    get("pod", { node: nodeName, uid }).catch(nullIfMissing),
+    get("node", { node: nodeName }).catch(nullIfMissing),
     get("history", { node: nodeName, uid, offset }),
   ]);
-  if (!live && history.items.length === 0) throw new Refusal(404, `${nodeName} has no pod with the UID ${uid}.`);
+  if (!live && history.items.length === 0) throw new ApiError(404, `${nodeName} has no pod with the UID ${uid}.`);
   const known = live ?? { ...history.items[0], status: "Removed", removed: true, ready: false };
   const rawStatus = () => h("pre", JSON.stringify(live.status_json, null, 2));
   return [

@@ -2,22 +2,22 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
 import { imageMeter, versionTone } from "../rollouts.js";
-import { amended, here, to } from "../routes.js";
+import { currentRoute, to, withParams } from "../routes.js";
 import { podTable } from "../tables.js";
-import { card, code, empty, heading, link, narrowedBy, note, pager } from "../widgets.js";
+import { card, code, empty, filterChips, heading, link, note, pager } from "../widgets.js";
 
 const NAMED_NODES = 24;
 const ROWS = 25;
 const KINDS = { app: "Container", init: "Init container", sidecar: "Sidecar" };
 
 function nodeChips(nodes, staleNodes) {
-  const named = here().parameters.nodes === "all" ? nodes : nodes.slice(0, NAMED_NODES);
+  const named = currentRoute().parameters.nodes === "all" ? nodes : nodes.slice(0, NAMED_NODES);
   const chip = (node) => {
     const href = to("node", { node });
     return staleNodes.has(node) ? h("a.chip.stale", { href }, `${node} (stale)`) : h("a.chip", { href }, node);
   };
   const rest = nodes.length - named.length;
-  return h("div.chips", named.map(chip), rest > 0 && link(amended({ nodes: "all" }), `and ${number(rest)} more`));
+  return h("div.chips", named.map(chip), rest > 0 && link(withParams({ nodes: "all" }), `and ${number(rest)} more`));
 }
 
 function imageBlock(found, tone, href) {
@@ -51,7 +51,7 @@ export async function workload({ workload: name, namespace, offset }) {
     get("pods", { workload: name, namespace, offset, limit: ROWS }),
   ]);
   return [
-    heading([link(to("workloads"), "Workloads")], found.workload, narrowedBy("namespace")),
+    heading([link(to("workloads"), "Workloads")], found.workload, filterChips("namespace")),
     found.containers.map((container) => containerCard(name, container)),
     card(
       "Pods",
