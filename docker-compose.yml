@@ -69,7 +69,7 @@ services:
       - db:/var/lib/postgresql
     healthcheck:
       <<: *check
-      # Over TCP: while the image prepares a new database, a passing server answers on the socket.
+      # Over TCP: while the image prepares a new database, a temporary server answers on the socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, podcourier]
     depends_on:
       setup: {condition: service_completed_successfully}
@@ -112,7 +112,7 @@ services:
     depends_on:
       cloud: {condition: service_healthy}
 
-  # Makes the API server's keys and a kubeconfig, once. The cloud forwards if it starts with that file there.
+  # Makes the API server's keys and a kubeconfig, once. The cloud forwards if that file exists when it starts.
   kubernetes-setup:
     <<: *podcourier
     profiles: [kubernetes]

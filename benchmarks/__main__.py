@@ -7,7 +7,7 @@ from collections import defaultdict
 import click
 import pytest
 
-from benchmarks.support.environment import Rig
+from benchmarks.support.environment import Environment
 from benchmarks.support.figures import Figure, machine, markdown, rewrite
 from tests.support.manual import DOCS
 
@@ -20,8 +20,8 @@ def _run(name: str, scale: float) -> dict[str, list[Figure]]:
     benchmark = importlib.import_module(f"benchmarks.{name}")
     click.secho(f"\n{name}: {(benchmark.__doc__ or '').splitlines()[0]}", bold=True)
     started, tables = time.monotonic(), defaultdict(list)
-    with Rig(scale) as rig:
-        for figure in benchmark.measure(rig):
+    with Environment(scale) as env:
+        for figure in benchmark.measure(env):
             click.echo(f"  {figure}")
             tables[figure.table or name].append(figure)
     click.echo(f"  ({time.monotonic() - started:.0f} s)")
@@ -40,8 +40,8 @@ def main(names: tuple[str, ...], scale: float, write: bool) -> None:
     for name in names or NAMES:
         try:
             tables = _run(name, scale)
-        except pytest.skip.Exception as lack:  # The servers are the tests', and say so when one cannot run.
-            click.echo(f"  skipped: {lack}")
+        except pytest.skip.Exception as reason:  # The tests' servers raise this if a program is missing.
+            click.echo(f"  skipped: {reason}")
             continue
         if write:
             rewrite(_PAGE, "machine", f"{machine()}.")

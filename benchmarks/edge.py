@@ -1,4 +1,4 @@
-"""What a real edge with 110 pods takes of its machine, with mutual TLS and the default settings."""
+"""Memory, CPU and disk writes of a real edge with 110 pods, with mutual TLS and the default settings."""
 
 import time
 from collections.abc import Iterator
@@ -7,27 +7,27 @@ from typing import NamedTuple, Self
 
 import psutil
 
-from benchmarks.support.environment import Rig, credentials, scalar, wait_for_history
+from benchmarks.support.environment import Environment, credentials, scalar, wait_for_history
 from benchmarks.support.figures import MB, Figure, at_most
-from benchmarks.support.pod_file import FULL_NODE, PodFile
+from benchmarks.support.pod_file import MAX_PODS, PodFile
 from benchmarks.support.usage import cpu_seconds, resident_bytes
 from tests.support.hosts import IMAGE, EdgeNode
 from tests.support.programs import wait_until
 
 _SOURCES = ("file", "kubelet", "cri")
-_MOST_MB = {"file": 50, "kubelet": 50, "cri": 62}
+_MAX_MB = {"file": 50, "kubelet": 50, "cri": 62}
 _IDLE_S = 35  # More than a heartbeat.
 _QUIET_S = 5
 _PODS_START_WITHIN_S = 600
 
 
-class _Used(NamedTuple):
+class _Usage(NamedTuple):
     at: float
     cpu_s: float
     written: int
 
     @classmethod
-    def by(cls, pid: int) -> Self:
+    def of(cls, pid: int) -> Self:
         return cls(time.monotonic(), cpu_seconds(pid), psutil.Process(pid).io_counters().write_bytes)
 
 
@@ -37,46 +37,46 @@ def _static_pod(index: int) -> dict:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}}
 
 
-def _idle(rig: Rig) -> Iterator[Figure]:
+def _idle(env: Environment) -> Iterator[Figure]:
     """Three edges side by side. Two of them read one real kubelet and its containerd."""
-    count = rig.scaled(FULL_NODE)
-    with rig.tls_broker(*_SOURCES) as broker, rig.database("SQLite") as db, ExitStack() as running:
+    count = env.scaled(MAX_PODS)
+    with env.tls_broker(*_SOURCES) as broker, env.database("SQLite") as db, ExitStack() as running:
         host = running.enter_context(EdgeNode())
         for index in range(count):
             host.put_manifest(_static_pod(index))
         sources = {
-            "file": PodFile(rig.path("pods.json"), "file", count).source,
+            "file": PodFile(env.path("pods.json"), "file", count).source,
             "kubelet": f"kubelet:{host.kubelet_url}",
             "cri": f"cri:{host.cri_socket}",
         }
-        running.enter_context(rig.cloud(broker, db, *credentials(broker, "cloud")))
+        running.enter_context(env.cloud(broker, db, *credentials(broker, "cloud")))
         edges = {
-            name: running.enter_context(rig.edge(broker, name, source, *credentials(broker, name)))
+            name: running.enter_context(env.edge(broker, name, source, *credentials(broker, name)))
             for name, source in sources.items()
         }
         ready = "SELECT count(*) FROM pods WHERE ready"
         wait_until(lambda: scalar(db, ready) == count * len(edges), _PODS_START_WITHIN_S, "the pods to start")
         time.sleep(_QUIET_S)
-        before = {name: _Used.by(edge.pid) for name, edge in edges.items()}
+        before = {name: _Usage.of(edge.pid) for name, edge in edges.items()}
         time.sleep(_IDLE_S)
         for name, edge in edges.items():
             seconds, cpu_s, written = (
-                now - then for now, then in zip(_Used.by(edge.pid), before[name], strict=True)
+                now - then for now, then in zip(_Usage.of(edge.pid), before[name], strict=True)
             )
             resident = resident_bytes(edge.pid) / MB
-            yield at_most(f"`{name}`: resident memory", resident, _MOST_MB[name], "{:.1f} MB")
+            yield at_most(f"`{name}`: resident memory", resident, _MAX_MB[name], "{:.1f} MB")
             yield at_most(f"`{name}`: share of a core", cpu_s / seconds, 0.01, "{:.2%}")
             yield at_most(f"`{name}`: written to disk in {_IDLE_S} s", written, 0, "{:,} B")
 
 
-def _busy(rig: Rig) -> Iterator[Figure]:
-    node, rounds = "busy", rig.scaled(910, 10)
-    site, resident = PodFile(rig.path("pods.json"), node, FULL_NODE), []
+def _busy(env: Environment) -> Iterator[Figure]:
+    node, rounds = "busy", env.scaled(910, 10)
+    site, resident = PodFile(env.path("pods.json"), node, MAX_PODS), []
     with (
-        rig.tls_broker(node) as broker,
-        rig.database("SQLite") as db,
-        rig.cloud(broker, db, *credentials(broker, "cloud"), "--no-feed"),
-        rig.edge(broker, node, site.source, *credentials(broker, node), "--interval", "10ms") as edge,
+        env.tls_broker(node) as broker,
+        env.database("SQLite") as db,
+        env.cloud(broker, db, *credentials(broker, "cloud"), "--no-feed"),
+        env.edge(broker, node, site.source, *credentials(broker, node), "--interval", "10ms") as edge,
     ):
         for _ in range(rounds):
             wait_for_history(db, site.recorded)
@@ -84,12 +84,10 @@ def _busy(rig: Rig) -> Iterator[Figure]:
             resident.append(resident_bytes(edge.pid) / MB)
     tenth = rounds // 10
     early, late = max(resident[:tenth]), max(resident[-tenth:])
-    yield Figure(f"`file`: resident in the first {tenth * FULL_NODE:,} changes", f"{early:.1f} MB")
-    yield at_most(
-        f"`file`: resident after {rounds * FULL_NODE:,} changes", late, _MOST_MB["file"], "{:.1f} MB"
-    )
+    yield Figure(f"`file`: resident in the first {tenth * MAX_PODS:,} changes", f"{early:.1f} MB")
+    yield at_most(f"`file`: resident after {rounds * MAX_PODS:,} changes", late, _MAX_MB["file"], "{:.1f} MB")
 
 
-def measure(rig: Rig) -> Iterator[Figure]:
-    yield from _idle(rig)
-    yield from _busy(rig)
+def measure(env: Environment) -> Iterator[Figure]:
+    yield from _idle(env)
+    yield from _busy(env)

@@ -1,4 +1,4 @@
-"""Status patches a second on a real API server: the forwarder beside a bare HTTP client."""
+"""Status patches a second on a real API server: the forwarder compared with a bare HTTP client."""
 
 import asyncio
 import os
@@ -10,10 +10,10 @@ import aiohttp
 import orjson
 
 from benchmarks.support import pods
-from benchmarks.support.environment import Rig, scalar
+from benchmarks.support.environment import Environment, scalar
 from benchmarks.support.figures import Figure, at_least
-from benchmarks.support.fleet import Fleet, Loads, node_names, rounds, simulated
-from benchmarks.support.usage import cpu_for_each
+from benchmarks.support.fleet import NodeReports, SimulatedFleet, connect_fleet, node_names, rounds
+from benchmarks.support.usage import cpu_per_item
 from podcourier.cloud.forward.plan.names import mirror_name
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE
 from podcourier.kubeconfig import load_access
@@ -48,7 +48,7 @@ def api_session(plane: ControlPlane) -> aiohttp.ClientSession:
     )
 
 
-def wait_until_forwarded(fleet: Fleet, db: str) -> None:
+def wait_until_forwarded(fleet: SimulatedFleet, db: str) -> None:
     fleet.idle_until(lambda: not scalar(db, "SELECT count(*) FROM pods WHERE forward_state <> 'done'"))
 
 
@@ -74,26 +74,26 @@ async def _bare_client(plane: ControlPlane, patches: list[tuple[str, bytes]]) ->
 def _timed(work: Callable[[], object], count: int, client: int, plane: ControlPlane) -> _Run:
     servers = [int((plane.folder / f"{name}.pid").read_text()) for name in ("apiserver", "etcd")]
     started = time.monotonic()
-    ours, *theirs = cpu_for_each(work, count, [client, *servers])
+    ours, *theirs = cpu_per_item(work, count, [client, *servers])
     return _Run(count / (time.monotonic() - started), ours, sum(theirs))
 
 
-def _forward(fleet: Fleet, db: str, loads: Loads) -> None:
-    fleet.deliver(loads)
+def _forward(fleet: SimulatedFleet, db: str, reports: NodeReports) -> None:
+    fleet.deliver(reports)
     wait_until_forwarded(fleet, db)
 
 
-def measure(rig: Rig) -> Iterator[Figure]:
-    nodes = node_names(rig.scaled(60))
-    first_sights, changes = (rounds(nodes, _PODS_EACH, range(version, version + 1)) for version in (0, 1))
+def measure(env: Environment) -> Iterator[Figure]:
+    nodes = node_names(env.scaled(60))
+    initial, changes = (rounds(nodes, _PODS_EACH, range(version, version + 1)) for version in (0, 1))
     patches = [_patch(node, each) for node in nodes for each in pods.records(node, _PODS_EACH, [4])]
     count = len(patches)
-    with rig.control_plane() as plane, rig.broker() as broker, rig.database("SQLite") as db:
+    with env.control_plane() as plane, env.broker() as broker, env.database("SQLite") as db:
         with (
-            rig.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000, "--no-feed") as cloud,
-            simulated(broker.url, nodes) as fleet,
+            env.cloud(broker, db, *forwarding_flags(plane), "--forward-rate", 100_000, "--no-feed") as cloud,
+            connect_fleet(broker.url, nodes) as fleet,
         ):
-            created = _timed(lambda: _forward(fleet, db, first_sights), count, cloud.pid, plane)
+            created = _timed(lambda: _forward(fleet, db, initial), count, cloud.pid, plane)
             patched = _timed(lambda: _forward(fleet, db, changes), count, cloud.pid, plane)
         bare = _timed(lambda: asyncio.run(_bare_client(plane, patches)), count, os.getpid(), plane)
     yield from created.figures(f"the forwarder, making {count:,} mirrors with their statuses")

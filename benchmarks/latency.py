@@ -1,4 +1,4 @@
-"""From a real edge seeing one change to a subscriber of the feed, and to a watch on the API server."""
+"""Latency from a real edge seeing a change to a feed subscriber, and to a watch on the API server."""
 
 import asyncio
 import statistics
@@ -9,16 +9,16 @@ import aiomqtt
 import orjson
 
 from benchmarks.forwarding import MIRRORS, api_session, forwarding_flags
-from benchmarks.support.environment import DATABASES, Rig, expect, scalar
+from benchmarks.support.environment import DATABASES, Environment, expect, scalar
 from benchmarks.support.figures import Figure, at_most
-from benchmarks.support.pod_file import FULL_NODE, PodFile
+from benchmarks.support.pod_file import MAX_PODS, PodFile
 from podcourier.link.topics import Topics
 from tests.support.programs import wait_until
 from tests.support.servers import ControlPlane, Mosquitto
 
 _NODE = "shop-17"
 _PAUSE_S = 0.03
-_GIVE_UP_AFTER_S = 60
+_DEADLINE_S = 60
 
 
 async def _delays(
@@ -27,7 +27,7 @@ async def _delays(
     """Milliseconds from each record's `At` until the feed had it, and until its mirror changed."""
     async with aiomqtt.Client("127.0.0.1", broker.port) as feed, api_session(plane) as api:
         await feed.subscribe(Topics().pod(_NODE, "+", "+"))
-        for _ in range(FULL_NODE):  # The retained ones.
+        for _ in range(MAX_PODS):  # The retained ones.
             await anext(feed.messages)
         listed = await (await api.get(MIRRORS, params={"limit": 1})).json()
         watch = await api.get(
@@ -42,8 +42,8 @@ async def _delays(
 
         delays = []
         for turn in range(count):
-            site.change([turn % FULL_NODE])
-            async with asyncio.timeout(_GIVE_UP_AFTER_S):
+            site.change([turn % MAX_PODS])
+            async with asyncio.timeout(_DEADLINE_S):
                 (record, fed_at), (mirror, mirrored_at) = await asyncio.gather(published(), mirrored())
             expect(
                 "the mirror that changed", mirror["metadata"]["annotations"]["podcourier/uid"], record["UID"]
@@ -53,23 +53,23 @@ async def _delays(
         return delays
 
 
-def _measure_on(rig: Rig, kind: str) -> Iterator[Figure]:
-    site = PodFile(rig.path("pods.json"), _NODE, FULL_NODE)
+def _measure_on(env: Environment, kind: str) -> Iterator[Figure]:
+    site = PodFile(env.path("pods.json"), _NODE, MAX_PODS)
     with (
-        rig.control_plane() as plane,
-        rig.broker() as broker,
-        rig.database(kind) as db,
-        rig.cloud(broker, db, *forwarding_flags(plane)),
-        rig.edge(broker, _NODE, site.source, "--interval", "20ms"),
+        env.control_plane() as plane,
+        env.broker() as broker,
+        env.database(kind) as db,
+        env.cloud(broker, db, *forwarding_flags(plane)),
+        env.edge(broker, _NODE, site.source, "--interval", "20ms"),
     ):
-        wait_until(lambda: scalar(db, "SELECT count(*) FROM pods WHERE forward_state = 'done'") == FULL_NODE)
-        delays = asyncio.run(_delays(broker, plane, site, rig.scaled(200, 20)))
-    places = {"the feed": 50, "the API server": 250}
-    for (place, bound), taken in zip(places.items(), zip(*delays, strict=True), strict=True):
-        yield Figure(f"to {place}, median", f"{statistics.median(taken):.0f} ms", kind)
-        yield at_most(f"to {place}, p95", statistics.quantiles(taken, n=20)[-1], bound, "{:.0f} ms", kind)
+        wait_until(lambda: scalar(db, "SELECT count(*) FROM pods WHERE forward_state = 'done'") == MAX_PODS)
+        delays = asyncio.run(_delays(broker, plane, site, env.scaled(200, 20)))
+    targets = {"the feed": 50, "the API server": 250}
+    for (target, bound), taken in zip(targets.items(), zip(*delays, strict=True), strict=True):
+        yield Figure(f"to {target}, median", f"{statistics.median(taken):.0f} ms", kind)
+        yield at_most(f"to {target}, p95", statistics.quantiles(taken, n=20)[-1], bound, "{:.0f} ms", kind)
 
 
-def measure(rig: Rig) -> Iterator[Figure]:
+def measure(env: Environment) -> Iterator[Figure]:
     for kind in DATABASES:
-        yield from _measure_on(rig, kind)
+        yield from _measure_on(env, kind)

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgpack
 
 RECORDINGS = Path(__file__).parents[1] / "tests" / "recordings" / "cri"
-# zlib reaches the end of a dictionary most cheaply, so the commonest comes last.
+# A match near the end of a zlib dictionary takes the fewest bits, so the most common scenario comes last.
 SCENARIOS = ("sidecar-stopping", "init-running", "exit-0-never", "crash-loop", "restarted-once")
 WORDS = """
     ImagePullBackOff ErrImagePull ContainerCreating CreateContainerConfigError OOMKilled Evicted Unschedulable
@@ -25,14 +25,14 @@ WORDS = """
 """.split()  # noqa: SIM905
 
 
-def record(scenario, as_the_api_server_writes):
+def record(scenario, sort_keys):
     pod = json.loads((RECORDINGS / f"{scenario}.json").read_text())["kubelet"]
     text = re.sub(r"[0-9a-f]{32,}|localhost/busybox:lab|-?edge-1", "", json.dumps(pod)).replace(scenario, "")
     pod = json.loads(text)
     status = pod["status"] | {"hostIP": "192.168.1.1", "hostIPs": [{"ip": "192.168.1.1"}]}
     for container in (*status.get("initContainerStatuses", ()), *status["containerStatuses"]):
         container.pop("volumeMounts", None)
-    if as_the_api_server_writes:
+    if sort_keys:  # As the API server does.
         status = json.loads(json.dumps(status, sort_keys=True))
     metadata = {
         "labels": {"app": "", "pod-template-hash": ""},

@@ -1,4 +1,4 @@
-"""What ingest is compared with. Each takes (node, record) pairs and returns changes a second."""
+"""The baselines for the ingest benchmark. Each takes (node, record) pairs and returns changes a second."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ import msgpack
 import orjson
 
 from benchmarks.support import textbook
-from benchmarks.support.environment import Rig, expect_history
+from benchmarks.support.environment import Environment, expect_history
 from podcourier.link.broker import Broker
 from podcourier.link.sync_client import connect_sync
 from podcourier_schemas.kubernetes import Json
@@ -25,15 +25,15 @@ _UPSERT = (
 )
 
 
-def baseline(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> float:
+def baseline(env: Environment, kind: str, initial: Changes, changes: Changes) -> float:
     """The textbook consumer, behind the same broker."""
-    with rig.broker() as broker, rig.database(kind) as db:
-        _write_directly(db, first_sights)
+    with env.broker() as broker, env.database(kind) as db:
+        _write_directly(db, initial)
         command = [sys.executable, "-m", "benchmarks.support.textbook", broker.port, db]
         messages = [(f"{textbook.STATUS_TOPIC}/{node}", msgpack.packb(record)) for node, record in changes]
         done: list[Any] = []
         with (
-            rig.running(command, "listening", cwd=ROOT) as consumer,
+            env.running(command, "listening", cwd=ROOT) as consumer,
             connect_sync(Broker.parse(broker.url), "load", done.append) as link,
         ):
             link.subscribe([textbook.DONE_TOPIC])
@@ -43,31 +43,23 @@ def baseline(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> fl
             while consumer.running and not done:
                 link.poll(0.1)
             seconds = time.monotonic() - started
-        expect_history(db, len(first_sights) + len(changes))
+        expect_history(db, len(initial) + len(changes))
     return len(changes) / seconds
 
 
-def database_alone(rig: Rig, kind: str, first_sights: Changes, changes: Changes) -> float:
-    """The textbook's two tables, written in synced batches from rows that are ready."""
-    with rig.database(kind) as db:
-        _write_directly(db, first_sights)
+def database_alone(env: Environment, kind: str, initial: Changes, changes: Changes) -> float:
+    """The textbook's two tables, written in committed batches from rows built in advance."""
+    with env.database(kind) as db:
+        _write_directly(db, initial)
         return len(changes) / _write_directly(db, changes)
 
 
 def _write_directly(db: str, changes: Changes) -> float:
     now = datetime.now(UTC).isoformat(" ")
-    rows = [
-        (
-            node,
-            each["UID"],
-            each["Namespace"],
-            each["Name"],
-            "Running",
-            orjson.dumps(each["Status"]).decode(),
-            now,
-        )
-        for node, each in changes
-    ]
+    rows = []
+    for node, record in changes:
+        status = orjson.dumps(record["Status"]).decode()
+        rows.append((node, record["UID"], record["Namespace"], record["Name"], "Running", status, now))
     engine = textbook.open_tables(db)
     connection = engine.raw_connection()
     write = _write_sqlite if engine.name == "sqlite" else _write_postgres

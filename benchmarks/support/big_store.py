@@ -17,7 +17,7 @@ from tests.support.sites import FakeSite
 
 _NODES = node_names(100)
 _PODS_EACH = 100
-TROUBLED_NODE = _NODES[0]
+FAILING_NODE = _NODES[0]
 _HOUR, _DAY = 3600, 86_400
 _RENAMED = ("node", "uid", "name")
 _COPIED = (
@@ -33,8 +33,8 @@ def _pending(node: str, index: int) -> Json:
     return pods.record(node, index) | {"Status": {"phase": "Pending"}}
 
 
-def _live_a_week(site: FakeSite, number: int) -> None:
-    """One pod in 20 is in a crash loop. Each node had outages, one in 50 is still away, one in 10 has a stuck pod."""
+def _simulate_week(site: FakeSite, number: int) -> None:
+    """One pod in 20 is in a crash loop. Each node had outages, one in 50 is offline, one in 10 has a stuck pod."""
     node, now = site.node, time.time()
     site.report(*pods.records(node, _PODS_EACH, range(1)), now=now - 7 * _DAY)
     for days_ago in range(number % 5 + 1, 0, -1):
@@ -48,7 +48,7 @@ def _live_a_week(site: FakeSite, number: int) -> None:
         site.bye()
 
 
-def _note_as_forwarded(connection: Connection) -> None:
+def _mark_forwarded(connection: Connection) -> None:
     """All but the pending pods."""
     pod = tables.pod_rows.c
     states = select(pod.node, pod.uid, pod.digest, case((pod.phase == "Pending", "blocked"), else_="done"))
@@ -83,9 +83,9 @@ def _copy_in_postgres(connection: Connection, copies: int) -> None:
 
 def fill(database: Database, copies: int) -> None:
     for number, node in enumerate(_NODES):
-        _live_a_week(FakeSite(database, node), number)
+        _simulate_week(FakeSite(database, node), number)
     with database.writing() as connection:
-        _note_as_forwarded(connection)
-    database.close()  # SQLite leaves WAL mode only for a lone connection.
+        _mark_forwarded(connection)
+    database.close()  # SQLite leaves WAL mode only if no other connection is open.
     with database.dedicated() as connection:
         (_copy_in_sqlite if database.is_sqlite else _copy_in_postgres)(connection, copies)

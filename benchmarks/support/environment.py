@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from podcourier.cloud.store.database import Database
-from tests.enroll.fleets import Fleet as Enrolled
+from tests.enroll.fleets import EnrolledFleet
 from tests.support.programs import PODCOURIER, Process, wait_until
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 from tests.support.sites import rows
+
+_AnyBroker = Mosquitto | EnrolledFleet
 
 DATABASES = ("SQLite", "Postgres")
 # The queue's limits are those that `podcourier enroll` writes.
@@ -23,7 +25,7 @@ _POSTGRES_SETTINGS = {"shared_buffers": "2GB", "max_wal_size": "8GB"}
 
 
 class WrongResult(Exception):
-    """The work was not done right, so its speed means nothing."""
+    """The benchmark's result was incorrect, so its timing is meaningless."""
 
 
 def expect(what: str, found: object, wanted: object) -> None:
@@ -49,18 +51,12 @@ def wait_for_history(db: str, count: int) -> None:
     wait_until(lambda: _history_rows(db) >= count, what=f"{count} history rows")
 
 
-def credentials(broker: Enrolled, holder: str) -> list[Any]:
-    return [
-        "--ca-file",
-        broker.ca,
-        "--cert-file",
-        broker.certificate(holder),
-        "--key-file",
-        broker.key(holder),
-    ]
+def credentials(broker: EnrolledFleet, holder: str) -> list[Any]:
+    identity = ["--cert-file", broker.certificate(holder), "--key-file", broker.key(holder)]
+    return ["--ca-file", broker.ca, *identity]
 
 
-class Rig(ExitStack):
+class Environment(ExitStack):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self._scale = scale
@@ -84,7 +80,7 @@ class Rig(ExitStack):
 
     @contextmanager
     def database(self, kind: str) -> Iterator[str]:
-        """A value for --db. It is dropped afterwards, so that no work of its own runs into the next figure."""
+        """A value for --db. It is dropped afterwards, so that its background work cannot skew the next figure."""
         if kind == "SQLite":
             (folder := self.path("store")).mkdir()
             yield str(folder / "store.db")
@@ -102,9 +98,9 @@ class Rig(ExitStack):
             server.kill()
 
     @contextmanager
-    def tls_broker(self, *sites: str) -> Iterator[Enrolled]:
+    def tls_broker(self, *sites: str) -> Iterator[EnrolledFleet]:
         """As `podcourier enroll` sets it up, but on loopback."""
-        server = Enrolled(self.path("fleet"), *sites)
+        server = EnrolledFleet(self.path("fleet"), *sites)
         server.configure(f"listener {server.port}", f"listener {server.port} 127.0.0.1")
         try:
             yield server.start()
@@ -121,7 +117,7 @@ class Rig(ExitStack):
 
     @contextmanager
     def running(self, command: list[Any], ready: str, **settings: Any) -> Iterator[Process]:
-        """From when its log shows `ready`."""
+        """Start a process, and yield it once its log contains `ready`."""
         process = Process(command, self.path("log"), **settings)
         try:
             process.wait_for_log(ready)
@@ -131,11 +127,11 @@ class Rig(ExitStack):
             if "Traceback" in process.log:
                 raise WrongResult(process.log)
 
-    def cloud(self, broker: Mosquitto | Enrolled, db: str, *flags: Any) -> AbstractContextManager[Process]:
+    def cloud(self, broker: _AnyBroker, db: str, *flags: Any) -> AbstractContextManager[Process]:
         return self.running([*PODCOURIER, "cloud", "--broker", broker.url, "--db", db, *flags], "listening")
 
     @contextmanager
-    def edge(self, broker: Mosquitto | Enrolled, node: str, source: str, *flags: Any) -> Iterator[Process]:
+    def edge(self, broker: _AnyBroker, node: str, source: str, *flags: Any) -> Iterator[Process]:
         site = ["--node", node, "--source", source, "--state-dir", self.state_dir(node)]
         with self.running([*PODCOURIER, "edge", "--broker", broker.url, *site, *flags], "online") as process:
             yield process

@@ -1,4 +1,4 @@
-"""What a benchmark finds, and how that gets into the manual's tables."""
+"""A benchmark's results, and writing them into the manual's tables."""
 
 import platform
 import re
@@ -13,14 +13,14 @@ MB, GB = 1e6, 1e9
 
 
 class Figure(NamedTuple):
-    """A cell. Figures with one `what` share a row."""
+    """One cell of a table. Figures with the same `what` share a row."""
 
     what: str
     value: str
     column: str = "measured"
     target: str = ""
     met: bool = True
-    table: str | None = None  # By default, the one named as the benchmark.
+    table: str | None = None  # Defaults to the benchmark's name.
 
     @property
     def cell(self) -> str:
@@ -54,7 +54,7 @@ def markdown(figures: Sequence[Figure]) -> str:
 
 
 def rewrite(page: Path, name: str, content: str) -> None:
-    """Replace what stands between <!-- figures: NAME --> and <!-- end -->."""
+    """Replace the text between <!-- figures: NAME --> and <!-- end -->."""
     before, opening, rest = page.read_text().partition(f"<!-- figures: {name} -->")
     _, closing, after = rest.partition("<!-- end -->")
     if not closing:

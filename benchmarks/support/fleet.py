@@ -1,6 +1,6 @@
 """Simulated edges. They share one connection, and each follows the protocol with its own stream.
 
-Reports are packed before the clock starts, so that the load takes little of the machine.
+Reports are packed before the clock starts, so that generating the load takes little CPU.
 """
 
 import math
@@ -29,18 +29,16 @@ from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
 _TIMEOUT_S = 5.0
 _TIMERS_EVERY_S = 0.2
-_LOOK_EVERY_S = 0.25
-_GIVE_UP_AFTER_S = 600
+_POLL_EVERY_S = 0.25
+_DEADLINE_S = 600
 
 
-class Load(NamedTuple):
-    """A report with records."""
-
-    through: int
+class PackedReport(NamedTuple):
+    last_seq: int
     payload: bytes
 
 
-Loads = dict[str, list[Load]]  # By node.
+NodeReports = dict[str, list[PackedReport]]
 
 
 def node_names(count: int) -> list[str]:
@@ -51,43 +49,43 @@ def _header(node: str, after: int, n: int) -> Json:
     return {"stream": f"s-{node}", "after": after, "conn": "5d41402a", "n": n}
 
 
-def reports(node: str, after: int, batches: Iterable[list[Json]]) -> list[Load]:
+def pack_batches(node: str, after: int, batches: Iterable[list[Json]]) -> list[PackedReport]:
     """One report for each batch, as from an edge that keeps up."""
-    loads = []
+    reports = []
     for batch in batches:
         report = _header(node, after, after) | {"live": True, "records": batch}
         after += len(batch)
-        loads.append(Load(after, encode(report)))
-    return loads
+        reports.append(PackedReport(after, encode(report)))
+    return reports
 
 
-def rounds(nodes: list[str], each: int, versions: range) -> Loads:
-    """For each version, one report with all of a node's pods. Version 0 is their first sight."""
+def rounds(nodes: list[str], each: int, versions: range) -> NodeReports:
+    """For each version, one report with all of a node's pods. Version 0 creates them."""
     return {
-        node: reports(
+        node: pack_batches(
             node, versions.start * each, (pods.records(node, each, [version]) for version in versions)
         )
         for node in nodes
     }
 
 
-def one_by_one(nodes: list[str], each: int, versions: range) -> Loads:
+def one_by_one(nodes: list[str], each: int, versions: range) -> NodeReports:
     """A report for each change."""
     return {
-        node: reports(
+        node: pack_batches(
             node, versions.start * each, ([record] for record in pods.records(node, each, versions))
         )
         for node in nodes
     }
 
 
-def backlogs(nodes: list[str], each: int, versions: range) -> Loads:
+def backlogs(nodes: list[str], each: int, versions: range) -> NodeReports:
     return {node: _backlog(node, versions.start * each, pods.records(node, each, versions)) for node in nodes}
 
 
-def _backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
+def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
     """The reports in which the edge's own outbox ships these changes after an outage."""
-    loads, presented = [], 0
+    reports, presented = [], 0
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         prepare(connection, Path())
         outbox = Outbox(connection, limit=2**40)
@@ -103,14 +101,14 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[Load]:
             after += count
             outbox.mark_sent(after)
             outbox.acknowledge(after)
-            loads.append(Load(after, payload))
-    return loads
+            reports.append(PackedReport(after, payload))
+    return reports
 
 
-class _Edge:
+class _SimulatedEdge:
     def __init__(self, node: str) -> None:
         self.node = node
-        self.loads: deque[Load] = deque()
+        self.reports: deque[PackedReport] = deque()
         self.acked = self.unanswered = 0
         self.probing, self.waiting, self.due = True, False, 0.0
 
@@ -118,57 +116,57 @@ class _Edge:
         return encode(_header(self.node, self.acked, self.acked) | keys, "msgpack")
 
     def next_report(self, now: float) -> bytes:
-        """A load if the cloud answers; else, or with none left, a heartbeat."""
+        """The next packed report, or a heartbeat if the cloud is not answering or none is left."""
         self.probing |= self.waiting
         self.waiting, self.due = True, now + _TIMEOUT_S
         if self.probing:
             self.unanswered += 1
             self.due = now + backoff(self.unanswered + 1, 1, DEFAULT_HEARTBEAT_S)
             return self.small_report(node={"version": __version__, "heartbeat": DEFAULT_HEARTBEAT_S})
-        return self.loads[0].payload if self.loads else self.small_report(live=True)
+        return self.reports[0].payload if self.reports else self.small_report(live=True)
 
-    def hear(self, seq: int, now: float) -> bool:
-        """Whether this ack ends the wait."""
-        if self.loads and seq >= self.loads[0].through:
-            self.acked = self.loads.popleft().through
-        elif self.loads and not self.probing:
+    def on_ack(self, seq: int, now: float) -> bool:
+        """Return whether this ack answers the report in flight."""
+        if self.reports and seq >= self.reports[0].last_seq:
+            self.acked = self.reports.popleft().last_seq
+        elif self.reports and not self.probing:
             return False
         self.probing, self.waiting, self.unanswered, self.due = False, False, 0, now + DEFAULT_HEARTBEAT_S
         return True
 
 
-class Fleet:
+class SimulatedFleet:
     def __init__(self, broker: Broker, nodes: list[str]) -> None:
         self.link: SyncClient
         self._topics = broker.topics
-        self._edges = {node: _Edge(node) for node in nodes}
+        self._edges = {node: _SimulatedEdge(node) for node in nodes}
         self._busy: set[str] = set()
-        self._heard_at = self._timers_at = 0.0
+        self._last_ack_at = self._timers_at = 0.0
 
-    def deliver(self, loads: Loads) -> float:
+    def deliver(self, reports: NodeReports) -> float:
         """Send these, one in flight for each node. Return the seconds until the last was acknowledged."""
         started = time.monotonic()
-        self.start(loads)
+        self.start(reports)
         self.finish()
-        return self._heard_at - started
+        return self._last_ack_at - started
 
-    def start(self, loads: Loads) -> None:
+    def start(self, reports: NodeReports) -> None:
         now = time.monotonic()
-        for node, own in loads.items():
+        for node, own in reports.items():
             edge = self._edges[node]
-            edge.loads.extend(own)
+            edge.reports.extend(own)
             self._busy.add(node)
             self._send(edge, now)
 
     def finish(self) -> None:
         self._step_until(lambda: not self._busy, self.step)
 
-    def greet(self) -> float:
+    def heartbeat_all(self) -> float:
         """One answered heartbeat from each node."""
         return self.deliver({node: [] for node in self._edges})
 
-    def drop_off(self) -> None:
-        """What the broker says for each when its link fails."""
+    def disconnect_all(self) -> None:
+        """Publish each edge's will, as the broker does when a link fails."""
         for edge in self._edges.values():
             self.link.publish(self._topics.up(edge.node), edge.small_report(bye=True))
             edge.probing, edge.waiting, edge.due = True, False, math.inf
@@ -180,14 +178,14 @@ class Fleet:
             self.step()
 
     def idle_until(self, condition: Callable[[], object]) -> None:
-        self._step_until(condition, lambda: self.idle(_LOOK_EVERY_S))
+        self._step_until(condition, lambda: self.idle(_POLL_EVERY_S))
 
     def _step_until(self, condition: Callable[[], object], step: Callable[[], None]) -> None:
-        deadline = time.monotonic() + _GIVE_UP_AFTER_S
+        deadline = time.monotonic() + _DEADLINE_S
         while not condition():
             step()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"the cloud has not finished in {_GIVE_UP_AFTER_S} s")
+                raise TimeoutError(f"the cloud has not finished in {_DEADLINE_S} s")
 
     def step(self) -> None:
         self.link.poll(0.02)
@@ -197,23 +195,23 @@ class Fleet:
                 if now >= edge.due:
                     self._send(edge, now)
 
-    def _send(self, edge: _Edge, now: float) -> None:
+    def _send(self, edge: _SimulatedEdge, now: float) -> None:
         self.link.publish(self._topics.up(edge.node), edge.next_report(now))
 
     def receive(self, message: MQTTMessage) -> None:
         edge, now = self._edges.get(message.topic.rpartition("/")[2]), time.monotonic()
-        if edge and edge.due < math.inf and edge.hear(decode(message.payload)["seq"], now):
-            self._heard_at = now
-            if edge.loads:
+        if edge and edge.due < math.inf and edge.on_ack(decode(message.payload)["seq"], now):
+            self._last_ack_at = now
+            if edge.reports:
                 self._send(edge, now)
             else:
                 self._busy.discard(edge.node)
 
 
 @contextmanager
-def simulated(url: str, nodes: list[str]) -> Iterator[Fleet]:
+def connect_fleet(url: str, nodes: list[str]) -> Iterator[SimulatedFleet]:
     broker = Broker.parse(url)
-    fleet = Fleet(broker, nodes)
+    fleet = SimulatedFleet(broker, nodes)
     with connect_sync(broker, "fleet", fleet.receive) as fleet.link:
         fleet.link.subscribe([broker.topics.down("+")])
         yield fleet

@@ -9,7 +9,7 @@ import orjson
 
 from benchmarks.support import pods
 
-FULL_NODE = 110  # A kubelet's default limit of pods.
+MAX_PODS = 110  # A kubelet's default limit of pods.
 
 
 class PodFile:
@@ -18,7 +18,7 @@ class PodFile:
         self._versions = [0] * count
         self._pods = [pods.manifest(node, index) for index in range(count)]
         self.source = f"file:{path}"
-        self.recorded = count  # How many records an edge has made of it, if it missed none.
+        self.recorded = count  # How many records an edge should have made from this file so far.
         self._save()
 
     def change(self, indexes: Iterable[int]) -> None:
@@ -34,6 +34,6 @@ class PodFile:
     def _save(self) -> None:
         draft = self._path.with_suffix(".draft")
         draft.write_bytes(orjson.dumps({"kind": "PodList", "apiVersion": "v1", "items": self._pods}))
-        # An edge waits for a fresh file's writer to finish, and reads it again until it is 2 s old.
+        # Backdate the file: an edge delays and rereads one under 2 s old, in case it is still being written.
         os.utime(draft, (time.time() - 60,) * 2)
         draft.rename(self._path)

@@ -21,7 +21,7 @@ _CYCLE = ("exit-1-always", "crash-loop", "restarted-once")
 _SERVICES = ("pos", "scale", "printer", "camera", "stock", "loyalty", "gateway", "cache", "signage", "sync")
 _NAMESPACES = ("retail", "vision", "platform")
 _HASH_LETTERS = bytes(b"bcdfghjklmnpqrstvwxz2456789"[byte % 27] for byte in range(256))
-_RESTARTS = 987_654  # Stands in a template for the restart count, which must be a number.
+_RESTARTS = 987_654  # A template's placeholder for the restart count, which must be a JSON number.
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _CONTAINER_ID = re.compile(r"(?<=containerd://)[0-9a-f]{64}")
 _STARTED = int(time.time()) - 6 * 3600
@@ -31,18 +31,18 @@ def _recorded(scenario: str) -> Json:
     return orjson.loads((ROOT / "tests/recordings/cri" / f"{scenario}.json").read_bytes())["kubelet"]
 
 
-def _with_blanks(value: Json, time_blank: str, id_blanks: list[str]) -> Json:
-    text = _TIME.sub(time_blank, orjson.dumps(value).decode())
-    text = _CONTAINER_ID.sub(lambda _: id_blanks.pop(0) if len(id_blanks) > 1 else id_blanks[0], text)
+def _with_placeholders(value: Json, time_field: str, id_fields: list[str]) -> Json:
+    text = _TIME.sub(time_field, orjson.dumps(value).decode())
+    text = _CONTAINER_ID.sub(lambda _: id_fields.pop(0) if len(id_fields) > 1 else id_fields[0], text)
     text = text.replace("localhost/busybox:lab", "%(image)s")
     return orjson.loads(re.sub("sha256:[0-9a-f]{64}", "%(image_id)s", text))
 
 
-def _blank_pod(steady: str, stage: str | None) -> Json:
-    pod = _with_blanks(_recorded(steady), "%(born)s", ["%(other_id)s", "%(run_id)s"])
+def _template_pod(steady: str, stage: str | None) -> Json:
+    pod = _with_placeholders(_recorded(steady), "%(created)s", ["%(other_id)s", "%(run_id)s"])
     pod["metadata"] = {
         **{key: f"%({key})s" for key in ("name", "namespace", "uid")},
-        "creationTimestamp": "%(born)s",
+        "creationTimestamp": "%(created)s",
         "labels": {"app.kubernetes.io/name": "%(workload)s", "pod-template-hash": "%(hash)s"},
         "ownerReferences": [{"kind": "ReplicaSet", "name": "%(workload)s-%(hash)s"}],
     }
@@ -51,19 +51,19 @@ def _blank_pod(steady: str, stage: str | None) -> Json:
     status |= {"hostIP": "%(host_ip)s", "hostIPs": [{"ip": "%(host_ip)s"}]}
     status |= {"podIP": "%(pod_ip)s", "podIPs": [{"ip": "%(pod_ip)s"}]}
     if stage:
-        troubled = _with_blanks(_recorded(stage)["status"], "%(now)s", ["%(last_id)s", "%(run_id)s"])
-        container = troubled["containerStatuses"][0] | {"restartCount": _RESTARTS}
+        crashing = _with_placeholders(_recorded(stage)["status"], "%(now)s", ["%(last_id)s", "%(run_id)s"])
+        container = crashing["containerStatuses"][0] | {"restartCount": _RESTARTS}
         if waiting := container["state"].get("waiting"):
             waiting["message"] = re.sub("pod=.*", "pod=%(name)s_%(namespace)s(%(uid)s)", waiting["message"])
         status["containerStatuses"] = [container]
-        flipped = {each["type"]: each for each in troubled["conditions"] if each["type"].endswith("Ready")}
+        flipped = {each["type"]: each for each in crashing["conditions"] if each["type"].endswith("Ready")}
         status["conditions"] = [flipped.get(each["type"], each) for each in status["conditions"]]
     return pod
 
 
 @cache
 def _template(steady: str, stage: str | None, as_record: bool) -> str:
-    value = _blank_pod(steady, stage)
+    value = _template_pod(steady, stage)
     if as_record:
         seen = seen_pod(value)
         value = {"UID": seen.uid, "Name": seen.name, "Namespace": seen.namespace}
@@ -102,7 +102,7 @@ def _identity(node: str, index: int) -> Json:
         "other_id": _digest(own.hex()).hex(),
         "host_ip": f"10.{host[0]}.{host[1]}.{host[2]}",
         "pod_ip": f"10.42.{index // 250}.{index % 250 + 2}",
-        "born": _time(_STARTED - own[21] * 3000 - own[22]),
+        "created": _time(_STARTED - own[21] * 3000 - own[22]),
     }
 
 
@@ -110,26 +110,26 @@ def _seen_at(index: int, version: int) -> int:
     return _STARTED + version * 47 + index
 
 
-def _filled(node: str, index: int, version: int, as_record: bool) -> Json:
+def _render(node: str, index: int, version: int, as_record: bool) -> Json:
     identity, run = _identity(node, index), version // len(_CYCLE)
     stage = _CYCLE[(version - 1) % len(_CYCLE)] if version else None
-    blanks = identity | {
+    values = identity | {
         "now": _time(_seen_at(index, version)),
         "restarts": run,
         "run_id": _digest(f"{identity['uid']}/{run}").hex(),
         "last_id": _digest(f"{identity['uid']}/{(version - 1) // len(_CYCLE)}").hex(),
     }
-    return orjson.loads(_template(_STEADY[index % len(_STEADY)], stage, as_record) % blanks)
+    return orjson.loads(_template(_STEADY[index % len(_STEADY)], stage, as_record) % values)
 
 
 def manifest(node: str, index: int, version: int = 0) -> Json:
     """The whole Pod, as a source reads it."""
-    return _filled(node, index, version, as_record=False)
+    return _render(node, index, version, as_record=False)
 
 
 def record(node: str, index: int, version: int = 0) -> Json:
-    """What an edge makes of that Pod."""
-    made = _filled(node, index, version, as_record=True)
+    """The record that an edge would send for that Pod."""
+    made = _render(node, index, version, as_record=True)
     made["At"] = _seen_at(index, version) * 1000 + (index * 37 + version * 101) % 1000
     return made
 

@@ -18,7 +18,7 @@ from podcourier.cloud.store.database import database_url
 from podcourier_schemas import PodStatusRequest
 
 STATUS_TOPIC, DONE_TOPIC = "textbook/status", "textbook/done"
-# Those of podcourier's store, so that no comparison gains from a setting.
+# The same as in podcourier's store, to keep the comparison fair.
 _PRAGMAS = """
     PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
     PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 8192;
@@ -75,7 +75,7 @@ async def _consume(port: int, db: str) -> None:
         await client.subscribe(f"{STATUS_TOPIC}/+")
         print("listening", flush=True)
         async for message in client.messages:
-            if not message.payload:  # The benchmark asks whether all before this is stored.
+            if not message.payload:  # The end marker: reply that every earlier message is stored.
                 await client.publish(DONE_TOPIC)
                 continue
             with Session(engine) as session:

@@ -1,4 +1,4 @@
-"""What a process uses of the machine."""
+"""A process's CPU time and memory."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,7 +8,7 @@ import psutil
 
 
 def cpu_seconds(pid: int) -> float:
-    """With those of its children, living or not."""
+    """Includes its children, running or exited."""
     parent, total = psutil.Process(pid), 0.0
     for process in (parent, *parent.children()):
         with suppress(psutil.NoSuchProcess):
@@ -16,7 +16,7 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
-def cpu_for_each(work: Callable[[], object], items: int, pids: Sequence[int]) -> list[float]:
+def cpu_per_item(work: Callable[[], object], items: int, pids: Sequence[int]) -> list[float]:
     """The seconds that each of these processes spends on one item of the work."""
     before = {pid: cpu_seconds(pid) for pid in pids}
     work()

@@ -21,7 +21,7 @@ spec:
       labels: {app.kubernetes.io/name: podcourier-cloud}
     spec:
       serviceAccountName: podcourier-cloud
-      enableServiceLinks: false # Their variables would start with PODCOURIER_, like our settings.
+      enableServiceLinks: false # Services' variables would start with PODCOURIER_, like our settings.
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -40,7 +40,7 @@ spec:
             - secretRef: {name: podcourier-cloud}
           ports:
             - {name: http, containerPort: 8080}
-          # Not /healthz: a restart mends no outage of the broker or the database.
+          # Not /healthz: restarting the pod cannot fix an outage of the broker or the database.
           livenessProbe:
             tcpSocket: {port: http}
             initialDelaySeconds: 30

@@ -30,7 +30,7 @@ spec:
         - operator: Exists
       automountServiceAccountToken: false
       enableServiceLinks: false
-      hostNetwork: true # The cluster's DNS may be beyond the link that is down.
+      hostNetwork: true # The cluster's DNS may be unreachable while the site's link is down.
       securityContext:
         runAsUser: 0 # The runtime's socket is root's.
         seccompProfile: {type: RuntimeDefault}
@@ -60,7 +60,7 @@ spec:
             - {name: state, mountPath: /var/lib/podcourier}
             - {name: tls, mountPath: /etc/podcourier, readOnly: true}
       volumes:
-        # The folder, since the runtime makes a new socket when it restarts. On k3s: /run/k3s/containerd.
+        # Mount the folder: the runtime makes a new socket when it restarts. On k3s: /run/k3s/containerd.
         - name: runtime
           hostPath: {path: /run/containerd, type: Directory}
         - name: state

@@ -33,7 +33,7 @@ def test_enroll_advises_only_a_broker_url_that_it_takes(run, tmp_path, url):
     assert outcome.err.endswith("Write --broker like mqtts://HOST:8883.\n")
 
 
-# Each command has a second mistake, which ends it before it dials the default broker.
+# Each command has a second mistake, which ends it before it connects to the default broker.
 @pytest.mark.parametrize(
     ("folder", "file", "command"),
     [

@@ -105,7 +105,7 @@ def test_a_chosen_port_in_use_or_a_missing_source_gets_one_line(home, tmp_path):
             f"--http=127.0.0.1:{taken.getsockname()[1]}": "choose another with --http",
             f"--source=file:{tmp_path}/missing.json": "missing.json",
         }
-        for flag, words in mistakes.items():
+        for flag, expected in mistakes.items():
             done = podcourier("demo", flag, env=home, check=False)
             assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
-            assert words in done.stderr
+            assert expected in done.stderr

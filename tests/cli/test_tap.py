@@ -20,14 +20,14 @@ def tapped(start, broker, messages, count, *flags):
     return tap.log.splitlines()[1:]
 
 
-def test_tap_decodes_each_encoding_and_outlives_what_it_cannot(start, mosquitto):
+def test_tap_decodes_each_encoding_and_survives_bad_payloads(start, mosquitto):
     encodings = ["packed", "msgpack", "json"]
     bad = [b"\x00junk", msgpack.packb({"stream": {b"key": 1}})]
     payloads = [*bad, *(encode(REPORT, encoding) for encoding in encodings)]
     lines = tapped(start, mosquitto, [("up/a", payload) for payload in payloads], 5, "-o", "json")
-    heard = [json.loads(line) for line in lines]
-    assert ["error" in message for message in heard] == [True, True, False, False, False]
-    assert [(message["encoding"], message["message"]) for message in heard[2:]] == [
+    events = [json.loads(line) for line in lines]
+    assert ["error" in message for message in events] == [True, True, False, False, False]
+    assert [(message["encoding"], message["message"]) for message in events[2:]] == [
         (e, REPORT) for e in encodings
     ]
 

@@ -39,7 +39,7 @@ def faults_of(broker, edge=None, cloud=None, timeout=60, now=None):
 def test_a_healthy_fleet_passes_on_both_sides_and_nothing_changes(fleet, site, start, db, database):
     def checks(*flags, holder):
         findings = json.loads(
-            podcourier("doctor", *flags, "--timeout", 60, "-o", "json", **fleet.place(holder)).stdout
+            podcourier("doctor", *flags, "--timeout", 60, "-o", "json", **fleet.run_settings(holder)).stdout
         )
         assert {each["verdict"] for each in findings} == {"ok"}
         return [each["check"] for each in findings]
@@ -50,9 +50,9 @@ def test_a_healthy_fleet_passes_on_both_sides_and_nothing_changes(fleet, site, s
             for view in ("nodes", "node_history", "history", "rejects")
         ]
 
-    start("cloud", "--db", db, **fleet.start().place("cloud")).wait_for_log("listening")
+    start("cloud", "--db", db, **fleet.start().run_settings("cloud")).wait_for_log("listening")
     flags = ["--source", *site.sources.specs, "--state-dir", site.state_dir]
-    podcourier("edge", *flags, "--once", "--timeout", 90, **fleet.place("shop-1"))
+    podcourier("edge", *flags, "--once", "--timeout", 90, **fleet.run_settings("shop-1"))
     assert faults_of(fleet.broker("shop-2")) == {}
     before = stored()
     assert checks(*flags, holder="shop-1") == ["clock", "source", "state folder", "outbox", *LINK]
@@ -60,7 +60,7 @@ def test_a_healthy_fleet_passes_on_both_sides_and_nothing_changes(fleet, site, s
     assert stored() == before
 
 
-def test_a_wrong_node_is_told_from_a_missing_cloud(fleet, site):
+def test_a_wrong_node_is_distinguished_from_a_missing_cloud(fleet, site):
     broker = fleet.start().broker("shop-1")
     [(check, missing_cloud)] = faults_of(broker, site).items()
     assert check == "round trip" and "failed: No cloud is subscribed" in missing_cloud
@@ -91,9 +91,9 @@ def test_a_cloud_with_a_sites_identity(fleet, db, database):
     assert "failed: This login cannot both write and read podcourier/v1/up/#" in found["acl"]
 
 
-def test_certificates_near_their_end_and_an_open_key_are_warned_of(fleet):
+def test_certificates_near_expiry_and_a_world_readable_key_are_warned_of(fleet):
     for holder in ("broker", "shop-1"):
-        fleet.redate(holder, -DAY, 9 * DAY)
+        fleet.set_dates(holder, -DAY, 9 * DAY)
     fleet.key("shop-1").chmod(0o644)
     found = faults_of(fleet.start().broker("shop-1"))
     assert all(
@@ -110,18 +110,18 @@ def test_the_link_is_checked_up_to_its_first_failure(fleet, tmp_path):
     fleet.start()
     assert list(faults_of(replace(broker, ca_file=None))) == ["tls"]
     assert list(faults_of(fleet.broker(None))) == ["login"]
-    fleet.redate("shop-1", -9 * DAY, -DAY)
+    fleet.set_dates("shop-1", -9 * DAY, -DAY)
     assert list(faults_of(broker)) == ["certificate", "login"]
 
 
 @pytest.mark.parametrize(
-    ("host", "check", "words"),
+    ("host", "check", "expected"),
     [("broker.invalid", "dns", "does not resolve"), ("192.0.2.1", "port", "network is unreachable")],
 )
-def test_a_machine_with_no_network(host, check, words, tmp_path):
+def test_a_machine_with_no_network(host, check, expected, tmp_path):
     with Namespace("--net", "true", tmp_path / "network.log") as offline:
         done = offline.run(*PODCOURIER, "doctor", "--broker", f"mqtts://{host}")
-    assert done.stdout.splitlines()[-1].split()[:2] == ["failed", check] and words in done.stdout
+    assert done.stdout.splitlines()[-1].split()[:2] == ["failed", check] and expected in done.stdout
     assert done.returncode == 1 and f"Failed: {check}." in done.stderr
 
 

@@ -1,12 +1,12 @@
 import pytest
 
-from tests.enroll.fleets import Fleet
+from tests.enroll.fleets import EnrolledFleet
 
 
 @pytest.fixture
 def fleet(tmp_path):
     """Two enrolled sites. The broker runs once `fleet.start()` is called."""
-    enrolled = Fleet(tmp_path / "the fleet", "shop-1", "shop-2")
+    enrolled = EnrolledFleet(tmp_path / "the fleet", "shop-1", "shop-2")
     yield enrolled
     enrolled.stop()
 

@@ -22,7 +22,7 @@ def read_variables(path):
     return dict(line.split("=", 1) for line in path.read_text().splitlines() if not line.startswith("#"))
 
 
-class Fleet:
+class EnrolledFleet:
     """A holder is a site's name, or "broker", "cloud" or "feed"."""
 
     def __init__(self, out, *sites):
@@ -51,10 +51,10 @@ class Fleet:
     def pair(self, holder):
         return KeyPair.from_pem(self.certificate(holder).read_bytes(), self.key(holder).read_bytes())
 
-    def redate(self, holder, starts, ends):
-        """Sign the same certificate again, with other dates; these count from now."""
+    def set_dates(self, holder, starts, ends):
+        """Sign the same certificate again with other dates, given as offsets from now."""
         old, now = self.pair(holder).certificate, datetime.now(UTC)
-        draft = x509.CertificateBuilder(
+        builder = x509.CertificateBuilder(
             old.issuer,
             old.subject,
             old.public_key(),
@@ -64,15 +64,15 @@ class Fleet:
             old.extensions,
         )
         self.certificate(holder).write_bytes(
-            draft.sign(self.pair("ca").key, hashes.SHA256()).public_bytes(PEM)
+            builder.sign(self.pair("ca").key, hashes.SHA256()).public_bytes(PEM)
         )
 
     def broker(self, holder, url=None):
         files = {"cert_file": self.certificate(holder), "key_file": self.key(holder)} if holder else {}
         return Broker.parse(url or self.url, ca_file=self.ca, **files)
 
-    def place(self, holder):
-        """The settings with which `start` or `podcourier` runs in that folder, with its env file."""
+    def run_settings(self, holder):
+        """Arguments for `start` or `podcourier`: the holder's folder as cwd, and its env file's variables."""
         [variables] = set(self.folder(holder).glob("*.env")) - {self.folder(holder) / "local.env"}
         return {"cwd": self.folder(holder), "env": read_variables(variables)}
 

@@ -41,8 +41,8 @@ def listen(fleet, tmp_path):
         process.kill()
 
 
-def heard(fleet, listener, last_topic):
-    """Topics, by sender. One more message, which must arrive, shows that nothing else is on its way."""
+def received(fleet, listener, last_topic):
+    """The topics received, by sender. It waits for a final marker message, so none is still in flight."""
     assert fleet.publish("cloud", last_topic, message="end")
     listener.wait_for_log(f"got {last_topic} end")
     senders = {}
@@ -57,7 +57,7 @@ def test_a_site_writes_only_its_own_reports_and_a_feed_reader_nothing(fleet, lis
     for holder in ("shop-1", "feed", "cloud"):
         for topic in TOPICS:
             assert fleet.publish(holder, topic)
-    assert heard(fleet, cloud, TOPICS[0]) == {"shop-1": {f"{ROOT}/up/shop-1"}, "cloud": set(TOPICS)}
+    assert received(fleet, cloud, TOPICS[0]) == {"shop-1": {f"{ROOT}/up/shop-1"}, "cloud": set(TOPICS)}
 
 
 def test_a_site_reads_only_its_own_acks_and_a_feed_reader_only_the_feed(fleet, listen):
@@ -67,8 +67,8 @@ def test_a_site_reads_only_its_own_acks_and_a_feed_reader_only_the_feed(fleet, l
     reader = listen("feed", "#")
     for topic in TOPICS:
         assert fleet.publish("cloud", topic)
-    assert heard(fleet, site, f"{ROOT}/down/shop-1") == {"cloud": {f"{ROOT}/down/shop-1"}}
-    assert heard(fleet, reader, f"{ROOT}/nodes/shop-1") == {"cloud": FEED}
+    assert received(fleet, site, f"{ROOT}/down/shop-1") == {"cloud": {f"{ROOT}/down/shop-1"}}
+    assert received(fleet, reader, f"{ROOT}/nodes/shop-1") == {"cloud": FEED}
 
 
 def test_a_site_gains_nothing_by_its_name_or_by_claiming_a_user_name(fleet, listen):
@@ -76,7 +76,7 @@ def test_a_site_gains_nothing_by_its_name_or_by_claiming_a_user_name(fleet, list
     cloud = listen("cloud", f"$share/g/{ROOT}/up/+")
     for holder, claim in [("podcourier-cloud", "podcourier:cloud"), ("shop-2", "shop-1"), ("shop-1", "x")]:
         fleet.publish(holder, f"{ROOT}/up/shop-1", "-u", claim)
-    assert heard(fleet, cloud, f"{ROOT}/up/shop-2") == {"shop-1": {f"{ROOT}/up/shop-1"}}
+    assert received(fleet, cloud, f"{ROOT}/up/shop-2") == {"shop-1": {f"{ROOT}/up/shop-1"}}
 
 
 def test_no_certificate_and_the_brokers_own_are_refused(fleet):
@@ -104,7 +104,7 @@ def test_a_forgotten_site_is_silenced_by_a_reload_and_stays_out(fleet, listen):
     wait_until(lambda: fleet.process.log.count("Reloading config") == 2)
     assert fleet.publish("shop-1", TOPICS[0]) and not fleet.publish("first-copy", TOPICS[0])
     # Only a restart ends an open connection, which is why install.sh restarts.
-    assert heard(fleet, connected, f"{ROOT}/down/shop-1") == {"before": {f"{ROOT}/down/shop-1"}}
+    assert received(fleet, connected, f"{ROOT}/down/shop-1") == {"before": {f"{ROOT}/down/shop-1"}}
 
     fleet.stop()
     fleet.start()

@@ -10,7 +10,7 @@ from tests.support.manual import blocks, sections
 from tests.support.programs import environment, podcourier, wait_for_value
 from tests.support.sites import FakeSite, record, rows
 
-OURS = ("-n", "podcourier-edge")
+IN_NAMESPACE = ("-n", "podcourier-edge")
 
 
 def install(fleet, control_plane):
@@ -26,7 +26,7 @@ def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
     fleet, control_plane, tmp_path, start, db, database
 ):
     def get(*what):
-        return json.loads(control_plane.kubectl(*OURS, "get", *what, "-o", "json"))
+        return json.loads(control_plane.kubectl(*IN_NAMESPACE, "get", *what, "-o", "json"))
 
     (fleet.folder("shop-1") / "local.env").write_text("# Mine.\nPODCOURIER_HEARTBEAT=7s\n")
     for expected in ("deployment.apps/edge created", "deployment.apps/edge restarted"):
@@ -36,7 +36,7 @@ def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
     # What the ReplicaSet controller would do; the namespace enforces the `restricted` level on it.
     spec = get("deployment", "edge")["spec"]["template"]["spec"]
     agent = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "edge-0"}, "spec": spec}
-    control_plane.kubectl(*OURS, "create", "-f", "-", input=json.dumps(agent))
+    control_plane.kubectl(*IN_NAMESPACE, "create", "-f", "-", input=json.dumps(agent))
 
     # What the kubelet would do.
     [container] = spec["containers"]
@@ -50,36 +50,36 @@ def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
         variables |= get("configmap", source["configMapRef"]["name"])["data"]
     assert (variables["PODCOURIER_SOURCE"], variables["PODCOURIER_HEARTBEAT"]) == ("kubernetes", "7s")
     access = yaml.safe_load(control_plane.kubeconfig.read_text())
-    token = control_plane.kubectl(*OURS, "create", "token", spec["serviceAccountName"]).strip()
+    token = control_plane.kubectl(*IN_NAMESPACE, "create", "token", spec["serviceAccountName"]).strip()
     access["users"][0]["user"] = {"token": token}
     (tmp_path / "account").write_text(json.dumps(access))
 
-    start("cloud", "--db", db, **fleet.start().place("cloud"))
+    start("cloud", "--db", db, **fleet.start().run_settings("cloud"))
     here = ["--source", f"kubernetes:{tmp_path}/account", "--state-dir", tmp_path / "state"]
     edge = start(*container["args"], *here, cwd=tmp_path, env=variables)
     wait_for_value(lambda: rows(database, "SELECT node, name FROM pods"), [("shop-1", "edge-0")])
-    control_plane.kubectl(*OURS, "delete", "pod", "edge-0")
+    control_plane.kubectl(*IN_NAMESPACE, "delete", "pod", "edge-0")
     wait_for_value(lambda: rows(database, "SELECT name FROM pods"), [])
     assert "forbidden" not in edge.log.lower()
 
     weak = podcourier(
-        "doctor", "--db", db, "--kubeconfig", tmp_path / "account", check=False, **fleet.place("cloud")
+        "doctor", "--db", db, "--kubeconfig", tmp_path / "account", check=False, **fleet.run_settings("cloud")
     )
     assert weak.returncode == 1 and "nodes" in weak.stdout.partition("database")[2].partition("failed")[2]
 
 
 def test_doctor_passes_a_cluster_and_forget_clears_it(mosquitto, control_plane, start, db, database):
-    def held():
+    def objects():
         return control_plane.kubectl("-n", "podcourier", "get", "nodes,pods", "-o", "name").split()
 
     FakeSite(database, "shop-1").report(record("web"))
     flags = ["--db", db, "--kubeconfig", control_plane.kubeconfig]
     cloud = start("cloud", "--broker", mosquitto.url, *flags, "--create-nodes")
-    wait_for_value(lambda: len(held()), 2)
+    wait_for_value(lambda: len(objects()), 2)
     findings = json.loads(podcourier("doctor", "--broker", mosquitto.url, *flags, "-o", "json").stdout)
     assert findings[-1]["check"] != "database"
     cloud.stop()
 
     assert podcourier("forget", "shop-1", *flags, "--dry-run", check=False).returncode == 2
     assert "Cluster: cleared of shop-1" in podcourier("forget", "shop-1", *flags).stdout
-    assert held() == []
+    assert objects() == []

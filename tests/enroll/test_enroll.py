@@ -132,7 +132,7 @@ def test_with_a_store_new_sites_are_unseen_and_others_stay_as_they_are(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected"),
     [
         (["podcourier:cloud"], "cannot name a site"),
         (["../shop"], "cannot name a site"),
@@ -141,9 +141,9 @@ def test_with_a_store_new_sites_are_unseen_and_others_stay_as_they_are(tmp_path,
         (["--db", "mysql://localhost/x"], "SQLite or Postgres"),
     ],
 )
-def test_bad_input_writes_nothing(tmp_path, arguments, words):
+def test_bad_input_writes_nothing(tmp_path, arguments, expected):
     done = podcourier("enroll", "shop-1", *arguments, "--out", tmp_path / "fleet", check=False)
-    assert done.returncode == 2 and words in done.stderr and "hunter2" not in done.stderr
+    assert done.returncode == 2 and expected in done.stderr and "hunter2" not in done.stderr
     assert not list(tmp_path.iterdir())
 
 
@@ -151,7 +151,7 @@ def test_bad_input_writes_nothing(tmp_path, arguments, words):
     "flags",
     [
         ("mqtt://localhost", (), None, None),
-        (None, ("two words",), None, None),
+        (None, ("two expected",), None, None),
         (None, ("",), None, None),
         (None, (), "a\ntopic readwrite #", None),
         (None, (), "a%u", None),
@@ -164,7 +164,7 @@ def test_text_that_would_change_the_meaning_of_a_file_is_refused(flags):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "words"),
+    ("name", "content", "expected"),
     [
         ("ca.key", None, "missing or damaged"),
         ("ca.crt", "x", "missing or damaged"),
@@ -173,11 +173,11 @@ def test_text_that_would_change_the_meaning_of_a_file_is_refused(flags):
         ("ledger.json", json.dumps({"format": 2}), "newer podcourier"),
     ],
 )
-def test_a_damaged_ca_is_never_replaced(fleet, name, content, words):
+def test_a_damaged_ca_is_never_replaced(fleet, name, content, expected):
     path = fleet.folder("ca") / name
     path.unlink() if content is None else path.write_text(content)
     before = contents(fleet.out)
-    with pytest.raises(PodcourierError, match=words):
+    with pytest.raises(PodcourierError, match=expected):
         fleet.enroll("shop-3")
     assert contents(fleet.out) == before
 

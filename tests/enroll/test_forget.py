@@ -10,15 +10,15 @@ STATES = "SELECT node, state FROM nodes ORDER BY node"
 
 
 def test_a_site_that_is_still_connected_goes_and_stays_out(fleet, tmp_path, start, db, database):
-    start("cloud", "--db", db, **fleet.start().place("cloud"))
+    start("cloud", "--db", db, **fleet.start().run_settings("cloud"))
     shutil.copytree(fleet.folder("shop-1"), fleet.folder("at-the-site"))
     flags = ["--state-dir", tmp_path / "state", "--heartbeat", "1s"]
     source = save(tmp_path / "pods.json", [pod("web")])
-    edge = start("edge", "--source", source, *flags, **fleet.place("at-the-site"))
+    edge = start("edge", "--source", source, *flags, **fleet.run_settings("at-the-site"))
     wait_for_value(lambda: rows(database, "SELECT name FROM pods"), [("web",)])
 
-    said = podcourier("forget", "shop-1", "--out", fleet.out, "--db", db).stdout
-    assert "revoked 1" in said and "Still to do" in said and "removed shop-1" in said
+    output = podcourier("forget", "shop-1", "--out", fleet.out, "--db", db).stdout
+    assert "revoked 1" in output and "Still to do" in output and "removed shop-1" in output
     assert not {"site.key", "k3s.yaml"} & {path.name for path in fleet.folder("shop-1").iterdir()}
     wait_until(
         lambda: rows(database, "SELECT 1 FROM pods"), what="its return, as the broker knows nothing yet"

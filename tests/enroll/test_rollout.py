@@ -22,7 +22,7 @@ from tests.support.sites import pod, rows
 pytestmark = pytest.mark.timeout(900)
 
 HOST_ADDRESS = "192.0.2.10"
-SITES, SECURITY, TROUBLE = (
+SITES, SECURITY, TROUBLESHOOTING = (
     {title: blocks(text, "sh") for title, text in sections(page).items()}
     for page in ("guides/sites.md", "guides/security.md", "guides/troubleshooting.md")
 )
@@ -122,7 +122,7 @@ def test_the_commands_of_the_other_pages(machine):
     save(machine.fleet / "sites/shop-3/pods.json", [pod("web")])
     assert verdicts(machine.run(at_a_site, "fleet/sites/shop-3")) == {"ok"}
     assert verdicts(machine.run(in_the_cloud, "fleet/cloud")) == {"ok"}
-    assert "enrolled" in machine.run(*TROUBLE["A node looks wrong"]).stdout
+    assert "enrolled" in machine.run(*TROUBLESHOOTING["A node looks wrong"]).stdout
     assert '"node":"shop-' in machine.run(*SECURITY["Who may do what"]).stdout
     machine.run(*SECURITY["Passwords and WebSockets"])
     assert (machine.home / "users").read_text().startswith("shop-1:$")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from podcourier import __version__
-from tests.enroll.fleets import Fleet
+from tests.enroll.fleets import EnrolledFleet
 from tests.support.programs import PODCOURIER, podcourier, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
@@ -105,7 +105,7 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(old, start, mosquitto, re
 
 
 def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store, tmp_path, cleanup):
-    class OldFleet(Fleet):
+    class OldFleet(EnrolledFleet):
         def enroll(self, *sites):
             podcourier("enroll", *sites, "--out", self.out, "--broker", self.url, program=old)
 
@@ -117,12 +117,12 @@ def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store
     identities = {path: path.read_bytes() for kind in ("key", "crt") for path in fleet.out.rglob(f"*.{kind}")}
 
     fleet.start()
-    cloud = start_cloud(start, PODCOURIER, "--db", store, **fleet.place("cloud"))
+    cloud = start_cloud(start, PODCOURIER, "--db", store, **fleet.run_settings("cloud"))
     site.change("till")
 
     def report(name):
         flags = ["--source", f"file:{site.file}", "--state-dir", tmp_path / f"{name}-state", "--once"]
-        podcourier("edge", *flags, **fleet.place(name))
+        podcourier("edge", *flags, **fleet.run_settings(name))
 
     report("shop-1")
     podcourier("enroll", "shop-2", "--out", fleet.out)

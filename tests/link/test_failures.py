@@ -1,4 +1,4 @@
-"""Each way in which a connection fails has its own words, the same on every attempt."""
+"""Each kind of connection failure has its own message, which is the same on every attempt."""
 
 import asyncio
 import codecs
@@ -13,7 +13,7 @@ from podcourier.enroll.fleet import revoke
 from podcourier.errors import PodcourierError
 from podcourier.link import async_client
 from podcourier.link.broker import Broker
-from tests.enroll.fleets import DAY, Fleet
+from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.ports import free_port
 from tests.support.programs import find_program
 from tests.support.servers import Mosquitto
@@ -55,11 +55,11 @@ def test_a_server_that_never_answers_times_out_and_is_hung_up_on(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "words"),
+    ("scheme", "expected"),
     [("mqtts", "did not answer in TLS"), ("wss", "did not answer in TLS"), ("ws", "not offer a WebSocket")],
 )
-def test_the_wrong_scheme_for_a_plain_port(mosquitto, scheme, words):
-    assert words in failure(Broker.parse(f"{scheme}://127.0.0.1:{mosquitto.port}"))
+def test_the_wrong_scheme_for_a_plain_port(mosquitto, scheme, expected):
+    assert expected in failure(Broker.parse(f"{scheme}://127.0.0.1:{mosquitto.port}"))
 
 
 def test_plain_mqtt_to_a_tls_port(fleet):
@@ -68,7 +68,7 @@ def test_plain_mqtt_to_a_tls_port(fleet):
 
 def test_a_broker_from_an_unknown_ca(fleet, tmp_path):
     ours = fleet.start().broker("shop-1")
-    other = Fleet(tmp_path / "other")
+    other = EnrolledFleet(tmp_path / "other")
     assert "not signed by a CA that this system trusts" in failure(replace(ours, ca_file=None), 1)
     assert f"not signed by the CA in {other.ca}" in failure(replace(ours, ca_file=other.ca))
 
@@ -84,13 +84,13 @@ def test_a_broker_under_another_name(fleet):
 )
 @pytest.mark.parametrize(("starts", "fault"), [(-9 * DAY, "expired"), (DAY, "not yet valid")])
 def test_a_certificate_outside_its_dates_names_the_clock(fleet, holder, whose, starts, fault):
-    fleet.redate(holder, starts, starts + 5 * DAY)
+    fleet.set_dates(holder, starts, starts + 5 * DAY)
     text = failure(fleet.start().broker("shop-1"))
     assert f": {whose}" in text and fault in text and today() in text
 
 
 def test_an_expired_ca_is_not_blamed_on_the_broker(fleet):
-    fleet.redate("ca", -9 * DAY, -DAY)
+    fleet.set_dates("ca", -9 * DAY, -DAY)
     assert f"the CA certificate {fleet.ca} expired on" in failure(fleet.start().broker("shop-1"))
 
 
@@ -99,7 +99,7 @@ def test_no_client_certificate(fleet):
 
 
 def test_a_client_certificate_from_another_fleet(fleet, tmp_path):
-    stranger = Fleet(tmp_path / "other", "shop-1").broker("shop-1", fleet.start().url)
+    stranger = EnrolledFleet(tmp_path / "other", "shop-1").broker("shop-1", fleet.start().url)
     assert "does not know the CA that signed our" in failure(replace(stranger, ca_file=fleet.ca))
 
 
@@ -112,7 +112,7 @@ def test_a_revoked_certificate(fleet, tmp_path):
     assert "site.crt is revoked" in failure(broker, 30)
 
 
-def test_an_old_refusal_does_not_colour_a_later_failure(fleet):
+def test_an_old_refusal_is_not_blamed_for_a_later_failure(fleet):
     broker = fleet.start().broker(None)
     assert "wants a client certificate" in failure(broker, 1)
     fleet.stop()
@@ -139,7 +139,7 @@ def test_each_bad_file_is_named(fleet, tmp_path):
         [openssl, "pkey", "-in", good.key_file, "-aes128", "-passout", "pass:x", "-out", encrypted]
     )
     subprocess.run([openssl, "x509", "-in", good.ca_file, "-outform", "der", "-out", binary])
-    for files, words in [
+    for files, expected in [
         ({"ca_file": tmp_path / "none"}, f"Cannot read the CA file {tmp_path}/none: No such file"),
         ({"ca_file": good.key_file}, "holds no certificate"),
         ({"ca_file": binary}, "PEM"),
@@ -148,7 +148,7 @@ def test_each_bad_file_is_named(fleet, tmp_path):
         ({"key_file": fleet.key("shop-2")}, "do not belong together"),
         ({"key_file": encrypted}, "is encrypted"),
     ]:
-        assert words in failure(replace(good, **files), 1)
+        assert expected in failure(replace(good, **files), 1)
 
 
 def test_files_that_went_through_windows_still_work(fleet):

@@ -74,17 +74,17 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
 
 
 def test_reports_that_the_acl_drops_are_explained_and_kept(fleet, tmp_path, start, db, database):
-    start("cloud", "--db", db, **fleet.start().place("cloud")).wait_for_log("listening")
+    start("cloud", "--db", db, **fleet.start().run_settings("cloud")).wait_for_log("listening")
     source = save(tmp_path / "pods.json", [pod("web")])
     flags = ["--source", source, "--state-dir", tmp_path / "state", "--heartbeat", "1s"]
-    edge = start("edge", "--node", "shop-2", *flags, **fleet.place("shop-1"))
+    edge = start("edge", "--node", "shop-2", *flags, **fleet.run_settings("shop-1"))
     edge.wait_for_log("ACL lets this site write podcourier/v1/up/shop-2")
     assert rows(database, STATES) == []
 
 
 def test_the_cloud_says_why_it_is_refused_and_takes_new_files(fleet, start, db):
-    fleet.redate("cloud", -9 * DAY, -DAY)
-    cloud = start("cloud", "--db", db, **fleet.start().place("cloud"))
+    fleet.set_dates("cloud", -9 * DAY, -DAY)
+    cloud = start("cloud", "--db", db, **fleet.start().run_settings("cloud"))
     cloud.wait_for_log("our certificate cloud.crt expired on")
     fleet.enroll(renew=True)
     cloud.wait_for_log("listening")
@@ -98,15 +98,15 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
         status = podcourier("status", "--state-dir", tmp_path / "state", "-o", "json")
         return json.loads(status.stdout)["backlog"]
 
-    start("cloud", "--db", db, **fleet.start().place("cloud"))
+    start("cloud", "--db", db, **fleet.start().run_settings("cloud"))
     pods = tmp_path / "pods.json"
     flags = ["--state-dir", tmp_path / "state", "--heartbeat", "1s", "--interval", "100ms"]
-    edge = start("edge", "--source", save(pods, [pod("web")]), *flags, **fleet.place("shop-1"))
+    edge = start("edge", "--source", save(pods, [pod("web")]), *flags, **fleet.run_settings("shop-1"))
     wait_for_value(lambda: rows(database, HISTORY), [("Running",)])
     wait_for_value(waiting, 0)
 
     fleet.stop()
-    fleet.redate("shop-1", starts, starts + 5 * DAY)
+    fleet.set_dates("shop-1", starts, starts + 5 * DAY)
     fleet.start()
     edge.wait_for_log(f"our certificate site.crt {fault}")
     save(pods, [pod("web", waiting="CrashLoopBackOff")])
@@ -115,7 +115,7 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
     # Its own files are good again, but it must not take a broker whose certificate is not.
     fleet.stop()
     good = shutil.copy(fleet.certificate("broker"), tmp_path)
-    fleet.redate("broker", starts, starts + 5 * DAY)
+    fleet.set_dates("broker", starts, starts + 5 * DAY)
     fleet.start()
     shutil.copy(good, fleet.certificate("broker"))
     fleet.enroll("shop-1", renew=True)

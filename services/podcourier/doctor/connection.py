@@ -78,14 +78,11 @@ def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Find
     if context is None:
         if ipaddress.ip_address(connection.getpeername()[0]).is_loopback:
             return Finding("tls", "ok", "Not used, and the broker is on this machine.")
-        return Finding(
-            "tls", "warning", "Not used: anyone on the way can read reports. Use mqtts:// or wss://."
-        )
+        return Finding("tls", "warning", "Not used, so reports are not encrypted. Use mqtts:// or wss://.")
     with context.wrap_socket(connection, server_hostname=broker.host) as secured:
         pem = ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"")
         subject = f"{secured.version()}; the broker's certificate, verified for {broker.host},"
     if (certificate := CertificateInfo.from_pem(pem.encode())) is None:
         return Finding("tls", "ok", f"{subject} is valid.")
-    return _check_dates(
-        "tls", subject, certificate, now, "Renew it (`podcourier enroll --renew`, with no site)"
-    )
+    advice = "Renew it (`podcourier enroll --renew`, with no site)"
+    return _check_dates("tls", subject, certificate, now, advice)

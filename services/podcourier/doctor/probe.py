@@ -126,12 +126,11 @@ class BrokerProbe:
         except PodcourierError as error:
             return Finding("round trip", "failed", str(error))
         except TimeoutError:
-            return Finding(
-                "round trip",
-                "failed",
+            detail = (
                 f"No answer in {self.timeout:g} s. Check that `podcourier cloud` runs with the same --topic-prefix "
-                f"and reaches its database, and that the ACL lets this login write {up} and read {down}.",
+                f"and reaches its database, and that the ACL lets this login write {up} and read {down}."
             )
+            return Finding("round trip", "failed", detail)
         if ack.error:
             return Finding("round trip", "failed", f"The cloud answers: {ack.error}")
         return Finding("round trip", "ok", f"The cloud answered in {took * 1000:.0f} ms.")

@@ -41,9 +41,8 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
     }
     in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": _user()})
     installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALL_DIR, "user": "mosquitto"})
-    files.write(
-        folder / "install.sh", files.render("broker/install.sh", {"folder": _INSTALL_DIR}), files.EXECUTABLE
-    )
+    script = files.render("broker/install.sh", {"folder": _INSTALL_DIR})
+    files.write(folder / "install.sh", script, files.EXECUTABLE)
     changed = files.write(folder / "installed.conf", installed)
     return files.write(folder / "mosquitto.conf", in_place) or changed
 

@@ -107,10 +107,8 @@ def _host_name(host: str) -> x509.GeneralName:
 def new_authority(now: datetime) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = f"podcourier CA {secrets.token_hex(4)}"
-    builder = _certificate_builder(name, key, now + _AUTHORITY_LIFETIME, is_authority=True).issuer_name(
-        _subject(name)
-    )
-    return KeyPair(builder.sign(key, hashes.SHA256()), key)
+    builder = _certificate_builder(name, key, now + _AUTHORITY_LIFETIME, is_authority=True)
+    return KeyPair(builder.issuer_name(_subject(name)).sign(key, hashes.SHA256()), key)
 
 
 def issue(authority: KeyPair, name: str, expires: datetime, hosts: Sequence[str] = ()) -> KeyPair:

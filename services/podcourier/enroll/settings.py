@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker
@@ -55,12 +55,8 @@ class EnrollFlags:
             raise UsageError(
                 "--image is not an image's name. Write it like registry.example.com/podcourier:1."
             )
-        return cls(
-            None if url is None else _parse_address(url),
-            tuple(map(_normalise_host, other_hosts)),
-            prefix,
-            image,
-        )
+        address = None if url is None else _parse_address(url)
+        return cls(address, tuple(map(_normalise_host, other_hosts)), prefix, image)
 
     def apply_to(self, before: FleetSettings | None) -> FleetSettings:
         if before is None:
@@ -68,14 +64,9 @@ class EnrollFlags:
         host, port = self.address or (before.host, before.port)
         # Sites that were enrolled earlier still connect to the broker's old names.
         others = dict.fromkeys((*before.other_hosts, before.host, *self.other_hosts))
-        return replace(
-            before,
-            host=host,
-            port=port,
-            other_hosts=tuple(other for other in others if other != host),
-            topic_prefix=self.topic_prefix or before.topic_prefix,
-            image=self.image or before.image,
-        )
+        other_hosts = tuple(other for other in others if other != host)
+        prefix, image = self.topic_prefix or before.topic_prefix, self.image or before.image
+        return FleetSettings(host, port, other_hosts, prefix, image)
 
 
 def _parse_address(url: str) -> tuple[str, int]:

@@ -38,9 +38,8 @@ class ClosedAtLogin(ConnectionError):
 
 
 def explain(broker: Broker, error: BaseException) -> LinkDown:
-    return LinkDown(
-        f"No link to the broker at {broker}: {_describe(broker, _root_cause(error), datetime.now(UTC))}."
-    )
+    reason = _describe(broker, _root_cause(error), datetime.now(UTC))
+    return LinkDown(f"No link to the broker at {broker}: {reason}.")
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -114,11 +113,8 @@ def _own_date_problem(broker: Broker, now: datetime) -> str | None:
     own = CertificateInfo.read(broker.cert_file)
     if not own or not (fault := own.date_problem(now)):
         return None
-    advice = (
-        RENEW_ADVICE
-        if now > own.not_after
-        else "Check the clocks here, at the broker and where it was issued"
-    )
+    check_clocks = "Check the clocks here, at the broker and where it was issued"
+    advice = RENEW_ADVICE if now > own.not_after else check_clocks
     return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {advice}"
 
 
@@ -170,15 +166,13 @@ def _no_websocket(broker: Broker) -> str:
 
 
 def _no_tls(broker: Broker, error: BaseException) -> str:
-    reason = getattr(error, "reason", None)
+    reason = str(getattr(error, "reason", None) or "no reason given")
     if reason in _NOT_TLS or isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionError):
         return (
             "it did not answer in TLS. Give the port of its TLS listener in --broker, "
             f"or {_SCHEME_WITHOUT_TLS[broker.scheme]}:// if it has none"
         )
-    return (
-        f"TLS failed ({str(reason or 'no reason given').lower().replace('_', ' ')}). Check the broker's log"
-    )
+    return f"TLS failed ({reason.lower().replace('_', ' ')}). Check the broker's log"
 
 
 def _closed_at_login(broker: Broker, now: datetime) -> str:

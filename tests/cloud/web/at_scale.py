@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from benchmarks.support import big_store, pods
-from benchmarks.support.environment import DATABASES, Rig
+from benchmarks.support.environment import DATABASES, Environment
 from benchmarks.support.usage import cpu_seconds
 from podcourier.cloud.store.database import open_store
 from tests.support.web import served
@@ -57,9 +57,9 @@ def print_costs(db, paths, postgres_pid):
 
 
 if __name__ == "__main__":
-    with Rig(scale=1) as rig:
+    with Environment(scale=1) as env:
         for kind in DATABASES:
             print(kind)
-            with rig.database(kind) as db, closing(open_store(db)) as database:
+            with env.database(kind) as db, closing(open_store(db)) as database:
                 big_store.fill(database, COPIES)
-                print_costs(db, PATHS, rig.postgres.process.pid)
+                print_costs(db, PATHS, env.postgres.process.pid)
