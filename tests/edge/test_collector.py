@@ -1,15 +1,23 @@
 """Several sources make one site, and unknown is not gone."""
 
 import logging
+import os
+import threading
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count, pairwise
 
 import pytest
 
+from podcourier.edge.collector import MAX_QUEUED_PER_SOURCE, Collector
+from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.pods.registry import Change, Registry
 from podcourier.edge.pods.seen_pod import seen_pod
+from podcourier.edge.sources.settings import SourceSettings
 from tests.edge.sources.samples import pod, read, watching, web_server, words
 from tests.support.files import save
+from tests.support.programs import wait_until
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -78,22 +86,22 @@ def test_a_manifest_joins_only_the_static_pod_that_it_describes(tmp_path):
 
 def test_only_a_change_of_meaning_makes_a_new_record(tmp_path):
     path = tmp_path / "pods.json"
-    with watching(save(path, [pod("a"), pod("b")])) as sightings:
-        first = sightings.until(lambda now: now.whole)
+    with watching(save(path, [pod("a"), pod("b")])) as snapshots:
+        first = snapshots.until(lambda now: now.whole)
         probed = [{"status": "True", "type": "Ready", "lastProbeTime": "2026-03-01T10:00:00Z"}]
         save(path, [pod("b", "Failed"), pod("a", conditions=probed, message="")])
-        second = sightings.until(lambda now: words(now)["b"] == "Failed")
+        second = snapshots.until(lambda now: words(now)["b"] == "Failed")
     assert second.records["uid-a"] is first.records["uid-a"]
-    assert len(sightings) == 2
+    assert len(snapshots) == 2
 
 
 def test_what_was_known_stands_until_every_source_has_been_read(tmp_path):
     known = read(save(tmp_path / "a", [pod("a"), pod("b"), pod("gone")])).records
-    with watching(save(tmp_path / "a", [pod("a", "Failed")]), f"file:{tmp_path}/b", known=known) as sightings:
-        first = sightings.until(lambda now: now.error)
+    with watching(save(tmp_path / "a", [pod("a", "Failed")]), f"file:{tmp_path}/b", known=known) as snapshots:
+        first = snapshots.until(lambda now: now.error)
         assert (words(first), first.whole) == ({"a": "Failed", "b": "Running", "gone": "Running"}, False)
         save(tmp_path / "b", [pod("b")])
-        assert set(words(sightings.until(lambda now: now.whole))) == {"a", "b"}
+        assert set(words(snapshots.until(lambda now: now.whole))) == {"a", "b"}
 
 
 def hang(request):
@@ -125,17 +133,20 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
     caplog.set_level(logging.INFO, "podcourier")
     with (
         web_server(lambda request: request.reply([pod()])) as server,
-        watching(server.url, timeout=1) as sightings,
+        watching(server.url, timeout=1) as snapshots,
     ):
-        before = sightings.until(lambda now: now.records and not now.error)
+        before = snapshots.until(lambda now: now.records and not now.error)
         caplog.clear()
         server.answer, asked = FAILURES[cause], len(server.requests)
-        during = sightings.until(lambda now: now.error and len(server.requests) > asked + 2)
+        during = snapshots.until(lambda now: now.error and len(server.requests) > asked + 2)
         assert cause in during.error
         assert during.records == before.records
 
         server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
-        sightings.until(lambda now: not now.records and not now.error)
+        snapshots.until(lambda now: not now.records and not now.error)
+    healths = [EdgeHealth(source_error=each.error) for each in snapshots[snapshots.index(before) :]]
+    for old, new in pairwise(healths):
+        log_changes(old, new)
     assert caplog.text.count(cause) == 1
     assert "can be read again" in caplog.text
 
@@ -143,36 +154,69 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
 def test_a_kubelet_that_is_back_but_has_not_loaded_its_pods_removes_none():
     with (
         web_server(lambda request: request.reply([pod()])) as server,
-        watching(f"kubelet:{server.url}", timeout=3600) as sightings,
+        watching(f"kubelet:{server.url}", timeout=3600) as snapshots,
     ):
-        sightings.until(lambda now: now.records)
+        snapshots.until(lambda now: now.records)
         server.answer = lambda request: request.reply(b"", 503)
-        sightings.until(lambda now: now.error)
+        snapshots.until(lambda now: now.error)
         server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
-        sightings.until(lambda now: "just started" in str(now.error))
+        snapshots.until(lambda now: "just started" in str(now.error))
         server.answer = lambda request: request.reply([pod()])
-        sightings.until(lambda now: not now.error)
-    assert all(snapshot.records for snapshot in sightings)
+        snapshots.until(lambda now: not now.error)
+    assert all(snapshot.records for snapshot in snapshots)
 
 
 def test_a_kubelet_that_is_back_with_no_pods_is_believed_after_the_time_out():
     with (
         web_server(lambda request: request.reply(b"", 503)) as server,
-        watching(f"kubelet:{server.url}", timeout=0.5) as sightings,
+        watching(f"kubelet:{server.url}", timeout=0.5) as snapshots,
     ):
-        sightings.until(lambda now: now.error)
+        snapshots.until(lambda now: now.error)
         server.answer = lambda request: request.reply([])
-        sightings.until(lambda now: now.whole and not now.error)
+        snapshots.until(lambda now: now.whole and not now.error)
 
 
 def test_a_source_that_hangs_holds_up_no_other(tmp_path):
     with (
         web_server(hang) as server,
-        watching(server.url, save(tmp_path / "a", pod()), timeout=0.5) as sightings,
+        watching(server.url, save(tmp_path / "a", pod()), timeout=0.5) as snapshots,
     ):
-        sightings.until(lambda now: words(now) == {"web": "Running"})
+        snapshots.until(lambda now: words(now) == {"web": "Running"})
         save(tmp_path / "a", pod(phase="Failed"))
-        assert not sightings.until(lambda now: words(now) == {"web": "Failed"}).whole
+        assert not snapshots.until(lambda now: words(now) == {"web": "Failed"}).whole
+
+
+def test_a_source_waits_for_a_slow_merger_and_each_reading_keeps_its_place_and_time():
+    numbers, wakes = count(), []
+    with web_server(lambda request: request.reply([pod(message=str(next(numbers)))])) as server:
+        collector = Collector(SourceSettings((server.url,), interval=0.001))
+        with collector.watching(lambda: wakes.append(time.time())):
+            wait_until(lambda: len(wakes) >= MAX_QUEUED_PER_SOURCE)
+            # Another collector reads as often, which shows that the first had the time to read on.
+            with web_server(lambda request: request.reply([])) as other, watching(other.url):
+                wait_until(lambda: len(other.requests) > 3)
+            assert len(server.requests) == MAX_QUEUED_PER_SOURCE
+            snapshots = list(collector.merge_queued())
+            wait_until(lambda: len(wakes) > MAX_QUEUED_PER_SOURCE)
+    messages = [int(each.records["uid-web"]["Status"]["message"]) for each in snapshots]
+    assert messages == list(range(MAX_QUEUED_PER_SOURCE))
+    assert all(each.read_at <= woken_at for each, woken_at in zip(snapshots, wakes, strict=False))
+
+
+def test_a_read_that_never_returns_is_a_failure_until_it_does(tmp_path, monkeypatch):
+    source, disk_works, stat = save(tmp_path / "pods", pod()), threading.Event(), os.stat
+
+    def stat_on_a_hung_disk(path, **options):
+        if threading.current_thread().name == "source":
+            disk_works.wait()
+        return stat(path, **options)
+
+    with watching(source, timeout=0.2) as snapshots:
+        before = snapshots.until(lambda now: now.whole and not now.error)
+        monkeypatch.setattr(os, "stat", stat_on_a_hung_disk)
+        assert snapshots.until(lambda now: "takes too long" in str(now.error)).records == before.records
+        disk_works.set()
+        snapshots.until(lambda now: not now.error)
 
 
 def test_a_urls_secrets_reach_the_server_and_no_error():

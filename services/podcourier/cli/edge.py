@@ -80,7 +80,7 @@ def command(
     asyncio.run(_run(settings, timeout if once else None))
 
 
-async def _run(settings: "EdgeSettings", once_within: float | None) -> None:
+async def _run(settings: "EdgeSettings", once_timeout: float | None) -> None:
     import asyncio
     import signal
 
@@ -89,4 +89,4 @@ async def _run(settings: "EdgeSettings", once_within: float | None) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await (run_edge(settings, stop) if once_within is None else run_edge_once(settings, stop, once_within))
+    await (run_edge(settings, stop) if once_timeout is None else run_edge_once(settings, stop, once_timeout))

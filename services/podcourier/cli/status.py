@@ -36,36 +36,36 @@ def command(state_dir: Path | None, node: str | None, output: str) -> None:
     from podcourier.edge.overview import overview
     from podcourier.edge.state.database import default_state_dir
 
-    facts = overview(state_dir or default_state_dir(node_name(node)))
+    status = overview(state_dir or default_state_dir(node_name(node)))
     if output == "json":
-        print(json.dumps(facts, indent=2))
+        print(json.dumps(status, indent=2))
     else:
-        _print_overview(facts, time.time())
+        _print_overview(status, time.time())
 
 
-def _print_overview(facts: dict[str, Any], now: float) -> None:
-    link = facts["link"]
-    if facts["link_since"]:
-        link += f", for {age(now - facts['link_since'])}"
+def _print_overview(status: dict[str, Any], now: float) -> None:
+    link = status["link"]
+    if status["link_since"]:
+        link += f", for {age(now - status['link_since'])}"
     backlog = "empty: the cloud has confirmed everything"
-    if facts["backlog"]:
-        backlog = f"{counted(facts['backlog'], 'record')}, {facts['backlog_bytes'] / 1024:.1f} KiB"
-    if facts["oldest_at"] is not None:
-        backlog += f", the oldest {age(now - facts['oldest_at'])} old"
+    if status["backlog"]:
+        backlog = f"{counted(status['backlog'], 'record')}, {status['backlog_bytes'] / 1024:.1f} KiB"
+    if status["oldest_at"] is not None:
+        backlog += f", the oldest {age(now - status['oldest_at'])} old"
     lines = {
-        "Node": facts["node"],
-        "Agent": "running" if facts["running"] else "not running: the pods below are as it last saw them",
-        "Link": f"{link}. {facts['link_error']}" if facts["link_error"] else link,
-        "Source": facts["source_error"],
-        "Disk": facts["disk_error"],
+        "Node": status["node"],
+        "Agent": "running" if status["running"] else "not running: the pods below are as it last saw them",
+        "Link": f"{link}. {status['link_error']}" if status["link_error"] else link,
+        "Source": status["source_error"],
+        "Disk": status["disk_error"],
         "Backlog": backlog,
-        "Dropped": facts["dropped"] and f"{counted(facts['dropped'], 'change')} will not reach history",
+        "Dropped": status["dropped"] and f"{counted(status['dropped'], 'change')} will not reach history",
     }
     for label, text in lines.items():
         if text:
             print(f"{label + ':':9}{printable(text)}")
     print()
-    print_table(_HEADERS, (_row(pod, now) for pod in facts["pods"]))
+    print_table(_HEADERS, (_row(pod, now) for pod in status["pods"]))
 
 
 def _row(pod: dict[str, Any], now: float) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""What an edge needs of its own machine: its sources and its state folder."""
+"""`doctor`'s checks of an edge's machine: its sources and its state folder."""
 
 import os
 import shutil
@@ -10,13 +10,13 @@ from pathlib import Path
 
 from podcourier.doctor.findings import Finding
 from podcourier.edge.collector import Collector
+from podcourier.edge.overview import read_health
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
 from podcourier.edge.state.database import STATE_FILE, read_state
 from podcourier.edge.state.errors import StateDamaged, translate_errors
-from podcourier.edge.state.lock import read_notice
-from podcourier.edge.state.outbox import read_counters, read_pods
+from podcourier.edge.state.outbox import read_pods
 from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import MIB
 
@@ -36,7 +36,7 @@ def check_sources(settings: SourceSettings) -> Iterator[Finding]:
 def _check_source(settings: SourceSettings) -> Finding:
     try:
         with closing(open_source(settings.specs[0], settings)) as source:
-            label = source.label  # A URL may hold a password, which its label does not.
+            label = source.label  # Unlike the URL, the label has no password.
         snapshot = Collector(settings).read_once()
     except PodcourierError as error:
         return Finding("source", "failed", str(error))
@@ -52,7 +52,7 @@ def check_state(state_dir: Path) -> Iterator[Finding]:
 
 
 def _check_disk(state_dir: Path) -> Finding:
-    """The agent makes the folder if it is missing."""
+    """If the folder is missing, check its nearest existing parent: the agent will create it there."""
     nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
     try:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
@@ -63,7 +63,9 @@ def _check_disk(state_dir: Path) -> Finding:
         return Finding("state folder", "failed", f"Cannot write in {nearest}: {error.strerror}. {cure}")
     room = f"{state_dir} can be written, with {free // MIB:,} MiB free."
     if free < _LOW_DISK:
-        return Finding("state folder", "warning", f"{room} Free some, or keep --outbox-limit below that.")
+        return Finding(
+            "state folder", "warning", f"{room} Free some space, or keep --outbox-limit below that."
+        )
     return Finding("state folder", "ok", room)
 
 
@@ -72,16 +74,15 @@ def _check_outbox(state_dir: Path) -> Finding:
         with read_state(state_dir) as connection, translate_errors():
             if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise StateDamaged(verdict.splitlines()[-1])
-            read_pods(connection)
-            counters = read_counters(connection)
+            health = read_health(state_dir, connection, len(read_pods(connection)))
     except StateDamaged as error:
-        cure = "Restart the agent: it sets the file aside and starts afresh."
+        cure = "Restart the agent: it sets the file aside and starts a new one."
         return Finding("outbox", "failed", f"{state_dir / STATE_FILE} is damaged ({error}). {cure}")
     except PodcourierError as error:
         return Finding("outbox", "failed", str(error))
-    agent = "An agent runs here" if read_notice(state_dir)[0] else "No agent runs here now"
-    detail = f"{agent}; records that wait: {counters.held if counters else 0}."
-    if counters and counters.dropped:
-        cure = "If outages are that long, raise --outbox-limit."
-        return Finding("outbox", "warning", f"{detail} Changes given up so far: {counters.dropped}. {cure}")
+    agent = "An agent runs here" if health.running else "No agent runs here now"
+    detail = f"{agent}; undelivered records: {health.backlog}."
+    if health.dropped:
+        cure = "To keep the history of longer outages, raise --outbox-limit."
+        return Finding("outbox", "warning", f"{detail} Changes dropped so far: {health.dropped}. {cure}")
     return Finding("outbox", "ok", detail)

@@ -1,22 +1,21 @@
-"""The edge agent: sources into the outbox, and the outbox to the cloud, each at its own pace."""
+"""The edge agent. On one event loop it records changes in the outbox, and delivers the outbox to the cloud."""
 
 import asyncio
 import logging
 import random
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.edge.collector import Collector, Snapshot
-from podcourier.edge.health import EdgeCondition
+from podcourier.edge.collector import Collector, SiteSnapshot
+from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state.database import open_state, require_state, set_aside
 from podcourier.edge.state.errors import DiskFault, StateDamaged, StateGone
-from podcourier.edge.state.lock import Notice, locked
+from podcourier.edge.state.lock import LockFile, locked
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.uplink.connection import Uplink
@@ -31,6 +30,7 @@ from podcourier_schemas.records import clean_text
 
 log = logging.getLogger(__name__)
 
+_TICK_S = 1.0  # How often a failed write is retried, and hung reads are looked for.
 _DISK_RETRY_S = 1.0
 _SOURCE_ERROR_LENGTH = 500
 
@@ -46,22 +46,17 @@ class EdgeSettings(DeliverySettings):
 
 
 class _Agent:
-    def __init__(self, settings: EdgeSettings, outbox: Outbox, notice: Notice) -> None:
-        self._settings, self._outbox, self._notice = settings, outbox, notice
+    def __init__(self, settings: EdgeSettings, outbox: Outbox, lock_file: LockFile) -> None:
+        self._settings, self._outbox, self._lock_file = settings, outbox, lock_file
         self._recorder = Recorder(outbox)
-        self._site = Collector(settings.sources, self._recorder.pods)
+        self._collector = Collector(settings.sources, self._recorder.pods)
         self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
         self._delivery.node_info["version"] = __version__
-        self._uplink = Uplink(
-            settings.node, settings.broker, self._delivery, settings.heartbeat, self._take_stock
-        )
-        self._snapshots: deque[tuple[Snapshot, float]] = deque()
-        self._sighted, self._progressed = asyncio.Event(), asyncio.Event()
-        self._last = Snapshot({}, False, None)
-        self._disk, self._overflow = FaultLog(log), FaultLog(log)
-        self._dropped, self._stream = outbox.counters.dropped, outbox.counters.stream
+        self._uplink = Uplink(settings.node, settings.broker, self._delivery, settings.heartbeat)
+        self._snapshot = SiteSnapshot({}, whole=False, error=None, read_at=0)
+        self._health = EdgeHealth(node=settings.node, broker=str(settings.broker))
         self.save_running_time()
-        self._take_stock()
+        self._publish_health()
 
     def save_running_time(self) -> None:
         self._delivery.count_running_time(time.monotonic())
@@ -69,109 +64,97 @@ class _Agent:
             self._outbox.save()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-
-        def sighted(snapshot: Snapshot) -> None:
-            self._snapshots.append((snapshot, time.time()))
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._sighted.set)
-
         with ExitStack() as running:
             if self._settings.http:
                 from podcourier.edge.monitor import serving
 
-                running.enter_context(serving(self._settings.http, lambda: self._condition))
-            running.callback(self._record)
-            running.enter_context(self._site.watching(sighted))
-            await first_to_finish(self._keep_recording(), self._uplink.run())
+                running.enter_context(serving(self._settings.http, lambda: self._health))
+            await first_to_finish(self._keep_recording(), self._track_uplink(), self._uplink.run())
 
     async def run_once(self, timeout: float) -> None:
-        self._snapshots.append((await asyncio.to_thread(self._site.read_once), time.time()))
-        self._record()
+        snapshot = await asyncio.to_thread(self._collector.read_once)
+        # A source's error is raised below. Treat it as already logged, so that it is printed once.
+        self._health = replace(self._health, source_error=snapshot.error)
+        self._record([snapshot])
         if self._recorder.has_unwritten:
             raise PodcourierError(self._outbox.disk_error)
-        # Only an agent that stays waits for its credentials to be mended.
+        # Fail at once on unreadable credentials. Only a long-running agent retries them.
         self._settings.broker.tls()
         self._settings.broker.password()
+
+        def is_done() -> bool:
+            # A run that has already failed does not wait for a link that is down.
+            return self._delivery.is_settled or bool(snapshot.error and self._uplink.error)
+
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await first_to_finish(self._until_delivered(), self._uplink.run())
-                if not self._last.error:
+                await first_to_finish(self._track_uplink(until=is_done), self._uplink.run())
+                if not snapshot.error:
                     return
-        if self._last.error:
-            raise PodcourierError(self._last.error)
+        if snapshot.error:
+            raise PodcourierError(snapshot.error)
         raise NotDelivered(
             f"Not delivered yet: {counted(self._outbox.counters.held, 'record')} kept in {self._settings.state_dir} "
             "for the next run. Check that the broker and `podcourier cloud` run, or raise --timeout."
         )
 
-    async def _until_delivered(self) -> None:
-        # A run that has failed anyway does not wait for a link that is down.
-        while not (self._delivery.is_settled or (self._last.error and self._uplink.error)):
-            self._progressed.clear()
-            await self._progressed.wait()
+    async def _track_uplink(self, until: Callable[[], bool] = lambda: False) -> None:
+        while not until():
+            await self._uplink.changed.wait()
+            self._uplink.changed.clear()
+            self._publish_health()
 
     async def _keep_recording(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_DISK_RETRY_S if self._outbox.disk_error else None):
-                    await self._sighted.wait()
-            self._sighted.clear()
-            self._record()
+        """An unexpected error is not caught here: it ends the agent, which must not go on looking current."""
+        loop, has_readings = asyncio.get_running_loop(), asyncio.Event()
 
-    def _record(self) -> None:
-        while self._snapshots:
-            self._last, wall = self._snapshots.popleft()
-            self._recorder.observe(self._last.records, wall)
+        def wake() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(has_readings.set)
+
+        with self._collector.watching(wake):
+            while True:
+                try:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_TICK_S):
+                            await has_readings.wait()
+                finally:  # Also when cancelled, so that a stop loses no reading.
+                    has_readings.clear()
+                    self._record(list(self._collector.merge_queued()))
+
+    def _record(self, snapshots: list[SiteSnapshot]) -> None:
+        """Write the snapshots' changes in one transaction, or retry a write that failed."""
+        if not (snapshots or self._outbox.disk_error or self._recorder.has_unwritten):
+            return
+        for snapshot in snapshots:
+            self._recorder.observe(snapshot.records, snapshot.read_at)
+            self._snapshot = snapshot
         if self._outbox.disk_error and not self._recorder.has_unwritten:
             self.save_running_time()  # Only a write shows that the disk works again.
         self._recorder.write()
-        self._delivery.outbox_is_current = self._last.whole and not self._recorder.has_unwritten
-        self._take_stock()
+        self._delivery.outbox_is_current = self._snapshot.whole and not self._recorder.has_unwritten
+        self._publish_health()
         self._uplink.wake()
 
-    def _take_stock(self) -> None:
-        """Tell the log, `status`, monitoring and the cloud how things stand."""
+    def _publish_health(self) -> None:
         require_state(self._settings.state_dir)
-        outbox, uplink = self._outbox, self._uplink
-        if outbox.disk_error and not self._disk.current:
-            self._sighted.set()  # Starts the retries.
-        self._log_changes()
-        problem = self._last.error or outbox.disk_error
+        old, outbox, uplink = self._health, self._outbox, self._uplink
+        oldest_at = old.oldest_at
+        with suppress(DiskFault):
+            oldest_at = outbox.oldest_time() if outbox.counters.change_bytes else None
+        self._health = health = replace(
+            old.with_outbox(outbox.counters, len(self._recorder.pods), oldest_at),
+            link=uplink.state,
+            since=uplink.state_since,
+            last_ack_at=uplink.last_ack_at,
+            link_error=uplink.error,
+            source_error=self._snapshot.error,
+            disk_error=outbox.disk_error,
+        )
+        log_changes(old, health)
+        self._lock_file.write(health.for_lock_file())
+        problem = health.source_error or health.disk_error
         self._delivery.node_info["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
-        troubles = {"source_error": self._last.error, "disk_error": outbox.disk_error}
-        self._notice.show(node=self._settings.node, link=uplink.state, link_error=uplink.error, **troubles)
-        if self._settings.http:
-            self._condition = EdgeCondition(
-                node=self._settings.node,
-                link=uplink.state,
-                **troubles,
-                pods=len(self._recorder.pods),
-                backlog=outbox.counters.held,
-                backlog_bytes=outbox.counters.change_bytes,
-                oldest_at=outbox.oldest_time(),
-                dropped=outbox.counters.dropped,
-                last_ack_at=uplink.last_ack_at,
-            )
-        self._progressed.set()
-
-    def _log_changes(self) -> None:
-        counters = self._outbox.counters
-        if self._outbox.disk_error:
-            self._disk.report(self._outbox.disk_error)
-        else:
-            self._disk.clear("the state folder takes writes again")
-        if counters.stream != self._stream:
-            cause = "a day has passed" if counters.daily else "the cloud's copy may differ from this site"
-            log.info("restating every pod, as %s", cause)
-        elif counters.dropped > self._dropped:
-            self._overflow.report(
-                "The outbox is full, so the oldest history is dropped; each pod's status still gets through. "
-                "Mend the link, or raise --outbox-limit."
-            )
-        elif not counters.held:
-            self._overflow.clear(f"the backlog is delivered; changes dropped so far: {counters.dropped}")
-        self._dropped, self._stream = counters.dropped, counters.stream
 
 
 async def _with_agent(
@@ -182,10 +165,10 @@ async def _with_agent(
     disk = FaultLog(log)
     while True:
         try:
-            with locked(settings.state_dir) as notice:
+            with locked(settings.state_dir) as lock_file:
                 try:
                     with open_state(settings.state_dir) as connection:
-                        agent = _Agent(settings, Outbox(connection, settings.outbox_limit), notice)
+                        agent = _Agent(settings, Outbox(connection, settings.outbox_limit), lock_file)
                         try:
                             return await job(agent)
                         finally:

@@ -1,11 +1,16 @@
-"""Reads every source, each on a thread of its own, and says what the site runs now."""
+"""Reads every source, and merges the readings into snapshots of the site.
 
-import contextlib
+Each source has a thread, because reading blocks. That thread only appends readings to one queue. The
+caller's thread (the agent's event loop) takes them in order and merges them, so the registry needs no lock.
+"""
+
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from types import MappingProxyType
 
@@ -13,46 +18,96 @@ from podcourier.edge.pods.registry import Change, Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
-from podcourier.logs import FaultLog
 from podcourier.terminal import printable
 from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
 
-_LONGEST_RETRY_S = 5.0
+MAX_QUEUED_PER_SOURCE = 16
+_MAX_RETRY_S = 5.0
 _PROBLEMS_SHOWN = 3
 _PROBLEM_LENGTH = 600
-# Each call to a source has a deadline. This many of them bound a whole read, even of a dead disk.
-_TIMEOUTS_IN_A_READ = 6
+_TIMEOUTS_PER_READ = 6  # A read makes several calls, and a call to a dead disk has no timeout at all.
+_TOO_SLOW = Reading({}, ("reading it takes too long. Check that it answers, or raise --source-timeout",))
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SiteSnapshot:
     records: Mapping[str, Json]
-    """Every pod by UID. A record that has not changed is the same object as in the last Snapshot."""
+    """Every pod by UID. An unchanged record is the same object as in the previous snapshot."""
     whole: bool
-    """Every source has been read whole since the start."""
+    """Every source has given a complete reading since the start."""
     error: str | None
+    read_at: float = field(compare=False)
 
 
-@dataclass
-class _Reader:
-    index: int
+@dataclass(eq=False)
+class _SourceReader:
+    """The part that runs on a source's thread."""
+
     source: Source
-    reading: Reading | None = None
+    queue: "deque[tuple[_SourceReader, Reading, float]]"
+    stop: threading.Event
+    wake: Callable[[], None] = lambda: None
+    free_slots: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(MAX_QUEUED_PER_SOURCE - 1)
+    )
+    last_queued: Reading | None = None
     busy_since: float | None = None
 
+    def start(self, work: Callable[[], object]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:  # Python logs the traceback. The source's pods must not look current.
+                self._fail(f"its reader stopped on a bug ({type(error).__name__}). See the agent's log")
+                raise
+            finally:
+                self.source.close()
 
-def _one_line(problems: list[str]) -> str | None:
-    shown = [printable(problem[:_PROBLEM_LENGTH]) for problem in problems[:_PROBLEMS_SHOWN]]
-    if hidden := len(problems) - len(shown):
-        shown.append(f"and {hidden} more")
-    return "; ".join(shown) or None
+        thread = threading.Thread(target=run, name="source", daemon=True)
+        thread.start()
+        return thread
+
+    def read(self) -> bool:
+        self.busy_since = time.monotonic()
+        try:
+            try:
+                reading = self.source.read()
+            finally:
+                self.busy_since = None
+        except SourceError as error:
+            self._fail(str(error))
+            return False
+        self._enqueue(reading)
+        return True
+
+    def keep_reading(self) -> None:
+        while not self.stop.is_set():
+            try:
+                if self.read():
+                    for reading in self.source.follow(self.stop):
+                        self._enqueue(reading)
+                    continue
+            except SourceError as error:  # Only logged: the next full read shows whether the source is down.
+                log.debug("%s: %s", self.source.label, error)
+            self.stop.wait(min(self.source.settings.interval, _MAX_RETRY_S))
+
+    def _fail(self, problem: str) -> None:
+        if (failure := Reading({}, (problem,))) != self.last_queued:
+            self._enqueue(failure)
+
+    def _enqueue(self, reading: Reading) -> None:
+        if reading is not self.last_queued and not self.stop.is_set():
+            self.last_queued = reading
+            self.queue.append((self, reading, time.time()))
+            self.wake()
+            self.free_slots.acquire()  # Wait after appending, so that the queue keeps the order of reading.
 
 
 class Collector:
     def __init__(self, settings: SourceSettings, known: Mapping[str, Json] = MappingProxyType({})) -> None:
-        """`known` are the records from before this start. They stand until every source is read whole."""
+        """`known` are the previous run's records. They are kept until every source has been read in full."""
         specs = settings.specs
         if not specs:
             from podcourier.edge.sources.discovery import discover
@@ -60,144 +115,84 @@ class Collector:
             specs = discover(settings, known.values())
             log.info("no --source given; found %s", ", ".join(specs))
         sources = [open_source(spec, settings) for spec in dict.fromkeys(specs)]
-        self._settings = settings
-        self._readers = [_Reader(index, source) for index, source in enumerate(sources)]
+        self._timeout = settings.timeout
+        self._queue: deque[tuple[_SourceReader, Reading, float]] = deque()
+        self._stop = threading.Event()
+        self._readers = [_SourceReader(source, self._queue, self._stop) for source in sources]
+        self._readings: dict[_SourceReader, Reading] = {}
         reports_manifests = not any(source.sees_static_pods for source in sources)
         self._registry = Registry(len(sources), dict(known), reports_manifests)
-        self._turn = threading.Condition()
-        self._deliver: Callable[[Snapshot], None] | None = None
-        self._delivered: Snapshot | None = None
-        self._trouble = FaultLog(log)
+        self._last: SiteSnapshot | None = None
 
-    def read_once(self) -> Snapshot:
-        """Read all sources at the same time. The caller says what `error` holds; it is not logged."""
-        threads = [_spawn(self._read_and_close, reader) for reader in self._readers]
-        deadline = time.monotonic() + self._settings.timeout * _TIMEOUTS_IN_A_READ
-        for reader, thread in zip(self._readers, threads, strict=True):
+    def read_once(self) -> SiteSnapshot:
+        """Read all sources in parallel, and block until they have answered or timed out."""
+        deadline = time.monotonic() + self._timeout * _TIMEOUTS_PER_READ
+        for thread in [reader.start(reader.read) for reader in self._readers]:
             thread.join(max(deadline - time.monotonic(), 0))
-            if thread.is_alive():
-                self._overdue(reader)
-        with self._turn:
-            return self._snapshot()
-
-    @contextlib.contextmanager
-    def watching(self, deliver: Callable[[Snapshot], None]) -> Iterator[None]:
-        """`deliver` gets the first Snapshot and each that differs, in order, on the sources' threads."""
-        stop = threading.Event()
+        answers = {reader: reading for reader, reading, _ in self._queue.copy()}
         for reader in self._readers:
-            _spawn(self._keep_reading, reader, stop)
-        _spawn(self._supervise, deliver, stop)
+            self._apply(reader, answers.get(reader, _TOO_SLOW))
+        return self._merge(time.time())
+
+    @contextmanager
+    def watching(self, wake: Callable[[], None]) -> Iterator[None]:
+        """Run the sources' threads. They call `wake` whenever there is work for `merge_queued`."""
+        for reader in self._readers:
+            reader.wake = wake
+            reader.start(reader.keep_reading)
         try:
             yield
         finally:
-            stop.set()
-            self._deliver = None
-
-    def _read(self, reader: _Reader) -> bool:
-        reader.busy_since = time.monotonic()
-        try:
-            reading = reader.source.read()
-        except SourceError as error:
-            self._fail(reader, str(error))
-            return False
-        finally:
-            reader.busy_since = None
-        self._accept(reader, reading)
-        return True
-
-    def _read_and_close(self, reader: _Reader) -> None:
-        with self._closing(reader):
-            self._read(reader)
-
-    def _keep_reading(self, reader: _Reader, stop: threading.Event) -> None:
-        pause = min(self._settings.interval, _LONGEST_RETRY_S)
-        with self._closing(reader):
-            while not stop.is_set():
-                if not self._read(reader):
-                    stop.wait(pause)
-                    continue
-                try:
-                    for reading in reader.source.follow(stop):
-                        self._accept(reader, reading)
-                except SourceError as error:  # The full read that follows tells whether this lasts.
-                    log.debug("%s: %s", reader.source.label, error)
-                    stop.wait(pause)
-
-    @contextlib.contextmanager
-    def _closing(self, reader: _Reader) -> Iterator[None]:
-        """A bug ends the source's thread, loudly. Its pods must not look fresh after that."""
-        try:
-            yield
-        except Exception as error:
-            self._fail(reader, f"its reader stopped on a bug ({type(error).__name__}). See the agent's log")
-            raise
-        finally:
-            reader.source.close()
-
-    def _supervise(self, deliver: Callable[[Snapshot], None], stop: threading.Event) -> None:
-        """Holds back the first Snapshot until all have answered, and then notices reads that hang."""
-        timeout = self._settings.timeout
-        with self._turn:
-            self._turn.wait_for(lambda: all(reader.reading for reader in self._readers), timeout + 1)
+            self._stop.set()
             for reader in self._readers:
-                if reader.reading is None:
-                    self._overdue(reader)
-            if not stop.is_set():
-                self._deliver = deliver
-                self._publish()
-        while not stop.wait(timeout):
-            for reader in self._readers:
-                with self._turn:
-                    if (since := reader.busy_since) and time.monotonic() - since > timeout * 2:
-                        self._overdue(reader)
+                reader.free_slots.release()
 
-    def _overdue(self, reader: _Reader) -> None:
-        self._fail(reader, "reading it takes too long. Check that it answers, or raise --source-timeout")
+    def merge_queued(self) -> Iterator[SiteSnapshot]:
+        """Yield each snapshot that differs from the last. Call it on a timer too, to detect hung reads."""
+        for reader, reading, read_at in self._take_readings():
+            self._apply(reader, reading)
+            if len(self._readings) < len(self._readers):
+                continue  # Until each source has answered or timed out, a merge would show half of a pod.
+            if (snapshot := self._merge(read_at)) != self._last:
+                self._last = snapshot
+                yield snapshot
 
-    def _fail(self, reader: _Reader, problem: str) -> None:
-        if (failure := Reading({}, (problem,))) != reader.reading:
-            self._accept(reader, failure)
+    def _take_readings(self) -> Iterator[tuple[_SourceReader, Reading, float]]:
+        """The queued readings, and then a failure for each read that hangs."""
+        for _ in range(len(self._queue)):  # Not until it is empty: a busy source would starve the uplink.
+            reader, reading, read_at = self._queue.popleft()
+            reader.free_slots.release()
+            yield reader, reading, read_at
+        for reader in self._readers:
+            limit = self._timeout * 2 if reader in self._readings else self._timeout + 1
+            if (since := reader.busy_since) and time.monotonic() - since > limit:
+                reader.last_queued = None  # Its next reading ends the failure, even if it is unchanged.
+                if self._readings.get(reader) is not _TOO_SLOW:
+                    yield reader, _TOO_SLOW, time.time()
 
-    def _accept(self, reader: _Reader, reading: Reading) -> None:
-        if reading is reader.reading:
-            return
-        with self._turn:
-            warned = set(reader.reading.warnings if reader.reading else ())
-            for warning in [each for each in reading.warnings if each not in warned][:_PROBLEMS_SHOWN]:
-                log.warning("%s: %s", reader.source.label, warning)
-            reader.reading = reading
-            apply = self._registry.update if reading.problems else self._registry.replace
-            for uid, change in apply(reader.index, reading.pods).items():
-                if change is not Change.UNCHANGED:
-                    log.debug("%s: pod %s is %s", reader.source.label, uid, change.name.lower())
-            self._turn.notify_all()
-            self._publish()
+    def _apply(self, reader: _SourceReader, reading: Reading) -> None:
+        label, logged = reader.source.label, set(self._readings.get(reader, Reading({})).warnings)
+        for warning in [each for each in reading.warnings if each not in logged][:_PROBLEMS_SHOWN]:
+            log.warning("%s: %s", label, warning)
+        self._readings[reader] = reading
+        apply = self._registry.update if reading.problems else self._registry.replace
+        for uid, change in apply(self._readers.index(reader), reading.pods).items():
+            if change is not Change.UNCHANGED:
+                log.debug("%s: pod %s is %s", label, uid, change.name.lower())
 
-    def _snapshot(self) -> Snapshot:
-        self._registry.merge(datetime.now(UTC))
+    def _merge(self, read_at: float) -> SiteSnapshot:
+        registry = self._registry
+        registry.merge(datetime.fromtimestamp(read_at, UTC))
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers
-            for problem in (reader.reading.problems if reader.reading else ())
+            for problem in self._readings[reader].problems
         ]
-        return Snapshot(
-            self._registry.records, self._registry.whole, _one_line(problems + self._registry.faults)
-        )
-
-    def _publish(self) -> None:
-        if (deliver := self._deliver) is None:
-            return
-        snapshot = self._snapshot()
-        if snapshot.error:
-            self._trouble.report(snapshot.error)
-        else:
-            self._trouble.clear("every source can be read again")
-        if snapshot != self._delivered:
-            self._delivered = snapshot
-            deliver(snapshot)
+        return SiteSnapshot(registry.records, registry.whole, _summarize(problems + registry.faults), read_at)
 
 
-def _spawn(work: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, name="source", daemon=True)
-    thread.start()
-    return thread
+def _summarize(problems: list[str]) -> str | None:
+    shown = [printable(problem[:_PROBLEM_LENGTH]) for problem in problems[:_PROBLEMS_SHOWN]]
+    if hidden := len(problems) - len(shown):
+        shown.append(f"and {hidden} more")
+    return "; ".join(shown) or None

@@ -1,4 +1,4 @@
-"""`edge --http`: metrics and health. It tells counts and states, never a pod's name or an error's text."""
+"""`edge --http`: metrics and health checks. It serves counts and states, never a pod's name or an error's text."""
 
 import json
 import logging
@@ -11,71 +11,71 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, get_args
 
-from podcourier.edge.health import EdgeCondition, LinkState
+from podcourier.edge.health import EdgeHealth, LinkState
 from podcourier.http_socket import http_url, listen
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 
 log = logging.getLogger(__name__)
 
 
-def _metrics(edge: EdgeCondition) -> bytes:
+def _metrics(edge: EdgeHealth) -> bytes:
     links: dict[tuple[str, ...], float] = {(state,): edge.link == state for state in get_args(LinkState)}
-    plain = [
+    unlabelled = [
         ("source_failing", "1 while a source cannot be read.", edge.source_error is not None),
         ("disk_failing", "1 while the state cannot be written.", edge.disk_error is not None),
         ("pods", "Pods at the site.", edge.pods),
         ("backlog_records", "Changes that the cloud has not acknowledged.", edge.backlog),
         ("backlog_bytes", "Their size.", edge.backlog_bytes),
         ("backlog_oldest_timestamp_seconds", "When the oldest of them was seen.", edge.oldest_at),
-        ("dropped_total", "Changes given up, as at the outbox's limit.", edge.dropped),
+        ("dropped_total", "Changes dropped, for example at the outbox's limit.", edge.dropped),
         ("last_ack_timestamp_seconds", "When the cloud last answered.", edge.last_ack_at),
     ]
     return exposition(
         [
-            labelled("edge_info", "The node's name.", "node", {(edge.node,): 1}),
+            labelled("edge_info", "The node's name.", "node", {(edge.node or "",): 1}),
             labelled("edge_link", "1 for the state that the link to the cloud is in.", "state", links),
-            *(metric(f"edge_{name}", meaning, value) for name, meaning, value in plain),
+            *(metric(f"edge_{name}", meaning, value) for name, meaning, value in unlabelled),
             *process_metrics(),
         ]
     )
 
 
-def _json(code: HTTPStatus, **answer: str) -> tuple[HTTPStatus, str, bytes]:
-    return code, "application/json", json.dumps(answer).encode()
+def _json(code: HTTPStatus, **body: str) -> tuple[HTTPStatus, str, bytes]:
+    return code, "application/json", json.dumps(body).encode()
 
 
-def _answer(path: str, condition: Callable[[], EdgeCondition]) -> tuple[HTTPStatus, str, bytes]:
+def _response(path: str, get_health: Callable[[], EdgeHealth]) -> tuple[HTTPStatus, str, bytes]:
     if path == "/healthz":
         return _json(HTTPStatus.OK, status="ok")
     if path == "/metrics":
-        return HTTPStatus.OK, CONTENT_TYPE, _metrics(condition())
+        return HTTPStatus.OK, CONTENT_TYPE, _metrics(get_health())
     if path != "/readyz":
         return _json(HTTPStatus.NOT_FOUND, error="The edge serves /metrics, /healthz and /readyz.")
-    # An edge that is offline still does its job, which is to record.
-    edge = condition()
+    # The link does not count for readiness: an offline edge still records changes.
+    edge = get_health()
     source, disk = ("ok" if error is None else "failing" for error in (edge.source_error, edge.disk_error))
     if source == disk == "ok":
         return _json(HTTPStatus.OK, status="ok", source=source, disk=disk, link=edge.link)
     return _json(HTTPStatus.SERVICE_UNAVAILABLE, status="failing", source=source, disk=disk, link=edge.link)
 
 
-class _Server(ThreadingHTTPServer):
-    def __init__(self, listener: socket.socket, condition: Callable[[], EdgeCondition]) -> None:
-        super().__init__(("", 0), _Handler, bind_and_activate=False)
+class _MonitorServer(ThreadingHTTPServer):
+    def __init__(self, listener: socket.socket, get_health: Callable[[], EdgeHealth]) -> None:
+        super().__init__(("", 0), _MonitorHandler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.condition = listener, condition
+        self.socket, self.get_health = listener, get_health
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # A client that hangs up is no fault of ours.
-            log.exception("Could not answer an HTTP request")
+        if not isinstance(sys.exception(), OSError):  # OSError is a client that disconnected.
+            log.exception("Could not body an HTTP request")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+class _MonitorHandler(BaseHTTPRequestHandler):
+    server: _MonitorServer
     timeout = 10
 
     def do_GET(self) -> None:
-        status, content_type, body = _answer(self.path.partition("?")[0], self.server.condition)
+        status, content_type, body = _response(self.path.partition("?")[0], self.server.get_health)
         self.send_response_only(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
@@ -90,9 +90,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(address: tuple[str, int], condition: Callable[[], EdgeCondition]) -> Iterator[None]:
-    """Binds on entry. `condition` is called from other threads."""
-    with _Server(listen(*address), condition) as server:
+def serving(address: tuple[str, int], get_health: Callable[[], EdgeHealth]) -> Iterator[None]:
+    """Serve on background threads, which call `get_health` for each request."""
+    with _MonitorServer(listen(*address), get_health) as server:
         threading.Thread(target=server.serve_forever, name="monitor", daemon=True).start()
         log.info("metrics at %s/metrics", http_url(address[0], server.socket.getsockname()[1]))
         try:

@@ -9,8 +9,8 @@ from podcourier_schemas.names import NODE_RULE, is_node_name
 
 
 def _in_container() -> bool:
-    marks = ("/.dockerenv", "/run/.containerenv")
-    return "KUBERNETES_SERVICE_HOST" in os.environ or any(Path(mark).exists() for mark in marks)
+    marker_files = ("/.dockerenv", "/run/.containerenv")
+    return "KUBERNETES_SERVICE_HOST" in os.environ or any(Path(path).exists() for path in marker_files)
 
 
 def node_name(given: str | None) -> str:

@@ -1,10 +1,12 @@
-"""What a state folder says of its site, whether or not the agent runs."""
+"""Reads a site's health and pods from its state folder, whether or not the agent runs."""
 
+import sqlite3
 from pathlib import Path
 
+from podcourier.edge.health import EdgeHealth
 from podcourier.edge.state.database import STATE_FILE, read_state
 from podcourier.edge.state.errors import DiskFault, StateDamaged
-from podcourier.edge.state.lock import read_notice
+from podcourier.edge.state.lock import read_lock_file
 from podcourier.edge.state.outbox import Counters, oldest_time, read_counters, read_pods, unconfirmed_uids
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns
@@ -17,13 +19,19 @@ def _pod(record: Json, confirmed: bool) -> Json:
     return names | columns | {"changed_at": record["At"] / 1000, "confirmed": confirmed}
 
 
+def read_health(state_dir: Path, connection: sqlite3.Connection, pods: int) -> EdgeHealth:
+    counters = read_counters(connection) or Counters("")
+    health = EdgeHealth.from_lock_file(*read_lock_file(state_dir))
+    return health.with_outbox(counters, pods, oldest_time(connection))
+
+
 def overview(state_dir: Path) -> Json:
-    """Times are Unix seconds."""
+    """What `status -o json` prints. Times are Unix seconds."""
     try:
         (state_dir / STATE_FILE).stat()
         with read_state(state_dir) as connection:
-            counters, oldest_at = read_counters(connection) or Counters(""), oldest_time(connection)
             records, unconfirmed = read_pods(connection), unconfirmed_uids(connection)
+            health = read_health(state_dir, connection, len(records))
     except (FileNotFoundError, NotADirectoryError):
         raise PodcourierError(
             f"There is no edge state in {state_dir}. Give the agent's --state-dir."
@@ -34,21 +42,16 @@ def overview(state_dir: Path) -> Json:
         ) from error
     except StateDamaged as damage:
         raise PodcourierError(
-            f"The state in {state_dir} is damaged ({damage}). Restart the agent: it sets it aside and starts afresh."
+            f"The state in {state_dir} is damaged ({damage}). "
+            "Restart the agent: it sets the file aside and starts a new one."
         ) from damage
-    running, notice = read_notice(state_dir)
-    pods = [
-        _pod(record, uid not in unconfirmed and not counters.must_restate) for uid, record in records.items()
-    ]
+    pods = [_pod(record, uid not in unconfirmed and not health.resync_due) for uid, record in records.items()]
     return {
-        "node": notice.get("node"),
-        "running": running,
-        "link": notice.get("link", "connecting") if running else "offline",
-        "link_since": notice.get("since") if running else None,
-        **{name: notice.get(name) for name in ("link_error", "source_error", "disk_error")},
-        "backlog": counters.held,
-        "backlog_bytes": counters.change_bytes,
-        "oldest_at": oldest_at,
-        "dropped": counters.dropped,
+        "node": health.node,
+        "running": health.running,
+        "link": health.link,
+        "link_since": health.since,
+        **{key: getattr(health, key) for key in ("link_error", "source_error", "disk_error")},
+        **{key: getattr(health, key) for key in ("backlog", "backlog_bytes", "oldest_at", "dropped")},
         "pods": sorted(pods, key=lambda pod: (pod["namespace"], pod["name"])),
     }

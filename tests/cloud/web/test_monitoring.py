@@ -8,7 +8,7 @@ import yaml
 
 from podcourier.cloud.process.stats import Stats
 from podcourier.edge import monitor
-from podcourier.edge.health import EdgeCondition
+from podcourier.edge.health import EdgeHealth
 from tests.cloud.web.shops import clash, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
@@ -20,7 +20,9 @@ RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule
 PANELS = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
 QUERIES = [target["expr"].replace("$job", "podcourier") for panel in PANELS for target in panel["targets"]]
 MANUAL = (DOCS / "guides/monitoring.md").read_text()
-WELL = EdgeCondition("shop", "online", None, None, 3, 2, 900, 1000.0, 0, 2000.0)
+WELL = EdgeHealth(
+    node="shop", link="online", pods=3, backlog=2, backlog_bytes=900, oldest_at=1000.0, last_ack_at=2000.0
+)
 
 on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 

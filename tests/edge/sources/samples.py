@@ -5,6 +5,7 @@ import http.server
 import json
 import socketserver
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from podcourier.edge.collector import Collector
 from podcourier.edge.sources.settings import SourceSettings
@@ -54,7 +55,7 @@ def words(snapshot):
     return {record["Name"]: columns(record)[1] for record in snapshot.records.values()}
 
 
-class Sightings(list):
+class Snapshots(list):
     def until(self, condition):
         """The newest, once it meets the condition."""
         wait_until(lambda: self and condition(self[-1]), what="a snapshot that meets the condition")
@@ -63,11 +64,23 @@ class Sightings(list):
 
 @contextlib.contextmanager
 def watching(*specs, known=None, interval=0.02, **settings):
-    sightings = Sightings()
-    with Collector(SourceSettings(specs, interval=interval, **settings), known or {}).watching(
-        sightings.append
-    ):
-        yield sightings
+    """Merge on a background thread, as the agent does on its loop."""
+    collector = Collector(SourceSettings(specs, interval=interval, **settings), known or {})
+    snapshots, has_readings, stop = Snapshots(), threading.Event(), threading.Event()
+
+    def keep_merging():
+        while not stop.is_set():
+            has_readings.wait(0.1)
+            has_readings.clear()
+            snapshots.extend(collector.merge_queued())
+
+    with collector.watching(has_readings.set), ThreadPoolExecutor() as pool:
+        merging = pool.submit(keep_merging)
+        try:
+            yield snapshots
+        finally:
+            stop.set()
+            merging.result()
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""One agent for each state folder. The lock file also tells `status` how the link is."""
+"""The lock file keeps a second agent out of a state folder. It also holds the agent's health, for `status`."""
 
 import errno
 import fcntl
@@ -14,27 +14,26 @@ from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
 
 _LOCK_FILE = "agent.lock"
-_NOTICE_BYTES = 4096
+_FILE_BYTES = 4096
 _LOCK_TRIES = 10
 
 
-class Notice:
-    """Written in place and at one size, so that it can still say that the disk is full."""
-
+class LockFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._shown: Json | None = None
+        self._written: Json | None = None
 
-    def show(self, **facts: str | None) -> None:
-        if facts != self._shown:
-            self._shown = facts
-            short = {name: text and text[:500] for name, text in facts.items()}
-            text = json.dumps(short | {"since": time.time()}, ensure_ascii=False).encode(errors="replace")
+    def write(self, content: Json) -> None:
+        """Overwrite in place at a fixed size, which works on a full disk too. Skip unchanged content."""
+        if content != self._written:
+            self._written = content
+            short = {key: each[:500] if isinstance(each, str) else each for key, each in content.items()}
+            text = json.dumps(short, ensure_ascii=False).encode(errors="replace")
             with suppress(OSError):
-                os.pwrite(self._descriptor, text.ljust(_NOTICE_BYTES), 0)
+                os.pwrite(self._descriptor, text.ljust(_FILE_BYTES), 0)
 
 
-def _take(descriptor: int, kind: int) -> bool:
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -43,7 +42,7 @@ def _take(descriptor: int, kind: int) -> bool:
 
 
 @contextmanager
-def locked(state_dir: Path) -> Iterator[Notice]:
+def locked(state_dir: Path) -> Iterator[LockFile]:
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(state_dir / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o644)
@@ -54,27 +53,27 @@ def locked(state_dir: Path) -> Iterator[Notice]:
         ) from error
     try:
         for _ in range(_LOCK_TRIES):
-            if _take(descriptor, fcntl.LOCK_EX):
+            if _try_lock(descriptor, fcntl.LOCK_EX):
                 break
             time.sleep(0.05)  # `status` holds the lock for an instant.
         else:
             raise PodcourierError(
                 f"Another agent already uses the state folder {state_dir}. Stop it, or give another --state-dir."
             )
-        yield Notice(descriptor)
+        yield LockFile(descriptor)
     finally:
         os.close(descriptor)
 
 
-def read_notice(state_dir: Path) -> tuple[bool, Json]:
-    """Whether an agent runs on this folder, and the last thing that one said."""
+def read_lock_file(state_dir: Path) -> tuple[bool, Json]:
+    """Whether an agent runs on this folder, and what an agent last wrote to the lock file."""
     try:
         with (state_dir / _LOCK_FILE).open("rb") as file:
-            running = not _take(file.fileno(), fcntl.LOCK_SH)
-            text = file.read(_NOTICE_BYTES)
+            running = not _try_lock(file.fileno(), fcntl.LOCK_SH)
+            text = file.read(_FILE_BYTES)
     except OSError:
         return False, {}
     with suppress(ValueError):
-        if isinstance(facts := json.loads(text), dict):
-            return running, facts
+        if isinstance(content := json.loads(text), dict):
+            return running, content
     return running, {}

@@ -1,4 +1,4 @@
-"""Runs delivery over MQTT, and connects again for as long as it takes."""
+"""The MQTT connection that carries delivery's reports and acks. It reconnects for ever, with backoff."""
 
 import asyncio
 import ipaddress
@@ -7,7 +7,6 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import aiomqtt
@@ -20,15 +19,14 @@ from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
-from podcourier.logs import FaultLog
 from podcourier.tasks import first_to_finish
 from podcourier_schemas import Ack, DecodeError, decode
 
 log = logging.getLogger(__name__)
 
-UNANSWERED_BEFORE_SAYING_SO = 2
+_MISSED_ACKS_BEFORE_WARNING = 2
 _BYE_TIMEOUT_S = 2
-_LONGEST_KEEPALIVE_S = 65_535
+_MAX_KEEPALIVE_S = 65_535
 
 
 def _own_addresses(broker: Broker) -> list[str]:
@@ -43,74 +41,66 @@ def _own_addresses(broker: Broker) -> list[str]:
 
 
 class Uplink:
-    def __init__(
-        self, node: str, broker: Broker, delivery: Delivery, heartbeat: float, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, node: str, broker: Broker, delivery: Delivery, heartbeat: float) -> None:
         self._node, self._broker, self._delivery, self._heartbeat = node, broker, delivery, heartbeat
-        self._on_change = on_change
         self._wake = asyncio.Event()
-        self._trouble = FaultLog(log)
         self._failures = 0
         self.state: LinkState = "connecting"
+        self.state_since = time.time()
+        self.error: str | None = None
         self.last_ack_at: float | None = None
-
-    @property
-    def error(self) -> str | None:
-        return self._trouble.current
+        self.changed = asyncio.Event()  # Set when these attributes, or the outbox, may have changed.
 
     def wake(self) -> None:
-        """There may be something new to send."""
+        """Check at once whether there is something to send."""
         self._wake.set()
 
     async def run(self) -> None:
         while True:
             try:
-                await self._converse()
+                await self._run_connection()
             except StateDamaged:
                 raise
             except PodcourierError as error:
-                self._enter("offline", str(error))
+                self._set_state("offline", str(error))
             finally:
                 self._delivery.disconnected()
             self._failures += 1
             await asyncio.sleep(backoff(self._failures, 1, max(self._heartbeat, 1)))
 
-    def _enter(self, state: LinkState, problem: str | None = None) -> None:
-        if problem:
-            self._trouble.report(problem)
-        elif self.state != state:
-            self._trouble.current = None
-            log.info("online: the cloud answers through %s", self._broker)
-        self.state = state
-        self._on_change()
+    def _set_state(self, state: LinkState, error: str | None = None) -> None:
+        if state != self.state:
+            self.state_since = time.time()
+        self.state, self.error = state, error
+        self.changed.set()
 
-    async def _converse(self) -> None:
+    async def _run_connection(self) -> None:
         conn, topics = secrets.token_hex(4), self._broker.topics
         up, down = topics.up(self._node), topics.down(self._node)
-        keepalive = min(math.ceil(2 * self._heartbeat), _LONGEST_KEEPALIVE_S)
+        keepalive = min(math.ceil(2 * self._heartbeat), _MAX_KEEPALIVE_S)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
             try:
                 self._delivery.connected(conn, time.monotonic())
                 await first_to_finish(self._send(client, up, down), self._receive(client, down))
             finally:
-                # Leaving the session disconnects cleanly, and then the broker discards the will.
+                # A clean disconnect makes the broker discard the will, so publish it ourselves.
                 with suppress(aiomqtt.MqttError):
                     await client.publish(up, self._delivery.bye(conn), timeout=_BYE_TIMEOUT_S)
 
     async def _send(self, client: aiomqtt.Client, up: str, down: str) -> None:
         delivery = self._delivery
-        await client.subscribe(down)  # Beside `_receive`, which alone notices a lost link at once.
+        await client.subscribe(down)  # Done here, while `_receive` runs: only that sees a lost link at once.
         delivery.node_info["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
-            if delivery.unanswered >= UNANSWERED_BEFORE_SAYING_SO:
-                self._enter("unanswered", self._why_unanswered())
+            if delivery.unanswered >= _MISSED_ACKS_BEFORE_WARNING:
+                self._set_state("unanswered", self._no_answer_error())
             else:
-                self._on_change()
+                self.changed.set()
             if payload:
-                # A slow link may take long; the keep-alive ends a dead one.
+                # No timeout, because the link may be slow. MQTT's keep-alive detects a dead one.
                 await client.publish(up, payload, timeout=math.inf)
             with suppress(TimeoutError):
                 async with asyncio.timeout(delivery.wake_at - time.monotonic()):
@@ -124,20 +114,20 @@ class Uplink:
             try:
                 ack = Ack.model_validate(decode(message.payload))
             except (DecodeError, ValidationError):
-                log.debug("ignored a message on %s that is no ack", topic)
+                log.debug("ignored a message on %s that is not an ack", topic)
                 continue
             delivery.handle_ack(ack, time.monotonic())
             if delivery.refusal:
-                self._enter("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
+                self._set_state("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
             elif delivery.is_answered:
                 self._failures, self.last_ack_at = 0, time.time()
-                self._enter("online")
+                self._set_state("online")
             self.wake()
 
-    def _why_unanswered(self) -> str:
+    def _no_answer_error(self) -> str:
         topics = self._broker.topics
         return (
-            f"No answer from the cloud through {self._broker}; all is kept. Check the link, that `podcourier cloud` "
-            f"runs with the same --topic-prefix, and that the broker's ACL lets this site write "
-            f"{topics.up(self._node)} and read {topics.down(self._node)}: a broker drops a denied publish in silence."
+            f"No answer from the cloud through {self._broker}; changes wait in the outbox. Check the link, that "
+            "`podcourier cloud` runs with the same --topic-prefix, and that the broker's ACL lets this site write "
+            f"{topics.up(self._node)} and read {topics.down(self._node)}: a broker silently drops a denied publish."
         )
