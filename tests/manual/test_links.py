@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import shlex
 
@@ -8,6 +9,11 @@ from tests.support.programs import ROOT, podcourier
 from tests.support.sites import FakeSite, record
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+INDEX = DOCS / "README.md"
+PACKAGE = ROOT / "services/podcourier"
+TOP_FOLDERS = (".ci", "benchmarks", "deploy", "docs", "migrations", "schemas", "scripts", "services", "tests")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def _anchors(page):
@@ -15,7 +21,7 @@ def _anchors(page):
     return {re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_each_link_leads_somewhere(page):
     broken = []
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -25,10 +31,26 @@ def test_each_link_leads_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_lists_each_page():
+def test_the_index_lists_each_page_with_its_purpose():
+    listed = re.findall(r"^\| \[.+\]\((.+\.md)\) \| \S.+ \|$", INDEX.read_text(), re.MULTILINE)
+    assert sorted(DOCS / path for path in listed) == [page for page in PAGES[1:] if page != INDEX]
+    assert "(docs/README.md)" in PAGES[0].read_text()
+
+
+@each_page
+def test_each_path_in_backticks_exists(page):
+    """A path counts if it starts with a folder of the repository, or of the package `podcourier`."""
+    starts = dict.fromkeys(TOP_FOLDERS, ROOT) | {path.name: PACKAGE for path in PACKAGE.iterdir()}
+    paths = re.findall(r"`(([\w.]+)/[-\w.*/]*)`", page.read_text())
     assert [
-        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()
+        path for path, start in paths if start in starts and not any(starts[start].glob(path.rstrip("/")))
     ] == []
+
+
+@each_page
+def test_each_module_to_run_exists(page):
+    modules = re.findall(r"python -m ([\w.]+)", page.read_text())
+    assert [module for module in modules if not importlib.util.find_spec(module)] == []
 
 
 def test_the_readmes_questions_get_their_answers(db, database):

@@ -1,4 +1,4 @@
-"""docs/reference/commands.md against the product."""
+"""docs/reference/commands.md and python.md against the product."""
 
 import importlib
 import re
@@ -12,10 +12,11 @@ from podcourier.cloud.store.database import database_url
 from podcourier.edge.state.database import default_state_dir
 from scripts import write_reference
 from tests.cli.commands import command_named, flags_of
-from tests.support.manual import blocks, sections
+from tests.support.manual import DOCS, blocks, sections
 from tests.support.sites import FakeSite, record
 
 PARTS = sections("reference/commands.md")
+PYTHON = (DOCS / "reference/python.md").read_text()
 
 
 def row_of(text, first_cell):
@@ -44,7 +45,7 @@ def test_the_default_folders_are_those_on_the_page(monkeypatch):
 
 @pytest.mark.parametrize("module", ["podcourier_schemas", "podcourier.lookup"])
 def test_the_python_names_are_those_that_are_exported(module):
-    table = PARTS["Python"].partition(f"| `{module}` | is |\n")[2].partition("\n\n")[0]
+    table = PYTHON.partition(f"| `{module}` | is |\n")[2].partition("\n\n")[0]
     listed = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
     assert sorted(listed) == sorted(importlib.import_module(module).__all__)
 
@@ -54,6 +55,6 @@ def test_the_python_example_finds_its_pod(db, database, monkeypatch, capsys):
     till["Status"] |= {"hostIP": "10.0.0.7", "podIP": "10.42.0.9"}
     FakeSite(database, "shop-17").report(till)
     monkeypatch.setenv("PODCOURIER_DB", db)
-    (example,) = blocks(PARTS["Python"], "python")
+    (example,) = blocks(PYTHON, "python")
     exec(example, {})
     assert capsys.readouterr().out == "10.42.0.9\n"

@@ -118,7 +118,7 @@ def test_a_bad_question_is_told_what_is_wrong(shops, path, status, words):
 
 
 def test_the_manual_names_each_endpoint_with_its_parameters():
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", sections("guides/dashboard.md")["The JSON API"], re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", sections("reference/api.md")["Endpoints"], re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", parameters)) for name, parameters in rows}
 
     actual = {name: set(kind.model_fields) - {"limit", "offset"} for name, (kind, _) in ENDPOINTS.items()}

@@ -1,4 +1,4 @@
-"""The JSON API that the dashboard reads. docs/guides/dashboard.md describes it."""
+"""The JSON API that the dashboard reads. docs/reference/api.md describes it."""
 
 import json
 from collections.abc import Callable
