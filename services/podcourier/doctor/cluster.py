@@ -1,11 +1,13 @@
-"""`doctor`'s look at a cluster: whether the forwarder may do its work, and what that would cost others."""
+"""Checks a cluster: whether the forwarder has its permissions, and how it would affect other workloads."""
 
 import asyncio
 import ipaddress
 from typing import NamedTuple
 
-from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.failures import ApiError
+from podcourier.cloud.forward.plan.steps import Write
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.findings import Finding
 from podcourier.kubeconfig import load_access
@@ -13,7 +15,7 @@ from podcourier_schemas.kubernetes import Json
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _DAEMON_SETS = "/apis/apps/v1/daemonsets"
-_DEDICATED = "An API server of podcourier's own, as in the Compose stack, has none of these costs."
+_DEDICATED = "A dedicated API server, as in the Compose stack, avoids these side effects."
 
 
 class _Permission(NamedTuple):
@@ -58,11 +60,11 @@ async def _permissions(api: Api, settings: ForwardSettings) -> Finding:
     if missing := [str(needed) for needed in _needed(settings) if not await _is_allowed(api, needed)]:
         cure = "Grant the roles of deploy/kubernetes/rbac.yaml."
         return Finding("permissions", "failed", f"This user may not {', '.join(missing)}. {cure}")
-    return Finding("permissions", "ok", "This user may do all that the forwarder does.")
+    return Finding("permissions", "ok", "This user has every permission that the forwarder needs.")
 
 
 async def _list_if_allowed(api: Api, path: str) -> list[Json]:
-    """The forwarder's own role cannot list all that an admin's kubeconfig can."""
+    """Empty if forbidden: the forwarder's role may not list everything that an administrator may."""
     try:
         return await api.items(path, {})
     except ApiError as error:
@@ -83,26 +85,24 @@ def _schedules_on_sites(daemon_set: Json) -> bool:
 
 
 def _node_risks(others: list[Json], daemon_sets: list[Json]) -> list[Finding]:
-    """What --create-nodes costs a cluster that has Nodes of its own."""
-    sharing = f"This cluster has Nodes that are no sites ({len(others)}), and each site adds one to them."
+    """The side effects of --create-nodes on a cluster that has other Nodes."""
+    sharing = f"This cluster has other Nodes ({len(others)}), and --create-nodes adds one for each site."
     risks = {"shared cluster": f"{sharing} {_DEDICATED}"}
     specs = [node.get("spec") or {} for node in others]
     if cidr := next((spec["podCIDR"] for spec in specs if spec.get("podCIDR")), None):
         risks["pod CIDRs"] = (
-            f"Each Node is given a /{ipaddress.ip_network(cidr, strict=False).prefixlen} of pod addresses, a "
-            "site's too. When they run out, a new worker gets none. Check that --cluster-cidr has room for all."
+            f"Each Node is given a /{ipaddress.ip_network(cidr, strict=False).prefixlen} of pod addresses, "
+            "sites' Nodes too. When they run out, a new worker gets none. Leave room in --cluster-cidr."
         )
     if any(spec.get("providerID") for spec in specs):
         risks["cloud controller"] = (
             "A cloud controller deletes an unready Node that has no instance, so an offline site vanishes from "
             "kubectl until it is back. Use a dedicated API server, or read offline sites from SQL."
         )
-    if landing := [
-        f"{d['metadata']['namespace']}/{d['metadata']['name']}" for d in daemon_sets if _schedules_on_sites(d)
-    ]:
+    if tolerating := [names.full_name(d) for d in daemon_sets if _schedules_on_sites(d)]:
         risks["DaemonSets"] = (
-            f"These tolerate the sites' taint, and get a pod on each that never starts: {', '.join(landing)}. "
-            f"Give them a node affinity with `{names.EDGE_LABEL} DoesNotExist`."
+            f"These tolerate the sites' taint, so each site's Node gets a pod that never starts: "
+            f"{', '.join(tolerating)}. Give them a node affinity with `{names.EDGE_LABEL} DoesNotExist`."
         )
     return [Finding(check, "warning", detail) for check, detail in risks.items()]
 
@@ -114,17 +114,13 @@ async def _risks(api: Api, settings: ForwardSettings) -> list[Finding]:
     if settings.create_nodes and others:
         findings += _node_risks(others, await _list_if_allowed(api, _DAEMON_SETS))
     if not settings.create_nodes and len(others) == len(nodes):
-        detail = (
-            f"No Node has the label {names.EDGE_SELECTOR}. Label the sites' Nodes, or give --create-nodes."
-        )
+        detail = f"No Node is labelled {names.EDGE_SELECTOR}. Label the sites' Nodes, or give --create-nodes."
         findings.append(Finding("edge Nodes", "warning", detail))
     scope = "/api/v1" if settings.keep_namespaces else f"{names.NAMESPACES}/{settings.mirror_namespace}"
     quotas = await _list_if_allowed(api, f"{scope}/resourcequotas")
     if limited := sorted({quota["metadata"]["namespace"] for quota in quotas}):
-        detail = (
-            f"Mirrors count towards the quotas of {', '.join(limited)}. Raise them, or use another namespace."
-        )
-        findings.append(Finding("quotas", "warning", detail))
+        cause = f"Mirrors count towards the quotas of {', '.join(limited)}."
+        findings.append(Finding("quotas", "warning", f"{cause} Raise them, or use another namespace."))
     return findings
 
 

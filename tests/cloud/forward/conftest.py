@@ -21,7 +21,7 @@ def rig(cluster, sqlite_database):
 
 @pytest.fixture
 def writes(caplog):
-    """`writes(text)`: the forwarder's writes so far that mention the text, Leases aside."""
+    """`writes(text)`: the forwarder's writes so far that mention the text, except to Leases."""
     caplog.set_level(logging.DEBUG, writer.log.name)
 
     def matching(text):

@@ -74,12 +74,12 @@ class Cluster(ControlPlane):
         return path
 
     def refusal_of(self, namespace, spec, *as_user, **metadata):
-        """What admission has against a new pod, or nothing."""
+        """The API server's error for creating this pod, or an empty string."""
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial", **metadata}, "spec": spec}
         return self.complaint("-n", namespace, *as_user, "create", "-f", "-", input=json.dumps(pod))
 
     def complaint(self, *arguments, input=None):
-        """What the API server has against a kubectl command, tried as a dry run."""
+        """The API server's error for a dry run of this kubectl command, or an empty string."""
         try:
             self.kubectl(*arguments, "--dry-run=server", input=input)
         except AssertionError as error:
@@ -87,7 +87,7 @@ class Cluster(ControlPlane):
         return ""
 
     def pod_writes(self):
-        """Since the API server started, by its own count."""
+        """The API server's own count of writes to pods since it started."""
         counts = re.findall(
             r"^apiserver_request_total\{(.*)\} (\d+)$", self.kubectl("get", "--raw=/metrics"), re.M
         )
@@ -145,7 +145,7 @@ class Cluster(ControlPlane):
 
 
 class AnnouncedSite(FakeSite):
-    """Tells the forwarder of each commit, as the consumer does."""
+    """Notifies the forwarder of each commit, as the consumer does."""
 
     def __init__(self, rig, node, **settings):
         super().__init__(rig.database, node, **settings)
@@ -158,7 +158,7 @@ class AnnouncedSite(FakeSite):
 
 
 class Rig:
-    """Names are new for each test, so that tests can share a cluster."""
+    """Each test gets unique names, so that tests can share a cluster."""
 
     def __init__(self, cluster, database):
         self.cluster, self.database = cluster, database
@@ -192,7 +192,7 @@ class Rig:
         thread.shutdown(wait=False)
 
     def stop(self):
-        """Raises what the forwarder did."""
+        """Raises any exception that ended the forwarder."""
         if self._running:
             (stop, ending), self._running = self._running, None
             stop.set()

@@ -1,4 +1,4 @@
-"""--dry-run, `forget`, and `doctor`'s look at a cluster."""
+"""--dry-run, `forget`, and `doctor`'s checks of a cluster."""
 
 import click
 import pytest
@@ -83,7 +83,7 @@ def verdicts(settings):
     return {finding.check: finding.verdict for finding in check_cluster(settings)}
 
 
-def test_doctor_is_content_with_the_shipped_role_on_a_dedicated_server(rig):
+def test_doctor_passes_with_the_shipped_role_on_a_dedicated_server(rig):
     assert verdicts(rig.settings()) == {"api server": "ok", "permissions": "ok"}
     assert verdicts(rig.settings(create_nodes=False))["edge Nodes"] == "warning"
 

@@ -9,7 +9,7 @@ from tests.support.programs import wait_for_value, wait_until
 from tests.support.sites import record
 
 
-def essence(pod):
+def restored_fields(pod):
     if pod:
         metadata = pod["metadata"]
         marks = [metadata.get(key) for key in ("labels", "annotations", "deletionTimestamp")]
@@ -46,9 +46,9 @@ def test_edits_and_deletions_of_mirrors_are_undone(rig, cluster, site):
     for name, calls in edits.items():
         for method, subresource, body in calls:
             cluster.call(method, cluster.path_of(mirrors[name]) + subresource, body)
-    expected = {name: essence(mirror) for name, mirror in mirrors.items()}
+    expected = {name: restored_fields(mirror) for name, mirror in mirrors.items()}
     wait_for_value(
-        lambda: {name: essence(cluster.again(mirror)) for name, mirror in mirrors.items()}, expected
+        lambda: {name: restored_fields(cluster.again(mirror)) for name, mirror in mirrors.items()}, expected
     )
     kept = {name for name, mirror in mirrors.items() if uid_of(cluster.again(mirror)) == uid_of(mirror)}
     assert kept == {"status", "labels", "annotation"}
@@ -59,7 +59,7 @@ def test_an_edit_made_while_the_forwarder_was_away_is_undone(rig, cluster, site)
     rig.stop()
     cluster.kubectl("-n", rig.namespace, "set", "image", f"pod/{mirror['metadata']['name']}", "app=other:1")
     rig.start()
-    wait_for_value(lambda: essence(cluster.again(mirror)), essence(mirror))
+    wait_for_value(lambda: restored_fields(cluster.again(mirror)), restored_fields(mirror))
 
 
 def test_the_namespace_comes_back_with_its_mirrors(rig, cluster, site):

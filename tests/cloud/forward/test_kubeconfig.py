@@ -13,7 +13,9 @@ from select import select
 import pytest
 import yaml
 
-from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.kube.client import Api
+from podcourier.cloud.forward.plan.failures import ApiError
+from podcourier.cloud.forward.plan.steps import Write
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
 from tests.support.programs import find_program, wait_for_value

@@ -87,7 +87,7 @@ def test_once_converged_nothing_is_written_even_after_a_restart(rig, cluster, wr
     assert writes(site.node) == settled
 
 
-def test_a_mirror_is_replaced_when_a_patch_cannot_reach_the_truth(rig, cluster):
+def test_a_mirror_is_replaced_when_a_patch_cannot_reach_the_new_status(rig, cluster):
     running = with_pod(record("job"), restartPolicy="Never")
     ended = [{"name": "app", "state": {"terminated": {"exitCode": 1, "reason": "Error"}}}]
     site = rig.site()

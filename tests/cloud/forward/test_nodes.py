@@ -151,7 +151,7 @@ def test_a_removal_alone_finishes_a_deletion(rig, cluster):
 
 
 class KubeletLease:
-    """Renews a Lease as a kubelet does, but more often: it moves the time and leaves all else."""
+    """Renews a Lease as a kubelet does, but more often: it changes only renewTime."""
 
     def __init__(self, cluster, node):
         self._cluster, self._path = cluster, f"{LEASES}/{node}"

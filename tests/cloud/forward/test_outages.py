@@ -80,7 +80,7 @@ def test_after_an_outage_of_the_api_server_each_changed_pod_takes_one_write(
 
 @contextmanager
 def overloaded(cluster, namespace, retry_after):
-    """A webhook has the API server answer 429 to each new pod there. Yields the times at which it did."""
+    """A webhook has the API server answer 429 to each create or delete of a pod there. Yields their times."""
     refused_at = []
 
     class Refusal(BaseHTTPRequestHandler):
@@ -100,6 +100,7 @@ def overloaded(cluster, namespace, retry_after):
             cluster.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", trial)
         return refused_at
 
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     certificate = Path(cluster.authority)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
@@ -112,9 +113,7 @@ def overloaded(cluster, namespace, retry_after):
                 "url": f"https://127.0.0.1:{server.server_port}",
                 "caBundle": b64encode(certificate.read_bytes()).decode(),
             },
-            "rules": [
-                {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
-            ],
+            "rules": [pods | {"operations": ["CREATE", "DELETE"]}],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
@@ -141,6 +140,20 @@ def test_retry_after_is_obeyed(rig, cluster):
         wait_until(lambda: "too busy" in rig.error(site, "uid-pos"))
         assert rig.states(site) == {"uid-pos": "pending"}
     rig.settle(site)
+
+
+def test_a_real_pods_deletion_that_keeps_failing_is_retried_with_backoff(rig, cluster):
+    site = rig.site()
+    cluster.add_node(site.node)
+    cluster.add_namespace(rig.namespace)
+    pod = cluster.add_pod(rig.namespace, "pos", site.node)
+    cluster.call("DELETE", cluster.path_of(pod))
+    site.report_live()
+    with overloaded(cluster, rig.namespace, retry_after=0) as refused_at:
+        rig.start()
+        wait_until(lambda: len(refused_at) >= 7)
+    assert refused_at[6] - refused_at[0] > 2.5  # At the first delay each time, it would take at most 1.2 s.
+    wait_for_value(lambda: cluster.again(pod), None)
 
 
 def test_a_credential_plugin_that_fails_at_the_start_is_waited_for(rig, cluster, tmp_path):

@@ -95,7 +95,7 @@ def test_forwarding_passes_between_the_processes_of_a_group(cluster, postgres, m
         wait_for_value(lambda: cluster.table(site.node), {"uid-pos": ("1/1", "Running", restarts)})
         rig.settle(site)
 
-    def terms():
+    def starts():
         return [cloud.log.count("Forwarding to") for cloud in clouds]
 
     db = postgres.new_database()
@@ -104,16 +104,16 @@ def test_forwarding_passes_between_the_processes_of_a_group(cluster, postgres, m
         clouds = [start("cloud", *flags) for _ in range(2)]
         arrives(0)
         mirror = cluster.mirror(site.node, "uid-pos")
-        assert sorted(terms()) == [0, 1]
+        assert sorted(starts()) == [0, 1]
 
-        clouds[terms().index(1)].kill()
+        clouds[starts().index(1)].kill()
         arrives(1)
-        assert terms() == [1, 1]
+        assert starts() == [1, 1]
 
         postgres.execute(
             "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND granted"
         )
-        wait_for_value(lambda: sorted(terms()), [1, 2])
+        wait_for_value(lambda: sorted(starts()), [1, 2])
         arrives(2)
         assert uid_of(cluster.again(mirror)) == uid_of(mirror)
-        assert clouds[terms().index(2)].stop() == 0
+        assert clouds[starts().index(2)].stop() == 0

@@ -14,28 +14,28 @@ _NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SWITCHES = ("create_nodes", "keep_namespaces", "dry_run")
 
 
-def _settings(kubeconfig: Path | None, in_cluster: bool, **chosen: Any) -> ForwardSettings | None:
+def _settings(kubeconfig: Path | None, in_cluster: bool, **flags: Any) -> ForwardSettings | None:
     if kubeconfig and in_cluster:
         raise click.UsageError("--kubeconfig and --in-cluster both name a cluster. Give one of them.")
-    if chosen["context"] and not kubeconfig:
-        raise click.UsageError("--context chooses within a kubeconfig. Give --kubeconfig too.")
-    if not _NAMESPACE.fullmatch(chosen["mirror_namespace"]):
+    if flags["context"] and not kubeconfig:
+        raise click.UsageError("--context names a context of a kubeconfig. Give --kubeconfig too.")
+    if not _NAMESPACE.fullmatch(flags["mirror_namespace"]):
         raise click.UsageError(
-            f"--mirror-namespace {chosen['mirror_namespace']!r} cannot name a namespace. "
+            f"--mirror-namespace {flags['mirror_namespace']!r} is not a valid namespace name. "
             "Use up to 63 lower-case letters, digits and -."
         )
-    if not chosen["rate"] > 0:
-        raise click.UsageError("--forward-rate counts writes a second. Give a number above zero.")
+    if not flags["rate"] > 0:
+        raise click.UsageError("--forward-rate is in writes a second. Give a number above zero.")
     if kubeconfig or in_cluster:
-        return ForwardSettings(kubeconfig, **chosen)
-    if switch := next((name for name in _SWITCHES if chosen[name]), None):
+        return ForwardSettings(kubeconfig, **flags)
+    if switch := next((name for name in _SWITCHES if flags[name]), None):
         flag = "--" + switch.replace("_", "-")
         raise click.UsageError(f"{flag} needs a cluster. Give --kubeconfig or --in-cluster too.")
     return None
 
 
 def forward_options(command: Command) -> Command:
-    """Passes `forwarding: ForwardSettings | None`."""
+    """Add the flags, and pass them to the command as `forwarding: ForwardSettings | None`."""
 
     @option("--kubeconfig", type=PATH, help="The API server to forward to.")
     @option("--context", metavar="NAME", help="The kubeconfig's context.  [default: its current one]")
@@ -50,7 +50,7 @@ def forward_options(command: Command) -> Command:
         type=float,
         metavar="N",
         default=DEFAULT_RATE,
-        help="Most writes a second to the API server, Leases aside.",
+        help="Most writes a second to the API server. Lease renewals do not count.",
     )
     @functools.wraps(command)
     def with_forwarding(**flags: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Makes an API server agree with the store. docs/guides/kubernetes.md gives the rules."""
+"""Keeps an API server in sync with the store. docs/development/forwarder.md has the design."""

@@ -1,12 +1,14 @@
-"""Clears a retired site out of a cluster."""
+"""Deletes a retired site's objects from a cluster, for `podcourier forget`."""
 
 import asyncio
 
-from podcourier.cloud.forward.kube.client import Api, ApiError, Write, deletion
+from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier.cloud.forward.plan.nodes import plan_taints
 from podcourier.cloud.forward.plan.pods import remove_mirror
 from podcourier.cloud.forward.plan.sites import Role
+from podcourier.cloud.forward.plan.steps import Write, deletion
 from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.errors import UsageError
@@ -23,22 +25,21 @@ async def _remaining_writes(api: Api, name: str) -> list[Write]:
     writes = []
     for item in await api.items(names.PODS, {"fieldSelector": f"spec.nodeName={name}"}):
         if (pod := ApiPod.of(item, None)).is_mirror:
-            writes.append(remove_mirror(f"{item['metadata']['namespace']}/{item['metadata']['name']}", pod))
-    found_lease = await api.find(names.LEASES, name)
-    lease = None if found_lease is None else ApiLease.of(found_lease)
+            writes.append(remove_mirror(names.full_name(item), pod))
+    lease = ApiLease.of(found_lease) if (found_lease := await api.find(names.LEASES, name)) else None
     node = None if found is None else ApiNode.of(found, None)
     if node is not None and has_kubelet(node, lease):
         untaint = plan_taints(name, node, Role.STANDING_BY)
         return [*writes, untaint] if untaint else writes
     if node is not None and not node.terminating:
         writes.append(deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}"))
-    if lease is not None and not lease.for_a_kubelet:
+    if lease is not None and not lease.belongs_to_kubelet:
         writes.append(deletion(f"{names.LEASES}/{name}", lease.uid, f"delete the Lease of Node {name}"))
     return writes
 
 
 async def _forget(settings: ForwardSettings, name: str) -> int:
-    made = 0
+    count = 0
     async with Api(load_access(settings.kubeconfig, settings.context)) as api:
         for _ in range(_PASSES):
             if not (writes := await _remaining_writes(api, name)):
@@ -46,18 +47,18 @@ async def _forget(settings: ForwardSettings, name: str) -> int:
             for write in writes:
                 try:
                     await api.write(write)
-                    made += 1
+                    count += 1
                 except ApiError as error:
-                    if not error.is_stale:  # A running forwarder may be clearing the site too.
+                    if not error.is_stale:  # A running forwarder may have deleted it first.
                         raise
-    return made
+    return count
 
 
 def forget_in_cluster(settings: ForwardSettings, node: str) -> int:
     """Delete the site's mirrors, Node and Lease, and return how many writes that took.
 
     A Node without our label is not touched, and one with a kubelet only loses our taint. Forget the site in
-    the store first, or a running forwarder makes them again.
+    the store first, or a running forwarder creates them again.
     """
     if not is_node_name(node):
         raise UsageError(f"{node!r} is not a node's name, which is {NODE_RULE}.")

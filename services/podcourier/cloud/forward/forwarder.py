@@ -1,8 +1,8 @@
-"""The forwarder: a reconciler between the store and an API server.
+"""Starts and stops the forwarder's parts, which together are a level-triggered controller.
 
-`StoreView` and `ClusterView` keep a `Fleet` of small summaries current, and queue the keys that may
-differ. The reconcilers take a key, compare both sides as they are then, and write what is missing. No event
-is ever needed twice, so a restart, an outage and an edit by hand are all mended by one more pass.
+`StoreView` and `ClusterView` keep the `SiteCache` current, and queue the keys that may differ. A reconciler
+takes a key, asks `plan/` for the next step, and carries it out. So a restart, an outage and an edit by hand
+each need only one more pass.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ import threading
 import time
 
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
-from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.queries import StoreReplaced
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.store_view import StoreView
@@ -20,7 +19,6 @@ from podcourier.cloud.forward.kube.dry_run import DryApi
 from podcourier.cloud.forward.kube.writer import ApiWriter
 from podcourier.cloud.forward.node_reconciler import NodeReconciler
 from podcourier.cloud.forward.pod_reconciler import PodReconciler
-from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
@@ -33,41 +31,36 @@ _STOP_POLL_S = 0.1
 
 class Forwarder:
     def __init__(self, settings: ForwardSettings, database: Database, changes: Changes, stats: Stats) -> None:
-        """Fails at once on a kubeconfig that cannot be used. A server that is down is only waited for."""
+        """Raises for an unusable kubeconfig. An API server that is down is no error: `run` waits for it."""
         self._settings, self._database, self._changes, self._stats = settings, database, changes, stats
         self._access = load_access(settings.kubeconfig, settings.context)
-        if not self._access.runs_a_plugin:  # Its identity provider may be down, and ingest must not wait.
+        if not self._access.runs_a_plugin:  # A plugin may hang or fail for a while, and ingest must start.
             self._access.ssl_context()
             self._access.headers()
         self._started_at = time.time()
 
     def run(self, stop: threading.Event) -> None:
-        """Blocks until `stop` is set. Each call starts afresh."""
+        """Blocks until `stop` is set. Each call starts with an empty cache."""
         log.info("Forwarding to %s%s", self._access.server, " as a dry run" if self._settings.dry_run else "")
         while not stop.is_set():
             try:
                 asyncio.run(self._run(stop))
             except* StoreReplaced:
-                log.warning("The store was restored or emptied, so forwarding starts afresh.")
+                log.warning("The store was restored or emptied, so the forwarder compares everything again.")
             finally:
                 self._stats.problems["forwarder"], self._stats.forward_queue = None, 0
 
     async def _run(self, stop: threading.Event) -> None:
         settings, stats, database = self._settings, self._stats, self._database
-        problems = Problems(stats)
-        states = ForwardStates(None if settings.dry_run else database, problems)
-        cache = SiteCache(settings, states, self._started_at)
-        cluster, store = ClusterView(cache), StoreView(cache, database, problems, stats)
+        cache = SiteCache(settings, database, stats, self._started_at)
+        cluster, store = ClusterView(cache), StoreView(cache, database)
         reflectors = cluster.nodes, cluster.leases, cluster.pods
 
         def sync_changed() -> None:
             nodes_synced = store.has_rows and cluster.nodes.is_synced and cluster.leases.is_synced
             pods_synced = nodes_synced and store.has_pods and cluster.pods.is_synced
             outage = next((reflector.problem for reflector in reflectors if reflector.problem), None)
-            if outage:
-                problems.report(cluster, outage)
-            else:
-                problems.clear(cluster)
+            cache.problems.update(cluster, outage)
             cache.set_synced(nodes_synced, pods_synced, outage)
 
         connect = DryApi if settings.dry_run else Api
@@ -83,9 +76,9 @@ class Forwarder:
                 store.watch_heartbeats(),
                 store.watch_bookmark(),
                 cache.resync_forever(),
-                NodeReconciler(cache, cluster, writer, ApiWriter(lease_api, stats), problems).run(),
-                PodReconciler(cache, cluster, writer, database, problems, stats).run(),
-                states.run(),
+                NodeReconciler(cache, cluster, writer, ApiWriter(lease_api, stats)).run(),
+                PodReconciler(cache, cluster, writer, database).run(),
+                cache.states.run(),
             ]
             tasks = [group.create_task(part) for part in parts]
             while not stop.is_set():
@@ -93,4 +86,4 @@ class Forwarder:
                 await asyncio.sleep(_STOP_POLL_S)
             for task in tasks:
                 task.cancel()
-        await states.save()
+        await cache.states.save()

@@ -1,4 +1,4 @@
-"""How to forward. Light to import, for the CLI."""
+"""The forwarder's settings. They have their own module so that the CLI need not import the forwarder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,4 +15,4 @@ class ForwardSettings:
     mirror_namespace: str = DEFAULT_MIRROR_NAMESPACE
     keep_namespaces: bool = False
     dry_run: bool = False
-    rate: float = DEFAULT_RATE  # Writes a second, Leases aside.
+    rate: float = DEFAULT_RATE  # Writes a second. Lease renewals do not count.

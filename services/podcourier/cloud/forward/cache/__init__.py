@@ -1,1 +1,1 @@
-"""What the forwarder knows of the store and the cluster, and its queues of work."""
+"""The forwarder's cache of the store and the cluster, what keeps it current, and the work queues."""

@@ -1,6 +1,5 @@
-"""Brings what the API server says, in lists, watches and answers to our writes, into the fleet."""
+"""Applies the API server's lists, watch events and answers to our writes to the cache."""
 
-import sys
 import time
 from collections import OrderedDict
 
@@ -11,21 +10,17 @@ from podcourier.cloud.forward.plan.sites import Site
 from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod
 from podcourier_schemas.kubernetes import Json
 
-# Someone else's change is answered after this pause, which bounds a tug of war with them.
+# Wait this long before undoing another client's change. It limits the write rate if that client undoes ours.
 _DRIFT_PAUSE_S = 0.5
 _DELETIONS_REMEMBERED = 10_000
 
 
-def _is_newer(item: Json, known: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
-    """A watch can trail the answers to our own writes."""
-    if known is None:
+def _is_newer(item: Json, cached: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
+    """A watch can lag behind the answers to our writes. A list always wins: the server may be restored."""
+    if cached is None:
         return True
     version = int(item["metadata"]["resourceVersion"])
-    return version != known.version if listed else version > known.version
-
-
-def _full_name(pod: Json) -> str:
-    return sys.intern(f"{pod['metadata']['namespace']}/{pod['metadata']['name']}")
+    return version != cached.version if listed else version > cached.version
 
 
 class ClusterView:
@@ -33,19 +28,15 @@ class ClusterView:
         self._cache = cache
         self._just_deleted: OrderedDict[str, None] = OrderedDict()
         labelled, bound = {"labelSelector": names.EDGE_SELECTOR}, {"fieldSelector": "spec.nodeName!="}
-        self.nodes = Reflector(
-            names.NODES, labelled, self._node_updated, self._node_deleted, self._nodes_listed
-        )
-        self.leases = Reflector(
-            names.LEASES, {}, self._lease_updated, self._lease_deleted, self._leases_listed
-        )
-        # No selector can say "bound to a labelled Node", and a pod that is no mirror has no label of ours.
-        self.pods = Reflector(names.PODS, bound, self._pod_updated, self._pod_deleted, self._pods_listed)
+        self.nodes = Reflector(names.NODES, labelled, self._on_node, self._on_node_delete, self._prune_nodes)
+        self.leases = Reflector(names.LEASES, {}, self._on_lease, self._on_lease_delete, self._prune_leases)
+        # No selector can say "bound to a labelled Node", and a real pod has no label of ours.
+        self.pods = Reflector(names.PODS, bound, self._on_pod, self._on_pod_delete, self._prune_pods)
 
     def wrote_pod(self, site: Site, full_name: str, answer: Json | None) -> None:
-        """None: the pod is gone."""
+        """An `answer` of None means that the pod is gone."""
         if answer is not None and answer["metadata"]["uid"] in self._just_deleted:
-            return  # The watch overtook this answer.
+            return  # The watch has already reported its deletion.
         if answer is None or _is_newer(answer, site.api_pods.get(full_name)):
             self._put_pod(site, full_name, answer)
 
@@ -62,15 +53,15 @@ class ClusterView:
         observed = None if item is None else ApiPod.of(item, before)
         if observed is not None:
             site.api_pods[full_name] = observed
-        was, now = (pod.site_uid if pod and not pod.is_mirror else None for pod in (before, observed))
-        if was == now:
+        old_uid, new_uid = (pod.site_uid if pod and not pod.is_mirror else None for pod in (before, observed))
+        if old_uid == new_uid:
             return
-        if was is not None and site.real.get(was) == full_name:
-            del site.real[was]
-        if now is not None:
-            site.real[now] = full_name
-        # A real pod takes the place of a mirror, or leaves room for one.
-        for pod in (site.pods.get(was or ""), site.pods.get(now or ""), site.mirrored.get(full_name)):
+        if old_uid is not None and site.real.get(old_uid) == full_name:
+            del site.real[old_uid]
+        if new_uid is not None:
+            site.real[new_uid] = full_name
+        # A real pod came or went, so a mirror may have to be deleted or created.
+        for pod in (site.pods.get(old_uid or ""), site.pods.get(new_uid or ""), site.mirrored.get(full_name)):
             if pod is not None:
                 pod.is_forwarded = False
                 self._cache.queue_pods(site, [pod])
@@ -80,47 +71,47 @@ class ClusterView:
         if (site.node or site.forgotten) and self._cache.pods_synced.is_set():
             self._cache.pod_queue.add_after((site.name, full_name), _DRIFT_PAUSE_S)
 
-    def _pod_updated(self, item: Json, listed: bool) -> None:
-        site, full_name = self._cache.site(item["spec"]["nodeName"]), _full_name(item)
+    def _on_pod(self, item: Json, listed: bool) -> None:
+        site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
         if _is_newer(item, site.api_pods.get(full_name), listed):
             self._put_pod(site, full_name, item)
             self._queue_drifted(site, full_name)
 
-    def _pod_deleted(self, item: Json) -> None:
+    def _on_pod_delete(self, item: Json) -> None:
         self._just_deleted[item["metadata"]["uid"]] = None
         if len(self._just_deleted) > _DELETIONS_REMEMBERED:
             self._just_deleted.popitem(last=False)
-        site, full_name = self._cache.site(item["spec"]["nodeName"]), _full_name(item)
-        if (known := site.api_pods.get(full_name)) and known.uid == item["metadata"]["uid"]:
+        site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
+        if (cached := site.api_pods.get(full_name)) and cached.uid == item["metadata"]["uid"]:
             self._put_pod(site, full_name, None)
             self._queue_drifted(site, full_name)
 
-    def _pods_listed(self, uids: set[str]) -> None:
+    def _prune_pods(self, uids: set[str]) -> None:
         for site in self._cache.sites.values():
-            for full_name in [full_name for full_name, pod in site.api_pods.items() if pod.uid not in uids]:
+            for full_name in [name for name, pod in site.api_pods.items() if pod.uid not in uids]:
                 self._put_pod(site, full_name, None)
 
     def _put_node(self, site: Site, item: Json | None) -> None:
         with self._cache.changing(site):
             if site.node is None:
-                site.lease_changed_at = time.monotonic()  # A kubelet's silence counts from now.
+                site.lease_changed_at = time.monotonic()  # Count a kubelet's missed renewals from here.
             elif item is None:
                 site.node_missing_since = time.time()
             site.node = None if item is None else ApiNode.of(item, site.node)
             site.node_error = None
 
-    def _node_updated(self, item: Json, listed: bool) -> None:
+    def _on_node(self, item: Json, listed: bool) -> None:
         site = self._cache.site(item["metadata"]["name"])
         if _is_newer(item, site.node, listed):
             self._put_node(site, item)
             self._cache.node_queue.add_after((site.name, "Node"), _DRIFT_PAUSE_S)
 
-    def _node_deleted(self, item: Json) -> None:
+    def _on_node_delete(self, item: Json) -> None:
         site = self._cache.site(item["metadata"]["name"])
         if site.node and site.node.uid == item["metadata"]["uid"]:
             self._put_node(site, None)
 
-    def _nodes_listed(self, uids: set[str]) -> None:
+    def _prune_nodes(self, uids: set[str]) -> None:
         for site in self._cache.sites.values():
             if site.node and site.node.uid not in uids:
                 self._put_node(site, None)
@@ -132,21 +123,21 @@ class ClusterView:
             if not (before and site.lease and before.renew_time == site.lease.renew_time):
                 site.lease_changed_at = time.monotonic()
 
-    def _lease_updated(self, item: Json, listed: bool) -> None:
+    def _on_lease(self, item: Json, listed: bool) -> None:
         site = self._cache.site(item["metadata"]["name"])
         if _is_newer(item, site.lease, listed):
             self._put_lease(site, item)
             if site.node and site.lease and not site.lease.renewed_by_us:
                 self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
-    def _lease_deleted(self, item: Json) -> None:
+    def _on_lease_delete(self, item: Json) -> None:
         site = self._cache.site(item["metadata"]["name"])
         if site.lease and site.lease.uid == item["metadata"]["uid"]:
             self._put_lease(site, None)
             self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
-    def _leases_listed(self, uids: set[str]) -> None:
+    def _prune_leases(self, uids: set[str]) -> None:
         for site in self._cache.sites.values():
-            site.lease_changed_at = time.monotonic()  # An outage of the server silences a kubelet too.
+            site.lease_changed_at = time.monotonic()  # No kubelet could renew while the server was down.
             if site.lease and site.lease.uid not in uids:
                 self._put_lease(site, None)

@@ -1,17 +1,16 @@
-"""Each pod's forward_state, written to the store in batches."""
+"""Buffers each pod's forward_state, and saves them to the store in batches."""
 
 import asyncio
 import secrets
-from typing import Literal
 
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
-from podcourier.cloud.forward.plan.sites import Site, SitePod
+from podcourier.cloud.forward.plan.sites import ForwardState, Site, SitePod
 from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 
-# Each commit takes SQLite's one write lock from ingest, so they are few and short.
+# Each commit blocks ingest on SQLite's single write lock, so commits are few and short.
 _PAUSE_S = 0.25
 _BATCH = 2000
 
@@ -20,7 +19,7 @@ class ForwardStates:
     def __init__(self, database: Database | None, problems: Problems) -> None:
         """With no database, as in a dry run, nothing is written."""
         self._database, self._problems = database, problems
-        self._unsaved: dict[tuple[str, str], ForwardRow | None] = {}
+        self._unsaved: dict[queries.PodId, ForwardRow | None] = {}
         self._has_rows = asyncio.Event()
         self.bookmark = Bookmark(secrets.token_hex(8))
 
@@ -28,11 +27,11 @@ class ForwardStates:
         self,
         site: Site,
         pod: SitePod,
-        state: Literal["pending", "done", "blocked"],
+        state: ForwardState,
         error: str | None = None,
         digest: int | None = None,
     ) -> None:
-        """`digest` is the one that this speaks of, if the pod may have moved on since."""
+        """Give the `digest` that was forwarded, if the pod may have changed since."""
         row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))
         pod.is_forwarded = state == "done" and row.digest == pod.digest
         if pod.saved_row_hash != hash(row):
@@ -56,7 +55,7 @@ class ForwardStates:
             await asyncio.sleep(_PAUSE_S)
 
     async def save(self) -> bool:
-        """Whether the store took all."""
+        """Return whether every row was saved."""
         if self._database is None:
             self._unsaved.clear()
             return True
@@ -64,13 +63,13 @@ class ForwardStates:
         for start in range(0, len(rows), _BATCH):
             batch = dict(rows[start : start + _BATCH])
             try:
-                await asyncio.to_thread(queries.save_forward_rows, self._database, batch, self.bookmark)
+                await asyncio.to_thread(queries.save_states, self._database, batch, self.bookmark)
             except StoreError as error:
-                self._problems.report(self, str(error))
+                self._problems.update(self, str(error))
                 return False
             self.bookmark = self.bookmark.next()
             for key, row in batch.items():
-                if self._unsaved[key] is row:
+                if self._unsaved[key] is row:  # Else it changed during the save.
                     del self._unsaved[key]
-        self._problems.clear(self)
+        self._problems.update(self, None)
         return True

@@ -18,10 +18,11 @@ from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows,
 from podcourier_schemas.kubernetes import Json
 
 _BOOKMARK = "forwarder's bookmark"
+PodId = tuple[str, str]  # A node, and a pod's UID at that site.
 
 
 class Bookmark(NamedTuple):
-    """Left in the store with each save. A store that was restored or emptied has an older one, or none."""
+    """A counter that each save advances in the store. A restored or emptied store has an older one, or none."""
 
     run: str
     saves: int = 0
@@ -31,7 +32,7 @@ class Bookmark(NamedTuple):
 
 
 class StoreReplaced(Exception):
-    """The store lacks the last bookmark, so nothing that was read from it holds."""
+    """The store lacks the last bookmark, so everything cached from it is invalid."""
 
 
 class ForwardRow(NamedTuple):
@@ -44,7 +45,7 @@ class ForwardRow(NamedTuple):
 class StoredSites(NamedTuple):
     rows: dict[str, SiteRow]
     pods: Mapping[str, list[PodKey]]
-    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes that needed it.
+    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes whose stream is new.
 
 
 def _seconds(instant: datetime | None) -> float:
@@ -52,7 +53,7 @@ def _seconds(instant: datetime | None) -> float:
 
 
 def _routable(addresses: str | None) -> tuple[str, ...]:
-    """The API server dials a Node's address for `kubectl logs`: a site must not aim it at the server itself."""
+    """The API server connects to a Node's address for `kubectl logs`, so drop those that are local to it."""
     kept = []
     for text in orjson.loads(addresses or "null") or ():
         try:
@@ -60,10 +61,8 @@ def _routable(addresses: str | None) -> tuple[str, ...]:
         except ValueError:
             continue
         address = getattr(address, "ipv4_mapped", None) or address
-        special = (
-            address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast
-        )
-        if not special and "%" not in text:
+        is_local = address.is_loopback or address.is_link_local or address.is_unspecified
+        if not (is_local or address.is_multicast or "%" in text):
             kept.append(str(address))
     return tuple(dict.fromkeys(kept))
 
@@ -85,7 +84,7 @@ def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, Site
 
 
 def every_node(database: Database) -> list[str]:
-    """With those that are gone but for their forward rows."""
+    """Includes forgotten nodes that still have forward rows, so that those get deleted."""
     with database.reading() as connection:
         return list(connection.scalars(union(select(node_rows.c.node), select(forward_rows.c.node))))
 
@@ -96,42 +95,33 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
 
 
 def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> StoredSites:
-    """`streams` is what was last read. A new one may follow a `forget`, so its forward rows come too."""
+    """`streams` has each node's last known stream. A new one may follow a `forget`: read its forward rows."""
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:
         rows = _site_rows(connection, nodes)
         for pod in pod_keys(connection, nodes):
             pods[pod.node].append(pod)
-        new_streams = [
-            node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream
-        ]
-        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in new_streams}
-        if new_streams:
-            for node, uid, *row in connection.execute(
-                select(forward_rows).where(forward_rows.c.node.in_(new_streams))
-            ):
-                forwarded[node][uid] = ForwardRow(*row)
+        new = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
+        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in new}
+        if new:
+            for row in connection.execute(select(forward_rows).where(forward_rows.c.node.in_(new))):
+                forwarded[row.node][row.uid] = ForwardRow(row.digest, row.state, row.error, row.mirror_uid)
     return StoredSites(rows, pods, forwarded)
 
 
-def read_records(
-    database: Database, keys: Collection[tuple[str, str]]
-) -> dict[tuple[str, str], tuple[int, Json]]:
+def read_pods(
+    database: Database, live: Collection[PodId], missing: Collection[PodId]
+) -> tuple[dict[PodId, tuple[int, Json]], set[PodId]]:
+    """The digest and record of each `live` pod, and the `missing` ones whose history ends with a removal."""
     with database.reading() as connection:
-        return pod_records(connection, keys)
+        records = pod_records(connection, live) if live else {}
+        return records, {pod for pod in missing if _was_removed(connection, *pod)}
 
 
-def reported_removed(database: Database, keys: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Those (node, uid) whose history ends with a removal."""
+def _was_removed(connection: Connection, node: str, uid: str) -> bool:
     history = history_rows.c
-    last = (
-        select(history.removed)
-        .where(history.node == bindparam("node"), history.uid == bindparam("uid"))
-        .order_by(history.id.desc())
-        .limit(1)
-    )
-    with database.reading() as connection:
-        return {(node, uid) for node, uid in keys if connection.scalar(last, {"node": node, "uid": uid})}
+    query = select(history.removed).where(history.node == node, history.uid == uid)
+    return bool(connection.scalar(query.order_by(history.id.desc()).limit(1)))
 
 
 def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -140,23 +130,18 @@ def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Inse
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
 
 
-def save_forward_rows(
-    database: Database, rows: Mapping[tuple[str, str], ForwardRow | None], bookmark: Bookmark
-) -> None:
-    """None deletes a row. Moves the bookmark on."""
+def save_states(database: Database, rows: Mapping[PodId, ForwardRow | None], bookmark: Bookmark) -> None:
+    """None deletes a row. The same transaction advances the bookmark."""
     kept = [{"node": node, "uid": uid, **row._asdict()} for (node, uid), row in rows.items() if row]
     gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
-    columns = forward_rows.c
+    is_pod = (forward_rows.c.node == bindparam("node")) & (forward_rows.c.uid == bindparam("uid"))
     with database.writing() as connection:
         _require_bookmark(connection, bookmark)
         _write_bookmark(database, connection, bookmark.next())
         if kept:
             connection.execute(_upsert(database, forward_rows), kept)
         if gone:
-            one = delete(forward_rows).where(
-                columns.node == bindparam("node"), columns.uid == bindparam("uid")
-            )
-            connection.execute(one, gone)
+            connection.execute(delete(forward_rows).where(is_pod), gone)
 
 
 def begin_forwarding(database: Database, bookmark: Bookmark) -> None:

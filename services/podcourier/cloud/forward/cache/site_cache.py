@@ -1,4 +1,4 @@
-"""Every site, and the queues of what needs another look. The store and the cluster both feed it."""
+"""Every site's cached state, and the work queues. `StoreView` and `ClusterView` both update it."""
 
 import asyncio
 import time
@@ -8,15 +8,21 @@ from contextlib import contextmanager
 from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.work_queue import WorkQueue
 from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
+from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.store.database import Database
 
 
 class SiteCache:
-    def __init__(self, settings: ForwardSettings, states: ForwardStates, started_at: float) -> None:
-        self.settings, self.states = settings, states
+    def __init__(
+        self, settings: ForwardSettings, database: Database, stats: Stats, started_at: float
+    ) -> None:
+        self.settings, self.stats, self.problems = settings, stats, Problems(stats)
+        self.states = ForwardStates(None if settings.dry_run else database, self.problems)
         self.sites: dict[str, Site] = {}
         self.pod_queue, self.node_queue, self.lease_queue = WorkQueue(), WorkQueue(), WorkQueue()
-        # Nothing is written from a partial view. Leases do not wait for the long list of pods.
+        # The reconcilers wait for a complete cache. Nodes and Leases do not wait for the long list of pods.
         self.nodes_synced, self.pods_synced = asyncio.Event(), asyncio.Event()
         self.outage: str | None = None
         self._started_at = started_at
@@ -29,7 +35,7 @@ class SiteCache:
 
     @contextmanager
     def changing(self, site: Site) -> Iterator[None]:
-        """Around a change to the site's row, Node or Lease. Some of these bear on all of its pods."""
+        """Wrap each change to the site's row, Node or Lease. Queues the whole site if its plans may change."""
         before = _plan_inputs(site)
         yield
         if _plan_inputs(site) != before:
@@ -46,31 +52,31 @@ class SiteCache:
                     self.pod_queue.add((site.name, full_name))
 
     def queue_pods(self, site: Site, pods: Iterable[SitePod]) -> None:
-        """Queue each pod, or note why it cannot be forwarded."""
-        if not self.pods_synced.is_set():  # Every site is reviewed once they are.
+        """Queue each pod, or record why it cannot be forwarded."""
+        if not self.pods_synced.is_set():  # `resync_forever` queues every site once they are synced.
             for pod in pods if self.outage else ():
                 if not pod.is_forwarded:
                     self.states.record(site, pod, "pending", self.outage)
             return
         now = time.time()
         for pod in pods:
-            if blocked_reason := site.blocked_reason(pod, self.settings.create_nodes, now):
-                self.states.record(site, pod, "blocked", blocked_reason)
+            if reason := site.blocked_reason(pod, self.settings.create_nodes, now):
+                self.states.record(site, pod, "blocked", reason)
             elif site.role is Role.NO_NODE:
                 self.states.record(site, pod, "pending")
             else:
                 self.pod_queue.add((site.name, site.full_name_of(pod)))
 
     def set_synced(self, nodes: bool, pods: bool, outage: str | None) -> None:
-        """Say which views are whole, and what keeps the cluster's from being so."""
+        """Set which parts of the cache are complete. `outage` says why the API server cannot be read."""
         if (nodes, pods, outage) != (self.nodes_synced.is_set(), self.pods_synced.is_set(), self.outage):
-            for known, is_known in ((self.nodes_synced, nodes), (self.pods_synced, pods)):
-                (known.set if is_known else known.clear)()
+            for event, is_synced in ((self.nodes_synced, nodes), (self.pods_synced, pods)):
+                (event.set if is_synced else event.clear)()
             self.outage = outage
             self._needs_resync.set()
 
     async def resync_forever(self) -> None:
-        """Goes over every site after each change in what is known."""
+        """Queue every site after each change that `set_synced` makes."""
         while True:
             await self._needs_resync.wait()
             self._needs_resync.clear()
@@ -80,14 +86,7 @@ class SiteCache:
 
 
 def _plan_inputs(site: Site) -> tuple[object, ...]:
+    """What the plans of all the site's objects depend on."""
     has_all_pods = site.row is not None and site.row.has_all_pods and bool(site.real)
-    expects_node = site.node is None and site.wants_node(time.time())
-    return (
-        site.role,
-        site.online,
-        site.is_marked_offline,
-        site.forgotten,
-        site.node_error,
-        expects_node,
-        has_all_pods,
-    )
+    missing_node = site.node is None and site.wants_node(time.time()), site.node_error
+    return site.role, site.online, site.is_marked_offline, site.forgotten, missing_node, has_all_pods

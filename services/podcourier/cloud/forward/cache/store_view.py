@@ -1,4 +1,4 @@
-"""Brings the store's changes into the fleet. It reads digests; a status is read only to be compared."""
+"""Applies the store's changes to the cache. It reads only digests: the pod reconciler reads statuses."""
 
 import asyncio
 import sys
@@ -12,8 +12,6 @@ from podcourier.cloud.forward.cache.queries import ForwardRow
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.plan.names import dns_label, mirror_name
 from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
-from podcourier.cloud.forward.problems import Problems
-from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
 from podcourier.cloud.queries.staleness import is_reporting
@@ -32,15 +30,15 @@ def _batches(names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
 
 
 class StoreView:
-    def __init__(self, cache: SiteCache, database: Database, problems: Problems, stats: Stats) -> None:
-        self._cache, self._database, self._problems, self._stats = cache, database, problems, stats
+    def __init__(self, cache: SiteCache, database: Database) -> None:
+        self._cache, self._database = cache, database
         self.has_rows = self.has_pods = False
         self._streams: dict[str, str | None] = {}
         self._changed: dict[str, None] = {}  # In order of arrival.
         self._has_changes = asyncio.Event()
 
     async def run(self, changes: Changes, on_synced: Callable[[], None]) -> None:
-        """`progressed` is called when `has_rows` or `has_pods` comes true."""
+        """Load the store, then follow it. Calls `on_synced` when `has_rows` or `has_pods` becomes true."""
         loop = asyncio.get_running_loop()
 
         def on_commit(nodes: set[str]) -> None:
@@ -61,7 +59,7 @@ class StoreView:
             await self._follow()
 
     async def watch_heartbeats(self) -> None:
-        """Heartbeats are not announced, so a row is read again when its last one is overdue."""
+        """A heartbeat causes no notification, so read a site's row again when the cached one is overdue."""
         while True:
             await asyncio.sleep(_TICK_S)
             sites, now = self._cache.sites, time.time()
@@ -75,12 +73,12 @@ class StoreView:
             for batch in _batches(list(due), _ROW_BATCH):
                 try:
                     rows = await asyncio.to_thread(queries.read_rows, self._database, batch)
-                except StoreError:  # Unknown is not healthy: the overdue rows stand.
+                except StoreError:  # With no proof of a heartbeat, the sites count as offline.
                     rows = {name: due[name] for name in batch}
                 self._apply_rows([name for name in rows if self._cache.site(name).row is due[name]], rows)
 
     async def watch_bookmark(self) -> None:
-        """Raises StoreReplaced. A restore may change no node's version, and so be announced by nobody."""
+        """Poll, and raise StoreReplaced: a restore that changes no node's version causes no notification."""
         while True:
             await asyncio.sleep(_TICK_S)
             if self.has_rows:
@@ -102,7 +100,7 @@ class StoreView:
                 del self._changed[name]
             if not self._changed:
                 self._has_changes.clear()
-            for pause in pauses_after(await self._read(batch), self._stats):
+            for pause in pauses_after(await self._read(batch), self._cache.stats):
                 await asyncio.sleep(pause)
 
     async def _query_with_retry(self, query: Callable[..., _T], *arguments: object) -> _T:
@@ -110,25 +108,25 @@ class StoreView:
             try:
                 result = await asyncio.to_thread(query, self._database, *arguments)
             except StoreError as error:
-                self._problems.report(self, str(error))
+                self._cache.problems.update(self, str(error))
                 await asyncio.sleep(_TICK_S)
             else:
-                self._problems.clear(self)
+                self._cache.problems.update(self, None)
                 return result
 
     async def _read(self, nodes: Sequence[str]) -> float:
-        """Return the processor time that it took."""
-        reading, seconds = await self._query_with_retry(_timed_read, nodes, self._streams)
-        if len(reading.rows) < len(nodes):  # Only `forget` retires a site; an emptied store does not.
+        """Read these sites into the cache, and return the CPU time that it took, for the throttle."""
+        stored, seconds = await self._query_with_retry(_timed_read, nodes, self._streams)
+        if len(stored.rows) < len(nodes):  # Do not mistake an emptied store for `podcourier forget`.
             await self._check_bookmark()
         started = time.thread_time()
         for name in nodes:
-            self._apply_pods(self._cache.site(name), reading.pods.get(name, []), reading.forwarded.get(name))
-            if name in reading.rows:
-                self._streams[name] = reading.rows[name].stream
+            self._apply_pods(self._cache.site(name), stored.pods.get(name, []), stored.forwarded.get(name))
+            if name in stored.rows:
+                self._streams[name] = stored.rows[name].stream
             else:
                 self._streams.pop(name, None)
-        self._apply_rows(nodes, reading.rows)
+        self._apply_rows(nodes, stored.rows)
         return seconds + time.thread_time() - started
 
     def _apply_rows(self, nodes: Sequence[str], rows: dict[str, SiteRow]) -> None:
@@ -149,28 +147,28 @@ class StoreView:
 
     def _apply_pods(self, site: Site, keys: list[PodKey], forwarded: dict[str, ForwardRow] | None) -> None:
         """`forwarded` is the site's forward rows, if they were read."""
-        touched: dict[str, SitePod] = {}
-        moved = False
+        changed: dict[str, SitePod] = {}
+        names_changed = False
         for key in keys:
             pod = site.pods.get(key.uid)
             if pod is not None and pod.digest == key.digest:
                 continue
             full_name = self._mirror_name(key)
-            moved = moved or pod is None or pod.mirror != full_name
+            names_changed = names_changed or pod is None or pod.mirror != full_name
             if pod is None:
                 uid = sys.intern(key.uid)
                 pod = site.pods[uid] = SitePod(uid, key.digest, full_name)
             pod.digest, pod.mirror, pod.is_forwarded = key.digest, full_name, False
-            touched[pod.uid] = pod
+            changed[pod.uid] = pod
         if len(site.pods) > len(keys):
-            moved = True
+            names_changed = True
             for uid in site.pods.keys() - {key.uid for key in keys}:
                 self._remove(site, uid)
-        if moved or len(site.mirrored) < len(site.pods):
-            touched |= self._assign_mirrors(site, keys)
+        if names_changed or len(site.mirrored) < len(site.pods):
+            changed |= self._assign_mirrors(site, keys)
         if forwarded is not None:
             self._load_forward_states(site, forwarded)
-        self._cache.queue_pods(site, (touched if forwarded is None else site.pods).values())
+        self._cache.queue_pods(site, (changed if forwarded is None else site.pods).values())
 
     def _remove(self, site: Site, uid: str) -> None:
         del site.pods[uid]
@@ -179,17 +177,17 @@ class StoreView:
             self._cache.pod_queue.add((site.name, site.real[uid]))
 
     def _assign_mirrors(self, site: Site, keys: list[PodKey]) -> dict[str, SitePod]:
-        """Return the pods that won or lost one."""
+        """Give each mirror to the newest pod of its name. Return the pods that gained or lost one."""
         newest = (site.pods[key.uid] for key in newest_of_each_name(keys).values())
         before, site.mirrored = site.mirrored, {pod.mirror: pod for pod in newest}
-        touched: dict[str, SitePod] = {}
+        changed: dict[str, SitePod] = {}
         for full_name in before.keys() | site.mirrored.keys():
             loser, winner = before.get(full_name), site.mirrored.get(full_name)
             if loser is not winner:
-                touched |= {pod.uid: pod for pod in (loser, winner) if pod and pod.uid in site.pods}
+                changed |= {pod.uid: pod for pod in (loser, winner) if pod and pod.uid in site.pods}
                 if loser is not None:
                     self._cache.pod_queue.add((site.name, full_name))
-        return touched
+        return changed
 
     def _load_forward_states(self, site: Site, forwarded: dict[str, ForwardRow]) -> None:
         for uid in forwarded.keys() - site.pods.keys():

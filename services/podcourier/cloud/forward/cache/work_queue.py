@@ -1,15 +1,15 @@
-"""A queue of keys, not events: repeats merge, and a key is with one worker at a time."""
+"""A queue of keys, not events. Duplicates merge, and only one worker has a key at a time."""
 
 import asyncio
 from collections import OrderedDict, deque
 
 from podcourier.backoff import backoff
 
-Key = tuple[str, str]  # A node, and one thing of that node's.
+Key = tuple[str, str]  # A node's name, and a pod's full name or "Node" or "Lease".
 
 
 class WorkQueue:
-    """Nodes take turns, so one site's backlog does not delay the others."""
+    """Serves the nodes round robin, so one site's backlog does not delay the others."""
 
     def __init__(self) -> None:
         self._by_node: OrderedDict[str, deque[str]] = OrderedDict()
@@ -29,7 +29,7 @@ class WorkQueue:
                 self._enqueue(key)
 
     def add_after(self, key: Key, delay: float) -> None:
-        """Of two times for one key the earlier holds; its worker asks again for the later."""
+        """A key has one timer, and the earlier time wins. Its worker then sets the later one again."""
         loop = asyncio.get_running_loop()
         when = loop.time() + delay
         if timer := self._timers.get(key):
@@ -39,7 +39,7 @@ class WorkQueue:
         self._timers[key] = loop.call_at(when, self._wake, key)
 
     def retry(self, key: Key, first: float, cap: float) -> int:
-        """Return how many times in a row the key has failed."""
+        """Requeue with backoff, and return how many times in a row the key has failed."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         self.add_after(key, backoff(failures, first, cap))
         return failures
@@ -48,8 +48,8 @@ class WorkQueue:
         self._failures.pop(key, None)
 
     async def take(self, most: int = 1) -> list[Key]:
-        """Each key must be handed back with `done`."""
-        await asyncio.sleep(0)  # A long run of keys that need no request must not starve the loop.
+        """Wait for at least one key. The caller must call `done` for each."""
+        await asyncio.sleep(0)  # A long run of keys that need no request must not starve other tasks.
         while not self._by_node:
             self._has_work.clear()
             await self._has_work.wait()

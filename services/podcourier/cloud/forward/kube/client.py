@@ -1,4 +1,4 @@
-"""Requests to an API server."""
+"""HTTP requests to an API server. Every failure is raised as an `ApiError`."""
 
 import asyncio
 import math
@@ -6,67 +6,30 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Literal, NamedTuple, Self
+from typing import Self
 
 import aiohttp
 import orjson
 
 from podcourier import __version__
+from podcourier.cloud.forward.plan.failures import ApiError
+from podcourier.cloud.forward.plan.steps import Write
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess
 from podcourier.tasks import DaemonThreads
 from podcourier_schemas.kubernetes import Json
 
-_PAGE = 250
+_PAGE_SIZE = 250
 _WATCH_S = 60
-_LOGIN_S = 30
+_LOGIN_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
 _LONGEST_RETRY_AFTER_S = 600
 _MESSAGE_LENGTH = 1000
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 15, sock_connect=10)
 
 
-class Write(NamedTuple):
-    method: Literal["POST", "PATCH", "DELETE"]
-    path: str
-    body: Json
-    description: str  # For --dry-run and the debug log.
-    strategic: bool = False
-
-
-def deletion(path: str, uid: str, description: str, grace_s: int = 0) -> Write:
-    """Our view may be stale: the UID spares a newer object of the same name."""
-    return Write("DELETE", path, {"gracePeriodSeconds": grace_s, "preconditions": {"uid": uid}}, description)
-
-
-class ApiError(PodcourierError):
-    """`code` is the HTTP status, or 0 if there was no answer."""
-
-    def __init__(
-        self, message: str, code: int = 0, details: Json | None = None, retry_after: float = 0
-    ) -> None:
-        super().__init__(message)
-        self.code, self.details, self.retry_after = code, details or {}, retry_after
-
-    @property
-    def is_transient(self) -> bool:
-        return self.code in (0, 401, 408, 429) or self.code >= 500
-
-    def has_cause(self, **fields: str) -> bool:
-        return any(fields.items() <= cause.items() for cause in self.details.get("causes") or ())
-
-    @property
-    def is_namespace_missing(self) -> bool:
-        return self.code == 404 and self.details.get("kind") == "namespaces"
-
-    @property
-    def is_stale(self) -> bool:
-        """The object is gone, or is not the one that the precondition named."""
-        return self.code in (404, 409) or self.has_cause(field="metadata.uid")
-
-
 class Api:
-    """Each instance has connections of its own. Use it with `async with`."""
+    """Each instance has its own connection pool. Use it with `async with`."""
 
     def __init__(self, access: ClusterAccess) -> None:
         self.server = access.server
@@ -87,19 +50,15 @@ class Api:
         await self._session.close()
 
     async def write(self, write: Write) -> Json:
-        patch_type = (
-            "application/strategic-merge-patch+json" if write.strategic else "application/merge-patch+json"
-        )
-        content_type = patch_type if write.method == "PATCH" else "application/json"
-        async with self._request(write.method, write.path, None, write.body, content_type) as response:
-            return self._parsed(await response.read())
+        async with self._request(write.method, write.path, None, write) as response:
+            return self._parse(await response.read())
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
         async with self._request("GET", path, query) as response:
-            return self._parsed(await response.read())
+            return self._parse(await response.read())
 
     async def pages(self, path: str, query: Mapping[str, str]) -> AsyncIterator[Json]:
-        paging = {"limit": str(_PAGE)}
+        paging = {"limit": str(_PAGE_SIZE)}
         while True:
             page = await self.get(path, {**query, **paging})
             if "items" not in page:
@@ -113,40 +72,37 @@ class Api:
         return [item async for page in self.pages(path, query) for item in page["items"] or ()]
 
     async def find(self, collection: str, name: str) -> Json | None:
-        """By listing, which spares the `get` permission."""
+        """Uses a list request, so that the forwarder's role needs no `get` permission."""
         return next(iter(await self.items(collection, {"fieldSelector": f"metadata.name={name}"})), None)
 
     async def watch(
         self, path: str, query: Mapping[str, str], version: str
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Events, until the server ends the watch. It does so each minute, which shows a dead link."""
+        """Yield events until the server ends the watch. That takes a minute, so a dead link times out."""
         watching = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
         async with self._request("GET", path, {**query, **watching, "resourceVersion": version}) as response:
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(self._parsed, lines):
+                for event in map(self._parse, lines):
                     if event["type"] == "ERROR":
                         raise self._status_error(event["object"].get("code", 500), event["object"])
                     yield event["type"], event["object"]
 
     @asynccontextmanager
     async def _request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        body: Json | None = None,
-        content_type: str = "application/json",
+        self, method: str, path: str, query: Mapping[str, str] | None, write: Write | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers, tls = await self._credentials()
+        patch_type = "strategic-merge-patch+json" if write and write.strategic else "merge-patch+json"
         try:
             async with self._session.request(
                 method,
                 self.server + path,
                 params=query,
-                data=None if body is None else orjson.dumps(body),
-                headers=headers | {"Content-Type": content_type},
+                data=None if write is None else orjson.dumps(write.body),
+                headers=headers
+                | {"Content-Type": "application/" + (patch_type if method == "PATCH" else "json")},
                 ssl=tls,
                 allow_redirects=False,
                 timeout=_WATCH_TIMEOUT if query and "watch" in query else _REQUEST_TIMEOUT,
@@ -184,7 +140,7 @@ class Api:
             self._login_at = -math.inf
             return ApiError(f"The API server {self.server} does not accept the credentials. Renew them.", 401)
         try:
-            status = self._parsed(await response.read())
+            status = self._parse(await response.read())
         except ApiError:
             status = {"message": f"{self.server} answered {response.status} {response.reason}"}
         wait = response.headers.get("Retry-After", "")
@@ -194,7 +150,7 @@ class Api:
         message = " ".join(str(status.get("message") or f"HTTP {code}").split())[:_MESSAGE_LENGTH]
         return ApiError(message, code, status.get("details"), min(retry_after, _LONGEST_RETRY_AFTER_S))
 
-    def _parsed(self, body: bytes) -> Json:
+    def _parse(self, body: bytes) -> Json:
         try:
             parsed = orjson.loads(body)
         except orjson.JSONDecodeError:
@@ -204,9 +160,7 @@ class Api:
         return parsed
 
     def _not_kubernetes(self) -> ApiError:
-        return ApiError(
-            f"{self.server} does not answer as an API server. Check the address in the kubeconfig."
-        )
+        return ApiError(f"{self.server} is not a Kubernetes API server. Check the address in the kubeconfig.")
 
 
 def _cause(error: Exception) -> str:

@@ -1,27 +1,29 @@
-"""--dry-run: reads are real, and writes are printed and played out on copies."""
+"""--dry-run: reads are real, and writes are printed and applied to local copies."""
 
 import uuid
 from typing import Any
 
 import orjson
 
-from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.kube.client import Api
+from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier.cloud.forward.plan.names import LEASES
+from podcourier.cloud.forward.plan.steps import Write
 from podcourier.kubeconfig import ClusterAccess
 from podcourier.terminal import printable
 from podcourier_schemas.kubernetes import Json
 
 
-def _merged(target: Any, patch: Any) -> Any:
+def _merge_patch(target: Any, patch: Any) -> Any:
     if not isinstance(patch, dict):
         return patch
     base = target if isinstance(target, dict) else {}
-    merged = base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+    merged = base | {key: _merge_patch(base.get(key), value) for key, value in patch.items()}
     return {key: value for key, value in merged.items() if value is not None}
 
 
 class DryApi(Api):
-    """Answering as the server would lets each plan run to its end, so each write is printed once."""
+    """Answers as the server would, so that each plan finishes and each write is printed once."""
 
     def __init__(self, access: ClusterAccess) -> None:
         super().__init__(access)
@@ -31,23 +33,24 @@ class DryApi(Api):
         path = write.path.removesuffix("/status")
         if write.method == "POST":
             path = f"{path}/{write.body['metadata']['name']}"
-            result = _merged(write.body, {"metadata": {"uid": str(uuid.uuid4()), "resourceVersion": "0"}})
+            result: Json = _merge_patch(
+                write.body, {"metadata": {"uid": str(uuid.uuid4()), "resourceVersion": "0"}}
+            )
             if not path.startswith(LEASES) and await self._from_server(path):
                 raise ApiError(f"{path} already exists", 409)
         elif write.method == "PATCH":
-            result = _merged(await self._current(path), write.body)
+            result = _merge_patch(await self._current(path), write.body)
         elif grace := write.body["gracePeriodSeconds"]:
-            held = {"deletionTimestamp": "9999-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}
-            result = _merged(await self._current(path), {"metadata": held})
+            deleting = {"deletionTimestamp": "9999-01-01T00:00:00Z", "deletionGracePeriodSeconds": grace}
+            result = _merge_patch(await self._current(path), {"metadata": deleting})
         else:
             result = {}
         if result:
             result["metadata"]["resourceVersion"] = str(int(result["metadata"]["resourceVersion"]) + 1)
-        if not (path.startswith(LEASES) and path in self._copies):  # Once is enough for a renewal.
+        if not (path.startswith(LEASES) and path in self._copies):  # Print only a Lease's first renewal.
             print(f"would {printable(write.description)}", flush=True)
         self._copies[path] = orjson.dumps(result)
-        answer: Json = result
-        return answer
+        return result
 
     async def _from_server(self, path: str) -> Json | None:
         collection, _, name = path.rpartition("/")

@@ -1,4 +1,4 @@
-"""List and watch: keeps our summaries of one kind of object current."""
+"""Lists and then watches one kind of object, and passes each change to callbacks."""
 
 import asyncio
 import time
@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from podcourier.backoff import backoff
-from podcourier.cloud.forward.kube.client import Api, ApiError
+from podcourier.cloud.forward.kube.client import Api
+from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier_schemas.kubernetes import Json
 
 _EXPIRED = 410
@@ -17,16 +18,14 @@ _SHORTEST_WATCH_S = 1.0
 class Reflector:
     path: str
     query: Mapping[str, str]
-    on_update: Callable[
-        [Json, bool], None
-    ]  # The flag: it is from a list, so its version may be lower than ours.
+    on_update: Callable[[Json, bool], None]  # The flag is true for an item of a list, false for an event.
     on_delete: Callable[[Json], None]
-    on_listed: Callable[[set[str]], None]  # Given the UIDs of a whole list.
+    prune: Callable[[set[str]], None]  # Gets the UIDs of a complete list, to drop all other objects.
     is_synced: bool = field(default=False, init=False)
     problem: str | None = field(default=None, init=False)
 
     async def run(self, api: Api, changed: Callable[[], None]) -> None:
-        """`changed` is called when `is_current` or `problem` may have."""
+        """Calls `changed` whenever `is_synced` or `problem` may have changed."""
         failures = 0
         while True:
             try:
@@ -37,7 +36,7 @@ class Reflector:
                     version = await self._watch(api, version)
                     failures = 0
             except ApiError as error:
-                # Always list again: a server that was restored has versions lower than ours.
+                # Always list again: a server restored from a backup has lower versions than the cache.
                 self.is_synced = False
                 self.problem = None if error.code == _EXPIRED else str(error)
                 changed()
@@ -50,7 +49,7 @@ class Reflector:
             for item in page["items"] or ():
                 uids.add(item["metadata"]["uid"])
                 self.on_update(item, True)
-        self.on_listed(uids)
+        self.prune(uids)
         return str(page["metadata"]["resourceVersion"])
 
     async def _watch(self, api: Api, version: str) -> str:

@@ -1,11 +1,13 @@
-"""The way out for every write: the rate limit, Retry-After and the counters."""
+"""Sends the reconcilers' writes: applies the rate limit, obeys Retry-After, and counts them."""
 
 import asyncio
 import logging
 import math
 import time
 
-from podcourier.cloud.forward.kube.client import Api, ApiError, Write
+from podcourier.cloud.forward.kube.client import Api
+from podcourier.cloud.forward.plan.failures import ApiError
+from podcourier.cloud.forward.plan.steps import Write
 from podcourier.cloud.process.stats import Stats
 from podcourier_schemas.kubernetes import Json
 
@@ -26,7 +28,7 @@ class ApiWriter:
             answer = await self._api.write(write)
         except ApiError as error:
             self._stats.forward_errors += 1
-            if error.retry_after:  # It speaks of the server's load, so it holds for every object.
+            if error.retry_after:  # The server is overloaded, so pause the writes of every object.
                 self._paused_until = max(self._paused_until, time.monotonic() + error.retry_after)
             raise
         self._stats.forward_writes += 1
@@ -39,5 +41,5 @@ class ApiWriter:
             self._next_at = turn + self._spacing
             if turn > now:
                 await asyncio.sleep(turn - now)
-            if self._paused_until <= turn:
+            if self._paused_until <= turn:  # Else a Retry-After arrived during the sleep.
                 return

@@ -1,1 +1,1 @@
-"""What to write next to the cluster. No I/O."""
+"""The forwarder's decisions. They do no I/O, and get the time as an argument."""

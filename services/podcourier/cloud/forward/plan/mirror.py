@@ -1,17 +1,17 @@
-"""What a mirror pod looks like. It is a sign that a pod runs elsewhere: no kubelet ever starts one."""
+"""Builds a mirror: a pod object that shows the status of a site's pod, and that no kubelet ever starts."""
 
 import orjson
 
 from podcourier.cloud.forward.plan import names
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 
-# A mirror of a Terminating pod is deleted with this grace, a year. Any other is someone else's deletion.
+# To show as Terminating, a mirror is deleted with this grace period. Any other means that someone else did it.
 TERMINATING_GRACE_S = 365 * 86400
 
 _EMPTY: Json = {}
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _COMMON_SPEC = {
-    # Without this, admission has the mirror evicted from a Node that has been silent for 300 s.
+    # Otherwise admission adds tolerations that evict the mirror once its Node has been unready for 300 s.
     "tolerations": [{"operator": "Exists"}],
     "automountServiceAccountToken": False,
     "enableServiceLinks": False,
@@ -35,7 +35,7 @@ def _containers(listed: list[Json], taken: set[str], may_be_sidecars: bool) -> l
 
 
 def _spec(node: str, record: Json) -> Json:
-    """All that kubectl's columns depend on. A record with no Pod has only its status to go by."""
+    """Only what kubectl's columns depend on. For a record with no Pod, it is derived from the status."""
     given, status = (record.get("Pod") or _EMPTY).get("spec") or _EMPTY, record["Status"]
     taken: set[str] = set()
     apps = given.get("containers") or status.get("containerStatuses") or [{"name": "unknown"}]
@@ -52,7 +52,7 @@ def _spec(node: str, record: Json) -> Json:
 
 
 def mirror_of(node: str, full_name: str, record: Json) -> Json:
-    """It has none of the pod's labels: a Service would route to it, and a ReplicaSet adopt it."""
+    """A mirror gets none of the pod's labels: a Service would route to it, and a ReplicaSet adopt it."""
     spec = _spec(node, record)
     namespace, _, name = full_name.partition("/")
     metadata = {
@@ -66,7 +66,7 @@ def mirror_of(node: str, full_name: str, record: Json) -> Json:
             names.UID_ANNOTATION: record["UID"],
             names.POD_ANNOTATION: f"{node}/{record['Namespace']}/{record['Name']}",
             names.SPEC_HASH_ANNOTATION: names.short_hash(orjson.dumps(spec).decode()),
-            # The server lets nobody change this one, so a mirror stays ours whatever else is edited.
+            # The server keeps this annotation immutable, so we recognise a mirror after any edit.
             names.MIRROR_ANNOTATION: names.MIRROR_PREFIX + record["UID"],
         },
     }
@@ -74,7 +74,7 @@ def mirror_of(node: str, full_name: str, record: Json) -> Json:
 
 
 def rename_containers(status: Json) -> None:
-    """Give a status, already in the API's terms, the container names of its mirror's spec."""
+    """Give a normalized status the container names of its mirror's spec."""
     for key in STATUS_LISTS:
         for container in status[key] or ():
             container["name"] = names.dns_label(container.get("name", ""))

@@ -1,7 +1,8 @@
-"""Our marks on a cluster's objects, and valid Kubernetes names made from a site's text."""
+"""Our labels and annotations, the API's paths, and valid Kubernetes names made from a site's text."""
 
 import hashlib
 import re
+import sys
 
 from podcourier_schemas.kubernetes import Json
 
@@ -18,7 +19,7 @@ MIRROR_PREFIX = "podcourier:"
 CREATED_ANNOTATION = "podcourier/created"
 RENEWED_ANNOTATION = "podcourier/renewed"
 STAND_IN = "podcourier/stand-in"  # A taint on a Node, and an annotation on its Lease.
-SITE_OFFLINE = "SiteOffline"  # The reason of a Node's conditions when we, and no controller, found it silent.
+SITE_OFFLINE = "SiteOffline"  # The reason in a Node's conditions when the forwarder marked it not ready.
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
@@ -50,7 +51,7 @@ def _hashed(stem: str, suffix: str, length: int) -> str:
 
 
 def dns_label(text: str) -> str:
-    """For a namespace or a container. Text that had to change gets a hash, so that two stay two."""
+    """For a namespace or a container. Text that had to change gets a hash, so that names stay distinct."""
     return text if _DNS_LABEL.fullmatch(text) else _hashed(_slug(text), short_hash(text), _LABEL_LENGTH)
 
 
@@ -63,7 +64,13 @@ def mirror_name(node: str, namespace: str, name: str) -> str:
     return _hashed(stem, short_hash(node, namespace, name), _SUBDOMAIN_LENGTH)
 
 
+def full_name(item: Json) -> str:
+    return sys.intern(f"{item['metadata']['namespace']}/{item['metadata']['name']}")
+
+
+def namespace_of(full_name: str) -> str:
+    return full_name.partition("/")[0]
+
+
 def pod_path(full_name: str) -> str:
-    """An address is `namespace/name`, both valid in Kubernetes."""
-    namespace, _, name = full_name.partition("/")
-    return f"{NAMESPACES}/{namespace}/pods/{name}"
+    return f"{NAMESPACES}/{full_name.replace('/', '/pods/', 1)}"

@@ -1,24 +1,24 @@
-"""What to write next for a site's Node and its Lease."""
+"""What to do next for a site's Node and its Lease. `monotonic` is the monotonic clock's present value."""
 
 import math
 from datetime import UTC, datetime
 
-from podcourier.cloud.forward.kube.client import Write, deletion
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.sites import Role, Site
+from podcourier.cloud.forward.plan.steps import Recheck, Write, deletion
 from podcourier.cloud.forward.plan.summaries import LEASE_DURATION_S, ApiNode
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_time, parse_time
 
-NODE_HEARTBEAT_S = 300
+_NODE_HEARTBEAT_S = 300
 _RENEWALS_PER_LEASE = 4
-_MISSED_RENEWALS = 2.2  # Two, and room for the second to be late.
-_LEASES_UNTIL_OFFLINE = 1.5  # A minute: a node controller, if there is one, acts after 50 s.
+_MISSED_RENEWALS = 2.2  # Two, plus a margin for a late second one.
+_LEASES_UNTIL_OFFLINE = 1.5  # 60 s, so that a node controller, which waits 50 s, acts first.
 
 _LABELS = {
     names.EDGE_LABEL: "true",
     "node-role.kubernetes.io/edge": "",
-    # Silent sites must not make the node controller think that the whole cluster is down.
+    # Offline sites must not make the node controller think that the whole cluster is down.
     "node.kubernetes.io/exclude-disruption": "true",
     "node.kubernetes.io/exclude-from-external-load-balancers": "true",
 }
@@ -29,14 +29,14 @@ _HEALTHY = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "
 
 
 def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | None:
-    """The Node's conditions while its site is online, or None if `current` will do."""
+    """The Node's conditions while its site is online, or None if `current` needs no change."""
     stamp = format_time(now)
     by_type = {condition.get("type"): condition for condition in current}
     beat = parse_time(by_type.get("Ready", {}).get("lastHeartbeatTime") or "")
-    is_due = beat is None or abs((now - beat).total_seconds()) >= NODE_HEARTBEAT_S
+    is_due = beat is None or abs((now - beat).total_seconds()) >= _NODE_HEARTBEAT_S
     for kind, healthy in _HEALTHY.items():
         old = by_type.get(kind, {})
-        # What a kubelet last said of its memory or disk is better than our guess.
+        # Keep a pressure condition that the kubelet reported: we cannot measure memory or disk.
         is_from_kubelet = role is Role.STANDING_IN and kind != "Ready" and old.get("status") == "True"
         if old.get("status") != healthy and not is_from_kubelet:
             is_due = True
@@ -47,9 +47,7 @@ def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | 
 
 
 def _addresses(site: Site) -> list[Json]:
-    return [
-        {"type": "InternalIP", "address": address} for address in (site.row.addresses if site.row else ())
-    ]
+    return [{"type": "InternalIP", "address": ip} for ip in (site.row.addresses if site.row else ())]
 
 
 def _creation(site: Site, now: datetime) -> Write:
@@ -64,13 +62,13 @@ def _creation(site: Site, now: datetime) -> Write:
 
 
 def _patch(name: str, node: ApiNode, subresource: str, changes: Json, description: str) -> Write:
-    """Lists are replaced whole, so the version guards what others wrote in them."""
+    """A merge patch replaces whole lists, so the version precondition protects others' entries in them."""
     metadata = changes.get("metadata", {}) | {"uid": node.uid, "resourceVersion": str(node.version)}
     return Write("PATCH", f"{names.NODES}/{name}{subresource}", changes | {"metadata": metadata}, description)
 
 
 def plan_taints(name: str, node: ApiNode, role: Role) -> Write | None:
-    """Also mends the labels of a Node that we created."""
+    """Also restores the labels, annotation and `unschedulable` of a Node that we created."""
     parts = node.parts()
     taints: list[Json] = parts["spec"].get("taints") or []
     is_ours = node.is_ours and role is Role.MIRRORING
@@ -84,65 +82,56 @@ def plan_taints(name: str, node: ApiNode, role: Role) -> Write | None:
         is_in_sync &= parts["spec"].get("unschedulable", False)
         changes["spec"]["unschedulable"] = True
         changes["metadata"] = {"labels": _LABELS, "annotations": _ANNOTATIONS}
-    return (
-        None if is_in_sync else _patch(name, node, "", changes, f"patch the taints and labels of Node {name}")
-    )
+    description = f"patch the taints and labels of Node {name}"
+    return None if is_in_sync else _patch(name, node, "", changes, description)
 
 
-def plan_node(site: Site, create_nodes: bool, now: datetime) -> Write | None:
-    node, role = site.node, site.role
+def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -> Write | Recheck | None:
+    name, node, role = site.name, site.node, site.role
     if node is None:
         return _creation(site, now) if create_nodes and site.wants_node(now.timestamp()) else None
-    if site.forgotten and node.is_ours and role is Role.MIRRORING:
-        return (
-            None
-            if node.terminating
-            else deletion(f"{names.NODES}/{site.name}", node.uid, f"delete Node {site.name}")
-        )
-    if write := plan_taints(site.name, node, role):
+    is_ours = node.is_ours and role is Role.MIRRORING
+    if site.forgotten and is_ours:
+        if not node.terminating:
+            return deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}")
+    elif write := plan_taints(name, node, role) or _plan_status(site, node, now):
         return write
-    if not site.online or role is Role.STANDING_BY:
+    if site.online:
+        return Recheck(_NODE_HEARTBEAT_S / 2)
+    if not (is_ours and node.ready):
         return None
-    parts = node.parts()
+    duration = site.lease.duration_s if site.lease else LEASE_DURATION_S
+    left = site.lease_changed_at + _LEASES_UNTIL_OFFLINE * duration - monotonic
+    return Recheck(min(left, _NODE_HEARTBEAT_S / 2)) if left > 0 else _mark_offline(name, node, now)
+
+
+def _plan_status(site: Site, node: ApiNode, now: datetime) -> Write | None:
+    if not site.online or site.role is Role.STANDING_BY:
+        return None
+    parts, addresses = node.parts(), _addresses(site)
     status: Json = {}
-    if conditions := _conditions(parts["conditions"], role, now):
+    if conditions := _conditions(parts["conditions"], site.role, now):
         status["conditions"] = conditions
-    addresses = _addresses(site)
-    if role is Role.MIRRORING and (addresses or node.is_ours) and addresses != parts["addresses"]:
+    if site.role is Role.MIRRORING and (addresses or node.is_ours) and addresses != parts["addresses"]:
         status["addresses"] = addresses or None
-    if not status:
-        return None
-    return _patch(
-        site.name, node, "/status", {"status": status}, f"patch the status of Node {site.name} (Ready)"
-    )
+    description = f"patch the status of Node {site.name} (Ready)"
+    return _patch(site.name, node, "/status", {"status": status}, description) if status else None
 
 
-def offline_due_at(site: Site) -> float:
-    """On the monotonic clock, when a Node that we created must stop saying Ready."""
-    node = site.node
-    if site.online or site.role is not Role.MIRRORING or not (node and node.is_ours and node.ready):
-        return math.inf
-    return site.lease_changed_at + _LEASES_UNTIL_OFFLINE * (
-        site.lease.duration_s if site.lease else LEASE_DURATION_S
-    )
-
-
-def mark_offline(name: str, node: ApiNode, now: datetime) -> Write:
-    """The node controller's work, for a dedicated API server that has none."""
+def _mark_offline(name: str, node: ApiNode, now: datetime) -> Write:
+    """Do the node controller's work, for a dedicated API server that has none."""
     unknown = {
         "status": "Unknown",
         "reason": names.SITE_OFFLINE,
         "message": "podcourier no longer hears from the site",
         "lastTransitionTime": format_time(now),
     }
-    conditions = [c | unknown if c.get("type") in _HEALTHY else c for c in node.parts()["conditions"]]
-    return _patch(
-        name, node, "/status", {"status": {"conditions": conditions}}, f"mark Node {name} not ready"
-    )
+    marked = [c | unknown if c.get("type") in _HEALTHY else c for c in node.parts()["conditions"]]
+    return _patch(name, node, "/status", {"status": {"conditions": marked}}, f"mark Node {name} not ready")
 
 
-def lease_due_at(site: Site) -> float:
-    """On the monotonic clock. A kubelet's silence is timed by ours: its own clock may be wrong."""
+def _lease_due_at(site: Site) -> float:
+    """On the monotonic clock. A kubelet's renewTime is not used, since its clock may be wrong."""
     lease, role = site.lease, site.role
     if role is Role.NO_NODE or not site.online:
         return math.inf
@@ -155,7 +144,13 @@ def lease_due_at(site: Site) -> float:
     return site.lease_renewed_at + min(interval, LEASE_DURATION_S / _RENEWALS_PER_LEASE)
 
 
-def renewal(site: Site, node: ApiNode, now: datetime) -> Write:
+def next_lease_check(site: Site, monotonic: float) -> Recheck | None:
+    return None if (due_at := _lease_due_at(site)) == math.inf else Recheck(max(due_at - monotonic, 0.1))
+
+
+def plan_lease(site: Site, now: datetime, monotonic: float) -> Write | None:
+    if site.node is None or _lease_due_at(site) > monotonic:
+        return None
     stamp = now.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     annotations = {names.RENEWED_ANNOTATION: stamp}
     spec: Json = {"holderIdentity": site.name, "renewTime": stamp}
@@ -163,12 +158,12 @@ def renewal(site: Site, node: ApiNode, now: datetime) -> Write:
         annotations[names.STAND_IN] = "true"
     if site.role is Role.MIRRORING or site.lease is None:
         spec["leaseDurationSeconds"] = LEASE_DURATION_S
-    owner = {"apiVersion": "v1", "kind": "Node", "name": site.name, "uid": node.uid}
+    owner = {"apiVersion": "v1", "kind": "Node", "name": site.name, "uid": site.node.uid}
     metadata = {"name": site.name, "annotations": annotations, "ownerReferences": [owner]}
     description = f"keep the Lease of Node {site.name} renewed"
     if site.lease is None:
         lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
         return Write("POST", names.LEASES, lease, description)
-    # With the version, a kubelet's renewal that we have not seen yet wins.
+    # The version precondition fails if a kubelet has renewed the Lease since we last saw it.
     metadata |= {"uid": site.lease.uid, "resourceVersion": str(site.lease.version)}
     return Write("PATCH", f"{names.LEASES}/{site.name}", {"metadata": metadata, "spec": spec}, description)

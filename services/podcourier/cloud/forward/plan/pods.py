@@ -1,117 +1,156 @@
-"""What to write next for one pod's address. It compares two states, and never asks which event woke it."""
+"""What to do next for one pod name. Each function compares the two sides, whichever event queued the name.
 
-from dataclasses import dataclass
-from typing import Self
+`triage` uses the cache alone. If it cannot rule out a write, `plan_pod` or `plan_removed` decides.
+`closing` is the set of namespaces that are being deleted.
+"""
 
-from podcourier.cloud.forward.kube.client import Write, deletion
+from collections.abc import Container
+from datetime import datetime
+from typing import Literal, NamedTuple, Self
+
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.mirror import TERMINATING_GRACE_S, mirror_of, rename_containers
+from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
 from podcourier.cloud.forward.plan.status import normalize, not_ready
+from podcourier.cloud.forward.plan.steps import Done, Recheck, Write, deletion
 from podcourier.cloud.forward.plan.summaries import ApiPod, spec_hash_of, status_hash
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import format_time
+
+RECHECK = Recheck(2.0)
+Triage = Literal["may need a write"] | Done | Recheck | None
 
 
-@dataclass(slots=True)
-class DesiredPod:
+def triage(site: Site, full_name: str, closing: Container[str], now: float) -> Triage:
+    pod, observed = site.pod_for(full_name), site.api_pods.get(full_name)
+    if pod is None:
+        if observed and observed.is_mirror:
+            return "may need a write" if site.role is not Role.NO_NODE or site.forgotten else None
+        looks_alive = observed and (observed.ready or observed.deletion)
+        return "may need a write" if looks_alive and site.row and site.writes_pods else Done()
+    if (role := site.role) is Role.NO_NODE:
+        return None  # `SiteCache.queue_pods` has recorded why.
+    if site.is_marked_offline and observed and observed.is_mirror and observed.ready:
+        return "may need a write"
+    if role is Role.STANDING_BY or (observed and pod.synced_hash == pod.sync_hash(observed)):
+        return Done(pod.digest)
+    if site.online or not pod.is_forwarded or observed is None:
+        return "may need a write"
+    # Edits to an offline site's mirror stay. But a deletion must finish, or it would block its namespace's.
+    if not observed.is_mirror or observed.deletion is None:
+        return None
+    if names.namespace_of(full_name) in closing or observed.deletion.due <= now:
+        return "may need a write"
+    return None if _is_shown_terminating(observed) else Recheck(observed.deletion.due - now)
+
+
+class DesiredPod(NamedTuple):
     full_name: str
-    uid: str
+    digest: int
     status: Json
-    mirror: Json | None  # None for a pod that the API server has itself.
+    mirror: Json | None  # None for a real pod.
     terminating: bool
+    node_is_down: bool
 
     @classmethod
-    def of(cls, node: str, full_name: str, record: Json, observed: ApiPod | None, node_is_down: bool) -> Self:
-        status = normalize(record["Status"])
-        if node_is_down:
-            status = not_ready(status)
-        if observed is not None and not observed.is_mirror:
+    def of(cls, site: Site, full_name: str, digest: int, record: Json) -> Self:
+        # The node controller marks an unready Node's pods only once. A late status must not undo that.
+        node_is_down = not site.online and site.node is not None and not site.node.ready
+        status = not_ready(normalize(record["Status"])) if node_is_down else normalize(record["Status"])
+        if (observed := site.api_pods.get(full_name)) and not observed.is_mirror:
             conditions = status["conditions"] or []
             reported = {condition.get("type") for condition in conditions}
-            added = [
-                condition for condition in observed.added_conditions if condition.get("type") not in reported
-            ]
-            return cls(
-                full_name, record["UID"], status | {"conditions": conditions + added or None}, None, False
-            )
+            added = [c for c in observed.added_conditions if c.get("type") not in reported]
+            status["conditions"] = conditions + added or None
+            return cls(full_name, digest, status, None, False, node_is_down)
         rename_containers(status)
-        deleting = ((record.get("Pod") or {}).get("metadata") or {}).get("deletionTimestamp")
-        return cls(full_name, record["UID"], status, mirror_of(node, full_name, record), bool(deleting))
+        deleting = bool(((record.get("Pod") or {}).get("metadata") or {}).get("deletionTimestamp"))
+        return cls(full_name, digest, status, mirror_of(site.name, full_name, record), deleting, node_is_down)
 
 
-def is_shown_terminating(observed: ApiPod) -> bool:
-    """Whether it is Terminating because we made it so."""
-    return observed.deletion is not None and observed.deletion.grace_s == TERMINATING_GRACE_S
+def plan_pod(
+    site: Site, pod: SitePod, desired: DesiredPod, closing: Container[str], patched: bool
+) -> Write | Done | None:
+    """The next step only. `patched` means that the status was just written, so another patch cannot help."""
+    full_name, mirror = desired.full_name, desired.mirror
+    observed, namespace = site.api_pods.get(full_name), names.namespace_of(full_name)
+    kind_changed = observed is not None and observed.is_mirror != (mirror is not None)
+    if kind_changed or site.pod_for(full_name) is not pod or not site.writes_pods:
+        return None  # `desired` is out of date, and that change has queued the name again.
+    if observed is None:
+        if mirror is None:
+            return Done(desired.digest)
+        return Write("POST", f"{names.NAMESPACES}/{namespace}/pods", mirror, f"create mirror {full_name}")
+    terminating = desired.terminating and namespace not in closing
+    if mirror is not None:
+        deleted = observed.deletion and not (terminating and _is_shown_terminating(observed))
+        if deleted or observed.site_uid != pod.uid or observed.spec_hash != spec_hash_of(mirror["metadata"]):
+            return remove_mirror(full_name, observed)
+    if not patched and observed.status_hash != status_hash(desired.status, mirror and mirror["metadata"]):
+        return _patch_status(desired, observed)
+    # The server would delete a finished pod at once, and kubectl never shows one as Terminating.
+    if terminating and observed.deletion is None and desired.status["phase"] not in ("Succeeded", "Failed"):
+        description = f"show mirror {full_name} as Terminating"
+        return deletion(names.pod_path(full_name), observed.uid, description, TERMINATING_GRACE_S)
+    is_exact = desired.digest == pod.digest and not desired.node_is_down
+    return Done(desired.digest, pod.sync_hash(observed) if is_exact else None)
+
+
+def plan_removed(
+    site: Site, full_name: str, observed: ApiPod, reported_removed: bool, now: datetime
+) -> Write | Recheck | None:
+    """For a pod that the store lacks. A real pod's deletion may be finished here, but never started."""
+    if observed.is_mirror:
+        return remove_mirror(full_name, observed)
+    path = names.pod_path(full_name)
+    if observed.deletion and observed.deletion.grace_s:
+        if reported_removed or (site.online and site.row and site.row.has_all_pods):
+            return deletion(path, observed.uid, f"finish deleting pod {full_name}")
+        return RECHECK  # Poll: removing a pod that the store never had causes no notification.
+    if observed.deletion or not (reported_removed and observed.ready):
+        return None
+    gone = {"type": "Ready", "status": "False", "reason": "RemovedAtSite"}
+    status = {"conditions": [gone | {"lastTransitionTime": format_time(now)}]}
+    body = {"metadata": {"uid": observed.uid}, "status": status}
+    return Write("PATCH", f"{path}/status", body, f"mark pod {full_name} not ready", strategic=True)
 
 
 def remove_mirror(full_name: str, observed: ApiPod) -> Write:
-    """With no kubelet to confirm a deletion, only a grace of 0 ends one."""
+    """No kubelet confirms a mirror's deletion, so it takes a grace period of 0, and no finalizers."""
     if observed.deletion and observed.deletion.grace_s == 0 and observed.deletion.has_finalizers:
         body = {"metadata": {"uid": observed.uid, "finalizers": None}}
         return Write("PATCH", f"{names.pod_path(full_name)}/status", body, f"release mirror {full_name}")
     return deletion(names.pod_path(full_name), observed.uid, f"delete mirror {full_name}")
 
 
+def stays_patched(write: Write, patched: bool) -> bool:
+    """The next `patched` for `plan_pod`, if nobody else has changed the pod. A deletion keeps the status."""
+    return "status" in write.body or (patched and write.method == "DELETE")
+
+
+def is_gone(write: Write, answer: Json) -> bool:
+    """The server answers a final deletion with a Status, or with the pod's last state."""
+    metadata = answer.get("metadata") or {}
+    has_no_grace = 0 in (write.body.get("gracePeriodSeconds"), metadata.get("deletionGracePeriodSeconds"))
+    return "uid" not in metadata or (has_no_grace and not metadata.get("finalizers"))
+
+
+def blocking_namespace(site: Site, namespace: str) -> list[SitePod]:
+    """The pods whose Terminating mirrors would keep this namespace from being deleted."""
+    inside = (pod for name, pod in site.mirrored.items() if names.namespace_of(name) == namespace)
+    return [pod for pod in inside if _is_shown_terminating(site.api_pods.get(pod.mirror))]
+
+
+def _is_shown_terminating(observed: ApiPod | None) -> bool:
+    """Whether the forwarder started its deletion, so that kubectl shows it as Terminating."""
+    return bool(observed and observed.deletion and observed.deletion.grace_s == TERMINATING_GRACE_S)
+
+
 def _patch_status(desired: DesiredPod, observed: ApiPod) -> Write:
     metadata: Json = {"uid": observed.uid}
     if desired.mirror is not None:
-        mirror_metadata = desired.mirror["metadata"]
-        metadata["labels"] = dict.fromkeys(observed.label_keys) | mirror_metadata["labels"]
-        metadata["annotations"] = mirror_metadata["annotations"]
+        metadata["labels"] = dict.fromkeys(observed.label_keys) | desired.mirror["metadata"]["labels"]
+        metadata["annotations"] = desired.mirror["metadata"]["annotations"]
+    body = {"metadata": metadata, "status": desired.status}
     description = f"patch the status of pod {desired.full_name} ({desired.status['phase']})"
-    return Write(
-        "PATCH",
-        f"{names.pod_path(desired.full_name)}/status",
-        {"metadata": metadata, "status": desired.status},
-        description,
-    )
-
-
-def plan_pod(desired: DesiredPod, observed: ApiPod | None, patched: bool) -> Write | None:
-    """The next write only. `patched`: the status was just written, so what still differs will stay so."""
-    full_name, mirror = desired.full_name, desired.mirror
-    if observed is None:
-        if mirror is None:
-            return None
-        path = f"{names.NAMESPACES}/{mirror['metadata']['namespace']}/pods"
-        return Write("POST", path, mirror, f"create mirror {full_name}")
-    if mirror is not None:
-        deleted = observed.deletion is not None and not (
-            is_shown_terminating(observed) and desired.terminating
-        )
-        if (
-            deleted
-            or observed.site_uid != desired.uid
-            or observed.spec_hash != spec_hash_of(mirror["metadata"])
-        ):
-            return remove_mirror(full_name, observed)
-    if not patched and observed.status_hash != status_hash(desired.status, mirror and mirror["metadata"]):
-        return _patch_status(desired, observed)
-    # The server deletes a finished pod at once, and kubectl does not call one Terminating.
-    if (
-        desired.terminating
-        and observed.deletion is None
-        and desired.status["phase"] not in ("Succeeded", "Failed")
-    ):
-        return deletion(
-            names.pod_path(full_name),
-            observed.uid,
-            f"show mirror {full_name} as Terminating",
-            TERMINATING_GRACE_S,
-        )
-    return None
-
-
-def plan_unreported(
-    full_name: str, observed: ApiPod, removed: bool, site_is_whole: bool, now: str
-) -> Write | None:
-    """For a real pod that the store lacks. Only its owner may start its deletion."""
-    if observed.deletion is not None:
-        if observed.deletion.grace_s and (removed or site_is_whole):
-            return deletion(names.pod_path(full_name), observed.uid, f"finish deleting pod {full_name}")
-    elif removed and observed.ready:
-        gone = {"type": "Ready", "status": "False", "reason": "RemovedAtSite", "lastTransitionTime": now}
-        body = {"metadata": {"uid": observed.uid}, "status": {"conditions": [gone]}}
-        return Write(
-            "PATCH", f"{names.pod_path(full_name)}/status", body, f"mark pod {full_name} not ready", True
-        )
-    return None
+    return Write("PATCH", f"{names.pod_path(desired.full_name)}/status", body, description)

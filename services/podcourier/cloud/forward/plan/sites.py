@@ -1,15 +1,34 @@
-"""One site, as the store has it and as the cluster has it, and which object stands for which pod."""
+"""One site as the store and the cluster each have it, and the forwarder's role for it.
+
+    NO_NODE      No Node of the site's name has our label. Its pods are not forwarded.
+    MIRRORING    The Node has no kubelet. We keep its Lease, its status and the pods.
+    STANDING_BY  The Node's kubelet renews the Lease. We leave the Node and its pods alone.
+    STANDING_IN  The kubelet is cut off. We keep the Lease, the Node's status and its real pods' statuses.
+
+    from                when                                                     to
+    NO_NODE             a labelled Node appears, or we create it                 MIRRORING
+    NO_NODE, MIRRORING  the Node or its Lease shows a kubelet (`has_kubelet`)    STANDING_BY
+    STANDING_BY         two renewals are missed, the site is online: we renew    STANDING_IN
+    STANDING_IN         the kubelet renews the Lease                             STANDING_BY
+    STANDING_BY, _IN    neither the Node nor its Lease shows a kubelet any more  MIRRORING
+    any                 the Node is deleted, or loses our label                  NO_NODE
+
+The role is derived from the Node and the Lease each time, so it survives a restart.
+A full name is `namespace/name` in the cluster. A real pod is a pod there that is not one of our mirrors.
+"""
 
 import enum
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
 
+ForwardState = Literal["pending", "done", "blocked"]
+
 
 class SiteRow(NamedTuple):
-    """Of the node's row in the store. Times are in Unix seconds."""
+    """What the forwarder needs of the node's row in the store. Times are in Unix seconds."""
 
     present: bool
     last_seen: float
@@ -23,22 +42,15 @@ class SiteRow(NamedTuple):
 class SitePod:
     uid: str
     digest: int
-    mirror: str  # The address of its mirror, whether or not it gets one.
-    is_forwarded: bool = False  # The cluster got this digest, whatever became of it since.
+    mirror: str  # The full name of its mirror, whether or not it gets one.
+    is_forwarded: bool = False  # This digest reached the cluster, though it may have been edited there.
     saved_row_hash: int | None = None  # A hash of its row in forward_rows.
-    synced_hash: int | None = None  # The `agreement` when there was last nothing left to write.
+    synced_hash: int | None = None  # Its `sync_hash` when the plan last found nothing to write.
 
     def sync_hash(self, observed: ApiPod) -> int:
-        """Remembering this spares a read of the status, and endless patches of what a server drops."""
-        return hash(
-            (
-                self.digest,
-                observed.uid,
-                observed.status_hash,
-                observed.spec_hash,
-                observed.deletion and observed.deletion.grace_s,
-            )
-        )
+        """Of both sides. A match saves reading the status, and patching what the server drops each time."""
+        grace_s = observed.deletion and observed.deletion.grace_s
+        return hash((self.digest, observed.uid, observed.status_hash, observed.spec_hash, grace_s))
 
 
 class Role(enum.Enum):
@@ -55,16 +67,16 @@ class Site:
 
     row: SiteRow | None = None
     online: bool = False
-    forgotten: bool = False  # It left the store while we ran.
+    forgotten: bool = False  # `podcourier forget` removed it while the forwarder ran.
     pods: dict[str, SitePod] = field(default_factory=dict)  # By UID.
-    mirrored: dict[str, SitePod] = field(default_factory=dict)  # The newest pod for each mirror's address.
+    mirrored: dict[str, SitePod] = field(default_factory=dict)  # The newest pod, by its mirror's full name.
 
     node: ApiNode | None = None
     node_error: str | None = None  # Why the Node could not be created.
     lease: ApiLease | None = None
-    api_pods: dict[str, ApiPod] = field(default_factory=dict)  # By address: all that are bound to the Node.
-    real: dict[str, str] = field(default_factory=dict)  # The address of each that is no mirror, by site UID.
-    # On the monotonic clock: when we saw the Lease move, and when we moved it.
+    api_pods: dict[str, ApiPod] = field(default_factory=dict)  # All pods bound to the Node, by full name.
+    real: dict[str, str] = field(default_factory=dict)  # Each real pod's full name, by its UID at the site.
+    # On the monotonic clock: when we last saw anyone renew the Lease, and when we last did.
     lease_changed_at: float = -math.inf
     lease_renewed_at: float = -math.inf
 
@@ -77,8 +89,12 @@ class Site:
         return Role.STANDING_IN if self.lease and self.lease.renewed_by_us else Role.STANDING_BY
 
     @property
+    def writes_pods(self) -> bool:
+        return self.role in (Role.MIRRORING, Role.STANDING_IN)
+
+    @property
     def is_marked_offline(self) -> bool:
-        """No node controller did it, so none marks its pods either."""
+        """We marked the Node not ready. So there is no node controller, and we must mark its mirrors too."""
         return not self.online and self.node is not None and self.node.marked_offline
 
     @property
@@ -86,7 +102,7 @@ class Site:
         return not (self.row or self.pods or self.node or self.lease or self.api_pods)
 
     def wants_node(self, now: float) -> bool:
-        """A site that came and went, as `edge --once` does, may never have been seen online."""
+        """A site that reported and left at once, as `edge --once` does, gets a Node too."""
         row = self.row
         return self.online or (
             row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
@@ -96,7 +112,7 @@ class Site:
         return self.real.get(pod.uid, pod.mirror)
 
     def mirror_uid(self, pod: SitePod) -> str | None:
-        """Of our mirror, or of the one that a kubelet made for a static pod."""
+        """The UID of our mirror, or of the one that a kubelet made for a static pod."""
         observed = self.api_pods.get(self.full_name_of(pod))
         return observed.uid if observed is not None and observed.site_uid == pod.uid != observed.uid else None
 
@@ -108,7 +124,7 @@ class Site:
         return pod if pod and pod.uid not in self.real and self.role is Role.MIRRORING else None
 
     def blocked_reason(self, pod: SitePod, create_nodes: bool, now: float) -> str | None:
-        """Why the pod has no place in the cluster, and the cure."""
+        """Why the pod cannot be forwarded, for its forward_error."""
         role = self.role
         if role is Role.NO_NODE:
             if not create_nodes:
@@ -122,11 +138,9 @@ class Site:
         if pod.uid in self.real:
             return None
         if role is not Role.MIRRORING:
-            return (
-                f"The Node {self.name} has a kubelet, so it gets no mirrors, and it has no pod with this UID."
-            )
+            return f"The Node {self.name} has no pod with this UID. It has a kubelet, so it gets no mirrors."
         if self.mirrored.get(pod.mirror) is not pod:
             return "A newer pod of the same name has the mirror."
         if (observed := self.api_pods.get(pod.mirror)) and not observed.is_mirror:
-            return f"The pod {pod.mirror} is no mirror, and has the name of this pod's. Delete it."
+            return f"Another pod, {pod.mirror}, has the name that this pod's mirror needs. Delete that pod."
         return None

@@ -1,8 +1,8 @@
-"""A pod's status in the API server's terms.
+"""Normalizes a pod's status as the API server does.
 
 The server rounds times, rewrites quantities, and drops empty and unknown fields. A site's status and
-the server's both pass through `in_api_terms`, so they are equal exactly when there is nothing to write.
-Left out are the fields that describe a spec or the server's own doing: `qosClass`, claims, generations.
+the server's both pass through `normalize`, so they are equal exactly when there is nothing to write.
+Fields that derive from the spec or that the server sets are left out: `qosClass`, claims, generations.
 """
 
 import math
@@ -15,7 +15,7 @@ from typing import Any
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import format_time, parse_time
 
-# Each takes any JSON value, and gives None for one that the server would drop or could not decode.
+# Takes any JSON value, and returns None for one that the server would drop or could not decode.
 _Normalizer = Callable[[Any], Any]
 
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -24,24 +24,13 @@ _QUANTITY = re.compile(r"\+?([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19})([eE][-
 _GO_ZERO_TIME = "0001-01-01T00:00:00Z"
 
 
-def _text(value: Any) -> str | None:
-    return value if value and type(value) is str else None
+def _scalar(kind: type, omit_empty: bool) -> _Normalizer:
+    """`omit_empty` is Go's `omitempty`: the server drops "", 0 and false."""
+    return lambda value: value if type(value) is kind and (value or not omit_empty) else None
 
 
-def _true(value: Any) -> bool | None:
-    return value is True or None
-
-
-def _flag(value: Any) -> bool | None:
-    return value if type(value) is bool else None
-
-
-def _number(value: Any) -> int | None:
-    return value if type(value) is int else None
-
-
-def _count(value: Any) -> int | None:
-    return value if value and type(value) is int else None
+_text, _count, _true = (_scalar(kind, omit_empty=True) for kind in (str, int, bool))
+_number, _flag = (_scalar(kind, omit_empty=False) for kind in (int, bool))
 
 
 @lru_cache(maxsize=4096)
@@ -148,7 +137,7 @@ _FIELDS: dict[str, _Normalizer] = {
 
 
 def normalize(status: Json) -> Json:
-    """A new mapping with every field, None where absent: a merge patch keeps the keys that it omits."""
+    """Return a new mapping with every field. An absent one is None, so that a merge patch deletes it."""
     kept = {name: read(status.get(name)) for name, read in _FIELDS.items()}
     kept["phase"] = kept["phase"] or "Unknown"
     for one, many in (("podIP", "podIPs"), ("hostIP", "hostIPs")):
@@ -160,7 +149,7 @@ def normalize(status: Json) -> Json:
 
 
 def not_ready(status: Json) -> Json:
-    """As the node controller leaves the pods of a silent Node."""
+    """Set Ready to False, as the node controller does for the pods of an unready Node."""
     conditions = [
         c | {"status": "False"} if c.get("type") == "Ready" else c for c in status["conditions"] or ()
     ]

@@ -1,4 +1,4 @@
-"""What the forwarder remembers of a cluster's objects: enough to tell whether one needs a write."""
+"""Summaries of a cluster's pods, Nodes and Leases: just enough to tell whether one needs a write."""
 
 import math
 import sys
@@ -22,13 +22,13 @@ _KUBELET_CONDITIONS = frozenset(
 
 
 def status_hash(status: Json, mirror_metadata: Json | None) -> int:
-    """A hash of all that a status patch can mend. `status` is in the API's terms."""
-    marks = None
+    """A hash of everything that a status patch can change. `status` must be normalized."""
+    patchable = None
     if mirror_metadata is not None:
         annotations = mirror_metadata.get("annotations") or _EMPTY
         ours = [annotations.get(key) for key in (names.UID_ANNOTATION, names.POD_ANNOTATION)]
-        marks = [mirror_metadata.get("labels"), ours]
-    return hash(orjson.dumps([status, marks], option=orjson.OPT_SORT_KEYS))
+        patchable = [mirror_metadata.get("labels"), ours]
+    return hash(orjson.dumps([status, patchable], option=orjson.OPT_SORT_KEYS))
 
 
 @lru_cache(maxsize=64)
@@ -39,35 +39,34 @@ def _interned(label_keys: tuple[str, ...]) -> tuple[str, ...]:
 @dataclass(slots=True)
 class PodDeletion:
     grace_s: int
-    due: float
+    due: float  # When the grace period ends, in Unix seconds.
     has_finalizers: bool
 
 
 @dataclass(slots=True)
 class ApiPod:
-    """There is one for each pod of the cluster, so it holds hashes where it can."""
+    """The cache has one for every pod in the cluster, so it keeps hashes in place of values."""
 
     uid: str
     version: int
     site_uid: str  # The UID by which its site knows it.
-    is_mirror: bool  # One of ours.
+    is_mirror: bool  # True for our mirrors only, not for a kubelet's mirrors of static pods.
     status_hash: int
     ready: bool
     deletion: PodDeletion | None
-    spec_hash: int | None = None  # Of the spec that a mirror was made with; None once that was edited.
+    spec_hash: int | None = None  # Of the spec that a mirror was created with. None after an edit.
     mutable_spec_hash: int = 0  # Of the few parts of a mirror's spec that an update may change.
     label_keys: tuple[str, ...] = ()
-    added_conditions: tuple[Json, ...] = ()  # Those of a real pod that a kubelet would leave alone.
+    added_conditions: tuple[Json, ...] = ()  # A real pod's conditions that its kubelet does not own.
 
     @classmethod
     def of(cls, pod: Json, before: "ApiPod | None") -> "ApiPod":
         metadata = pod["metadata"]
         annotations = metadata.get("annotations") or _EMPTY
         static_uid = annotations.get(names.MIRROR_ANNOTATION, "")
-        is_marked = static_uid.startswith(names.MIRROR_PREFIX)
-        mirrored_uid = (
-            static_uid[len(names.MIRROR_PREFIX) :] if is_marked else annotations.get(names.UID_ANNOTATION)
-        )
+        mirrored_uid = annotations.get(names.UID_ANNOTATION)
+        if static_uid.startswith(names.MIRROR_PREFIX):
+            mirrored_uid = static_uid.removeprefix(names.MIRROR_PREFIX)
         status = normalize(pod.get("status") or _EMPTY)
         observed = cls(
             uid=metadata["uid"],
@@ -81,21 +80,18 @@ class ApiPod:
         if observed.is_mirror:
             observed._summarize_mirror(pod, before)
         else:
-            conditions = status["conditions"] or ()
-            observed.added_conditions = tuple(
-                c for c in conditions if c.get("type") not in _KUBELET_CONDITIONS
-            )
+            added = (c for c in status["conditions"] or () if c.get("type") not in _KUBELET_CONDITIONS)
+            observed.added_conditions = tuple(added)
         return observed
 
     def _summarize_mirror(self, pod: Json, before: "ApiPod | None") -> None:
         """Admission may alter a spec as it is created, so only a later change counts as an edit."""
         metadata, spec = pod["metadata"], pod["spec"]
         images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
-        self.mutable_spec_hash = hash(
-            orjson.dumps([images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")])
-        )
+        mutable = [images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]
+        self.mutable_spec_hash = hash(orjson.dumps(mutable))
         self.label_keys = _interned(tuple(metadata.get("labels") or ()))
-        edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # Counted since Kubernetes 1.33.
+        edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # Pods have it since 1.33.
         if before is not None and before.uid == self.uid:
             edited = edited or before.spec_hash is None or before.mutable_spec_hash != self.mutable_spec_hash
         self.spec_hash = None if edited else spec_hash_of(metadata)
@@ -119,9 +115,9 @@ class ApiNode:
     is_ours: bool  # We created it.
     has_kubelet_version: bool
     ready: bool
-    marked_offline: bool  # By us.
+    marked_offline: bool  # By the forwarder, not by a node controller.
     terminating: bool
-    _packed: bytes
+    _packed: bytes  # `parts` as JSON, which takes less memory than dicts.
 
     @classmethod
     def of(cls, node: Json, before: "ApiNode | None") -> "ApiNode":
@@ -143,12 +139,12 @@ class ApiNode:
             ready=ready.get("status") == "True",
             marked_offline=ready.get("reason") == names.SITE_OFFLINE,
             terminating="deletionTimestamp" in metadata,
-            # orjson's result keeps its whole buffer; a copy keeps only the text.
+            # orjson over-allocates its result. A copy is only as large as the text.
             _packed=bytes(memoryview(orjson.dumps(parts))),
         )
 
     def parts(self) -> Json:
-        """labels, is_annotated, spec, conditions and addresses."""
+        """A mapping with the keys labels, is_annotated, spec, conditions and addresses."""
         parts: Json = orjson.loads(self._packed)
         return parts
 
@@ -159,8 +155,8 @@ class ApiLease:
     version: int
     renew_time: str | None
     duration_s: int
-    renewed_by_us: bool  # A kubelet keeps the annotations and the holder that it finds, and moves the time.
-    for_a_kubelet: bool
+    renewed_by_us: bool  # Our annotation equals renewTime. A kubelet changes only renewTime.
+    belongs_to_kubelet: bool  # A kubelet renews it, or we do as its stand-in.
     others_renewed_at: float  # On the monotonic clock.
 
     @classmethod
@@ -169,9 +165,10 @@ class ApiLease:
         annotations = metadata.get("annotations") or _EMPTY
         by_us = annotations.get(names.RENEWED_ANNOTATION, "never") == spec.get("renewTime")
         others_renewed_at = before.others_renewed_at if before else -math.inf
-        was_ours = not before.for_a_kubelet if before else names.RENEWED_ANNOTATION in annotations
+        was_ours = not before.belongs_to_kubelet if before else names.RENEWED_ANNOTATION in annotations
         if not by_us and not (before and before.renew_time == spec.get("renewTime")):
-            was_ours &= now - others_renewed_at > LEASE_DURATION_S  # Once is an edit; twice is a kubelet.
+            # Two renewals by others within one lease period mean that a kubelet is running.
+            was_ours &= now - others_renewed_at > LEASE_DURATION_S
             others_renewed_at = now
         return cls(
             uid=metadata["uid"],
@@ -179,10 +176,10 @@ class ApiLease:
             renew_time=spec.get("renewTime"),
             duration_s=spec.get("leaseDurationSeconds") or LEASE_DURATION_S,
             renewed_by_us=by_us,
-            for_a_kubelet=not (by_us or was_ours) or names.STAND_IN in annotations,
+            belongs_to_kubelet=not (by_us or was_ours) or names.STAND_IN in annotations,
             others_renewed_at=others_renewed_at,
         )
 
 
 def has_kubelet(node: ApiNode, lease: ApiLease | None) -> bool:
-    return node.has_kubelet_version or (not node.is_ours and lease is not None and lease.for_a_kubelet)
+    return node.has_kubelet_version or (not node.is_ours and lease is not None and lease.belongs_to_kubelet)

@@ -1,0 +1,151 @@
+from podcourier.cloud.forward.plan import pods
+from podcourier.cloud.forward.plan.mirror import TERMINATING_GRACE_S
+from podcourier.cloud.forward.plan.sites import Role
+from podcourier.cloud.forward.plan.steps import Done, Recheck, deletion
+from tests.cloud.forward.plan.builders import (
+    DIGEST,
+    NOW,
+    POS,
+    RECORD,
+    cases,
+    deleting,
+    described,
+    mirror,
+    node,
+    real_pod,
+    site,
+)
+from tests.cloud.forward.records import DELETING, with_pod, with_status
+from tests.support.sites import record
+
+WRITE = "may need a write"
+CREATE, DELETE = f"create mirror {POS}", f"delete mirror {POS}"
+PATCH = f"patch the status of pod {POS} (Running)"
+FINISH = f"finish deleting pod {POS}"
+SHOWN_TERMINATING = deleting(TERMINATING_GRACE_S)
+DELETED = real_pod(**deleting(30))
+TERMINATING = with_pod(RECORD, DELETING)
+
+
+def offline(observed, **fields):
+    return site(observed, online=False, forwarded=True, **fields)
+
+
+def plan(shop, of=RECORD, closing=(), patched=False, digest=DIGEST):
+    desired = pods.DesiredPod.of(shop, POS, digest, of)
+    return pods.plan_pod(shop, shop.pods["uid-pos"], desired, closing, patched)
+
+
+@cases(
+    ("shop", "expected"),
+    {
+        "new pod": (site(), WRITE),
+        "not compared yet": (site(mirror()), WRITE),
+        "no Node": (site(real_pod(), Role.NO_NODE), None),
+        "its kubelet reports": (site(real_pod(), Role.STANDING_BY), Done(DIGEST)),
+        "orphaned mirror": (site(mirror(), stored=False), WRITE),
+        "mirror on an unlabelled Node": (site(mirror(), Role.NO_NODE, stored=False), None),
+        "mirror of a forgotten site": (site(mirror(), Role.NO_NODE, stored=False, forgotten=True), WRITE),
+        "gone on both sides": (site(stored=False), Done()),
+        "unreported, ready": (site(real_pod(), stored=False), WRITE),
+        "unreported, not ready": (site(real_pod({}), stored=False), Done()),
+        "unreported, being deleted": (site(real_pod({}, **deleting(30)), stored=False), WRITE),
+        "unreported, its kubelet reports": (site(real_pod(), Role.STANDING_BY, stored=False), Done()),
+        "offline, never forwarded": (site(mirror(), online=False), WRITE),
+        "offline, edited": (offline(mirror(status={})), None),
+        "offline, mirror missing": (offline(None), WRITE),
+        "offline, in its grace period": (offline(mirror(**deleting(30, left_s=12))), Recheck(12)),
+        "offline, past its grace period": (offline(mirror(**deleting(30, left_s=0))), WRITE),
+        "offline, shown as Terminating": (offline(mirror(**SHOWN_TERMINATING)), None),
+        "offline, Node marked by us": (offline(mirror(), node=node("Unknown", "SiteOffline")), WRITE),
+    },
+)
+def test_triage(shop, expected):
+    assert pods.triage(shop, POS, (), NOW.timestamp()) == expected
+
+
+@cases(
+    ("shop", "of", "expected"),
+    {
+        "no mirror": (site(), RECORD, CREATE),
+        "new mirror": (site(mirror(status={})), RECORD, PATCH),
+        "label added by hand": (site(mirror(labels={"app": "pos"})), RECORD, PATCH),
+        "real pod, standing in": (site(real_pod({}), Role.STANDING_IN), RECORD, PATCH),
+        "real pod, standing by": (site(real_pod({}), Role.STANDING_BY), RECORD, None),
+        "mirror of an older pod": (site(mirror(record("pos", uid="older"))), RECORD, DELETE),
+        "new image": (site(mirror()), record("pos", image="shop/pos:2"), DELETE),
+        "deleted by hand": (site(mirror(**deleting(30))), RECORD, DELETE),
+        "finalizer": (site(mirror(**deleting(0, finalizers=["a/b"]))), RECORD, f"release mirror {POS}"),
+        "terminating": (site(mirror()), TERMINATING, f"show mirror {POS} as Terminating"),
+        "stopped terminating": (site(mirror(**SHOWN_TERMINATING)), RECORD, DELETE),
+    },
+)
+def test_the_next_write(shop, of, expected):
+    assert described(plan(shop, of)) == expected
+
+
+@cases(
+    ("observed", "of", "patched"),
+    {
+        "equal": (mirror(), RECORD, False),
+        "the server dropped part of the patch": (mirror(status={}), RECORD, True),
+        "terminating": (mirror(**SHOWN_TERMINATING), TERMINATING, False),
+        "finished and terminating": (mirror(), with_status(TERMINATING, phase="Failed"), True),
+    },
+)
+def test_a_synced_pod_is_done_and_then_passes_triage_without_the_store(observed, of, patched):
+    shop = site(observed)
+    done = plan(shop, of, patched=patched)
+    shop.pods["uid-pos"].synced_hash = done.synced_hash
+    assert done.digest == DIGEST and pods.triage(shop, POS, (), 0) == Done(DIGEST)
+
+
+def test_a_record_that_is_not_the_cached_one_is_not_remembered_as_synced():
+    assert plan(site(mirror()), digest=DIGEST + 1) == Done(DIGEST + 1)
+
+
+def test_a_late_status_does_not_make_a_pod_ready_on_an_unready_node():
+    shop = site(mirror(), online=False, node=node("Unknown"))
+    assert plan(shop).body["status"]["conditions"] == [{"type": "Ready", "status": "False"}]
+    assert plan(shop, patched=True) == Done(DIGEST)
+
+
+def test_a_terminating_mirror_does_not_block_the_deletion_of_its_namespace():
+    shop = offline(mirror(**SHOWN_TERMINATING))
+    assert pods.blocking_namespace(shop, "mirrors") == [shop.pods["uid-pos"]]
+    assert pods.blocking_namespace(shop, "mirror") == []
+    assert pods.triage(shop, POS, {"mirrors"}, NOW.timestamp()) == WRITE
+    assert described(plan(shop, TERMINATING, {"mirrors"})) == DELETE
+
+
+@cases(
+    ("observed", "removed", "fields", "expected"),
+    {
+        "mirror": (mirror(), False, {}, DELETE),
+        "never reported": (real_pod(), False, {"has_all_pods": True}, None),
+        "removed": (real_pod(), True, {}, f"mark pod {POS} not ready"),
+        "removed, not ready": (real_pod({}), True, {}, None),
+        "deleting, removed": (DELETED, True, {}, FINISH),
+        "deleting, absent": (DELETED, False, {"has_all_pods": True}, FINISH),
+        "deleting, unknown": (DELETED, False, {}, Recheck(2)),
+        "deleting, offline": (DELETED, False, {"has_all_pods": True, "online": False}, Recheck(2)),
+        "only finalizers left": (real_pod(**deleting(0)), True, {}, None),
+    },
+)
+def test_a_pod_that_the_store_lacks(observed, removed, fields, expected):
+    shop = site(observed, stored=False, **fields)
+    assert described(pods.plan_removed(shop, POS, observed, removed, NOW)) == expected
+
+
+@cases(
+    ("grace_s", "metadata", "expected"),
+    {
+        "a Status": (0, {}, True),
+        "its last state": (0, {"uid": "u"}, True),
+        "finalizers remain": (0, {"uid": "u", "finalizers": ["a/b"]}, False),
+        "a grace period runs": (30, {"uid": "u", "deletionGracePeriodSeconds": 30}, False),
+        "the server cut the grace period": (30, {"uid": "u", "deletionGracePeriodSeconds": 0}, True),
+    },
+)
+def test_whether_a_deletions_answer_means_that_the_pod_is_gone(grace_s, metadata, expected):
+    assert pods.is_gone(deletion("/", "u", "delete", grace_s), {"metadata": metadata}) is expected
