@@ -1,4 +1,4 @@
-"""Several sources make one site, and unknown is not gone."""
+"""Several sources are merged into one site, and a source that fails removes no pod."""
 
 import logging
 import os
@@ -44,7 +44,7 @@ def test_a_source_replaces_its_set_or_updates_single_pods():
     assert registry.replace(0, seen(pod("b"))) == {"uid-a": Change.GONE, "uid-b": Change.UNCHANGED}
 
 
-def test_a_pod_goes_when_the_last_source_drops_it_and_a_working_source_speaks_first():
+def test_a_pod_goes_when_the_last_source_drops_it_and_a_working_source_is_preferred():
     registry = Registry(2, {})
 
     def phases():
@@ -95,7 +95,7 @@ def test_only_a_change_of_meaning_makes_a_new_record(tmp_path):
     assert len(snapshots) == 2
 
 
-def test_what_was_known_stands_until_every_source_has_been_read(tmp_path):
+def test_restored_pods_are_kept_until_every_source_has_been_read(tmp_path):
     known = read(save(tmp_path / "a", [pod("a"), pod("b"), pod("gone")])).records
     with watching(save(tmp_path / "a", [pod("a", "Failed")]), f"file:{tmp_path}/b", known=known) as snapshots:
         first = snapshots.until(lambda now: now.error)

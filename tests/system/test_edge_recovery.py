@@ -1,5 +1,7 @@
-"""What befalls a site's machine: it is stopped, its clock jumps, its disk is damaged or fills."""
+"""The edge recovers when it is stopped, its clock jumps, its disk is damaged or full, or it hits a bug."""
 
+import fcntl
+import json
 import random
 import shutil
 import time
@@ -15,6 +17,7 @@ from tests.support.sites import HOUR, YEAR
 from tests.support.subscriber import ROOT, fed_pods
 
 SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"
+INJECTED_BUG = Path(__file__).parent / "injected_bug"
 
 
 def test_f05_pods_removed_offline_or_while_stopped_stay_removed(
@@ -91,8 +94,8 @@ def test_f07_a_damaged_state_is_set_aside_and_the_site_converges(
     site.change("till", "scale", "old")
     podcourier(*site.edge_arguments(mosquitto.url), "--once")
     state = site.state_dir / "state.db"
-    if spoil := DAMAGE[damage]:
-        state.write_bytes(spoilt := spoil(state.read_bytes()))
+    if corrupt := DAMAGE[damage]:
+        state.write_bytes(corrupted := corrupt(state.read_bytes()))
     else:
         state.unlink()
     site.change("till", "new", remove=["old"])
@@ -101,18 +104,18 @@ def test_f07_a_damaged_state_is_set_aside_and_the_site_converges(
     site.converges(store)
     assert set(site.history(store)) == set(site.changes)  # "scale" is seen for the first time again.
     assert ask(store, "SELECT count(*) FROM node_history WHERE reason LIKE '%may have a gap'") == [(1,)]
-    if spoil:
-        assert (site.state_dir / "state.db.damaged-1").read_bytes() == spoilt
+    if corrupt:
+        assert (site.state_dir / "state.db.damaged-1").read_bytes() == corrupted
         assert "set aside" in edge.log
 
 
-@pytest.mark.parametrize("mishap", ["overwritten", "deleted"])
-def test_f07_the_state_is_lost_under_the_running_agent(mishap, store, site, start_edge, start_cloud):
+@pytest.mark.parametrize("loss", ["overwritten", "deleted"])
+def test_f07_the_state_is_lost_under_the_running_agent(loss, store, site, start_edge, start_cloud):
     start_edge(site)
     start_cloud(store)
     site.play("till", "old")
     wait_for_value(lambda: site.status()["backlog"], 0)
-    if mishap == "deleted":
+    if loss == "deleted":
         shutil.rmtree(site.state_dir)
     else:
         for file in site.state_dir.glob("state.db*"):
@@ -161,7 +164,7 @@ def test_f08_on_a_full_disk_the_agent_stays_up_says_why_and_catches_up(
         site.converges(store)
     if when == "before it starts again":
         edge.stop()
-    assert "No space left" in disk.run("cp", "/dev/zero", site.state_dir / "ballast").stderr
+    assert "No space left" in disk.run("cp", "/dev/zero", site.state_dir / "filler").stderr
     if when != "while it runs":
         edge = start_edge(site, inside=disk)
 
@@ -171,7 +174,7 @@ def test_f08_on_a_full_disk_the_agent_stays_up_says_why_and_catches_up(
         wait_until(lambda: "disk is full" in str(ask(store, "SELECT source_error FROM nodes")))
         assert "disk is full" in disk.podcourier("status", "--state-dir", site.state_dir).stdout
 
-    disk.run("rm", site.state_dir / "ballast")
+    disk.run("rm", site.state_dir / "filler")
     site.converges(store)
     wait_for_value(lambda: ask(store, "SELECT state, source_error FROM nodes"), [("online", None)])
     assert "set aside" not in edge.log
@@ -191,3 +194,72 @@ def test_the_disk_is_given_back_after_a_drain(store, site, start_edge, start_clo
     start_cloud(store)
     site.arrives_whole(store)
     wait_until(lambda: megabytes() < 1)
+
+
+def test_a_bug_in_merging_one_pod_sets_only_that_pod_aside(store, site, start_edge, start_cloud):
+    def source_error():
+        return ask(store, "SELECT source_error FROM nodes")[0][0]
+
+    edge = start_edge(site, env={"PYTHONPATH": INJECTED_BUG})
+    start_cloud(store)
+    site.play("odd", "till")
+    site.converges(store)
+    wait_for_value(lambda: site.status()["link"], "online")
+    link_since = site.status()["link_since"]
+    for _ in range(2):
+        site.change("odd", message="bug in one pod")
+        site.change("till")
+        wait_for_value(lambda: site.stored(store), {"odd": 1, "till": site.steps}, timeout=20)
+
+    error = wait_until(source_error)
+    assert "/odd is set aside: merging it hit a bug in podcourier (KeyError)" in error
+    assert "text from the pod" not in error
+    assert ask(store, "SELECT count(*) FROM pods WHERE NOT stale") == [(0,)]
+    assert (site.status()["source_error"], site.status()["link_since"]) == (error, link_since)
+    assert (edge.log.count("Traceback"), edge.log.count(error)) == (1, 1)
+
+    site.change("odd")
+    site.converges(store)
+    wait_for_value(source_error, None)
+    edge.wait_for_log("can be read again")
+
+
+def test_any_other_bug_in_merging_ends_the_agent(store, site, start_edge, start_cloud):
+    edge = start_edge(site, env={"PYTHONPATH": INJECTED_BUG})
+    start_cloud(store)
+    site.play("till")
+    site.converges(store)
+    site.change("till", message="bug in all pods")
+
+    assert edge.popen.wait(20) == 1
+    assert "Traceback" in edge.log
+    wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
+
+
+def test_status_reads_the_lock_file_of_a_0_1_0_agent(site, start_edge):
+    edge = start_edge(site)
+    site.play("till")
+    edge.stop()
+    errors = {"link_error": "no route", "source_error": "no socket", "disk_error": None}
+    with (site.state_dir / "agent.lock").open("w") as lock:
+        lock.write(json.dumps({"node": "old", "link": "offline", **errors, "since": 5.0}).ljust(4096))
+        lock.flush()
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        expected = {"node": "old", "running": True, "link": "offline", "link_since": 5.0, **errors}
+        assert expected.items() <= site.status().items()
+
+
+def test_heartbeats_write_nothing_to_the_state_folder(store, site, start_edge, start_cloud):
+    def last_seen():
+        return ask(store, "SELECT last_seen FROM nodes")
+
+    def files_after_heartbeats():
+        for _ in range(8):
+            wait_until(lambda before=last_seen(): last_seen() != before, what="a heartbeat")  # noqa: B008
+        return {file.name: file.stat().st_mtime_ns for file in site.state_dir.iterdir()}
+
+    start_cloud(store)
+    start_edge(site, heartbeat="200ms")
+    site.play("till")
+    site.converges(store)
+    assert files_after_heartbeats() == files_after_heartbeats()

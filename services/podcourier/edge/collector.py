@@ -7,6 +7,7 @@ caller's thread (the agent's event loop) takes them in order and merges them, so
 import logging
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -123,6 +124,7 @@ class Collector:
         reports_manifests = not any(source.sees_static_pods for source in sources)
         self._registry = Registry(len(sources), dict(known), reports_manifests)
         self._last: SiteSnapshot | None = None
+        self._logged_tracebacks: set[str] = set()
 
     def read_once(self) -> SiteSnapshot:
         """Read all sources in parallel, and block until they have answered or timed out."""
@@ -183,12 +185,16 @@ class Collector:
     def _merge(self, read_at: float) -> SiteSnapshot:
         registry = self._registry
         registry.merge(datetime.fromtimestamp(read_at, UTC))
+        for bug in registry.bugs:
+            if (stack := "".join(traceback.format_tb(bug.__traceback__))) not in self._logged_tracebacks:
+                self._logged_tracebacks.add(stack)
+                log.error("Merging a pod hit a bug in podcourier. Please report it.", exc_info=bug)
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers
             for problem in self._readings[reader].problems
         ]
-        return SiteSnapshot(registry.records, registry.whole, _summarize(problems + registry.faults), read_at)
+        return SiteSnapshot(registry.records, registry.whole, _summarize(problems + registry.errors), read_at)
 
 
 def _summarize(problems: list[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""A told status, a manifest and the runtime as each of them changes, fails or lags."""
+"""A reported status, a manifest and the runtime as each of them changes, fails or lags."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def manifest(name, container="app", image="nginx:1"):
     return seen_pod({"metadata": {"name": name, "namespace": "shop"}, "spec": spec})
 
 
-def told(restarts=0, **status):
+def reported(restarts=0, **status):
     whole = pod(**status)
     whole["spec"]["restartPolicy"] = "Never"
     whole["status"]["containerStatuses"][0] |= {
@@ -50,30 +50,30 @@ def images(records):
     return {uid: record["Pod"]["spec"]["containers"][0]["image"] for uid, record in records.items()}
 
 
-def test_a_corrected_status_stands_while_the_runtime_is_away_until_the_told_one_changes():
-    registry = site([told()], [in_the_cri("web", exited("app", 1))])
+def test_a_corrected_status_is_kept_while_the_runtime_fails_until_the_reported_one_changes():
+    registry = site([reported()], [in_the_cri("web", exited("app", 1))])
     failed = registry.records
     assert failed["uid-web"]["Status"]["phase"] == "Failed"
     assert after(registry, CRI, whole=False) == failed
-    assert after(registry, FILE, told()) == failed
-    newer = after(registry, FILE, told(restarts=1))
+    assert after(registry, FILE, reported()) == failed
+    newer = after(registry, FILE, reported(restarts=1))
     assert columns(newer["uid-web"]) == ("1/1", "Running", 1)
     assert after(registry, FILE, whole=False) == newer
 
 
-def test_a_runtime_that_answers_in_part_speaks_for_the_pods_that_it_names():
-    registry = site([told()], [in_the_cri("web", runs("app"))])
+def test_a_runtime_with_a_partial_reading_counts_for_the_pods_in_it():
+    registry = site([reported()], [in_the_cri("web", runs("app"))])
     records = after(registry, CRI, in_the_cri("web", exited("app", 1)), whole=False)
     assert records["uid-web"]["Status"]["phase"] == "Failed"
 
 
-def test_after_a_restart_with_the_runtime_away_only_a_status_that_lags_is_ignored():
-    known = site([told()], [in_the_cri("web", exited("app", 1))]).records
+def test_after_a_restart_with_the_runtime_failing_only_a_status_that_lags_is_ignored():
+    known = site([reported()], [in_the_cri("web", exited("app", 1))]).records
     registry = Registry(2, known)
-    assert after(registry, FILE, told()) == known
+    assert after(registry, FILE, reported()) == known
     assert after(registry, CRI, whole=False) == known
     assert columns(after(registry, CRI)["uid-web"]) == ("1/1", "Running", 0)
-    assert columns(after(Registry(2, known), FILE, told(restarts=1))["uid-web"]) == ("1/1", "Running", 1)
+    assert columns(after(Registry(2, known), FILE, reported(restarts=1))["uid-web"]) == ("1/1", "Running", 1)
 
 
 @pytest.mark.parametrize("container", ["app", "renamed"])
@@ -102,7 +102,7 @@ def test_a_pod_whose_manifest_is_removed_does_not_take_its_neighbours(container)
     assert "Pod" not in site([manifest("web")], running).records["uid-web-db-till"]
 
 
-def test_a_stem_of_the_name_is_not_enough_to_join_a_static_pod():
+def test_a_prefix_of_the_name_is_not_enough_to_join_a_static_pod():
     cache = in_the_cri("web-cache-till", runs("redis"))
     assert "Pod" not in site([manifest("web")], [cache]).records[cache.uid]
 
@@ -115,7 +115,7 @@ def test_a_stem_of_the_name_is_not_enough_to_join_a_static_pod():
     assert len(after(registry, CRI, replace(cache, pod={"spec": {"nodeName": "till"}}))) == 2
 
 
-def test_a_manifest_is_no_pod_of_its_own_while_the_source_of_its_pod_is_awaited():
+def test_a_manifest_is_not_a_separate_pod_while_its_pods_source_is_unread():
     known = site([manifest("web")], [in_the_cri("web-till", runs("app"))]).records
     registry = Registry(2, known)
 

@@ -1,4 +1,4 @@
-"""The rules for states that were not recorded."""
+"""The status rules, for container states that no recording has."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
-from podcourier.edge.pods.runtime.status import Context, pod_status
+from podcourier.edge.pods.runtime.status import StatusInputs, pod_status
 from podcourier_schemas.columns import condition, kubectl_columns
 from podcourier_schemas.records import checked
 from podcourier_schemas.times import format_time
@@ -36,8 +36,8 @@ def spec(policy="Always", inits=(), **more):
     return {"restartPolicy": policy, "initContainers": declared, "containers": [{"name": "app"}], **more}
 
 
-def status_of(spec, *containers, now=NOW, **context):
-    return pod_status(RuntimePod(containers, START, sandbox_ready=True), Context(spec, **context), now)
+def status_of(spec, *containers, now=NOW, **inputs):
+    return pod_status(RuntimePod(containers, START, sandbox_ready=True), StatusInputs(spec, **inputs), now)
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,13 @@ def status_of(spec, *containers, now=NOW, **context):
         (spec("Never", ["proxy", "a"]), [exited("proxy", 0), exited("a", 1)], "Failed", "Init:Error"),
     ],
 )
-def test_the_phase_and_the_word(spec, containers, phase, word):
+def test_the_phase_and_kubectls_status(spec, containers, phase, word):
     status = status_of(spec, *containers)
     assert (status["phase"], kubectl_columns(status, {"spec": spec}).status) == (phase, word)
 
 
 def test_nothing_restarts_in_a_pod_that_is_being_deleted():
-    assert status_of(spec(), exited("app", 143), ending=True)["phase"] == "Failed"
+    assert status_of(spec(), exited("app", 143), terminating=True)["phase"] == "Failed"
 
 
 def test_the_newest_instance_gives_the_state_and_the_one_before_the_last_state():
@@ -104,8 +104,8 @@ def test_a_running_container_that_vanishes_has_ended_and_keeps_its_restarts(spec
     status = status_of(spec, *left, previous=status_of(spec, *left, runs("app", attempt=7)))
     [app] = status["containerStatuses"]
     assert (status["phase"], app["restartCount"], app["ready"]) == (phase, 7, False)
-    ending = app[place]["terminated"]
-    assert (ending["reason"], ending["exitCode"]) == ("ContainerStatusUnknown", 137)
+    ended = app[place]["terminated"]
+    assert (ended["reason"], ended["exitCode"]) == ("ContainerStatusUnknown", 137)
     assert status_of(spec, *left, previous=status) == status
 
 
@@ -116,10 +116,10 @@ def test_an_init_container_that_vanishes_once_the_app_runs_has_completed():
 
 
 def test_what_the_runtime_cannot_know_passes_through_when_it_corrects_the_kubelet():
-    told = status_of(spec(), runs("app")) | {"observedGeneration": 2, "futureField": [1]}
-    told["containerStatuses"][0]["user"] = {"linux": {"uid": 7}}
-    condition(told, "Ready")["observedGeneration"] = 2
-    status = status_of(spec(), exited("app", 1), told=told)
+    reported = status_of(spec(), runs("app")) | {"observedGeneration": 2, "futureField": [1]}
+    reported["containerStatuses"][0]["user"] = {"linux": {"uid": 7}}
+    condition(reported, "Ready")["observedGeneration"] = 2
+    status = status_of(spec(), exited("app", 1), reported=reported)
     assert (status["observedGeneration"], status["futureField"]) == (2, [1])
     [app], ready = status["containerStatuses"], condition(status, "Ready")
     assert (list(app["state"]), app["user"]) == (["waiting"], {"linux": {"uid": 7}})
@@ -159,7 +159,7 @@ specs = st.builds(
 
 
 @given(specs | st.just({}), st.lists(instances, max_size=6, unique_by=lambda each: each.id))
-def test_any_state_gives_a_status_that_is_valid_consistent_and_at_rest(spec, containers):
+def test_any_state_gives_a_status_that_is_valid_consistent_and_stable(spec, containers):
     status = status_of(spec, *containers)
     checked({"UID": "u", "Name": "n", "Status": status})
     apps = status.get("containerStatuses", [])

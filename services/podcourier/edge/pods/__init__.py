@@ -1,1 +1,1 @@
-"""From what the sources show to one record for each pod, and the changes between two such sets. No I/O."""
+"""Merges the sources' readings into one record for each pod, and finds what changed. No I/O."""

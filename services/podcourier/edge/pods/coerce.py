@@ -1,4 +1,4 @@
-"""Mends what editors, scripts and people do to a status, so that it reads as the API server wrote it."""
+"""Coerces a hand-written or scripted status to the types and spellings that the API server uses."""
 
 import re
 from typing import Any
@@ -8,16 +8,16 @@ from podcourier_schemas.times import parse_time
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)")
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
-_VERDICTS = ("True", "False", "Unknown")
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,10})(?:\.0+)?")
+_CONDITION_STATUSES = ("True", "False", "Unknown")
+_INTEGER = re.compile(r"(-?[0-9]{1,10})(?:\.0+)?")
 
 
 def objects_in(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def mend_times(fields: Json, *keys: str) -> None:
-    """The API server takes nothing but RFC 3339."""
+def coerce_times(fields: Json, *keys: str) -> None:
+    """The API server accepts only RFC 3339."""
     for key in keys:
         text = fields.get(key)
         if (
@@ -28,41 +28,41 @@ def mend_times(fields: Json, *keys: str) -> None:
             fields[key] = instant.isoformat().replace("+00:00", "Z")
 
 
-def _mend_numbers(fields: Json, *keys: str) -> None:
+def _coerce_numbers(fields: Json, *keys: str) -> None:
     for key in keys:
         value = fields.get(key)
-        if isinstance(value, str | float) and (number := _WHOLE_NUMBER.fullmatch(str(value))):
+        if isinstance(value, str | float) and (number := _INTEGER.fullmatch(str(value))):
             fields[key] = int(number[1])
 
 
-def _mend_word(fields: Json, key: str, words: tuple[str, ...]) -> None:
-    if isinstance(value := fields.get(key), str | bool) and (word := str(value).strip().title()) in words:
+def _coerce_enum(fields: Json, key: str, allowed: tuple[str, ...]) -> None:
+    if isinstance(value := fields.get(key), str | bool) and (word := str(value).strip().title()) in allowed:
         fields[key] = word
 
 
-def _mend_container(container: Json) -> None:
+def _coerce_container(container: Json) -> None:
     container.pop("volumeMounts", None)
-    _mend_numbers(container, "restartCount")
+    _coerce_numbers(container, "restartCount")
     for key in ("ready", "started"):
         if isinstance(flag := container.get(key), str) and flag.lower() in ("true", "false"):
             container[key] = flag.lower() == "true"
     for states in objects_in([container.get("state"), container.get("lastState")]):
         for state in objects_in(list(states.values())):
-            _mend_numbers(state, "exitCode", "signal")
-            mend_times(state, "startedAt", "finishedAt")
+            _coerce_numbers(state, "exitCode", "signal")
+            coerce_times(state, "startedAt", "finishedAt")
 
 
-def mend_status(status: Any) -> None:
-    """In place; it also drops `volumeMounts`. What cannot be mended is left for the record's check to name."""
+def coerce_status(status: Any) -> None:
+    """Works in place, and drops `volumeMounts`. A value that cannot be coerced is left for validation to report."""
     if not isinstance(status, dict):
         return
-    mend_times(status, "startTime")
-    _mend_word(status, "phase", _PHASES)
-    _mend_numbers(status, "observedGeneration")
+    coerce_times(status, "startTime")
+    _coerce_enum(status, "phase", _PHASES)
+    _coerce_numbers(status, "observedGeneration")
     for key in STATUS_LISTS:
         for container in objects_in(status.get(key)):
-            _mend_container(container)
+            _coerce_container(container)
     for condition in objects_in(status.get("conditions")):
-        mend_times(condition, "lastTransitionTime", "lastProbeTime")
-        _mend_word(condition, "status", _VERDICTS)
-        _mend_numbers(condition, "observedGeneration")
+        coerce_times(condition, "lastTransitionTime", "lastProbeTime")
+        _coerce_enum(condition, "status", _CONDITION_STATUSES)
+        _coerce_numbers(condition, "observedGeneration")

@@ -1,4 +1,4 @@
-"""What is corrected in a status, whichever source it is from."""
+"""Corrections that apply to every status, whatever its source."""
 
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import EPOCH, parse_time
@@ -11,8 +11,8 @@ def _runs_since_the_epoch(container: Json) -> bool:
     return parse_time(running.get("startedAt") or "") == EPOCH
 
 
-def with_restarts_shown(status: Json) -> Json:
-    """Some runtimes show a container between restarts as running since the Unix epoch. It is waiting."""
+def correct_epoch_starts(status: Json) -> Json:
+    """Some runtimes show a container between restarts as running since the Unix epoch. Show it as waiting."""
     changes: Json = {}
     for key in STATUS_LISTS:
         containers = status.get(key) or ()
@@ -32,12 +32,12 @@ def _restarting(container: Json) -> Json:
     return container | {"state": {"waiting": dict(_RESTARTING)}, "ready": False}
 
 
-def in_spec_order(status: Json, pod: Json) -> Json:
-    """kubectl reads init containers in the order given, while to the diff their order means nothing."""
+def sort_init_containers(status: Json, pod: Json) -> Json:
+    """Put them in the spec's order: kubectl's STATUS depends on it, and the diff would not see it change."""
     containers = status.get("initContainerStatuses") or ()
     if len(containers) < 2:
         return status
     inits = (pod.get("spec") or {}).get("initContainers") or ()
-    place = {init.get("name"): index for index, init in enumerate(inits)}
-    ordered = sorted(containers, key=lambda container: place.get(container.get("name"), len(place)))
+    position = {init.get("name"): index for index, init in enumerate(inits)}
+    ordered = sorted(containers, key=lambda container: position.get(container.get("name"), len(position)))
     return status | {"initContainerStatuses": ordered}

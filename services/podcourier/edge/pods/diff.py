@@ -1,4 +1,4 @@
-"""From what the sources show now to the changes since last time."""
+"""The changes between two sets of pod records."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from podcourier_schemas.normalize import fingerprint
 
 
 def changes_between(before: Mapping[str, Json], now: Mapping[str, Json], at: int) -> list[Json]:
-    """Both hold records by UID. Removals come first, so that a replaced pod goes before its successor comes."""
+    """Both hold records by UID. Removals come first, so that a pod is removed before its replacement is added."""
     removals = [
         {"UID": uid, "Name": record["Name"], "Namespace": record.get("Namespace"), "At": at, "Removed": True}
         for uid, record in before.items()

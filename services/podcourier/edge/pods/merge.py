@@ -1,64 +1,72 @@
-"""One pod's record, from what several sources say of it."""
+"""Builds one pod's record from the views that several sources have of it.
+
+A *reported* status is one that a source gives ready-made: a kubelet, an API server or a file. A runtime
+gives only containers. The record's status comes from the first row that fits:
+
+| the pod's runtime | and                                          | the status is                   |
+|-------------------|----------------------------------------------|---------------------------------|
+| unavailable       | the previous record covers the reported one  | the previous record's           |
+| has a view        | that view is fresh, or no reported status is | derived, see `runtime/status.py`|
+| in any state      | there is a reported status                   | the reported one                |
+| in any state      | there is none                                | Unknown                         |
+"""
 
 from datetime import datetime
 from typing import NamedTuple, Self
 
-from podcourier.edge.pods.corrections import in_spec_order, with_restarts_shown
-from podcourier.edge.pods.runtime.status import Context, pod_status
+from podcourier.edge.pods.corrections import correct_epoch_starts, sort_init_containers
+from podcourier.edge.pods.runtime.status import StatusInputs, pod_status
 from podcourier.edge.pods.seen_pod import SeenPod, declared_images
-from podcourier.edge.pods.truncate import fitted
+from podcourier.edge.pods.truncate import truncate_record
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.records import BadRecord
 
 _NO_STATUS = {"phase": "Unknown", "message": "No source gives a status for this pod."}
 
 
-class View(NamedTuple):
+class PodView(NamedTuple):
+    """One source's view of a pod."""
+
     pod: SeenPod
     source: int
-    works: bool
-    """The source's last answer had this pod."""
+    is_fresh: bool
+    """The pod was in the source's latest reading. If not, the source is failing and this view is cached."""
 
 
-class Views(NamedTuple):
-    """The view that counts for each part of a record."""
+class BestViews(NamedTuple):
+    """The view from which each part of a record is taken."""
 
-    lead: SeenPod
+    identity: SeenPod
     spec: SeenPod | None
-    told: SeenPod | None
+    reported: Json | None
     runtime: SeenPod | None
-    orphaned: bool
-    """Every source works, and none has its spec."""
-    runtime_is_away: bool
-    """A runtime that has this pod, or may have it, says nothing of it now."""
+    spec_is_gone: bool
+    """No source is failing, and none has the pod's spec."""
+    runtime_is_unavailable: bool
+    """A runtime that has this pod, or may have it, is failing or has not been read yet."""
 
     @classmethod
-    def of(cls, views: list[View], all_work: bool, unread: set[int]) -> Self:
-        """A source that works beats one that fails, a pod beats its mirror, and then the first given wins.
-
-        `unread` are the sources that have not been read whole since the start.
-        """
+    def of(cls, views: list[PodView], all_healthy: bool, unread: set[int]) -> Self:
+        """Prefer a fresh view to a cached one, then a pod to its mirror, then the first --source."""
         if len(views) > 1:
             views = sorted(
-                views, key=lambda view: (not view.works, not view.pod.has_own_uid, view.pod.is_mirror)
+                views, key=lambda view: (not view.is_fresh, not view.pod.has_own_uid, view.pod.is_mirror)
             )
-        sound = [view for view in views if not view.pod.fault]
-        spec = next((view.pod for view in sound if view.pod.has_spec), None)
+        valid = [view for view in views if not view.pod.error]
+        spec = next((view.pod for view in valid if view.pod.has_spec), None)
         # Some kubelets never update a static pod's own status, only its mirror's.
-        statuses = [view for view in sound if view.pod.status]
-        told = min(statuses, key=lambda view: (not view.works, _lacks_containers(view.pod)), default=None)
-        runtime = next((view for view in sound if view.pod.runtime), None)
-        away = not runtime.works if runtime else bool(unread - {view.source for view in views})
-        if runtime and told and told.works and not runtime.works:
+        with_status = [view for view in valid if view.pod.status]
+        reporter = min(
+            with_status, key=lambda view: (not view.is_fresh, _lacks_containers(view.pod)), default=None
+        )
+        runtime = next((view for view in valid if view.pod.runtime), None)
+        unavailable = not runtime.is_fresh if runtime else bool(unread - {view.source for view in views})
+        if runtime and reporter and reporter.is_fresh and not runtime.is_fresh:
             runtime = None
-        lead = min(sound or views, key=lambda view: not view.pod.has_own_uid).pod
+        identity = min(valid or views, key=lambda view: not view.pod.has_own_uid).pod
+        reported = reporter.pod.status if reporter else None
         return cls(
-            lead,
-            spec,
-            told.pod if told else None,
-            runtime.pod if runtime else None,
-            all_work and not spec,
-            away,
+            identity, spec, reported, runtime.pod if runtime else None, all_healthy and not spec, unavailable
         )
 
 
@@ -66,8 +74,8 @@ def _lacks_containers(pod: SeenPod) -> bool:
     return not (pod.status or {}).get("containerStatuses")
 
 
-def _likeness(pod: Json, images: dict[str, str]) -> int:
-    """A point for each container's name, and one for its image, which a runtime spells in full."""
+def _match_score(pod: Json, images: dict[str, str]) -> int:
+    """One point for each matching container name, and one for its image, which a runtime gives with its registry."""
     return sum(
         1 + f"/{images[name]}".endswith((f"/{image}", f"/{image}:latest"))
         for name, image in declared_images(pod).items()
@@ -75,43 +83,43 @@ def _likeness(pod: Json, images: dict[str, str]) -> int:
     )
 
 
-def _trimmed_pod(views: Views, remembered: Json) -> Json:
-    """An edited manifest is for the next UID, unless that UID was seen before the edit was."""
-    spec, lead = views.spec or views.lead, views.lead
-    if spec.has_own_uid or spec.status or not lead.has_own_uid or "spec" not in remembered:
+def _choose_pod(views: BestViews, previous_pod: Json) -> Json:
+    """Editing a manifest gives its pod a new UID, and either may be seen first. Pick the spec that matches better."""
+    spec, identity = views.spec or views.identity, views.identity
+    if spec.has_own_uid or spec.status or not identity.has_own_uid or "spec" not in previous_pod:
         return spec.pod
-    images = (views.runtime or lead).images
-    return max(remembered, spec.pod, key=lambda pod: _likeness(pod, images))
+    images = (views.runtime or identity).images
+    return max(previous_pod, spec.pod, key=lambda pod: _match_score(pod, images))
 
 
 def merged_record(
-    uid: str, views: Views, previous: Json | None, now: datetime, keeps_status: bool
+    uid: str, views: BestViews, previous: Json | None, now: datetime, keep_status: bool
 ) -> Json | None:
-    """None for a pod of which only an empty, stopped sandbox is left. Raises BadRecord."""
-    lead, previous = views.lead, previous or {}
-    if lead.fault:
-        raise BadRecord(lead.fault)
-    earlier, remembered = previous.get("Status") or {}, previous.get("Pod") or {}
-    pod = _trimmed_pod(views, remembered)
-    status = views.told.status if views.told else None
-    if keeps_status and earlier:
-        status = earlier
-        pod = pod if views.spec else remembered
+    """Return None if only an empty, stopped sandbox is left of the pod. Raises BadRecord."""
+    identity, previous = views.identity, previous or {}
+    if identity.error:
+        raise BadRecord(identity.error)
+    previous_status, previous_pod = previous.get("Status") or {}, previous.get("Pod") or {}
+    pod = _choose_pod(views, previous_pod)
+    status = views.reported
+    if keep_status and previous_status:
+        status = previous_status
+        pod = pod if views.spec else previous_pod
     elif views.runtime and (runtime := views.runtime.runtime):
         if not views.spec and not status and runtime.sandbox_ready is False and not runtime.containers:
             return None
-        if not views.spec and "spec" in remembered:  # A UID's spec stays what it was.
-            pod = remembered
-            status = status or (None if views.orphaned else earlier)
+        if not views.spec and "spec" in previous_pod:  # A pod's spec does not change, so reuse it.
+            pod = previous_pod
+            status = status or (None if views.spec_is_gone else previous_status)
         deleting = bool((pod.get("metadata") or {}).get("deletionTimestamp"))
-        context = Context(
+        inputs = StatusInputs(
             spec=pod.get("spec") or {},
-            told=status or {},
-            previous=earlier,
+            reported=status or {},
+            previous=previous_status,
             probed=views.spec.probed if views.spec else (),
-            ending=deleting or (views.orphaned and "spec" in pod and runtime.sandbox_ready is False),
+            terminating=deleting or (views.spec_is_gone and "spec" in pod and runtime.sandbox_ready is False),
         )
-        status = pod_status(runtime, context, now)
-    status = in_spec_order(with_restarts_shown(status or _NO_STATUS), pod)
-    record = {"UID": uid, "Name": lead.name, "Namespace": lead.namespace, "Status": status}
-    return fitted(record | {"Pod": pod} if pod else record)
+        status = pod_status(runtime, inputs, now)
+    status = sort_init_containers(correct_epoch_starts(status or _NO_STATUS), pod)
+    record = {"UID": uid, "Name": identity.name, "Namespace": identity.namespace, "Status": status}
+    return truncate_record(record | {"Pod": pod} if pod else record)

@@ -1,19 +1,39 @@
-"""The site's pods: what each source last said, merged into one record for each pod. No I/O."""
+"""The site's pods: a cache of each source's last readings, merged into one record for each pod. No I/O.
+
+A source is in one of three states. Only a complete reading removes pods from its cache.
+
+| state   | after a complete reading (`replace`) | after a partial or failed one (`update`) |
+|---------|--------------------------------------|------------------------------------------|
+| UNREAD  | HEALTHY                              | UNREAD                                   |
+| HEALTHY | HEALTHY                              | FAILING                                  |
+| FAILING | HEALTHY                              | FAILING                                  |
+
+Each `merge` then moves a pod on. Its state is not stored as a name: it follows from where the pod is held.
+
+| from      | when                                    | to        | its record                  |
+|-----------|-----------------------------------------|-----------|-----------------------------|
+| restored  | no cache has it, and a source is UNREAD | restored  | the previous run's          |
+| any       | a cache has it, and it can be merged    | merged    | built by `merge.py`         |
+| any       | it is invalid, or merging it hits a bug | set aside | the last good one, if any   |
+| any       | no cache has it otherwise               | gone      | none                        |
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 
-from podcourier.edge.pods.merge import View, Views, merged_record
-from podcourier.edge.pods.runtime.status import lags
+from podcourier.edge.pods.manifests import match_manifests, name_prefixes
+from podcourier.edge.pods.merge import BestViews, PodView, merged_record
+from podcourier.edge.pods.runtime.status import lags_behind
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.normalize import fingerprint
 from podcourier_schemas.records import BadRecord
-from podcourier_schemas.times import EPOCH
+
+_MergeInputs = tuple[list[PodView], bool, set[int]]  # The arguments of `BestViews.of`.
 
 
 class Change(Enum):
@@ -23,177 +43,140 @@ class Change(Enum):
     GONE = auto()
 
 
+class SourceState(Enum):
+    UNREAD = auto()
+    HEALTHY = auto()
+    FAILING = auto()
+
+
 @dataclass
-class _Holding:
+class _SourceCache:
+    state: SourceState = SourceState.UNREAD
     pods: dict[str, SeenPod] = field(default_factory=dict)
-    answered: frozenset[str] = frozenset()
-    was_whole: bool = False
-    failing: bool = True
+    fresh_uids: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
-class _Built:
-    inputs: tuple[list[View], bool, set[int]]
-    told: Json | None
+class _MergedPod:
+    """Cached until its inputs change. With an error, the pod is set aside."""
+
+    inputs: _MergeInputs
+    reported: Json | None
     record: Json | None
-    fault: str | None
-
-
-def _stems(name: str) -> Iterator[str]:
-    """For "a-b-c": that, "a-b" and "a"."""
-    while name:
-        yield name
-        name = name.rpartition("-")[0]
-
-
-def _describes(manifest: View, views: list[View]) -> bool:
-    """For a manifest whose name is a stem of the pod's. The kubelet calls the pod of `web` "web-NODE"."""
-    pods = [view.pod for view in views]
-    if any(view.source == manifest.source for view in views):
-        return False
-    if manifest.pod.name == pods[0].name:
-        return True
-    if not any(pod.is_static for pod in pods):
-        return False
-    for pod in pods:
-        node = (pod.pod.get("spec") or {}).get("nodeName")
-        if node and pod.name.endswith(f"-{node}"):
-            return pod.name == f"{manifest.pod.name}-{node}"
-    # With no node's name it is a guess, and what has a status is a pod in its own right.
-    names = {name for pod in pods for name in pod.images}
-    return not manifest.pod.status and (not names or not names.isdisjoint(manifest.pod.images))
-
-
-def _owners_by_name(groups: Mapping[str, list[View]], unplaced: list[View]) -> dict[str, str]:
-    """For each made-up UID, the real one of the pod that it describes.
-
-    A pod takes the longest manifest name that fits. Of two pods, the shorter name wins, and then the newer.
-    """
-    manifests = {(view.pod.namespace, view.pod.name): view for view in unplaced}
-    owners = {}
-    for views in sorted(groups.values(), key=lambda views: (-len(views[0].pod.name), _created_at(views))):
-        pod = views[0].pod
-        for stem in _stems(pod.name):
-            if (manifest := manifests.get((pod.namespace, stem))) and _describes(manifest, views):
-                owners[manifest.pod.uid] = pod.uid
-                break
-    return owners
-
-
-def _created_at(views: list[View]) -> datetime:
-    return max((view.pod.runtime and view.pod.runtime.created_at) or EPOCH for view in views)
+    error: str | None = None
 
 
 class Registry:
     def __init__(self, sources: int, known: Mapping[str, Json], reports_manifests: bool = True) -> None:
-        """`known` are the records from before this start. `reports_manifests`: those that nothing runs, too."""
-        self._holdings = [_Holding() for _ in range(sources)]
+        """`known` are the previous run's records. With `reports_manifests`, a manifest alone counts as a pod."""
+        self._caches = [_SourceCache() for _ in range(sources)]
         self._reports_manifests = reports_manifests
-        self._built: dict[str, _Built] = {}
-        self._unaccounted = known
+        self._merged: dict[str, _MergedPod] = {}
+        self._restored = known
         self.records: Mapping[str, Json] = known
-        self.faults: list[str] = []
+        self.errors: list[str] = []
+        self.bugs: list[Exception] = []  # Those that the last merge hit, for the caller to log.
 
     @property
     def whole(self) -> bool:
-        return all(holding.was_whole for holding in self._holdings)
+        return all(cache.state is not SourceState.UNREAD for cache in self._caches)
 
     def update(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
-        """A partial answer, or with no pods a failure: nothing is gone."""
-        holding = self._holdings[source]
-        holding.failing, holding.answered = True, frozenset(pods)
+        """Apply a partial reading, or with no pods a failed one. It removes nothing."""
+        cache = self._caches[source]
+        cache.fresh_uids = frozenset(pods)
+        if cache.state is SourceState.HEALTHY:
+            cache.state = SourceState.FAILING
         changes = {}
         for uid, pod in pods.items():
-            held = holding.pods.get(uid)
-            if held is pod or held == pod:
+            cached = cache.pods.get(uid)
+            if cached is pod or cached == pod:
                 changes[uid] = Change.UNCHANGED
-            elif held or len(holding.pods) < PODS_PER_NODE:
-                holding.pods[uid] = pod
-                changes[uid] = Change.UPDATED if held else Change.NEW
+            elif cached or len(cache.pods) < PODS_PER_NODE:
+                cache.pods[uid] = pod
+                changes[uid] = Change.UPDATED if cached else Change.NEW
         return changes
 
     def replace(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
-        """A whole answer: what it lacks is gone."""
-        holding = self._holdings[source]
-        changes = dict.fromkeys(holding.pods.keys() - pods.keys(), Change.GONE)
+        """Apply a complete reading. A pod that is not in it is gone from this source."""
+        cache = self._caches[source]
+        changes = dict.fromkeys(cache.pods.keys() - pods.keys(), Change.GONE)
         for uid in changes:
-            del holding.pods[uid]
+            del cache.pods[uid]
         changes |= self.update(source, pods)
-        holding.was_whole, holding.failing = True, False
+        cache.state = SourceState.HEALTHY
         return changes
 
-    def _by_uid(self) -> dict[str, list[View]]:
-        """Each pod's views. One with no UID joins the pod of its full name, if another source has it."""
-        groups: dict[str, list[View]] = defaultdict(list)
-        unplaced: list[View] = []
-        for source, holding in enumerate(self._holdings):
-            for pod in holding.pods.values():
-                views = groups[pod.uid] if pod.has_own_uid else unplaced
-                views.append(View(pod, source, pod.uid in holding.answered))
-        owners = _owners_by_name(groups, unplaced) if unplaced and len(self._holdings) > 1 else {}
-        awaited = self._awaited_names(groups) if unplaced else set()
-        for view in unplaced:
+    def _views_by_uid(self) -> dict[str, list[PodView]]:
+        """A manifest, which has no UID, joins the pod that it describes if another source has that pod."""
+        views: dict[str, list[PodView]] = defaultdict(list)
+        manifests: list[PodView] = []
+        for source, cache in enumerate(self._caches):
+            for pod in cache.pods.values():
+                group = views[pod.uid] if pod.has_own_uid else manifests
+                group.append(PodView(pod, source, pod.uid in cache.fresh_uids))
+        matches = match_manifests(views, manifests) if manifests and len(self._caches) > 1 else {}
+        reserved = self._reserved_names(views) if manifests else set()
+        for view in manifests:
             pod = view.pod
-            may_have_an_owner = (pod.namespace, pod.name) in awaited and pod.uid not in self.records
-            if uid := owners.get(pod.uid):
-                groups[uid].append(view)
-            elif pod.status or pod.fault or (self._reports_manifests and not may_have_an_owner):
-                groups[pod.uid].append(view)
-        return groups
+            may_match_later = (pod.namespace, pod.name) in reserved and pod.uid not in self.records
+            if uid := matches.get(pod.uid):
+                views[uid].append(view)
+            elif pod.status or pod.error or (self._reports_manifests and not may_match_later):
+                views[pod.uid].append(view)
+        return views
 
-    def _awaited_names(self, groups: Mapping[str, list[View]]) -> set[tuple[str, str]]:
-        """What the manifests may be called of the known pods that no source has shown yet."""
+    def _reserved_names(self, views: Mapping[str, list[PodView]]) -> set[tuple[str, str]]:
+        """The possible manifest names of the restored pods, which no source has shown yet."""
         return {
-            (record.get("Namespace", ""), stem)
-            for uid, record in self._unaccounted.items()
-            if uid not in groups and not self.whole
-            for stem in _stems(record.get("Name", ""))
+            (record.get("Namespace", ""), prefix)
+            for uid, record in self._restored.items()
+            if uid not in views and not self.whole
+            for prefix in name_prefixes(record.get("Name", ""))
         }
 
     def merge(self, now: datetime) -> None:
-        """Bring `records` and `faults` up to date. A record that means the same stays the same object."""
-        all_work = not any(holding.failing for holding in self._holdings)
-        unread = {source for source, holding in enumerate(self._holdings) if not holding.was_whole}
-        built = {}
-        for uid, views in self._by_uid().items():
-            last, inputs = self._built.get(uid), (views, all_work, unread)
-            if last is None or last.inputs != inputs:
-                chosen = Views.of(*inputs)
-                told = chosen.told.status if chosen.told else None
-                keeps_status = chosen.runtime_is_away and self._is_old_news(uid, told)
-                last = _Built(inputs, told, *self._build(uid, chosen, now, keeps_status))
-            built[uid] = last
-        self._built = built
-        self.faults = sorted(each.fault for each in built.values() if each.fault)
+        """Update `records` and `errors`. A record whose meaning has not changed stays the same object."""
+        all_healthy = all(cache.state is SourceState.HEALTHY for cache in self._caches)
+        unread = {source for source, cache in enumerate(self._caches) if cache.state is SourceState.UNREAD}
+        merged, self.bugs = {}, []
+        for uid, views in self._views_by_uid().items():
+            last, inputs = self._merged.get(uid), (views, all_healthy, unread)
+            merged[uid] = last if last and last.inputs == inputs else self._merge_pod(uid, inputs, now)
+        self._merged = merged
+        self.errors = sorted(each.error for each in merged.values() if each.error)
 
-        self._unaccounted = (
-            {} if self.whole else {u: r for u, r in self._unaccounted.items() if u not in built}
-        )
-        records = dict(self._unaccounted)
-        records |= {uid: each.record for uid, each in built.items() if each.record}
+        self._restored = {uid: each for uid, each in self._restored.items() if unread and uid not in merged}
+        records = self._restored | {uid: each.record for uid, each in merged.items() if each.record}
         if len(records) > PODS_PER_NODE:
-            self.faults.insert(0, f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node")
-            seniors_first = sorted(records, key=lambda uid: uid not in self.records)
-            records = {uid: records[uid] for uid in seniors_first[:PODS_PER_NODE]}
+            self.errors.insert(0, f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node")
+            existing_first = sorted(records, key=lambda uid: uid not in self.records)
+            records = {uid: records[uid] for uid in existing_first[:PODS_PER_NODE]}
         self.records = records
 
-    def _is_old_news(self, uid: str, told: Json | None) -> bool:
-        """Whether the pod's record already takes this status into account, and may have corrected it."""
-        if told is None:
-            return False
-        if (last := self._built.get(uid)) and last.told:
-            return told == last.told
-        return lags(told, self.records.get(uid, {}).get("Status") or {})
-
-    def _build(
-        self, uid: str, views: Views, now: datetime, keeps_status: bool
-    ) -> tuple[Json | None, str | None]:
-        """Its record and its fault. A pod with a fault keeps the record that it had."""
-        previous = self.records.get(uid)
+    def _merge_pod(self, uid: str, inputs: _MergeInputs, now: datetime) -> _MergedPod:
+        previous, pod, reported = self.records.get(uid), inputs[0][0].pod, None
         try:
-            record = merged_record(uid, views, previous, now, keeps_status)
+            views = BestViews.of(*inputs)
+            pod, reported = views.identity, views.reported
+            keep_status = views.runtime_is_unavailable and self._record_covers(uid, reported)
+            record = merged_record(uid, views, previous, now, keep_status)
+            if record and previous and (record == previous or fingerprint(record) == fingerprint(previous)):
+                record = previous
+            return _MergedPod(inputs, reported, record)
         except BadRecord as error:
-            return previous, f"pod {views.lead.namespace}/{views.lead.name or uid} is set aside: {error}"
-        if record and previous and (record == previous or fingerprint(record) == fingerprint(previous)):
-            return previous, None
-        return record, None
+            cause = str(error)
+        except Exception as error:  # noqa: BLE001 - one odd pod must not stop the reports of all the others.
+            self.bugs.append(error)  # Its message may quote the pod, so only its type leaves the site.
+            cause = f"merging it hit a bug in podcourier ({type(error).__name__}). See the agent's log"
+        return _MergedPod(
+            inputs, reported, previous, f"pod {pod.namespace}/{pod.name or uid} is set aside: {cause}"
+        )
+
+    def _record_covers(self, uid: str, reported: Json | None) -> bool:
+        """Whether the pod's record already takes this status into account, perhaps with the runtime's corrections."""
+        if reported is None:
+            return False
+        if (last := self._merged.get(uid)) and last.reported:
+            return reported == last.reported
+        return lags_behind(reported, self.records.get(uid, {}).get("Status") or {})

@@ -1,4 +1,4 @@
-"""Cuts a record down to the size limit of the wire."""
+"""Truncates a record to the protocol's size limit."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.limits import KIB, RECORD_BYTES
 from podcourier_schemas.records import RecordTooLarge, checked
 
-_ROOM = RECORD_BYTES - 200  # The outbox adds At and its flags.
+_MAX_BYTES = RECORD_BYTES - 200  # The outbox adds At and its flags.
 _MESSAGE_LENGTHS = (16 * KIB, 4 * KIB, KIB, 256, 64)
 _SHORTENED = "… [shortened by podcourier]"
 _LIMIT = f"the limit of {RECORD_BYTES // KIB} KiB"
@@ -43,18 +43,18 @@ def _if_it_fits(record: Json) -> Json | None:
         record = checked(record)
     except RecordTooLarge:
         return None
-    return record if len(orjson.dumps(record)) <= _ROOM else None
+    return record if len(orjson.dumps(record)) <= _MAX_BYTES else None
 
 
-def fitted(record: Json) -> Json:
-    """The record, checked, with as little cut as makes it fit. Raises BadRecord if nothing does."""
-    if whole := _if_it_fits(record):
-        return whole
+def truncate_record(record: Json) -> Json:
+    """Validate the record, and cut as little as makes it fit. Raises BadRecord if it is invalid or cannot fit."""
+    if complete := _if_it_fits(record):
+        return complete
     for length in _MESSAGE_LENGTHS:
         if shorter := _if_it_fits(record | {"Status": _shortened(record["Status"], length)}):
             return shorter
     if isinstance(status := _essentials(record["Status"]), dict):
         status["message"] = _TRIMMED
-    if bare := _if_it_fits(record | {"Status": status}):
-        return bare
+    if minimal := _if_it_fits(record | {"Status": status}):
+        return minimal
     raise RecordTooLarge(f"even trimmed, its record is over {_LIMIT}")

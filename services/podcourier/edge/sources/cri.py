@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from podcourier.edge.pods.runtime.containers import filled
-from podcourier.edge.pods.runtime.errors import without_quotations
+from podcourier.edge.pods.runtime.containers import non_empty
+from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod, is_static
 from podcourier.edge.sources.grpc_channel import NOT_FOUND, NOT_GRPC, UNIMPLEMENTED, CallFailed, Channel
@@ -92,7 +92,7 @@ def container_of(status: Any, runtime: str) -> Container:
         finished_at=_time(status.finished_at),
         exit_code=status.exit_code,
         reason=status.reason,
-        message=without_quotations(status.message),
+        message=redact_error(status.message),
     )
 
 
@@ -105,7 +105,7 @@ def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> Se
         current.uid,
         current.namespace,
         current.name,
-        pod=filled(metadata={"labels": current.labels} if current.labels else None),
+        pod=non_empty(metadata={"labels": current.labels} if current.labels else None),
         runtime=RuntimePod(in_order, created_at, current.ips, current.ready),
         is_static=current.is_static,
     )

@@ -1,1 +1,1 @@
-"""From what a container runtime says to a Kubernetes PodStatus. Nothing here does I/O."""
+"""Derives a Kubernetes PodStatus from a container runtime's containers. No I/O."""

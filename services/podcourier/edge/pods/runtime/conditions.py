@@ -2,31 +2,31 @@
 
 from datetime import datetime
 
-from podcourier.edge.pods.runtime.containers import filled
+from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, parse_time
 
-_OVER = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}
+_TERMINAL_REASONS = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}
 _SET_AT_THE_START = ("PodScheduled", "PodReadyToStartContainers", "Initialized")
 
 
-def verdict(kind: str, holds: bool, reason: str = "", message: str = "") -> Json:
-    if holds:
+def make_condition(kind: str, is_true: bool, reason: str = "", message: str = "") -> Json:
+    if is_true:
         return {"type": kind, "status": "True"}
-    return filled(type=kind, status="False", reason=reason, message=message)
+    return non_empty(type=kind, status="False", reason=reason, message=message)
 
 
-def readiness(phase: str, unready: list[str], closed_gates: list[str]) -> list[Json]:
-    """ContainersReady and Ready."""
+def ready_conditions(phase: str, unready: list[str], unmet_gates: list[str]) -> list[Json]:
+    """The conditions Ready and ContainersReady."""
     if phase != "Running" or unready:
         message = f"containers with unready status: [{' '.join(unready)}]" if unready else ""
-        why = (_OVER[phase],) if phase in _OVER else ("ContainersNotReady", message)
-        return [verdict("Ready", False, *why), verdict("ContainersReady", False, *why)]
-    message = f"readiness gates that are not True: [{' '.join(closed_gates)}]"
+        why = (_TERMINAL_REASONS[phase],) if phase in _TERMINAL_REASONS else ("ContainersNotReady", message)
+        return [make_condition("Ready", False, *why), make_condition("ContainersReady", False, *why)]
+    message = f"ready_conditions gates that are not True: [{' '.join(unmet_gates)}]"
     return [
-        verdict("Ready", not closed_gates, "ReadinessGatesNotReady", message),
-        verdict("ContainersReady", True),
+        make_condition("Ready", not unmet_gates, "ReadinessGatesNotReady", message),
+        make_condition("ContainersReady", True),
     ]
 
 
@@ -43,15 +43,15 @@ def _latest_event(status: Json) -> datetime:
     return max(parse_time(str(time)) or EPOCH for time in (status.get("startTime"), *times))
 
 
-def timed(conditions: list[Json], status: Json, previous: Json, now: datetime) -> list[Json]:
-    """A condition keeps its time until it flips. A flip is dated by the runtime's event, if there is one."""
+def with_transition_times(conditions: list[Json], status: Json, previous: Json, now: datetime) -> list[Json]:
+    """A condition keeps its time until its status changes. A change gets the runtime's time, or else `now`."""
     event = _latest_event(status)
-    flipped_at = event if event > _latest_event(previous) else now
+    changed_at = event if event > _latest_event(previous) else now
 
     def since(new: Json) -> object:
         old = condition(previous, new["type"])
         if old is not None:
-            return old.get("lastTransitionTime") if old.get("status") == new["status"] else flipped_at
-        return (new["type"] in _SET_AT_THE_START and status.get("startTime")) or flipped_at
+            return old.get("lastTransitionTime") if old.get("status") == new["status"] else changed_at
+        return (new["type"] in _SET_AT_THE_START and status.get("startTime")) or changed_at
 
-    return [new | filled(lastTransitionTime=since(new)) for new in conditions]
+    return [new | non_empty(lastTransitionTime=since(new)) for new in conditions]

@@ -7,8 +7,8 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, format_time, parse_time
 
 
-def filled(**fields: object) -> Json:
-    """The fields that have a value, with times as the API writes them."""
+def non_empty(**fields: object) -> Json:
+    """The fields that have a value, with times in the API's format."""
     return {
         name: format_time(value) if isinstance(value, datetime) else value
         for name, value in fields.items()
@@ -16,18 +16,18 @@ def filled(**fields: object) -> Json:
     }
 
 
-def detail(status: Json, state: str, key: str = "state") -> Json | None:
+def state_of(status: Json, state: str, key: str = "state") -> Json | None:
     found: Json | None = (status.get(key) or {}).get(state)
     return found
 
 
 def succeeded(status: Json) -> bool:
-    terminated = detail(status, "terminated")
+    terminated = state_of(status, "terminated")
     return terminated is not None and not terminated.get("exitCode")
 
 
 def will_restart(container: Container, policy: str | None) -> bool:
-    """For one that has exited. `policy` is None where no spec is at hand."""
+    """For a container that has exited. `policy` is None if the pod's spec is unknown."""
     if container.restarting is not None:
         return container.restarting
     if policy is None:  # It was restarted before, so the policy is not Never.
@@ -35,8 +35,8 @@ def will_restart(container: Container, policy: str | None) -> bool:
     return policy == "Always" or (policy == "OnFailure" and container.exit_code != 0)
 
 
-def _ending(container: Container, before: Json) -> Json:
-    ending = filled(
+def _terminated_state(container: Container, before: Json) -> Json:
+    terminated = non_empty(
         exitCode=container.exit_code,
         reason=container.reason or ("Error" if container.exit_code else "Completed"),
         message=container.message,
@@ -45,35 +45,40 @@ def _ending(container: Container, before: Json) -> Json:
         containerID=container.id,
     )
     for key in ("state", "lastState"):  # Only the kubelet has the termination message.
-        told = detail(before, "terminated", key) or {}
-        if all(told.get(field) == ending.get(field) for field in ("containerID", "finishedAt", "exitCode")):
-            return {"terminated": ending | told}
-    return {"terminated": ending}
+        reported = state_of(before, "terminated", key) or {}
+        if all(
+            reported.get(field) == terminated.get(field)
+            for field in ("containerID", "finishedAt", "exitCode")
+        ):
+            return {"terminated": terminated | reported}
+    return {"terminated": terminated}
 
 
 def _last_state(instances: list[Container], state: Json, before: Json) -> Json:
-    """Runtimes soon forget the run before this one, so what was last said of it stands."""
+    """Runtimes soon delete the previous instance. After that, keep the `lastState` that we had."""
     if len(instances) > 1 and instances[1].state is State.EXITED:
-        return _ending(instances[1], before)
+        return _terminated_state(instances[1], before)
     ended = state.get("terminated") or {}
     for key in ("state", "lastState"):
-        told = detail(before, "terminated", key)
-        if told and any(told.get(field) != ended.get(field) for field in ("containerID", "finishedAt")):
-            return {"terminated": told}
+        reported = state_of(before, "terminated", key)
+        if reported and any(
+            reported.get(field) != ended.get(field) for field in ("containerID", "finishedAt")
+        ):
+            return {"terminated": reported}
     return {}
 
 
 def container_status(instances: list[Container], policy: str | None, before: Json) -> Json:
-    """`instances` are of one name, newest first. `before` is the status that the name last had, if any."""
+    """`instances` share one name, newest first. `before` is that container's previous status, if any."""
     newest = instances[0]
     last_state = None
     match newest.state:
         case State.RUNNING:
-            state = {"running": filled(startedAt=newest.started_at)}
+            state = {"running": non_empty(startedAt=newest.started_at)}
         case State.EXITED if will_restart(newest, policy):
-            state, last_state = {"waiting": {"reason": "CrashLoopBackOff"}}, _ending(newest, before)
+            state, last_state = {"waiting": {"reason": "CrashLoopBackOff"}}, _terminated_state(newest, before)
         case State.EXITED:
-            state = _ending(newest, before)
+            state = _terminated_state(newest, before)
         case State.CREATED:
             state = {"waiting": {"reason": "ContainerCreating"}}
         case State.UNKNOWN:
@@ -83,7 +88,7 @@ def container_status(instances: list[Container], policy: str | None, before: Jso
         "name": newest.name,
         "state": state,
         "lastState": last_state or _last_state(instances, state, before),
-        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # See `with_restarts_shown`.
+        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # See `corrections.py`.
         "started": runs,
         "restartCount": newest.attempt,
         "image": newest.image,
@@ -93,15 +98,17 @@ def container_status(instances: list[Container], policy: str | None, before: Jso
 
 
 def _started_at(status: Json) -> datetime | None:
-    """Of its latest run."""
+    """When the container's latest run started."""
     run = (
-        detail(status, "running") or detail(status, "terminated") or detail(status, "terminated", "lastState")
+        state_of(status, "running")
+        or state_of(status, "terminated")
+        or state_of(status, "terminated", "lastState")
     )
     return parse_time((run or {}).get("startedAt") or "")
 
 
-def precedes(instance: Container, before: Json) -> bool:
-    """Whether it is left over from an earlier run than the one that `before` tells of."""
+def is_earlier_run(instance: Container, before: Json) -> bool:
+    """Whether the instance is left over from an earlier run than the one in the status `before`."""
     return (
         instance.state is State.EXITED
         and instance.id != before.get("containerID")
@@ -110,8 +117,8 @@ def precedes(instance: Container, before: Json) -> bool:
     )
 
 
-def vanished(before: Json) -> Container:
-    """One that was running and that the runtime no longer has, with the ending that the kubelet gives it."""
+def vanished_container(before: Json) -> Container:
+    """A container that was running and is gone from the runtime, with the exit code that a kubelet would give it."""
     return Container(
         id=before.get("containerID") or "",
         name=before["name"],
@@ -126,11 +133,11 @@ def vanished(before: Json) -> Container:
     )
 
 
-def progress(status: Json) -> tuple[int, bool, bool]:
-    """It only rises in a container's life: with each restart, and as that instance is made and ends."""
+def lifecycle_position(status: Json) -> tuple[int, bool, bool]:
+    """A sort key that only grows in a container's life: at each restart, and when an instance is created or ends."""
     instance = status.get("containerID")
-    last = detail(status, "terminated", "lastState") or {}
-    has_ended = detail(status, "terminated") is not None or bool(
+    last = state_of(status, "terminated", "lastState") or {}
+    has_ended = state_of(status, "terminated") is not None or bool(
         instance and last.get("containerID") == instance
     )
     return status.get("restartCount") or 0, bool(instance), has_ended
@@ -150,10 +157,10 @@ def absent_status(declared: Json, state: Json, restarts: int) -> Json:
     }
 
 
-def agrees(told: Json, newest: Container | None) -> bool:
-    """Whether the kubelet's status of a container is up to date with the runtime."""
-    runs = detail(told, "running") is not None
+def is_up_to_date(reported: Json, newest: Container | None) -> bool:
+    """Whether the kubelet's status of a container matches its newest instance in the runtime."""
+    runs = state_of(reported, "running") is not None
     if newest is None:
-        return bool(told) and not runs
-    told_id = str(told.get("containerID") or "").rpartition("://")[2]
-    return told_id == newest.id.rpartition("://")[2] and runs == (newest.state is State.RUNNING)
+        return bool(reported) and not runs
+    reported_id = str(reported.get("containerID") or "").rpartition("://")[2]
+    return reported_id == newest.id.rpartition("://")[2] and runs == (newest.state is State.RUNNING)

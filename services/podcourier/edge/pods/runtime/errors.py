@@ -1,4 +1,4 @@
-"""A runtime's error quotes commands, environment values and mount paths, so only known phrases are kept."""
+"""Redacts a runtime's error. It may quote commands, variables and paths, so only known phrases are kept."""
 
 import re
 
@@ -11,7 +11,7 @@ _CAUSES = re.compile(
 )
 
 
-def without_quotations(error: str) -> str:
+def redact_error(error: str) -> str:
     if not error:
         return ""
     causes = ": ".join(dict.fromkeys(_CAUSES.findall(error.lower())))

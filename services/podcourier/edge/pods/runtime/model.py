@@ -1,4 +1,4 @@
-"""What a runtime shows of a pod, in the same terms for the CRI, Docker and Podman."""
+"""A runtime's view of a pod, in one model for the CRI, Docker and Podman."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +16,7 @@ class State(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """One instance. Under a kubelet, each restart makes another of the same name."""
+    """One instance of a container. Under a kubelet, each restart creates a new instance with the same name."""
 
     id: str
     """With the runtime's name in front, as in containerd://4f2a."""
@@ -34,7 +34,7 @@ class Container:
     healthy: bool = True
     """False while it is paused, or has a health check that has not passed."""
     restarting: bool | None = None
-    """Whether it will be started again, from a runtime that decides this itself."""
+    """Whether it will be restarted. None if the kubelet decides that, and not the runtime."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +43,10 @@ class RuntimePod:
     created_at: datetime | None = None
     ips: tuple[str, ...] = ()
     sandbox_ready: bool | None = None
-    """None from a runtime that has no sandboxes."""
+    """None for a runtime that has no sandboxes."""
 
     def instances(self, name: str) -> list[Container]:
-        """Newest first. The attempt decides, since a site's clock can jump."""
+        """Newest first. Sorted by attempt before time, because a site's clock can jump."""
         named = (container for container in self.containers if container.name == name)
         return sorted(named, key=lambda each: (each.attempt, each.created_at or EPOCH, each.id), reverse=True)
 

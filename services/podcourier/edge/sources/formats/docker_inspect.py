@@ -6,8 +6,8 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
-from podcourier.edge.pods.runtime.containers import filled
-from podcourier.edge.pods.runtime.errors import without_quotations
+from podcourier.edge.pods.runtime.containers import non_empty
+from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.source import field
@@ -74,7 +74,7 @@ def _container(inspection: Json, engine: str) -> Container:
         finished_at=_time(inspection, "State.FinishedAt"),
         exit_code=(exit_code + 2**31) % 2**32 - 2**31,  # Windows' codes are unsigned, and the API's are not.
         reason=reason,
-        message=without_quotations(error),
+        message=redact_error(error),
         healthy=word == "running" and health in ("", "none", "healthy"),
         restarting=word == "restarting",
     )
@@ -114,13 +114,13 @@ def engine_pod(uid: str, name: str, members: Sequence[Inspected], infra: Inspect
     }
     created_at = min(filter(None, (each.container.created_at for each in everyone)), default=None)
     containers = tuple(member.container for member in members)
-    spec = filled(
+    spec = non_empty(
         restartPolicy=min(
             (member.policy for member in members), key=["Always", "OnFailure", "Never"].index, default=""
         ),
         containers=[{"name": container.name, "image": container.image} for container in containers],
     )
-    pod = {"metadata": filled(labels=labels or None, creationTimestamp=created_at), "spec": spec}
+    pod = {"metadata": non_empty(labels=labels or None, creationTimestamp=created_at), "spec": spec}
     ips = next((each.ips for each in everyone if each.ips), ())
     namespace = labels.get(COMPOSE_PROJECT) or DEFAULT_NAMESPACE
     return SeenPod(uid, namespace, name, pod, runtime=RuntimePod(containers, created_at, ips))
