@@ -1,7 +1,16 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.edge.sources.courier import Courier
 from tests.support.subscriber import ROOT, Subscriber
+
+
+@pytest.fixture
+def socket_path():
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path may have only 108 bytes.
+        yield Path(folder, "runtime.sock")
 
 
 @pytest.fixture

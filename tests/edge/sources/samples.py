@@ -41,6 +41,15 @@ def pod_list(*pods):
     return {"apiVersion": "v1", "items": list(pods), "kind": "List"}
 
 
+def write_kubeconfig(folder, server_url):
+    config = {
+        "clusters": [{"name": "site", "cluster": {"server": server_url}}],
+        "contexts": [{"name": "site", "context": {"cluster": "site"}}],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return folder / "kubeconfig"
+
+
 def read(*specs, known=None, **settings):
     return Collector(SourceSettings(specs, **settings), known or {}).read_once()
 

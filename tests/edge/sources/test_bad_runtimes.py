@@ -2,37 +2,38 @@
 
 import contextlib
 import itertools
-import random
+import os
 import socket
-import tempfile
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
 import pytest
 from cri_api.v1 import api_pb2 as api
 from google.protobuf.json_format import ParseDict
-from h2.config import H2Configuration
-from h2.connection import H2Connection
 
-from podcourier.edge.sources.grpc_channel import Channel
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
 from podcourier_schemas.limits import MIB
-from tests.edge.sources.samples import CANARY, pod, read, recording, watching, web_server, words
+from tests.edge.sources.samples import (
+    CANARY,
+    pod,
+    read,
+    recording,
+    watching,
+    web_server,
+    words,
+    write_kubeconfig,
+)
 from tests.support.damage import with_one_wrong_value
 from tests.support.files import save
+from tests.support.programs import podcourier
 
 KNOWN = {"old": {"UID": "old"}}
-
-
-@pytest.fixture
-def socket_path():
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path may have only 108 bytes.
-        yield Path(folder, "runtime.sock")
 
 
 @pytest.mark.parametrize("kind", ["docker", "podman", "cri"])
@@ -163,12 +164,7 @@ def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
 
 
 def cluster_at(server, folder):
-    config = {
-        "clusters": [{"name": "site", "cluster": {"server": server.url}}],
-        "contexts": [{"name": "site", "context": {"cluster": "site"}}],
-    }
-    save(folder / "kubeconfig", config)
-    return open_source(f"kubernetes:{folder}/kubeconfig", SourceSettings(interval=0))
+    return open_source(f"kubernetes:{write_kubeconfig(folder, server.url)}", SourceSettings(interval=0))
 
 
 @pytest.mark.parametrize("item", [None, {"metadata": {}}])
@@ -194,6 +190,18 @@ def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
             with contextlib.suppress(SourceError):  # Any other exception would end the source's thread.
                 readings += itertools.islice(source.follow(stop), 2)
             assert all("uid-other" in reading.pods for reading in readings)
+
+
+@contextlib.contextmanager
+def grpc_server(socket_path, service, handlers):
+    with ThreadPoolExecutor(16) as threads:
+        server = grpc.server(threads, [grpc.method_handlers_generic_handler(service, handlers)])
+        server.add_insecure_port(f"unix:{socket_path}")
+        server.start()
+        try:
+            yield
+        finally:
+            server.stop(0).wait()
 
 
 @contextlib.contextmanager
@@ -226,18 +234,13 @@ def cri_server(socket_path, scenarios, version="v1"):
             lambda response: response.SerializeToString(),
         )
 
-    service = grpc.method_handlers_generic_handler(
-        f"runtime.{version}.RuntimeService", {name: handler(name) for name in methods}
-    )
-    with ThreadPoolExecutor(16) as threads:
-        server = grpc.server(threads, [service])
-        server.add_insecure_port(f"unix:{socket_path}")
-        server.start()
+    with grpc_server(
+        socket_path, f"runtime.{version}.RuntimeService", {name: handler(name) for name in methods}
+    ):
         try:
             yield SimpleNamespace(containers=containers, errors=errors, hung=hung)
         finally:
             over.set()
-            server.stop(0).wait()
 
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha2"])
@@ -277,30 +280,57 @@ def test_a_grpc_server_with_no_cri_is_named_as_such(socket_path):
         assert "does not serve the CRI" in read(f"cri:{socket_path}").error
 
 
-def test_damaged_frames_from_a_runtime_never_crash_it(socket_path):
-    server = H2Connection(H2Configuration(client_side=False))
-    client = H2Connection()
-    for side in (server, client):
-        side.initiate_connection()
-    client.send_headers(1, [(":method", "POST"), (":scheme", "http"), (":authority", "a"), (":path", "/")])
-    server.receive_data(client.data_to_send())
-    server.send_headers(1, [(":status", "200"), ("content-length", "9")])
-    server.send_data(1, b"\0\0\0\0\4pong")
-    server.send_headers(1, [("grpc-status", "0")], end_stream=True)
-    whole, rng = server.data_to_send(), random.Random(1)
+def test_a_grpc_reply_that_is_not_the_cris_message_is_one_line_of_error(socket_path):
+    handlers = {"Version": grpc.unary_unary_rpc_method_handler(lambda *_: b"\xff" + CANARY.encode())}
+    with grpc_server(socket_path, "runtime.v1.RuntimeService", handlers):
+        [line] = podcourier("scan", f"cri:{socket_path}", check=False).stderr.splitlines()
+    assert line.endswith("it does not answer as a CRI runtime. Check the socket, and the runtime's log.")
 
-    def outcome(frames):
-        with contextlib.closing(Channel(str(socket_path), 10)) as channel, listener.accept()[0] as peer:
-            peer.sendall(frames)
-            peer.shutdown(socket.SHUT_WR)
-            with contextlib.suppress(SourceError):
-                return channel.call("/ping", b"")
-        return None
 
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(socket_path))
-        listener.listen()
-        assert outcome(whole) == b"pong"
-        assert {outcome(whole[:length]) for length in range(len(whole))} == {None}
-        for at in [*range(len(whole))] * 10:
-            assert len(outcome(whole[:at] + rng.randbytes(1) + whole[at + 1 :]) or b"none") == 4
+@pytest.mark.parametrize("cause", ["there is no such socket", "nothing listens there", "permission denied"])
+def test_a_cri_socket_that_cannot_be_opened_is_one_line_with_the_cause(socket_path, cause):
+    if cause == "permission denied" and os.geteuid() == 0:
+        pytest.skip("root may open any socket")
+    with socket.socket(socket.AF_UNIX) as unused:
+        if cause != "there is no such socket":
+            unused.bind(str(socket_path))
+            socket_path.chmod(0 if cause == "permission denied" else 0o600)
+        [line] = podcourier("scan", f"cri:{socket_path}", check=False).stderr.splitlines()
+    assert cause in line
+
+
+def test_a_cri_socket_with_too_long_a_path_is_one_line_with_the_cause(socket_path):
+    [line] = podcourier("scan", f"cri:{socket_path}{'x' * 108}", check=False).stderr.splitlines()
+    assert "path too long" in line
+
+
+def test_a_restarted_runtime_is_read_at_the_first_try(socket_path):
+    with contextlib.closing(open_source(f"cri:{socket_path}", SourceSettings())) as source:
+        for _ in range(3):
+            with cri_server(socket_path, ["running"]):
+                assert len(source.read().pods) == 1
+            for _ in range(3):
+                with pytest.raises(SourceError):
+                    source.read()
+
+
+def test_a_cri_socket_is_read_by_any_path_and_never_through_a_proxy(socket_path):
+    socket_path.with_name("a b%41?#é").symlink_to(socket_path)
+    with cri_server(socket_path, ["running"]), web_server(lambda request: request.reply(b"")) as proxy:
+        variables = dict.fromkeys(("grpc_proxy", "https_proxy", "http_proxy"), proxy.url)
+        done = podcourier("scan", "cri:a b%41?#é", env=variables, cwd=socket_path.parent)
+    assert ("running-edge-1" in done.stdout, done.stderr) == (True, "")
+
+
+def test_only_the_cri_source_imports_grpc():
+    script = """
+import sys
+import podcourier.edge.agent, podcourier.edge.sources.discovery
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.specs import open_source
+for spec in "file:a", "kubelet", "kubernetes:a", "docker:a", "cri:a":
+    open_source(spec, SourceSettings())
+    print("grpc" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["False", "False", "False", "False", "True"]

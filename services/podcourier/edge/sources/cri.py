@@ -1,38 +1,39 @@
 """The `cri` source: containerd or CRI-O. Two lists a poll, and a status call only for what has changed."""
 
-import runpy
+import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from importlib.util import find_spec
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+# grpc reads these as it loads. It would write its own errors to stderr, and its fork handlers
+# would pause our calls whenever a kubeconfig's credential plugin is started.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc  # type: ignore[import-untyped]
+from cri_api.v1 import api_pb2 as api
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod, is_static
-from podcourier.edge.sources.grpc_channel import NOT_FOUND, NOT_GRPC, UNIMPLEMENTED, CallFailed, Channel
+from podcourier.edge.sources.http_client import explained, unix_connection
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError
+from podcourier.edge.sources.source import (
+    SOURCE_BYTES,
+    TOO_LARGE,
+    TOO_MANY_PODS,
+    Reading,
+    Source,
+    SourceError,
+)
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.times import EPOCH
-
-
-def _messages() -> SimpleNamespace:
-    """The module cri_api.v1.api_pb2, without its package, which would import grpcio."""
-    package = find_spec("cri_api")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("cri_api")
-    return SimpleNamespace(**runpy.run_path(str(Path(package.origin).parent / "v1" / "api_pb2.py")))
-
-
-api = _messages()
 
 _STATES = {
     api.CONTAINER_CREATED: State.CREATED,
@@ -41,6 +42,13 @@ _STATES = {
 }
 _VERSIONS = ("v1", "v1alpha2")  # The same on the wire. containerd before 1.6 has only the second.
 _NO_CRI = "it does not serve the CRI. If this is Docker's containerd, use --source docker"
+_NOT_GRPC = "it does not answer as a CRI runtime. Check the socket, and the runtime's log"
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", SOURCE_BYTES),
+    ("grpc.default_authority", "localhost"),  # Some servers refuse a socket's path as the :authority.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel must not inherit an old one's reconnect backoff.
+)
 
 
 class Sandbox(NamedTuple):
@@ -111,36 +119,56 @@ def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> Se
     )
 
 
-class _Runtime:
-    """One connection, made again after a call that broke it."""
+class _ErrorStatus(SourceError):
+    def __init__(self, code: grpc.StatusCode) -> None:
+        super().__init__(f"it answers with the gRPC status {code.name}. See its own log")
+        self.code = code
+
+
+class _CriClient:
+    """Opens a new channel after a broken one, because grpc's reconnect backoff grows to two minutes."""
 
     def __init__(self, socket_path: str, timeout: float) -> None:
         self._socket_path, self._timeout = socket_path, timeout
-        self._channel: Channel | None = None
+        self._channel: grpc.Channel | None = None
         self._version = _VERSIONS[0]
 
     def call(self, method: str, **fields: str) -> Any:
         request = getattr(api, f"{method}Request")(**fields).SerializeToString()
-        self._channel = self._channel or Channel(self._socket_path, self._timeout)
+        if self._channel is None:
+            target = f"unix:{quote(os.fsencode(os.path.abspath(self._socket_path)))}"
+            self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        # The generated stub is of no use here: it knows one API version, and logs a reply it cannot parse.
+        send = self._channel.unary_unary(f"/runtime.{self._version}.RuntimeService/{method}")
         try:
-            answer = self._channel.call(f"/runtime.{self._version}.RuntimeService/{method}", request)
-        except SourceError as error:
-            if not isinstance(error, CallFailed):
-                self.close()
-            raise
-        try:
-            return getattr(api, f"{method}Response").FromString(answer)
+            return getattr(api, f"{method}Response").FromString(send(request, timeout=self._timeout))
         except DecodeError:
-            raise SourceError(NOT_GRPC) from None
+            raise SourceError(_NOT_GRPC) from None
+        except grpc.RpcError as error:
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+                self.close()
+            raise self._source_error(error.code(), error.details() or "") from None
 
-    def name(self) -> str:
+    def _source_error(self, code: grpc.StatusCode, details: str) -> SourceError:
+        """`details` is never shown, because it can quote a container's command."""
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            return explained(TimeoutError())
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and str(SOURCE_BYTES) in details:
+            return SourceError(TOO_LARGE)
+        try:  # grpc gives no errno, so connect once ourselves to learn whether the socket is at fault.
+            unix_connection(self._socket_path, self._timeout).close()
+        except OSError as error:
+            return explained(error)
+        return SourceError(_NOT_GRPC) if code is grpc.StatusCode.UNAVAILABLE else _ErrorStatus(code)
+
+    def runtime_name(self) -> str:
         """Also finds the version of the API that it serves."""
         for version in _VERSIONS:
             self._version = version
             try:
                 return str(self.call("Version").runtime_name)
-            except CallFailed as failure:
-                if failure.code != UNIMPLEMENTED:
+            except _ErrorStatus as failure:
+                if failure.code is not grpc.StatusCode.UNIMPLEMENTED:
                     raise
         raise SourceError(_NO_CRI)
 
@@ -155,26 +183,24 @@ class CriSource(Source):
 
     def __init__(self, socket_path: str, settings: SourceSettings) -> None:
         super().__init__(f"cri:{socket_path}", settings)
-        self._socket_path = socket_path
-        self._runtime: _Runtime | None = None
-        self._name = ""
+        self._client = _CriClient(socket_path, settings.timeout)
+        self._runtime_name: str | None = None
         self._statuses: dict[tuple[str, int], Sandbox | Container] = {}
         self._unanswered: dict[tuple[str, int], float] = {}  # With the time of the last try.
         self._last: Reading | None = None
 
     def read(self) -> Reading:
         try:
-            if self._runtime is None:
-                self._runtime = _Runtime(self._socket_path, self.settings.timeout)
-                self._name = self._runtime.name()
-            return self._read(self._runtime)
+            if self._runtime_name is None:
+                self._runtime_name = self._client.runtime_name()
+            return self._read(self._runtime_name)
         except SourceError:
             self.close()
             raise
 
-    def _read(self, runtime: _Runtime) -> Reading:
-        sandboxes = runtime.call("ListPodSandbox").items
-        containers = runtime.call("ListContainers").containers
+    def _read(self, runtime_name: str) -> Reading:
+        sandboxes = self._client.call("ListPodSandbox").items
+        containers = self._client.call("ListContainers").containers
         listed = {(each.id, each.state) for rows in (sandboxes, containers) for each in rows}
         if self._last and not self._last.problems and listed == self._statuses.keys():
             return self._last
@@ -189,7 +215,7 @@ class CriSource(Source):
         problems = {}
         rows = [(row, uids[row.id]) for row in sandboxes]
         rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
-        self._ask_for_statuses(runtime, [row for row, _ in rows])
+        self._fetch_statuses([row for row, _ in rows], runtime_name)
         for row, uid in rows:
             status = self._statuses.get((row.id, row.state))
             if isinstance(status, Sandbox):
@@ -202,7 +228,7 @@ class CriSource(Source):
         self._last = Reading(pods, tuple(sorted(problems.values())))
         return self._last
 
-    def _ask_for_statuses(self, runtime: _Runtime, rows: list[Any]) -> None:
+    def _fetch_statuses(self, rows: list[Any], runtime_name: str) -> None:
         """Each call that hangs costs a time-out, so after two the rest wait, and go first in the next poll."""
         due = {key: row for row in rows if (key := (row.id, row.state)) not in self._statuses}
         self._unanswered = {key: self._unanswered.get(key, 0.0) for key in due}
@@ -212,19 +238,18 @@ class CriSource(Source):
                 return
             started = self._unanswered[key] = time.monotonic()
             try:
-                self._statuses[key] = self._status(runtime, due[key])
+                self._statuses[key] = self._status(due[key], runtime_name)
             except SourceError as error:
-                if not isinstance(error, CallFailed) or error.code != NOT_FOUND:
+                if not isinstance(error, _ErrorStatus) or error.code is not grpc.StatusCode.NOT_FOUND:
                     wasted += time.monotonic() - started
                     continue
             del self._unanswered[key]
 
-    def _status(self, runtime: _Runtime, row: Any) -> Sandbox | Container:
+    def _status(self, row: Any, runtime_name: str) -> Sandbox | Container:
         if isinstance(row, api.PodSandbox):
-            return sandbox_of(runtime.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
-        return container_of(runtime.call("ContainerStatus", container_id=row.id).status, self._name)
+            return sandbox_of(self._client.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
+        return container_of(self._client.call("ContainerStatus", container_id=row.id).status, runtime_name)
 
     def close(self) -> None:
-        if self._runtime:
-            self._runtime.close()
-        self._runtime = None
+        self._client.close()
+        self._runtime_name = None

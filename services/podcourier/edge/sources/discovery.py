@@ -69,7 +69,7 @@ def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
     found = [kubelet] if has_kubelet and _answers(kubelet, settings) else []
     if not sockets:
         return found
-    if not find_spec("h2") or not find_spec("cri_api"):
+    if not find_spec("cri_api"):
         if found:
             return found
         raise MissingExtra("cri", f"Reading {sockets[0]}")

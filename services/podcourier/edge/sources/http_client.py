@@ -56,7 +56,7 @@ def explained(error: OSError | http.client.HTTPException) -> SourceError:
         case ConnectionError() | http.client.IncompleteRead():
             cause = "it hung up before the end of its answer. See its own log"
         case OSError():
-            cause = f"it cannot be reached: {error.strerror}. Check the address"
+            cause = f"it cannot be reached: {error.strerror or error}. Check the address"
         case _:
             cause = "its answer is not HTTP. Check the port, and https against http"
     return SourceError(cause)
