@@ -1,9 +1,14 @@
-"""Text files as people save them."""
+"""Turns a file that a person saved into text. Pod files, kubeconfigs, passwords and the rest all use this."""
 
-import codecs
+import json
+import logging
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns about every empty file.
 
 
-def decode_saved(saved: bytes, errors: str = "strict") -> str:
-    """UTF-8 with or without a BOM, or UTF-16 as PowerShell writes it."""
-    is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return saved.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
+def decode_saved(saved: bytes) -> str:
+    """Reads UTF-8, UTF-16 and UTF-32, with or without a BOM, and anything else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # 3 MB and 60 ms, which most commands do not need.
+
+    # It tries the encodings in order. Detectors that guess by statistics misread short passwords.
+    return UnicodeDammit(saved, user_encodings=[json.detect_encoding(saved), "cp1252"]).unicode_markup or ""

@@ -24,7 +24,7 @@ class _Command(click.Command):
 
 
 def _from_stdin() -> str:
-    return decode_saved(sys.stdin.buffer.read(), "replace")
+    return decode_saved(sys.stdin.buffer.read())
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from podcourier.enroll.certificates import KeyPair, issue, new_authority
 from podcourier.enroll.ledger import IssuedCertificate, Ledger
 from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
+from podcourier.saved_text import decode_saved
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
 
@@ -103,7 +104,7 @@ def _load_pair(folder: Path) -> KeyPair:
 def _load(folder: Path) -> Authority:
     path = folder / "ledger.json"
     try:
-        ledger = Ledger.model_validate_json(files.read(path).decode("utf-8-sig", "replace"))
+        ledger = Ledger.model_validate_json(decode_saved(files.read(path)))
     except ValidationError as error:
         if any(fault["loc"] == ("format",) for fault in error.errors()):
             raise PodcourierError(

@@ -11,6 +11,7 @@ from typing import Any
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig.plugin import Issued, run_plugin
 from podcourier.kubeconfig.sections import Cluster, User
+from podcourier.saved_text import decode_saved
 
 
 class _NamedContext(ssl.SSLContext):
@@ -28,9 +29,9 @@ class _NamedContext(ssl.SSLContext):
         return settings | {"server_hostname": self.server_name} if self.server_name else settings
 
 
-def read_file(path: Path, what: str) -> bytes:
+def read_text(path: Path, what: str) -> str:
     try:
-        return path.read_bytes()
+        return decode_saved(path.read_bytes())
     except OSError as error:
         raise PodcourierError(
             f"Cannot read the {what} {path}: {error.strerror}. Check the path and its permissions."
@@ -47,13 +48,13 @@ class ClusterAccess:
         self._cluster, self._user, self._folder = cluster, user, folder
         self._lock = threading.Lock()
         self._issued: Issued | None = None
-        self._tls: tuple[tuple[bytes, bytes, bytes], ssl.SSLContext] | None = None
+        self._tls: tuple[tuple[str, str, str], ssl.SSLContext] | None = None
 
     def headers(self) -> dict[str, str]:
         """Blocks while a credential plugin runs."""
         user = self._user
         headers = {"Impersonate-User": user.impersonate} if user.impersonate else {}
-        token = self._file(user.tokenFile, "token file").decode("utf-8-sig", "replace") or user.token
+        token = self._file(user.tokenFile, "token file") or user.token
         token = (token or self._credential().token or user.auth_provider.config.get("id-token", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise PodcourierError(f"The token for {self.server} is not one line of ASCII. Copy it again.")
@@ -67,12 +68,11 @@ class ClusterAccess:
     def ssl_context(self) -> ssl.SSLContext:
         """The same object until a certificate changes. Blocks while a credential plugin runs."""
         user, issued = self._user, self._credential()
-        certificate = user.client_certificate_data or self._file(user.client_certificate, "certificate")
-        key = user.client_key_data or self._file(user.client_key, "key")
         material = (
             self._authority(),
-            certificate or issued.clientCertificateData.encode(),
-            key or issued.clientKeyData.encode(),
+            self._pem(user.client_certificate_data, user.client_certificate, "certificate")
+            or issued.clientCertificateData,
+            self._pem(user.client_key_data, user.client_key, "key") or issued.clientKeyData,
         )
         if self._tls is None or self._tls[0] != material:
             self._tls = material, self._new_context(*material)
@@ -82,14 +82,19 @@ class ClusterAccess:
         """After a 401: ask the plugin again, though its credential has not expired."""
         self._issued = None
 
-    def _file(self, name: str, what: str) -> bytes:
-        return read_file(self._folder / os.path.expanduser(name), f"cluster's {what}") if name else b""
+    def _file(self, name: str, what: str) -> str:
+        return read_text(self._folder / os.path.expanduser(name), f"cluster's {what}") if name else ""
 
-    def _authority(self) -> bytes:
+    def _pem(self, inline: bytes, file_name: str, what: str) -> str:
+        """Drops what is not ASCII, such as an accent in a comment, because the ssl module refuses it."""
+        text = decode_saved(inline) if inline else self._file(file_name, what)
+        return text.encode("ascii", "ignore").decode()
+
+    def _authority(self) -> str:
         cluster = self._cluster
-        return cluster.certificate_authority_data or self._file(cluster.certificate_authority, "CA file")
+        return self._pem(cluster.certificate_authority_data, cluster.certificate_authority, "CA file")
 
-    def _new_context(self, authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    def _new_context(self, authority: str, certificate: str, key: str) -> ssl.SSLContext:
         context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
         context.server_name = self._cluster.tls_server_name
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As kubectl does, trust an intermediate CA.
@@ -97,13 +102,13 @@ class ClusterAccess:
             if self._cluster.insecure_skip_tls_verify:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             elif authority:
-                context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+                context.load_verify_locations(cadata=authority)
             else:
                 context.load_default_certs()
             if certificate:
                 with tempfile.TemporaryDirectory() as private:  # The ssl module takes a key only from a file.
                     chain = Path(private, "client.pem")
-                    chain.write_bytes(certificate + b"\n" + key)
+                    chain.write_text(f"{certificate}\n{key}", "utf-8")
                     context.load_cert_chain(chain, password="")
         except (OSError, ValueError) as error:
             raise PodcourierError(

@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from podcourier.errors import PodcourierError
-from podcourier.kubeconfig.access import ClusterAccess, read_file
+from podcourier.kubeconfig.access import ClusterAccess, read_text
 from podcourier.kubeconfig.sections import Cluster, Entry, Kubeconfig, User
 from podcourier_schemas.messages import describe
 
@@ -17,7 +17,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 def _parse(path: Path) -> Kubeconfig:
     try:
-        return Kubeconfig.model_validate(yaml.safe_load(read_file(path, "kubeconfig")))
+        return Kubeconfig.model_validate(yaml.safe_load(read_text(path, "kubeconfig")))
     except ValidationError as error:
         fault = describe(error) if error.errors()[0]["loc"] else "it holds no settings"
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # Their text may quote a secret.

@@ -29,12 +29,12 @@ class Issued(Section):
         return expiry is None or time.time() < expiry.timestamp() - _RENEW_EARLY_S
 
 
-def run_plugin(plugin: Plugin, folder: Path, server: str, authority: bytes) -> Issued:
+def run_plugin(plugin: Plugin, folder: Path, server: str, authority: str) -> Issued:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provideClusterInfo:
         spec["cluster"] = {
             "server": server,
-            "certificate-authority-data": base64.b64encode(authority).decode(),
+            "certificate-authority-data": base64.b64encode(authority.encode()).decode(),
         }
     request = json.dumps({"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": spec})
     program = folder / plugin.command if os.sep in plugin.command else plugin.command

@@ -73,9 +73,4 @@ def _read_text(path: Path, role: str) -> str:
         ) from error
     if len(saved) > _LARGEST_FILE:
         raise BadCredentials(f"The {role} {path} is over the limit of 4 MiB. Check its path.")
-    try:
-        return decode_saved(saved)
-    except UnicodeError:
-        raise BadCredentials(
-            f"The {role} {path} is not text. Save it as UTF-8; certificates and keys in PEM format."
-        ) from None
+    return decode_saved(saved)

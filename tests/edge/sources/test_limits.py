@@ -13,7 +13,7 @@ import yaml
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.formats.documents import read_pods
 from podcourier_schemas.limits import MIB
-from tests.edge.sources.samples import pod, read, web_server
+from tests.edge.sources.samples import pod, read, web_server, write_kubeconfig
 from tests.support.files import save
 from tests.support.programs import podcourier
 
@@ -74,6 +74,34 @@ def endless(request):
 def test_a_reply_past_the_limit_is_cut_off(answer):
     with web_server(answer) as server:
         assert "limit of 64 MiB" in scan_under_a_cap(server.url).stderr
+
+
+@pytest.mark.parametrize("kind", ["docker", "kubelet", "kubernetes"])
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        (lambda: b"[" + b"{}," * 20 * MIB + b"{}]", "1,500,000 values"),
+        (lambda: b"[" * MIB, "nested deeper"),
+        (lambda: b"[" + b'{"a":{"a":{"a":{"a":0}}}},' * 299_000 + b"0]" + b" " * 56 * MIB, "list"),
+    ],
+    ids=["tiny values", "deep", "the most memory below the limits"],
+)
+def test_a_runtimes_reply_is_refused_under_the_cap(tmp_path, socket_path, kind, body, limit):
+    with web_server(
+        lambda request: request.reply(body()), socket_path if kind == "docker" else None
+    ) as server:
+        place = socket_path if kind == "docker" else server.url
+        place = write_kubeconfig(tmp_path, place) if kind == "kubernetes" else place
+        done = scan_under_a_cap(f"{kind}:{place}")
+    assert done.returncode == 1
+    assert limit in done.stderr
+
+
+def test_a_kubelets_ten_thousand_pods_in_nearly_64_mib_are_read_under_the_cap():
+    pods = {"kind": "PodList", "items": [pod(f"p{n}") | {"padding": "x" * 6000} for n in range(10_000)]}
+    with web_server(lambda request: request.reply(pods)) as server:
+        done = scan_under_a_cap(f"kubelet:{server.url}")
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 10_001)
 
 
 def test_ten_thousand_pods_in_nearly_64_mib_are_read_under_the_cap(tmp_path):

@@ -14,9 +14,8 @@ from urllib.parse import quote, urlencode
 from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.formats.docker_inspect import Inspected, engine_pod, inspected
-from podcourier.edge.sources.formats.documents import decoded
-from podcourier.edge.sources.formats.json_entries import json_entries, json_value
 from podcourier.edge.sources.http_client import Endpoint, Refused, Reply
+from podcourier.edge.sources.replies import parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -97,7 +96,7 @@ class _Events:
     def _pump(self) -> None:
         with contextlib.suppress(SourceError):
             for line in self.reply.lines(lasting=None):
-                event = json_value(decoded(line))
+                event = parse_reply(line)
                 if _action(event) in _DEATHS + _REMOVALS + _CHANGES and self.waiting.qsize() < PODS_PER_NODE:
                     self.waiting.put(event)
         self.waiting.put(None)
@@ -125,24 +124,19 @@ class EngineSource(Source):
             reply.close()
             self._engine = "podman"
             return self._list()
-        listing, is_list = {}, False
-        for entry in json_entries(decoded(reply.body())):
-            if entry.in_list and (container_id := field(entry.value, "Id", str)):
-                listing[container_id] = listed(entry.value)
-            elif not (is_list := field(entry.value, "kind", str) == "List"):
-                break
-            if len(listing) > PODS_PER_NODE:
-                raise SourceError(TOO_MANY_PODS)
-        if not is_list:
+        rows = parse_reply(reply.body())
+        if not isinstance(rows, list) or not all(field(row, "Id", str) for row in rows):
             raise SourceError(_NOT_AN_ENGINE)
-        return listing
+        if len(rows) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+        return {row["Id"]: listed(row) for row in rows}
 
     def _inspect(self, container_id: str) -> Inspected | None:
         """None if it is gone, or cannot be inspected."""
         self._unreadable.pop(container_id, None)
         try:
             body = self._endpoint.get(f"/containers/{quote(container_id, safe='', errors='replace')}/json")
-            return inspected(json_value(decoded(body)), self._engine, self.settings.keep_labels)
+            return inspected(parse_reply(body), self._engine, self.settings.keep_labels)
         except (SourceError, BadRecord) as error:
             if not isinstance(error, Refused) or error.status != 404:
                 self._unreadable[container_id] = f"container {container_id[:12]} cannot be inspected: {error}"

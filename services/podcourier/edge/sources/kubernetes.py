@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror, seen_pod
-from podcourier.edge.sources.formats.documents import decoded
-from podcourier.edge.sources.formats.json_entries import json_entries, json_value
+from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
 from podcourier.edge.sources.http_client import Endpoint, Refused, Reply
+from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess, load_access
-from podcourier_schemas.limits import PODS_PER_NODE
-from podcourier_schemas.records import BadRecord
 
 _PAGE = 100
 _MOST_PAGES = 1000
@@ -25,19 +22,9 @@ _GONE = 410
 _NOT_KUBERNETES = "its answer is not a list of pods. Check the server in the kubeconfig"
 
 
-def _put(pods: dict[str, SeenPod], manifest: Any, deleted: bool = False) -> None:
-    """Raises BadRecord if there is no telling which pod it is."""
-    if not isinstance(manifest, dict):
-        raise BadRecord("it is not a Pod")
-    if is_our_mirror(manifest):  # If the cloud forwards to this cluster, each would breed another.
-        return
-    pod = seen_pod(manifest)
-    if deleted:
-        pods.pop(pod.uid, None)
-    else:
-        pods[pod.uid] = pod
-    if len(pods) > PODS_PER_NODE:
-        raise SourceError(TOO_MANY_PODS)
+def _without_our_mirrors(manifests: list[Any]) -> list[Any]:
+    """If the cloud forwards to this same cluster, reporting a mirror would create another, without end."""
+    return [each for each in manifests if not (isinstance(each, dict) and is_our_mirror(each))]
 
 
 class ClusterSource(Source):
@@ -72,20 +59,13 @@ class ClusterSource(Source):
         problems: tuple[str, ...] = ()
         query: dict[str, object] = {"limit": _PAGE}
         for _ in range(_MOST_PAGES):
-            envelope = None
-            for entry in json_entries(decoded(self._open(**query).body())):
-                if not entry.in_list:
-                    envelope = entry.value
-                    continue
-                try:
-                    _put(pods, entry.value)
-                except BadRecord as error:
-                    problems = (f"an item of its list is left out: {error}",)
-            if field(envelope, "kind", str) != "PodList":
+            page = parse_reply(self._open(**query).body())
+            if field(page, "kind", str) != "PodList":
                 raise SourceError(_NOT_KUBERNETES)
-            query["continue"] = field(envelope, "metadata.continue", str)
+            problems = add_pods(pods, _without_our_mirrors(field(page, "items", list))) or problems
+            query["continue"] = field(page, "metadata.continue", str)
             if not query["continue"]:
-                self._pods, self._version = pods, field(envelope, "metadata.resourceVersion", str)
+                self._pods, self._version = pods, field(page, "metadata.resourceVersion", str)
                 self._problems = problems
                 return Reading(dict(pods), problems)
         raise SourceError(TOO_MANY_PODS)
@@ -98,6 +78,13 @@ class ClusterSource(Source):
                 raise
         return self._list()  # The first list expired between two pages.
 
+    def _apply(self, manifest: Any, deleted: bool) -> None:
+        removed: dict[str, SeenPod] = {}
+        if add_pods(removed if deleted else self._pods, _without_our_mirrors([manifest])):
+            raise SourceError("an event of its watch is not a pod")
+        for uid in removed:
+            self._pods.pop(uid, None)
+
     def follow(self, stop: threading.Event) -> Iterator[Reading]:
         """Each watch is short, so that an API server that hangs is noticed. The next goes on from its end."""
         seconds = max(1, round(self.settings.timeout))
@@ -109,16 +96,13 @@ class ClusterSource(Source):
                 "timeoutSeconds": seconds,
             }
             for line in self._open(watch="true", **query).lines(lasting=seconds + self.settings.timeout):
-                event = json_value(decoded(line))
+                event = parse_reply(line)
                 kind = field(event, "type", str)
                 if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
                     raise SourceError(f"the watch ended with status {field(event, 'object.code', int)}")
                 self._version = field(event, "object.metadata.resourceVersion", str) or self._version
                 if kind != "BOOKMARK":
-                    try:
-                        _put(self._pods, event.get("object"), deleted=kind == "DELETED")
-                    except BadRecord as error:
-                        raise SourceError(f"an event of its watch is unreadable: {error}") from None
+                    self._apply(event.get("object"), deleted=kind == "DELETED")
                     yield Reading(dict(self._pods), self._problems)
             if stop.wait(max(0, began + min(self.settings.interval, seconds) - time.monotonic())):
                 return

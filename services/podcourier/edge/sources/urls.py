@@ -8,10 +8,12 @@ import time
 from dataclasses import replace
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.http_client import Endpoint
+from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier.edge.sources.source import Reading, Source, SourceError, field
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -84,12 +86,15 @@ class UrlSource(Source):
         digest = _digest(body)
         if self._last is None or self._last[0] != digest:
             try:
-                self._last = digest, read_pods(body, self.settings.keep_labels)
+                self._last = digest, self._parse(body)
             except SourceError as error:
                 self._last = digest, str(error)
         if isinstance(outcome := self._last[1], str):
             raise SourceError(outcome)
         return outcome
+
+    def _parse(self, body: bytes) -> Reading:
+        return read_pods(body, self.settings.keep_labels)
 
 
 class KubeletSource(UrlSource):
@@ -118,3 +123,12 @@ class KubeletSource(UrlSource):
             return replace(reading, problems=(_STARTING,))
         self._believed = reading
         return reading
+
+    def _parse(self, body: bytes) -> Reading:
+        reply = parse_reply(body)
+        items = (reply.get("items") or []) if field(reply, "kind", str) in ("PodList", "List") else reply
+        if not isinstance(items, list):
+            raise SourceError("its answer is not a list of pods. Check that this is a kubelet's address")
+        pods: dict[str, SeenPod] = {}
+        problems = add_pods(pods, filter(None, items))
+        return Reading(pods, problems)

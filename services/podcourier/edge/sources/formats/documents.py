@@ -1,6 +1,5 @@
 """From the bytes of a file or a reply to the pods in it."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from podcourier.edge.sources.formats.docker_inspect import engine_pod, inspected
 from podcourier.edge.sources.formats.entries import Entry
 from podcourier.edge.sources.formats.json_entries import is_json, json_entries
 from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
+from podcourier.saved_text import decode_saved
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
@@ -33,18 +33,8 @@ class OnlyOtherKinds(SourceError):
     pass
 
 
-def decoded(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        # With no valid UTF-8 sequence at all, it is from an older Windows editor.
-        is_ansi = encoding == "utf-8" and data.decode(errors="ignore").isascii()
-        text = data.decode("cp1252" if is_ansi else encoding, errors="replace")
-    return text.removesuffix("\x1a")
-
-
 def _entries(text: str) -> Iterator[Entry]:
+    text = text.removesuffix("\x1a")  # Windows' `copy a+b` ends a file with Ctrl-Z.
     if opening := _OPENING_FENCE.match(text):
         text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     if is_json(text):
@@ -126,7 +116,7 @@ class _Collector:
 def read_pods(data: bytes, keep_labels: Sequence[str] = ()) -> Reading:
     """Raises SourceError if nothing in it can be trusted."""
     collector = _Collector(keep_labels)
-    for count, entry in enumerate(_entries(decoded(data))):
+    for count, entry in enumerate(_entries(decode_saved(data))):
         if count > SOURCE_OBJECTS:
             raise SourceError(f"it has more than the limit of {SOURCE_OBJECTS:,} objects. Keep only the pods")
         collector.add(entry)

@@ -146,7 +146,3 @@ def json_entries(text: str) -> Iterator[Entry]:
     cursor = _Cursor(text)
     while cursor.peek(_BETWEEN_DOCUMENTS):
         yield from _document(cursor)
-
-
-def json_value(text: str) -> Any:
-    return _Cursor(text).value()
