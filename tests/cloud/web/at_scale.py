@@ -11,7 +11,7 @@ from podcourier.cloud.store.database import open_store
 from tests.support.web import served
 
 COPIES, RUNS = 30, 3
-NODE = big_store.TROUBLED_NODE
+NODE = big_store.FAILING_NODE
 POD = pods.record(NODE, 0)
 QUESTIONS = [
     "fleet",
