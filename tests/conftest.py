@@ -1,5 +1,6 @@
 import csv
 import os
+import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,6 +16,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
