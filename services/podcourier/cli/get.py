@@ -12,9 +12,9 @@ from podcourier.cli.options.read import (
     NAME,
     complete_names,
     filter_options,
+    open_for_command,
     output_options,
-    remark_on_unknown_nodes,
-    store_of_command,
+    warn_of_unknown_nodes,
 )
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import TABLES, Listing
@@ -22,11 +22,10 @@ from podcourier.cli.output.progress import Progress
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
-    from podcourier.cloud.queries.listings import Filter
+    from podcourier.cloud.queries.filters import Filter
 
-# The column that a NAME is looked for in.
-_NAMED_BY = {"pods": "name", "containers": "pod", "nodes": "node"}
-_KINDS = {alias: kind for kind in _NAMED_BY for alias in (kind, kind[:-1], kind[:2])}
+_NAME_COLUMNS = {"pods": "name", "containers": "pod", "nodes": "node"}
+_KINDS = {alias: kind for kind in _NAME_COLUMNS for alias in (kind, kind[:-1], kind[:2])}
 
 
 def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
@@ -38,7 +37,7 @@ def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, 
     return kind, tuple(map(str.lower, given) if kind == "nodes" else given)
 
 
-def _ticking_off(missing: set[str], column: str, rows: Iterable[layouts.Row]) -> Iterator[layouts.Row]:
+def _discarding_found(missing: set[str], column: str, rows: Iterable[layouts.Row]) -> Iterator[layouts.Row]:
     for row in rows:
         missing.discard(row[column])
         yield row
@@ -49,11 +48,11 @@ def _ticking_off(missing: set[str], column: str, rows: Iterable[layouts.Row]) ->
     "kind",
     metavar="pods|containers|nodes",
     type=NAME,
-    shell_complete=lambda ctx, param, prefix: [kind for kind in _NAMED_BY if kind.startswith(prefix)],
+    shell_complete=lambda ctx, param, prefix: [kind for kind in _NAME_COLUMNS if kind.startswith(prefix)],
 )
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
 @filter_options
-@option("--not-ready", is_flag=True, help="Only what is not ready, or is stale. What has completed is fine.")
+@option("--not-ready", is_flag=True, help="Only what is not ready, or is stale. Completed pods are left out.")
 @option("--show-labels", is_flag=True, help="Add the pods' labels to the table.")
 @output_options
 def command(
@@ -69,10 +68,10 @@ def command(
 ) -> None:
     """List the pods, containers or nodes in the store, from every node and namespace.
 
-    A row marked stale is the last that was heard: its node is silent, or cannot read its source.
-    SINCE is how long a pod has been ready, or not ready; with --not-ready, a stale pod that was well
-    counts from its node's last report. The NAME of containers is their pod's. Nodes are filtered by the
-    pods that they have.
+    A row marked stale is the last known state: its node is silent, or cannot read its source.
+    SINCE is how long a pod has been ready, or not ready; with --not-ready, a stale pod that was ready
+    counts from its node's last report. For containers, NAME is their pod's name. Nodes are filtered by
+    the pods that they have.
 
     \b
     Examples:
@@ -81,31 +80,29 @@ def command(
       podcourier get containers --workload pos -o csv
       podcourier get nodes --watch
     """
-    from podcourier.cloud.queries import listings
-    from podcourier.cloud.queries.tailing import PresentTail
+    from podcourier.cloud.queries import nodes, pods
+    from podcourier.cloud.queries.rows import stream
+    from podcourier.cloud.queries.tailing import LiveTail
 
     kind, names = _kind_and_names(kind, names)
-    wanted = replace(wanted, names=names, not_ready=not_ready)
+    unhealthy = ("stale",) if kind == "nodes" else ("not-ready", "stale")
+    wanted = replace(wanted, names=names, health=unhealthy if not_ready else ())
     layout = layouts.NARROW[kind] | (layouts.WIDE[kind] if output == "wide" else {})
     if kind == "pods":
-        layout |= (layouts.TROUBLE_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
+        layout |= (layouts.NOT_READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
 
-    database = store_of_command(db)
-    remark_on_unknown_nodes(database, wanted.nodes)
-    build = {
-        "pods": listings.pods_query,
-        "containers": listings.containers_query,
-        "nodes": listings.nodes_query,
-    }
-    query_of = partial(build[kind], is_sqlite=database.is_sqlite, for_table=output in TABLES)
+    database = open_for_command(db)
+    warn_of_unknown_nodes(database, wanted.nodes)
+    selects = {"pods": pods.select_pods, "containers": pods.select_containers, "nodes": nodes.select_nodes}
+    query_of = partial(selects[kind], for_table=output in TABLES)
     query = query_of(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
-        shows_forwarding = kind == "pods" and output != "table"
-        listing.watch(PresentTail(database, query_of, wanted, shows_forwarding).poll)
+        with_forwarding = kind == "pods" and output != "table"
+        listing.watch(LiveTail(database, query_of, wanted, with_forwarding).poll)
     missing = set() if not_ready else set(names)
     with Progress() as progress:
-        rows = _ticking_off(missing, _NAMED_BY[kind], listings.stream(database, query))
+        rows = _discarding_found(missing, _NAME_COLUMNS[kind], stream(database, query))
         listing.print(rows, "" if missing else f"No {kind} found.\n", progress)
     if missing:
         listed = "nodes" if kind == "nodes" else "pods"

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -13,16 +14,16 @@ from podcourier.cli.options.read import (
     TIME,
     complete_names,
     filter_options,
+    open_for_command,
     output_options,
-    remark_on_unknown_nodes,
-    store_of_command,
+    warn_of_unknown_nodes,
 )
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 
 if TYPE_CHECKING:
-    from podcourier.cloud.queries.listings import Filter
+    from podcourier.cloud.queries.filters import Filter
 
 
 @click.command(short_help="List what happened to pods, or what ran at a given time.")
@@ -53,24 +54,23 @@ def command(
       podcourier history --node shop-17 --since 2h
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
-    from podcourier.cloud.queries import listings
+    from podcourier.cloud.queries import history
+    from podcourier.cloud.queries.rows import stream
     from podcourier.cloud.queries.tailing import HistoryTail
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
-    wanted = replace(wanted, names=tuple(re.sub("^(po|pods?)/", "", name) for name in names))
+    wanted = replace(wanted, since=since, names=tuple(re.sub("^(po|pods?)/", "", name) for name in names))
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
-    for_table = output == "table"  # A wide one needs each status, for its images.
+    with_status = output != "table"  # A wide table takes the images from each status.
 
-    database = store_of_command(db)
-    remark_on_unknown_nodes(database, wanted.nodes)
-    if at:
-        query = listings.moment_query(wanted, database.is_sqlite, for_table=for_table, at=at)
-    else:
-        query = listings.history_query(wanted, database.is_sqlite, for_table=for_table, since=since)
+    database = open_for_command(db)
+    warn_of_unknown_nodes(database, wanted.nodes)
+    changes = partial(history.select_changes, with_status=with_status)
+    query = history.select_pods_at(wanted, at, with_status) if at else changes(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
-        listing.watch(HistoryTail(database, wanted, since, for_table).poll)
+        listing.watch(HistoryTail(database, changes, wanted).poll)
     hint = " NAME is a pod's whole name; for a service or Deployment, use --workload." if names else ""
     with Progress() as progress:
-        listing.print(listings.stream(database, query), f"No history found.{hint}\n", progress)
+        listing.print(stream(database, query), f"No history found.{hint}\n", progress)

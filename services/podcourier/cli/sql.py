@@ -7,17 +7,17 @@ from itertools import count
 
 import click
 
-from podcourier.cli.options.read import output_options, store_of_command
-from podcourier.cli.output.formats import flat
+from podcourier.cli.options.read import open_for_command, output_options
+from podcourier.cli.output.formats import cell_value
 from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.saved_text import decode_saved
 
 
-class _Command(click.Command):
+class _SqlCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A query that starts with a `--` comment is no flag."""
+        """Keep a query that starts with a `--` comment from being parsed as a flag."""
         return super().parse_args(
             ctx, [f" {arg}" if arg.startswith("--") and "\n" in arg else arg for arg in args]
         )
@@ -27,7 +27,7 @@ def _from_stdin() -> str:
     return decode_saved(sys.stdin.buffer.read())
 
 
-def _distinct(columns: Sequence[str]) -> list[str]:
+def _unique_names(columns: Sequence[str]) -> list[str]:
     """A second `name` becomes `name_2`, so that no value is lost from a row."""
     names: list[str] = []
     for column in columns:
@@ -37,10 +37,10 @@ def _distinct(columns: Sequence[str]) -> list[str]:
 
 
 def _cell(column: str, row: Row) -> object:
-    return flat(row[column])
+    return cell_value(row[column])
 
 
-@click.command(cls=_Command, short_help="Run one SQL query on the store. It only reads.")
+@click.command(cls=_SqlCommand, short_help="Run one SQL query on the store. It only reads.")
 @click.argument("query")
 @output_options
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
@@ -55,12 +55,12 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
       podcourier sql "SELECT image, count(*) FROM containers GROUP BY image" -o csv
       podcourier sql - < report.sql
     """
-    from podcourier.cloud.queries.statements import answer
+    from podcourier.cloud.queries.statements import run_query
 
     statement = _from_stdin() if query == "-" else query
-    with Progress() as progress, answer(store_of_command(db), statement) as result:
-        columns = _distinct(result.columns)
-        headers = _distinct([column.upper() for column in columns])
+    with Progress() as progress, run_query(open_for_command(db), statement) as result:
+        columns = _unique_names(result.columns)
+        headers = _unique_names([column.upper() for column in columns])
         layout: Layout = {
             header: partial(_cell, column) for header, column in zip(headers, columns, strict=True)
         }

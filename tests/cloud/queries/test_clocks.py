@@ -13,10 +13,10 @@ def at(seconds):
 OUTAGES = [Outage(1, at(1000), at(2000)), Outage(2, at(2010), at(3000))]
 
 
-def judged(*changes, skew=0):
+def last_timing(*changes, skew=0):
     """The delivery, the outage and the time of the last of these (observed, received)."""
     times = [(at(observed), at(received)) for observed, received in changes]
-    *_, last = timings(times, OUTAGES, skew, unnoticed=timedelta(seconds=90))
+    *_, last = timings(times, OUTAGES, skew, detection_delay=timedelta(seconds=90))
     return (
         last.delivery,
         last.outage and last.outage.id,
@@ -38,20 +38,20 @@ def judged(*changes, skew=0):
     ],
 )
 def test_a_steady_clock_gives_the_same_answer_however_wrong_it_is(skew, happened, received, expected):
-    assert judged((happened + skew, received), skew=skew) == (*expected, happened)
+    assert last_timing((happened + skew, received), skew=skew) == (*expected, happened)
 
 
 def test_a_change_from_before_the_clock_went_wrong_keeps_its_time():
-    assert judged((1500, 2001), skew=YEAR) == ("offline", 1, 1500)
+    assert last_timing((1500, 2001), skew=YEAR) == ("offline", 1, 1500)
 
 
 def test_a_backlog_stamped_1970_by_a_clock_since_mended_is_offline_at_no_known_time():
-    assert judged((-56 * YEAR, 2001)) == ("offline", 1, False)
+    assert last_timing((-56 * YEAR, 2001)) == ("offline", 1, False)
 
 
 def test_a_clock_that_jumps_while_online_fakes_no_wait():
-    assert judged((9000, 9000), (9100 - 3 * 3600, 9100)) == ("unknown", None, False)
-    assert judged((9000 + YEAR, 9000)) == ("unknown", None, False)
+    assert last_timing((9000, 9000), (9100 - 3 * 3600, 9100)) == ("unknown", None, False)
+    assert last_timing((9000 + YEAR, 9000)) == ("unknown", None, False)
 
 
 def test_an_earlier_instant_keeps_its_distance_unless_the_clock_jumped_in_between():

@@ -1,4 +1,4 @@
-"""`python -m tests.cloud.web.at_scale`: what each answer costs on a store of 300,000 pods."""
+"""`python -m tests.cloud.web.at_scale`: what each response costs on a store of 300,000 pods."""
 
 import statistics
 import time
@@ -13,7 +13,7 @@ from tests.support.web import served
 COPIES, RUNS = 30, 3
 NODE = big_store.FAILING_NODE
 POD = pods.record(NODE, 0)
-QUESTIONS = [
+REQUESTS = [
     "fleet",
     "nodes?health=trouble",
     "pods?show=not-ready",
@@ -34,11 +34,11 @@ QUESTIONS = [
     "workloads",
     "rollouts",
 ]
-PATHS = ["/metrics", *(f"/api/v1/{question}" for question in QUESTIONS)]
+PATHS = ["/metrics", *(f"/api/v1/{request}" for request in REQUESTS)]
 
 
 def cost(db, path, postgres_pid):
-    """Seconds of CPU and of waiting, on a new server: it has no answer kept and no connection open."""
+    """Seconds of CPU and of waiting, on a new server: its cache is empty and it has no open connection."""
 
     def clocks():
         return time.process_time() + cpu_seconds(postgres_pid), time.monotonic()

@@ -42,11 +42,11 @@ def page(browser):
     page, faults = context.new_page(), []
     page.on("pageerror", faults.append)
 
-    def hear(said):
-        if said.type == "error" and "Failed to load resource" not in said.text:
-            faults.append(said.text)
+    def on_console(message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
 
-    page.on("console", hear)
+    page.on("console", on_console)
     page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
     yield page
     context.close()

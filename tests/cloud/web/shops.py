@@ -20,7 +20,7 @@ def crashing(name, image, at, restarts):
     return change
 
 
-def clash(database, node):
+def cause_conflict(database, node):
     """Two machines with one name, whose streams keep replacing each other."""
     for number in range(1, 5):
         FakeSite(database, node).send({"stream": f"s{number}", "after": 0, "replaces": f"s{number - 1}"})

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from podcourier.cloud.web.api import ENDPOINTS
+from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.support.programs import podcourier
 from tests.support.web import Client
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.cloud.web.api import ENDPOINTS
+from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.cloud.web.shops import NEW_POS, OLD_POS, ON_OLD_POS, crashing
 from tests.support.manual import sections
 from tests.support.programs import wait_for_value
@@ -85,9 +85,7 @@ def test_a_workload_names_the_sites_on_each_image(shops):
 
 
 def test_history_tells_what_was_recorded_in_an_outage(shops):
-    (outage,) = (
-        spell for spell in shops.api("node", node="shop-001")["spells"] if spell["state"] == "offline"
-    )
+    (outage,) = (each for each in shops.api("node", node="shop-001")["spells"] if each["state"] == "offline")
 
     assert shops.column("history", "delivery", node="shop-001") == ["live", *["offline"] * 3, *["live"] * 3]
     assert shops.column("history", "status", node="shop-001", uid="uid-printer") == ["Removed", "Running"]
@@ -110,7 +108,7 @@ def test_history_tells_what_was_recorded_in_an_outage(shops):
         ("history?node=shop-001&outage=0", 404, "no ended outage"),
     ],
 )
-def test_a_bad_question_is_told_what_is_wrong(shops, path, status, words):
+def test_a_bad_request_is_told_what_is_wrong(shops, path, status, words):
     reply = shops.get(f"/api/v1/{path}")
 
     assert reply.status == status
@@ -121,7 +119,7 @@ def test_the_manual_names_each_endpoint_with_its_parameters():
     rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", sections("reference/api.md")["Endpoints"], re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", parameters)) for name, parameters in rows}
 
-    actual = {name: set(kind.model_fields) - {"limit", "offset"} for name, (kind, _) in ENDPOINTS.items()}
+    actual = {name: set(model.model_fields) - {"limit", "offset"} for name, (model, _) in ENDPOINTS.items()}
     assert documented == actual | {"cloud": set()}
 
 
@@ -130,14 +128,14 @@ def test_the_manual_names_each_endpoint_with_its_parameters():
     ("endpoint", "parameters"), [("fleet", {}), ("nodes", {}), ("pods", {"show": "not-ready", "limit": 1})]
 )
 def test_the_first_page_does_not_read_the_pods_that_are_well(database, endpoint, parameters):
-    kind, answering = ENDPOINTS[endpoint]
+    model, respond = ENDPOINTS[endpoint]
     FakeSite(database, "down").report(record("pos", waiting="CrashLoopBackOff"))
 
     def sqlite_steps():
         steps = []
         with database.reading() as connection:
             connection.connection.set_progress_handler(lambda: steps.append(1), 1)
-            answering(connection, kind(**parameters), datetime.now(UTC))
+            respond(connection, model(**parameters), datetime.now(UTC))
             connection.connection.set_progress_handler(None, 1)
         return len(steps)
 
@@ -194,3 +192,11 @@ def test_the_largest_page_holds_finished_and_bare_pods_and_follows_the_store(db,
     assert client.column("pods", "name", q="10.0.0.7") == ["bare"]
     assert float(client.api("pod", node="shop", uid="bare")["status_json"]["vast"]) == 1e300
     assert client.api("workload", workload="bare")["containers"] == []
+
+
+def test_a_sites_text_is_escaped_so_that_it_cannot_drive_a_terminal(db, database, serve):
+    error = "東京 \x9b2J \u202e"
+    FakeSite(database, "shop").report(source_error=error)
+
+    reply = serve(db).get("/api/v1/node?node=shop")
+    assert reply.text.isascii() and reply.json["source_error"] == error

@@ -9,14 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 from podcourier.cloud.process.stats import Stats
-from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, clash, open_shops
+from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, cause_conflict, open_shops
 from tests.support.sites import FakeSite, record
 from tests.support.web import served
 
 pytestmark = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;?a=b%"
-# Far quicker than loading the page anew, and the last page's words cannot pass for the next one's.
+# Far quicker than loading the page anew, and the last page's text cannot be mistaken for the next one's.
 GO_AND_CLEAR = """hash => new Promise((done) => {
     addEventListener("hashchange", () => done(document.querySelector("main").replaceChildren()), { once: true });
     location.hash = hash;
@@ -117,13 +117,13 @@ def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, db, database, serve
     if cause == "offline":
         site.bye()
     if cause == "conflict":
-        clash(database, "shop")
+        cause_conflict(database, "shop")
     url = serve(db).url
 
     for address, title in PAGES_OF_ONE_POD.items():
         page.goto(f"{url}#/{address}")
         expect(page.locator("h1")).to_have_text(title)
-        # The lanes and the list of spells are the past, which is known.
+        # The lanes and the list of states are the past, which is known.
         green = page.locator("main .ok:not(.lane *, [data-key='Ups and downs'] *)")
         assert green.count() == 0, address
     expect(page.locator(".lane").first.locator("span").last).to_have_class("stale")

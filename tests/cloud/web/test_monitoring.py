@@ -9,7 +9,7 @@ import yaml
 from podcourier.cloud.process.stats import Stats
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeHealth
-from tests.cloud.web.shops import clash, open_shops
+from tests.cloud.web.shops import cause_conflict, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
 from tests.support.sites import FakeSite, pod
@@ -35,7 +35,7 @@ def names_in(text):
 def troubled(db, database, serve):
     """A cloud and an edge for which most alerts hold."""
     open_shops(database)
-    clash(database, "twins")
+    cause_conflict(database, "twins")
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()

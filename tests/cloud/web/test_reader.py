@@ -7,13 +7,13 @@ from sqlalchemy import text
 
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreUnavailable
-from podcourier.cloud.web.reader import Busy, Reader
+from podcourier.cloud.web.reader import CachingReader, StoreBusy
 from tests.support.sites import FakeSite, record
 
 
 @pytest.fixture
 def reader(db, database):
-    with closing(Reader(Database(db, read_only=True))) as opened:
+    with closing(CachingReader(Database(db, read_only=True))) as opened:
         yield opened
 
 
@@ -25,13 +25,13 @@ def test_many_viewers_cost_one_read(reader):
         return b"answer"
 
     async def crowd():
-        return await asyncio.gather(*(reader.answer("fleet", read, 60) for _ in range(100)))
+        return await asyncio.gather(*(reader.get("fleet", read, 60) for _ in range(100)))
 
     assert asyncio.run(crowd()) == [b"answer"] * 100
     assert len(reads) == 1
 
 
-def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_answers(reader, database):
+def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_requests(reader, database):
     begun, released = threading.Event(), threading.Event()
 
     def count(connection, _):
@@ -44,11 +44,11 @@ def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_answers(reader, dat
         return b""
 
     async def scenario():
-        with pytest.raises(Busy, match="try again"):
-            await reader.answer("slow", hang, 0.01)
+        with pytest.raises(StoreBusy, match="try again"):
+            await reader.get("slow", hang, 0.01)
         assert begun.wait(60)
         FakeSite(database, "shop").report(record("pos"))
-        return await reader.answer("count", count, 60)
+        return await reader.get("count", count, 60)
 
     try:
         assert asyncio.run(scenario()) == b"1"
@@ -59,5 +59,5 @@ def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_answers(reader, dat
 def test_its_connections_cannot_write(reader):
     with pytest.raises(StoreUnavailable, match=r"read-?only"):
         asyncio.run(
-            reader.answer("write", lambda connection, _: connection.execute(text("DELETE FROM settings")), 60)
+            reader.get("write", lambda connection, _: connection.execute(text("DELETE FROM settings")), 60)
         )

@@ -12,7 +12,11 @@ from podcourier.cli.demo.screen import DemoRow, DemoTable
 from podcourier.cli.demo.system import REAL_SITE, DemoSystem
 from podcourier.cli.output.layouts import PODS
 from podcourier.cli.output.tables import age
-from podcourier.cloud.queries.listings import Filter, Row, history_query, nodes_query, pods_query, stream
+from podcourier.cloud.queries.filters import Filter
+from podcourier.cloud.queries.history import select_changes
+from podcourier.cloud.queries.nodes import select_nodes
+from podcourier.cloud.queries.pods import select_pods
+from podcourier.cloud.queries.rows import RowDict, stream
 from podcourier.edge.state.database import read_state
 from podcourier.edge.state.outbox import read_counters
 
@@ -26,10 +30,10 @@ class PodEvent(NamedTuple):
 
 
 class DemoState(NamedTuple):
-    nodes: dict[str, Row]
-    pods: list[Row]
+    nodes: dict[str, RowDict]
+    pods: list[RowDict]
     outboxes: dict[str, int]
-    crash_history: list[Row]
+    crash_history: list[RowDict]
 
 
 def _outbox_size(state_dir: Path) -> int:
@@ -40,12 +44,12 @@ def _outbox_size(state_dir: Path) -> int:
 
 def snapshot(system: DemoSystem) -> DemoState:
     database, crashing = system.database, Filter(names=(CRASHING_POD,), nodes=(CUT_OFF_SITE,))
-    nodes = {row["node"]: row for row in stream(database, nodes_query(Filter(), True, for_table=True))}
+    nodes = {row["node"]: row for row in stream(database, select_nodes(Filter(), for_table=True))}
     return DemoState(
         nodes,
-        list(stream(database, pods_query(Filter(), True, for_table=True))),
+        list(stream(database, select_pods(Filter(), for_table=True))),
         {node: _outbox_size(system.folder / node) for node in system.min_pods if node in nodes},
-        list(stream(database, history_query(crashing, True, for_table=True)))[1:],  # Without its first row.
+        list(stream(database, select_changes(crashing, with_status=False)))[1:],  # Without its first row.
     )
 
 

@@ -16,11 +16,11 @@ from podcourier_schemas.times import parse_time
 if TYPE_CHECKING:
     from podcourier.cloud.store.database import Database
 
-_COMPLETIONS = 200
+_MAX_COMPLETIONS = 200
 _UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")
 
 
-class _Name(click.ParamType[str]):
+class _NameType(click.ParamType[str]):
     name = "name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -29,7 +29,7 @@ class _Name(click.ParamType[str]):
         return str(value)
 
 
-class _Time(click.ParamType[datetime]):
+class _TimeType(click.ParamType[datetime]):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
@@ -48,35 +48,39 @@ class _Time(click.ParamType[datetime]):
             self.fail(f"{value!r} is not a time. {cure}", param, ctx)
 
 
-NAME = _Name()
-TIME = _Time()
+NAME = _NameType()
+TIME = _TimeType()
 
 
-def store_of_command(db: str | None) -> "Database":
-    """Open for reading until the command ends."""
+def open_for_command(db: str | None) -> "Database":
+    """Open the store read-only, until the command ends."""
     from podcourier.cloud.store.database import read_store
 
     return click.get_current_context().with_resource(closing(read_store(db)))
 
 
-def remark_on_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> None:
-    """Else a mistyped --node reads as a site where nothing is wrong."""
-    from podcourier.cloud.queries.listings import node_marks
+def warn_of_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> None:
+    """Without this, a mistyped --node would look like a site where nothing is wrong."""
+    from podcourier.cloud.queries.filters import Filter
+    from podcourier.cloud.queries.nodes import select_nodes
+    from podcourier.cloud.queries.rows import stream
 
-    if nodes and (unknown := set(nodes).difference(node_marks(database, nodes))):
+    known = stream(database, select_nodes(Filter(nodes=nodes)))
+    if nodes and (unknown := set(nodes).difference(row["node"] for row in known)):
         quoted = " or ".join(map(repr, sorted(unknown)))
         click.echo(f"The fleet has no node {quoted}. `podcourier get nodes` lists those it has.", err=True)
 
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
-    """Names from the store, for the shell. A store that is not there offers none."""
-    from podcourier.cloud.queries.listings import names_starting
+    """Shell completion of node or pod names. It offers none if the store cannot be read."""
+    from podcourier.cloud.queries.rows import values_with_prefix
+    from podcourier.cloud.store import views
     from podcourier.cloud.store.database import read_store
 
     of_nodes = param.name == "nodes" or str(ctx.params.get("kind")).startswith("no")
+    column = views.nodes.c.node if of_nodes else views.pods.c.name
     try:
-        database = read_store(ctx.params.get("db"))
-        names = names_starting(database, "nodes" if of_nodes else "pods", prefix, _COMPLETIONS)
+        names = values_with_prefix(read_store(ctx.params.get("db")), column, prefix, _MAX_COMPLETIONS)
     except PodcourierError:
         return []
     # Some shells insert a completion unquoted, and a site chooses its pods' names.
@@ -91,7 +95,7 @@ def output_options(command: Command) -> Command:
 
 
 def filter_options(command: Command) -> Command:
-    """Passes `wanted: Filter`."""
+    """Add the filtering flags, and pass them to the command as `wanted: Filter`."""
 
     @option(
         "--node",
@@ -109,12 +113,13 @@ def filter_options(command: Command) -> Command:
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
     @functools.wraps(command)
     def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
-        from podcourier.cloud.queries.listings import Filter
+        from podcourier.cloud.queries.filters import Filter
 
+        given: dict[str, Any] = {name: flags.pop(name) or None for name in ("selector", "workload", "uid")}
         wanted = Filter(
             nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),
-            namespace=None if all_namespaces else namespace,
-            **{name: flags.pop(name) for name in ("selector", "workload", "uid")},
+            namespace=None if all_namespaces else namespace or None,
+            **given,
         )
         return command(wanted=wanted, **flags)
 

@@ -1,4 +1,4 @@
-"""Rows as JSON, YAML or CSV, written as they come."""
+"""Rows as JSON, YAML or CSV, written as a stream."""
 
 import csv
 import json
@@ -14,20 +14,20 @@ import orjson
 from podcourier.terminal import printable
 from podcourier_schemas.times import format_precise_time
 
-# JSON allows these raw, and a terminal would act on them: DEL, C1 controls, line and direction marks.
-_ACTS_ON_A_TERMINAL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# JSON allows these unescaped, but a terminal would act on them: DEL, C1 controls, line and direction marks.
+_TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # Spreadsheets skip leading blanks and quotes, read full-width signs, and in many locales split at semicolons.
 _FORMULA = re.compile('(?:^|(?<=;))(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
-def plain(value: object) -> Any:
-    """What JSON can carry of a value from a database."""
+def _jsonable(value: object) -> Any:
+    """Convert a value from the database to a type that JSON has."""
     if value is None or isinstance(value, str | int | float | dict):
         return value
     if isinstance(value, datetime):
         return format_precise_time(value)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_jsonable(item) for item in value]
     if isinstance(value, Decimal):
         is_integer = value.is_finite() and value == value.to_integral_value() and abs(value) < 2**63
         return int(value) if is_integer else float(value)
@@ -36,18 +36,18 @@ def plain(value: object) -> Any:
 
 def json_text(value: object, *, indent: bool = False) -> str:
     flags = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
-    text = orjson.dumps(value, default=plain, option=flags).decode()
-    return _ACTS_ON_A_TERMINAL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    text = orjson.dumps(value, default=_jsonable, option=flags).decode()
+    return _TERMINAL_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def flat(value: object) -> Any:
-    """For one cell: an object or a list becomes its JSON."""
-    simple = plain(value)
+def cell_value(value: object) -> Any:
+    """A value for one table cell. An object or a list becomes JSON text."""
+    simple = _jsonable(value)
     return json_text(simple) if isinstance(simple, dict | list) else simple
 
 
 def print_json(rows: Iterable[Mapping[str, object]]) -> None:
-    """One list, with one row on each line."""
+    """Print one list, with one row on each line."""
     opening = "["
     for row in rows:
         sys.stdout.write(f"{opening}\n  {json_text(row)}")
@@ -56,7 +56,6 @@ def print_json(rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
-    """One list."""
     import yaml
 
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -69,8 +68,8 @@ def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def _csv_cell(value: object) -> object:
-    cell = plain(value)
-    if isinstance(cell, dict | list):  # In JSON's own escapes, so that it stays JSON.
+    cell = _jsonable(value)
+    if isinstance(cell, dict | list):  # Use JSON's escapes, so that the cell is still valid JSON.
         return json.dumps(orjson.loads(json_text(cell)), separators=(",", ":")).replace(";", "\\u003b")
     if isinstance(cell, str):
         return _FORMULA.sub("'", printable(cell))

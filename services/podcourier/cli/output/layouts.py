@@ -14,22 +14,22 @@ Cell = Callable[[Row], object]
 Layout = dict[str, Cell]
 
 
-def _plain(*columns: str) -> Layout:
+def _columns(*columns: str) -> Layout:
     return {column.upper().replace("_", "-"): itemgetter(column) for column in columns}
 
 
-def _since(instant: datetime | None) -> str | None:
+def _age_since(instant: datetime | None) -> str | None:
     return None if instant is None else age((datetime.now(UTC) - instant).total_seconds())
 
 
 def _age_of(column: str) -> Cell:
-    return lambda row: _since(row[column]) or "<unknown>"
+    return lambda row: _age_since(row[column]) or "<unknown>"
 
 
-def _marked(word: str | None, row: Row) -> str | None:
+def _with_stale_mark(word: str | None, row: Row) -> str | None:
     if not row["stale"]:
         return word
-    silence = _since(row["silent_since"])
+    silence = _age_since(row["silent_since"])
     return f"{word} (stale {silence})" if silence else f"{word} (stale)"
 
 
@@ -41,13 +41,12 @@ def _restarts(pod: Row) -> object:
     containers = init_and_app_statuses(pod["status_json"] or {})
     exits = [(container.get("lastState") or {}).get("terminated") or {} for container in containers]
     last = max(filter(None, (parse_time(exit.get("finishedAt") or "") for exit in exits)), default=None)
-    return f"{pod['restarts']} ({_since(last)} ago)" if last else pod["restarts"]
+    return f"{pod['restarts']} ({_age_since(last)} ago)" if last else pod["restarts"]
 
 
-def _in_trouble_for(pod: Row) -> str:
-    """A pod that was well when last heard of is in doubt only since then."""
-    was_well = pod["ready"] or pod["phase"] == "Succeeded"
-    return _since(pod["silent_since" if was_well else "ready_since"]) or "<unknown>"
+def _not_ready_for(pod: Row) -> str:
+    """A pod that is only stale counts from its node's last report."""
+    return _age_since(pod["ready_since" if pod["not_ready"] else "silent_since"]) or "<unknown>"
 
 
 def _images(change: Row) -> str | None:
@@ -69,31 +68,31 @@ def _clock_skew(node: Row) -> str | None:
 
 
 PODS: Layout = {
-    **_plain("node", "namespace", "name"),
+    **_columns("node", "namespace", "name"),
     "READY": _ready,
-    "STATUS": lambda pod: _marked(pod["status"], pod),
+    "STATUS": lambda pod: _with_stale_mark(pod["status"], pod),
     "RESTARTS": _restarts,
     "AGE": _age_of("created_at"),
 }
-TROUBLE_SINCE: Layout = {"SINCE": _in_trouble_for}
+NOT_READY_SINCE: Layout = {"SINCE": _not_ready_for}
 LABELS: Layout = {"LABELS": _labels}
 CONTAINERS: Layout = {
-    **_plain("node", "namespace", "pod", "name", "ready"),
-    "STATE": lambda container: _marked(container["reason"] or container["state"], container),
-    **_plain("restarts", "image"),
+    **_columns("node", "namespace", "pod", "name", "ready"),
+    "STATE": lambda container: _with_stale_mark(container["reason"] or container["state"], container),
+    **_columns("restarts", "image"),
 }
 NODES: Layout = {
     "NAME": itemgetter("node"),
     "STATE": _node_state,
     "SINCE": _age_of("state_since"),
-    "LAST-SEEN": lambda node: _since(node["last_seen"]) or "<never>",
-    **_plain("pods", "backlog"),
+    "LAST-SEEN": lambda node: _age_since(node["last_seen"]) or "<never>",
+    **_columns("pods", "backlog"),
     "VERSION": itemgetter("agent_version"),
-    **_plain("source_error"),
+    **_columns("source_error"),
 }
 HISTORY: Layout = {
     "TIME": lambda change: format_time(change["observed_at"]),
-    **_plain("node", "namespace", "name", "ready", "status", "restarts"),
+    **_columns("node", "namespace", "name", "ready", "status", "restarts"),
     "DELAY": lambda change: age((change["received_at"] - change["observed_at"]).total_seconds()),
 }
 
@@ -102,10 +101,10 @@ WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),
         "IP": itemgetter("pod_ip"),
-        **_plain("kube_node", "workload", "uid"),
+        **_columns("kube_node", "workload", "uid"),
         "FORWARD": itemgetter("forward_state"),
     },
-    "containers": {**_plain("kind", "exit_code"), "STARTED": _age_of("started_at"), **_plain("image_id")},
+    "containers": {**_columns("kind", "exit_code"), "STARTED": _age_of("started_at"), **_columns("image_id")},
     "nodes": {"DROPPED": itemgetter("history_dropped"), "CLOCK-SKEW": _clock_skew},
-    "history": {"IMAGES": _images, **_plain("phase", "workload", "uid", "id")},
+    "history": {"IMAGES": _images, **_columns("phase", "workload", "uid", "id")},
 }

@@ -9,31 +9,31 @@ from typing import NoReturn
 from podcourier.cli.output.formats import json_text, print_csv, print_json, print_yaml
 from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.progress import Progress
-from podcourier.cli.output.tables import Table
+from podcourier.cli.output.tables import TextTable
 
 TABLES = ("table", "wide")
 _POLL_S = 0.5
 
 
 class Listing:
-    """`columns` are the keys of a row, and `layout` makes a table of them."""
+    """Prints rows in one output format. `columns` are a row's keys; `layout` gives the table's columns."""
 
     def __init__(self, output: str, columns: Sequence[str], layout: Layout, no_headers: bool) -> None:
         self._output, self._layout = output, layout
         self._csv_headers = () if no_headers else columns
-        self._table = Table(() if no_headers else list(layout))
+        self._table = TextTable(() if no_headers else list(layout))
 
     def print(self, rows: Iterable[Row], when_empty: str, progress: Progress) -> None:
-        found = _unless_empty(progress.counting(rows))
+        found = _none_if_empty(progress.counting(rows))
         if found is None and self._output in TABLES:
             sys.stderr.write(when_empty)
         else:
             self._write(found or ())
 
     def watch(self, poll: Callable[[], Iterable[Row]]) -> NoReturn:
-        """A list that never closes is no JSON, so each row is a line of its own."""
+        """JSON is printed as one row per line, because a list would never be closed."""
         while True:
-            found = _unless_empty(iter(poll()))
+            found = _none_if_empty(iter(poll()))
             if found and self._output == "json":
                 sys.stdout.writelines(f"{json_text(row)}\n" for row in found)
             elif found:
@@ -52,6 +52,6 @@ class Listing:
             (print_json if self._output == "json" else print_yaml)(rows)
 
 
-def _unless_empty(rows: Iterator[Row]) -> Iterator[Row] | None:
+def _none_if_empty(rows: Iterator[Row]) -> Iterator[Row] | None:
     first = next(rows, None)
     return None if first is None else chain([first], rows)

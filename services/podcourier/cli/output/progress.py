@@ -1,4 +1,4 @@
-"""A line on stderr that shows a long read going on."""
+"""A progress line on stderr during a long read."""
 
 import os
 import stat
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
 _Item = TypeVar("_Item")
-_QUIET_S = 1.0
+_DELAY_S = 1.0
 _REDRAW_S = 0.2
 
 
@@ -18,7 +18,7 @@ def _output_is_a_file() -> bool:
 
 
 class Progress:
-    """Drawn only on a terminal, and never beside a pipe, whose reader may be using that terminal."""
+    """Drawn only on a terminal, and not when stdout is a pipe: its reader may be using that terminal."""
 
     def __init__(self) -> None:
         self._rows = 0
@@ -34,10 +34,10 @@ class Progress:
         self._erase()
 
     def counting(self, rows: Iterable[_Item]) -> Iterator[_Item]:
-        """On a terminal the line gives way to the first row."""
-        gives_way = sys.stdout.isatty()
+        """Count the rows as they pass. If they go to the terminal, erase the line before the first."""
+        prints_to_terminal = sys.stdout.isatty()
         for row in rows:
-            if gives_way and not self._rows:
+            if prints_to_terminal and not self._rows:
                 self._erase()
             self._rows += 1
             yield row
@@ -50,7 +50,7 @@ class Progress:
 
     def _draw(self) -> None:
         started = time.monotonic()
-        if self._done.wait(_QUIET_S):
+        if self._done.wait(_DELAY_S):
             return
         while not self._done.is_set():
             line = f"Reading the store: {self._rows:,} rows, {time.monotonic() - started:.0f}s"

@@ -8,7 +8,7 @@ from itertools import islice
 from podcourier.terminal import printable
 
 _GAP = "   "
-_ROWS_ALIGNED_AT_ONCE = 5000
+_BATCH_ROWS = 5000
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365 * 86_400
 _UNITS = {"s": 1, "m": _MINUTE, "h": _HOUR, "d": _DAY, "y": _YEAR}
 # Below each bound, the units that kubectl shows.
@@ -19,7 +19,7 @@ _AGE_UNITS = (
 
 
 def age(seconds: float) -> str:
-    """Such as 45s, 5m30s or 3d4h. A time in the future, from a clock that is ahead, reads 0s."""
+    """Such as 45s, 5m30s or 3d4h. A time in the future, from a clock that is ahead, gives 0s."""
     left = max(0, int(seconds))
     text = ""
     for unit in next((units for bound, units in _AGE_UNITS if left < bound), "y"):
@@ -41,17 +41,17 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-class Table:
-    """Columns only ever widen, so rows can follow one another without all being held."""
+class TextTable:
+    """Prints rows in batches, to bound memory. A later batch can widen a column, but never narrows one."""
 
     def __init__(self, headers: Sequence[str]) -> None:
-        self._waiting: list[Sequence[object]] = [headers] if headers else []
+        self._unprinted_headers: list[Sequence[object]] = [headers] if headers else []
         self._widths: list[int] = []
 
     def print(self, rows: Iterable[Sequence[object]]) -> None:
-        rest = iter(rows)
-        while batch := [*self._waiting, *islice(rest, _ROWS_ALIGNED_AT_ONCE)]:
-            self._waiting = []
+        remaining = iter(rows)
+        while batch := [*self._unprinted_headers, *islice(remaining, _BATCH_ROWS)]:
+            self._unprinted_headers = []
             sys.stdout.write(self._aligned([[cell_text(value) for value in row] for row in batch]))
 
     def _aligned(self, rows: list[list[str]]) -> str:
@@ -67,5 +67,5 @@ class Table:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None reads <none>, and control characters are spelled out. With no headers there is no header line."""
-    Table(headers).print(rows)
+    """None prints as <none>, and control characters are escaped. With no headers there is no header line."""
+    TextTable(headers).print(rows)

@@ -1,1 +1,1 @@
-"""The read model: all that the CLI, the API, the metrics, the feed and the forwarder read of the store."""
+"""The read model: one module for each subject, and one `Filter` for the CLI, the API, the metrics and `lookup`."""

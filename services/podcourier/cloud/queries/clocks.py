@@ -1,7 +1,7 @@
 """When a change happened by the cloud's clock, and whether its site was offline then.
 
-A site's clock may be wrong by years and may jump, so its word is only a claim. It is tried against
-what the cloud saw for itself: when the change arrived, and when the site's link was down.
+A site's clock may be wrong by years and may jump, so its timestamps only give candidate times. Each is
+checked against what the cloud observed: when the change arrived, and when the site's link was down.
 """
 
 from bisect import bisect_right
@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-_NOISE = timedelta(seconds=2)  # A smaller skew is the report's time on the way.
-_PROMPT = timedelta(seconds=15)
-_DRAINING = timedelta(minutes=2)  # What comes this soon after an outage may be its backlog.
-_LONGEST_WAIT = timedelta(days=90)
-_LONGEST_LIFE = timedelta(days=3650)
+_TOLERANCE = timedelta(seconds=2)  # A smaller skew is only network latency.
+_MAX_LIVE_DELAY = timedelta(seconds=15)
+_DRAIN_TIME = timedelta(minutes=2)  # A change that arrives this soon after an outage may be its backlog.
+_MAX_DELAY = timedelta(days=90)
+_MAX_POD_AGE = timedelta(days=3650)
 
 
 class Outage(NamedTuple):
@@ -26,57 +26,57 @@ class Timing(NamedTuple):
     at: datetime
     delivery: Literal["live", "offline", "late", "unknown"]
     outage: Outage | None = None
-    at_is_known: bool = True  # Else `at` is when the change arrived.
+    at_is_known: bool = True  # If false, `at` is when the change arrived.
 
 
-def _claims(observed: datetime, received: datetime, skew_s: float | None) -> Iterator[timedelta]:
-    """How long the change may have waited: with the site's present skew, or else with a right clock."""
-    wait, skew = received - observed, timedelta(seconds=skew_s or 0)
-    for claim in (wait + skew, wait) if abs(skew) > _NOISE else (wait,):
-        if -_NOISE <= claim <= _LONGEST_WAIT:
-            yield max(claim, timedelta())
+def _candidate_times(observed: datetime, received: datetime, skew_s: float | None) -> Iterator[datetime]:
+    """When the change may have happened: first if the site had its present skew, then if it had none."""
+    apparent, skew = received - observed, timedelta(seconds=skew_s or 0)
+    for delay in (apparent + skew, apparent) if abs(skew) > _TOLERANCE else (apparent,):
+        if -_TOLERANCE <= delay <= _MAX_DELAY:
+            yield received - max(delay, timedelta())
 
 
 def on_cloud_clock(
     instant: datetime, observed: datetime, received: datetime, skew_s: float | None
 ) -> datetime:
-    """A site's `instant`, from no later than a change that it `observed` and the cloud `received`."""
-    seen = received - next(_claims(observed, received, skew_s), timedelta())
+    """Convert a site's `instant`, using a later change that the site `observed` and the cloud `received`."""
+    seen = next(_candidate_times(observed, received, skew_s), received)
     earlier_by = observed - instant
-    return seen - earlier_by if timedelta() <= earlier_by <= _LONGEST_LIFE else seen
+    return seen - earlier_by if timedelta() <= earlier_by <= _MAX_POD_AGE else seen
 
 
-def _judge(
-    received: datetime, claims: list[datetime], ended: Sequence[Outage], unnoticed: timedelta
+def _classify(
+    received: datetime, candidates: list[datetime], ended: Sequence[Outage], detection_delay: timedelta
 ) -> Timing:
-    for at in claims:
+    for at in candidates:
         index = bisect_right(ended, at, key=lambda outage: outage.until)
-        if index < len(ended) and ended[index].since - unnoticed <= at:
+        if index < len(ended) and ended[index].since - detection_delay <= at:
             return Timing(at, "offline", ended[index])
-        if received - at <= _PROMPT:
+        if received - at <= _MAX_LIVE_DELAY:
             return Timing(at, "live")
-    if ended and received - ended[-1].until <= _DRAINING:
+    if ended and received - ended[-1].until <= _DRAIN_TIME:
         return Timing(received, "offline", ended[-1], at_is_known=False)
-    # The cloud marks no node offline while it, or the broker, is down itself.
-    return Timing(claims[0], "late") if claims else Timing(received, "unknown", at_is_known=False)
+    # No outage is recorded while the cloud or the broker is down, so a change can be late without one.
+    return Timing(candidates[0], "late") if candidates else Timing(received, "unknown", at_is_known=False)
 
 
 def timings(
     changes: Iterable[tuple[datetime, datetime]],
     outages: Sequence[Outage],
     skew_s: float | None,
-    unnoticed: timedelta,
+    detection_delay: timedelta,
 ) -> Iterator[Timing]:
-    """For one node's (observed_at, received_at) and ended outages, both oldest first.
+    """Classify one node's changes, given as (observed_at, received_at). They and `outages` are oldest first.
 
-    `unnoticed` is how long a link may have been down before the cloud marked it so.
+    `detection_delay` is how long a link may have been down before the cloud marked it offline.
     """
     last_live: datetime | None = None
     for observed, received in changes:
-        claims = [received - wait for wait in _claims(observed, received, skew_s)]
-        claims = [at for at in claims if last_live is None or at >= last_live - _NOISE]
+        times = _candidate_times(observed, received, skew_s)
+        candidates = [at for at in times if last_live is None or at >= last_live - _TOLERANCE]
         ended = outages[: bisect_right(outages, received, key=lambda outage: outage.until)]
-        timing = _judge(received, claims, ended, unnoticed)
+        timing = _classify(received, candidates, ended, detection_delay)
         if timing.delivery == "live":
             last_live = timing.at
         yield timing

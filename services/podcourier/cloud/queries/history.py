@@ -1,80 +1,91 @@
-"""The changes of a node or of one pod, newest first, with the outage in which each was recorded."""
+"""Pods' changes, and the outage in which each was recorded."""
 
 from datetime import datetime, timedelta
-from typing import Annotated
 
-from pydantic import Field
 from sqlalchemy import Connection, func, select
 
-from podcourier.cloud.queries.causes import cause
 from podcourier.cloud.queries.clocks import Outage, Timing, timings
-from podcourier.cloud.queries.questions import NotFound, Paged, Words
+from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.readiness import cause
+from podcourier.cloud.queries.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_history_rows, node_rows
-from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 
 _change = views.history.c
-# Without the sum, Postgres walks the whole fleet's history backwards in search of one node's rows.
+# `+ 0` keeps Postgres from scanning the whole fleet's history in id order to find one node's rows.
 _ORDER = _change.id + 0
-_CHANGES_OF_AN_OUTAGE = 20_000
+_MAX_CHANGES_AFTER_OUTAGE = 20_000
 
 
-class HistoryQuestion(Paged):
-    node: Words
-    uid: Words | None = None
-    outage: Annotated[int, Field(ge=0, le=2**62)] | None = None
+def _conditions(wanted: Filter) -> list[Condition]:
+    return [*wanted.by_name(_change.name), *wanted.by_pod(views.history)]
 
 
-def _outages(connection: Connection, node: str) -> list[Outage]:
-    spell = node_history_rows.c
-    ended = select(spell.id, spell.since, spell.until).where(
-        spell.node == node, spell.state.in_(("offline", "unseen")), spell.until.is_not(None)
+def _select(with_status: bool) -> Query:
+    return select(*(column for column in _change if with_status or column is not _change.status_json))
+
+
+def select_changes(wanted: Filter, with_status: bool = True) -> Query:
+    return _select(with_status).where(*_conditions(wanted)).order_by(_change.id)
+
+
+def select_pods_at(wanted: Filter, at: datetime, with_status: bool = True) -> Query:
+    """The last change of each pod that existed at that time."""
+    last_changes = (
+        select(func.max(_change.id))
+        .where(_change.observed_at <= at, *_conditions(wanted))
+        .group_by(_change.node, _change.uid)
+        .correlate(None)
     )
-    return [Outage(*row) for row in connection.execute(ended.order_by(spell.until))]
+    query = _select(with_status).where(_change.id.in_(last_changes), ~_change.removed)
+    return query.order_by(_change.node, _change.namespace, _change.name, _change.id)
 
 
-def _timed(connection: Connection, node: str, ids: list[int], outages: list[Outage]) -> dict[int, Timing]:
+def ended_outages(connection: Connection, node: str) -> list[Outage]:
+    interval = node_history_rows.c
+    ended = select(interval.id, interval.since, interval.until).where(
+        interval.node == node, interval.state.in_(("offline", "unseen")), interval.until.is_not(None)
+    )
+    return [Outage(*row) for row in connection.execute(ended.order_by(interval.until))]
+
+
+def _timings_by_id(connection: Connection, wanted: Filter, ids: Query) -> dict[int, Timing]:
+    (node,) = wanted.nodes
     clock = select(node_rows.c.clock_skew_s, node_rows.c.heartbeat_s).where(node_rows.c.node == node)
     skew_s, heartbeat_s = connection.execute(clock).first() or (None, DEFAULT_HEARTBEAT_S)
-    times = select(_change.id, _change.observed_at, _change.received_at).where(_change.id.in_(ids))
-    rows = connection.execute(times.order_by(_change.id)).all()
-    unnoticed = timedelta(seconds=heartbeat_s * MISSED_HEARTBEATS)
-    judged = timings(((row.observed_at, row.received_at) for row in rows), outages, skew_s, unnoticed)
-    return {row.id: timing for row, timing in zip(rows, judged, strict=True)}
+    times = select(_change.id, _change.observed_at, _change.received_at).order_by(_change.id)
+    rows = connection.execute(times.where(_change.id.in_(connection.scalars(ids).all()))).all()
+    changes = ((row.observed_at, row.received_at) for row in rows)
+    detection_delay = timedelta(seconds=heartbeat_s * MISSED_HEARTBEATS)
+    found = timings(changes, ended_outages(connection, node), skew_s, detection_delay)
+    return {row.id: timing for row, timing in zip(rows, found, strict=True)}
 
 
-def _items(connection: Connection, timed: dict[int, Timing]) -> list[Json]:
-    newest_first = select(views.history).where(_change.id.in_(timed)).order_by(_change.id.desc())
-    items = []
-    for row in connection.execute(newest_first):
-        item, timing = row._asdict(), timed[row.id]
-        status = item.pop("status_json") or {}
+def _page_items(connection: Connection, by_id: dict[int, Timing]) -> list[RowDict]:
+    items = fetch_all(
+        connection, select(views.history).where(_change.id.in_(by_id)).order_by(_change.id.desc())
+    )
+    for item in items:
+        status, timing = item.pop("status_json") or {}, by_id[item["id"]]
         item["images"] = [
             each["image"] for each in status.get("containerStatuses") or () if each.get("image")
         ]
-        item["cause"] = None if row.ready or row.removed else cause(status)
-        items.append(item | timing._asdict() | {"outage": timing.outage and timing.outage._asdict()})
+        item["cause"] = None if item["ready"] or item["removed"] else cause(status)
+        item.update(timing._asdict(), outage=timing.outage and timing.outage._asdict())
     return items
 
 
-def list_history(connection: Connection, question: HistoryQuestion, _: datetime) -> Json:
-    outages = _outages(connection, question.node)
-    theirs = [_change.node == question.node]
-    if question.uid is not None:
-        theirs.append(_change.uid == question.uid)
-    query = select(_change.id).where(*theirs)
-    if question.outage is None:
-        query = query.order_by(_ORDER.desc()).limit(question.limit).offset(question.offset)
-        timed = _timed(connection, question.node, list(connection.scalars(query)), outages)
-        count = select(func.count()).select_from(views.history).where(*theirs)
-        total = connection.execute(count).scalar_one()
-        return question.page(_items(connection, timed), total)
+def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+    """Newest first, each with its `Timing`. The filter must name exactly one node."""
+    ids = select(_change.id).where(*_conditions(wanted))
+    by_id = _timings_by_id(connection, wanted, ids.order_by(_ORDER.desc()).slice(window.start, window.stop))
+    return Page(_page_items(connection, by_id), count_rows(connection, ids))
 
-    outage = next((each for each in outages if each.id == question.outage), None)
-    if outage is None:
-        raise NotFound(f"{question.node} has no ended outage {question.outage}. Take the id from its spells.")
-    query = query.where(_change.received_at >= outage.until).order_by(_ORDER).limit(_CHANGES_OF_AN_OUTAGE)
-    timed = _timed(connection, question.node, list(connection.scalars(query)), outages)
-    page = question.cut([(id_, timing) for id_, timing in reversed(timed.items()) if timing.outage == outage])
-    return page | {"items": _items(connection, dict(page["items"]))}
+
+def page_of_outage(connection: Connection, wanted: Filter, outage: Outage, window: slice) -> Page:
+    """Like `page`, but only what the site recorded during the outage."""
+    ids = select(_change.id).where(*_conditions(wanted), _change.received_at >= outage.until)
+    by_id = _timings_by_id(connection, wanted, ids.order_by(_ORDER).limit(_MAX_CHANGES_AFTER_OUTAGE))
+    during = [(id_, timing) for id_, timing in reversed(by_id.items()) if timing.outage == outage]
+    return Page(_page_items(connection, dict(during[window])), len(during))

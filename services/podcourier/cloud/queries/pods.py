@@ -1,115 +1,116 @@
-"""Pods: a page of them, and one in full."""
+"""Live pods and their containers."""
 
 from collections import defaultdict
-from datetime import datetime
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, case, or_, select
 
-from podcourier.cloud.queries.causes import cause
 from podcourier.cloud.queries.clocks import on_cloud_clock
-from podcourier.cloud.queries.questions import AnyRow, NotFound, Paged, Question, Words
-from podcourier.cloud.queries.selectors import label_filter
+from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.readiness import CONTAINER_NOT_READY, NOT_READY, cause
+from podcourier.cloud.queries.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.staleness import SILENT_SINCE
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import POD_NOT_READY, node_rows
-from podcourier_schemas.kubernetes import Json
+from podcourier.cloud.store.tables import node_rows
 
-# Typed as Boolean it would be sent as `(…) = 1`, for which SQLite does not use the partial index.
-NOT_READY: ColumnElement[bool] = literal_column(POD_NOT_READY)
-_pod, _container = views.pods.c, views.containers.c
-_LEFT_OUT_OF_LISTS = ("status_json", "labels")
-
-
-class PodsQuestion(Paged):
-    q: Words = ""
-    node: Words | None = None
-    namespace: Words | None = None
-    workload: Words | None = None
-    image: Words | None = None
-    selector: Words = ""
-    show: Literal["not-ready", "stale"] | None = None
+_pod, _container, _node = views.pods.c, views.containers.c, node_rows.c
+_POD_HEALTH = {"not-ready": NOT_READY, "stale": _pod.stale}
+_CONTAINER_HEALTH = {"not-ready": CONTAINER_NOT_READY, "stale": _container.stale}
+_LEFT_OUT_OF_PAGES = ("status_json", "labels")
 
 
-def _search(connection: Connection, words: str) -> ColumnElement[bool]:
-    """A whole UID or address, which an index finds, or else a part of the name."""
-    exact = or_(_pod.uid == words, _pod.pod_ip == words, _pod.host_ip == words)
-    if connection.execute(select(_pod.uid).where(exact).limit(1)).first():
-        return exact
-    return _pod.name.icontains(words, autoescape=True)
+def _conditions(wanted: Filter) -> list[Condition]:
+    return [*wanted.by_name(_pod.name), *wanted.by_pod(views.pods), *wanted.by_health(_POD_HEALTH)]
 
 
-def _conditions(connection: Connection, question: PodsQuestion) -> list[ColumnElement[bool]]:
-    wanted = question.model_dump(include={"node", "namespace", "workload"}, exclude_none=True)
-    conditions = [_pod[name] == value for name, value in wanted.items()]
-    conditions.append(label_filter(question.selector, connection.dialect.name == "sqlite"))
-    if words := question.q.strip():
-        conditions.append(_search(connection, words))
-    if question.image is not None:
-        its_own = and_(_container.node == _pod.node, _container.uid == _pod.uid)
-        conditions.append(select(_container.name).where(its_own, _container.image == question.image).exists())
-    if question.show is not None:
-        conditions.append(NOT_READY if question.show == "not-ready" else _pod.stale)
-    return conditions
+def _with_node(query: Query, view: Table, *columns: ColumnElement[Any]) -> Query:
+    return query.add_columns(*columns).join_from(view, node_rows, _node.node == view.c.node)
 
 
-def _described(row: AnyRow) -> Json:
-    pod = row._asdict()
-    skew = pod.pop("clock_skew_s")
-    pod["since"] = on_cloud_clock(row.ready_since, row.observed_at, row.received_at, skew)
-    pod["cause"] = None if row.ready else cause(row.status_json)
-    return pod
+def select_pods(wanted: Filter, for_table: bool = False) -> Query:
+    """The view's columns. `for_table` adds `not_ready` and `silent_since`."""
+    query = select(views.pods).where(*_conditions(wanted))
+    if for_table:
+        # Parsing each status would take most of the time, and a table needs it only to date a restart.
+        status = case((_pod.restarts > 0, _pod.status_json)).label("status_json")
+        others = (column for column in _pod if column is not _pod.status_json)
+        query = query.with_only_columns(*others, status, NOT_READY.label("not_ready"))
+        query = _with_node(query, views.pods, SILENT_SINCE.label("silent_since"))
+    return query.order_by(_pod.node, _pod.namespace, _pod.name, _pod.uid)
 
 
-_WITH_NODE = select(
-    views.pods, node_rows.c.last_seen, node_rows.c.source_error, node_rows.c.clock_skew_s
-).join_from(views.pods, node_rows, node_rows.c.node == _pod.node)
-
-
-def list_pods(connection: Connection, question: PodsQuestion, _: datetime) -> Json:
-    conditions = _conditions(connection, question)
-    order: list[ColumnElement[Any]] = [_pod.name, _pod.node, _pod.uid]
-    if question.show == "not-ready":
-        order = [_pod.stale, _pod.received_at.desc(), *order]
-    elif question.node is not None or question.workload is not None:
-        order = [NOT_READY.desc(), *order]
-    # Only keys are sorted and skipped: the rest of a row is a hundred times their size.
-    keys = select(_pod.node, _pod.uid).where(*conditions).order_by(*order)
-    page = connection.execute(keys.limit(question.limit).offset(question.offset)).all()
-    total = question.offset + len(page)
-    if len(page) == question.limit or (question.offset and not page):
-        count = select(func.count()).select_from(views.pods).where(*conditions)
-        total = connection.execute(count).scalar_one()
-    return question.page(_list_items(connection, [(node, uid) for node, uid in page]), total)
-
-
-def _list_items(connection: Connection, keys: list[tuple[str, str]]) -> list[Json]:
-    if not keys:
-        return []
-    images = defaultdict(list)
-    theirs = or_(*(and_(_container.node == node, _container.uid == uid) for node, uid in keys))
-    query = select(_container.node, _container.uid, _container.image).where(theirs, _container.kind == "app")
-    for node, uid, image in connection.execute(query):
-        images[node, uid].append(image)
-    rows = connection.execute(
-        _WITH_NODE.where(or_(*(and_(_pod.node == node, _pod.uid == uid) for node, uid in keys)))
+def select_containers(wanted: Filter, for_table: bool = False) -> Query:
+    """The view's columns. `for_table` adds `silent_since`. The filter's names are those of pods."""
+    query = select(views.containers).where(
+        *wanted.by_name(_container.pod),
+        *wanted.by_pod(views.containers),
+        *wanted.by_health(_CONTAINER_HEALTH),
     )
-    pods = {(row.node, row.uid): _described(row) for row in rows}
+    if for_table:
+        query = _with_node(query, views.containers, SILENT_SINCE.label("silent_since"))
+    return query.order_by(
+        _container.node, _container.namespace, _container.pod, _container.uid, _container.name
+    )
+
+
+def resolve_search(connection: Connection, wanted: Filter) -> Filter:
+    """If the text to find in names is a pod's whole UID or IP, filter by that instead: it has an index."""
+    text = wanted.name_contains
+    if text and connection.scalar(select(_pod.uid).where(*_conditions(Filter(uid_or_ip=text))).limit(1)):
+        return replace(wanted, name_contains=None, uid_or_ip=text)
+    return wanted
+
+
+def _explained(connection: Connection, *conditions: Condition) -> list[RowDict]:
+    """Pods with their node's last report, since when they are ready or not, and why not."""
+    query = _with_node(
+        select(views.pods), views.pods, _node.last_seen, _node.source_error, _node.clock_skew_s
+    )
+    pods = fetch_all(connection, query.where(*conditions))
+    for pod in pods:
+        skew_s = pod.pop("clock_skew_s")
+        pod["since"] = on_cloud_clock(pod["ready_since"], pod["observed_at"], pod["received_at"], skew_s)
+        pod["cause"] = None if pod["ready"] else cause(pod["status_json"])
+    return pods
+
+
+def find(connection: Connection, wanted: Filter) -> RowDict | None:
+    """One pod in full, with its containers."""
+    for pod in _explained(connection, *_conditions(wanted)):
+        containers = select(views.containers).filter_by(node=pod["node"], uid=pod["uid"])
+        return pod | {"containers": fetch_all(connection, containers)}
+    return None
+
+
+def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+    order: list[ColumnElement[Any]] = [_pod.name, _pod.node, _pod.uid]
+    if "not-ready" in wanted.health:
+        order = [_pod.stale, _pod.received_at.desc(), *order]
+    elif wanted.nodes or wanted.workload is not None:
+        order = [NOT_READY.desc(), *order]
+    # Sort and skip only the keys: a whole row is a hundred times their size.
+    query = select(_pod.node, _pod.uid).where(*_conditions(wanted))
+    rows = connection.execute(query.order_by(*order).slice(window.start, window.stop))
+    keys = [(node, uid) for node, uid in rows]
+    total = window.start + len(keys)
+    if total == window.stop or (window.start and not keys):  # Otherwise this is the last page.
+        total = count_rows(connection, query)
+    return Page(_page_items(connection, keys) if keys else [], total)
+
+
+def _page_items(connection: Connection, keys: list[tuple[str, str]]) -> list[RowDict]:
+    def has_key(view: Table) -> Condition:
+        return or_(*(and_(view.c.node == node, view.c.uid == uid) for node, uid in keys))
+
+    images = defaultdict(list)
+    query = select(_container.node, _container.uid, _container.image).where(_container.kind == "app")
+    for node, uid, image in connection.execute(query.where(has_key(views.containers))):
+        images[node, uid].append(image)
+    pods = {(pod["node"], pod["uid"]): pod for pod in _explained(connection, has_key(views.pods))}
     return [
-        {name: value for name, value in pods[key].items() if name not in _LEFT_OUT_OF_LISTS}
+        {name: value for name, value in pods[key].items() if name not in _LEFT_OUT_OF_PAGES}
         | {"images": images[key]}
         for key in keys
         if key in pods  # Postgres may have committed a removal between two of these queries.
     ]
-
-
-class PodQuestion(Question):
-    node: Words
-    uid: Words
-
-
-def show_pod(connection: Connection, question: PodQuestion, _: datetime) -> Json:
-    row = connection.execute(_WITH_NODE.where(_pod.node == question.node, _pod.uid == question.uid)).first()
-    if row is None:
-        raise NotFound(f"{question.node} has no live pod with the UID {question.uid}. Try its history.")
-    containers = select(views.containers).where(_container.node == row.node, _container.uid == row.uid)
-    return _described(row) | {"containers": [each._asdict() for each in connection.execute(containers)]}

@@ -3,20 +3,32 @@
 import re
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, literal, or_, true
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Text,
+    and_,
+    case,
+    cast,
+    func,
+    literal,
+    or_,
+    true,
+    type_coerce,
+)
 from sqlalchemy.dialects.postgresql import JSONB
 
-from podcourier.cloud.store import views
+from podcourier.cloud.store.views import PerDialect
 from podcourier.errors import UsageError
 
-# Wider than Kubernetes' own rule, since Docker's labels are selected too.
-_LETTER = r'[^\s=!<>(),"\\]'
+# This allows more than Kubernetes does, because Docker's labels can be selected too.
+_CHARACTER = r'[^\s=!<>(),"\\]'
 _INTEGER = "[-+]?[0-9]{1,18}"
 _REQUIREMENT = re.compile(
     rf"""\s*(?:
-        !\s*(?P<absent>{_LETTER}+)
-        | (?P<key>{_LETTER}+) (?:
-            \s*(?P<equality>==?|!=)\s*(?P<value>{_LETTER}*)
+        !\s*(?P<absent>{_CHARACTER}+)
+        | (?P<key>{_CHARACTER}+) (?:
+            \s*(?P<equality>==?|!=)\s*(?P<value>{_CHARACTER}*)
             | \s*(?P<order>[<>])\s*(?P<number>{_INTEGER})
             | \s+(?P<membership>in|notin)\s*\((?P<values>[^=!<>()"\\]*)\)
         )?
@@ -25,16 +37,13 @@ _REQUIREMENT = re.compile(
 )
 
 
-def _label(labels: ColumnElement[Any], key: str, is_sqlite: bool) -> ColumnElement[str]:
-    if is_sqlite:
-        return func.json_extract(labels, f'$."{key}"', type_=Text)
-    return cast(labels, JSONB).op("->>", return_type=Text)(literal(key, Text))
+def _label(labels: ColumnElement[Any], key: str) -> ColumnElement[str]:
+    for_postgres = cast(labels, JSONB).op("->>")(literal(key, Text))
+    return type_coerce(PerDialect(func.json_extract(labels, f'$."{key}"'), for_postgres), Text)
 
 
-def _condition(
-    labels: ColumnElement[Any], requirement: re.Match[str], is_sqlite: bool
-) -> ColumnElement[bool]:
-    label = _label(labels, requirement["absent"] or requirement["key"], is_sqlite)
+def _condition(labels: ColumnElement[Any], requirement: re.Match[str]) -> ColumnElement[bool]:
+    label = _label(labels, requirement["absent"] or requirement["key"])
     if requirement["absent"]:
         return label.is_(None)
     if requirement["order"]:
@@ -52,10 +61,8 @@ def _condition(
     return label.in_(values)
 
 
-def label_filter(
-    selector: str, is_sqlite: bool, labels: ColumnElement[Any] = views.pods.c.labels
-) -> ColumnElement[bool]:
-    """An empty selector matches every pod. One that cannot be read raises UsageError."""
+def label_filter(selector: str, labels: ColumnElement[Any]) -> ColumnElement[bool]:
+    """An empty selector matches every pod. An invalid one raises UsageError."""
     text = " ".join(selector.split())
     conditions = []
     position = 0
@@ -66,6 +73,6 @@ def label_filter(
                 f"Cannot read the label selector at {text[position:][:80]!r}. "
                 "Write it like app=pos,tier!=db or 'env in (a,b),!canary'."
             )
-        conditions.append(_condition(labels, requirement, is_sqlite))
+        conditions.append(_condition(labels, requirement))
         position = requirement.end()
     return and_(true(), *conditions)

@@ -1,8 +1,8 @@
 """A user's own SQL, which may only read.
 
 A read-only transaction is not enough: in one, SQLite still attaches and so creates files, and Postgres
-still runs COPY TO PROGRAM and functions such as lo_export. So each database is also made to refuse,
-through its own parser, whatever is not a single query.
+still runs COPY TO PROGRAM and functions such as lo_export. So each database's own parser is also
+used to refuse anything but a single query.
 """
 
 import re
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import JSON, Boolean, Text
 
-from podcourier.cloud.queries.listings import ROWS_FETCHED_AT_ONCE, interruptible
+from podcourier.cloud.queries.rows import FETCH_BATCH_ROWS, interruptible
 from podcourier.cloud.store import views
 from podcourier.cloud.store.database import Database
 from podcourier.errors import PodcourierError, UsageError
@@ -30,7 +30,7 @@ _SQLITE_READS = frozenset(
     {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE, sqlite3.SQLITE_FUNCTION}
 )
 
-# Postgres marks each function that can have an effect as volatile. Those that take `internal` cannot be called.
+# Postgres marks each function with side effects as volatile. Those that take `internal` cannot be called.
 _VOLATILE_FUNCTIONS = """
     SELECT lower(proname) FROM pg_proc
     WHERE provolatile = 'v' AND NOT 'internal'::regtype = ANY (proargtypes) AND lower(proname) = ANY (%s)
@@ -38,7 +38,7 @@ _VOLATILE_FUNCTIONS = """
 _HARMLESS_FUNCTIONS = re.compile(r"random|clock_timestamp|timeofday|gen_random_uuid|pg_sleep|pg_\w+_size")
 
 
-class Answer(NamedTuple):
+class QueryResult(NamedTuple):
     columns: list[str]
     rows: Iterator[Sequence[object]]
 
@@ -46,7 +46,7 @@ class Answer(NamedTuple):
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
     if action == sqlite3.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):
         return sqlite3.SQLITE_DENY
-    # SQLite asks for this when a connection first uses json_each. `query_only` stops a real update.
+    # SQLite requests this when a connection first uses json_each. `query_only` stops a real update.
     declares_function = action == sqlite3.SQLITE_UPDATE and first == "sqlite_master"
     lists_columns = action == sqlite3.SQLITE_PRAGMA and first == "table_info"
     allowed = action in _SQLITE_READS or declares_function or lists_columns
@@ -66,8 +66,8 @@ def _as_json(value: Any) -> object:
     return value
 
 
-def _sqlite_reader(column: str, statement: str) -> Callable[[Any], object]:
-    """SQLite has no booleans, times or JSON, so a column is known by its name, unless that is an alias."""
+def _sqlite_converter(column: str, statement: str) -> Callable[[Any], object]:
+    """SQLite has no booleans, times or JSON, so infer the type from the column's name, unless it is an alias."""
     is_alias = re.search(rf'(?:\bas\s|\))\s*"?{re.escape(column)}\b', statement, re.IGNORECASE)
     match None if is_alias else _COLUMN_TYPES.get(column):
         case Boolean():
@@ -80,75 +80,79 @@ def _sqlite_reader(column: str, statement: str) -> Callable[[Any], object]:
 
 
 @contextmanager
-def _ask_sqlite(connection: sqlite3.Connection, statement: str) -> Iterator[Answer]:
+def _run_on_sqlite(connection: sqlite3.Connection, statement: str) -> Iterator[QueryResult]:
     connection.text_factory = lambda text: text.decode(errors="replace")
     connection.set_authorizer(_authorize)
     try:
         with closing(connection.execute(statement)) as cursor:
             columns = [column[0] for column in cursor.description or ()]
-            readers = [_sqlite_reader(column, statement) for column in columns]
-            rows = ([read(value) for read, value in zip(readers, row, strict=True)] for row in cursor)
-            yield Answer(columns, rows)
+            converters = [_sqlite_converter(column, statement) for column in columns]
+            rows = (
+                [convert(value) for convert, value in zip(converters, row, strict=True)] for row in cursor
+            )
+            yield QueryResult(columns, rows)
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
             raise
-        raise _refusal(error, code == sqlite3.SQLITE_AUTH or "one statement" in str(error)) from None
+        raise _query_error(error, code == sqlite3.SQLITE_AUTH or "one statement" in str(error)) from None
     finally:
         connection.set_authorizer(None)
 
 
-def _refuse_effects(connection: Any, statement: str) -> None:
-    """Looks at every word, even in a string, so that no spelling of a call gets past."""
+def _refuse_side_effects(connection: Any, statement: str) -> None:
+    """Check every word, even inside strings, so that no way of writing a call is missed."""
     if 'u&"' in statement.lower():
         raise PodcourierError(f"Write names without U& escapes. {_ONLY_READS}")
     words = list(set(re.findall(r"\w+", statement.lower())))
     for (function,) in connection.execute(_VOLATILE_FUNCTIONS, [words]):
         if not _HARMLESS_FUNCTIONS.fullmatch(function):
-            raise PodcourierError(f"The function {function} may have effects. {_ONLY_READS}")
+            raise PodcourierError(f"The function {function} may have side effects. {_ONLY_READS}")
 
 
 @contextmanager
-def _ask_postgres(connection: Any, statement: str) -> Iterator[Answer]:
+def _run_on_postgres(connection: Any, statement: str) -> Iterator[QueryResult]:
     import psycopg
     from psycopg.types.json import set_json_loads
 
-    _refuse_effects(connection, statement)
+    _refuse_side_effects(connection, statement)
     connection.execute("SET LOCAL cursor_tuple_fraction = 1")  # Plan for all rows, not for the first.
-    # A named cursor is declared FOR the statement, which the server allows only of one query. EXPLAIN
-    # cannot be declared; asking for binary results limits it to one statement too.
+    # A named cursor uses DECLARE, which accepts only a single query. EXPLAIN cannot be declared, but
+    # requesting binary results also limits it to one statement.
     explains = statement.lstrip().lower().startswith("explain")
     try:
-        with connection.cursor(binary=True) if explains else connection.cursor("answer") as cursor:
+        with connection.cursor(binary=True) if explains else connection.cursor("result") as cursor:
             set_json_loads(orjson.loads, cursor)
             cursor.execute(statement)
-            batches = iter(lambda: cursor.fetchmany(ROWS_FETCHED_AT_ONCE), [])
+            batches = iter(lambda: cursor.fetchmany(FETCH_BATCH_ROWS), [])
             columns = [column.name for column in cursor.description or ()]
-            yield Answer(columns, (row for batch in batches for row in batch))
+            yield QueryResult(columns, (row for batch in batches for row in batch))
     except psycopg.Error as error:
         writes = error.sqlstate == "25006" or re.search("multiple commands|data-modifying|INTO", str(error))
-        raise _refusal(error, bool(writes)) from None
+        raise _query_error(error, bool(writes)) from None
 
 
-def _refusal(error: Exception, is_no_query: bool) -> PodcourierError:
+def _query_error(error: Exception, is_not_a_query: bool) -> PodcourierError:
     cause = str(error).partition("\n")[0].rstrip(".")
     names = ", ".join(view.name for view in views.ALL)
     cure = (
-        _ONLY_READS if is_no_query else f"The store has {names}; docs/reference/sql.md lists their columns."
+        _ONLY_READS
+        if is_not_a_query
+        else f"The store has {names}; docs/reference/sql.md lists their columns."
     )
     return PodcourierError(f"The query failed: {cause}. {cure}")
 
 
 @contextmanager
-def answer(database: Database, statement: str) -> Iterator[Answer]:
-    """`database` comes from `read_store`. Its transaction is never committed."""
+def run_query(database: Database, statement: str) -> Iterator[QueryResult]:
+    """`database` must come from `read_store`. The transaction is never committed."""
     start = _FIRST_WORD.match(statement)
     if not statement.strip() or re.search("[\x00\ud800-\udfff]", statement):
         raise UsageError('The query is empty, or is not text. Try: podcourier sql "SELECT * FROM nodes"')
     if start is None or start[1].lower() not in _QUERY_WORDS:
         raise PodcourierError(f"{statement.strip()[:40]!r} is not a query. {_ONLY_READS}")
-    ask = _ask_sqlite if database.is_sqlite else _ask_postgres
+    run = _run_on_sqlite if database.is_sqlite else _run_on_postgres
     with interruptible(database) as connection:
         driver: Any = connection.connection.driver_connection
-        with ask(driver, statement) as result:
+        with run(driver, statement) as result:
             yield result

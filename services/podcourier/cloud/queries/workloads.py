@@ -3,31 +3,27 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import groupby
 
 from sqlalchemy import Connection, func, select
 
-from podcourier.cloud.queries.pods import NOT_READY
-from podcourier.cloud.queries.questions import AnyRow, NotFound, Paged, Question, Words
+from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.readiness import NOT_READY
+from podcourier.cloud.queries.rows import NamedRow, Page, RowDict, count_rows, fetch_all
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import pod_rows
-from podcourier_schemas.kubernetes import Json
 
 _pod, _container = views.pods.c, views.containers.c
-_LASTING = _container.kind != "ephemeral"
 
 
-class WorkloadsQuestion(Paged):
-    q: Words = ""
-
-
-def list_workloads(connection: Connection, question: WorkloadsQuestion, _: datetime) -> Json:
-    # The names come from an index alone; only the pods of this page are read.
-    name = pod_rows.c.workload
-    names = select(name).group_by(name).subquery()
-    matching = select(names).where(names.c.workload.icontains(question.q.strip(), autoescape=True))
-    page = matching.order_by(names.c.workload).limit(question.limit).offset(question.offset)
+def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+    """By name, with their nodes and pods counted."""
+    of_pods = wanted.by_pod(views.pods)
+    # Unlike the view, the table gives the names from an index alone. Only this page's pods are then read.
+    name = _pod.workload if of_pods else pod_rows.c.workload
+    names = select(name).where(*of_pods).group_by(name).subquery()
+    matching = select(names).where(*wanted.by_name(names.c.workload))
+    on_page = connection.scalars(matching.order_by(names.c.workload).slice(window.start, window.stop)).all()
     counts = (
         select(
             _pod.workload,
@@ -36,51 +32,51 @@ def list_workloads(connection: Connection, question: WorkloadsQuestion, _: datet
             func.count().filter(NOT_READY, ~_pod.stale).label("not_ready"),
             func.count().filter(_pod.stale).label("stale"),
         )
-        .where(_pod.workload.in_(connection.scalars(page).all()))
+        .where(_pod.workload.in_(on_page), *of_pods)
         .group_by(_pod.workload)
         .order_by(_pod.workload)
     )
-    total = connection.execute(select(func.count()).select_from(matching.subquery())).scalar_one()
-    return question.page([row._asdict() for row in connection.execute(counts)], total)
+    return Page(fetch_all(connection, counts), count_rows(connection, matching))
+
+
+def _container_conditions(wanted: Filter) -> list[Condition]:
+    return [
+        _container.kind != "ephemeral",
+        *wanted.by_name(_container.workload),
+        *wanted.by_pod(views.containers),
+    ]
 
 
 def _version_order(image: str) -> list[tuple[int, str]]:
-    """So that 1.10 comes after 1.9."""
+    """A sort key that puts 1.10 after 1.9."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split("([0-9]+)", image)]
 
 
-def list_rollouts(connection: Connection, question: Paged, _: datetime) -> Json:
-    """Containers that run more than one image. This alone must read every pod."""
-    whose = (_container.workload, _container.namespace, _container.name)
+def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
+    """Containers that run more than one image. This is slow: it reads every pod that the filter selects."""
+    key = (_container.workload, _container.namespace, _container.name)
     by_image = (
         select(
-            *whose,
+            *key,
             _container.image,
             func.count().label("pods"),
-            func.count().over(partition_by=whose).label("images"),
+            func.count().over(partition_by=key).label("images"),
         )
-        .where(_LASTING, _container.image != "")
-        .group_by(*whose, _container.image)
+        .where(*_container_conditions(wanted), _container.image != "")
+        .group_by(*key, _container.image)
         .subquery()
     )
     images = defaultdict(list)
     for row in connection.execute(select(by_image).where(by_image.c.images > 1)):
         images[row.workload, row.namespace, row.name or ""].append({"image": row.image, "pods": row.pods})
-    return question.cut(
-        [
-            {"workload": workload, "namespace": namespace, "container": container}
-            | {"images": sorted(found, key=lambda each: _version_order(each["image"]), reverse=True)}
-            for (workload, namespace, container), found in sorted(images.items())
-        ]
-    )
+    return [
+        {"workload": workload, "namespace": namespace, "container": container}
+        | {"images": sorted(found, key=lambda each: _version_order(each["image"]), reverse=True)}
+        for (workload, namespace, container), found in sorted(images.items())
+    ]
 
 
-class WorkloadQuestion(Question):
-    workload: Words
-    namespace: Words | None = None
-
-
-def _image(rows: Sequence[AnyRow]) -> Json:
+def _image_summary(rows: Sequence[NamedRow]) -> RowDict:
     builds = defaultdict(set)
     for row in rows:
         builds[row.image_id or ""].add(row.node)
@@ -97,26 +93,18 @@ def _image(rows: Sequence[AnyRow]) -> Json:
     }
 
 
-def show_workload(connection: Connection, question: WorkloadQuestion, _: datetime) -> Json:
-    wanted = question.model_dump(exclude_none=True)
-    kinds = [
-        _container[name]
-        for name in ("namespace", "name", "kind", "image", "image_id", "node", "stale", "ready")
-    ]
-    query = (
-        select(*kinds, func.count().label("pods"))
-        .where(_LASTING, *(_container[name] == value for name, value in wanted.items()))
-        .group_by(*kinds)
-    )
-    containers: dict[tuple[str, str, str], list[AnyRow]] = defaultdict(list)
+def images_by_container(connection: Connection, wanted: Filter) -> list[RowDict] | None:
+    """The containers of one workload, each with its images and where they run. None if no pod matches."""
+    key = _container["namespace", "name", "kind", "image", "image_id", "node", "stale", "ready"]
+    query = select(*key, func.count().label("pods")).where(*_container_conditions(wanted)).group_by(*key)
+    groups: dict[tuple[str, str, str], list[NamedRow]] = defaultdict(list)
     for row in connection.execute(query):
-        containers[row.namespace, row.kind, row.name or ""].append(row)
-    any_pod = select(_pod.uid).where(*(_pod[name] == value for name, value in wanted.items())).limit(1)
-    if not containers and not connection.execute(any_pod).first():
-        raise NotFound(f"No live pod belongs to the workload {question.workload}.")
-    answer = []
-    for (namespace, kind, name), rows in sorted(containers.items()):
+        groups[row.namespace, row.kind, row.name or ""].append(row)
+    if not groups and not connection.scalar(select(_pod.uid).where(*wanted.by_pod(views.pods)).limit(1)):
+        return None
+    containers = []
+    for (namespace, kind, name), rows in sorted(groups.items()):
         rows.sort(key=lambda row: _version_order(row.image or ""), reverse=True)
-        images = [_image(list(same)) for _, same in groupby(rows, lambda row: row.image or "")]
-        answer.append({"namespace": namespace, "container": name, "kind": kind, "images": images})
-    return {"workload": question.workload, "containers": answer}
+        images = [_image_summary(list(same)) for _, same in groupby(rows, lambda row: row.image or "")]
+        containers.append({"namespace": namespace, "container": name, "kind": kind, "images": images})
+    return containers

@@ -1,4 +1,4 @@
-"""Reading the store for any number of viewers at the cost of one."""
+"""A cache of responses, so that any number of viewers cost one read of the store."""
 
 import asyncio
 import time
@@ -15,71 +15,75 @@ from podcourier.errors import PodcourierError
 Read = Callable[[Connection, datetime], bytes]
 
 _THREADS = 4
-_MOST_WAITING = 64
-_MOST_KEPT = 256
-_SHORTEST_REST_S = 1.0
-_REST_PER_SECOND_OF_WORK = 10  # A question that is asked without end then takes a tenth of a core.
-_SLOW_S = 0.3
-_OLDEST_S = 60.0
+_MAX_PENDING = 64
+_MAX_CACHED = 256
+_MIN_TTL_S = 1.0
+_TTL_PER_SECOND_OF_WORK = 10  # A request that is repeated constantly then costs a tenth of a core.
+_SLOW_READ_S = 0.3
+_MAX_AGE_S = 60.0
 
 
-class Busy(PodcourierError):
+class StoreBusy(PodcourierError):
     pass
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _CachedBody:
     body: bytes
-    made_at: float
+    read_at: float
     cost_s: float
 
 
-class Reader:
-    """Shares each answer among all who ask the same, on threads and connections that ingest never uses."""
+class CachingReader:
+    """Identical requests share one read, on threads and connections that ingest never uses."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._threads = ThreadPoolExecutor(_THREADS, "web-reader")
-        self._kept: dict[Hashable, _Answer] = {}
-        self._reading: dict[Hashable, asyncio.Future[_Answer]] = {}
+        self._cache: dict[Hashable, _CachedBody] = {}
+        self._pending: dict[Hashable, asyncio.Future[_CachedBody]] = {}
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 
-    async def answer(self, key: Hashable, read: Read, patience_s: float) -> bytes:
-        if kept := self._kept.get(key):
-            age = time.monotonic() - kept.made_at
-            if age < min(max(_SHORTEST_REST_S, kept.cost_s * _REST_PER_SECOND_OF_WORK), _OLDEST_S / 2):
-                return kept.body
-            if kept.cost_s > _SLOW_S and age < _OLDEST_S:
-                self._refresh(key, read)  # For whoever asks next.
-                return kept.body
-        reading = self._refresh(key, read)
-        await asyncio.wait([reading], timeout=patience_s)
-        if not reading.done():
-            raise Busy(f"The store took over {patience_s:g} s to answer. Narrow the search, or try again.")
-        return reading.result().body
+    async def get(self, key: Hashable, read: Read, timeout_s: float) -> bytes:
+        if cached := self._cache.get(key):
+            age = time.monotonic() - cached.read_at
+            if age < min(max(_MIN_TTL_S, cached.cost_s * _TTL_PER_SECOND_OF_WORK), _MAX_AGE_S / 2):
+                return cached.body
+            if cached.cost_s > _SLOW_READ_S and age < _MAX_AGE_S:
+                self._refresh(key, read)  # Serve the expired body, and refresh it in the background.
+                return cached.body
+        future = self._refresh(key, read)
+        await asyncio.wait([future], timeout=timeout_s)
+        if not future.done():
+            raise StoreBusy(
+                f"The store took over {timeout_s:g} s to answer. Narrow the search, or try again."
+            )
+        return future.result().body
 
-    def _refresh(self, key: Hashable, read: Read) -> asyncio.Future[_Answer]:
-        if key not in self._reading:
-            if len(self._reading) >= _MOST_WAITING:
-                raise Busy(f"{_MOST_WAITING} questions are waiting for the store already. Try again shortly.")
-            self._reading[key] = asyncio.get_running_loop().run_in_executor(self._threads, self._run, read)
-            self._reading[key].add_done_callback(lambda done: self._keep(key, done))
-        return self._reading[key]
+    def _refresh(self, key: Hashable, read: Read) -> asyncio.Future[_CachedBody]:
+        if key not in self._pending:
+            if len(self._pending) >= _MAX_PENDING:
+                raise StoreBusy(
+                    f"{_MAX_PENDING} requests are already waiting for the store. Try again shortly."
+                )
+            self._pending[key] = asyncio.get_running_loop().run_in_executor(self._threads, self._run, read)
+            self._pending[key].add_done_callback(lambda done: self._cache_result(key, done))
+        return self._pending[key]
 
-    def _run(self, read: Read) -> _Answer:
+    def _run(self, read: Read) -> _CachedBody:
         started = time.monotonic()
         with self._database.reading() as connection:
             body = read(connection, datetime.now(UTC))
         ended = time.monotonic()
-        return _Answer(body, ended, ended - started)
+        return _CachedBody(body, ended, ended - started)
 
-    def _keep(self, key: Hashable, done: asyncio.Future[_Answer]) -> None:
-        del self._reading[key]
-        self._kept.pop(key, None)
+    def _cache_result(self, key: Hashable, done: asyncio.Future[_CachedBody]) -> None:
+        del self._pending[key]
+        self._cache.pop(key, None)
         if not done.cancelled() and done.exception() is None:
-            self._kept[key] = done.result()
-            if len(self._kept) > _MOST_KEPT:
-                del self._kept[next(iter(self._kept))]
+            self._cache[key] = done.result()
+            if len(self._cache) > _MAX_CACHED:
+                del self._cache[next(iter(self._cache))]

@@ -12,15 +12,15 @@ from aiohttp.http import HttpProcessingError
 
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.web.access import add_headers, guard
+from podcourier.cloud.web.access import access_middleware, add_headers
 from podcourier.cloud.web.api import api_routes
 from podcourier.cloud.web.monitoring import monitoring_routes
-from podcourier.cloud.web.reader import Reader
+from podcourier.cloud.web.reader import CachingReader
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.http_socket import http_url, listen
 
 log = logging.getLogger(__name__)
-# aiohttp logs a traceback for each request that is not HTTP, such as https:// typed by habit.
+# aiohttp logs a traceback for each request that is not HTTP, such as one to https:// on this port.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 _STATIC = Path(__file__).with_name("static")
@@ -30,8 +30,8 @@ async def _page(_: web.Request) -> web.FileResponse:
     return web.FileResponse(_STATIC / "index.html")
 
 
-def _application(settings: WebSettings, reader: Reader, stats: Stats) -> web.Application:
-    application = web.Application(middlewares=[guard(settings.token)])
+def _application(settings: WebSettings, reader: CachingReader, stats: Stats) -> web.Application:
+    application = web.Application(middlewares=[access_middleware(settings.token)])
     application.on_response_prepare.append(add_headers)
     application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
     application.add_routes([*api_routes(reader, stats), *monitoring_routes(reader, stats)])
@@ -40,10 +40,10 @@ def _application(settings: WebSettings, reader: Reader, stats: Stats) -> web.App
 
 @contextmanager
 def serving(settings: WebSettings, db: str | None, stats: Stats) -> Iterator[None]:
-    """Binds on entry. The store need not be there yet: until it is, the API says so."""
+    """Bind on entry. The store need not exist yet: until it does, the API returns 503."""
     with (
         listen(settings.host, settings.port) as listener,
-        closing(Reader(Database(db, read_only=True))) as reader,
+        closing(CachingReader(Database(db, read_only=True))) as reader,
     ):
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
 

@@ -10,7 +10,7 @@ TOKEN_VARIABLE = "PODCOURIER_HTTP_TOKEN"
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    """No name is resolved, because its owner can point it anywhere."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

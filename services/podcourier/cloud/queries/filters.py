@@ -1,0 +1,93 @@
+"""Which rows a reader wants, and the SQL conditions that select them."""
+
+import ipaddress
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
+
+from podcourier.cloud.queries.selectors import label_filter
+from podcourier.cloud.store.tables import forward_rows, history_rows, pod_rows
+from podcourier.cloud.store.views import containers, history, pods
+
+Condition = ColumnElement[bool]
+_NOT_POD_FIELDS = ("names", "name_contains", "health")
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A row must match every field that is set, and any one item of a tuple.
+
+    A new field is compared with the column of the same name, unless `_pod_condition` has a case for it.
+    """
+
+    # These three describe the listed thing itself: a pod, a node or a workload.
+    names: tuple[str, ...] = ()
+    name_contains: str | None = None
+    health: tuple[str, ...] = ()
+
+    nodes: tuple[str, ...] = ()
+    namespace: str | None = None
+    workload: str | None = None
+    selector: str | None = None
+    image: str | None = None
+    uid: str | None = None
+    uid_or_mirror_uid: str | None = None
+    uid_or_ip: str | None = None
+    pod_ip: str | None = None
+    host_ip: str | None = None
+    kube_node: str | None = None
+    since: datetime | None = None
+
+    def by_name(self, name: ColumnElement[str]) -> list[Condition]:
+        conditions: list[Condition] = [name.in_(self.names)] if self.names else []
+        if self.name_contains:
+            conditions.append(name.icontains(self.name_contains, autoescape=True))
+        return conditions
+
+    def by_health(self, definitions: Mapping[str, Condition]) -> list[Condition]:
+        return [or_(*(definitions[word] for word in self.health))] if self.health else []
+
+    def by_pod(self, view: Table) -> list[Condition]:
+        """The conditions of all other fields, for the view of pods, containers or history."""
+        return [
+            self._pod_condition(view, field, value)
+            for field, value in vars(self).items()
+            if value not in (None, ()) and field not in _NOT_POD_FIELDS
+        ]
+
+    def _pod_condition(self, view: Table, field: str, value: Any) -> Condition:
+        row = view.c
+        match field:
+            case "nodes":
+                return row.node.in_(value)
+            case "selector" if view is pods:
+                return label_filter(value, row.labels)
+            case "selector":
+                # In history, a pod that ever had the labels matches with all its rows, its removal included.
+                labels = history_rows.c.labels_json if view is history else pods.c.labels
+                source = labels.table
+                keys = select(source.c.node, source.c.uid).where(
+                    labels.is_not(None), label_filter(value, labels)
+                )
+                return tuple_(row.node, row.uid).in_(keys.where(*Filter(nodes=self.nodes).by_pod(source)))
+            case "image" if view is not containers:
+                own = containers.c.node == row.node, containers.c.uid == row.uid
+                return select(containers.c.name).where(*own, containers.c.image == value).exists()
+            case "uid_or_mirror_uid":  # An OR across the two tables would use neither index.
+                by_uid = select(pod_rows.c.node, pod_rows.c.uid).where(pod_rows.c.uid == value)
+                by_mirror = select(forward_rows.c.node, forward_rows.c.uid).filter_by(mirror_uid=value)
+                return tuple_(row.node, row.uid).in_(select(union_all(by_uid, by_mirror).subquery()))
+            case "uid_or_ip":
+                return or_(row.uid == value, row.pod_ip == value, row.host_ip == value)
+            case "pod_ip" | "host_ip":
+                spellings = {value}
+                with suppress(ValueError):
+                    spellings.add(str(ipaddress.ip_address(value)))
+                return row[field].in_(spellings)
+            case "since":
+                return row.observed_at >= value  # type: ignore[no-any-return]
+        return row[field] == value  # type: ignore[no-any-return]
