@@ -6,8 +6,8 @@ from typing import Any
 
 from podcourier.edge.pods.seen_pod import SeenPod, seen_pod
 from podcourier.edge.sources.formats.docker_inspect import engine_pod, inspected
-from podcourier.edge.sources.formats.entries import Entry
-from podcourier.edge.sources.formats.json_entries import is_json, json_entries
+from podcourier.edge.sources.formats.json_reader import is_json, json_entries
+from podcourier.edge.sources.formats.parsed_object import Entry
 from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
 from podcourier.saved_text import decode_saved
 from podcourier_schemas.kubernetes import Json
@@ -43,7 +43,7 @@ def _entries(text: str) -> Iterator[Entry]:
         if found := re.search(f"^{pattern}", text, re.MULTILINE):
             line = text.count("\n", 0, found.start()) + 1
             raise SourceError(f"line {line} {cause}")
-    from podcourier.edge.sources.formats.yaml_entries import yaml_entries
+    from podcourier.edge.sources.formats.yaml_reader import yaml_entries
 
     return yaml_entries(text)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from podcourier.edge.sources.formats.entries import BARE_LIST, Entry
+from podcourier.edge.sources.formats.parsed_object import BARE_LIST, Entry
 from podcourier.edge.sources.source import (
     OBJECT_DEPTH,
     OBJECT_VALUES,

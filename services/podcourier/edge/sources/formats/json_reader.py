@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from podcourier.edge.sources.formats.entries import BARE_LIST, Entry
+from podcourier.edge.sources.formats.parsed_object import BARE_LIST, Entry
 from podcourier.edge.sources.source import (
     OBJECT_VALUES,
     SOURCE_OBJECTS,
