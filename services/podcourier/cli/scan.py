@@ -44,7 +44,7 @@ def _print(records: list[Json], output: str) -> None:
     "--output",
     type=click.Choice(["table", "wide", "json", "yaml"], case_sensitive=False),
     default="table",
-    help="JSON and YAML have each record whole.",
+    help="JSON and YAML show each pod in full.",
 )
 @source_option
 @log_options

@@ -1,6 +1,6 @@
 """Where an API server is and how to log in to it: from a kubeconfig, or a pod's service account.
 
-The edge uses this too, so it loads no Kubernetes library: the smallest costs 18 MB.
+The edge uses this too, so it uses no Kubernetes client library: the smallest takes 18 MB of memory.
 """
 
 from podcourier.kubeconfig.access import ClusterAccess

@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from podcourier.errors import PodcourierError
-from podcourier.kubeconfig.plugin import Issued, run_plugin
+from podcourier.kubeconfig.plugin import ExecCredential, run_plugin
 from podcourier.kubeconfig.sections import Cluster, User
 from podcourier.saved_text import decode_saved
 
 
-class _NamedContext(ssl.SSLContext):
-    """Expects the kubeconfig's tls-server-name, whichever HTTP client uses it."""
+class _ServerNameContext(ssl.SSLContext):
+    """Verifies the server against the kubeconfig's tls-server-name, whichever HTTP client uses it."""
 
     server_name = ""
 
     def wrap_socket(self, *arguments: Any, **settings: Any) -> ssl.SSLSocket:
-        return super().wrap_socket(*arguments, **self._renamed(settings))
+        return super().wrap_socket(*arguments, **self._with_server_name(settings))
 
     def wrap_bio(self, *arguments: Any, **settings: Any) -> ssl.SSLObject:
-        return super().wrap_bio(*arguments, **self._renamed(settings))
+        return super().wrap_bio(*arguments, **self._with_server_name(settings))
 
-    def _renamed(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def _with_server_name(self, settings: dict[str, Any]) -> dict[str, Any]:
         return settings | {"server_hostname": self.server_name} if self.server_name else settings
 
 
@@ -47,7 +47,7 @@ class ClusterAccess:
         self.runs_a_plugin = user.exec is not None
         self._cluster, self._user, self._folder = cluster, user, folder
         self._lock = threading.Lock()
-        self._issued: Issued | None = None
+        self._cached: ExecCredential | None = None
         self._tls: tuple[tuple[str, str, str], ssl.SSLContext] | None = None
 
     def headers(self) -> dict[str, str]:
@@ -66,21 +66,18 @@ class ClusterAccess:
         return headers
 
     def ssl_context(self) -> ssl.SSLContext:
-        """The same object until a certificate changes. Blocks while a credential plugin runs."""
+        """Returns the same object until a certificate changes. Blocks while a credential plugin runs."""
         user, issued = self._user, self._credential()
-        material = (
-            self._authority(),
-            self._pem(user.client_certificate_data, user.client_certificate, "certificate")
-            or issued.clientCertificateData,
-            self._pem(user.client_key_data, user.client_key, "key") or issued.clientKeyData,
-        )
-        if self._tls is None or self._tls[0] != material:
-            self._tls = material, self._new_context(*material)
+        certificate = self._pem(user.client_certificate_data, user.client_certificate, "certificate")
+        key = self._pem(user.client_key_data, user.client_key, "key")
+        pems = self._ca_pem(), certificate or issued.clientCertificateData, key or issued.clientKeyData
+        if self._tls is None or self._tls[0] != pems:
+            self._tls = pems, self._new_context(*pems)
         return self._tls[1]
 
     def invalidate(self) -> None:
-        """After a 401: ask the plugin again, though its credential has not expired."""
-        self._issued = None
+        """Call this after a 401, so that the plugin runs again even if its credential has not expired."""
+        self._cached = None
 
     def _file(self, name: str, what: str) -> str:
         return read_text(self._folder / os.path.expanduser(name), f"cluster's {what}") if name else ""
@@ -90,24 +87,24 @@ class ClusterAccess:
         text = decode_saved(inline) if inline else self._file(file_name, what)
         return text.encode("ascii", "ignore").decode()
 
-    def _authority(self) -> str:
+    def _ca_pem(self) -> str:
         cluster = self._cluster
         return self._pem(cluster.certificate_authority_data, cluster.certificate_authority, "CA file")
 
-    def _new_context(self, authority: str, certificate: str, key: str) -> ssl.SSLContext:
-        context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+    def _new_context(self, ca_pem: str, certificate: str, key: str) -> ssl.SSLContext:
+        context = _ServerNameContext(ssl.PROTOCOL_TLS_CLIENT)
         context.server_name = self._cluster.tls_server_name
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As kubectl does, trust an intermediate CA.
         try:
             if self._cluster.insecure_skip_tls_verify:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-            elif authority:
-                context.load_verify_locations(cadata=authority)
+            elif ca_pem:
+                context.load_verify_locations(cadata=ca_pem)
             else:
                 context.load_default_certs()
             if certificate:
-                with tempfile.TemporaryDirectory() as private:  # The ssl module takes a key only from a file.
-                    chain = Path(private, "client.pem")
+                with tempfile.TemporaryDirectory() as folder:  # The ssl module takes a key only from a file.
+                    chain = Path(folder, "client.pem")
                     chain.write_text(f"{certificate}\n{key}", "utf-8")
                     context.load_cert_chain(chain, password="")
         except (OSError, ValueError) as error:
@@ -117,13 +114,13 @@ class ClusterAccess:
             ) from None
         return context
 
-    def _credential(self) -> Issued:
+    def _credential(self) -> ExecCredential:
         if self._user.exec is None:
-            return Issued()
+            return ExecCredential()
         with self._lock:
-            issued = self._issued
-            if issued is None or not issued.is_current():
-                issued = self._issued = run_plugin(
-                    self._user.exec, self._folder, self.server, self._authority()
+            credential = self._cached
+            if credential is None or not credential.is_current():
+                credential = self._cached = run_plugin(
+                    self._user.exec, self._folder, self.server, self._ca_pem()
                 )
-            return issued
+            return credential

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig.access import ClusterAccess, read_text
-from podcourier.kubeconfig.sections import Cluster, Entry, Kubeconfig, User
+from podcourier.kubeconfig.sections import Cluster, Kubeconfig, NamedSection, User
 from podcourier_schemas.messages import describe
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -26,12 +26,12 @@ def _parse(path: Path) -> Kubeconfig:
     raise PodcourierError(f"{path} is not a kubeconfig: {fault}. Give the file that kubectl uses.")
 
 
-def _named(entries: list[Entry], name: str, kind: str, path: Path) -> Entry:
-    for entry in entries:
-        if entry.name == name:
-            return entry
+def _find(sections: list[NamedSection], name: str, kind: str, path: Path) -> NamedSection:
+    for section in sections:
+        if section.name == name:
+            return section
     fault = f"has no {kind} {name!r}" if name else f"chooses no {kind}"
-    choices = ", ".join(entry.name for entry in entries)
+    choices = ", ".join(section.name for section in sections)
     raise PodcourierError(f"{path} {fault}. " + (f"Choose one of: {choices}." if choices else "Add one."))
 
 
@@ -53,15 +53,15 @@ def _is_url(text: str) -> bool:
 
 
 def load_access(path: Path | None, context: str | None = None) -> ClusterAccess:
-    """With no path, the service account of the pod that this runs in. Connects to nothing."""
+    """With no path, uses the service account of the pod that this runs in. Connects to nothing."""
     if path is None:
         return _from_service_account()
     path = Path(os.path.expanduser(path)).absolute()
     config = _parse(path)
     only = config.contexts[0].name if len(config.contexts) == 1 else ""
-    chosen = _named(config.contexts, context or config.current_context or only, "context", path).context
-    cluster = _named(config.clusters, chosen.cluster, "cluster", path).cluster
-    user = (_named(config.users, chosen.user, "user", path) if chosen.user else Entry()).user
+    chosen = _find(config.contexts, context or config.current_context or only, "context", path).context
+    cluster = _find(config.clusters, chosen.cluster, "cluster", path).cluster
+    user = (_find(config.users, chosen.user, "user", path) if chosen.user else NamedSection()).user
     access = ClusterAccess(cluster, user, path.parent)
     if not _is_url(access.server):
         raise PodcourierError(f"{path} gives {chosen.cluster!r} no usable server. Write https://HOST:PORT.")

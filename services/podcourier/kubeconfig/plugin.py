@@ -16,8 +16,8 @@ _PLUGIN_TIMEOUT_S = 60
 _RENEW_EARLY_S = 10
 
 
-class Issued(Section):
-    """The status of a plugin's ExecCredential."""
+class ExecCredential(Section):
+    """The `status` of the ExecCredential that a plugin prints."""
 
     token: str = ""
     clientCertificateData: str = ""
@@ -29,16 +29,16 @@ class Issued(Section):
         return expiry is None or time.time() < expiry.timestamp() - _RENEW_EARLY_S
 
 
-def run_plugin(plugin: Plugin, folder: Path, server: str, authority: str) -> Issued:
+def run_plugin(plugin: Plugin, folder: Path, server: str, ca_pem: str) -> ExecCredential:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provideClusterInfo:
         spec["cluster"] = {
             "server": server,
-            "certificate-authority-data": base64.b64encode(authority.encode()).decode(),
+            "certificate-authority-data": base64.b64encode(ca_pem.encode()).decode(),
         }
     request = json.dumps({"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": spec})
     program = folder / plugin.command if os.sep in plugin.command else plugin.command
-    cure = " ".join(plugin.installHint.split()) or "Check that kubectl works with this kubeconfig."
+    advice = " ".join(plugin.installHint.split()) or "Check that kubectl works with this kubeconfig."
     try:
         done = subprocess.run(
             [program, *plugin.args],
@@ -48,14 +48,14 @@ def run_plugin(plugin: Plugin, folder: Path, server: str, authority: str) -> Iss
             timeout=_PLUGIN_TIMEOUT_S,
             check=True,
         )
-        return Issued.model_validate(json.loads(done.stdout)["status"])
+        return ExecCredential.model_validate(json.loads(done.stdout)["status"])
     except OSError as error:
         cause = f"cannot be run: {error.strerror}"
     except subprocess.TimeoutExpired:
         cause = f"gave no answer in {_PLUGIN_TIMEOUT_S} s"
     except subprocess.CalledProcessError as error:
-        last_words = error.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
-        cause = f"failed with exit code {error.returncode}: {last_words}"
+        last_line = error.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        cause = f"failed with exit code {error.returncode}: {last_line}"
     except (ValueError, KeyError, TypeError):
         cause = "printed no ExecCredential"
-    raise PodcourierError(f"The credential plugin {plugin.command} {cause.rstrip('.: ')}. {cure}")
+    raise PodcourierError(f"The credential plugin {plugin.command} {cause.rstrip('.: ')}. {advice}")

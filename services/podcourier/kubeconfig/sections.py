@@ -28,7 +28,7 @@ class Cluster(Section):
     proxy_url: str = ""
 
 
-class _Variable(Section):
+class _EnvVariable(Section):
     name: str
     value: str = ""
 
@@ -37,12 +37,12 @@ class Plugin(Section):
     command: str
     apiVersion: str = "client.authentication.k8s.io/v1"
     args: list[str] = []
-    env: list[_Variable] = []
+    env: list[_EnvVariable] = []
     installHint: str = ""
     provideClusterInfo: bool = False
 
 
-class _Provider(Section):
+class _AuthProvider(Section):
     name: str = ""
     config: dict[str, str] = {}
 
@@ -57,25 +57,27 @@ class User(Section):
     client_key: str = ""
     client_key_data: Base64Bytes = b""
     exec: Plugin | None = None
-    auth_provider: _Provider = Field(default_factory=_Provider)
+    auth_provider: _AuthProvider = Field(default_factory=_AuthProvider)
     impersonate: str = Field(default="", alias="as")
     as_groups: list[str] = []
 
 
-class _Context(Section):
+class _KubeContext(Section):
     cluster: str = ""
     user: str = ""
 
 
-class Entry(Section):
+class NamedSection(Section):
+    """An item of `clusters`, `users` or `contexts`."""
+
     name: str = ""
     cluster: Cluster = Field(default_factory=Cluster)
     user: User = Field(default_factory=User)
-    context: _Context = Field(default_factory=_Context)
+    context: _KubeContext = Field(default_factory=_KubeContext)
 
 
 class Kubeconfig(Section):
     current_context: str = ""
-    clusters: list[Entry] = []
-    users: list[Entry] = []
-    contexts: list[Entry] = []
+    clusters: list[NamedSection] = []
+    users: list[NamedSection] = []
+    contexts: list[NamedSection] = []

@@ -1,4 +1,4 @@
-"""Certificate and password files."""
+"""Reads certificate and password files, with errors that name the file at fault."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from podcourier.errors import PodcourierError
 from podcourier.saved_text import decode_saved
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
-_LARGEST_FILE = 4 * 1024 * 1024
+_MAX_FILE_BYTES = 4 * 1024 * 1024
 
 
 class BadCredentials(PodcourierError):
@@ -18,24 +18,24 @@ class BadCredentials(PodcourierError):
 
 def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
     """A context that always verifies the server: against `ca_file`, else the system's roots."""
-    authorities = _authorities(ca_file) if ca_file else None
+    ca_pem = _ca_certificates(ca_file) if ca_file else None
     try:
-        context = ssl.create_default_context(cadata=authorities)
+        context = ssl.create_default_context(cadata=ca_pem)
     except ssl.SSLError as error:
         raise BadCredentials(f"The CA file {ca_file} is damaged. Copy it again.") from error
     if cert_file:
-        _load_identity(context, cert_file, key_file or cert_file)
+        _load_client_certificate(context, cert_file, key_file or cert_file)
     return context
 
 
-def _authorities(ca_file: Path) -> str:
+def _ca_certificates(ca_file: Path) -> str:
     certificates = _CERTIFICATE.findall(_read_text(ca_file, "CA file"))
     if not certificates:
         raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give --ca-file one in PEM format.")
     return "\n".join(certificates)
 
 
-def _load_identity(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:
+def _load_client_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:
     # OpenSSL's errors do not say which of the two files is at fault.
     if not _CERTIFICATE.search(_read_text(cert_file, "certificate")):
         raise BadCredentials(f"{cert_file} holds no certificate. Give --cert-file one in PEM format.")
@@ -61,7 +61,7 @@ def read_password(path: Path) -> str:
 def _read_text(path: Path, role: str) -> str:
     try:
         with path.open("rb") as file:
-            saved = file.read(_LARGEST_FILE + 1)
+            saved = file.read(_MAX_FILE_BYTES + 1)
     except PermissionError as error:
         raise BadCredentials(
             f"Cannot read the {role} {path}: permission denied. Make user {os.geteuid()}, "
@@ -71,6 +71,6 @@ def _read_text(path: Path, role: str) -> str:
         raise BadCredentials(
             f"Cannot read the {role} {path.absolute()}: {error.strerror}. Check its path."
         ) from error
-    if len(saved) > _LARGEST_FILE:
+    if len(saved) > _MAX_FILE_BYTES:
         raise BadCredentials(f"The {role} {path} is over the limit of 4 MiB. Check its path.")
     return decode_saved(saved)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.edge.sources.courier import Courier
+from tests.edge.sources.courier import Pipeline
 from tests.support.subscriber import ROOT, Subscriber
 
 
@@ -14,6 +14,6 @@ def socket_path():
 
 
 @pytest.fixture
-def courier(tmp_path, mosquitto, start):
+def pipeline(tmp_path, mosquitto, start):
     with Subscriber(mosquitto.port, f"{ROOT}/up/#") as wire:
-        yield Courier(start, mosquitto, wire, tmp_path)
+        yield Pipeline(start, mosquitto, wire, tmp_path)

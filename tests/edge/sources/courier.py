@@ -8,7 +8,7 @@ from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
 
 
-class Courier:
+class Pipeline:
     def __init__(self, start, broker, wire, folder):
         self._start, self._wire = start, wire
         self._db, self._state_dir = str(folder / "store.db"), folder / "state"
@@ -28,27 +28,29 @@ class Courier:
         """Wait until these are all the rows of `pods`."""
         wait_for_value(lambda: self.ask(f"SELECT {columns} FROM pods ORDER BY name"), list(rows), timeout=120)
 
-    def comes_to_have(self, query):
+    def wait_for_rows(self, query):
         return wait_until(lambda: self.ask(query), timeout=120, what=query)
 
-    def story(self, name):
-        """The pod's STATUS words in order, less immediate repeats."""
+    def status_history(self, name):
+        """The pod's STATUS values in order, without consecutive repeats."""
         rows = self.ask(f"SELECT removed, status FROM history WHERE name = '{name}' ORDER BY id")
-        words = ["removed" if removed else status for removed, status in rows]
-        return [word for word, before in zip(words, [None, *words], strict=False) if word != before]
+        statuses = ["removed" if removed else status for removed, status in rows]
+        return [
+            status for status, before in zip(statuses, [None, *statuses], strict=False) if status != before
+        ]
 
     def source_error(self):
-        return self.comes_to_have("SELECT source_error FROM nodes WHERE source_error IS NOT NULL")[0][0]
+        return self.wait_for_rows("SELECT source_error FROM nodes WHERE source_error IS NOT NULL")[0][0]
 
     def history_of_a_restart(self):
-        """Stop the edge, and give what another start of it adds. The site must be at rest."""
+        """Restart the edge, and return the history that this adds. No pod may change meanwhile."""
         [(last,)] = self.ask("SELECT max(id) FROM history")
         assert self.edge.stop() == 0
         podcourier("edge", *self._flags, "--once", "--timeout", "100s")
         return self.ask(f"SELECT name, status_json FROM history WHERE id > {last}")
 
     def leaks(self):
-        """Where the canary is found, among the reports, the state folder and the logs."""
+        """Which of the reports, the state folder and the logs contain the canary secret."""
         self._wire.catch_up()
         reports = [decode(message.payload) for message in self._wire.messages]
         places = {"reports": json.dumps(reports).encode()}

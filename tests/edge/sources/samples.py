@@ -1,4 +1,4 @@
-"""Pods to read, and ways to look at what was read."""
+"""Sample pods, a test web server, and helpers that read sources."""
 
 import contextlib
 import http.server
@@ -13,7 +13,7 @@ from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import ROOT, wait_until
 
 RECORDINGS = ROOT / "tests" / "recordings"
-CANARY = "canary-4471"
+CANARY = "canary-4471"  # A secret in the samples, which must never show in a report, an error or a log.
 
 
 def recording(path):
@@ -61,6 +61,7 @@ def columns(record):
 
 
 def words(snapshot):
+    """Each pod's STATUS column, by name."""
     return {record["Name"]: columns(record)[1] for record in snapshot.records.values()}
 
 

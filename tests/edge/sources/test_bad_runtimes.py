@@ -57,7 +57,7 @@ def test_another_programs_socket_is_a_failure_that_quotes_nothing(socket_path, k
     assert (snapshot.records, snapshot.whole) == (KNOWN, False)
 
 
-class Engine:
+class RecordedEngine:
     """Answers from a recording."""
 
     def __init__(self, scenario):
@@ -77,7 +77,7 @@ class Engine:
 
 
 def test_a_container_that_cannot_be_inspected_hides_no_other_and_stays(socket_path):
-    engine = Engine("docker/compose")
+    engine = RecordedEngine("docker/compose")
     broken, other, *_ = engine.inspections
     with web_server(engine, socket_path), watching(f"docker:{socket_path}") as sightings:
         before = sightings.until(lambda now: now.whole)
@@ -95,7 +95,7 @@ def test_a_container_that_cannot_be_inspected_hides_no_other_and_stays(socket_pa
 
 @pytest.mark.parametrize("fault", ["hangs", "is cut short"])
 def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fault):
-    engine, over = Engine("docker/compose"), threading.Event()
+    engine, over = RecordedEngine("docker/compose"), threading.Event()
     stuck, *others = sorted(engine.inspections)
 
     def answer(request):
@@ -115,7 +115,7 @@ def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fau
 
 @pytest.mark.parametrize("member", range(3))
 def test_a_podman_pod_does_not_shrink_when_a_member_cannot_be_inspected_at_the_start(socket_path, member):
-    engine = Engine("podman/pod")
+    engine = RecordedEngine("podman/pod")
     with web_server(engine, socket_path):
         known = read(f"podman:{socket_path}").records
         engine.inspections[engine.rows[member]["Id"]] = b"", 500
@@ -144,7 +144,7 @@ def test_a_runtimes_error_gives_its_cause_and_quotes_nothing(socket_path, tmp_pa
 
 
 def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
-    engine = Engine("docker/running")
+    engine = RecordedEngine("docker/running")
     [container_id] = engine.inspections
     event = {
         "Action": "die",
@@ -206,7 +206,7 @@ def grpc_server(socket_path, service, handlers):
 
 @contextlib.contextmanager
 def cri_server(socket_path, scenarios, version="v1"):
-    """Answers from recordings. `errors` has, by a container's id, the error that its status gives."""
+    """Answers from recordings. `errors` maps a container's id to the error that its status call returns."""
     recorded = [recording(f"cri/{scenario}")["cri"] for scenario in scenarios]
     sandboxes = {each["id"]: each for answers in recorded for each in answers["sandboxes"]}
     containers = {each["id"]: each for answers in recorded for each in answers["containers"]}

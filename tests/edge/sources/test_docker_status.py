@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.edge.pods.registry import Registry
-from podcourier.edge.sources.docker import grouped, listed, missed_exit
-from podcourier.edge.sources.formats.docker_inspect import inspected
+from podcourier.edge.sources.docker import group_into_pods, missed_exit, parse_list_row
+from podcourier.edge.sources.formats.docker_inspect import parse_inspection
 from podcourier_schemas.columns import condition, workload
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, read, recording
 from tests.support.files import save
@@ -46,11 +46,12 @@ EXPECTED = {
 def records_of(scenario, keep_labels=()):
     answers = recording(scenario)
     containers = {
-        each["Id"]: inspected(each, scenario.partition("/")[0], keep_labels) for each in answers["inspect"]
+        each["Id"]: parse_inspection(each, scenario.partition("/")[0], keep_labels)
+        for each in answers["inspect"]
     }
-    listing = {row["Id"]: listed(row) for row in answers.get("libpod_list", answers["list"])}
+    listing = {row["Id"]: parse_list_row(row) for row in answers.get("libpod_list", answers["list"])}
     registry = Registry(1, {})
-    registry.replace(0, grouped(containers, listing))
+    registry.replace(0, group_into_pods(containers, listing))
     registry.merge(datetime(2027, 1, 1, tzinfo=UTC))
     return {record["Name"]: record for record in registry.records.values()}
 
@@ -122,7 +123,7 @@ def test_an_exit_that_no_inspection_saw_is_taken_from_its_event():
         "RestartCount": 0,
         "State": inspection["State"] | {"StartedAt": "2026-12-25T06:06:30Z"},
     }
-    held, fresh = inspected(earlier, "podman", ()), inspected(inspection, "podman", ())
+    held, fresh = parse_inspection(earlier, "podman", ()), parse_inspection(inspection, "podman", ())
     event = {"timeNano": 1798178794_743500299, "Actor": {"Attributes": {"exitCode": "7"}}}
     ended = missed_exit(held, fresh, event).container
     assert (ended.exit_code, ended.restarting) == (7, True)

@@ -26,8 +26,8 @@ values = st.recursive(
 )
 
 
-def survives(data):
-    """Returns how many records it gave."""
+def count_records(data):
+    """Fails if reading the data crashes, or gives a record that is not valid."""
     try:
         reading = read_pods(data, ["*"])
     except SourceError:
@@ -67,7 +67,7 @@ def test_a_value_reads_the_same_wherever_the_decoders_window_ends():
 @pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
 def test_damaged_bytes_never_crash_it(dump):
     rng, whole = random.Random(1), dump(SAMPLES).encode()
-    splinters = [
+    fragments = [
         *(bytes([byte]) for byte in b"{}[]\",:-#&*!|>%?'\\/\n\t\0\xff"),
         b"---\n",
         b"<<: ",
@@ -79,12 +79,12 @@ def test_damaged_bytes_never_crash_it(dump):
         data = bytearray(whole)
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(data))
-            data[at : at + rng.choice([0, 1, 40])] = rng.choice(splinters)
-        readable += bool(survives(bytes(data)))
+            data[at : at + rng.choice([0, 1, 40])] = rng.choice(fragments)
+        readable += bool(count_records(bytes(data)))
     assert 0 < readable < 600
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=["pod", "container"])
 def test_a_wrong_value_in_any_place_hides_no_other_pod(sample):
     for damaged in with_one_wrong_value(sample):
-        assert survives(json.dumps([damaged, pod()]).encode()) >= 1
+        assert count_records(json.dumps([damaged, pod()]).encode()) >= 1

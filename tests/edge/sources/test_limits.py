@@ -30,13 +30,13 @@ def small_pods(count, prefix="p"):
     return [{"metadata": {"name": f"{prefix}{n}"}, "status": {"phase": "Running"}} for n in range(count)]
 
 
-def laughs():
+def billion_laughs():
     levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 30)]
     return "\n".join(["l0: &l0 ha", *levels])
 
 
 BOMBS = {
-    "aliases of aliases": (laughs, "with its aliases expanded"),
+    "aliases of aliases": (billion_laughs, "with its aliases expanded"),
     "aliases of a long text": (lambda: f"a: &a {'x' * MIB}\nb: [{'*a,' * 100}]", "limit of 64 MiB"),
     "an alias of itself": (lambda: "status: &a [*a]", "no finished anchor"),
     "deep json": (lambda: '{"status":' + "[" * 20 * MIB, "nested deeper"),

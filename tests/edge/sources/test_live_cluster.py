@@ -20,7 +20,7 @@ CRASHING = {
 }
 
 
-class Cluster:
+class SiteCluster:
     """There is no kubelet, so the statuses are written by hand."""
 
     def __init__(self, plane):
@@ -64,7 +64,7 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def prepared(control_plane):
-    cluster = Cluster(control_plane)
+    cluster = SiteCluster(control_plane)
     wait_until(lambda: control_plane.kubectl("create", "serviceaccount", "default", check=False))
     control_plane.kubectl("create", "clusterrole", "pods", "--verb=list,watch", "--resource=pods")
     return cluster
@@ -108,28 +108,28 @@ def queries(tap):
     return [parse_qs(urlsplit(path).query) for path, _ in list(tap.requests)]
 
 
-def test_sql_follows_a_pod_through_each_step_and_through_an_outage_of_the_api_server(cluster, courier):
+def test_sql_follows_a_pod_through_each_step_and_through_an_outage_of_the_api_server(cluster, pipeline):
     cluster.create("db", **{"kubernetes.io/config.mirror": "static-db"})
     cluster.create("ours", **{"kubernetes.io/config.mirror": "x", "podcourier/uid": "x"})
-    courier.start_edge(f"kubernetes:{cluster.plane.kubeconfig}", interval="1h")
-    courier.shows("uid, status", ("static-db", "Pending"))
+    pipeline.start_edge(f"kubernetes:{cluster.plane.kubeconfig}", interval="1h")
+    pipeline.shows("uid, status", ("static-db", "Pending"))
 
     cluster.create("till")
     for container in (RUNNING, CRASHING, RUNNING):
         cluster.set_status("till", container)
     cluster.call("DELETE", "pods/till")
-    courier.comes_to_have("SELECT 1 FROM history WHERE removed")
-    steps = [word for word in courier.story("till") if word != "Terminating"]
+    pipeline.wait_for_rows("SELECT 1 FROM history WHERE removed")
+    steps = [word for word in pipeline.status_history("till") if word != "Terminating"]
     assert steps == ["Pending", "Running", "CrashLoopBackOff", "Running", "removed"]
 
     cluster.plane.stop_api()
-    assert "nothing listens there" in courier.source_error()
-    courier.shows("name, stale", ("db", 1))
+    assert "nothing listens there" in pipeline.source_error()
+    pipeline.shows("name, stale", ("db", 1))
     cluster.plane.start_api()
-    courier.shows("name, stale", ("db", 0))
-    assert courier.history_of_a_restart() == []
-    assert courier.story("db") == ["Pending"]
-    assert courier.leaks() == []
+    pipeline.shows("name, stale", ("db", 0))
+    assert pipeline.history_of_a_restart() == []
+    assert pipeline.status_history("db") == ["Pending"]
+    assert pipeline.leaks() == []
 
 
 def test_a_long_list_is_read_in_pages_and_again_if_it_expires_between_two(cluster, tap):

@@ -30,29 +30,34 @@ def run(host, name, *flags, script=None):
     return host.cli("run", "--detach", "--name", name, "--stop-timeout=0", *secret, *flags, IMAGE, *command)
 
 
-def test_sql_follows_a_container_that_starts_crash_loops_and_is_removed(host, courier):
+def test_sql_follows_a_container_that_starts_crash_loops_and_is_removed(host, pipeline):
     run(host, "db", "--label", "com.docker.compose.project=shop")
-    courier.start_edge(host.source)
+    pipeline.start_edge(host.source)
     uid = run(host, "till", "--restart=always", script=CRASHES_ON_CUE)
-    courier.shows(
+    pipeline.shows(
         "namespace, name, status, ready", ("shop", "db", "Running", 1), ("default", "till", "Running", 1)
     )
-    assert courier.ask("SELECT uid FROM pods WHERE name = 'till' AND pod_ip IS NOT NULL") == [(uid,)]
+    assert pipeline.ask("SELECT uid FROM pods WHERE name = 'till' AND pod_ip IS NOT NULL") == [(uid,)]
 
     host.cli("exec", "--detach", "till", "touch", "/tmp/crash")
-    courier.comes_to_have("SELECT 1 FROM pods WHERE name = 'till' AND restarts > 1")
+    pipeline.wait_for_rows("SELECT 1 FROM pods WHERE name = 'till' AND restarts > 1")
     crashed = "CrashLoopBackOff" if host.engine == "docker" else "Error"  # Podman never backs off.
-    courier.comes_to_have(
+    pipeline.wait_for_rows(
         f"SELECT 1 FROM history WHERE status = '{crashed}' AND NOT ready "
         "AND json_extract(status_json, '$.containerStatuses[0].lastState.terminated.exitCode') = 3"
     )
     host.cli("rm", "--force", "till")
-    courier.shows("name", ("db",))
-    story = courier.story("till")
-    assert story.index("Running") < story.index(crashed) < story.index("removed") == len(story) - 1
+    pipeline.shows("name", ("db",))
+    status_history = pipeline.status_history("till")
+    assert (
+        status_history.index("Running")
+        < status_history.index(crashed)
+        < status_history.index("removed")
+        == len(status_history) - 1
+    )
 
-    assert courier.history_of_a_restart() == []
-    assert courier.leaks() == []
+    assert pipeline.history_of_a_restart() == []
+    assert pipeline.leaks() == []
 
 
 def test_a_crash_shorter_than_the_interval_is_seen(host):
@@ -118,14 +123,14 @@ def test_with_no_source_the_pods_of_a_runtime_that_is_not_up_yet_stay(host):
     assert "scale" in shown and "till" in shown
 
 
-def test_an_engine_that_stops_removes_no_row_and_is_read_again_when_it_returns(host, courier):
+def test_an_engine_that_stops_removes_no_row_and_is_read_again_when_it_returns(host, pipeline):
     run(host, "till")
-    courier.start_edge(host.source)
-    courier.shows("name, status, stale", ("till", "Running", 0))
+    pipeline.start_edge(host.source)
+    pipeline.shows("name, status, stale", ("till", "Running", 0))
 
     host.down()
-    assert host.source in courier.source_error()
-    courier.shows("name, status, stale", ("till", "Running", 1))
+    assert host.source in pipeline.source_error()
+    pipeline.shows("name, status, stale", ("till", "Running", 1))
     host.up()
-    courier.shows("name, ready, stale", ("till", 0, 0))
-    assert "removed" not in courier.story("till")
+    pipeline.shows("name, ready, stale", ("till", 0, 0))
+    assert "removed" not in pipeline.status_history("till")

@@ -77,62 +77,67 @@ def test_with_no_source_the_kubelet_and_its_runtime_are_found(node):
     assert names_in(done) == ["db-edge-1"]
 
 
-def test_the_kubelet_with_its_runtime_adds_no_history_on_a_restart_and_leaks_nothing(node, courier):
-    courier.start_edge(f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}")
-    courier.shows(
+def test_the_kubelet_with_its_runtime_adds_no_history_on_a_restart_and_leaks_nothing(node, pipeline):
+    pipeline.start_edge(f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}")
+    pipeline.shows(
         "name, status, json_extract(status_json, '$.qosClass')", ("db-edge-1", "Running", "BestEffort")
     )
-    assert courier.history_of_a_restart() == []
-    assert courier.leaks() == []
+    assert pipeline.history_of_a_restart() == []
+    assert pipeline.leaks() == []
 
 
-def test_a_restart_of_the_kubelet_removes_no_row(node, courier):
-    courier.start_edge(f"kubelet:{node.kubelet_url}", interval="50ms", timeout="2m")
-    courier.shows("name, stale", ("db-edge-1", 0))
+def test_a_restart_of_the_kubelet_removes_no_row(node, pipeline):
+    pipeline.start_edge(f"kubelet:{node.kubelet_url}", interval="50ms", timeout="2m")
+    pipeline.shows("name, stale", ("db-edge-1", 0))
     node.stop_kubelet()
-    courier.shows("name, stale", ("db-edge-1", 1))
+    pipeline.shows("name, stale", ("db-edge-1", 1))
     node.start_kubelet()
-    courier.shows("name, ready, stale", ("db-edge-1", 1, 0))
-    assert "removed" not in courier.story("db-edge-1")
+    pipeline.shows("name, ready, stale", ("db-edge-1", 1, 0))
+    assert "removed" not in pipeline.status_history("db-edge-1")
 
 
-def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(node, courier, tmp_path):
-    courier.start_edge(*manifests_and_cri(node))
+def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(node, pipeline, tmp_path):
+    pipeline.start_edge(*manifests_and_cri(node))
     cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
     script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; exit 3"
     path = node.put_manifest(manifest("till", script, volumes=[cues]))
-    courier.shows("name, status, ready", ("db-edge-1", "Running", 1), ("till-edge-1", "Running", 1))
+    pipeline.shows("name, status, ready", ("db-edge-1", "Running", 1), ("till-edge-1", "Running", 1))
     kubelets = wait_until(
         lambda: (
             (now := read(f"kubelet:{node.kubelet_url}")) and set(words(now).values()) == {"Running"} and now
         )
     )
-    assert dict(courier.ask("SELECT uid, pod_ip FROM pods")) == {
+    assert dict(pipeline.ask("SELECT uid, pod_ip FROM pods")) == {
         uid: record["Status"]["podIP"] for uid, record in kubelets.records.items()
     }
 
     (tmp_path / "crash").touch()
-    courier.comes_to_have(
+    pipeline.wait_for_rows(
         "SELECT 1 FROM pods WHERE status = 'CrashLoopBackOff' AND restarts > 0 AND NOT ready "
         "AND json_extract(status_json, '$.containerStatuses[0].lastState.terminated.exitCode') = 3"
     )
     path.unlink()
-    courier.shows("name", ("db-edge-1",))
-    story = courier.story("till-edge-1")
-    assert story.index("Running") < story.index("CrashLoopBackOff") < story.index("removed") == len(story) - 1
-    assert courier.ask("SELECT count(DISTINCT uid) FROM history") == [(2,)]
+    pipeline.shows("name", ("db-edge-1",))
+    status_history = pipeline.status_history("till-edge-1")
+    assert (
+        status_history.index("Running")
+        < status_history.index("CrashLoopBackOff")
+        < status_history.index("removed")
+        == len(status_history) - 1
+    )
+    assert pipeline.ask("SELECT count(DISTINCT uid) FROM history") == [(2,)]
 
-    assert courier.history_of_a_restart() == []
-    assert courier.leaks() == []
+    assert pipeline.history_of_a_restart() == []
+    assert pipeline.leaks() == []
 
 
-def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, courier):
-    courier.start_edge(*manifests_and_cri(node))
-    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 0))
+def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, pipeline):
+    pipeline.start_edge(*manifests_and_cri(node))
+    pipeline.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 0))
 
     node.down()
-    assert f"cri:{node.cri_socket}" in courier.source_error()
-    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 1))
+    assert f"cri:{node.cri_socket}" in pipeline.source_error()
+    pipeline.shows("name, status, restarts, stale", ("db-edge-1", "Running", 0, 1))
     node.up()
-    courier.shows("name, status, restarts, stale", ("db-edge-1", "Running", 1, 0))
-    assert "removed" not in courier.story("db-edge-1")
+    pipeline.shows("name, status, restarts, stale", ("db-edge-1", "Running", 1, 0))
+    assert "removed" not in pipeline.status_history("db-edge-1")

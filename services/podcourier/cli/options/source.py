@@ -14,16 +14,16 @@ _NEXT_SOURCE = re.compile(
 )
 
 
-class _Spec(click.types.StringParamType):
+class _SourceType(click.types.StringParamType):
     name = "source"
 
     def split_envvar_value(self, rv: str) -> list[str]:
-        """A path may hold spaces and commas, so only those before a kind of source divide."""
+        """A path may hold spaces and commas, so split only where the next word is a kind of source."""
         return [spec for spec in _NEXT_SOURCE.split(rv.strip(", \t\r\n")) if spec]
 
 
 def reading_options(command: Command) -> Command:
-    """How sources are read. Passes `sources: SourceSettings`, of the command's own `source` and `interval`."""
+    """Adds the --source-* flags, and passes them with the command's `source` and `interval` as `sources`."""
 
     @option(
         "--keep-label",
@@ -54,7 +54,7 @@ def reading_options(command: Command) -> Command:
     return with_sources
 
 
-SOURCE = _Spec()
+SOURCE = _SourceType()
 source_option = option(
     "--source",
     type=SOURCE,
@@ -67,5 +67,5 @@ _interval_option = option(
 
 
 def source_options(command: Command) -> Command:
-    """Passes `sources: SourceSettings`."""
+    """Adds --source and --interval to `reading_options`."""
     return source_option(_interval_option(reading_options(command)))

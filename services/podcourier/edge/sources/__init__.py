@@ -1,1 +1,1 @@
-"""Where a site's pods are read from. `source.py` has the interface, and `specs.py` picks by name."""
+"""Reads a site's pods. `source.py` has the interface, and `specs.py` turns --source into a source."""

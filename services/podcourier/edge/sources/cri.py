@@ -1,4 +1,4 @@
-"""The `cri` source: containerd or CRI-O. Two lists a poll, and a status call only for what has changed."""
+"""The `cri` source: containerd or CRI-O. Each poll lists all, and fetches the statuses that changed."""
 
 import os
 import time
@@ -21,7 +21,7 @@ from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod, is_static
-from podcourier.edge.sources.http_client import explained, unix_connection
+from podcourier.edge.sources.http_client import connection_error, unix_connection
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import (
     SOURCE_BYTES,
@@ -40,7 +40,7 @@ _STATES = {
     api.CONTAINER_RUNNING: State.RUNNING,
     api.CONTAINER_EXITED: State.EXITED,
 }
-_VERSIONS = ("v1", "v1alpha2")  # The same on the wire. containerd before 1.6 has only the second.
+_VERSIONS = ("v1", "v1alpha2")  # Their messages are the same. containerd before 1.6 has only v1alpha2.
 _NO_CRI = "it does not serve the CRI. If this is Docker's containerd, use --source docker"
 _NOT_GRPC = "it does not answer as a CRI runtime. Check the socket, and the runtime's log"
 _CHANNEL_OPTIONS = (
@@ -68,7 +68,7 @@ def _time(nanoseconds: int) -> datetime | None:
 
 
 def sandbox_of(status: Any) -> Sandbox:
-    """From a PodSandboxStatus."""
+    """Converts the CRI's PodSandboxStatus."""
     ips = (status.network.ip, *(extra.ip for extra in status.network.additional_ips))
     return Sandbox(
         attempt=status.metadata.attempt,
@@ -86,7 +86,7 @@ def sandbox_of(status: Any) -> Sandbox:
 
 
 def container_of(status: Any, runtime: str) -> Container:
-    """From a ContainerStatus."""
+    """Converts the CRI's ContainerStatus."""
     state = _STATES.get(status.state, State.UNKNOWN)
     return Container(
         id=f"{runtime}://{status.id}",
@@ -96,7 +96,7 @@ def container_of(status: Any, runtime: str) -> Container:
         image=status.image.image,
         image_id=status.image_ref,
         created_at=_time(status.created_at),
-        started_at=_time(status.started_at) or EPOCH,  # As the kubelet prints a start that failed.
+        started_at=_time(status.started_at) or EPOCH,  # The kubelet dates a failed start to the epoch.
         finished_at=_time(status.finished_at),
         exit_code=status.exit_code,
         reason=status.reason,
@@ -105,7 +105,7 @@ def container_of(status: Any, runtime: str) -> Container:
 
 
 def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> SeenPod:
-    """All of one UID. A pod whose sandbox was made again has several, and the last attempt is current."""
+    """Builds one pod. If its sandbox was recreated it has several, and the last attempt is the current one."""
     current = max(sandboxes, key=lambda sandbox: (sandbox.attempt, sandbox.created_at or EPOCH))
     created_at = min(filter(None, (sandbox.created_at for sandbox in sandboxes)), default=None)
     in_order = tuple(sorted(containers, key=lambda container: container.id))
@@ -152,17 +152,17 @@ class _CriClient:
     def _source_error(self, code: grpc.StatusCode, details: str) -> SourceError:
         """`details` is never shown, because it can quote a container's command."""
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-            return explained(TimeoutError())
+            return connection_error(TimeoutError())
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED and str(SOURCE_BYTES) in details:
             return SourceError(TOO_LARGE)
         try:  # grpc gives no errno, so connect once ourselves to learn whether the socket is at fault.
             unix_connection(self._socket_path, self._timeout).close()
         except OSError as error:
-            return explained(error)
+            return connection_error(error)
         return SourceError(_NOT_GRPC) if code is grpc.StatusCode.UNAVAILABLE else _ErrorStatus(code)
 
     def runtime_name(self) -> str:
-        """Also finds the version of the API that it serves."""
+        """Asks for the name, and so finds out which API version the runtime serves."""
         for version in _VERSIONS:
             self._version = version
             try:
@@ -185,8 +185,8 @@ class CriSource(Source):
         super().__init__(f"cri:{socket_path}", settings)
         self._client = _CriClient(socket_path, settings.timeout)
         self._runtime_name: str | None = None
-        self._statuses: dict[tuple[str, int], Sandbox | Container] = {}
-        self._unanswered: dict[tuple[str, int], float] = {}  # With the time of the last try.
+        self._statuses: dict[tuple[str, int], Sandbox | Container] = {}  # A cache, by id and state.
+        self._pending: dict[tuple[str, int], float] = {}  # Missing statuses, and when each was last tried.
         self._last: Reading | None = None
 
     def read(self) -> Reading:
@@ -210,8 +210,8 @@ class CriSource(Source):
 
         self._last = None
         self._statuses = {key: status for key, status in self._statuses.items() if key in listed}
-        homes: dict[str, list[Sandbox]] = defaultdict(list)
-        members: dict[str, list[Container]] = defaultdict(list)
+        sandboxes_of: dict[str, list[Sandbox]] = defaultdict(list)
+        containers_of: dict[str, list[Container]] = defaultdict(list)
         problems = {}
         rows = [(row, uids[row.id]) for row in sandboxes]
         rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
@@ -219,31 +219,33 @@ class CriSource(Source):
         for row, uid in rows:
             status = self._statuses.get((row.id, row.state))
             if isinstance(status, Sandbox):
-                homes[uid].append(status)
+                sandboxes_of[uid].append(status)
             elif status:
-                members[uid].append(status)
-            elif (row.id, row.state) in self._unanswered:
+                containers_of[uid].append(status)
+            elif (row.id, row.state) in self._pending:
                 problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
-        pods = {uid: cri_pod(homes[uid], members[uid]) for uid in homes if uid not in problems}
+        pods = {
+            uid: cri_pod(sandboxes_of[uid], containers_of[uid]) for uid in sandboxes_of if uid not in problems
+        }
         self._last = Reading(pods, tuple(sorted(problems.values())))
         return self._last
 
     def _fetch_statuses(self, rows: list[Any], runtime_name: str) -> None:
-        """Each call that hangs costs a time-out, so after two the rest wait, and go first in the next poll."""
-        due = {key: row for row in rows if (key := (row.id, row.state)) not in self._statuses}
-        self._unanswered = {key: self._unanswered.get(key, 0.0) for key in due}
-        wasted = 0.0
-        for key in sorted(due, key=self._unanswered.__getitem__):
-            if wasted > 1.5 * self.settings.timeout:
+        """Stops after two time-outs, to keep the poll short. The next poll starts with those not tried."""
+        missing = {key: row for row in rows if (key := (row.id, row.state)) not in self._statuses}
+        self._pending = {key: self._pending.get(key, 0.0) for key in missing}
+        failed_s = 0.0
+        for key in sorted(missing, key=self._pending.__getitem__):
+            if failed_s > 1.5 * self.settings.timeout:
                 return
-            started = self._unanswered[key] = time.monotonic()
+            started = self._pending[key] = time.monotonic()
             try:
-                self._statuses[key] = self._status(due[key], runtime_name)
+                self._statuses[key] = self._status(missing[key], runtime_name)
             except SourceError as error:
                 if not isinstance(error, _ErrorStatus) or error.code is not grpc.StatusCode.NOT_FOUND:
-                    wasted += time.monotonic() - started
+                    failed_s += time.monotonic() - started
                     continue
-            del self._unanswered[key]
+            del self._pending[key]
 
     def _status(self, row: Any, runtime_name: str) -> Sandbox | Container:
         if isinstance(row, api.PodSandbox):

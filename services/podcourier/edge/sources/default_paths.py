@@ -26,13 +26,13 @@ def first_present(paths: list[str]) -> str | None:
 
 
 def engine_sockets(engine: str) -> list[str]:
-    """The one that the engine's own client would use, then the user's rootless one, then the system's."""
+    """Returns the socket in DOCKER_HOST or CONTAINER_HOST, else the user's rootless one and the system's."""
     named = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "")
     if named.startswith("unix://"):
         return [named.removeprefix("unix://")]
     name = "docker.sock" if engine == "docker" else "podman/podman.sock"
-    own = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
-    return [*filter(os.path.exists, [f"{own}/{name}"]), f"/run/{name}", f"/var/run/{name}"]
+    runtime_dir = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
+    return [*filter(os.path.exists, [f"{runtime_dir}/{name}"]), f"/run/{name}", f"/var/run/{name}"]
 
 
 def in_a_pod() -> bool:
@@ -40,7 +40,7 @@ def in_a_pod() -> bool:
 
 
 def usual_kubeconfig() -> Path | None:
-    """For a plain `kubernetes`. None stands for the service account of the pod that this runs in."""
+    """The kubeconfig for `--source kubernetes` with no path. None means this pod's service account."""
     named = os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0]
     if in_a_pod() and not named:
         return None

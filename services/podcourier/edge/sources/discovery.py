@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from podcourier.edge.sources import default_paths
 from podcourier.edge.sources.docker import PODMAN_HEADER
-from podcourier.edge.sources.http_client import Endpoint
+from podcourier.edge.sources.http_client import HttpClient
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
@@ -15,7 +15,7 @@ from podcourier.errors import MissingExtra, PodcourierError
 from podcourier_schemas.kubernetes import Json
 
 
-def _answers(spec: str, settings: SourceSettings) -> bool:
+def _is_readable(spec: str, settings: SourceSettings) -> bool:
     with contextlib.closing(open_source(spec, settings)) as source:
         try:
             source.read()
@@ -35,24 +35,24 @@ def _runtimes_of(records: Iterable[Json]) -> set[str]:
 
 def _may_be_podman(path: str, settings: SourceSettings) -> bool:
     try:
-        with contextlib.closing(Endpoint(path, settings.timeout).open("/_ping")) as reply:
+        with contextlib.closing(HttpClient(path, settings.timeout).open("/_ping")) as reply:
             return PODMAN_HEADER in reply.headers
     except SourceError:
         return True
 
 
-def _engines(settings: SourceSettings, earlier: set[str]) -> list[str]:
-    """One that is down just now is chosen all the same: left out, its pods would count as gone."""
+def _engines(settings: SourceSettings, used_before: set[str]) -> list[str]:
+    """Includes an engine that ran pods used_before but has no socket yet, or its pods would count as removed."""
     sockets = {
         engine: default_paths.first_present(default_paths.engine_sockets(engine))
         for engine in ("docker", "podman")
     }
     # Docker's socket may be a link to Podman's.
     found = {os.path.realpath(path): f"{engine}:{path}" for engine, path in sockets.items() if path}
-    late = [engine for engine, path in sockets.items() if engine in earlier and not path]
-    if "podman" in late and sockets["docker"] and _may_be_podman(sockets["docker"], settings):
-        late.remove("podman")
-    return [*found.values(), *late]
+    not_started = [engine for engine, path in sockets.items() if engine in used_before and not path]
+    if "podman" in not_started and sockets["docker"] and _may_be_podman(sockets["docker"], settings):
+        not_started.remove("podman")
+    return [*found.values(), *not_started]
 
 
 def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
@@ -66,7 +66,7 @@ def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
         path for path in default_paths.CRI_SOCKETS if os.path.exists(path) and (has_kubelet or not has_engine)
     ]
     kubelet = f"kubelet:{default_paths.READ_ONLY_KUBELET}"
-    found = [kubelet] if has_kubelet and _answers(kubelet, settings) else []
+    found = [kubelet] if has_kubelet and _is_readable(kubelet, settings) else []
     if not sockets:
         return found
     if not find_spec("cri_api"):
@@ -75,20 +75,20 @@ def _kubernetes(settings: SourceSettings, has_engine: bool) -> list[str]:
         raise MissingExtra("cri", f"Reading {sockets[0]}")
     runtimes = [f"cri:{path}" for path in sockets]
     if len(runtimes) > 1:
-        runtimes = [spec for spec in runtimes if _answers(spec, settings)] or runtimes[-1:]
+        runtimes = [spec for spec in runtimes if _is_readable(spec, settings)] or runtimes[-1:]
     if not found and os.path.isdir(default_paths.STATIC_MANIFESTS):
         found = [f"file:{default_paths.STATIC_MANIFESTS}"]
     return found + runtimes
 
 
 def discover(settings: SourceSettings, known: Iterable[Json] = ()) -> tuple[str, ...]:
-    """`known` are the records from before this start. After a boot, their runtime may have no socket yet."""
-    earlier = _runtimes_of(known)
-    engines = _engines(settings, earlier)
+    """Returns --source values. `known` is the saved pods, whose runtime may still be starting after a boot."""
+    used_before = _runtimes_of(known)
+    engines = _engines(settings, used_before)
     kubernetes = _kubernetes(settings, bool(engines))
-    if not kubernetes and (late := earlier & {"containerd", "cri-o"}):
+    if not kubernetes and (absent := used_before & {"containerd", "cri-o"}):
         raise PodcourierError(
-            f"This site's pods ran on {min(late)}, which has no socket now. Start it, or give a --source: {KINDS}."
+            f"This site's pods ran on {min(absent)}, which has no socket now. Start it, or give a --source: {KINDS}."
         )
     if found := (*kubernetes, *engines):
         return found

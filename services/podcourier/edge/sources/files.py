@@ -25,16 +25,16 @@ _DATA_SUFFIXES = ("", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".manifest"
 _NOTES = re.compile(
     r"(read.?me|licen[cs]e|copying|notes?|notice|todo|change(log|s)|owners|makefile)(\.txt)?", re.IGNORECASE
 )
-_EDITORS_OWN = re.compile(r"[.#~].*|.*~|4913")  # Vim tries the name 4913 before it saves.
+_HIDDEN_OR_BACKUP = re.compile(r"[.#~].*|.*~|4913")  # Vim creates a test file named 4913 before it saves.
 _QUIET_S = 0.05
-_COARSEST_MTIME_S = 2.0  # FAT, on an SD card.
-_NOTHING = Reading({})
+_MTIME_RESOLUTION_S = 2.0  # FAT, which SD cards use, keeps times in steps of two seconds.
+_EMPTY = Reading({})
 _ALL_SKIPPED = Reading(
     {}, warnings=("it shows no pods, as its files are skipped for their extension. Name them .json or .yaml",)
 )
 
 
-def _explained(error: OSError) -> SourceError:
+def _file_error(error: OSError) -> SourceError:
     if isinstance(error, FileNotFoundError):
         return SourceError("there is no such file or folder. Check the path")
     if isinstance(error, PermissionError):
@@ -42,11 +42,11 @@ def _explained(error: OSError) -> SourceError:
     return SourceError(f"it cannot be read: {error.strerror}")
 
 
-def _stamp(info: os.stat_result) -> tuple[int, ...]:
+def _stat_signature(info: os.stat_result) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
-def _settled_bytes(path: str) -> bytes:
+def _read_when_quiet(path: str) -> bytes:
     """YAML and JSON Lines can be cut short and still parse, so wait until the writer has paused."""
     for _ in range(10):
         with open(path, "rb") as file:
@@ -63,14 +63,14 @@ def _settled_bytes(path: str) -> bytes:
 
 
 @dataclass
-class _File:
-    """Parses again only when the bytes have changed."""
+class _PodFile:
+    """Caches the result of reading one file, and parses it again only when its bytes change."""
 
     path: str
     in_folder: bool
-    _stamp: tuple[int, ...] = ()
+    _signature: tuple[int, ...] = ()
     _digest: bytes = b""
-    _outcome: Reading | str = _NOTHING
+    _outcome: Reading | str = _EMPTY
 
     def read(self, keep_labels: tuple[str, ...]) -> Reading:
         try:
@@ -79,12 +79,12 @@ class _File:
                 raise SourceError("it is a socket. Name its runtime: docker:PATH, podman:PATH or cri:PATH")
             if not stat.S_ISREG(info.st_mode):
                 raise SourceError("it is not a plain file or a folder. Save the pods to a file")
-            if _stamp(info) != self._stamp:
-                may_change_unseen = abs(time.time() - info.st_mtime) < _COARSEST_MTIME_S
-                self._parse(_settled_bytes(self.path), keep_labels)
-                self._stamp = () if may_change_unseen else _stamp(info)
+            if _stat_signature(info) != self._signature:
+                is_too_new_to_cache = abs(time.time() - info.st_mtime) < _MTIME_RESOLUTION_S
+                self._parse(_read_when_quiet(self.path), keep_labels)
+                self._signature = () if is_too_new_to_cache else _stat_signature(info)
         except OSError as error:
-            raise _explained(error) from None
+            raise _file_error(error) from None
         if isinstance(self._outcome, str):
             raise SourceError(self._outcome)
         return self._outcome
@@ -97,14 +97,14 @@ class _File:
         try:
             self._outcome = read_pods(data, keep_labels)
         except SourceError as error:
-            # A folder may hold a Service or a README. A file that had pods is never taken for one.
-            is_other = isinstance(error, OnlyOtherKinds) or _NOTES.fullmatch(os.path.basename(self.path))
-            is_bystander = self.in_folder and self._outcome is _NOTHING and is_other
-            self._outcome = _NOTHING if is_bystander else str(error)
+            # Skip a Service or a README in a folder, but never a file that has held pods.
+            is_unrelated = isinstance(error, OnlyOtherKinds) or _NOTES.fullmatch(os.path.basename(self.path))
+            is_skipped = self.in_folder and self._outcome is _EMPTY and is_unrelated
+            self._outcome = _EMPTY if is_skipped else str(error)
 
 
-def _is_a_document(entry: os.DirEntry[str]) -> bool:
-    if _EDITORS_OWN.fullmatch(entry.name):
+def _may_hold_pods(entry: os.DirEntry[str]) -> bool:
+    if _HIDDEN_OR_BACKUP.fullmatch(entry.name):
         return False
     return entry.is_file() or (entry.is_symlink() and not entry.is_dir())
 
@@ -112,21 +112,21 @@ def _is_a_document(entry: os.DirEntry[str]) -> bool:
 class FileSource(Source):
     def __init__(self, path: Path, settings: SourceSettings) -> None:
         super().__init__(f"file:{path}", settings)
-        self._alone = _File(str(path), in_folder=False)
-        self._files: dict[str, _File] = {}
-        self._parts: dict[str, Reading] = {}
-        self._joined = _NOTHING
+        self._as_file = _PodFile(str(path), in_folder=False)
+        self._files: dict[str, _PodFile] = {}
+        self._file_readings: dict[str, Reading] = {}
+        self._joined = _EMPTY
 
     def read(self) -> Reading:
-        if not os.path.isdir(self._alone.path):
-            return self._alone.read(self.settings.keep_labels)
+        if not os.path.isdir(self._as_file.path):
+            return self._as_file.read(self.settings.keep_labels)
         try:
-            with os.scandir(self._alone.path) as entries:
-                found = sorted((entry.name, entry.path) for entry in entries if _is_a_document(entry))
+            with os.scandir(self._as_file.path) as entries:
+                found = sorted((entry.name, entry.path) for entry in entries if _may_hold_pods(entry))
         except OSError as error:
-            raise _explained(error) from None
+            raise _file_error(error) from None
         paths = [(name, path) for name, path in found if os.path.splitext(name)[1].lower() in _DATA_SUFFIXES]
-        self._files = {name: self._files.get(name) or _File(path, in_folder=True) for name, path in paths}
+        self._files = {name: self._files.get(name) or _PodFile(path, in_folder=True) for name, path in paths}
         parts: dict[str, Reading] = {}
         uids: set[str] = set()
         for name, file in self._files.items():
@@ -137,10 +137,10 @@ class FileSource(Source):
             uids.update(parts[name].pods)
             if len(uids) > PODS_PER_NODE:
                 raise SourceError(TOO_MANY_PODS)
-        if len(paths) < len(found) and all(part is _NOTHING for part in parts.values()):
+        if len(paths) < len(found) and all(part is _EMPTY for part in parts.values()):
             parts[""] = _ALL_SKIPPED
-        if parts != self._parts:
-            self._parts, self._joined = parts, _joined(parts)
+        if parts != self._file_readings:
+            self._file_readings, self._joined = parts, _joined(parts)
         return self._joined
 
 
@@ -169,7 +169,7 @@ class PipeSource(Source):
                 with self._path.open("rb") as pipe:
                     data = pipe.read(SOURCE_BYTES + 1)
             except OSError as error:
-                raise _explained(error) from None
+                raise _file_error(error) from None
             if len(data) > SOURCE_BYTES:
                 raise SourceError(TOO_LARGE)
             self._reading = read_pods(data, self.settings.keep_labels)

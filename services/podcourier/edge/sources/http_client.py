@@ -16,31 +16,31 @@ from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import KIB
 
 _CHUNK = 256 * KIB
-_CURES = {
+_ADVICE = {
     401: "Check the credentials",
     403: "Grant these credentials the right to read pods",
     404: "Check the path",
 } | dict.fromkeys((301, 302, 303, 307, 308), "Redirects are not followed: give the final address")
 
 
-class Login(Protocol):
+class HttpLogin(Protocol):
     def headers(self) -> dict[str, str]: ...
 
     def ssl_context(self) -> ssl.SSLContext: ...
 
 
-class Refused(SourceError):
+class HttpStatusError(SourceError):
     def __init__(self, status: int) -> None:
-        words = f"{status} {http.client.responses.get(status, '')}".strip()
-        super().__init__(f"it answers {words}. {_CURES.get(status, 'See its own log')}")
+        status_line = f"{status} {http.client.responses.get(status, '')}".strip()
+        super().__init__(f"it answers {status_line}. {_ADVICE.get(status, 'See its own log')}")
         self.status = status
 
 
-def explained(error: OSError | http.client.HTTPException) -> SourceError:
-    """In our own words, since the error's may quote the reply or change with each try."""
+def connection_error(error: OSError | http.client.HTTPException) -> SourceError:
+    """Uses fixed messages, because the error's own text may quote the reply or vary between retries."""
     match error:
         case TimeoutError():
-            cause = "it does not answer in time. Check that it is well, or raise --source-timeout"
+            cause = "it does not answer in time. Check that it is healthy, or raise --source-timeout"
         case FileNotFoundError():
             cause = "there is no such socket. Check the path, and that the runtime is started"
         case PermissionError():
@@ -73,8 +73,8 @@ def unix_connection(path: str, timeout: float) -> socket.socket:
     return connection
 
 
-class _Timed(io.RawIOBase):
-    """A socket's own time-out starts again with each byte, so a slow drip would never end."""
+class _DeadlineReader(io.RawIOBase):
+    """Applies one deadline to all reads. A socket's time-out restarts with each byte, so it bounds nothing."""
 
     def __init__(self, connection: socket.socket, deadline: float | None) -> None:
         self._connection = connection
@@ -95,29 +95,29 @@ class _Timed(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def _as_source_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:
-        raise explained(error) from None
+        raise connection_error(error) from None
     except PodcourierError as error:  # A token or a certificate cannot be read.
         raise SourceError(str(error).rstrip(".")) from None
 
 
-class Reply:
-    """An answer of 200 whose body is yet to be read."""
+class HttpReply:
+    """A response with status 200, whose body has not been read yet."""
 
     def __init__(self, connection: socket.socket, deadline: float) -> None:
         self._connection = connection
-        self._timed = _Timed(connection, deadline)
-        self._response = http.client.HTTPResponse(cast(socket.socket, self._timed))
+        self._reader = _DeadlineReader(connection, deadline)
+        self._response = http.client.HTTPResponse(cast(socket.socket, self._reader))
         self._response.begin()
         if self._response.status != 200:
-            raise Refused(self._response.status)
+            raise HttpStatusError(self._response.status)
         self.headers = self._response.headers
 
     def body(self) -> bytes:
-        with _explaining(), contextlib.closing(self):
+        with _as_source_errors(), contextlib.closing(self):
             if (self._response.length or 0) > SOURCE_BYTES:
                 raise SourceError(TOO_LARGE)
             if self._response.length is not None:
@@ -128,10 +128,10 @@ class Reply:
                     raise SourceError(TOO_LARGE)
             return body.getvalue()
 
-    def lines(self, lasting: float | None) -> Iterator[bytes]:
-        """A stream of events, which must end within `lasting` seconds, if that is given."""
-        self._timed.deadline = None if lasting is None else time.monotonic() + lasting
-        with _explaining(), contextlib.closing(self):
+    def lines(self, timeout: float | None) -> Iterator[bytes]:
+        """Yields the lines of a streamed body, which must end within `timeout` seconds unless that is None."""
+        self._reader.deadline = None if timeout is None else time.monotonic() + timeout
+        with _as_source_errors(), contextlib.closing(self):
             while line := self._response.readline(SOURCE_BYTES):
                 if len(line) == SOURCE_BYTES:
                     raise SourceError(TOO_LARGE)
@@ -145,10 +145,10 @@ class Reply:
         self._connection.close()
 
 
-class Endpoint:
+class HttpClient:
     """`address` is a URL's scheme and host, or a socket's path. Proxy variables are not used."""
 
-    def __init__(self, address: str, timeout: float, login: Login | None = None) -> None:
+    def __init__(self, address: str, timeout: float, login: HttpLogin | None = None) -> None:
         self._address, self._timeout, self._login = address, timeout, login
         self._url = urlsplit(address) if address.startswith(("http://", "https://")) else None
 
@@ -164,8 +164,8 @@ class Endpoint:
         )
         return context.wrap_socket(connection, server_hostname=host) if context else connection
 
-    def open(self, path: str) -> Reply:
-        with _explaining(), contextlib.ExitStack() as on_failure:
+    def open(self, path: str) -> HttpReply:
+        with _as_source_errors(), contextlib.ExitStack() as on_failure:
             headers: Mapping[str, str] = {
                 "Host": self._url.netloc.encode("idna").decode() if self._url else "localhost",
                 "Accept": "application/json, */*",
@@ -176,7 +176,7 @@ class Endpoint:
             client = http.client.HTTPConnection("localhost")
             client.sock = on_failure.enter_context(self._connect())
             client.request("GET", path, headers=headers)
-            reply = Reply(client.sock, deadline)
+            reply = HttpReply(client.sock, deadline)
             on_failure.pop_all()
             return reply
 

@@ -8,15 +8,15 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
-from podcourier.edge.sources.http_client import Endpoint, Refused, Reply
+from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess, load_access
 
-_PAGE = 100
-_MOST_PAGES = 1000
+_PAGE_SIZE = 100
+_MAX_PAGES = 1000
 _FULL_READ_EVERY_S = 300.0
 _GONE = 410
 _NOT_KUBERNETES = "its answer is not a list of pods. Check the server in the kubeconfig"
@@ -27,45 +27,45 @@ def _without_our_mirrors(manifests: list[Any]) -> list[Any]:
     return [each for each in manifests if not (isinstance(each, dict) and is_our_mirror(each))]
 
 
-class ClusterSource(Source):
+class KubernetesSource(Source):
     sees_static_pods = True
 
     def __init__(self, kubeconfig: Path | None, settings: SourceSettings) -> None:
-        """With no kubeconfig, the service account of the pod that this runs in."""
+        """With no kubeconfig, it logs in as the service account of the pod that it runs in."""
         super().__init__(f"kubernetes:{kubeconfig}" if kubeconfig else "kubernetes", settings)
         self._kubeconfig = kubeconfig
         self._access: ClusterAccess | None = None
         self._pods: dict[str, SeenPod] = {}
         self._problems: tuple[str, ...] = ()
-        self._version = ""
+        self._list_version = ""
 
-    def _open(self, **query: object) -> Reply:
+    def _open(self, **query: object) -> HttpReply:
         try:
             self._access = access = self._access or load_access(self._kubeconfig)
         except PodcourierError as error:
             raise SourceError(str(error).rstrip(".")) from None
         server = urlsplit(access.server)
-        endpoint = Endpoint(
+        client = HttpClient(
             f"{server.scheme}://{server.netloc.rpartition('@')[2]}", self.settings.timeout, access
         )
         try:
-            return endpoint.open(f"{server.path}/api/v1/pods?{urlencode(query, errors='replace')}")
+            return client.open(f"{server.path}/api/v1/pods?{urlencode(query, errors='replace')}")
         except SourceError:
-            self._access = None  # k3s writes its kubeconfig anew when it rotates its certificates.
+            self._access = None  # Reload it: k3s rewrites its kubeconfig when it rotates its certificates.
             raise
 
     def _list(self) -> Reading:
         pods: dict[str, SeenPod] = {}
         problems: tuple[str, ...] = ()
-        query: dict[str, object] = {"limit": _PAGE}
-        for _ in range(_MOST_PAGES):
+        query: dict[str, object] = {"limit": _PAGE_SIZE}
+        for _ in range(_MAX_PAGES):
             page = parse_reply(self._open(**query).body())
             if field(page, "kind", str) != "PodList":
                 raise SourceError(_NOT_KUBERNETES)
             problems = add_pods(pods, _without_our_mirrors(field(page, "items", list))) or problems
             query["continue"] = field(page, "metadata.continue", str)
             if not query["continue"]:
-                self._pods, self._version = pods, field(page, "metadata.resourceVersion", str)
+                self._pods, self._list_version = pods, field(page, "metadata.resourceVersion", str)
                 self._problems = problems
                 return Reading(dict(pods), problems)
         raise SourceError(TOO_MANY_PODS)
@@ -73,8 +73,8 @@ class ClusterSource(Source):
     def read(self) -> Reading:
         try:
             return self._list()
-        except Refused as refusal:
-            if refusal.status != _GONE:
+        except HttpStatusError as error:
+            if error.status != _GONE:
                 raise
         return self._list()  # The first list expired between two pages.
 
@@ -86,21 +86,23 @@ class ClusterSource(Source):
             self._pods.pop(uid, None)
 
     def follow(self, stop: threading.Event) -> Iterator[Reading]:
-        """Each watch is short, so that an API server that hangs is noticed. The next goes on from its end."""
+        """Uses short watches, each resuming from the last, so that a hung API server is noticed."""
         seconds = max(1, round(self.settings.timeout))
         full_read_at = time.monotonic() + (seconds if self._problems else _FULL_READ_EVERY_S)
         while (began := time.monotonic()) < full_read_at:
             query = {
-                "resourceVersion": self._version,
+                "resourceVersion": self._list_version,
                 "allowWatchBookmarks": "true",
                 "timeoutSeconds": seconds,
             }
-            for line in self._open(watch="true", **query).lines(lasting=seconds + self.settings.timeout):
+            for line in self._open(watch="true", **query).lines(timeout=seconds + self.settings.timeout):
                 event = parse_reply(line)
                 kind = field(event, "type", str)
                 if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
                     raise SourceError(f"the watch ended with status {field(event, 'object.code', int)}")
-                self._version = field(event, "object.metadata.resourceVersion", str) or self._version
+                self._list_version = (
+                    field(event, "object.metadata.resourceVersion", str) or self._list_version
+                )
                 if kind != "BOOKMARK":
                     self._apply(event.get("object"), deleted=kind == "DELETED")
                     yield Reading(dict(self._pods), self._problems)

@@ -1,4 +1,4 @@
-"""What the user says about sources."""
+"""The settings of the --source flags."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ KINDS = (
 @dataclass(frozen=True)
 class SourceSettings:
     specs: tuple[str, ...] = ()
-    """As given to --source. With none, the machine's usual sockets are tried."""
+    """The values of --source. With none, the machine's usual sockets are tried."""
     interval: float = 1.0
     timeout: float = 10.0
     keep_labels: tuple[str, ...] = ()

@@ -24,11 +24,11 @@ TOO_MANY_VALUES = f"has more than the limit of {OBJECT_VALUES:,} values in one o
 
 
 class SourceError(Exception):
-    """Its text goes to the cloud: it quotes no content and no credential, and is the same on each retry."""
+    """The message is sent to the cloud, so it must quote no content or secret, and not vary between retries."""
 
 
 def field(value: Any, path: str, kind: type) -> Any:
-    """The value at a dotted path of a source's answer, or an empty one of that kind."""
+    """Returns the value at a dotted path, or an empty `kind` if it is missing or of another type."""
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, kind) else kind()
@@ -36,7 +36,7 @@ def field(value: Any, path: str, kind: type) -> Any:
 
 @dataclass(frozen=True)
 class Reading:
-    """A source's pods by UID. With a problem the answer is partial: a pod that it lacks may still exist."""
+    """A source's pods by UID. If there are `problems`, a pod that is missing here may still exist."""
 
     pods: Mapping[str, SeenPod]
     problems: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class Reading:
 
 class Source(ABC):
     sees_static_pods = False
-    """Whether it would show a static pod that the kubelet has started."""
+    """Whether this source lists the static pods that a kubelet runs."""
 
     def __init__(self, label: str, settings: SourceSettings) -> None:
         self.label = label
@@ -53,12 +53,12 @@ class Source(ABC):
 
     @abstractmethod
     def read(self) -> Reading:
-        """Read everything, or raise SourceError. Giving the last Reading again says that nothing changed."""
+        """Read all pods, or raise SourceError. Returning the previous Reading object means no change."""
 
     def follow(self, stop: threading.Event) -> Iterable[Reading]:
-        """Give a Reading for each event until the next full read is due. A polled source only waits."""
+        """Yield a Reading for each event until the next full read is due. A polled source only waits."""
         stop.wait(self.settings.interval)
         return ()
 
-    def close(self) -> None:  # noqa: B027 (most hold nothing)
-        """Let go of connections. A later `read` opens them again."""
+    def close(self) -> None:  # noqa: B027 (most sources keep no connection)
+        """Close any connections. A later `read` opens them again."""

@@ -1,4 +1,4 @@
-"""From the text of --source to a source. Each kind is imported only when it is asked for."""
+"""Turns a value of --source into a Source. Each kind is imported on demand, to keep the edge small."""
 
 import os
 import re
@@ -14,12 +14,12 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(re.sub("^(?:unix:)?//(?=/)|^unix:", "", text)))
 
 
-def _file_source(place: str, settings: SourceSettings) -> Source:
+def _file_source(location: str, settings: SourceSettings) -> Source:
     from podcourier.edge.sources.files import FileSource, PipeSource
 
-    if not place:
+    if not location:
         raise UsageError("The source file: needs a path, as in file:pods.json.")
-    path = _path("/dev/stdin" if place == "-" else place)
+    path = _path("/dev/stdin" if location == "-" else location)
     is_pipe = re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", str(path))
     return PipeSource(path, settings) if is_pipe else FileSource(path, settings)
 
@@ -34,42 +34,43 @@ def _url_source(text: str, settings: SourceSettings, is_kubelet: bool) -> Source
     return (KubeletSource if is_kubelet else UrlSource)(url, settings)
 
 
-def _socket(place: str, usual: list[str]) -> str:
-    if re.match("(?!unix:)[a-z]+://", place):
+def _socket(location: str, usual: list[str]) -> str:
+    if re.match("(?!unix:)[a-z]+://", location):
         raise UsageError(
             "A runtime is read through its Unix socket. Give a path, as in docker:/run/docker.sock."
         )
-    return str(_path(place)) if place else default_paths.first_present(usual) or usual[0]
+    return str(_path(location)) if location else default_paths.first_present(usual) or usual[0]
 
 
-def _cri_source(place: str, settings: SourceSettings) -> Source:
+def _cri_source(location: str, settings: SourceSettings) -> Source:
     try:
         from podcourier.edge.sources.cri import CriSource
     except ModuleNotFoundError:
         raise MissingExtra("cri", "The cri source") from None
-    return CriSource(_socket(place, default_paths.CRI_SOCKETS), settings)
+    return CriSource(_socket(location, default_paths.CRI_SOCKETS), settings)
 
 
 def open_source(spec: str, settings: SourceSettings) -> Source:
-    """Raises for what is wrong with the text. Whether the source answers shows only when it is read."""
-    kind, _, place = spec.partition(":")
+    """Raises UsageError for a malformed `spec`. Connects to nothing until the source is read."""
+    kind, _, location = spec.partition(":")
     match kind := kind.lower():
         case "file":
-            return _file_source(place, settings)
+            return _file_source(location, settings)
         case "http" | "https":
             return _url_source(spec, settings, is_kubelet=False)
         case "kubelet":
-            return _url_source(place or default_paths.READ_ONLY_KUBELET, settings, is_kubelet=True)
+            return _url_source(location or default_paths.READ_ONLY_KUBELET, settings, is_kubelet=True)
         case "cri":
-            return _cri_source(place, settings)
+            return _cri_source(location, settings)
         case "docker" | "podman":
-            from podcourier.edge.sources.docker import EngineSource
+            from podcourier.edge.sources.docker import DockerSource
 
-            return EngineSource(kind, _socket(place, default_paths.engine_sockets(kind)), settings)
+            return DockerSource(kind, _socket(location, default_paths.engine_sockets(kind)), settings)
         case "kubernetes":
-            from podcourier.edge.sources.kubernetes import ClusterSource
+            from podcourier.edge.sources.kubernetes import KubernetesSource
 
-            return ClusterSource(_path(place) if place else default_paths.usual_kubeconfig(), settings)
-    if spec == "-" or os.path.exists(spec) or (not place and re.search(r"[./]", spec)):
+            kubeconfig = _path(location) if location else default_paths.usual_kubeconfig()
+            return KubernetesSource(kubeconfig, settings)
+    if spec == "-" or os.path.exists(spec) or (not location and re.search(r"[./]", spec)):
         return _file_source(spec, settings)
     raise UsageError(f"{kind!r} is not a kind of source. Use {KINDS}.")

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.formats.documents import read_pods
-from podcourier.edge.sources.http_client import Endpoint
+from podcourier.edge.sources.http_client import HttpClient
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError, field
@@ -18,8 +18,8 @@ from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
 from podcourier_schemas.limits import PODS_PER_NODE
 
-_KUBELETS_LIST = b'{"kind":"PodList"'
-_KUBELETS_ITEM = b'{"metadata":{"name":'
+_POD_LIST_START = b'{"kind":"PodList"'
+_POD_START = b'{"metadata":{"name":'
 _STARTING = "it has just started, and may not list all its pods yet"
 
 
@@ -43,11 +43,11 @@ class _FileLogin:
 
     def ssl_context(self) -> ssl.SSLContext:
         files = self._settings.ca_file, self._settings.cert_file, self._settings.key_file
-        stamps = []
-        with contextlib.suppress(OSError):  # tls_context says which one is missing.
-            stamps = [file.stat().st_ctime_ns for file in files if file]
-        if self._tls is None or self._tls[0] != stamps:
-            self._tls = stamps, tls_context(*files)
+        ctimes = []
+        with contextlib.suppress(OSError):  # tls_context reports which file is missing.
+            ctimes = [file.stat().st_ctime_ns for file in files if file]
+        if self._tls is None or self._tls[0] != ctimes:
+            self._tls = ctimes, tls_context(*files)
         return self._tls[1]
 
 
@@ -62,9 +62,9 @@ def parsed_url(text: str) -> SplitResult:
     )
 
 
-def _digest(body: bytes) -> bytes:
-    """A kubelet lists its pods in another order each time, which must not cost a parse."""
-    pieces = body.split(_KUBELETS_ITEM, PODS_PER_NODE) if body.startswith(_KUBELETS_LIST) else [body]
+def _hash(body: bytes) -> bytes:
+    """Hashes a reply, ignoring the order of a kubelet's pods, which differs on every request."""
+    pieces = body.split(_POD_START, PODS_PER_NODE) if body.startswith(_POD_LIST_START) else [body]
     if len(pieces) == 1:
         return hashlib.sha256(body).digest()
     pieces[-1] = pieces[-1].rstrip().removesuffix(b"]}") + b","
@@ -77,13 +77,13 @@ class UrlSource(Source):
         host = url.netloc.rpartition("@")[2]
         # Neither the login nor the query is shown: both can hold a secret.
         super().__init__(f"{url.scheme}://{(host + path).rpartition('@')[2]}", settings)
-        self._endpoint = Endpoint(f"{url.scheme}://{host}", settings.timeout, _FileLogin(url, settings))
+        self._client = HttpClient(f"{url.scheme}://{host}", settings.timeout, _FileLogin(url, settings))
         self._path = quote(f"{path}?{url.query}" if url.query else path, safe="/?&=%:;,+@!$'()*[]")
         self._last: tuple[bytes, Reading | str] | None = None
 
     def read(self) -> Reading:
-        body = self._endpoint.get(self._path)
-        digest = _digest(body)
+        body = self._client.get(self._path)
+        digest = _hash(body)
         if self._last is None or self._last[0] != digest:
             try:
                 self._last = digest, self._parse(body)
@@ -98,7 +98,7 @@ class UrlSource(Source):
 
 
 class KubeletSource(UrlSource):
-    """A kubelet answers before it has loaded its pods, so after an outage a shorter list has to last."""
+    """A kubelet answers before it has loaded its pods, so after an outage missing pods get a grace period."""
 
     sees_static_pods = True
 
@@ -106,22 +106,22 @@ class KubeletSource(UrlSource):
         path = url.path.rstrip("/").removesuffix("/pods")
         super().__init__(url._replace(path=f"{path}/pods"), settings)
         self.label = f"kubelet:{self.label}"
-        self._believed = Reading({})
-        self._was_away = False
-        self._doubted_until = 0.0
+        self._last_complete = Reading({})
+        self._was_down = False
+        self._grace_until = 0.0
 
     def read(self) -> Reading:
         try:
             reading = super().read()
         except SourceError:
-            self._was_away = True
+            self._was_down = True
             raise
-        if self._was_away:
-            self._was_away, self._doubted_until = False, time.monotonic() + self.settings.timeout
-        has_all = reading.pods and reading.pods.keys() >= self._believed.pods.keys()
-        if time.monotonic() < self._doubted_until and not has_all:
+        if self._was_down:
+            self._was_down, self._grace_until = False, time.monotonic() + self.settings.timeout
+        has_all = reading.pods and reading.pods.keys() >= self._last_complete.pods.keys()
+        if time.monotonic() < self._grace_until and not has_all:
             return replace(reading, problems=(_STARTING,))
-        self._believed = reading
+        self._last_complete = reading
         return reading
 
     def _parse(self, body: bytes) -> Reading:

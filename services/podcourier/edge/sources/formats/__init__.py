@@ -1,1 +1,1 @@
-"""The files that people save: Kubernetes objects as JSON or YAML, and `docker inspect` output."""
+"""Parsers for the files that people save: Kubernetes objects as JSON or YAML, and `docker inspect` output."""

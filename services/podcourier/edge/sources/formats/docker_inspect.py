@@ -1,4 +1,4 @@
-"""Pods from what Docker and Podman say when a container is inspected."""
+"""Converts the output of `docker inspect` or `podman inspect` to pods."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ _STATES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Inspected:
-    """The little that is kept of an inspection."""
+class Inspection:
+    """The fields that we keep of one container's `docker inspect`."""
 
     id: str
     container: Container
@@ -41,9 +41,9 @@ def _time(inspection: Json, path: str) -> datetime | None:
     return instant if instant and instant.year > 1 else None
 
 
-def _state_word(inspection: Json) -> str:
-    if word := field(inspection, "State.Status", str):
-        return str(word).lower()
+def _state_name(inspection: Json) -> str:
+    if state_name := field(inspection, "State.Status", str):
+        return str(state_name).lower()
     for flag in ("Paused", "Restarting", "Running", "Dead"):  # Engines before 1.9 have only these.
         if field(inspection, f"State.{flag}", bool):
             return flag.lower()
@@ -51,15 +51,15 @@ def _state_word(inspection: Json) -> str:
 
 
 def _container(inspection: Json, engine: str) -> Container:
-    word = _state_word(inspection)
-    state = _STATES.get(word, State.UNKNOWN)
+    state_name = _state_name(inspection)
+    state = _STATES.get(state_name, State.UNKNOWN)
     exit_code, error = field(inspection, "State.ExitCode", int), field(inspection, "State.Error", str)
     started_at = _time(inspection, "State.StartedAt")
     reason = "OOMKilled" if exit_code and field(inspection, "State.OOMKilled", bool) else ""
     if state is State.CREATED and (exit_code or error):
         state, reason, exit_code = State.EXITED, "StartError", exit_code or 128
-    elif state is State.EXITED and started_at is None and not exit_code and word != "restarting":
-        state = State.CREATED  # It is removed without ever having run.
+    elif state is State.EXITED and started_at is None and not exit_code and state_name != "restarting":
+        state = State.CREATED  # It is being removed, and never ran.
     health = field(inspection, "State.Health.Status", str)
     health = health or field(inspection, "State.Healthcheck.Status", str)
     return Container(
@@ -75,20 +75,20 @@ def _container(inspection: Json, engine: str) -> Container:
         exit_code=(exit_code + 2**31) % 2**32 - 2**31,  # Windows' codes are unsigned, and the API's are not.
         reason=reason,
         message=redact_error(error),
-        healthy=word == "running" and health in ("", "none", "healthy"),
-        restarting=word == "restarting",
+        healthy=state_name == "running" and health in ("", "none", "healthy"),
+        restarting=state_name == "restarting",
     )
 
 
 def _addresses(inspection: Json) -> tuple[str, ...]:
-    """One of each family, as a pod has."""
+    """Returns at most one IPv4 and one IPv6 address, as a pod has."""
     networks = field(inspection, "NetworkSettings.Networks", dict)
-    places = [inspection.get("NetworkSettings"), *(networks[name] for name in sorted(networks))]
-    families = ([field(place, key, str) for place in places] for key in ("IPAddress", "GlobalIPv6Address"))
+    parts = [inspection.get("NetworkSettings"), *(networks[name] for name in sorted(networks))]
+    families = ([field(part, key, str) for part in parts] for key in ("IPAddress", "GlobalIPv6Address"))
     return tuple(first for found in families if (first := next(filter(None, found), None)))
 
 
-def inspected(inspection: Any, engine: str, keep_labels: Sequence[str]) -> Inspected:
+def parse_inspection(inspection: Any, engine: str, keep_labels: Sequence[str]) -> Inspection:
     if not field(inspection, "Id", str) or not field(inspection, "State", dict):
         raise BadRecord("it lacks the Id or the State that `docker inspect` prints")
     patterns = (COMPOSE_PROJECT, COMPOSE_SERVICE, *keep_labels)
@@ -99,20 +99,22 @@ def inspected(inspection: Any, engine: str, keep_labels: Sequence[str]) -> Inspe
     }
     policy = _POLICIES.get(field(inspection, "HostConfig.RestartPolicy.Name", str), "Never")
     container = _container(inspection, engine)
-    return Inspected(clean_text(inspection["Id"]), container, labels, policy, _addresses(inspection))
+    return Inspection(clean_text(inspection["Id"]), container, labels, policy, _addresses(inspection))
 
 
-def engine_pod(uid: str, name: str, members: Sequence[Inspected], infra: Inspected | None = None) -> SeenPod:
-    """A container on its own, or the members of a Podman pod, whose infra container is not one of them."""
+def engine_pod(
+    uid: str, name: str, members: Sequence[Inspection], infra: Inspection | None = None
+) -> SeenPod:
+    """Builds a pod from one container, or from a Podman pod's. Its infra container is not listed."""
     members = sorted(members, key=lambda member: member.container.name)
-    everyone = [infra, *members] if infra else members
+    with_infra = [infra, *members] if infra else members
     labels = {
         label: value
         for member in members
         for label, value in member.labels.items()
         if all(other.labels.get(label, value) == value for other in members)
     }
-    created_at = min(filter(None, (each.container.created_at for each in everyone)), default=None)
+    created_at = min(filter(None, (each.container.created_at for each in with_infra)), default=None)
     containers = tuple(member.container for member in members)
     spec = non_empty(
         restartPolicy=min(
@@ -121,6 +123,6 @@ def engine_pod(uid: str, name: str, members: Sequence[Inspected], infra: Inspect
         containers=[{"name": container.name, "image": container.image} for container in containers],
     )
     pod = {"metadata": non_empty(labels=labels or None, creationTimestamp=created_at), "spec": spec}
-    ips = next((each.ips for each in everyone if each.ips), ())
+    ips = next((each.ips for each in with_infra if each.ips), ())
     namespace = labels.get(COMPOSE_PROJECT) or DEFAULT_NAMESPACE
     return SeenPod(uid, namespace, name, pod, runtime=RuntimePod(containers, created_at, ips))

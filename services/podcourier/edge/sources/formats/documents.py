@@ -1,13 +1,13 @@
-"""From the bytes of a file or a reply to the pods in it."""
+"""Finds the pods in a file, or in the reply of an http(s):// source."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podcourier.edge.pods.seen_pod import SeenPod, seen_pod
-from podcourier.edge.sources.formats.docker_inspect import engine_pod, inspected
-from podcourier.edge.sources.formats.json_reader import is_json, json_entries
-from podcourier.edge.sources.formats.parsed_object import Entry
+from podcourier.edge.sources.formats.docker_inspect import engine_pod, parse_inspection
+from podcourier.edge.sources.formats.json_reader import is_json, json_objects
+from podcourier.edge.sources.formats.parsed_object import ParsedObject
 from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
 from podcourier.saved_text import decode_saved
 from podcourier_schemas.kubernetes import Json
@@ -17,7 +17,7 @@ from podcourier_schemas.records import BadRecord
 _SAVE_IT = "Save the output of `kubectl get pods -o json` or `docker inspect`"
 _NOT_A_POD = f"it is not a Pod, a list of pods or a container. {_SAVE_IT}"
 _NO_PODS = "A site with no pods is an empty list, []"
-_LOOKALIKES = {
+_COMMON_MISTAKES = {
     r"(?:NAMESPACE\s+)?NAME\s+READY\s+STATUS\b": f"starts kubectl's table, which lacks most of a status. {_SAVE_IT}",
     r"CONTAINER ID\s+IMAGE\b": f"starts the table of `docker ps`, which lacks most of a status. {_SAVE_IT}",
     r"Name: +\S+\s+Namespace: ": f"starts the output of `kubectl describe`, which is for people. {_SAVE_IT}",
@@ -26,53 +26,53 @@ _LOOKALIKES = {
 }
 _OPENING_FENCE = re.compile(r"(\s*+)```\w*")
 _KIND = re.compile("[a-z][a-z0-9-]*")
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 class OnlyOtherKinds(SourceError):
-    pass
+    """The file holds Kubernetes objects, but no Pod."""
 
 
-def _entries(text: str) -> Iterator[Entry]:
+def _parse(text: str) -> Iterator[ParsedObject]:
     text = text.removesuffix("\x1a")  # Windows' `copy a+b` ends a file with Ctrl-Z.
     if opening := _OPENING_FENCE.match(text):
         text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     if is_json(text):
-        return json_entries(text)
-    for pattern, cause in _LOOKALIKES.items():
+        return json_objects(text)
+    for pattern, cause in _COMMON_MISTAKES.items():
         if found := re.search(f"^{pattern}", text, re.MULTILINE):
             line = text.count("\n", 0, found.start()) + 1
             raise SourceError(f"line {line} {cause}")
-    from podcourier.edge.sources.formats.yaml_reader import yaml_entries
+    from podcourier.edge.sources.formats.yaml_reader import yaml_objects
 
-    return yaml_entries(text)
+    return yaml_objects(text)
 
 
-class _Collector:
+class _PodFinder:
     def __init__(self, keep_labels: Sequence[str]) -> None:
         self._keep_labels = keep_labels
         self.pods: dict[str, SeenPod] = {}
         self.problems: list[str] = []
         self.repeated: dict[str, SeenPod] = {}
         self.has_list = self.has_other_kinds = False
-        # A list's items may have no kind, and the list may give its own only after them.
-        self._listed: dict[str, SeenPod] = {}
+        # A list's items wait here until its `kind` is known, which may come after them.
+        self._list_items: dict[str, SeenPod] = {}
 
-    def add(self, entry: Entry) -> None:
-        if entry.value is None or (entry.value == {} and entry.in_list):
+    def add(self, parsed: ParsedObject) -> None:
+        if parsed.value is None or (parsed.value == {} and parsed.in_list):
             return
         try:
-            pod = self._pod_in(entry.value, entry.in_list)
+            pod = self._pod_in(parsed.value, parsed.in_list)
         except BadRecord as error:
-            if len(self.problems) < _MOST_PROBLEMS:
-                self.problems.append(f"what starts at line {entry.line} is left out: {error}")
+            if len(self.problems) < _MAX_PROBLEMS:
+                self.problems.append(f"what starts at line {parsed.line} is left out: {error}")
             return
         if pod is None:
             return
-        if pod.uid in self.pods or pod.uid in self._listed:
+        if pod.uid in self.pods or pod.uid in self._list_items:
             self.repeated[pod.uid] = pod
-        (self._listed if entry.in_list else self.pods)[pod.uid] = pod
-        if len(self._listed) > PODS_PER_NODE or len(self.pods) > PODS_PER_NODE:
+        (self._list_items if parsed.in_list else self.pods)[pod.uid] = pod
+        if len(self._list_items) > PODS_PER_NODE or len(self.pods) > PODS_PER_NODE:
             raise SourceError(TOO_MANY_PODS)
 
     def _pod_in(self, value: Any, in_list: bool) -> SeenPod | None:
@@ -84,7 +84,7 @@ class _Collector:
         elif kind == "pod" or (not kind and "metadata" in value):
             return seen_pod(value)
         elif not kind and "Id" in value:
-            one = inspected(value, "podman" if "OCIRuntime" in value else "docker", self._keep_labels)
+            one = parse_inspection(value, "podman" if "OCIRuntime" in value else "docker", self._keep_labels)
             return None if value.get("IsInfra") else engine_pod(one.id, one.container.name, [one])
         elif kind == "status":
             raise BadRecord("it is an API server's error, not a list of pods")
@@ -99,12 +99,12 @@ class _Collector:
     def _end_list(self, envelope: Json, kind: str, in_list: bool) -> None:
         if in_list:
             raise BadRecord("it is a list inside a list. Put its items in the outer one")
-        listed, self._listed = self._listed, {}
+        items, self._list_items = self._list_items, {}
         if kind not in ("", "list", "podlist"):
             self.has_other_kinds = True
             return
         self.has_list = True
-        self.pods |= listed
+        self.pods |= items
         if len(self.pods) > PODS_PER_NODE:
             raise SourceError(TOO_MANY_PODS)
         if envelope.get("items") is not None:
@@ -114,21 +114,21 @@ class _Collector:
 
 
 def read_pods(data: bytes, keep_labels: Sequence[str] = ()) -> Reading:
-    """Raises SourceError if nothing in it can be trusted."""
-    collector = _Collector(keep_labels)
-    for count, entry in enumerate(_entries(decode_saved(data))):
+    """Raises SourceError if the data is malformed, or if no pod and no empty list is found in it."""
+    finder = _PodFinder(keep_labels)
+    for count, parsed in enumerate(_parse(decode_saved(data))):
         if count > SOURCE_OBJECTS:
             raise SourceError(f"it has more than the limit of {SOURCE_OBJECTS:,} objects. Keep only the pods")
-        collector.add(entry)
-    if not collector.pods:
-        if collector.problems:
-            raise SourceError(collector.problems[0])
-        if collector.has_other_kinds and not collector.has_list:
+        finder.add(parsed)
+    if not finder.pods:
+        if finder.problems:
+            raise SourceError(finder.problems[0])
+        if finder.has_other_kinds and not finder.has_list:
             raise OnlyOtherKinds(f"it holds other kinds of object, and no Pod. {_NO_PODS}")
-        if not collector.has_list:
+        if not finder.has_list:
             raise SourceError(f"it is empty. {_NO_PODS}")
-    warnings = tuple(map(repeat_warning, collector.repeated.values()))
-    return Reading(collector.pods, tuple(collector.problems), warnings)
+    warnings = tuple(map(repeat_warning, finder.repeated.values()))
+    return Reading(finder.pods, tuple(finder.problems), warnings)
 
 
 def repeat_warning(pod: SeenPod) -> str:

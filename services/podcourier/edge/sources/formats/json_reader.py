@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from podcourier.edge.sources.formats.parsed_object import BARE_LIST, Entry
+from podcourier.edge.sources.formats.parsed_object import BARE_LIST, ParsedObject
 from podcourier.edge.sources.source import (
     OBJECT_VALUES,
     SOURCE_OBJECTS,
@@ -39,12 +39,12 @@ def _blanked(match: re.Match[str]) -> str:
     return match[1] + "\n" * breaks + " " * (len(match[2]) - breaks)
 
 
-class _Cursor:
+class _JsonCursor:
     def __init__(self, text: str) -> None:
         self._text = text
         self._at = 0
         self._line, self._line_at = 1, 0
-        self._relaxed = False
+        self._stripped = False
 
     def line(self) -> int:
         self._line += self._text.count("\n", self._line_at, self._at)
@@ -61,22 +61,22 @@ class _Cursor:
         self._at += found
         return found
 
-    def broken(self) -> SourceError:
+    def syntax_error(self) -> SourceError:
         if not self.peek():
             return SourceError(
                 "the JSON stops in the middle. If it is half written, write it to another name and rename it"
             )
-        return SourceError(f"line {self.line()} is not valid JSON. Mend it, or save it again with -o json")
+        return SourceError(f"line {self.line()} is not valid JSON. Fix it, or save it again with -o json")
 
     def members(self, closer: str) -> Iterator[None]:
-        """Stops at each member of the array or object whose opening bracket was just taken."""
+        """Yields with the cursor at each member of the array or object that was just opened."""
         while not self.take(closer):
             yield
             if not self.take(",") and self.peek() != closer:
-                raise self.broken()
+                raise self.syntax_error()
 
     def value(self) -> Any:
-        """Decodes from a window that grows, so that a value is measured before it takes memory."""
+        """Decodes one value from a growing window, so that its size is checked before it takes memory."""
         self.peek()
         size = _FIRST_WINDOW
         while True:
@@ -86,63 +86,63 @@ class _Cursor:
             try:
                 value, length = _DECODER.raw_decode(window)
             except json.JSONDecodeError as error:
-                ran_out = error.msg.startswith("Unterminated") or error.pos > len(window) - 8
-                if ran_out and len(window) == size:
+                is_truncated = error.msg.startswith("Unterminated") or error.pos > len(window) - 8
+                if is_truncated and len(window) == size:
                     size *= 2
-                elif not self._relax(window[error.pos : error.pos + 1]):
-                    self._at = len(self._text) if ran_out else self._at + error.pos
-                    raise self.broken() from None
+                elif not self._strip_extras(window[error.pos : error.pos + 1]):
+                    self._at = len(self._text) if is_truncated else self._at + error.pos
+                    raise self.syntax_error() from None
             except RecursionError:
                 raise SourceError(f"line {self.line()} {TOO_DEEP}") from None
-            except ValueError:  # A number of thousands of digits.
-                raise self.broken() from None
+            except ValueError:  # Python refuses an integer of thousands of digits.
+                raise self.syntax_error() from None
             else:
                 self._at += length
                 return value
 
-    def _relax(self, culprit: str) -> bool:
-        """Blank out comments and trailing commas, once, leaving everything else in its place."""
-        if self._relaxed or culprit not in ("/", "#", ",", "]", "}"):
+    def _strip_extras(self, bad_character: str) -> bool:
+        """Replaces comments and trailing commas with spaces, keeping line numbers. Returns whether to retry."""
+        if self._stripped or bad_character not in ("/", "#", ",", "]", "}"):
             return False
         rest = self._text[self._at :]
         for pattern in (_UP_TO_A_COMMENT, _UP_TO_A_LAST_COMMA):
             rest = pattern.sub(_blanked, rest, count=SOURCE_OBJECTS)
-        self._text, self._relaxed = self._text[: self._at] + rest, True
+        self._text, self._stripped = self._text[: self._at] + rest, True
         return True
 
 
-def _items(cursor: _Cursor) -> Iterator[Entry]:
+def _items(cursor: _JsonCursor) -> Iterator[ParsedObject]:
     for _ in cursor.members("]"):
         line = cursor.line()
-        yield Entry(cursor.value(), line, in_list=True)
+        yield ParsedObject(cursor.value(), line, in_list=True)
 
 
-def _document(cursor: _Cursor) -> Iterator[Entry]:
+def _document(cursor: _JsonCursor) -> Iterator[ParsedObject]:
     line = cursor.line()
     if cursor.take("["):
         yield from _items(cursor)
-        yield Entry(BARE_LIST, line, in_list=False)
+        yield ParsedObject(BARE_LIST, line, in_list=False)
     elif cursor.take("{"):
         fields: dict[str, Any] = {}
         for count, _ in enumerate(cursor.members("}")):
             if count > 100:
                 raise SourceError(f"the object at line {line} has over 100 keys, so it is no pod and no list")
             if cursor.peek() != '"':
-                raise cursor.broken()
+                raise cursor.syntax_error()
             key = cursor.value()
             if not cursor.take(":"):
-                raise cursor.broken()
+                raise cursor.syntax_error()
             if key == "items" and cursor.take("["):
                 yield from _items(cursor)
                 fields[key] = None
             else:
                 fields[key] = cursor.value()
-        yield Entry(fields, line, in_list=False)
+        yield ParsedObject(fields, line, in_list=False)
     else:
-        yield Entry(cursor.value(), line, in_list=False)
+        yield ParsedObject(cursor.value(), line, in_list=False)
 
 
-def json_entries(text: str) -> Iterator[Entry]:
-    cursor = _Cursor(text)
+def json_objects(text: str) -> Iterator[ParsedObject]:
+    cursor = _JsonCursor(text)
     while cursor.peek(_BETWEEN_DOCUMENTS):
         yield from _document(cursor)

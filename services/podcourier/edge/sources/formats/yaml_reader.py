@@ -1,7 +1,7 @@
 """YAML as JSON values, built from the parser's events.
 
-PyYAML's own loader would expand nothing before it is too late to count, recurse without a bound,
-turn times into objects, and read the label `version: 1.10` as 1.1.
+PyYAML's own loader is not used: it limits neither aliases nor nesting, turns times into objects,
+and reads the label `version: 1.10` as 1.1.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from podcourier.edge.sources.formats.parsed_object import BARE_LIST, Entry
+from podcourier.edge.sources.formats.parsed_object import BARE_LIST, ParsedObject
 from podcourier.edge.sources.source import (
     OBJECT_DEPTH,
     OBJECT_VALUES,
@@ -26,16 +26,16 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,18})")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,19}\.[0-9]{1,19}")
-_LAYOUT = re.compile("^[- \xa0]+|\xa0?:\xa0+|\xa0:", re.MULTILINE)
+_STRUCTURAL_SPACES = re.compile("^[- \xa0]+|\xa0?:\xa0+|\xa0:", re.MULTILINE)
 _TEXT_KEYS = frozenset({"name", "namespace", "uid", "nodeName", "image", "message", "reason"})
 _TEXT_MAPS = frozenset({"labels", "annotations", "Labels"})
-_HEADING = frozenset({"apiVersion", "kind", "metadata"})
-# The parser refuses the escape of a surrogate, and only it knows where a backslash starts an escape.
-# So each gets the digits of U+FDD0, which is for a program's own use, and is put right in the parsed text.
+_METADATA_KEYS = frozenset({"apiVersion", "kind", "metadata"})
+# The parser refuses an escaped surrogate (\ud83d), and only it knows which backslashes start an escape.
+# So we insert the noncharacter U+FDD0 as a marker (\ufdd0d83d), and `_unmasked` undoes that after parsing.
 _SURROGATE = "[dD][89a-fA-F][0-9a-fA-F]{2}"
 _SURROGATE_ESCAPE = re.compile(rf"(\\u|\\U0000)(?={_SURROGATE})")
 _MASKED = re.compile(rf"(?:(\\u|\\U0000)fdd0|\ufdd0)({_SURROGATE})")
-_VALUE_BYTES = 4  # About what JSON spends around a value.
+_VALUE_BYTES = 4  # Roughly the punctuation around a value in JSON.
 
 
 class _Anchored(NamedTuple):
@@ -45,14 +45,14 @@ class _Anchored(NamedTuple):
 
 
 def _unmasked(text: str) -> str:
-    """Pairs of surrogates join, and a lone one becomes U+FFFD."""
+    """Restores the masked surrogates. A pair becomes one character, and a lone one becomes U+FFFD."""
     text = _MASKED.sub(lambda found: found[1] + found[2] if found[1] else chr(int(found[2], 16)), text)
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def _is_only_a_heading(value: Any) -> bool:
-    """A Pod with no spec and no status, whose UID may be yet to come, or a list with no `items`."""
-    if not isinstance(value, dict) or not value.keys() <= _HEADING:
+def _has_only_metadata(value: Any) -> bool:
+    """True for a Pod with no spec or status, or a list with no `items`: the file may be cut short there."""
+    if not isinstance(value, dict) or not value.keys() <= _METADATA_KEYS:
         return False
     kind = value.get("kind") or ("pod" if "metadata" in value else "")
     return str(kind).lower() in ("pod", "list", "podlist")
@@ -77,16 +77,16 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-class _Builder:
+class _YamlBuilder:
     def __init__(self, text: str) -> None:
         text, self._masks = _SURROGATE_ESCAPE.subn(r"\1fdd0", text, count=OBJECT_VALUES)
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
-        self._unfinished_line = 0  # Of the object that the text so far ends in, if that is only a heading.
+        self._unfinished_line = 0  # Where the last object starts, if it has only metadata so far.
         self._anchors: dict[str, _Anchored] = {}
         self._size = self._values = 0
         self._values_allowed = OBJECT_VALUES
 
-    def entries(self) -> Iterator[Entry]:
+    def objects(self) -> Iterator[ParsedObject]:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
@@ -97,28 +97,28 @@ class _Builder:
                 f"what starts at line {line} ends with no spec, status or items, so it seems half written"
             )
 
-    def _entry(self, value: Any, first: Any, in_list: bool) -> Entry:
-        may_be_cut = _is_only_a_heading(value) and not getattr(first, "flow_style", True)
+    def _object(self, value: Any, first: Any, in_list: bool) -> ParsedObject:
+        may_be_cut = _has_only_metadata(value) and not getattr(first, "flow_style", True)
         self._unfinished_line = _line(first) if may_be_cut else 0
-        return Entry(value, _line(first), in_list)
+        return ParsedObject(value, _line(first), in_list)
 
     def _until(self, end: type) -> Iterator[Any]:
         while type(event := next(self._events)) is not end:
             yield event
 
-    def _items(self) -> Iterator[Entry]:
+    def _items(self) -> Iterator[ParsedObject]:
         for event in self._until(yaml.SequenceEndEvent):
             self._values_allowed = self._values + OBJECT_VALUES
-            yield self._entry(self._value(event, 1), event, in_list=True)
+            yield self._object(self._value(event, 1), event, in_list=True)
 
-    def _document(self, first: Any) -> Iterator[Entry]:
+    def _document(self, first: Any) -> Iterator[ParsedObject]:
         self._values_allowed = self._values + OBJECT_VALUES
         if isinstance(first, yaml.SequenceStartEvent):
             yield from self._items()
-            yield Entry(BARE_LIST, _line(first), in_list=False)
+            yield ParsedObject(BARE_LIST, _line(first), in_list=False)
             return
         if not isinstance(first, yaml.MappingStartEvent):
-            yield Entry(self._value(first, 1), _line(first), in_list=False)
+            yield ParsedObject(self._value(first, 1), _line(first), in_list=False)
             return
         fields: dict[str, Any] = {}
         for event in self._until(yaml.MappingEndEvent):
@@ -138,9 +138,9 @@ class _Builder:
         if "items" in fields and "apiVersion" in fields and not str(fields.get("kind")).endswith("List"):
             raise SourceError(f"the list at line {_line(first)} lacks `kind: List`, so it seems half written")
         if "items" in fields:
-            yield Entry(_merged(fields), _line(first), in_list=False)
+            yield ParsedObject(_apply_merge_key(fields), _line(first), in_list=False)
         else:
-            yield self._entry(_merged(fields), first, in_list=False)
+            yield self._object(_apply_merge_key(fields), first, in_list=False)
 
     def _count(self, event: Any, size: int, values: int) -> None:
         self._size += size
@@ -182,13 +182,13 @@ class _Builder:
             for name_event in self._until(yaml.MappingEndEvent):
                 name = self._key(name_event, depth + 1)
                 value[name] = self._value(next(self._events), depth + 1, name, key in _TEXT_MAPS)
-            value = _merged(value)
+            value = _apply_merge_key(value)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(value, self._size - size, self._values - values)
         return value
 
 
-def _merged(fields: dict[str, Any]) -> dict[str, Any]:
+def _apply_merge_key(fields: dict[str, Any]) -> dict[str, Any]:
     if "<<" not in fields:
         return fields
     bases = fields.pop("<<")
@@ -203,18 +203,18 @@ def _with_plain_spaces(text: str) -> str:
     text = text.replace("\ufeff", "")
     if "\xa0" not in text:
         return text
-    return _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text, count=OBJECT_VALUES)
+    return _STRUCTURAL_SPACES.sub(lambda found: found[0].replace("\xa0", " "), text, count=OBJECT_VALUES)
 
 
-def yaml_entries(text: str) -> Iterator[Entry]:
+def yaml_objects(text: str) -> Iterator[ParsedObject]:
     try:
-        yield from _Builder(_with_plain_spaces(text)).entries()
-    except yaml.MarkedYAMLError as error:  # Its own text quotes the file.
+        yield from _YamlBuilder(_with_plain_spaces(text)).objects()
+    except yaml.MarkedYAMLError as error:  # Its message quotes the file, so we write our own.
         number = error.problem_mark.line + 1 if error.problem_mark else 1
-        if "nesting depth" in str(error.problem):  # Newer parsers look ahead, and meet a limit of their own.
+        if "nesting depth" in str(error.problem):  # Newer parsers look ahead, and hit their own limit first.
             raise SourceError(f"line {number} {TOO_DEEP}") from None
-        cure = "Indent with spaces, not tabs" if "\n\t" in text else "Mend it, or save it again with -o yaml"
-        raise SourceError(f"line {number} is not valid YAML. {cure}") from None
+        advice = "Indent with spaces, not tabs" if "\n\t" in text else "Fix it, or save it again with -o yaml"
+        raise SourceError(f"line {number} is not valid YAML. {advice}") from None
     except yaml.YAMLError:
         raise SourceError(
             "it holds control characters, so it is neither JSON nor YAML. Save it again as text"
