@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.edge.sources.courier import Pipeline
+from tests.edge.sources.pipeline import Pipeline
 from tests.support.subscriber import ROOT, Subscriber
 
 
