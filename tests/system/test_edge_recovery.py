@@ -196,6 +196,14 @@ def test_the_disk_is_given_back_after_a_drain(store, site, start_edge, start_clo
     wait_until(lambda: megabytes() < 1)
 
 
+def expect_one_traceback(edge):
+    """Check it and clear the log, because the `start` fixture fails a test that leaves a traceback there."""
+    edge.stop()
+    assert edge.log.count("Traceback") == 1
+    assert "KeyError: 'text from the pod'" in edge.log
+    edge.log_path.write_text("")
+
+
 def test_a_bug_in_merging_one_pod_sets_only_that_pod_aside(store, site, start_edge, start_cloud):
     def source_error():
         return ask(store, "SELECT source_error FROM nodes")[0][0]
@@ -216,12 +224,13 @@ def test_a_bug_in_merging_one_pod_sets_only_that_pod_aside(store, site, start_ed
     assert "text from the pod" not in error
     assert ask(store, "SELECT count(*) FROM pods WHERE NOT stale") == [(0,)]
     assert (site.status()["source_error"], site.status()["link_since"]) == (error, link_since)
-    assert (edge.log.count("Traceback"), edge.log.count(error)) == (1, 1)
+    assert edge.log.count(error) == 1
 
     site.change("odd")
     site.converges(store)
     wait_for_value(source_error, None)
     edge.wait_for_log("can be read again")
+    expect_one_traceback(edge)
 
 
 def test_any_other_bug_in_merging_ends_the_agent(store, site, start_edge, start_cloud):
@@ -232,7 +241,7 @@ def test_any_other_bug_in_merging_ends_the_agent(store, site, start_edge, start_
     site.change("till", message="bug in all pods")
 
     assert edge.popen.wait(20) == 1
-    assert "Traceback" in edge.log
+    expect_one_traceback(edge)
     wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
 
 

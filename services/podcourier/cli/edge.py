@@ -1,7 +1,8 @@
 """`podcourier edge`."""
 
+import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +18,6 @@ from podcourier.cli.options.common import (
 )
 from podcourier.cli.options.source import source_options
 from podcourier.errors import UsageError
-
-if TYPE_CHECKING:
-    from podcourier.edge.agent import EdgeSettings
 
 
 @click.command()
@@ -59,7 +57,7 @@ def command(
     """
     import asyncio
 
-    from podcourier.edge.agent import EdgeSettings
+    from podcourier.edge.agent import EdgeSettings, run_edge, run_edge_once
     from podcourier.edge.node_name import node_name
     from podcourier.edge.state.database import default_state_dir
     from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
@@ -77,16 +75,11 @@ def command(
         max_report=int(max_report),
         **rest,
     )
-    asyncio.run(_run(settings, timeout if once else None))
 
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await (run_edge_once(settings, stop, timeout) if once else run_edge(settings, stop))
 
-async def _run(settings: "EdgeSettings", once_timeout: float | None) -> None:
-    import asyncio
-    import signal
-
-    from podcourier.edge.agent import run_edge, run_edge_once
-
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await (run_edge(settings, stop) if once_timeout is None else run_edge_once(settings, stop, once_timeout))
+    asyncio.run(run())

@@ -63,9 +63,7 @@ def _check_disk(state_dir: Path) -> Finding:
         return Finding("state folder", "failed", f"Cannot write in {nearest}: {error.strerror}. {cure}")
     room = f"{state_dir} can be written, with {free // MIB:,} MiB free."
     if free < _LOW_DISK:
-        return Finding(
-            "state folder", "warning", f"{room} Free some space, or keep --outbox-limit below that."
-        )
+        return Finding("state folder", "warning", f"{room} Free more, or keep --outbox-limit below that.")
     return Finding("state folder", "ok", room)
 
 

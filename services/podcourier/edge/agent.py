@@ -30,7 +30,6 @@ from podcourier_schemas.records import clean_text
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 1.0  # How often a failed write is retried, and hung reads are looked for.
 _DISK_RETRY_S = 1.0
 _SOURCE_ERROR_LENGTH = 500
 
@@ -116,7 +115,7 @@ class _Agent:
             while True:
                 try:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(_TICK_S):
+                        async with asyncio.timeout(_DISK_RETRY_S):  # The timeout also detects hung reads.
                             await has_readings.wait()
                 finally:  # Also when cancelled, so that a stop loses no reading.
                     has_readings.clear()

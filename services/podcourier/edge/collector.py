@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from types import MappingProxyType
 
 from podcourier.edge.pods.registry import Change, Registry
 from podcourier.edge.sources.settings import SourceSettings
@@ -30,31 +29,26 @@ _PROBLEMS_SHOWN = 3
 _PROBLEM_LENGTH = 600
 _TIMEOUTS_PER_READ = 6  # A read makes several calls, and a call to a dead disk has no timeout at all.
 _TOO_SLOW = Reading({}, ("reading it takes too long. Check that it answers, or raise --source-timeout",))
+_QueuedReading = tuple["_SourceReader", Reading, float]  # With the Unix time at which it was read.
 
 
 @dataclass(frozen=True)
 class SiteSnapshot:
-    records: Mapping[str, Json]
-    """Every pod by UID. An unchanged record is the same object as in the previous snapshot."""
-    whole: bool
-    """Every source has given a complete reading since the start."""
+    records: Mapping[str, Json]  # By UID. An unchanged record is the same object as in the last snapshot.
+    whole: bool  # Every source has given a complete reading since the start.
     error: str | None
     read_at: float = field(compare=False)
 
 
-@dataclass(eq=False)
 class _SourceReader:
     """The part that runs on a source's thread."""
 
-    source: Source
-    queue: "deque[tuple[_SourceReader, Reading, float]]"
-    stop: threading.Event
-    wake: Callable[[], None] = lambda: None
-    free_slots: threading.Semaphore = field(
-        default_factory=lambda: threading.Semaphore(MAX_QUEUED_PER_SOURCE - 1)
-    )
-    last_queued: Reading | None = None
-    busy_since: float | None = None
+    def __init__(self, source: Source, queue: deque[_QueuedReading], stop: threading.Event) -> None:
+        self.source, self._queue, self._stop = source, queue, stop
+        self.wake: Callable[[], None] = lambda: None
+        self.free_slots = threading.Semaphore(MAX_QUEUED_PER_SOURCE - 1)
+        self.last_queued: Reading | None = None
+        self.busy_since: float | None = None
 
     def start(self, work: Callable[[], object]) -> threading.Thread:
         def run() -> None:
@@ -73,43 +67,42 @@ class _SourceReader:
     def read(self) -> bool:
         self.busy_since = time.monotonic()
         try:
-            try:
-                reading = self.source.read()
-            finally:
-                self.busy_since = None
+            self._enqueue(self.source.read())
         except SourceError as error:
             self._fail(str(error))
             return False
-        self._enqueue(reading)
         return True
 
     def keep_reading(self) -> None:
-        while not self.stop.is_set():
+        retry_after = min(self.source.settings.interval, _MAX_RETRY_S)
+        while not self._stop.is_set():
+            if not self.read():
+                self._stop.wait(retry_after)
+                continue
             try:
-                if self.read():
-                    for reading in self.source.follow(self.stop):
-                        self._enqueue(reading)
-                    continue
+                for reading in self.source.follow(self._stop):
+                    self._enqueue(reading)
             except SourceError as error:  # Only logged: the next full read shows whether the source is down.
                 log.debug("%s: %s", self.source.label, error)
-            self.stop.wait(min(self.source.settings.interval, _MAX_RETRY_S))
+                self._stop.wait(retry_after)
 
     def _fail(self, problem: str) -> None:
-        if (failure := Reading({}, (problem,))) != self.last_queued:
-            self._enqueue(failure)
+        failure, last = Reading({}, (problem,)), self.last_queued
+        self._enqueue(last if last == failure else failure)  # A repeated failure is not merged again.
 
     def _enqueue(self, reading: Reading) -> None:
-        if reading is not self.last_queued and not self.stop.is_set():
+        self.busy_since = None
+        if reading is not self.last_queued and not self._stop.is_set():
             self.last_queued = reading
-            self.queue.append((self, reading, time.time()))
+            self._queue.append((self, reading, time.time()))
             self.wake()
             self.free_slots.acquire()  # Wait after appending, so that the queue keeps the order of reading.
 
 
 class Collector:
-    def __init__(self, settings: SourceSettings, known: Mapping[str, Json] = MappingProxyType({})) -> None:
+    def __init__(self, settings: SourceSettings, known: Mapping[str, Json] | None = None) -> None:
         """`known` are the previous run's records. They are kept until every source has been read in full."""
-        specs = settings.specs
+        specs, known = settings.specs, dict(known or {})
         if not specs:
             from podcourier.edge.sources.discovery import discover
 
@@ -117,12 +110,12 @@ class Collector:
             log.info("no --source given; found %s", ", ".join(specs))
         sources = [open_source(spec, settings) for spec in dict.fromkeys(specs)]
         self._timeout = settings.timeout
-        self._queue: deque[tuple[_SourceReader, Reading, float]] = deque()
+        self._queue: deque[_QueuedReading] = deque()
         self._stop = threading.Event()
         self._readers = [_SourceReader(source, self._queue, self._stop) for source in sources]
         self._readings: dict[_SourceReader, Reading] = {}
         reports_manifests = not any(source.sees_static_pods for source in sources)
-        self._registry = Registry(len(sources), dict(known), reports_manifests)
+        self._registry = Registry(len(sources), known, reports_manifests)
         self._last: SiteSnapshot | None = None
         self._logged_tracebacks: set[str] = set()
 
@@ -159,7 +152,7 @@ class Collector:
                 self._last = snapshot
                 yield snapshot
 
-    def _take_readings(self) -> Iterator[tuple[_SourceReader, Reading, float]]:
+    def _take_readings(self) -> Iterator[_QueuedReading]:
         """The queued readings, and then a failure for each read that hangs."""
         for _ in range(len(self._queue)):  # Not until it is empty: a busy source would starve the uplink.
             reader, reading, read_at = self._queue.popleft()

@@ -67,7 +67,7 @@ class _MonitorServer(ThreadingHTTPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # OSError is a client that disconnected.
-            log.exception("Could not body an HTTP request")
+            log.exception("Could not answer an HTTP request")
 
 
 class _MonitorHandler(BaseHTTPRequestHandler):

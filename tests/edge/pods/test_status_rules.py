@@ -130,6 +130,7 @@ def test_a_readiness_gate_holds_ready_back():
     status = status_of(spec(readinessGates=[{"conditionType": "open"}]), runs("app"))
     assert condition(status, "ContainersReady")["status"] == "True"
     assert condition(status, "Ready")["reason"] == "ReadinessGatesNotReady"
+    assert condition(status, "Ready")["message"] == "readiness gates that are not True: [open]"
 
 
 def test_a_transition_time_moves_only_on_a_change():

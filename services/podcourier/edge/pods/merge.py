@@ -3,12 +3,11 @@
 A *reported* status is one that a source gives ready-made: a kubelet, an API server or a file. A runtime
 gives only containers. The record's status comes from the first row that fits:
 
-| the pod's runtime | and                                          | the status is                   |
-|-------------------|----------------------------------------------|---------------------------------|
-| unavailable       | the previous record covers the reported one  | the previous record's           |
-| has a view        | that view is fresh, or no reported status is | derived, see `runtime/status.py`|
-| in any state      | there is a reported status                   | the reported one                |
-| in any state      | there is none                                | Unknown                         |
+| when                                                                     | the status is           |
+|--------------------------------------------------------------------------|-------------------------|
+| the runtime is unavailable, and the reported status holds nothing new    | the previous record's   |
+| the runtime's view is fresh, or is cached while no reported one is fresh | derived in `runtime/`   |
+| otherwise                                                                | reported, else Unknown  |
 """
 
 from datetime import datetime
@@ -29,8 +28,7 @@ class PodView(NamedTuple):
 
     pod: SeenPod
     source: int
-    is_fresh: bool
-    """The pod was in the source's latest reading. If not, the source is failing and this view is cached."""
+    is_fresh: bool  # The pod was in the source's latest reading. Otherwise this view is a cached one.
 
 
 class BestViews(NamedTuple):
@@ -40,38 +38,28 @@ class BestViews(NamedTuple):
     spec: SeenPod | None
     reported: Json | None
     runtime: SeenPod | None
-    spec_is_gone: bool
-    """No source is failing, and none has the pod's spec."""
-    runtime_is_unavailable: bool
-    """A runtime that has this pod, or may have it, is failing or has not been read yet."""
+    spec_is_gone: bool  # Every source is healthy, and none has the pod's spec.
+    runtime_is_unavailable: bool  # A runtime that has this pod, or may have it, is failing or unread.
 
     @classmethod
     def of(cls, views: list[PodView], all_healthy: bool, unread: set[int]) -> Self:
         """Prefer a fresh view to a cached one, then a pod to its mirror, then the first --source."""
-        if len(views) > 1:
-            views = sorted(
-                views, key=lambda view: (not view.is_fresh, not view.pod.has_own_uid, view.pod.is_mirror)
-            )
+        views = sorted(views, key=lambda it: (not it.is_fresh, not it.pod.has_own_uid, it.pod.is_mirror))
         valid = [view for view in views if not view.pod.error]
         spec = next((view.pod for view in valid if view.pod.has_spec), None)
-        # Some kubelets never update a static pod's own status, only its mirror's.
-        with_status = [view for view in valid if view.pod.status]
-        reporter = min(
-            with_status, key=lambda view: (not view.is_fresh, _lacks_containers(view.pod)), default=None
-        )
+        reporter = min((view for view in valid if view.pod.status), key=_status_rank, default=None)
         runtime = next((view for view in valid if view.pod.runtime), None)
         unavailable = not runtime.is_fresh if runtime else bool(unread - {view.source for view in views})
         if runtime and reporter and reporter.is_fresh and not runtime.is_fresh:
             runtime = None
         identity = min(valid or views, key=lambda view: not view.pod.has_own_uid).pod
-        reported = reporter.pod.status if reporter else None
-        return cls(
-            identity, spec, reported, runtime.pod if runtime else None, all_healthy and not spec, unavailable
-        )
+        reported, runtime_pod = reporter.pod.status if reporter else None, runtime.pod if runtime else None
+        return cls(identity, spec, reported, runtime_pod, all_healthy and not spec, unavailable)
 
 
-def _lacks_containers(pod: SeenPod) -> bool:
-    return not (pod.status or {}).get("containerStatuses")
+def _status_rank(view: PodView) -> tuple[bool, bool]:
+    """Prefer a status with containers: some kubelets update only the status of a static pod's mirror."""
+    return not view.is_fresh, not (view.pod.status or {}).get("containerStatuses")
 
 
 def _match_score(pod: Json, images: dict[str, str]) -> int:

@@ -8,14 +8,14 @@ A source is in one of three states. Only a complete reading removes pods from it
 | HEALTHY | HEALTHY                              | FAILING                                  |
 | FAILING | HEALTHY                              | FAILING                                  |
 
-Each `merge` then moves a pod on. Its state is not stored as a name: it follows from where the pod is held.
+A pod starts as restored if the previous run knew it. Each `merge` applies the first row that fits.
 
-| from      | when                                    | to        | its record                  |
-|-----------|-----------------------------------------|-----------|-----------------------------|
-| restored  | no cache has it, and a source is UNREAD | restored  | the previous run's          |
-| any       | a cache has it, and it can be merged    | merged    | built by `merge.py`         |
-| any       | it is invalid, or merging it hits a bug | set aside | the last good one, if any   |
-| any       | no cache has it otherwise               | gone      | none                        |
+| when                                       | the pod is | its record is             |
+|--------------------------------------------|------------|---------------------------|
+| a cache has it, and it can be merged       | merged     | built by `merge.py`       |
+| it is invalid, or merging it hits a bug    | set aside  | the last good one, if any |
+| it is restored, and some source is UNREAD  | restored   | the previous run's        |
+| no cache has it                            | gone       | removed                   |
 """
 
 from collections import defaultdict
@@ -169,9 +169,8 @@ class Registry:
         except Exception as error:  # noqa: BLE001 - one odd pod must not stop the reports of all the others.
             self.bugs.append(error)  # Its message may quote the pod, so only its type leaves the site.
             cause = f"merging it hit a bug in podcourier ({type(error).__name__}). See the agent's log"
-        return _MergedPod(
-            inputs, reported, previous, f"pod {pod.namespace}/{pod.name or uid} is set aside: {cause}"
-        )
+        problem = f"pod {pod.namespace}/{pod.name or uid} is set aside: {cause}"
+        return _MergedPod(inputs, reported, previous, problem)
 
     def _record_covers(self, uid: str, reported: Json | None) -> bool:
         """Whether the pod's record already takes this status into account, perhaps with the runtime's corrections."""

@@ -23,7 +23,7 @@ def ready_conditions(phase: str, unready: list[str], unmet_gates: list[str]) -> 
         message = f"containers with unready status: [{' '.join(unready)}]" if unready else ""
         why = (_TERMINAL_REASONS[phase],) if phase in _TERMINAL_REASONS else ("ContainersNotReady", message)
         return [make_condition("Ready", False, *why), make_condition("ContainersReady", False, *why)]
-    message = f"ready_conditions gates that are not True: [{' '.join(unmet_gates)}]"
+    message = f"readiness gates that are not True: [{' '.join(unmet_gates)}]"
     return [
         make_condition("Ready", not unmet_gates, "ReadinessGatesNotReady", message),
         make_condition("ContainersReady", True),

@@ -45,12 +45,9 @@ def _terminated_state(container: Container, before: Json) -> Json:
         containerID=container.id,
     )
     for key in ("state", "lastState"):  # Only the kubelet has the termination message.
-        reported = state_of(before, "terminated", key) or {}
-        if all(
-            reported.get(field) == terminated.get(field)
-            for field in ("containerID", "finishedAt", "exitCode")
-        ):
-            return {"terminated": terminated | reported}
+        known = state_of(before, "terminated", key) or {}
+        if all(known.get(name) == terminated.get(name) for name in ("containerID", "finishedAt", "exitCode")):
+            return {"terminated": terminated | known}
     return {"terminated": terminated}
 
 
@@ -60,11 +57,9 @@ def _last_state(instances: list[Container], state: Json, before: Json) -> Json:
         return _terminated_state(instances[1], before)
     ended = state.get("terminated") or {}
     for key in ("state", "lastState"):
-        reported = state_of(before, "terminated", key)
-        if reported and any(
-            reported.get(field) != ended.get(field) for field in ("containerID", "finishedAt")
-        ):
-            return {"terminated": reported}
+        known = state_of(before, "terminated", key)
+        if known and any(known.get(name) != ended.get(name) for name in ("containerID", "finishedAt")):
+            return {"terminated": known}
     return {}
 
 
@@ -99,12 +94,8 @@ def container_status(instances: list[Container], policy: str | None, before: Jso
 
 def _started_at(status: Json) -> datetime | None:
     """When the container's latest run started."""
-    run = (
-        state_of(status, "running")
-        or state_of(status, "terminated")
-        or state_of(status, "terminated", "lastState")
-    )
-    return parse_time((run or {}).get("startedAt") or "")
+    ended = state_of(status, "terminated") or state_of(status, "terminated", "lastState")
+    return parse_time((state_of(status, "running") or ended or {}).get("startedAt") or "")
 
 
 def is_earlier_run(instance: Container, before: Json) -> bool:
@@ -137,9 +128,8 @@ def lifecycle_position(status: Json) -> tuple[int, bool, bool]:
     """A sort key that only grows in a container's life: at each restart, and when an instance is created or ends."""
     instance = status.get("containerID")
     last = state_of(status, "terminated", "lastState") or {}
-    has_ended = state_of(status, "terminated") is not None or bool(
-        instance and last.get("containerID") == instance
-    )
+    awaits_restart = bool(instance) and last.get("containerID") == instance
+    has_ended = awaits_restart or state_of(status, "terminated") is not None
     return status.get("restartCount") or 0, bool(instance), has_ended
 
 

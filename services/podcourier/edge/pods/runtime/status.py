@@ -22,6 +22,7 @@ from podcourier_schemas.times import EPOCH
 
 _TERMINAL_PHASES = ("Succeeded", "Failed")
 _KUBELET_ONLY_FIELDS = ("hostIP", "hostIPs", "qosClass", "startTime", "ephemeralContainerStatuses")
+_DERIVED_CONDITION_FIELDS = ("reason", "message", "lastTransitionTime")
 _CONTAINER_LISTS = ("initContainerStatuses", "containerStatuses")
 
 
@@ -39,7 +40,7 @@ class StatusInputs:
     """The pod is being deleted, so nothing restarts."""
 
 
-def _container_named(status: Json, name: str) -> Json:
+def _by_name(status: Json, name: str) -> Json:
     return next((each for each in init_and_app_statuses(status) if each.get("name") == name), {})
 
 
@@ -50,7 +51,7 @@ def _without(fields: Json, *keys: str) -> Json:
 def lags_behind(reported: Json, previous: Json) -> bool:
     """Whether `reported` is older than `previous` for some container."""
     return any(
-        lifecycle_position(_container_named(reported, each.get("name") or "")) < lifecycle_position(each)
+        lifecycle_position(_by_name(reported, each.get("name") or "")) < lifecycle_position(each)
         for each in init_and_app_statuses(previous)
     )
 
@@ -63,7 +64,7 @@ def _status_of(
     declared: Json, policy: str | None, if_absent: Json, runtime: RuntimePod, inputs: StatusInputs
 ) -> Json:
     name = declared.get("name") or ""
-    reported, previous = _container_named(inputs.reported, name), _container_named(inputs.previous, name)
+    reported, previous = _by_name(inputs.reported, name), _by_name(inputs.previous, name)
     instances = runtime.instances(name)
     if reported and is_up_to_date(reported, runtime.find(name)):
         return reported
@@ -90,11 +91,8 @@ def _has_ended(container: Json) -> bool:
 
 
 def _has_run(container: Json) -> bool:
-    return (
-        _is_running(container)
-        or _has_ended(container)
-        or state_of(container, "terminated", "lastState") is not None
-    )
+    ran_before = state_of(container, "terminated", "lastState") is not None
+    return ran_before or _is_running(container) or _has_ended(container)
 
 
 def _phase(steps: list[Json], sidecars: list[Json], apps: list[Json]) -> str:
@@ -148,8 +146,8 @@ def _derive_with_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Json, 
     return non_empty(phase=phase, initContainerStatuses=in_order, containerStatuses=apps), conditions
 
 
-def _looks_like_init_container(app: Json, runtime: RuntimePod) -> bool:
-    """Whether it succeeded before the running ones were created. Such a container must not keep the pod unready."""
+def _looks_like_init(app: Json, runtime: RuntimePod) -> bool:
+    """It succeeded before the running ones were created, so it must not keep the pod unready."""
     done, running = runtime.find(app["name"]), runtime.running()
     if done is None:
         return succeeded(app)
@@ -173,9 +171,7 @@ def _derive_without_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Jso
         phase = "Unknown"  # The machine rebooted. Without the restart policy we cannot tell if it is done.
     else:
         phase = _phase([], [], apps)
-    unready = [
-        app["name"] for app in apps if not app.get("ready") and not _looks_like_init_container(app, runtime)
-    ]
+    unready = [app["name"] for app in apps if not app.get("ready") and not _looks_like_init(app, runtime)]
     return non_empty(phase=phase, containerStatuses=apps), ready_conditions(phase, unready, [])
 
 
@@ -184,13 +180,9 @@ def _kubelet_is_up_to_date(runtime: RuntimePod, inputs: StatusInputs) -> bool:
     if reported.get("phase") in _TERMINAL_PHASES and not runtime.running():
         return True
     ephemeral = {container.get("name") for container in reported.get("ephemeralContainerStatuses") or ()}
-    names = {
-        *runtime.names(),
-        *(container.get("name") for container in reported.get("containerStatuses") or ()),
-    }
-    return bool(reported) and all(
-        is_up_to_date(_container_named(reported, name), runtime.find(name)) for name in names - ephemeral
-    )
+    names = {*runtime.names(), *(each.get("name") for each in reported.get("containerStatuses") or ())}
+    agreements = (is_up_to_date(_by_name(reported, name), runtime.find(name)) for name in names - ephemeral)
+    return bool(reported) and all(agreements)
 
 
 def pod_status(runtime: RuntimePod, inputs: StatusInputs, now: datetime) -> Json:
@@ -211,12 +203,9 @@ def pod_status(runtime: RuntimePod, inputs: StatusInputs, now: datetime) -> Json
         status |= {"podIP": runtime.ips[0], "podIPs": [{"ip": ip} for ip in runtime.ips]}
     status |= derived
     conditions = [
-        _without(condition(inputs.reported, each["type"]) or {}, "reason", "message", "lastTransitionTime")
-        | each
+        _without(condition(inputs.reported, each["type"]) or {}, *_DERIVED_CONDITION_FIELDS) | each
         for each in conditions
     ]
-    derived_types = {each["type"] for each in conditions}
-    others = [
-        each for each in inputs.reported.get("conditions") or () if each.get("type") not in derived_types
-    ]
+    kinds = {each["type"] for each in conditions}
+    others = [each for each in inputs.reported.get("conditions") or () if each.get("type") not in kinds]
     return status | {"conditions": with_transition_times(conditions, status, inputs.previous, now) + others}
