@@ -1,4 +1,4 @@
-"""Alembic runs this with the connection, and inside the transaction, that the store hands it."""
+"""Alembic runs this on the store's connection, inside the store's transaction."""
 
 from alembic import context
 

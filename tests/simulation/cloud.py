@@ -49,7 +49,7 @@ class Consumer:
         self._world, self._timeline, self._rng = world, world.timeline, world.rng
         self._ingest = Ingest(world.store.database)
         self.inbox = Inbox()
-        self._hearing = ListeningWindow(self._wall(), self._timeline.now)
+        self._window = ListeningWindow(self._wall(), self._timeline.now)
         self.pause = 0.01
         self.kill_chance = 0.0
         world.broker.consumers.append(self)
@@ -59,7 +59,7 @@ class Consumer:
 
     def kill(self):
         self.inbox = Inbox()
-        self._hearing.interrupt(self._wall())
+        self._window.restart(self._wall())
 
     def _dies_here(self):
         if dies := self._rng.random() < self.kill_chance:
@@ -82,5 +82,5 @@ class Consumer:
                 self._world.broker.down(node, ack)
 
     def expire(self):
-        self._hearing.check_clock(self._wall(), self._timeline.now)
-        self._ingest.expire(self._hearing.since, self.inbox.oldest() or self._wall(), self._wall())
+        self._window.check_clock(self._wall(), self._timeline.now)
+        self._ingest.expire(self._window.since, self.inbox.oldest() or self._wall(), self._wall())

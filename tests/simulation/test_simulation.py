@@ -38,9 +38,14 @@ SAFEGUARDS = {
         "stepped back|came back",
     ),
     "the sweep": (Batch._accept, "self._sweep(node)", "pass", "is not"),
-    "a rejected or Past record is a write": (Batch._claim, "if pod and", "if False and", "left the|is not"),
+    "a rejected or Past record is a write": (
+        Batch._mark_reported,
+        "if pod and",
+        "if False and",
+        "left the|is not",
+    ),
     "the holder is kept in a conflict": (
-        NodeState.admit,
+        NodeState.handle_report,
         "self._is_contested(now)",
         "False",
         "neither is refused",

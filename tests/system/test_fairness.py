@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from itertools import pairwise
 
-from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
+from podcourier.cloud.store.rejects import KEPT_PER_NODE
 from tests.support import programs
 from tests.support.programs import Process, wait_for_value, wait_until
 from tests.support.relay import Relay
@@ -79,11 +79,11 @@ def test_a_noisy_site_starves_no_other_and_fills_no_disk(store, site, start_edge
     start_edge(site)
     start_cloud(store)
     with flooding(subscribe(), "noisy"):
-        wait_for_value(lambda: ask(store, "SELECT count(*) FROM rejects"), [(KEPT_FOR_A_NODE,)])
+        wait_for_value(lambda: ask(store, "SELECT count(*) FROM rejects"), [(KEPT_PER_NODE,)])
         for _ in range(5):
             site.play("till")
             site.arrives_whole(store)
-    assert ask(store, "SELECT node, count(*) FROM rejects GROUP BY node") == [("noisy", KEPT_FOR_A_NODE)]
+    assert ask(store, "SELECT node, count(*) FROM rejects GROUP BY node") == [("noisy", KEPT_PER_NODE)]
     states = "SELECT node, state FROM nodes ORDER BY node"
     wait_for_value(lambda: ask(store, states), [("noisy", "offline"), ("shop-1", "online")])
 

@@ -27,8 +27,8 @@ class Member:
     def metric(self, name):
         return self._client.metrics().get(name, 0)
 
-    def leads(self, duty):
-        return self.metric(f"leading {duty}") == 1
+    def leads(self, job):
+        return self.metric(f"leading {job}") == 1
 
 
 def test_any_member_can_be_killed_and_another_takes_over(
@@ -76,7 +76,7 @@ def test_any_member_can_be_killed_and_another_takes_over(
     assert survivor.leads("feed") and survivor.leads("forwarder")
 
 
-def test_a_frozen_leader_is_deposed_and_steps_down_when_it_wakes(
+def test_a_frozen_leader_is_replaced_and_steps_down_when_it_wakes(
     db, site, mosquitto, start_edge, start_cloud
 ):
     start_edge(site)

@@ -1,4 +1,4 @@
-"""Whether a node is there, in the store and on the feed."""
+"""Whether a node is online, in the store and on the feed."""
 
 from tests.support.programs import wait_for_value
 from tests.support.scripted import ask
@@ -23,8 +23,8 @@ def test_a_killed_agent_is_offline_at_once_and_keeps_its_rows_marked_stale(
     start_edge(site, heartbeat="1h")
     reads("online", stale=False)
 
-    spells = ask(db, "SELECT state, until IS NULL FROM node_history ORDER BY since")
-    assert spells == [("online", False), ("offline", False), ("online", True)]
+    states = ask(db, "SELECT state, until IS NULL FROM node_history ORDER BY since")
+    assert states == [("online", False), ("offline", False), ("online", True)]
     site.arrives_whole(db)
 
 
@@ -37,7 +37,7 @@ def test_a_node_that_goes_silent_with_no_will_is_offline_after_three_heartbeats(
     )
 
 
-def test_a_node_that_died_while_the_cloud_was_stopped_is_found_out(store, site, start_edge, start_cloud):
+def test_a_node_that_died_while_the_cloud_was_stopped_is_marked_offline(store, site, start_edge, start_cloud):
     edge, cloud = start_edge(site, heartbeat="500ms"), start_cloud(store)
     wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("online",)])
     cloud.stop()

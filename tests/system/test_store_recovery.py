@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from podcourier.cloud.store.database import open_store
 from tests.support.programs import find_program, podcourier, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
@@ -81,12 +82,34 @@ def test_f18_an_idle_fleet_heals_a_store_that_is_restored_under_the_running_clou
     wait_for_value(lambda: ask(db, "SELECT state FROM nodes"), [("online",)] * 2)
 
 
+def test_a_site_whose_data_the_database_refuses_holds_up_no_other_and_loses_nothing(
+    tmp_path, db, site, start_edge, start_cloud
+):
+    def execute(statement):
+        with closing(open_store(db)) as database, database.writing() as connection:
+            connection.exec_driver_sql(statement)
+
+    refused = ScriptedSite(tmp_path / "shop-2", "shop-2")
+    refused.change("till", "scale")
+    execute("CREATE UNIQUE INDEX one_pod ON pod_rows (node) WHERE node = 'shop-2'")
+    cloud = start_cloud(db)
+    start_edge(refused)
+    start_edge(site)
+    wait_for_value(lambda: ask(db, "SELECT DISTINCT node FROM rejects"), [("shop-2",)])
+    site.play("till", "scale")
+    site.arrives_whole(db)
+    assert "Cannot use the database" not in cloud.log
+
+    execute("DROP INDEX one_pod")
+    refused.arrives_whole(db)
+
+
 def _has_tables(db):
     return podcourier("sql", "--db", db, "SELECT * FROM nodes", check=False).returncode == 0
 
 
 @pytest.mark.parametrize("how", ["crashes", "is cut off"])
-def test_while_postgres_is_away_nothing_is_lost_and_no_node_is_blamed(
+def test_while_postgres_is_away_nothing_is_lost_and_no_node_is_marked_offline(
     how, postgres, site, mosquitto, start_edge, start_cloud, cleanup
 ):
     db = postgres.new_database()

@@ -160,7 +160,7 @@ CREATE VIEW node_history AS SELECT node, state, since, until, reason FROM node_s
 CREATE VIEW rejects AS SELECT node, received_at, reason, excerpt FROM reject_rows
 """
 
-# pod_rows.containers_json holds one array of these for each container.
+# pod_rows.containers_json holds a JSON array for each container, with these values in this order.
 _CONTAINER = {
     **dict.fromkeys(("name", "kind", "image", "image_id", "state", "reason"), "text"),
     "exit_code": "integer",

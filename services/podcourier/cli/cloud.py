@@ -47,7 +47,7 @@ def command(no_feed: bool, **rest: Any) -> None:
 
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        # On a thread, because the interrupted code may hold the event's lock.
+        # Set it from another thread, because the interrupted code may hold the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
     from podcourier.cloud.service import CloudSettings, run_cloud
@@ -57,7 +57,7 @@ def command(no_feed: bool, **rest: Any) -> None:
     settings = CloudSettings(feed=not no_feed, **rest)
     if settings.group is not None and not re.fullmatch(r"[\w.-]+", settings.group):
         raise UsageError("--group becomes part of a topic. Use only letters, digits, -, _ and . in it.")
-    sys.setswitchinterval(0.001)  # Ingest gives up the GIL for each statement, and needs it back soon.
-    gc.set_threshold(50_000, 20, 100)  # A batch is many short-lived containers with no cycles.
+    sys.setswitchinterval(0.001)  # Ingest releases the GIL for each statement, and needs it back soon.
+    gc.set_threshold(50_000, 20, 100)  # A batch allocates many short-lived objects, with no cycles.
     with nullcontext() if broker_was_given() else embedded_broker(settings.broker.port):
         run_cloud(settings, stop)

@@ -1,4 +1,4 @@
-"""The cloud process: ingest, and beside it all that follows the store."""
+"""Starts the cloud's parts: ingest, the web server, and the jobs that read the store."""
 
 import threading
 import time
@@ -36,8 +36,8 @@ class CloudSettings:
     web: WebSettings | None = None
 
 
-def _prepare_patiently(database: Database) -> None:
-    """A server that starts along with us gets a moment. One that stays away is more likely a wrong --db."""
+def _prepare_with_retries(database: Database) -> None:
+    """Postgres may be starting at the same time as we are. A longer failure more likely means a wrong --db."""
     deadline = time.monotonic() + (0 if database.is_sqlite else _WAIT_FOR_POSTGRES_S)
     while True:
         try:
@@ -49,27 +49,29 @@ def _prepare_patiently(database: Database) -> None:
 
 
 def _open(settings: CloudSettings, database: Database, changes: Changes) -> None:
-    _prepare_patiently(database)
+    _prepare_with_retries(database)
     if not (settings.forwarding or settings.group):
         with database.writing() as connection:
             connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
     poll(database, changes)
 
 
-def _duties(settings: CloudSettings, database: Database, changes: Changes, stats: Stats) -> dict[str, Work]:
-    duties: dict[str, Work] = {"retention": partial(keep_pruning, database, settings.keep_history)}
+def _leader_jobs(
+    settings: CloudSettings, database: Database, changes: Changes, stats: Stats
+) -> dict[str, Work]:
+    jobs: dict[str, Work] = {"retention": partial(keep_pruning, database, settings.keep_history)}
     if settings.feed:
-        duties["feed"] = Feed(settings.broker, database, changes, stats).run
+        jobs["feed"] = Feed(settings.broker, database, changes, stats).run
     if settings.forwarding:
         from podcourier.cloud.forward.forwarder import Forwarder
 
-        duties["forwarder"] = Forwarder(settings.forwarding, database, changes, stats).run
-    return duties
+        jobs["forwarder"] = Forwarder(settings.forwarding, database, changes, stats).run
+    return jobs
 
 
 def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
-    """Blocks until `stop` is set. What is wrong from the start is raised; what fails later is retried."""
-    settings.broker.tls()
+    """Blocks until `stop` is set. An error at start-up is raised; a later one is retried."""
+    settings.broker.tls()  # These two raise at once if a credentials file is unusable.
     settings.broker.password()
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
@@ -77,9 +79,9 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         running.callback(database.close)
         if settings.group and database.is_sqlite:
             raise UsageError(
-                "--group shares one store between processes, which takes Postgres. Give --db postgres://…"
+                "--group shares one store between processes, which needs Postgres. Give --db postgres://…"
             )
-        duties = _duties(settings, database, changes, stats)
+        jobs = _leader_jobs(settings, database, changes, stats)
         if not run_unless_stopped(stop, partial(_open, settings, database, changes)):
             return
         consumer = Consumer(settings.broker, database, settings.group, changes, stats)
@@ -90,6 +92,6 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor = running.enter_context(Supervisor(stop))
         supervisor.start("consumer", consumer.run)
         supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
-        for duty, work in duties.items():
-            supervisor.start(f"{duty} lock", while_leading(database, duty, work, stats))
+        for job, work in jobs.items():
+            supervisor.start(f"{job} lock", while_leading(database, job, work, stats))
         stop.wait()

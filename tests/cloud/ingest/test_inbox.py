@@ -1,4 +1,4 @@
-from podcourier.cloud.ingest.inbox import BYTES_FOR_A_NODE, Inbox
+from podcourier.cloud.ingest.inbox import BYTES_PER_NODE, Inbox
 from podcourier_schemas import encode
 from tests.support.sites import record
 
@@ -21,11 +21,11 @@ def test_a_heartbeat_waits_behind_no_other_nodes_backlog():
 def test_a_flood_from_one_node_is_shed_and_starves_no_other():
     inbox = Inbox()
     taken = sum(inbox.add("noisy", _heartbeat(n), 0) for n in range(50_000))
-    assert taken * len(_heartbeat(0)) < BYTES_FOR_A_NODE
+    assert taken * len(_heartbeat(0)) < BYTES_PER_NODE
     assert taken < 50_000
     inbox.add("quiet", _heartbeat(1), 1)
     inbox.add("behind", BIG, 1)
-    assert {arrival.node for arrival in inbox.take_batch()} == {"noisy", "quiet", "behind"}
+    assert {message.node for message in inbox.take_batch()} == {"noisy", "quiet", "behind"}
 
 
 def test_one_nodes_messages_keep_their_order():
@@ -35,5 +35,5 @@ def test_one_nodes_messages_keep_their_order():
     order = []
     while inbox:
         assert inbox.oldest() == len(order)
-        order += [arrival.report.n for arrival in inbox.take_batch()]
+        order += [message.report.n for message in inbox.take_batch()]
     assert order == [None, 1, None, 2]

@@ -7,7 +7,7 @@ from podcourier.cloud.ingest import batch, decoding
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.queries.following import newest_of_each_name, pod_keys
-from podcourier.cloud.store.rejects import KEPT_FOR_A_NODE
+from podcourier.cloud.store.rejects import KEPT_PER_NODE
 from podcourier_schemas import decode, encode
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -86,11 +86,11 @@ def test_a_live_report_sweeps_only_what_the_new_stream_did_not_write(database, s
     assert rows(database, "SELECT pods FROM nodes WHERE node = 'shop'") == [(4,)]
 
 
-def test_a_restatement_in_other_words_adds_no_history_but_a_new_label_does(database, site):
+def test_a_repeated_status_with_the_same_meaning_adds_no_history_but_a_new_label_does(database, site):
     site.report(record("web"), record("db"))
-    respelled = json.loads(json.dumps(record("web"), sort_keys=True)) | {"Restated": True}
-    respelled["Status"]["conditions"][0]["lastProbeTime"] = "2027-01-01T00:00:00Z"
-    site.report(respelled, record("db", labels={"tier": "data"}) | {"Restated": True})
+    reordered = json.loads(json.dumps(record("web"), sort_keys=True)) | {"Restated": True}
+    reordered["Status"]["conditions"][0]["lastProbeTime"] = "2027-01-01T00:00:00Z"
+    site.report(reordered, record("db", labels={"tier": "data"}) | {"Restated": True})
     assert _history(database) == [("web", 0), ("db", 0), ("db", 0)]
 
 
@@ -146,7 +146,7 @@ def test_bad_messages_land_in_rejects_and_spare_their_batch(database):
     assert rows(database, "SELECT node FROM pods") == [("b",)]
 
 
-@pytest.mark.parametrize(("module", "step"), [(decoding, "workload"), (batch, "HistoryRow")])
+@pytest.mark.parametrize(("module", "step"), [(decoding, "workload"), (batch, "_history_row")])
 def test_a_bug_that_one_report_meets_spares_its_batch_and_gets_no_ack(database, monkeypatch, module, step):
     working = getattr(module, step)
     monkeypatch.setattr(module, step, lambda *values: 1 / 0 if "cursed" in values else working(*values))
@@ -186,7 +186,7 @@ def test_a_noisy_node_pushes_out_only_its_own_rejects(database, site):
         site.report(*["bad"] * 700)
     assert sorted(rows(database, "SELECT node, count(*) FROM rejects GROUP BY node")) == [
         ("quiet", 1),
-        ("shop", KEPT_FOR_A_NODE),
+        ("shop", KEPT_PER_NODE),
     ]
 
 
@@ -222,16 +222,16 @@ def _full_report():
 
 
 def test_no_value_in_any_place_can_fail_a_batch_or_a_query(database):
-    arrivals = []
+    messages = []
     for place in range(len(list(places(_full_report())))):
         for value in AWKWARD:
             report = _full_report()
             parent, key = list(places(report))[place]
             parent[key] = value
-            report["latest"] = report["latest"] if len(arrivals) % 5 == 0 else None
-            arrivals.append(DecodedMessage.of(f"n{len(arrivals)}", json.dumps(report).encode()))
-    outcome = Ingest(database).store(arrivals, 1_800_000_000)
-    assert len(outcome.acks) > len(arrivals) / 2
+            report["latest"] = report["latest"] if len(messages) % 5 == 0 else None
+            messages.append(DecodedMessage.of(f"n{len(messages)}", json.dumps(report).encode()))
+    outcome = Ingest(database).store(messages, 1_800_000_000)
+    assert len(outcome.acks) > len(messages) / 2
     assert rows(database, "SELECT excerpt FROM rejects WHERE reason LIKE '%bug%'") == []
     for name in ("pods", "containers", "history", "nodes", "node_history", "rejects"):
         assert len(rows(database, f"SELECT * FROM {name}")) > 100

@@ -60,7 +60,7 @@ def test_stale_needs_no_running_cloud(database, site, ago, info, is_stale):
     assert rows(database, "SELECT stale FROM containers") == [(is_stale,)]
 
 
-def test_the_third_switch_in_ten_minutes_is_refused_until_the_clash_has_been_over_for_ten(database, site):
+def test_the_third_switch_in_ten_minutes_is_refused_until_the_conflict_has_been_over_for_ten(database, site):
     site.report(now=0)
     assert _take_over(site, "b1", "s1", "b", 1)["stream"] == "b1"
     assert _take_over(site, "a2", "b1", "a", 2)["stream"] == "a2"
@@ -110,11 +110,11 @@ def test_an_enrolled_node_is_unseen_and_a_forgotten_one_leaves_its_history(datab
     assert rows(database, "SELECT removed FROM history ORDER BY id") == [(False,), (True,)]
 
 
-def test_hearing_vouches_for_nothing_unhandled_nor_across_a_stall_or_a_clock_jump():
-    hearing = ListeningWindow(wall=100, monotonic=0)
-    hearing.confirm(fence_sent_at=104, oldest_unhandled=102, wall=105)
-    assert (hearing.since, hearing.through) == (100, 102)
-    hearing.confirm(fence_sent_at=105, oldest_unhandled=None, wall=160)
-    assert hearing.since == 160
-    hearing.check_clock(wall=3761, monotonic=61)
-    assert hearing.since == 3761
+def test_the_listening_window_ends_at_an_unhandled_message_and_restarts_after_a_stall_or_a_clock_jump():
+    window = ListeningWindow(wall=100, monotonic=0)
+    window.confirm(barrier_sent_at=104, oldest_unhandled=102, wall=105)
+    assert (window.since, window.through) == (100, 102)
+    window.confirm(barrier_sent_at=105, oldest_unhandled=None, wall=160)
+    assert window.since == 160
+    window.check_clock(wall=3761, monotonic=61)
+    assert window.since == 3761

@@ -1,10 +1,12 @@
 import threading
 
+from sqlalchemy import text
+
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import while_leading
 
 
-def test_a_follower_that_meets_a_bug_is_logged_and_starts_again(database, caplog):
+def test_a_job_that_meets_a_bug_is_logged_and_starts_again(database, caplog):
     stop, starts = threading.Event(), []
 
     def feed(_):
@@ -13,6 +15,20 @@ def test_a_follower_that_meets_a_bug_is_logged_and_starts_again(database, caplog
             raise KeyError("a bug")
         stop.set()
 
-    while_leading(database, "feed", feed, Stats(), rest=0)(stop)
+    while_leading(database, "feed", feed, Stats(), restart_s=0)(stop)
     assert len(starts) == 2
     assert "The feed met a bug" in caplog.text and "KeyError" in caplog.text
+
+
+def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(database, caplog):
+    stop, values = threading.Event(), [None, "valid"]
+
+    def retention(_):
+        with database.writing() as connection:
+            connection.execute(text("INSERT INTO settings VALUES ('a', :value)"), {"value": values.pop(0)})
+        stop.set()
+
+    while_leading(database, "retention", retention, Stats(), restart_s=0)(stop)
+    assert values == []
+    [line] = caplog.text.splitlines()
+    assert "The retention failed" in line and "refused the data" in line

@@ -1,9 +1,11 @@
+import json
 import os
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from importlib.resources import files
+from typing import NamedTuple
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,7 +13,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import select, text
 
-from podcourier.cloud.store import retention, tables, views
+from podcourier.cloud.store import bulk, retention, tables, views
 from podcourier.cloud.store.database import database_url, open_store, read_store
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
@@ -35,6 +37,33 @@ def test_the_migrations_yield_the_declared_tables_and_views(database):
         assert compare_metadata(context, tables.metadata) == []
         for table in (*views.ALL, *tables.metadata.tables.values()):
             assert list(connection.execute(text(f"SELECT * FROM {table.name}")).keys()) == table.c.keys()
+
+
+def test_bulk_matches_columns_by_name_in_any_order(database):
+    class Shuffled(NamedTuple):
+        since: int
+        state: str
+        node: str
+
+    class Setting(NamedTuple):
+        value: str
+        name: str
+
+    with database.writing() as connection:
+        bulk.insert(connection, tables.node_history_rows, [Shuffled(1500, "online", "shop")])
+        for value in ("old", "new"):
+            bulk.insert(connection, tables.settings, [Setting(value, "colour")], if_exists="update")
+        read = bulk.rows_of_nodes(connection, tables.node_history_rows, tables.NodeHistoryRow, ["shop"])
+    assert read == [tables.NodeHistoryRow("shop", "online", since=1500)]
+    assert rows(database, "SELECT name, value FROM settings") == [("colour", "new")]
+
+
+def test_the_containers_view_reads_each_field_of_a_container_row_under_its_name(database):
+    FakeSite(database, "shop").report(record("web"))
+    row = tables.ContainerRow("a", "b", "c", "d", "e", "f", 7, True, 9, "1970-01-01 00:01:00.000")
+    with database.writing() as connection:
+        connection.execute(tables.pod_rows.update().values(containers_json=json.dumps([row])))
+    assert _select(database, views.containers, " ".join(row._fields)) == [row._replace(started_at=_time(60))]
 
 
 def test_several_processes_may_create_one_store_at_once(db):

@@ -1,15 +1,17 @@
-"""What a batch of reports does to the store, worked out with no I/O. Times are Unix milliseconds."""
+"""Works out what a batch of reports changes in the store. No I/O; times are Unix milliseconds.
+
+A new stream reports all of a site's pods again. Once it has, the *sweep* removes those that it left out.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from operator import attrgetter
 
 import orjson
 
-from podcourier.cloud.ingest.decoding import REMOVED, DecodedMessage, DecodedRecord, Reject, reject
+from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
-from podcourier.cloud.ingest.pod_details import Places
+from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -17,148 +19,176 @@ from podcourier_schemas.normalize import normalize
 
 # An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
 FEATURES: tuple[str, ...] = ()
-FILED_BY = ("name", "workload", *Places._fields)
+_indexed_values = attrgetter(*POD_INDEXED_COLUMNS)
 
 
 @dataclass(slots=True)
-class HeldPod:
-    """What deciding needs of a pod's row, and what the batch has done to it."""
-
-    namespace: str
-    name: str
-    workload: str
-    stream: str
-    born: int
-    digest: int
-    ready: bool | None
-    ready_since: int | None
-    places: Places | None  # None until it has a row.
-    entry: DecodedRecord | None = None
-    restreamed: bool = False
-    refiled: bool = False  # It is new, or one of its FILED_BY columns has changed.
-
-    def take(self, entry: DecodedRecord, stream: str, observed_at: int) -> None:
-        filing = (entry.name, entry.workload, entry.details.places)
-        self.refiled |= filing != (self.name, self.workload, self.places)
-        self.name, self.workload, self.places = filing
-        # The Ready condition knows best; where it has no newer time, it is when we saw the flip.
-        transition = entry.details.ready_transition
-        if transition is not None and (self.ready_since is None or transition > self.ready_since):
-            self.ready_since = transition
-        elif self.ready != entry.columns.ready:
-            self.ready_since = observed_at
-        self.namespace, self.stream, self.digest = entry.namespace, stream, entry.details.digest
-        self.ready, self.entry = entry.columns.ready, entry
-
-
-class HistoryRow(NamedTuple):
-    """In the order of `history_rows`."""
+class StoredPod:
+    """The columns of a pod's row that a batch reads. The defaults are for a pod that has no row yet."""
 
     node: str
     uid: str
-    namespace: str
-    name: str
-    workload: str
-    removed: bool
-    phase: str | None
-    status: str
-    ready: bool
-    restarts: int
-    observed_at: int
-    received_at: int
-    pod_digest: int
-    labels_json: str | None
-    status_json: str | None
+    stream: str
+    born: int
+    digest: int = 0
+    ready: bool | None = None
+    ready_since: int = 0
+    # These keep their stored values. A newer value is in `record`.
+    namespace: str = ""
+    name: str = ""
+    workload: str = ""
+    pod_ip: str | None = None
+    host_ip: str | None = None
+    kube_node: str | None = None
+
+    record: DecodedRecord | None = field(default=None, init=False)  # The batch's last change to the pod.
+    stream_changed: bool = field(default=False, init=False)
+
+    def update(self, record: DecodedRecord, stream: str, now: int) -> None:
+        # The Ready condition's own time is best. Where it has no newer one, use when the site saw the change.
+        transition = record.details.ready_transition
+        if transition is not None and (self.ready is None or transition > self.ready_since):
+            self.ready_since = transition
+        elif self.ready != record.columns.ready:
+            self.ready_since = now if record.at is None else record.at
+        self.record, self.stream = record, stream
+        self.digest, self.ready = record.details.digest, record.columns.ready
 
 
-def removal_row(node: str, uid: str, namespace: str, name: str, workload: str, now: int) -> HistoryRow:
-    """For a pod that went with no record of it."""
-    return HistoryRow(
-        node, uid, namespace, name, workload, True, None, REMOVED.status, False, 0, now, now, 0, None, None
+def _pod_row(pod: StoredPod, record: DecodedRecord, now: int) -> PodRow:
+    columns, details = record.columns, record.details
+    return PodRow(
+        node=pod.node,
+        uid=pod.uid,
+        namespace=record.namespace,
+        name=record.name,
+        stream=pod.stream,
+        born=pod.born,
+        digest=pod.digest,
+        workload=record.workload,
+        phase=record.phase,
+        status=columns.status,
+        ready=columns.ready,
+        ready_since=pod.ready_since,
+        ready_containers=columns.ready_containers,
+        total_containers=columns.total_containers,
+        restarts=columns.restarts,
+        pod_ip=details.pod_ip,
+        host_ip=details.host_ip,
+        kube_node=details.kube_node,
+        created_at=details.created_at,
+        deleting_at=details.deleting_at,
+        observed_at=now if record.at is None else record.at,
+        received_at=now,
+        pod_json=record.pod_json,
+        containers_json=details.containers_json,
+        status_json=record.status_json or "{}",
     )
 
 
-def _repeats(entry: DecodedRecord, last: HistoryRow) -> bool:
-    if entry.removed or last.removed:
-        return entry.removed and bool(last.removed)
-    return entry.pod_digest == last.pod_digest and (
-        entry.status_json == last.status_json
-        or normalize(orjson.loads(entry.status_json or "{}"))
-        == normalize(orjson.loads(last.status_json or "{}"))
+def _history_row(node: str, record: DecodedRecord, now: int) -> HistoryRow:
+    return HistoryRow(
+        node=node,
+        uid=record.uid,
+        namespace=record.namespace,
+        name=record.name,
+        workload=record.workload,
+        removed=record.removed,
+        phase=record.phase,
+        status=record.columns.status,
+        ready=record.columns.ready,
+        restarts=record.columns.restarts,
+        observed_at=now if record.at is None else record.at,
+        received_at=now,
+        pod_digest=record.pod_digest,
+        labels_json=record.labels_json,
+        status_json=record.status_json,
+    )
+
+
+def removal_row(pod: StoredPod, now: int) -> HistoryRow:
+    """For a pod whose removal no record reports."""
+    last = pod.record or pod
+    return _history_row(pod.node, DecodedRecord(pod.uid, last.namespace, last.name, last.workload), now)
+
+
+def _is_repeat(record: DecodedRecord, last: HistoryRow) -> bool:
+    if record.removed or last.removed:
+        return record.removed and bool(last.removed)
+    new, old = record.status_json or "{}", last.status_json or "{}"
+    return record.pod_digest == last.pod_digest and (
+        new == old or normalize(orjson.loads(new)) == normalize(orjson.loads(old))
     )
 
 
 class Batch:
-    """Fill `nodes`, `pods` and `last_history` from the store, apply arrivals, and write what results."""
+    """The caller fills `pods` and `last_history` from the store, applies messages, and writes the result."""
 
     def __init__(self, nodes: dict[str, NodeState], now: int) -> None:
         self.now = now
         self.nodes = nodes
-        self.pods: dict[str, dict[str, HeldPod]] = defaultdict(dict)
+        self.pods: dict[str, dict[str, StoredPod]] = defaultdict(dict)
         self.last_history: dict[tuple[str, str], HistoryRow] = {}
         self.history: list[HistoryRow] = []
-        self.gone: dict[str, set[str]] = defaultdict(set)
+        self.removed: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
 
-    def apply(self, arrival: DecodedMessage) -> Json | None:
+    def apply(self, message: DecodedMessage) -> Json | None:
         """Return the ack, which may be sent only after the commit."""
-        if arrival.fault:
-            self.rejects[arrival.node].append(arrival.fault)
-        node = self.nodes.get(arrival.node)
-        if arrival.bye and node:
-            node.hear_bye(arrival.bye_conn, self.now)
-        if (report := arrival.report) is None:
+        if message.rejected:
+            self.rejects[message.node].append(message.rejected)
+        node = self.nodes.get(message.node)
+        if message.bye and node:
+            node.handle_bye(message.bye_conn, self.now)
+        if (report := message.report) is None:
             return None
         ack: Json = {"stream": None, "seq": 0, "conn": report.conn, "n": report.n}
         if report.node:
             ack["features"] = FEATURES
         if node is None:
             return ack
-        verdict = node.admit(report, self.now)
+        verdict = node.handle_report(report, self.now)
         if verdict is Verdict.ACCEPTED:
-            self._accept(node, report, arrival)
+            self._accept(node, report, message)
         elif verdict is Verdict.REFUSED:
             ack["error"] = CONFLICT_ERROR
         return ack | {"stream": node.stream, "seq": node.seq}
 
-    def pod_rows(self, refiled: bool) -> Iterator[tuple[Any, ...]]:
-        """Those that changed, in the order of the table's columns."""
-        for node, pods in self.pods.items():
+    def changed_pods(self) -> tuple[list[PodRow], list[PodRow]]:
+        """The rows to write: those that are new or change one of POD_INDEXED_COLUMNS, and the rest."""
+        index_changed: list[PodRow] = []
+        rest: list[PodRow] = []
+        for pods in self.pods.values():
             for pod in pods.values():
-                if (entry := pod.entry) and pod.refiled == refiled:
-                    columns, details = entry.columns, entry.details
-                    yield (
-                        *(node, entry.uid, pod.namespace, pod.name, pod.stream, pod.born, pod.digest),
-                        *(pod.workload, entry.phase, columns.status, columns.ready, pod.ready_since),
-                        *(columns.ready_containers, columns.total_containers, columns.restarts),
-                        *details.places,
-                        *(details.created_at, details.deleting_at, self._observed_at(entry), self.now),
-                        *(entry.pod_json, details.containers_json, entry.status_json),
-                    )
+                if pod.record:
+                    row = _pod_row(pod, pod.record, self.now)
+                    (rest if _indexed_values(row) == _indexed_values(pod) else index_changed).append(row)
+        return index_changed, rest
 
-    def _accept(self, node: NodeState, report: Report, arrival: DecodedMessage) -> None:
-        # Only then is `latest` known to be newer than all that the store holds.
-        present = arrival.latest if report.after == node.seq else ()
-        fresh = arrival.records[node.seq - report.after :]
-        node.seq += len(fresh)
-        for entry in fresh:
-            if isinstance(entry, Reject):
-                self._refuse(node, report.stream, entry)
-            elif entry.past:
-                self._claim(node, report.stream, entry.uid)
-                self._remember(node, entry)
-            elif entry.removed:
-                self._remember(node, entry)
-                self._remove(node, entry.uid)
-            elif self._put(node, report.stream, entry):
-                self._remember(node, entry)
-        for entry in present:
-            if isinstance(entry, Reject):
-                self._claim(node, report.stream, entry.uid)  # It is refused when its number comes.
-            elif entry.removed:
-                self._remove(node, entry.uid)
+    def _accept(self, node: NodeState, report: Report, message: DecodedMessage) -> None:
+        # In a report that overlaps what is stored, `latest` may be older than the stored pods.
+        latest = message.latest if report.after == node.seq else ()
+        new_records = message.records[node.seq - report.after :]
+        node.seq += len(new_records)
+        for record in new_records:
+            if isinstance(record, Reject):
+                self.rejects[node.node].append(record)
+                self._mark_reported(node, report.stream, record.uid)
+            elif record.past:
+                self._mark_reported(node, report.stream, record.uid)
+                self._add_history(node, record)
+            elif record.removed:
+                self._add_history(node, record)
+                self._remove(node, record.uid)
+            elif self._upsert(node, report.stream, record):
+                self._add_history(node, record)
+        for record in latest:
+            if isinstance(record, Reject):  # It goes to `rejects` later, when it arrives in `records`.
+                self._mark_reported(node, report.stream, record.uid)
+            elif record.removed:
+                self._remove(node, record.uid)
             else:
-                self._put(node, report.stream, entry)
+                self._upsert(node, report.stream, record)
         if report.live:
             node.backlog = 0
             if not node.swept:
@@ -167,86 +197,58 @@ class Batch:
                 node.was_live = True
                 node.mark_changed(self.now)
 
-    def _refuse(self, node: NodeState, stream: str, refusal: Reject) -> None:
-        self.rejects[node.node].append(refusal)
-        self._claim(node, stream, refusal.uid)
-
-    def _claim(self, node: NodeState, stream: str, uid: str | None) -> None:
-        """The site still has this pod, so the sweep must spare it."""
+    def _mark_reported(self, node: NodeState, stream: str, uid: str | None) -> None:
+        """The site still has this pod, so the sweep must keep it."""
         pod = self.pods[node.node].get(uid or "")
         if pod and pod.stream != stream:
-            pod.stream, pod.restreamed = stream, True
+            pod.stream, pod.stream_changed = stream, True
 
-    def _put(self, node: NodeState, stream: str, entry: DecodedRecord) -> bool:
+    def _upsert(self, node: NodeState, stream: str, record: DecodedRecord) -> bool:
+        """Return False if the pod is rejected."""
         pods = self.pods[node.node]
-        pod = pods.get(entry.uid)
+        pod = pods.get(record.uid)
         if pod is None:
-            # Until the sweep, a new stream's pods stand beside the old one's.
+            # Until the sweep, the store holds both the old stream's pods and the new one's.
             if node.pods >= PODS_PER_NODE * (1 if node.swept else 2):
-                names = {"UID": entry.uid, "Name": entry.name, "Namespace": entry.namespace}
-                refusal = reject(f"the node is at the limit of {PODS_PER_NODE:,} pods", names)
-                self._refuse(node, stream, refusal)
+                names = {"UID": record.uid, "Name": record.name, "Namespace": record.namespace}
+                reason = f"the node is at the limit of {PODS_PER_NODE:,} pods"
+                self.rejects[node.node].append(reject(reason, names))
                 return False
             node.pods += 1
             node.births += 1
-            pod = pods[entry.uid] = HeldPod("", "", "", stream, node.births, 0, None, None, None)
-        elif pod.digest == entry.details.digest:
-            self._claim(node, stream, entry.uid)
+            pod = pods[record.uid] = StoredPod(node.node, record.uid, stream, born=node.births)
+        elif pod.digest == record.details.digest:
+            self._mark_reported(node, stream, record.uid)
             return True
-        pod.take(entry, stream, self._observed_at(entry))
+        pod.update(record, stream, self.now)
         node.mark_changed(self.now)
         return True
 
     def _remove(self, node: NodeState, uid: str) -> None:
         if self.pods[node.node].pop(uid, None):
-            self.gone[node.node].add(uid)
+            self.removed[node.node].add(uid)
             node.pods -= 1
             node.mark_changed(self.now)
 
-    def _observed_at(self, entry: DecodedRecord) -> int:
-        return self.now if entry.at is None else entry.at
-
-    def _remember(self, node: NodeState, entry: DecodedRecord) -> None:
-        last = self.last_history.get((node.node, entry.uid))
-        if last and entry.restated and _repeats(entry, last):
+    def _add_history(self, node: NodeState, record: DecodedRecord) -> None:
+        last = self.last_history.get((node.node, record.uid))
+        if last and record.restated and _is_repeat(record, last):
             return
-        workload = entry.workload
         if (
-            entry.removed
-            and entry.pod_json is None
-            and (known := last or self.pods[node.node].get(entry.uid))
-        ):
-            workload = known.workload
-        columns = entry.columns
-        self._add_history(
-            HistoryRow(
-                node.node,
-                entry.uid,
-                entry.namespace,
-                entry.name,
-                workload,
-                entry.removed,
-                entry.phase,
-                columns.status,
-                columns.ready,
-                columns.restarts,
-                self._observed_at(entry),
-                self.now,
-                entry.pod_digest,
-                entry.labels_json,
-                entry.status_json,
-            )
-        )
+            record.removed and record.pod_json is None
+        ):  # With no labels or owner, it cannot name its workload.
+            pod = self.pods[node.node].get(record.uid)
+            if known := last or (pod and (pod.record or pod)):
+                record = record._replace(workload=known.workload)
+        self._append_history(_history_row(node.node, record, self.now))
 
-    def _add_history(self, row: HistoryRow) -> None:
+    def _append_history(self, row: HistoryRow) -> None:
         self.history.append(row)
         self.last_history[row.node, row.uid] = row
 
     def _sweep(self, node: NodeState) -> None:
-        for uid, pod in list(self.pods[node.node].items()):
+        for pod in list(self.pods[node.node].values()):
             if pod.stream != node.stream:
-                self._add_history(
-                    removal_row(node.node, uid, pod.namespace, pod.name, pod.workload, self.now)
-                )
-                self._remove(node, uid)
+                self._append_history(removal_row(pod, self.now))
+                self._remove(node, pod.uid)
         node.swept = True

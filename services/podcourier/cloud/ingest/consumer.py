@@ -1,4 +1,4 @@
-"""Takes reports from the broker, has ingest store them, and sends the acks."""
+"""Receives reports from the broker, stores them in batches, and publishes the acks."""
 
 import logging
 import secrets
@@ -36,26 +36,26 @@ class Consumer:
     ) -> None:
         self._broker, self._database, self._group = broker, database, group
         self._changes, self._stats = changes, stats
-        self._ingest = Ingest(database, shared=group is not None)
+        self._ingest = Ingest(database, in_group=group is not None)
         self._inbox = Inbox()
-        self._up = broker.topics.up("")
+        self._up_prefix = broker.topics.up("")
         self._probe_topic: str | None = None
-        self._link_trouble, self._store_trouble = FaultLog(log), FaultLog(log)
+        self._link_fault, self._store_fault = FaultLog(log), FaultLog(log)
         self._store_failures = 0
         self._store_retry_at = 0.0
-        self._hearing = ListeningWindow(time.time(), time.monotonic())
+        self._window = ListeningWindow(time.time(), time.monotonic())
         stats.problems |= {"broker": "not connected yet", "store": None}
 
     def run(self, stop: threading.Event) -> None:
         failures = 0
         while not stop.is_set():
             try:
-                with connect_sync(self._broker, "cloud", self._receive) as link:
-                    self._subscribe(link)
+                with connect_sync(self._broker, "cloud", self._receive) as client:
+                    self._subscribe(client)
                     failures = 0
-                    self._serve(link, stop)
+                    self._serve(client, stop)
             except (LinkDown, BadCredentials) as error:
-                self._link_trouble.report(str(error))
+                self._link_fault.report(str(error))
                 self._stats.problems["broker"] = str(error)
                 failures += 1
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
@@ -64,101 +64,103 @@ class Consumer:
         topic = message.topic
         if topic == self._probe_topic:
             self._probe_topic = None
-        # A retained report is an old one, and says nothing of whether its node is there.
-        elif topic.startswith(self._up) and not message.retain:
-            node = topic[len(self._up) :]
+        # A retained report is old, and does not show that its node is online.
+        elif topic.startswith(self._up_prefix) and not message.retain:
+            node = topic[len(self._up_prefix) :]
             if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
                 self._stats.shed_reports += 1
 
-    def _subscribe(self, link: SyncClient) -> None:
+    def _subscribe(self, client: SyncClient) -> None:
         reports = self._broker.topics.up("+")
-        if self._group and self._shares(link):
+        if self._group and self._shared_subscriptions_work(client):
             reports = f"$share/{self._group}/{reports}"
         elif self._group:
             log.warning(
                 "The broker at %s delivers nothing on a shared subscription ($share), so this consumer takes every "
-                "report: that is safe, but spreads no load. Use a broker that has them, such as Mosquitto 2, and "
+                "report: that is safe, but spreads no load. Use a broker that supports them, such as Mosquitto 2, and "
                 "let the cloud read and write %s.",
                 self._broker,
                 self._broker.topics.down("+"),
             )
-        if not link.subscribe([reports]):
-            raise LinkDown(f"The broker at {self._broker} refuses a subscription to {reports}. Mend its ACL.")
-        self._link_trouble.current = self._stats.problems["broker"] = None
+        if not client.subscribe([reports]):
+            raise LinkDown(
+                f"The broker at {self._broker} refuses a subscription to {reports}. Check its ACL."
+            )
+        self._link_fault.current = self._stats.problems["broker"] = None
         log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
 
-    def _shares(self, link: SyncClient) -> bool:
-        """Some brokers grant $share and deliver nothing, so we send ourselves a message through one."""
+    def _shared_subscriptions_work(self, client: SyncClient) -> bool:
+        """Some brokers grant $share and deliver nothing, so test it with a message to ourselves."""
         topic = self._probe_topic = self._broker.topics.down(f"_probe-{secrets.token_hex(4)}")
         shared = [f"$share/{self._group}/{topic}"]
-        if link.subscribe(shared):
-            link.publish(topic, b"{}")
-            link.wait_for(link.send_barrier())
+        if client.subscribe(shared):
+            client.publish(topic, b"{}")
+            client.wait_for(client.send_barrier())
             deadline = time.monotonic() + _SHARE_PROBE_S
             while self._probe_topic and time.monotonic() < deadline:
-                link.poll(0.1)
-            link.wait_for(link.unsubscribe(shared))
+                client.poll(0.1)
+            client.wait_for(client.unsubscribe(shared))
         return self._probe_topic is None
 
-    def _serve(self, link: SyncClient, stop: threading.Event) -> None:
+    def _serve(self, client: SyncClient, stop: threading.Event) -> None:
         inbox = self._inbox
-        hearing = self._hearing = ListeningWindow(time.time(), time.monotonic())
-        fence, fenced_at, tick_at = link.send_barrier(), time.time(), time.monotonic() + _TICK_S
+        window = self._window = ListeningWindow(time.time(), time.monotonic())
+        barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
         while not stop.is_set():
             may_store = time.monotonic() >= self._store_retry_at
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
-            link.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
+            client.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
             self._stats.waiting_reports = len(inbox)
             if inbox and may_store:
-                self._commit(link, self._store_batch)
+                self._commit(client, self._store_batch)
                 self._stats.waiting_reports = len(inbox)
-            if may_store and time.monotonic() >= tick_at and link.is_answered(fence):
-                hearing.check_drops(link.dropped_answers, time.time())
-                hearing.confirm(fenced_at, inbox.oldest(), time.time())
-                hearing.check_clock(time.time(), time.monotonic())
-                self._commit(link, lambda: self._ingest.expire(hearing.since, hearing.through, time.time()))
-                fence, fenced_at, tick_at = link.send_barrier(), time.time(), time.monotonic() + _TICK_S
+            if may_store and time.monotonic() >= tick_at and client.is_answered(barrier):
+                window.check_drops(client.dropped_answers, time.time())
+                window.confirm(barrier_at, inbox.oldest(), time.time())
+                window.check_clock(time.time(), time.monotonic())
+                self._commit(client, lambda: self._ingest.expire(window.since, window.through, time.time()))
+                barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
 
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
-        arrivals = self._inbox.take_batch()
-        outcome = self._ingest.store(arrivals, time.time())
-        self._stats.reports += len(arrivals)
+        messages = self._inbox.take_batch()
+        outcome = self._ingest.store(messages, time.time())
+        self._stats.reports += len(messages)
         self._stats.records += outcome.records
         self._stats.rejects += outcome.rejects
         self._stats.commits += 1
         self._stats.commit_seconds += time.monotonic() - started
         return outcome
 
-    def _commit(self, link: SyncClient, transaction: Callable[[], Outcome]) -> None:
-        """A batch that fails is given up: its edges still hold it, and send it again."""
+    def _commit(self, client: SyncClient, transaction: Callable[[], Outcome]) -> None:
+        """A batch that fails is dropped: its edges still have the records, and send them again."""
         try:
             if self._store_failures:
-                prepare(self._database)  # It may have come back empty, or from an older backup.
+                prepare(self._database)  # It may have been emptied, or restored from an older backup.
             outcome = transaction()
         except StoreError as error:
             self._store_failures += 1
             self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)
-            self._store_trouble.report(str(error))
+            self._store_fault.report(str(error))
             self._stats.problems["store"] = str(error)
-            self._hearing.interrupt(time.time())
+            self._window.restart(time.time())
             return
         if self._store_failures:
             self._store_failures, self._stats.problems["store"] = 0, None
-            self._store_trouble.clear("the database is back")
-            self._hearing.interrupt(time.time())
+            self._store_fault.clear("the database is back")
+            self._window.restart(time.time())
         self._changes.announce({node.node: node.version for node in outcome.changed})
-        _log_spells(outcome)
+        _log_transitions(outcome)
         for node, ack in outcome.acks:
-            link.publish(self._broker.topics.down(node), ack)
-        link.poll(0, self._inbox.has_room)
+            client.publish(self._broker.topics.down(node), ack)
+        client.poll(0, self._inbox.has_room)
 
 
-def _log_spells(outcome: Outcome) -> None:
-    moved = [(node.node, node.spells[-1]) for node in outcome.changed if node.spells]
-    for name, spell in moved[:_NODES_LOGGED_BY_NAME]:
-        level = logging.WARNING if spell.state == "conflict" else logging.INFO
-        log.log(level, "node %s: %s (%s)", name, spell.state, spell.reason)
+def _log_transitions(outcome: Outcome) -> None:
+    moved = [(node.node, node.transitions[-1]) for node in outcome.changed if node.transitions]
+    for name, entered in moved[:_NODES_LOGGED_BY_NAME]:
+        level = logging.WARNING if entered.state == "conflict" else logging.INFO
+        log.log(level, "node %s: %s (%s)", name, entered.state, entered.reason)
     if len(moved) > _NODES_LOGGED_BY_NAME:
         log.info("%d more nodes changed state: see node_history", len(moved) - _NODES_LOGGED_BY_NAME)

@@ -1,35 +1,35 @@
-"""For which stretch of time the cloud can vouch that it heard all that was sent."""
+"""The period in which this consumer is known to have received every message."""
 
 _CLOCK_JUMP_S = 2.0
 _STALL_S = 10.0
 
 
 class ListeningWindow:
-    """A node's silence counts only within this stretch. Times are Unix seconds."""
+    """Missed heartbeats count only between `since` and `through`. Times are Unix seconds."""
 
     def __init__(self, wall: float, monotonic: float) -> None:
         self.since = self.through = self._confirmed_at = wall
         self._clock_offset = wall - monotonic
         self._drops = 0
 
-    def interrupt(self, wall: float) -> None:
-        """Something sent before now may have been lost."""
+    def restart(self, wall: float) -> None:
+        """Call this when a message sent before `wall` may have been lost."""
         self.since = self.through = wall
 
     def check_clock(self, wall: float, monotonic: float) -> None:
         if abs(wall - monotonic - self._clock_offset) > _CLOCK_JUMP_S:
             self._clock_offset = wall - monotonic
-            self.interrupt(wall)
+            self.restart(wall)
 
     def check_drops(self, drops: int, wall: float) -> None:
-        """`drops` rises when the broker is known to have dropped something that it had for us."""
+        """`drops` counts the packets for us that the broker is known to have dropped."""
         if drops != self._drops:
             self._drops = drops
-            self.interrupt(wall)
+            self.restart(wall)
 
-    def confirm(self, fence_sent_at: float, oldest_unhandled: float | None, wall: float) -> None:
-        """The broker has answered a fence, so all that it had before that has reached our inbox."""
+    def confirm(self, barrier_sent_at: float, oldest_unhandled: float | None, wall: float) -> None:
+        """The broker has answered a barrier request, so every message before it has reached the inbox."""
         if wall - self._confirmed_at > _STALL_S:
-            self.interrupt(wall)  # While we did not read, the broker may have dropped what it had for us.
+            self.restart(wall)  # While we were not reading, the broker's queue for us may have overflowed.
         self._confirmed_at = wall
-        self.through = max(self.through, min(fence_sent_at, oldest_unhandled or fence_sent_at))
+        self.through = max(self.through, min(barrier_sent_at, oldest_unhandled or barrier_sent_at))

@@ -1,44 +1,33 @@
 """Reading and writing nodes' rows. Times are Unix milliseconds."""
 
 import time
-from collections.abc import Collection, Iterable
-from operator import attrgetter
+from collections.abc import Collection, Iterable, Sequence
 
 from sqlalchemy import Connection, bindparam, select
 
-from podcourier.cloud.ingest.batch import removal_row
-from podcourier.cloud.ingest.node_state import CONFLICT_MS, FAR_AHEAD_MS, NodeState, Spell
-from podcourier.cloud.store import bulk
+from podcourier.cloud.ingest.batch import StoredPod, removal_row
+from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
+from podcourier.cloud.store import bulk, tables
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import (
-    forward_rows,
-    history_rows,
-    node_history_rows,
-    node_rows,
-    pod_rows,
-    reject_rows,
-)
+from podcourier.cloud.store.tables import NodeHistoryRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
 
-_COLUMNS = " ".join(bulk.written_columns(node_rows))
-_as_row = attrgetter(*_COLUMNS.split())
 _EXPIRED_AT_ONCE = 1000
 
-_END_SPELLS = (
+_history = node_history_rows.c
+_END_STATES = (
     node_history_rows.update()
-    .where(
-        node_history_rows.c.node.in_(bindparam("nodes", expanding=True)), node_history_rows.c.until.is_(None)
-    )
+    .where(_history.node.in_(bindparam("nodes", expanding=True)), _history.until.is_(None))
     .values(until=bindparam("at"))
 )
 _OVERDUE = (
     select(node_rows.c.node)
     .where(
         node_rows.c.present
-        & (node_rows.c.overdue_at < bindparam("heard_through"))
+        & (node_rows.c.overdue_at < bindparam("handled_through"))
         & (node_rows.c.heartbeat_s < bindparam("longest_heartbeat"))
-        | node_rows.c.present & (node_rows.c.last_seen > bindparam("far_ahead"))
+        | node_rows.c.present & (node_rows.c.last_seen > bindparam("in_the_future"))
         | (node_rows.c.state == "conflict")
         & ~node_rows.c.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
     )
@@ -48,40 +37,41 @@ _OVERDUE = (
 
 def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
     """Call this before `lock`, never after it: that order keeps writers from deadlocking."""
-    rows = [_as_row(NodeState(name, state_since=now)) for name in sorted(names)]
-    bulk.insert(connection, node_rows, rows, overwrite=False)
+    rows = [NodeState(name, state_since=now) for name in sorted(names)]
+    bulk.insert(connection, node_rows, rows, if_exists="skip")
 
 
 def lock(connection: Connection, names: Collection[str]) -> dict[str, NodeState]:
-    """Whoever holds a node's row may write its pods and history. This orders the consumers of a group."""
-    rows = bulk.rows_of_nodes(connection, node_rows, _COLUMNS, names, lock=True)
-    return {row[0]: NodeState(*row) for row in rows}
+    """A consumer must lock a node's row before it writes that node's pods or history."""
+    return {
+        node.node: node for node in bulk.rows_of_nodes(connection, node_rows, NodeState, names, lock=True)
+    }
 
 
-def save(connection: Connection, nodes: Collection[NodeState]) -> None:
-    bulk.insert(connection, node_rows, [_as_row(node) for node in nodes], overwrite=True)
-    if not (moved := [node for node in nodes if node.spells]):
+def save(connection: Connection, nodes: Sequence[NodeState]) -> None:
+    bulk.insert(connection, node_rows, nodes, if_exists="update")
+    if not (moved := [node for node in nodes if node.transitions]):
         return
-    now = moved[0].spells[0].since  # One transaction has one time.
-    _end_spells(connection, [node.node for node in moved], now)
-    spells = [
-        (node.node, spell.state, now, None if spell is node.spells[-1] else now, spell.reason)
+    now = moved[0].transitions[0].since  # All transitions of a transaction have the same time.
+    _end_current_states(connection, [node.node for node in moved], now)
+    rows = [
+        row if row is node.transitions[-1] else row._replace(until=now)
         for node in moved
-        for spell in node.spells
+        for row in node.transitions
     ]
-    bulk.insert(connection, node_history_rows, spells)
+    bulk.insert(connection, node_history_rows, rows)
 
 
-def _end_spells(connection: Connection, names: list[str], now: int) -> None:
-    connection.execute(_END_SPELLS, {"nodes": names, "at": from_milliseconds(now)})
+def _end_current_states(connection: Connection, names: list[str], now: int) -> None:
+    connection.execute(_END_STATES, {"nodes": names, "at": from_milliseconds(now)})
 
 
-def overdue(connection: Connection, listening_since: int, heard_through: int, now: int) -> list[str]:
-    """Nodes whose state may have run out."""
+def overdue(connection: Connection, listening_since: int, handled_through: int, now: int) -> list[str]:
+    """The nodes that `NodeState.expire` may change."""
     limits = {
-        "heard_through": from_milliseconds(heard_through),
-        "longest_heartbeat": (heard_through - listening_since) / 1000 / MISSED_HEARTBEATS,
-        "far_ahead": from_milliseconds(now + FAR_AHEAD_MS),
+        "handled_through": from_milliseconds(handled_through),
+        "longest_heartbeat": (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS,
+        "in_the_future": from_milliseconds(now + MAX_CLOCK_SKEW_MS),
         "recent_from": from_milliseconds(now - CONFLICT_MS + 1),
         "recent_to": from_milliseconds(now + CONFLICT_MS - 1),
     }
@@ -89,13 +79,13 @@ def overdue(connection: Connection, listening_since: int, heard_through: int, no
 
 
 def enroll_nodes(database: Database, names: Collection[str]) -> None:
-    """List as `unseen` those that the store does not know."""
+    """Add the nodes that the store does not have, as `unseen`."""
     now = time.time_ns() // 10**6
     with database.writing() as connection:
         add_missing(connection, names, now)
         new = [node for node in lock(connection, names).values() if node.version == 0]
         for node in new:
-            node.spells.append(Spell("unseen", now, "enrolled"))
+            node.transitions.append(NodeHistoryRow(node.node, "unseen", since=now, reason="enrolled"))
             node.mark_changed(now)
         save(connection, new)
 
@@ -105,10 +95,9 @@ def forget_node(database: Database, name: str) -> bool:
     now = time.time_ns() // 10**6
     with database.writing() as connection:
         known = bool(lock(connection, [name]))
-        held = bulk.rows_of_nodes(connection, pod_rows, "uid namespace name workload", [name])
-        removals = [removal_row(name, uid, namespace, pod, owner, now) for uid, namespace, pod, owner in held]
-        bulk.insert(connection, history_rows, removals)
-        _end_spells(connection, [name], now)
-        for table in (pod_rows, forward_rows, reject_rows, node_rows):
+        pods = bulk.rows_of_nodes(connection, tables.pod_rows, StoredPod, [name])
+        bulk.insert(connection, tables.history_rows, [removal_row(pod, now) for pod in pods])
+        _end_current_states(connection, [name], now)
+        for table in (tables.pod_rows, tables.forward_rows, tables.reject_rows, node_rows):
             connection.execute(table.delete().where(table.c.node == name))
     return known

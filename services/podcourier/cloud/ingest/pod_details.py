@@ -1,11 +1,12 @@
-"""What `pod_rows` keeps of a record, beyond what history does. Times are Unix milliseconds."""
+"""The values of a record that `pod_rows` stores and history does not. Times are Unix milliseconds."""
 
 import hashlib
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
+from podcourier.cloud.store.tables import ContainerRow
 from podcourier.cloud.store.timestamps import sql_milliseconds
 from podcourier_schemas.columns import condition
 from podcourier_schemas.kubernetes import Json
@@ -17,22 +18,16 @@ _KINDS = (
     ("app", "containers", "containerStatuses"),
     ("ephemeral", "ephemeralContainers", "ephemeralContainerStatuses"),
 )
-_NONE: Json = {}
+_EMPTY: Json = {}
 _MILLISECOND = timedelta(milliseconds=1)
-
-
-class Places(NamedTuple):
-    """Each has an index, and seldom changes."""
-
-    pod_ip: str | None = None
-    host_ip: str | None = None
-    kube_node: str | None = None
 
 
 class Details(NamedTuple):
     digest: int = 0
     ready_transition: int | None = None
-    places: Places = Places()
+    pod_ip: str | None = None
+    host_ip: str | None = None
+    kube_node: str | None = None
     created_at: int | None = None
     deleting_at: int | None = None
     containers_json: str = "[]"
@@ -54,26 +49,28 @@ def _digest(content: str) -> int:
     return int.from_bytes(hashlib.sha1(content.encode(), usedforsecurity=False).digest()[:8], signed=True)
 
 
-def _container(name: str | None, kind: str, wanted: Json, seen: Json) -> tuple[Any, ...]:
-    states = seen.get("state") or _NONE
+def _container(name: str | None, kind: str, spec: Json, status: Json) -> ContainerRow:
+    states = status.get("state") or _EMPTY
     state = next(
         (word for word in ("waiting", "terminated", "running") if states.get(word) is not None), None
     )
-    detail = states[state] if state else _NONE
+    detail = states[state] if state else _EMPTY
     # A container that waits or runs again still shows how its last run ended.
-    ended = detail if state == "terminated" else (seen.get("lastState") or _NONE).get("terminated") or _NONE
+    ended = (
+        detail if state == "terminated" else (status.get("lastState") or _EMPTY).get("terminated") or _EMPTY
+    )
     started_at = _milliseconds(detail.get("startedAt"))
-    return (
-        name,
-        "sidecar" if kind == "init" and wanted.get("restartPolicy") == "Always" else kind,
-        wanted.get("image") or seen.get("image") or None,
-        seen.get("imageID") or None,
-        state,
-        detail.get("reason") or None,
-        ended.get("exitCode"),
-        bool(seen.get("ready")),
-        seen.get("restartCount") or 0,
-        None if started_at is None else sql_milliseconds(started_at),
+    return ContainerRow(
+        name=name,
+        kind="sidecar" if kind == "init" and spec.get("restartPolicy") == "Always" else kind,
+        image=spec.get("image") or status.get("image") or None,
+        image_id=status.get("imageID") or None,
+        state=state,
+        reason=detail.get("reason") or None,
+        exit_code=ended.get("exitCode"),
+        ready=bool(status.get("ready")),
+        restarts=status.get("restartCount") or 0,
+        started_at=None if started_at is None else sql_milliseconds(started_at),
     )
 
 
@@ -81,22 +78,24 @@ def _containers_json(status: Json, spec: Json) -> str:
     containers = []
     for kind, spec_key, status_key in _KINDS:
         if spec.get(spec_key) or status.get(status_key):
-            wanted = {container.get("name"): container for container in spec.get(spec_key) or ()}
-            seen = {container.get("name"): container for container in status.get(status_key) or ()}
-            for name in wanted | seen:
-                containers.append(_container(name, kind, wanted.get(name, _NONE), seen.get(name, _NONE)))
-    return orjson.dumps(containers).decode()
+            specs = {container.get("name"): container for container in spec.get(spec_key) or ()}
+            statuses = {container.get("name"): container for container in status.get(status_key) or ()}
+            for name in specs | statuses:
+                containers.append(_container(name, kind, specs.get(name, _EMPTY), statuses.get(name, _EMPTY)))
+    return orjson.dumps(containers, default=tuple).decode()
 
 
 def details(status: Json, pod: Json | None, content: str) -> Details:
-    """`content` stands for all that makes a change."""
-    pod = pod or _NONE
-    metadata, spec = pod.get("metadata") or _NONE, pod.get("spec") or _NONE
+    """`content` is hashed into the digest, so it must differ whenever the record does."""
+    pod = pod or _EMPTY
+    metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
     return Details(
-        _digest(content),
-        _milliseconds((condition(status, "Ready") or _NONE).get("lastTransitionTime")),
-        Places(*map(_indexable, (status.get("podIP"), status.get("hostIP"), spec.get("nodeName")))),
-        _milliseconds(metadata.get("creationTimestamp")),
-        _milliseconds(metadata.get("deletionTimestamp")),
-        _containers_json(status, spec),
+        digest=_digest(content),
+        ready_transition=_milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime")),
+        pod_ip=_indexable(status.get("podIP")),
+        host_ip=_indexable(status.get("hostIP")),
+        kube_node=_indexable(spec.get("nodeName")),
+        created_at=_milliseconds(metadata.get("creationTimestamp")),
+        deleting_at=_milliseconds(metadata.get("deletionTimestamp")),
+        containers_json=_containers_json(status, spec),
     )

@@ -1,24 +1,27 @@
-"""Reports into the store: one transaction for a batch, and the acks only after its commit."""
+"""Stores a batch of messages in one transaction, and returns the acks only after its commit."""
 
-from collections.abc import Sequence
-from operator import add
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import add, attrgetter
+from typing import NamedTuple, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam
 
-from podcourier.cloud.ingest import nodes, pods
-from podcourier.cloud.ingest.batch import FILED_BY, Batch, HeldPod, HistoryRow
-from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord
+from podcourier.cloud.ingest import nodes
+from podcourier.cloud.ingest.batch import Batch, StoredPod
+from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
 from podcourier.cloud.ingest.node_state import NodeState
-from podcourier.cloud.ingest.pod_details import Places
-from podcourier.cloud.store import bulk, listen_notify, rejects
+from podcourier.cloud.store import bulk, rejects
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.errors import StoreUnavailable
-from podcourier.cloud.store.tables import history_rows, pod_rows
+from podcourier.cloud.store.errors import DataRefused, StoreUnavailable
+from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, RejectRow, history_rows, pod_rows
+from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas import Report, encode
 
-_HELD = "node uid namespace name workload stream born digest ready ready_since " + " ".join(Places._fields)
-_HISTORY = " ".join(HistoryRow._fields)
+_T = TypeVar("_T")
+_SOME_PODS = (pod_rows.c.node == bindparam("of")) & pod_rows.c.uid.in_(bindparam("uids", expanding=True))
+_DELETE_PODS = pod_rows.delete().where(_SOME_PODS)
+_SET_STREAM = pod_rows.update().where(_SOME_PODS).values(stream=bindparam("to"))
 
 
 class Outcome(NamedTuple):
@@ -29,103 +32,124 @@ class Outcome(NamedTuple):
 
 
 class Ingest:
-    def __init__(self, database: Database, *, shared: bool = False) -> None:
-        """`shared`: other processes write to this store too, and want to hear of each commit."""
+    def __init__(self, database: Database, *, in_group: bool = False) -> None:
+        """`in_group`: other consumers write to this store too, and are notified of each commit."""
         self._database = database
-        self._shared = shared
+        self._in_group = in_group
 
-    def store(self, arrivals: Sequence[DecodedMessage], now: float) -> Outcome:
+    def store(self, messages: Sequence[DecodedMessage], now: float) -> Outcome:
+        now_ms = round(now * 1000)
+        return self._isolating(lambda some: self._store(some, now_ms), messages, attrgetter("node"), now_ms)
+
+    def expire(self, listening_since: float, handled_through: float, now: float) -> Outcome:
+        """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
+        since, through, now_ms = (round(time * 1000) for time in (listening_since, handled_through, now))
+        with self._database.reading() as connection:
+            due = nodes.overdue(connection, since, through, now_ms)
+        return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, str, now_ms)
+
+    def _isolating(
+        self,
+        write: Callable[[Sequence[_T]], Outcome],
+        items: Sequence[_T],
+        node_of: Callable[[_T], str],
+        now: int,
+    ) -> Outcome:
+        """Write the items in one transaction. If that fails, bisect, so that one node cannot stop the others.
+
+        An item that fails alone is named in `rejects`. It gets no ack, so its edge keeps the records.
+        """
         try:
-            return self._store_together(arrivals, now)
+            return write(items) if items else Outcome([], [])
         except StoreUnavailable:
             raise
-        except Exception as error:  # noqa: BLE001 - see `DecodedMessage.given_up`.
-            if len(arrivals) <= 1:
-                return self._store_together([arrival.given_up(error) for arrival in arrivals], now)
-        half = len(arrivals) // 2
-        return Outcome(*map(add, self.store(arrivals[:half], now), self.store(arrivals[half:], now)))
+        except Exception as error:  # noqa: BLE001 - a bug, or data that the database refuses.
+            if len(items) == 1:
+                # The database may refuse the reject too. It is then only counted.
+                with suppress(DataRefused), self._database.writing() as connection:
+                    _write_rejects(connection, node_of(items[0]), [reject_for_error(error)], now)
+                return Outcome([], [], rejects=1)
+        half = len(items) // 2
+        first, second = (self._isolating(write, some, node_of, now) for some in (items[:half], items[half:]))
+        return Outcome(*map(add, first, second))
 
-    def _store_together(self, arrivals: Sequence[DecodedMessage], now: float) -> Outcome:
-        now_ms = round(now * 1000)
-        known = {arrival.node for arrival in arrivals if arrival.report or arrival.bye}
-        starting = {arrival.node for arrival in arrivals if _may_start_a_node(arrival.report)}
+    def _store(self, messages: Sequence[DecodedMessage], now: int) -> Outcome:
+        senders = {message.node for message in messages if message.report or message.bye}
+        maybe_new = {message.node for message in messages if _may_create_node(message.report)}
         with self._database.writing() as connection:
-            nodes.add_missing(connection, starting, now_ms)
-            batch = Batch(nodes.lock(connection, known), now_ms)
+            nodes.add_missing(connection, maybe_new, now)
+            batch = Batch(nodes.lock(connection, senders), now)
             versions = {name: node.version for name, node in batch.nodes.items()}
-            _load(connection, batch, arrivals)
-            acks = [(arrival, batch.apply(arrival)) for arrival in arrivals]
+            _load(connection, batch, messages)
+            acks = [(message, batch.apply(message)) for message in messages]
             _write(connection, batch)
             changed = self._save_nodes(connection, batch.nodes, versions)
-        return Outcome(
-            [(arrival.node, encode(ack, arrival.ack_encoding)) for arrival, ack in acks if ack],
-            changed,
-            len(batch.history),
-            sum(map(len, batch.rejects.values())),
-        )
+        encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
+        return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())))
 
-    def expire(self, listening_since: float, heard_through: float, now: float) -> Outcome:
-        """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
-        since_ms, through_ms, now_ms = (round(time * 1000) for time in (listening_since, heard_through, now))
-        with self._database.reading() as connection:
-            due = nodes.overdue(connection, since_ms, through_ms, now_ms)
-        if not due:
-            return Outcome([], [])
+    def _expire(self, names: Sequence[str], listening_since: int, handled_through: int, now: int) -> Outcome:
         with self._database.writing() as connection:
-            locked = nodes.lock(connection, due)
+            locked = nodes.lock(connection, names)
             versions = {name: node.version for name, node in locked.items()}
             for node in locked.values():
-                node.expire(since_ms, through_ms, now_ms)
+                node.expire(listening_since, handled_through, now)
             return Outcome([], self._save_nodes(connection, locked, versions))
 
     def _save_nodes(
         self, connection: Connection, locked: dict[str, NodeState], versions: dict[str, int]
     ) -> list[NodeState]:
-        nodes.save(connection, locked.values())
+        nodes.save(connection, list(locked.values()))
         changed = [node for name, node in locked.items() if node.version != versions[name]]
-        if self._shared:
-            listen_notify.send(connection, {node.node: node.version for node in changed})
+        if self._in_group:
+            notify_group(connection, {node.node: node.version for node in changed})
         return changed
 
 
-def _may_start_a_node(report: Report | None) -> bool:
+def _may_create_node(report: Report | None) -> bool:
     return report is not None and report.after == 0 and not report.probe
 
 
-def _load(connection: Connection, batch: Batch, arrivals: Sequence[DecodedMessage]) -> None:
-    """Read what the batch's decisions may depend on."""
-    may_sweep, touched, compared = set(), set(), set()
-    restreaming = {name for name, node in batch.nodes.items() if not node.swept}
-    for arrival in arrivals:
-        node = batch.nodes.get(arrival.node)
-        if node is None or arrival.report is None:
+def _load(connection: Connection, batch: Batch, messages: Sequence[DecodedMessage]) -> None:
+    """Read the rows that the batch may need. A node that may be swept needs all of its pods."""
+    may_sweep, needs_pod, needs_history = set(), set(), set()
+    unswept = {name for name, node in batch.nodes.items() if not node.swept}
+    for message in messages:
+        node = batch.nodes.get(message.node)
+        if node is None or message.report is None:
             continue
-        if arrival.report.stream != node.stream:
-            restreaming.add(node.node)
-        if arrival.report.live and node.node in restreaming:
+        if message.report.stream != node.stream:
+            unswept.add(node.node)
+        if message.report.live and node.node in unswept:
             may_sweep.add(node.node)
-        for entry in (*arrival.records, *arrival.latest):
-            if entry.uid and node.pods:
-                touched.add((node.node, entry.uid))
-            if isinstance(entry, DecodedRecord) and (entry.removed or entry.restated):
-                compared.add((node.node, entry.uid))
-    held = bulk.rows_of_nodes(connection, pod_rows, _HELD, may_sweep)
-    held += bulk.rows_by_key(connection, pod_rows, _HELD, [key for key in touched if key[0] not in may_sweep])
-    for name, uid, *columns, pod_ip, host_ip, kube_node in held:
-        fields: list[Any] = [*columns, Places(pod_ip, host_ip, kube_node)]
-        batch.pods[name][uid] = HeldPod(*fields)
-    for row in bulk.rows_by_key(connection, history_rows, _HISTORY, compared):
-        batch.last_history[row[0], row[1]] = HistoryRow(*row)
+        for record in (*message.records, *message.latest):
+            if record.uid and node.pods:
+                needs_pod.add((node.node, record.uid))
+            if isinstance(record, DecodedRecord) and (record.removed or record.restated):
+                needs_history.add((node.node, record.uid))
+    keys = [(name, uid) for name, uid in needs_pod if name not in may_sweep]
+    stored = bulk.rows_of_nodes(connection, pod_rows, StoredPod, may_sweep)
+    for pod in stored + bulk.rows_by_key(connection, pod_rows, StoredPod, keys):
+        batch.pods[pod.node][pod.uid] = pod
+    for row in bulk.rows_by_key(connection, history_rows, HistoryRow, needs_history):
+        batch.last_history[row.node, row.uid] = row
 
 
 def _write(connection: Connection, batch: Batch) -> None:
-    for node, uids in batch.gone.items():
-        pods.delete(connection, node, uids)
-    for node, held in batch.pods.items():
-        claimed = {uid: pod.stream for uid, pod in held.items() if pod.restreamed and pod.entry is None}
-        pods.set_streams(connection, node, claimed)
-    bulk.insert(connection, pod_rows, list(batch.pod_rows(refiled=True)), overwrite=True)
-    bulk.insert(connection, pod_rows, list(batch.pod_rows(refiled=False)), overwrite=True, same=FILED_BY)
+    for node, removed in batch.removed.items():
+        connection.execute(_DELETE_PODS, {"of": node, "uids": list(removed)})
+    for node, pods in batch.pods.items():
+        only_stream_changed = [pod for pod in pods.values() if pod.stream_changed and pod.record is None]
+        for stream in {pod.stream for pod in only_stream_changed}:
+            uids = [pod.uid for pod in only_stream_changed if pod.stream == stream]
+            connection.execute(_SET_STREAM, {"of": node, "uids": uids, "to": stream})
+    index_changed, rest = batch.changed_pods()
+    bulk.insert(connection, pod_rows, index_changed, if_exists="update")
+    bulk.insert(connection, pod_rows, rest, if_exists="update", unchanged=POD_INDEXED_COLUMNS)
     bulk.insert(connection, history_rows, batch.history)
-    for node, refusals in sorted(batch.rejects.items()):
-        rejects.add(connection, node, [(each.reason, each.excerpt) for each in refusals], batch.now)
+    for node, rejected in sorted(batch.rejects.items()):
+        _write_rejects(connection, node, rejected, batch.now)
+
+
+def _write_rejects(connection: Connection, node: str, rejected: list[Reject], now: int) -> None:
+    rows = [RejectRow(node, received_at=now, reason=each.reason, excerpt=each.excerpt) for each in rejected]
+    rejects.add(connection, node, rows)

@@ -1,4 +1,4 @@
-"""What one cloud process knows of its own work, for /metrics and /healthz."""
+"""One cloud process's counters and current problems, for /metrics and /healthz."""
 
 from dataclasses import dataclass, field
 
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 class Stats:
     """Each field has one writing thread, so none needs a lock. Counters only rise."""
 
-    # By part ("broker", "store", "feed", "forwarder"): what is wrong with it now, or None.
+    # By part ("broker", "store", "feed", "forwarder"): its current error, or None.
     problems: dict[str, str | None] = field(default_factory=dict)
-    # By duty ("feed", "forwarder", "retention"): whether this process of the group is the one that does it.
+    # By job ("feed", "forwarder", "retention"): whether this process is the leader that runs it.
     leading: dict[str, bool] = field(default_factory=dict)
 
     reports: int = 0

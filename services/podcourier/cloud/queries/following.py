@@ -1,4 +1,4 @@
-"""What the feed and the forwarder read. Both work from the store's state, never from events."""
+"""What the feed and the forwarder read. Both read the store's current state, never a log of events."""
 
 from collections.abc import Collection, Iterable
 from operator import attrgetter
@@ -21,16 +21,27 @@ class PodKey(NamedTuple):
     name: str
     digest: int
     created_at: int | None  # Unix milliseconds.
-    born: int
+    born: int  # Higher for a pod that its node reported later.
+
+
+class _RecordRow(NamedTuple):
+    node: str
+    uid: str
+    namespace: str
+    name: str
+    digest: int
+    observed_at: int
+    status_json: str
+    pod_json: str | None
 
 
 def pod_keys(connection: Connection, nodes: Collection[str]) -> list[PodKey]:
-    """Every live pod of up to a few hundred nodes."""
-    return [PodKey(*row) for row in rows_of_nodes(connection, pod_rows, " ".join(PodKey._fields), nodes)]
+    """The current pods of `nodes`. Pass at most a few hundred nodes."""
+    return rows_of_nodes(connection, pod_rows, PodKey, nodes)
 
 
 def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], PodKey]:
-    """By (node, namespace, name). Of two pods with one name, the one created or else seen later."""
+    """By (node, namespace, name). Of two pods with one name, the one created later wins, else the one seen later."""
     newest: dict[tuple[str, str, str], PodKey] = {}
     for pod in sorted(pods, key=attrgetter("born")):
         earlier = newest.get(name := (pod.node, pod.namespace, pod.name))
@@ -42,13 +53,12 @@ def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], Po
 def pod_records(
     connection: Connection, keys: Collection[tuple[str, str]]
 ) -> dict[tuple[str, str], tuple[int, Json]]:
-    """The digest and the record of each (node, uid) that is still live."""
-    columns = "node uid namespace name digest observed_at status_json pod_json"
-    rows = rows_by_key(connection, pod_rows, columns, keys)
+    """The digest and the record of each (node, uid) that still exists."""
     records = {}
-    for node, uid, namespace, name, digest, at, status, pod in rows:
-        record = {"UID": uid, "Name": name, "Status": orjson.loads(status), "Namespace": namespace, "At": at}
-        if pod is not None:
-            record["Pod"] = orjson.loads(pod)
-        records[node, uid] = digest, record
+    for row in rows_by_key(connection, pod_rows, _RecordRow, keys):
+        record: Json = {"UID": row.uid, "Name": row.name, "Status": orjson.loads(row.status_json)}
+        record |= {"Namespace": row.namespace, "At": row.observed_at}
+        if row.pod_json is not None:
+            record["Pod"] = orjson.loads(row.pod_json)
+        records[row.node, row.uid] = row.digest, record
     return records

@@ -1,4 +1,4 @@
-"""Which nodes have something new in the store, for those who follow it."""
+"""Tells the feed and the forwarder which nodes have changed in the store."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +21,7 @@ class Changes:
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
-        """`listener` runs on the announcer's thread: it must only note the names and return."""
+        """`listener` runs on the announcer's thread: it must only queue the names and return."""
         with self._lock:
             self._listeners.append(listener)
         try:
@@ -35,7 +35,7 @@ class Changes:
             return dict(self._versions)
 
     def announce(self, versions: Mapping[str, int | None]) -> None:
-        """Each node's `version`, or None for one that is gone."""
+        """`versions` has each node's `version`, or None for a node that is gone."""
         with self._lock:
             changed = {node for node, version in versions.items() if self._versions.get(node) != version}
             for node in changed:

@@ -1,4 +1,4 @@
-"""Opening the store."""
+"""Opens the store, and gives out its connections and transactions."""
 
 import os
 import re
@@ -19,12 +19,12 @@ from podcourier.cloud.store.errors import DataRefused, classified
 from podcourier.cloud.store.schema import migrate, require_current
 from podcourier.errors import MissingExtra, PodcourierError, UsageError
 
-_MEANT_AS_A_SERVER = re.compile(r"://|^postgres(ql)?:|\b(host|dbname|password)=")
+_LOOKS_LIKE_A_URL = re.compile(r"://|^postgres(ql)?:|\b(host|dbname|password)=")
 _SQLITE_BUSY_S = 15
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "10",
     "application_name": "podcourier",
-    # Without these, a database that vanishes holds a query for many minutes.
+    # Without these, a query to a server that has vanished hangs for many minutes.
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
@@ -36,10 +36,10 @@ def database_url(db: str | None) -> URL:
     """What `--db` means: a path, a URL, or by default a file in the user's data folder."""
     if db is None:
         db = str(platformdirs.user_data_path("podcourier") / "podcourier.db")
-    # No error here repeats the value, which may hold a password.
+    # These errors never quote the value, which may hold a password.
     cure = "Give a path, sqlite:///PATH or postgres://USER@HOST/NAME."
     try:
-        url = make_url(db) if _MEANT_AS_A_SERVER.search(db) else URL.create("sqlite", database=db)
+        url = make_url(db) if _LOOKS_LIKE_A_URL.search(db) else URL.create("sqlite", database=db)
     except (ArgumentError, ValueError):
         raise UsageError(f"--db is not a database URL. {cure}") from None
     if "@" in f"{url.host}" or (url.host and "@" in f"{url.database}"):
@@ -74,7 +74,7 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
         if read_only:
             connection.execute("PRAGMA query_only = ON")
         else:
-            connection.execute("PRAGMA page_size = 8192")  # For a new file. Of 4 KiB, a pod's row wastes 40%.
+            connection.execute("PRAGMA page_size = 8192")  # For a new file. Pods' rows waste 40% of 4 KiB.
             connection.execute("PRAGMA temp_store = MEMORY")  # Or each upsert writes its undo log to a file.
         connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
         connection.execute("PRAGMA cache_size = -65536")
@@ -84,7 +84,7 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        # A writer takes its lock at once: a reader that upgrades can fail without waiting.
+        # A writer locks at once: upgrading a read transaction can fail without waiting for the lock.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.info.get("writing") else "BEGIN")
 
     return engine
@@ -93,7 +93,7 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
 def _postgres_engine(url: URL, read_only: bool) -> Engine:
     defaults = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
     try:
-        # jsonb spells a status's 1e30 as an integer. orjson reads that as a float again, so it can write it.
+        # jsonb prints 1e30 as a huge integer, which orjson cannot write. orjson.loads reads it as a float.
         engine = create_engine(
             url, connect_args=defaults | {"client_encoding": "utf8"}, json_deserializer=orjson.loads
         )
@@ -108,7 +108,7 @@ def _postgres_engine(url: URL, read_only: bool) -> Engine:
         connection.execute("SET jit = off")  # It takes longer to compile these queries than to run them.
         if read_only:
             connection.execute("SET default_transaction_read_only = on")
-        else:  # A consumer that freezes must not keep its nodes' rows from the others.
+        else:  # A frozen consumer must not keep its nodes' rows locked.
             connection.execute("SET idle_in_transaction_session_timeout = '30s'")
         connection.commit()
 
@@ -123,8 +123,8 @@ class Database:
         self.url = database_url(db)
         self.is_sqlite = self.url.drivername == "sqlite"
         self.engine = (_sqlite_engine if self.is_sqlite else _postgres_engine)(self.url, read_only)
-        # SQLite's own lock is polled, and a busy writer would keep the other threads out.
-        self._write_turn = threading.Lock() if self.is_sqlite else nullcontext()
+        # SQLite polls for its own lock, so a busy writer would starve the other threads.
+        self._write_lock = threading.Lock() if self.is_sqlite else nullcontext()
 
     def __str__(self) -> str:
         if self.is_sqlite:
@@ -141,8 +141,8 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction, committed on the way out."""
-        with self._write_turn, self._connection(writing=True) as connection, connection.begin():
+        """One transaction, committed at the end of the block."""
+        with self._write_lock, self._connection(writing=True) as connection, connection.begin():
             yield connection
 
     @contextmanager
@@ -180,7 +180,7 @@ def prepare(database: Database) -> None:
     with database.writing() as connection:
         migrate(connection, str(database))
     if database.is_sqlite:
-        # Only now that the file is known to be ours; and this cannot change inside a transaction.
+        # This comes last so that another program's file is left untouched. It cannot run in a transaction.
         with database.reading() as connection:
             _switch_to_wal(connection)
 

@@ -7,7 +7,7 @@ from podcourier.errors import PodcourierError
 
 
 class StoreError(PodcourierError):
-    """Any error of the database. The transaction was rolled back, unless the link broke during its commit."""
+    """Any error of the database. The transaction was rolled back, unless the connection broke during its commit."""
 
     def __init__(self, message: str, cause: str = "") -> None:
         super().__init__(message)
@@ -24,7 +24,7 @@ class DataRefused(StoreError):
 
 # By SQLSTATE, or by its class, which is the first two characters.
 _POSTGRES = {
-    **dict.fromkeys(("08", "57", "25P03", "25P04"), StoreUnavailable),  # Link lost, shutdown, time-out.
+    **dict.fromkeys(("08", "57", "25P03", "25P04"), StoreUnavailable),  # Connection, shutdown, time-out.
     **dict.fromkeys(("40", "55"), StoreUnavailable),  # Serialization, deadlock, locks.
     **dict.fromkeys(("53", "58", "XX001", "XX002"), StoreUnavailable),  # Resources, I/O, corruption.
     **dict.fromkeys(("28", "42501", "25006"), StoreUnavailable),  # Login, permission, read-only.

@@ -1,9 +1,9 @@
-"""Locks that let one process at a time do a duty, and pass on when it dies."""
+"""Leader election: one lock for each job, which is released when its process dies."""
 
 import fcntl
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from sqlalchemy import func, select
@@ -15,26 +15,24 @@ _LOCK_CLASS = 0x706F64
 _IDLE_SESSION_TIMEOUT_SINCE = (14,)
 
 
-class Claim(NamedTuple):
-    take: Callable[[], bool]
+class LeaderLock(NamedTuple):
+    try_acquire: Callable[[], bool]
     # Call it every second or two. It raises StoreUnavailable once the lock is lost.
     renew: Callable[[], object]
 
 
-@contextmanager
-def claim(database: Database, duty: str) -> Iterator[Claim]:
-    with (_file_claim if database.is_sqlite else _postgres_claim)(database, duty) as held:
-        yield held
+def leader_lock(database: Database, job: str) -> AbstractContextManager[LeaderLock]:
+    return (_file_lock if database.is_sqlite else _advisory_lock)(database, job)
 
 
 @contextmanager
-def _file_claim(database: Database, duty: str) -> Iterator[Claim]:
+def _file_lock(database: Database, job: str) -> Iterator[LeaderLock]:
     try:
-        file = open(f"{database}.{duty}.lock", "ab")  # noqa: SIM115 - closed below.
+        file = open(f"{database}.{job}.lock", "ab")  # noqa: SIM115 - closed below.
     except OSError as error:
         raise StoreUnavailable(f"Cannot create {error.filename}: {error.strerror}. Check --db.") from error
 
-    def take() -> bool:
+    def try_acquire() -> bool:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -42,15 +40,15 @@ def _file_claim(database: Database, duty: str) -> Iterator[Claim]:
         return True
 
     with file:
-        yield Claim(take, lambda: None)
+        yield LeaderLock(try_acquire, lambda: None)
 
 
 @contextmanager
-def _postgres_claim(database: Database, duty: str) -> Iterator[Claim]:
+def _advisory_lock(database: Database, job: str) -> Iterator[LeaderLock]:
     with database.dedicated() as connection:
         connection.execution_options(isolation_level="AUTOCOMMIT")
         if (connection.dialect.server_version_info or ()) >= _IDLE_SESSION_TIMEOUT_SINCE:
-            # A holder that freezes or loses power closes no connection, so the server must.
+            # A leader that freezes or loses power does not close its connection, so the server must.
             connection.exec_driver_sql("SET idle_session_timeout = '10s'")
-        try_lock = select(func.pg_try_advisory_lock(_LOCK_CLASS, zlib.crc32(duty.encode()) >> 1))
-        yield Claim(lambda: bool(connection.scalar(try_lock)), lambda: connection.scalar(select(1)))
+        try_lock = select(func.pg_try_advisory_lock(_LOCK_CLASS, zlib.crc32(job.encode()) >> 1))
+        yield LeaderLock(lambda: bool(connection.scalar(try_lock)), lambda: connection.scalar(select(1)))

@@ -1,14 +1,14 @@
-"""The capped table of refused messages and records."""
+"""Writes the table of rejected messages and records, and caps its size."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, select, true
 
 from podcourier.cloud.store import bulk
-from podcourier.cloud.store.tables import reject_rows
+from podcourier.cloud.store.tables import RejectRow, reject_rows
 
-KEPT_FOR_A_NODE = 1000
-KEPT_IN_ALL = 100_000
+KEPT_PER_NODE = 1000
+_KEPT_IN_TOTAL = 100_000
 
 
 def _keep_newest(connection: Connection, among: ColumnElement[bool], count: int) -> None:
@@ -21,12 +21,12 @@ def _keep_newest(connection: Connection, among: ColumnElement[bool], count: int)
         )
 
 
-def add(connection: Connection, node: str, refusals: Sequence[tuple[str, str]], now: int) -> None:
-    """Each refusal is a reason and an excerpt. A noisy node pushes out only its own."""
-    bulk.insert(connection, reject_rows, [(node, now, *refusal) for refusal in refusals[-KEPT_FOR_A_NODE:]])
-    _keep_newest(connection, reject_rows.c.node == node, KEPT_FOR_A_NODE)
+def add(connection: Connection, node: str, rows: Sequence[RejectRow]) -> None:
+    """A noisy node evicts only its own rows."""
+    bulk.insert(connection, reject_rows, rows[-KEPT_PER_NODE:])
+    _keep_newest(connection, reject_rows.c.node == node, KEPT_PER_NODE)
 
 
 def trim(connection: Connection) -> None:
-    """A broker with no ACL lets one client use any number of names."""
-    _keep_newest(connection, true(), KEPT_IN_ALL)
+    """Cap the whole table too: on a broker with no ACL, one client can use any number of node names."""
+    _keep_newest(connection, true(), _KEPT_IN_TOTAL)

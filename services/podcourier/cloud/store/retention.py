@@ -11,8 +11,8 @@ from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import history_rows, node_history_rows, pod_rows, reject_rows
 from podcourier_schemas.times import EPOCH
 
-STEP_ROWS = 500
-_REST_FOR_EACH_STEP = 3  # Times as long as the step took.
+_STEP_ROWS = 500
+_PAUSE_FACTOR = 3  # The pause after a step is this many times as long as the step.
 _LONGEST_PAUSE_S = 3600.0
 _TRIM_REJECTS_EVERY_S = 60.0
 
@@ -26,22 +26,22 @@ _next_received_at = (
 )
 _is_live = exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid)
 _STEP = (
-    select(_row.id, _row.received_at, _row.removed, _is_live, _next_received_at)
+    select(
+        _row.id, _row.received_at, _row.removed, _is_live.label("is_live"), _next_received_at.label("next_at")
+    )
     .where(_row.id > bindparam("after"))
     .order_by(_row.id)
-    .limit(STEP_ROWS)
+    .limit(_STEP_ROWS)
 )
 
 
-def prune_step(database: Database, cutoff: datetime, after: int) -> int | None:
-    """Look at the rows after the id `after`. Return where to go on, or None at the end of the old ones."""
+def _prune_step(database: Database, cutoff: datetime, after: int) -> int | None:
+    """Prune the rows that follow the id `after`. Return the id to continue from, or None when done."""
     with database.reading() as connection:
         old = [row for row in connection.execute(_STEP, {"after": after}) if row.received_at < cutoff]
-    # A pod's last row before the cut-off says what ran at the cut-off, so it stays if the pod then lived.
+    # Keep a pod's last row before the cut-off if the pod still existed then: it shows what was running.
     expired = [
-        row_id
-        for row_id, _, removed, is_live, followed_at in old
-        if removed or (followed_at < cutoff if followed_at else not is_live)
+        row.id for row in old if row.removed or (row.next_at < cutoff if row.next_at else not row.is_live)
     ]
     if expired:
         with database.writing() as connection:
@@ -53,13 +53,11 @@ def prune(database: Database, cutoff: datetime, stop: threading.Event) -> None:
     after: int | None = 0
     while after is not None and not stop.is_set():
         started = time.monotonic()
-        after = prune_step(database, cutoff, after)
-        stop.wait((time.monotonic() - started) * _REST_FOR_EACH_STEP)
-    for table, ended_at in (
-        (node_history_rows, node_history_rows.c.until),
-        (reject_rows, reject_rows.c.received_at),
-    ):
-        some_expired = select(table.c.id).where(ended_at < cutoff).limit(STEP_ROWS)
+        after = _prune_step(database, cutoff, after)
+        stop.wait((time.monotonic() - started) * _PAUSE_FACTOR)
+    for ended_at in (node_history_rows.c.until, reject_rows.c.received_at):
+        table = ended_at.table
+        some_expired = select(table.c.id).where(ended_at < cutoff).limit(_STEP_ROWS)
         while not stop.is_set():
             with database.reading() as connection:
                 expired = connection.scalars(some_expired).all()

@@ -1,4 +1,4 @@
-"""The store's format version."""
+"""Checks the store's format version, and migrates it."""
 
 from importlib.resources import files
 
@@ -31,7 +31,7 @@ def require_current(connection: Connection, store: str) -> None:
 
 
 def migrate(connection: Connection, store: str) -> None:
-    """Run inside a writing transaction, which in SQLite is the lock."""
+    """Call this in a write transaction. In SQLite, that is what keeps two processes from migrating at once."""
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     if _revision(connection, store) == REVISIONS[-1]:

@@ -1,158 +1,181 @@
-"""The tables behind the SQL interface. They are private: users read the views in `views.py`."""
+"""The tables behind the SQL interface. They are private: users read the views in `views.py`.
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    text,
-)
+A table that ingest writes takes its columns from its row type: to add one, add a field and a migration.
+"""
+
+from dataclasses import dataclass
+from types import NoneType
+from typing import Annotated, Any, NamedTuple, get_args
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
 from podcourier.cloud.store.timestamps import Timestamp
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
+
+Millis = Annotated[int, "Unix milliseconds"]
+Int32 = Annotated[int, "32 bits"]
+_SQL_TYPES = {str: Text, bool: Boolean, int: BigInteger, Int32: Integer, float: Double, Millis: Timestamp}
 
 metadata = MetaData()
-_RowId = BigInteger().with_variant(Integer(), "sqlite")
-# A finished job is no trouble. SQLite uses a partial index only for a query that spells this the same.
+# A finished job does not count. SQLite uses a partial index only if the query repeats its condition exactly.
 POD_NOT_READY = "(NOT ready AND coalesce(phase, '') <> 'Succeeded')"
 
-node_rows = Table(
-    "node_rows",
-    metadata,
-    Column("node", Text, primary_key=True),
-    Column("state", Text, nullable=False),
-    Column("state_since", Timestamp, nullable=False),
-    Column("last_seen", Timestamp),
-    Column("overdue_at", Timestamp),  # Three heartbeats after last_seen.
-    Column("present", Boolean, nullable=False),  # The stream's holder is online, even in a conflict.
-    Column("stream", Text),
-    Column("seq", BigInteger, nullable=False),
-    Column("conn", Text),
-    Column("swept", Boolean, nullable=False),  # No pod of another stream is left.
-    Column("was_live", Boolean, nullable=False),  # This stream has named every pod of the site.
-    Column("switched_at", Timestamp),
-    Column("switched_before_at", Timestamp),
-    Column("refused_at", Timestamp),
-    Column("heartbeat_s", Double, nullable=False),
-    Column("pods", Integer, nullable=False),
-    Column("births", BigInteger, nullable=False),  # Pods ever seen; numbers pod_rows.born.
-    Column("backlog", BigInteger, nullable=False),
-    Column("history_dropped", BigInteger, nullable=False),
-    Column("edge_dropped", BigInteger, nullable=False),  # The edge's own count, which a wipe resets.
-    Column("source_error", Text),
-    Column("source_failing_since", Timestamp),
-    Column("clock_skew_s", Double),
-    Column("agent_version", Text),
-    Column("addresses", Text),  # A JSON list.
-    Column("version", BigInteger, nullable=False),  # Changes when followers have something to read.
-)
 
-pod_rows = Table(
+def _table(name: str, row_type: type, *indexes: Index, key: tuple[str, ...] = (), **options: Any) -> Table:
+    """With no `key`, the primary key is an `id` that the database assigns."""
+    columns = [] if key else [Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True)]
+    for field, hint in row_type.__annotations__.items():
+        nullable = NoneType in get_args(hint)
+        sql_type: Any = _SQL_TYPES[get_args(hint)[0] if nullable else hint]
+        columns.append(Column(field, sql_type, nullable=nullable, primary_key=field in key))
+    return Table(name, metadata, *columns, *indexes, **options)
+
+
+@dataclass(slots=True)
+class NodeRow:
+    """Not a named tuple, because ingest's NodeState extends it and updates it in place."""
+
+    node: str
+    state: str = "unseen"
+    state_since: Millis = 0
+    last_seen: Millis | None = None
+    overdue_at: Millis | None = None  # Three heartbeats after last_seen.
+    present: bool = False  # The machine that sends `stream` is online. In a conflict, `state` hides that.
+    stream: str | None = None
+    seq: int = 0  # How many of the stream's records are stored.
+    conn: str | None = None  # The connection of the last accepted report.
+    swept: bool = True  # No pod of an earlier stream is left.
+    was_live: bool = False  # This stream has reported every pod of the site.
+    switched_at: Millis | None = None  # The last time that another connection replaced the stream.
+    switched_before_at: Millis | None = None  # The time before that.
+    refused_at: Millis | None = None  # When a second machine with this name was last refused.
+    heartbeat_s: float = DEFAULT_HEARTBEAT_S
+    pods: Int32 = 0
+    births: int = 0  # How many pods it has ever had.
+    backlog: int = 0
+    history_dropped: int = 0
+    edge_dropped: int = 0  # The edge's own count, which restarts at 0 if its state is wiped.
+    source_error: str | None = None
+    source_failing_since: Millis | None = None
+    clock_skew_s: float | None = None
+    agent_version: str | None = None
+    addresses: str | None = None  # A JSON list.
+    version: int = 0  # Rises when the feed and the forwarder must read the node again.
+
+
+class PodRow(NamedTuple):
+    node: str
+    uid: str
+    namespace: str
+    name: str
+    stream: str  # The last one that reported the pod.
+    born: int  # Its node's `births` when it was first seen, which orders pods without a clock.
+    digest: int  # A hash of the names, status_json and pod_json.
+    workload: str
+    phase: str | None
+    status: str
+    ready: bool
+    ready_since: Millis
+    ready_containers: Int32
+    total_containers: Int32
+    restarts: int
+    pod_ip: str | None
+    host_ip: str | None
+    kube_node: str | None
+    created_at: Millis | None
+    deleting_at: Millis | None
+    observed_at: Millis
+    received_at: Millis
+    # JSON is stored as text, which is twice as quick to write as jsonb. The views cast it.
+    pod_json: str | None
+    containers_json: str  # A list of ContainerRow.
+    status_json: str
+
+
+class ContainerRow(NamedTuple):
+    """Stored as a JSON array, which the `containers` view reads by position. Add fields only at the end."""
+
+    name: str | None
+    kind: str
+    image: str | None
+    image_id: str | None
+    state: str | None
+    reason: str | None
+    exit_code: int | None
+    ready: bool
+    restarts: int
+    started_at: str | None
+
+
+class HistoryRow(NamedTuple):
+    node: str
+    uid: str
+    namespace: str
+    name: str
+    workload: str
+    removed: bool
+    phase: str | None
+    status: str
+    ready: bool
+    restarts: int
+    observed_at: Millis
+    received_at: Millis
+    pod_digest: int  # A hash of the names and pod_json.
+    labels_json: str | None = None  # Null in a removal.
+    status_json: str | None = None
+
+
+class NodeHistoryRow(NamedTuple):
+    node: str
+    state: str
+    since: Millis
+    until: Millis | None = None
+    reason: str | None = None
+
+
+class RejectRow(NamedTuple):
+    node: str
+    received_at: Millis
+    reason: str
+    excerpt: str
+
+
+# The columns of pod_rows that have an index and may change.
+POD_INDEXED_COLUMNS = ("name", "workload", "pod_ip", "host_ip", "kube_node")
+_NOT_READY = text(POD_NOT_READY)
+
+node_rows = _table("node_rows", NodeRow, key=("node",))
+pod_rows = _table(
     "pod_rows",
-    metadata,
-    Column("node", Text, primary_key=True),
-    Column("uid", Text, primary_key=True),
-    Column("namespace", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("stream", Text, nullable=False),
-    Column("born", BigInteger, nullable=False),
-    Column("digest", BigInteger, nullable=False),  # Of the names, status_json and pod_json.
-    Column("workload", Text, nullable=False),
-    Column("phase", Text),
-    Column("status", Text, nullable=False),
-    Column("ready", Boolean, nullable=False),
-    Column("ready_since", Timestamp, nullable=False),
-    Column("ready_containers", Integer, nullable=False),
-    Column("total_containers", Integer, nullable=False),
-    Column("restarts", BigInteger, nullable=False),
-    Column("pod_ip", Text),
-    Column("host_ip", Text),
-    Column("kube_node", Text),
-    Column("created_at", Timestamp),
-    Column("deleting_at", Timestamp),
-    Column("observed_at", Timestamp, nullable=False),
-    Column("received_at", Timestamp, nullable=False),
-    # JSON is kept as text, which is twice as quick to write as jsonb. The views give it its type.
-    Column("pod_json", Text),
-    Column("containers_json", Text, nullable=False),
-    Column("status_json", Text, nullable=False),
-    *(
-        Index(f"pod_rows_{name}", name)
-        for name in ("uid", "name", "workload", "pod_ip", "host_ip", "kube_node")
-    ),
-    Index(
-        "pod_rows_not_ready", "node", sqlite_where=text(POD_NOT_READY), postgresql_where=text(POD_NOT_READY)
-    ),
+    PodRow,
+    *(Index(f"pod_rows_{name}", name) for name in ("uid", *POD_INDEXED_COLUMNS)),
+    Index("pod_rows_not_ready", "node", sqlite_where=_NOT_READY, postgresql_where=_NOT_READY),
+    key=("node", "uid"),
 )
-
-history_rows = Table(
+history_rows = _table(
     "history_rows",
-    metadata,
-    Column("id", _RowId, primary_key=True),
-    Column("node", Text, nullable=False),
-    Column("uid", Text, nullable=False),
-    Column("namespace", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("workload", Text, nullable=False),
-    Column("removed", Boolean, nullable=False),
-    Column("phase", Text),
-    Column("status", Text, nullable=False),
-    Column("ready", Boolean, nullable=False),
-    Column("restarts", BigInteger, nullable=False),
-    Column("observed_at", Timestamp, nullable=False),
-    Column("received_at", Timestamp, nullable=False),
-    Column("pod_digest", BigInteger, nullable=False),
-    Column("labels_json", Text),  # Null in a removal.
-    Column("status_json", Text),
+    HistoryRow,
     Index("history_rows_pod", "node", "uid", "id"),
     Index("history_rows_name", "name"),
     sqlite_autoincrement=True,
 )
+node_history_rows = _table("node_spells", NodeHistoryRow, Index("node_spells_node", "node", "until"))
+reject_rows = _table("reject_rows", RejectRow, Index("reject_rows_node", "node", "id"))
 
-node_history_rows = Table(
-    "node_spells",
-    metadata,
-    Column("id", _RowId, primary_key=True),
-    Column("node", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("since", Timestamp, nullable=False),
-    Column("until", Timestamp),
-    Column("reason", Text),
-    Index("node_spells_node", "node", "until"),
-)
-
-reject_rows = Table(
-    "reject_rows",
-    metadata,
-    Column("id", _RowId, primary_key=True),
-    Column("node", Text, nullable=False),
-    Column("received_at", Timestamp, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("excerpt", Text, nullable=False),
-    Index("reject_rows_node", "node", "id"),
-)
-
-# Only the forwarder writes here, so it never waits for a row that ingest holds.
+# Only the forwarder writes here, so it never waits for a row that ingest has locked.
 forward_rows = Table(
     "forward_rows",
     metadata,
     Column("node", Text, primary_key=True),
     Column("uid", Text, primary_key=True),
-    Column("digest", BigInteger, nullable=False),  # The pod_rows.digest that `state` speaks of.
+    Column("digest", BigInteger, nullable=False),  # The pod_rows.digest that `state` applies to.
     Column("state", Text, nullable=False),
     Column("error", Text),
     Column("mirror_uid", Text),
     Index("forward_rows_mirror_uid", "mirror_uid"),
 )
 
-# With the row ("forwarding", "on"), pods.forward_state is no longer "off".
+# Without the row ("forwarding", "on"), pods.forward_state reads "off".
 settings = Table(
-    "settings",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("value", Text, nullable=False),
+    "settings", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False)
 )

@@ -11,7 +11,7 @@ from podcourier_schemas.times import from_milliseconds
 
 
 def sql_time(instant: datetime) -> str:
-    """Text that both databases take, and that sorts as the times do."""
+    """Text that both databases accept, and that sorts in time order."""
     return instant.astimezone(UTC).isoformat(" ", "milliseconds")[:-6]
 
 

@@ -1,0 +1,90 @@
+"""Data that the database refuses costs one node its report. An outage fails the batch, and blames no node."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from podcourier.cloud.ingest.decoding import DecodedMessage
+from podcourier.cloud.ingest.transaction import Ingest
+from podcourier.cloud.store.database import Database, open_store
+from podcourier.cloud.store.errors import StoreUnavailable
+from podcourier_schemas import encode
+from tests.support.sites import FakeSite, record, rows
+
+
+def _execute(database, statement):
+    with database.writing() as connection:
+        connection.exec_driver_sql(statement)
+
+
+def _store(database, **records_by_node):
+    """Store one batch, and return the nodes that get an ack."""
+    messages = [
+        DecodedMessage.of(node, encode({"stream": "s", "after": 0, "records": records}))
+        for node, records in records_by_node.items()
+    ]
+    return [node for node, _ in Ingest(database).store(messages, 1000).acks]
+
+
+@pytest.mark.parametrize("table", ["pod_rows", "history_rows"])
+def test_a_report_that_breaks_a_constraint_is_rejected_and_its_batch_is_stored(database, table):
+    _execute(database, f"CREATE UNIQUE INDEX one_of_each_name ON {table} (node, name)")
+    twins = [record("web", uid="u1"), record("web", uid="u2")]
+    assert _store(database, a=[record("web")], bad=twins, c=[record("web")]) == ["a", "c"]
+    assert rows(database, "SELECT node FROM history ORDER BY node") == [("a",), ("c",)]
+    [(node, reason)] = rows(database, "SELECT node, reason FROM rejects")
+    assert node == "bad" and "the database refused" in reason and "unique" in reason.lower()
+
+
+def test_text_that_the_databases_encoding_lacks_holds_up_only_its_node(postgres):
+    db = postgres.new_database()
+    name = db.rpartition("/")[2]
+    postgres.execute(f"DROP DATABASE {name}")
+    postgres.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    with closing(open_store(db)) as database:
+        snowman = record("web", labels={"sign": "☃"})
+        # The reject of the nameless record quotes the character, and so is refused too.
+        batch = {"a": [record("web")], "bad": [snowman], "worse": [{"UID": "☃"}], "☃": []}
+        assert _store(database, **batch) == ["a"]
+        assert rows(database, "SELECT node FROM rejects WHERE reason LIKE '%LATIN1%'") == [
+            ("bad",),
+            ("worse",),
+        ]
+
+
+def test_a_node_that_cannot_be_marked_offline_keeps_no_other_online(database):
+    for node in ("a", "bad", "c"):
+        FakeSite(database, node, heartbeat=1).report(now=0)
+    _execute(database, "CREATE UNIQUE INDEX one_state ON node_spells (node) WHERE node = 'bad'")
+    Ingest(database).expire(0, 100, 100)
+    assert rows(database, "SELECT node FROM nodes WHERE state = 'offline' ORDER BY node") == [("a",), ("c",)]
+    assert rows(database, "SELECT node FROM rejects") == [("bad",)]
+
+
+@pytest.mark.parametrize("change", ["RENAME TO elsewhere", "DROP COLUMN pod_digest"])
+def test_a_missing_table_or_column_is_an_outage(database, change):
+    _execute(database, f"ALTER TABLE history_rows {change}")
+    with pytest.raises(StoreUnavailable):
+        _store(database, a=[record("web")])
+    assert rows(database, "SELECT node FROM rejects") == []
+
+
+def test_a_read_only_database_is_an_outage(db, database):
+    with closing(Database(db, read_only=True)) as read_only, pytest.raises(StoreUnavailable):
+        _store(read_only, a=[record("web")])
+
+
+def test_a_lock_that_times_out_is_an_outage(postgres):
+    db = postgres.new_database()
+    with closing(open_store(f"{db}?options=-c%20lock_timeout%3D50")) as database:
+        with database.writing() as connection, pytest.raises(StoreUnavailable, match="lock timeout"):
+            connection.exec_driver_sql("LOCK history_rows")
+            _store(database, a=[record("web")])
+        assert _store(database, a=[record("web")]) == ["a"]
+
+
+def test_a_file_that_is_not_a_database_is_an_outage(store):
+    Path(store).write_text("not a database, but long enough to be mistaken for one")
+    with closing(Database(store)) as database, pytest.raises(StoreUnavailable, match="not a database"):
+        _store(database, a=[record("web")])
