@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from paho.mqtt.client import MQTTMessage
@@ -85,9 +84,9 @@ def backlogs(nodes: list[str], each: int, versions: range) -> NodeReports:
 
 def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
     """The reports in which the edge's own outbox ships these changes after an outage."""
-    reports, presented = [], 0
+    reports, latest_sent_id = [], 0
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-        prepare(connection, Path())
+        prepare(connection)
         outbox = Outbox(connection, limit=2**40)
         outbox.add(changes)
         outbox.counters.acked = outbox.counters.sent = after
@@ -97,11 +96,11 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
             return _header(node, counters.acked, counters.acked) | {"live": count == counters.held}
 
         while outbox.counters.held:
-            payload, count, presented = pack(outbox, header, DeliverySettings.max_report, "packed", presented)
-            after += count
+            report = pack(outbox, header, DeliverySettings.max_report, "packed", latest_sent_id)
+            after, latest_sent_id = report.last_seq, report.latest_sent_id
             outbox.mark_sent(after)
             outbox.acknowledge(after)
-            reports.append(PackedReport(after, payload))
+            reports.append(PackedReport(after, report.payload))
     return reports
 
 

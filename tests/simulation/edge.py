@@ -2,7 +2,6 @@
 
 import itertools
 import sqlite3
-from pathlib import Path
 
 from podcourier.edge.state.database import prepare
 from podcourier.edge.state.outbox import Outbox
@@ -44,7 +43,7 @@ class Edge:
         if image:
             self.disk.deserialize(image)
         else:
-            prepare(self.disk, Path("simulated"))
+            prepare(self.disk)
 
     def fill_disk(self, is_full):
         self.disk.execute(f"PRAGMA query_only = {is_full}")

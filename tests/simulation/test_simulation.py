@@ -50,18 +50,18 @@ SAFEGUARDS = {
         "False",
         "neither is refused",
     ),
-    "outdated records are Past": (Outbox._fitting, "if past:", "if False:", "stepped back|came back"),
+    "outdated records are Past": (Outbox._read, "if past:", "if False:", "stepped back|came back"),
     "an ack has our conn": (Delivery.handle_ack, "ack.conn != self._conn or", "", "history|dropped"),
     "an ack answers a new report": (
         Delivery.handle_ack,
-        "self._acted_through < ack.n",
+        "self._answered_n < ack.n",
         "0 < ack.n",
         "spins|dropped",
     ),
     "sent is written before sending": (
         Delivery._send_records,
-        "self._outbox.mark_sent(through)",
-        "self._outbox.counters.sent = max(through, self._outbox.counters.sent)",
+        "self._outbox.mark_sent(report.last_seq)",
+        "self._outbox.counters.sent = max(report.last_seq, self._outbox.counters.sent)",
         "history|dropped|stepped back|came back",
     ),
 }

@@ -13,11 +13,12 @@ from podcourier import __version__
 from podcourier.edge.collector import Collector, SiteSnapshot
 from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.state.database import open_state, require_state, set_aside
-from podcourier.edge.state.errors import DiskFault, StateDamaged, StateGone
+from podcourier.edge.state.database import open_state, require_state
+from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import LockFile, locked
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
+from podcourier.edge.state.recovery import StateRecovery
 from podcourier.edge.uplink.connection import Uplink
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier.errors import NotDelivered, PodcourierError
@@ -159,9 +160,9 @@ class _Agent:
 async def _with_agent(
     settings: EdgeSettings, job: Callable[[_Agent], Awaitable[None]], patient: bool
 ) -> None:
-    """Open the state and do the job; begin again if the state is damaged, or, if `patient`, the disk full."""
+    """Open the state and run the job. Retry after damage, and if `patient` also while the disk refuses writes."""
     asyncio.get_running_loop().set_default_executor(DaemonThreads())
-    disk = FaultLog(log)
+    disk, recovery = FaultLog(log), StateRecovery(settings.state_dir)
     while True:
         try:
             with locked(settings.state_dir) as lock_file:
@@ -172,18 +173,18 @@ async def _with_agent(
                             return await job(agent)
                         finally:
                             agent.save_running_time()
-                except StateGone as loss:
-                    log.warning("%s; starting afresh.", loss)
                 except StateDamaged as damage:
-                    kept = set_aside(settings.state_dir)
-                    log.warning(
-                        "The state is damaged (%s). It is set aside as %s; starting afresh.", damage, kept
-                    )
+                    delay = recovery.clear_away(damage, time.monotonic())
+                    if delay and not patient:
+                        raise PodcourierError(
+                            f"The state in {settings.state_dir} was lost twice in one run. Check its disk."
+                        ) from damage
         except DiskFault as fault:
             if not patient:
                 raise
             disk.report(str(fault))
-        await asyncio.sleep(_DISK_RETRY_S if disk.current else 0)
+            delay = _DISK_RETRY_S
+        await asyncio.sleep(delay)
 
 
 async def run_edge(settings: EdgeSettings, stop: asyncio.Event) -> None:

@@ -1,41 +1,19 @@
-"""The edge's state folder: one SQLite file, and what can go wrong with it."""
+"""Opens the edge's SQLite file, for the agent or for a reader."""
 
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgpack
 import platformdirs
 
 from podcourier.edge.state.errors import StateDamaged, StateGone, translate_errors
-from podcourier.errors import PodcourierError
-from podcourier_schemas.kubernetes import Json
+from podcourier.edge.state.migrations import MIGRATIONS, Migrations, check_format, migrate, read_pragma
 
 STATE_FILE = "state.db"
-FORMAT = 1
-_APPLICATION_ID = int.from_bytes(b"PodC")
-_DAMAGED_COPIES = 3
-_SQLITE_SUFFIXES = ("", "-wal", "-shm")
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE ledger (only_row INTEGER PRIMARY KEY CHECK (only_row = 1), fields BLOB NOT NULL);
-CREATE TABLE pods (uid TEXT PRIMARY KEY, record BLOB NOT NULL);
-CREATE TABLE outbox (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    uid TEXT NOT NULL,
-    restated INTEGER NOT NULL,
-    past INTEGER NOT NULL DEFAULT 0,
-    record BLOB NOT NULL
-);
-CREATE INDEX outbox_newest ON outbox (uid) WHERE past = 0;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+FORMAT = len(MIGRATIONS)
+_WRITE_VERSION_OFFSET = 18  # In SQLite's file header. It is 1, or 2 in WAL mode.
 
 
 def default_state_dir(node: str) -> Path:
@@ -47,90 +25,78 @@ def require_state(state_dir: Path) -> None:
         raise StateGone(f"The state in {state_dir} was deleted")
 
 
-def seal(fields: Json) -> bytes:
-    """msgpack behind a checksum: SQLite does not notice a flipped bit inside a value."""
-    body: bytes = msgpack.packb(fields)
-    return zlib.crc32(body).to_bytes(4) + body
-
-
-def unseal(sealed: object) -> Json:
-    if not isinstance(sealed, bytes) or sealed[:4] != zlib.crc32(sealed[4:]).to_bytes(4):
-        raise StateDamaged("a stored value fails its checksum")
-    fields: Json = msgpack.unpackb(sealed[4:])
-    return fields
-
-
-def _format_of(connection: sqlite3.Connection, path: Path) -> int:
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT and connection.execute("PRAGMA application_id").fetchone() == (_APPLICATION_ID,):
-        raise PodcourierError(
-            f"{path} has format {version}, from a newer podcourier; this one knows up to {FORMAT}. "
-            "It was left untouched. Upgrade podcourier."
-        )
-    return int(version)
-
-
-def prepare(connection: sqlite3.Connection, path: Path) -> None:
-    """Check the file, or create the tables in a new one."""
-    if _format_of(connection, path) == 0:
+def prepare(connection: sqlite3.Connection, migrations: Migrations = MIGRATIONS) -> None:
+    """Set up a connection for writing, and bring a new or older file to the current format."""
+    if read_pragma(connection, "user_version") == 0:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        # With no rollback journal, a kill here leaves nothing that only a writer can recover.
+        # A kill during the switch to WAL must leave no rollback journal: a reader could not recover it.
         connection.execute("PRAGMA journal_mode = MEMORY")
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript(_SCHEMA)
-    elif (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-        raise StateDamaged(verdict.splitlines()[-1])
     connection.execute("PRAGMA wal_autocheckpoint = 256")
     connection.execute("PRAGMA journal_size_limit = 2097152")
+    migrate(connection, migrations)
+
+
+def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:
+    with translate_errors():
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, isolation_level=None)
+    connection.text_factory = bytes.decode  # The default reports damaged text as an error with no code.
+    return closing(connection)
 
 
 @contextmanager
-def open_state(state_dir: Path) -> Iterator[sqlite3.Connection]:
-    path = state_dir / STATE_FILE
-    if path.exists():
-        with read_state(state_dir):
-            pass  # A writer would fold the log into the file, even one of a format that it refuses.
-    with translate_errors():
-        connection = sqlite3.connect(path, isolation_level=None)
-    try:
-        with translate_errors():
-            connection.execute("PRAGMA cache_size = -512")
-            prepare(connection, path)
+def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    # Without a WAL the file is complete, and `immutable` keeps SQLite from creating one.
+    has_wal = path.with_name(f"{path.name}-wal").exists()
+    with _connect(path, f"mode=ro&immutable={int(not has_wal)}") as connection, translate_errors():
+        connection.execute("PRAGMA cache_size = -512")
+        connection.execute("BEGIN")
         yield connection
-    finally:
-        connection.close()
+
+
+def _check_file(path: Path, migrations: Migrations) -> None:
+    """Check read-only: opening for writing would checkpoint the WAL of a damaged file or a newer release."""
+    if not path.exists():
+        return
+    with _read_only(path) as connection:
+        check_format(connection, path, migrations)
+        (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise StateDamaged(verdict.splitlines()[-1])
+    with path.open("rb") as file:
+        file.seek(_WRITE_VERSION_OFFSET)
+        if file.read(1) > b"\x02":  # SQLite would refuse every write, as it does on a read-only disk.
+            raise StateDamaged("its header forbids writing")
 
 
 @contextmanager
-def read_state(state_dir: Path) -> Iterator[sqlite3.Connection]:
-    """One consistent view, while the agent runs or not. It changes nothing."""
-    path = (state_dir / STATE_FILE).absolute()
-    # With no log beside it the file is whole, and reading it must not create one.
-    has_log = path.with_name(f"{STATE_FILE}-wal").exists()
-    with translate_errors():
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={int(not has_log)}", uri=True)
+def open_state(state_dir: Path, migrations: Migrations = MIGRATIONS) -> Iterator[sqlite3.Connection]:
+    """The agent's connection, to a file that has been checked and migrated."""
+    path = state_dir / STATE_FILE
+    _check_file(path, migrations)
     try:
-        with translate_errors():
-            connection.execute("BEGIN")
-            _format_of(connection, path)
+        with _connect(path, "mode=rwc") as connection:
+            with translate_errors():
+                connection.execute("PRAGMA cache_size = -512")
+                prepare(connection, migrations)
             yield connection
-    finally:
-        connection.close()
+    except sqlite3.Error as error:
+        _check_file(path, migrations)  # Damage to an open file can show as any error.
+        error.add_note(f"This is a bug in podcourier. {path} is not damaged, and keeps its records.")
+        raise
 
 
-def set_aside(state_dir: Path) -> Path:
-    """Move a damaged file out of the way, and keep the last few for whoever wants to look."""
-    try:
-        for copy in range(_DAMAGED_COPIES, 0, -1):
-            newer = f"{STATE_FILE}.damaged-{copy - 1}" if copy > 1 else STATE_FILE
-            for suffix in _SQLITE_SUFFIXES:
-                source = state_dir / f"{newer}{suffix}"
-                target = state_dir / f"{STATE_FILE}.damaged-{copy}{suffix}"
-                target.unlink(missing_ok=True)
-                if source.exists():
-                    source.rename(target)
-    except OSError as error:
-        raise PodcourierError(
-            f"Cannot set aside the damaged {state_dir / STATE_FILE}: {error.strerror}. Delete it."
-        ) from error
-    return state_dir / f"{STATE_FILE}.damaged-1"
+@contextmanager
+def read_state(state_dir: Path, migrations: Migrations = MIGRATIONS) -> Iterator[sqlite3.Connection]:
+    """One consistent view in the current format, whether or not the agent runs. It changes nothing."""
+    path = state_dir / STATE_FILE
+    with _read_only(path) as connection:
+        if check_format(connection, path, migrations) == len(migrations):
+            yield connection
+            return
+        # An older agent may still be running on the file, so migrate a copy.
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+            copy.text_factory = connection.text_factory
+            connection.backup(copy)
+            migrate(copy, migrations)
+            yield copy

@@ -1,4 +1,11 @@
-"""What can go wrong with the state file."""
+"""What can go wrong with the state file.
+
+| error                   | is                                 | and the agent                          |
+|-------------------------|------------------------------------|----------------------------------------|
+| DiskFault               | a disk that is full or failing     | retries                                |
+| StateDamaged            | corruption                         | sets the file aside, and starts afresh |
+| any other sqlite3.Error | a bug, which a new file would have | leaves the file where it is, and exits |
+"""
 
 import sqlite3
 from collections.abc import Iterator
@@ -14,6 +21,8 @@ _DISK_FAULTS = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_PROTOCOL,
 )
+_CORRUPTION = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_BAD_HEADER = "unsupported file format"  # SQLite gives this one only the generic code SQLITE_ERROR.
 
 
 class StateDamaged(PodcourierError):
@@ -30,14 +39,17 @@ class DiskFault(PodcourierError):
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
-    """Tell a disk that refuses from a file that is damaged."""
+    """Raise DiskFault or StateDamaged for the errors that mean so. All others pass unchanged."""
     try:
         yield
-    except (sqlite3.ProgrammingError, sqlite3.InterfaceError):
-        raise
-    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_FAULTS:
+    except UnicodeDecodeError as error:  # Also raised when SQLite's own message quotes a damaged schema.
+        raise StateDamaged("stored text is not UTF-8") from error
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary result code.
+        if code in _DISK_FAULTS:
             raise DiskFault(
                 f"Cannot write the edge's state: {error}. Free some disk space, or mend --state-dir."
             ) from error
-        raise StateDamaged(str(error)) from error
+        if code in _CORRUPTION or str(error) == _BAD_HEADER:
+            raise StateDamaged(str(error)) from error
+        raise

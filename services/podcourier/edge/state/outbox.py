@@ -1,7 +1,8 @@
-"""The edge's log of records that the cloud has not confirmed, and its table of pods.
+"""The records that the cloud has not acknowledged, and the table of each pod's last record.
 
-A record gets its number by its place: the oldest one held is `acked + 1`. So one that was never sent
-can be dropped at the cap with no hole in the numbering.
+A record's sequence number is its position: the oldest one is `acked + 1`. So an unsent record can be dropped
+at the size limit without leaving a gap. A record is a change, or is `restated`: a copy of a pod's last record,
+with which a new stream begins. It is `past` once a later change to its pod follows it.
 """
 
 import secrets
@@ -9,33 +10,36 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from podcourier.edge.state.database import seal, unseal
+from podcourier.edge.state.checksums import CHECKSUM_BYTES, decode_value, encode_value
 from podcourier.edge.state.errors import DiskFault, StateDamaged, translate_errors
+from podcourier.edge.state.migrations import read_pragma
 from podcourier_schemas.kubernetes import Json
 
-_SLACK_PAGES = 64
-_SEAL_BYTES = 4
+_MOST_FREE_PAGES = 64
+_UPSERT_POD = (
+    "INSERT INTO pods (uid, record) VALUES (?, ?) ON CONFLICT (uid) DO UPDATE SET record = excluded.record"
+)
 
 
 @dataclass
 class Counters:
-    """Stored with every write."""
+    """Saved with every write, in the table `ledger`. The field names are part of the stored format."""
 
     stream: str
-    replaces: str | None = None
-    daily: bool = False
+    replaces: str | None = None  # The cloud's stream, until it acknowledges this one.
+    daily: bool = False  # This stream began only because a day had passed.
     acked: int = 0
     sent: int = 0
     dropped: int = 0
-    ran_s: float = 0.0  # Running time since the last restatement.
-    must_restate: bool = False  # The cap took some pod's newest record.
-    held: int = 0
-    change_bytes: int = 0  # What counts towards the cap: all but the restatement.
+    ran_s: float = 0.0  # Running time since this stream began.
+    must_restate: bool = False  # Some pod's newest record was dropped, so a new stream is due.
+    held: int = 0  # Records in the outbox.
+    change_bytes: int = 0  # The size that the limit applies to. Restated records do not count.
 
 
-class Held(NamedTuple):
+class OutboxRow(NamedTuple):
     id: int
     size: int
     record: Json
@@ -47,19 +51,21 @@ def _new_stream_id() -> str:
 
 def read_counters(connection: sqlite3.Connection) -> Counters | None:
     row = connection.execute("SELECT fields FROM ledger").fetchone()
-    return Counters(**unseal(row[0])) if row else None
+    return Counters(**decode_value(row[0])) if row else None
 
 
 def read_pods(connection: sqlite3.Connection) -> dict[str, Json]:
     """Each pod's last record, in the order in which they were first seen."""
-    records = [unseal(sealed) for (sealed,) in connection.execute("SELECT record FROM pods ORDER BY rowid")]
+    records = [
+        decode_value(stored) for (stored,) in connection.execute("SELECT record FROM pods ORDER BY rowid")
+    ]
     return {record["UID"]: record for record in records}
 
 
 def oldest_time(connection: sqlite3.Connection) -> float | None:
-    """When the oldest change still held was seen, in Unix seconds."""
+    """When the oldest unacknowledged change was seen, in Unix seconds."""
     row = connection.execute("SELECT record FROM outbox WHERE NOT restated ORDER BY id LIMIT 1").fetchone()
-    return unseal(row[0])["At"] / 1000 if row else None
+    return decode_value(row[0])["At"] / 1000 if row else None
 
 
 def unconfirmed_uids(connection: sqlite3.Connection) -> set[str]:
@@ -78,7 +84,7 @@ class Outbox:
         self.disk_error: str | None = None
         with translate_errors():
             stored = read_counters(connection)
-            held = connection.execute("SELECT count(*) FROM outbox").fetchone()[0]
+            (held,) = connection.execute("SELECT count(*) FROM outbox").fetchone()
         self.counters = stored or Counters(new_stream_id())
         if held != self.counters.held:
             raise StateDamaged("the outbox does not match its count")
@@ -94,7 +100,7 @@ class Outbox:
                 self._db.execute("BEGIN IMMEDIATE")
                 with self._db:
                     yield counters
-                    self._db.execute("REPLACE INTO ledger VALUES (1, ?)", [seal(vars(counters))])
+                    self._db.execute("REPLACE INTO ledger VALUES (1, ?)", [encode_value(vars(counters))])
         except DiskFault as fault:
             self.disk_error = str(fault)
             raise
@@ -113,29 +119,28 @@ class Outbox:
             return oldest_time(self._db)
 
     def add(self, changes: Sequence[Json], lost: int = 0) -> None:
-        """`lost` counts changes that were given up before they got here."""
+        """`lost` counts changes that were dropped from memory while the disk refused writes."""
         with self._writing() as counters:
             for change in changes:
-                uid, sealed = change["UID"], seal(change)
+                uid, stored = change["UID"], encode_value(change)
                 self._db.execute("UPDATE outbox SET past = 1 WHERE uid = ? AND past = 0", [uid])
-                self._db.execute("INSERT INTO outbox (uid, restated, record) VALUES (?, 0, ?)", [uid, sealed])
+                self._db.execute("INSERT INTO outbox (uid, restated, record) VALUES (?, 0, ?)", [uid, stored])
                 if change.get("Removed"):
                     self._db.execute("DELETE FROM pods WHERE uid = ?", [uid])
                 else:
-                    upsert = "INSERT INTO pods VALUES (?, ?) ON CONFLICT (uid) DO UPDATE SET record = excluded.record"
-                    self._db.execute(upsert, [uid, sealed])
+                    self._db.execute(_UPSERT_POD, [uid, stored])
                 counters.held += 1
-                counters.change_bytes += len(sealed)
+                counters.change_bytes += len(stored)
             counters.dropped += lost
             if counters.change_bytes > self._limit:
                 self._make_room(counters)
 
     def _make_room(self, counters: Counters) -> None:
-        """Drop the oldest history. Each pod's newest record may keep up to half of the room."""
-        target = self._limit * 0.95  # A little more than needed, so that this is not run for each change.
+        """Drop the oldest unsent changes. Pods' newest records are spared, up to half of the limit."""
+        target = self._limit * 0.95  # Free a little extra, so that this does not run for each change.
         spared, dropped = 0, []
         unsent = "SELECT id, restated, past, length(record) FROM outbox ORDER BY id LIMIT -1 OFFSET ?"
-        for row_id, restated, past, size in self._rows(unsent, counters.sent - counters.acked):
+        for row_id, restated, past, size in self._db.execute(unsent, [counters.sent - counters.acked]):
             if counters.change_bytes <= target:
                 break
             if restated:
@@ -150,40 +155,35 @@ class Outbox:
         counters.held -= len(dropped)
         counters.dropped += len(dropped)
 
-    def _rows(self, query: str, *parameters: int) -> Iterator[Any]:
+    def _read(self, condition: str, parameters: list[int], room: int, at_least: int) -> list[OutboxRow]:
+        """The first rows that meet `condition` and fit in `room` bytes. The last parameter is the LIMIT."""
+        chosen: list[OutboxRow] = []
+        query = f"SELECT id, restated, past, record FROM outbox WHERE {condition} ORDER BY id LIMIT ?"
         with translate_errors():
-            yield from self._db.execute(query, parameters)
-
-    def _fitting(self, rows: Iterator[Any], room: int, at_least: int) -> list[Held]:
-        chosen: list[Held] = []
-        for row_id, restated, past, sealed in rows:
-            size = len(sealed) - _SEAL_BYTES
-            room -= size
-            if room < 0 and len(chosen) >= at_least:
-                break
-            record = unseal(sealed)
-            if restated:
-                record["Restated"] = True
-            if past:
-                record["Past"] = True
-            chosen.append(Held(row_id, size, record))
+            for row_id, restated, past, stored in self._db.execute(query, parameters):
+                record, size = decode_value(stored), len(stored) - CHECKSUM_BYTES
+                room -= size
+                if room < 0 and len(chosen) >= at_least:
+                    break
+                if restated:
+                    record["Restated"] = True
+                if past:
+                    record["Past"] = True
+                chosen.append(OutboxRow(row_id, size, record))
         return chosen
 
-    def oldest(self, room: int, most: int) -> list[Held]:
-        """From the log's start, as many as fit in `room` bytes, and at least one."""
-        query = "SELECT id, restated, past, record FROM outbox ORDER BY id LIMIT ?"
-        return self._fitting(self._rows(query, most), room, at_least=1)
+    def oldest(self, room: int, most: int) -> list[OutboxRow]:
+        """The oldest records: as many as fit in `room` bytes, and at least one."""
+        return self._read("1", [most], room, at_least=1)
 
-    def newest(self, after_id: int, room: int, most: int) -> list[Held]:
-        """Each pod's newest record, if older ones are held too: else the log's own order is as quick."""
-        (current,) = next(self._rows("SELECT count(*) FROM outbox INDEXED BY outbox_newest WHERE past = 0"))
-        if current == self.counters.held:
-            return []
-        query = """
-            SELECT id, restated, past, record FROM outbox WHERE id IN (
-                SELECT max(id) FROM outbox INDEXED BY outbox_newest WHERE past = 0 GROUP BY uid HAVING max(id) > ?
-            ) ORDER BY id LIMIT ?"""
-        return self._fitting(self._rows(query, after_id, most), room, at_least=0)
+    def newest(self, after_id: int, room: int, most: int) -> list[OutboxRow]:
+        """Each pod's newest record. Empty if no record is outdated: sending in order is then just as quick."""
+        not_past = "FROM outbox INDEXED BY outbox_newest WHERE past = 0"
+        with translate_errors():
+            if self._db.execute(f"SELECT count(*) {not_past}").fetchone() == (self.counters.held,):
+                return []
+        is_newest = f"id IN (SELECT max(id) {not_past} GROUP BY uid HAVING max(id) > ?)"
+        return self._read(is_newest, [after_id, most], room, at_least=0)
 
     def mark_sent(self, number: int) -> None:
         if number > self.counters.sent:
@@ -191,34 +191,34 @@ class Outbox:
                 counters.sent = number
 
     def _delete_oldest(self, counters: Counters, count: int) -> int:
-        """Return how many of them were changes."""
-        rows = self._db.execute(
-            "SELECT id, restated, length(record) FROM outbox ORDER BY id LIMIT ?", [count]
-        ).fetchall()
-        if rows:
-            self._db.execute("DELETE FROM outbox WHERE id <= ?", [rows[-1][0]])
-        sizes = [size for _, restated, size in rows if not restated]
+        """Delete `count` records, and return how many of them were changes."""
+        last_id, changes, change_bytes = self._db.execute(
+            """SELECT max(id), total(NOT restated), total(size * (NOT restated))
+            FROM (SELECT id, restated, length(record) AS size FROM outbox ORDER BY id LIMIT ?)""",
+            [count],
+        ).fetchone()
+        self._db.execute("DELETE FROM outbox WHERE id <= ?", [last_id])
         counters.held -= count
-        counters.change_bytes -= sum(sizes)
-        return len(sizes)
+        counters.change_bytes -= int(change_bytes)
+        return int(changes)
 
     def acknowledge(self, seq: int) -> None:
-        """The cloud holds this stream up to `seq`."""
+        """Delete the records up to `seq`, which the cloud has stored."""
         if seq == self.counters.acked and self.counters.replaces is None:
             return
-        with self._writing(synced=False) as counters:  # If this is lost, the next ack says it again.
+        with self._writing(synced=False) as counters:  # If a power cut undoes this, the next ack redoes it.
             self._delete_oldest(counters, seq - counters.acked)
             counters.acked, counters.replaces = seq, None
         if not counters.held:
-            self._give_disk_back()
+            self._shrink_file()
 
-    def _give_disk_back(self) -> None:
+    def _shrink_file(self) -> None:
         with suppress(DiskFault), translate_errors():
-            if self._db.execute("PRAGMA freelist_count").fetchone()[0] > _SLACK_PAGES:
+            if read_pragma(self._db, "freelist_count") > _MOST_FREE_PAGES:
                 self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def start_new_stream(self, replaces: str | None, daily: bool = False) -> None:
-        """Keep the changes that were never sent, count the others as dropped, and restate every pod."""
+        """Keep the changes that were never sent, count the others as dropped, and queue every pod again."""
         with self._writing() as counters:
             counters.dropped += self._delete_oldest(counters, counters.sent - counters.acked)
             counters.held -= self._db.execute("DELETE FROM outbox WHERE restated").rowcount

@@ -1,4 +1,4 @@
-"""Writes what changed to the outbox, and holds it in memory while the disk refuses."""
+"""Writes what changed to the outbox, and buffers it in memory while the disk refuses writes."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +13,7 @@ MOST_UNWRITTEN = 1000
 
 
 def clock_milliseconds(wall: float) -> int:
-    """Whatever the clock says, the cloud must not refuse it."""
+    """Clamp the time to the range that the cloud accepts, however wrong the clock is."""
     return min(max(round(wall * 1000), 0), LAST_MILLISECOND)
 
 
@@ -32,7 +32,7 @@ class Recorder:
         return bool(self._unwritten or self._lost)
 
     def observe(self, pods: Mapping[str, Json], wall: float) -> None:
-        """Note the whole present. `write` makes it durable."""
+        """Take all of the site's pods, and buffer what changed. `write` makes it durable."""
         self._unwritten += changes_between(self.pods, pods, clock_milliseconds(wall))
         self.pods = dict(pods)
 
@@ -42,10 +42,10 @@ class Recorder:
                 self._outbox.add(self._unwritten, self._lost)
                 self._unwritten, self._lost = [], 0
         if len(self._unwritten) > MOST_UNWRITTEN + len(self.pods):
-            self._shed()
+            self._trim_buffer()
 
-    def _shed(self) -> None:
-        """Keep the recent half, and before it only what the table of pods needs to end up right."""
+    def _trim_buffer(self) -> None:
+        """Keep the recent changes. Of the older ones, keep each pod's last, so that its status ends up right."""
         split = len(self._unwritten) - MOST_UNWRITTEN // 2
         old, recent = self._unwritten[:split], self._unwritten[split:]
         newest = {change["UID"]: change for change in self._unwritten}

@@ -1,31 +1,52 @@
 """The edge's side of the protocol: what to send next, and what an ack means.
 
-It touches no network and reads no clock. `now` is a monotonic time in seconds.
+It touches no network and reads no clock. `now` is a monotonic time in seconds, and `wall` is Unix time.
+One report is in flight at a time. A probe is a heartbeat that must be answered before records may follow.
+
+| state                 | event                                    | next state                        |
+|-----------------------|------------------------------------------|-----------------------------------|
+| DISCONNECTED          | the broker accepts a connection          | PROBE_DUE                         |
+| PROBE_DUE             | `wake_at` arrives                        | PROBE_SENT                        |
+| IDLE                  | records, news or a heartbeat are due     | REPORT_SENT                       |
+| IDLE                  | a new stream is due                      | PROBE_SENT, in the new stream     |
+| PROBE_ or REPORT_SENT | an ack that fits the outbox              | IDLE                              |
+| PROBE_ or REPORT_SENT | an ack with any other stream or position | PROBE_DUE, in a new stream        |
+| PROBE_ or REPORT_SENT | an ack with an error                     | PROBE_DUE, about a heartbeat away |
+| PROBE_ or REPORT_SENT | no ack by `wake_at`                      | PROBE_SENT, with backoff          |
+| any that is connected | a write to the outbox fails              | PROBE_DUE, a few seconds away     |
+| any                   | the connection ends                      | DISCONNECTED                      |
 """
 
 import random
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from podcourier.backoff import backoff
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import clock_milliseconds
-from podcourier.edge.uplink.packing import pack
+from podcourier.edge.uplink.clones import CloneDetector
+from podcourier.edge.uplink.packing import FilledReport, SizeLimit, pack
 from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 
 DAY_S = 86_400
-START_COUNTS_AS_S = 60
+_START_COUNTS_AS_S = 60  # An agent that only ever runs briefly must still reach its daily new stream.
 _SHORTEST_TIMEOUT_S = 5.0
 _FIRST_RETRY_S = 1.0
 _CLOCK_JUMP_S = 2.0
-_SMALLEST_REPORT = 2 * KIB
-_ANSWERS_BEFORE_GROWING = 16
-_BEATS_THAT_SHOW_A_TWIN = 3
-_CALM_S = 600
+_STREAM_BACKOFF_RESET_S = 600
+
+
+class DeliveryState(Enum):
+    DISCONNECTED = auto()
+    PROBE_DUE = auto()
+    PROBE_SENT = auto()
+    IDLE = auto()
+    REPORT_SENT = auto()
 
 
 @dataclass(frozen=True)
@@ -35,245 +56,231 @@ class DeliverySettings:
     max_report: int = 128 * KIB
 
 
-class _Sent(NamedTuple):
+class _Header(NamedTuple):
+    """What one report says besides its records."""
+
     n: int
     at: float
-    node: Json
-    clock_offset: float
+    wall: float
     live: bool
-
-
-class _Load(NamedTuple):
-    """A report with records."""
-
-    through: int
-    size: int
-    presented: int
+    node: Json
+    sends_node: bool  # False if the cloud already has this `node`.
 
 
 class Delivery:
     def __init__(self, outbox: Outbox, settings: DeliverySettings, now: float, rng: random.Random) -> None:
         self._outbox, self._settings, self._rng = outbox, settings, rng
-        self.node_info: Json = {}  # What the agent has to say of itself: keys of the report's `node`.
-        self.outbox_is_current = (
-            False  # Every source has been read whole, and all that was seen is in the outbox.
-        )
+        self.node_info: Json = {}  # The agent's own keys for the report's `node`.
+        self.outbox_is_current = False  # Every source was read in full, and every change is in the outbox.
+        self.state = DeliveryState.DISCONNECTED
+        self.wake_at = self._stream_started_at = self._counted_until = now
+        self._recent_streams = 0
+        self._round_trip = 0.0
+        self._in_flight: FilledReport | None = None  # The last report with records, until an ack follows it.
+        self._latest_sent_id = 0
+        self._size_limit = SizeLimit(settings.max_report)
+        self._reset_connection(None)
+        outbox.counters.ran_s += _START_COUNTS_AS_S
+
+    def _reset_connection(self, conn: str | None) -> None:
+        self._conn = conn
         self.refusal: str | None = None
         self.unanswered = 0
-        self.wake_at = now
-
-        self._conn: str | None = None
-        self._n = 0
-        self._acted_through = 0
-        self._probing = True  # Only heartbeats go out until one is answered.
-        self._waiting = False
-        self._last_sent: _Sent | None = None
-        self._told: _Sent | None = None  # The last report that the cloud is known to have taken.
-        self._round_trip = 0.0
-        self._load: _Load | None = None
-        self._presented = 0
-        self._report_limit = settings.max_report
-        self._answered_loads = 0
-        self._twin_acks: dict[str | int | None, dict[int | None, float]] = {}  # By `conn` and `n`: when.
-        self._restarts = 0
-        self._restarted_at = now
-        self._counted_until = now
-        outbox.counters.ran_s += START_COUNTS_AS_S
+        self.features: frozenset[str] = frozenset()  # What the cloud has named on this connection.
+        self._n = 0  # The number of the last report sent.
+        self._answered_n = 0  # Acks up to this number are late or repeated.
+        self._features_n = 0  # Acks up to this number are outdated, or answer a report without `node`.
+        self._last_sent: _Header | None = None
+        self._last_acked: _Header | None = None
+        self._clones = CloneDetector(self._settings.heartbeat)
 
     @property
     def is_answered(self) -> bool:
-        return self._conn is not None and not self._probing
+        return self.state in (DeliveryState.IDLE, DeliveryState.REPORT_SENT)
 
     @property
     def is_settled(self) -> bool:
-        """The cloud has all that there is to tell."""
+        """The cloud has acknowledged everything, and nothing is left to send."""
         counters = self._outbox.counters
-        return self.is_answered and not (
-            self._waiting or counters.held or counters.must_restate or self._has_news()
+        return self.state is DeliveryState.IDLE and not (
+            counters.held or counters.must_restate or self._has_news()
         )
 
     def connected(self, conn: str, now: float) -> None:
-        self._conn, self._n, self._acted_through = conn, 0, 0
-        self._told = self._last_sent = self.refusal = None
-        self.unanswered = 0
-        self._twin_acks.clear()
+        self._reset_connection(conn)
         self._probe_at(now)
 
     def disconnected(self) -> None:
-        self._conn = None
+        self.state, self.features = DeliveryState.DISCONNECTED, frozenset()
 
     def bye(self, conn: str) -> bytes:
-        counters = self._outbox.counters
-        return self._encode_small(
-            {"stream": counters.stream, "after": counters.acked, "conn": conn, "bye": True}
-        )
+        return self._encode_small(self._position(conn) | {"bye": True})
 
     def count_running_time(self, now: float) -> None:
-        """It reaches the disk with the next write: an idle edge writes nothing."""
+        """The count reaches the disk with the next write, so that an idle edge writes nothing."""
         self._outbox.counters.ran_s += now - self._counted_until
         self._counted_until = now
 
     def next_report(self, now: float, wall: float) -> bytes | None:
         """Call this at `wake_at`, and whenever anything else has changed."""
         self.count_running_time(now)
-        if self._conn is None or ((self._waiting or self._probing) and now < self.wake_at):
+        if self.state is DeliveryState.IDLE:
+            return self._send_if_due(now, wall)
+        if self.state is DeliveryState.DISCONNECTED or now < self.wake_at:
             return None
-        if self._waiting:
+        if self.state is not DeliveryState.PROBE_DUE:
             self.unanswered += 1
-            self._probing = True
-        try:
-            if not self._probing:
-                self._restate_if_due(now)
-            if not self._probing and self._outbox.counters.held:
-                return self._send_records(now, wall)
-        except DiskFault:
-            self._probe_at(now + self._retry_delay(3))
-            return None
-        if now >= self.wake_at or self._has_news():
-            return self._send_heartbeat(now, wall)
-        return None
+        return self._send_heartbeat(now, wall, DeliveryState.PROBE_SENT)
 
     def handle_ack(self, ack: Ack, now: float) -> None:
-        if ack.conn != self._conn or ack.n is None or not self._acted_through < ack.n <= self._n:
-            self._overhear(ack, now)
+        if self.state is DeliveryState.DISCONNECTED:
             return
-        self._acted_through, self._waiting, self.unanswered = self._n, False, 0
-        self.refusal = ack.error
+        if ack.conn == self._conn and ack.n and self._features_n < ack.n <= self._n:
+            self.features, self._features_n = frozenset(ack.features or ()), ack.n
+        if ack.conn != self._conn or ack.n is None or not self._answered_n < ack.n <= self._n:
+            self._note_stray_ack(ack, now)
+            return
+        self._answered_n, self.unanswered, self.refusal = self._n, 0, ack.error
         counters = self._outbox.counters
         try:
             if ack.error:
                 self._probe_at(now + self._settings.heartbeat * self._rng.uniform(0.8, 1))
             elif ack.stream == counters.stream and counters.acked <= ack.seq <= counters.sent:
-                self._outbox.acknowledge(ack.seq)
-                self._carry_on(ack, now)
+                self._accept_ack(ack, now)
             else:
-                self._restart(ack.stream, now)
+                self._start_new_stream(ack.stream, now)
         except DiskFault:
             self._probe_at(now + self._retry_delay(3))
 
-    def _overhear(self, ack: Ack, now: float) -> None:
-        """An ack that is not for us to act on still shows what the cloud has handled."""
+    def _note_stray_ack(self, ack: Ack, now: float) -> None:
+        """A late ack, or one for another connection, deletes nothing but shows what the cloud has handled."""
         if ack.error or ack.stream != self._outbox.counters.stream:
             return
         if ack.conn != self._conn:
-            if ack.conn is None or not self.is_answered:
-                return
-            if len(self._twin_acks) > 100:
-                self._twin_acks.clear()
-            # Late answers to an earlier connection of ours come in a burst. A twin's go on, beat after beat.
-            self._twin_acks.setdefault(ack.conn, {}).setdefault(ack.n, now // self._settings.heartbeat)
-        elif self._told and (ack.n or 0) < self._told.n:
-            self._told = None  # An older `node` may have overwritten ours.
+            if self.is_answered:
+                self._clones.note(ack, now)
+        elif self._last_acked and (ack.n or 0) < self._last_acked.n:
+            self._last_acked = None  # That older report's `node` may have overwritten the current one.
 
-    def _carry_on(self, ack: Ack, now: float) -> None:
-        self._probing = False
+    def _accept_ack(self, ack: Ack, now: float) -> None:
+        self._outbox.acknowledge(ack.seq)
+        self.state = DeliveryState.IDLE
         if self._last_sent:
             self.wake_at = self._last_sent.at + self._settings.heartbeat
             if ack.n == self._last_sent.n:
-                self._told, self._round_trip = self._last_sent, now - self._last_sent.at
-        load, self._load = self._load, None
-        if load and ack.seq < load.through:
-            # A broker with a size limit drops a report in silence, or drops the connection.
-            self._report_limit = max(min(self._report_limit, load.size // 2), _SMALLEST_REPORT)
-            self._report_limit = min(self._report_limit, self._settings.max_report)
-            self._answered_loads = 0
-        elif load:
-            self._presented = load.presented
-            self._answered_loads += 1
-            if self._answered_loads % _ANSWERS_BEFORE_GROWING == 0:
-                self._report_limit = min(self._report_limit * 2, self._settings.max_report)
+                self._last_acked, self._round_trip = self._last_sent, now - self._last_sent.at
+        report, self._in_flight = self._in_flight, None
+        if report and ack.seq < report.last_seq:
+            self._size_limit.note_lost(len(report.payload))
+        elif report:
+            self._latest_sent_id = report.latest_sent_id
+            self._size_limit.note_delivered()
 
-    def _restate_if_due(self, now: float) -> None:
-        counters = self._outbox.counters
-        # A clone shares our stream, and no position shows it. A new stream brings the clash into the open.
-        has_twin = any(len({*seen.values()}) >= _BEATS_THAT_SHOW_A_TWIN for seen in self._twin_acks.values())
-        irregular = counters.must_restate or has_twin
-        if counters.sent == counters.acked and (irregular or counters.ran_s >= DAY_S):
-            self._restart(counters.stream, now, daily=not irregular)
-
-    def _restart(self, replaces: str | None, now: float, daily: bool = False) -> None:
+    def _start_new_stream(self, replaces: str | None, now: float, daily: bool = False) -> None:
         self._outbox.start_new_stream(replaces, daily)
-        self._told = self._load = None
-        self._presented = 0
-        self._twin_acks.clear()
-        self._restarts = self._restarts + 1 if now - self._restarted_at < _CALM_S else 1
-        self._restarted_at = now
-        # Whatever keeps upsetting the stream must not make us spend the link on restatements.
-        self._probe_at(now + (self._retry_delay(self._restarts - 2) if self._restarts > 2 else 0))
+        self._last_acked = self._in_flight = None
+        self._latest_sent_id = 0
+        self._clones = CloneDetector(self._settings.heartbeat)
+        is_recent = now - self._stream_started_at < _STREAM_BACKOFF_RESET_S
+        self._recent_streams, self._stream_started_at = self._recent_streams + 1 if is_recent else 1, now
+        # Each new stream resends every pod, so back off when they keep coming.
+        self._probe_at(now + (self._retry_delay(self._recent_streams - 2) if self._recent_streams > 2 else 0))
 
     def _probe_at(self, moment: float) -> None:
-        self._probing, self._waiting, self.wake_at = True, False, moment
+        self.state, self.wake_at = DeliveryState.PROBE_DUE, moment
 
     def _retry_delay(self, failures: int) -> float:
         return backoff(failures, _FIRST_RETRY_S, self._settings.heartbeat, self._rng)
 
-    def _node(self, behind: int) -> Json:
+    def _send_if_due(self, now: float, wall: float) -> bytes | None:
         counters = self._outbox.counters
-        facts = self.node_info | {
-            "heartbeat": self._settings.heartbeat,
-            "backlog": behind,
-            "dropped": counters.dropped,
-        }
-        return {key: value for key, value in facts.items() if value}
+        needs_resync = counters.must_restate or self._clones.has_found_clone()
+        try:
+            if counters.sent == counters.acked and (needs_resync or counters.ran_s >= DAY_S):
+                self._start_new_stream(counters.stream, now, daily=not needs_resync)
+                return self._send_heartbeat(now, wall, DeliveryState.PROBE_SENT)
+            if counters.held:
+                return self._send_records(now, wall)
+        except DiskFault:
+            self._probe_at(now + self._retry_delay(3))
+            return None
+        if now >= self.wake_at or self._has_news():
+            return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
+        return None
 
-    def _has_news(self) -> bool:
-        told = self._told
-        return told is None or told.node != self._node(0) or (self.outbox_is_current and not told.live)
-
-    def _header(self, count: int, now: float, wall: float) -> Json:
-        """The keys of report `n`, which carries `count` records."""
-        counters, told = self._outbox.counters, self._told
-        node, live = self._node(counters.held - count), self.outbox_is_current and count == counters.held
-        header: Json = {
-            "stream": counters.stream,
-            "after": counters.acked,
-            "conn": self._conn,
-            "n": self._n + 1,
-        }
-        if counters.replaces:
-            header["replaces"] = counters.replaces
-        if live:
-            header["live"] = True
-        # Once a report has gone unanswered, we cannot know which `node` the cloud has.
-        is_known = told and told is self._last_sent and told.node == node
-        if not (is_known and told and counters.acked and abs(told.clock_offset - wall + now) < _CLOCK_JUMP_S):
-            header["node"] = node | {"clock": clock_milliseconds(wall)}
-            if counters.daily and not counters.acked:
-                header["node"]["daily"] = True
-        return header
-
-    def _note_sent(self, count: int, now: float, wall: float, timeout: float) -> None:
-        behind = self._outbox.counters.held - count
-        self._n += 1
-        self._last_sent = _Sent(
-            self._n, now, self._node(behind), wall - now, self.outbox_is_current and not behind
-        )
-        self._waiting, self.wake_at = True, now + min(timeout, self._settings.heartbeat)
-
-    def _timeout(self) -> float:
-        return max(_SHORTEST_TIMEOUT_S, 3 * self._round_trip)
-
-    def _encode_small(self, report: Json) -> bytes:
-        """zlib makes a heartbeat longer, not shorter."""
-        encoding = self._settings.encoding
-        return encode(report, "msgpack" if encoding == "packed" else encoding)
-
-    def _send_heartbeat(self, now: float, wall: float) -> bytes:
-        payload = self._encode_small(self._header(0, now, wall))
-        timeout = self._retry_delay(self.unanswered + 2) if self._probing else self._timeout()
-        self._note_sent(0, now, wall, timeout)
-        return payload
+    def _send_heartbeat(self, now: float, wall: float, next_state: DeliveryState) -> bytes:
+        header = self._header(0, now, wall)
+        self._await_ack(header, next_state)
+        return self._encode_small(self._keys(header))
 
     def _send_records(self, now: float, wall: float) -> bytes:
-        packed = pack(
+        report = pack(
             self._outbox,
-            lambda count: self._header(count, now, wall),
-            self._report_limit,
+            lambda count: self._keys(self._header(count, now, wall)),
+            self._size_limit.bytes,
             self._settings.encoding,
-            self._presented,
+            self._latest_sent_id,
         )
-        through = self._outbox.counters.acked + packed.records
-        self._outbox.mark_sent(through)
-        self._load = _Load(through, len(packed.payload), packed.presented)
-        self._note_sent(packed.records, now, wall, self._timeout())
-        return packed.payload
+        self._outbox.mark_sent(report.last_seq)
+        self._in_flight = report
+        self._await_ack(self._header(report.records, now, wall), DeliveryState.REPORT_SENT)
+        return report.payload
+
+    def _await_ack(self, header: _Header, state: DeliveryState) -> None:
+        if state is DeliveryState.PROBE_SENT:
+            timeout = self._retry_delay(self.unanswered + 2)
+        else:
+            timeout = max(_SHORTEST_TIMEOUT_S, 3 * self._round_trip)
+        self.state, self.wake_at = state, header.at + min(timeout, self._settings.heartbeat)
+        self._n, self._last_sent = header.n, header
+        if not header.sends_node:
+            self._features_n = header.n
+
+    def _node(self, backlog: int) -> Json:
+        dropped = self._outbox.counters.dropped
+        node = self.node_info | {
+            "heartbeat": self._settings.heartbeat,
+            "backlog": backlog,
+            "dropped": dropped,
+        }
+        return {key: value for key, value in node.items() if value}
+
+    def _has_news(self) -> bool:
+        """The cloud lacks the current `node`, or has yet to get a `live` report."""
+        acked = self._last_acked
+        return acked is None or acked.node != self._node(0) or (self.outbox_is_current and not acked.live)
+
+    def _header(self, count: int, now: float, wall: float) -> _Header:
+        """The header of the next report, if that carries `count` records."""
+        counters, acked = self._outbox.counters, self._last_acked
+        node, live = self._node(counters.held - count), self.outbox_is_current and count == counters.held
+        cloud_has_node = (
+            acked is not None
+            and acked is self._last_sent  # After an unanswered report, the cloud may have either `node`.
+            and acked.node == node
+            and counters.acked > 0
+            and abs(acked.wall - acked.at - wall + now) < _CLOCK_JUMP_S
+        )
+        return _Header(self._n + 1, now, wall, live, node, sends_node=not cloud_has_node)
+
+    def _position(self, conn: str | None) -> Json:
+        return {"stream": self._outbox.counters.stream, "after": self._outbox.counters.acked, "conn": conn}
+
+    def _keys(self, header: _Header) -> Json:
+        """The header as it goes on the wire."""
+        counters, keys = self._outbox.counters, self._position(self._conn)
+        keys["n"] = header.n
+        if counters.replaces:
+            keys["replaces"] = counters.replaces
+        if header.live:
+            keys["live"] = True
+        if header.sends_node:
+            keys["node"] = header.node | {"clock": clock_milliseconds(header.wall)}
+            if counters.daily and not counters.acked:
+                keys["node"]["daily"] = True
+        return keys
+
+    def _encode_small(self, report: Json) -> bytes:
+        """Skip compression, which would make a heartbeat longer."""
+        encoding = self._settings.encoding
+        return encode(report, "msgpack" if encoding == "packed" else encoding)

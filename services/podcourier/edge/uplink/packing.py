@@ -1,4 +1,4 @@
-"""Fills one report from the outbox."""
+"""Fills one report from the outbox, up to a size that the broker lets through."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -8,38 +8,62 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier_schemas import encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.limits import KIB
 
 _MOST_RECORDS = 2000
-_PACKED_GAIN = 4  # Statuses shrink more than this; a higher figure would only lengthen the cloud's turns.
+_COMPRESSION_RATIO = (
+    4  # Statuses shrink more, but a fuller report would keep other sites waiting in the cloud.
+)
+_SMALLEST_LIMIT = 2 * KIB
+_DELIVERIES_BEFORE_GROWING = 16
 
 
-class Packed(NamedTuple):
+class FilledReport(NamedTuple):
     payload: bytes
     records: int
-    presented: int  # The outbox id up to which each pod's newest record has gone out as `latest`.
+    last_seq: int
+    latest_sent_id: int  # The outbox id up to which each pod's newest record has been sent in `latest`.
+
+
+class SizeLimit:
+    """Adapts to a broker that drops large messages without saying so: halve on a loss, and grow back slowly."""
+
+    def __init__(self, most: int) -> None:
+        self.bytes = self._most = most
+        self._delivered = 0
+
+    def note_lost(self, size: int) -> None:
+        self.bytes = min(max(min(self.bytes, size // 2), _SMALLEST_LIMIT), self._most)
+        self._delivered = 0
+
+    def note_delivered(self) -> None:
+        self._delivered += 1
+        if self._delivered % _DELIVERIES_BEFORE_GROWING == 0:
+            self.bytes = min(self.bytes * 2, self._most)
 
 
 def pack(
-    outbox: Outbox, header: Callable[[int], Json], limit: int, encoding: Encoding, presented: int
-) -> Packed:
-    """`header` gives the report's other keys, from how many records it carries."""
+    outbox: Outbox, header: Callable[[int], Json], limit: int, encoding: Encoding, latest_sent_id: int
+) -> FilledReport:
+    """`header` takes the number of records in the report, and returns the report's other keys."""
     counters = outbox.counters
-    room = limit * (_PACKED_GAIN if encoding == "packed" else 1)
+    room = limit * (_COMPRESSION_RATIO if encoding == "packed" else 1)
     while True:
-        records = outbox.oldest(room, _MOST_RECORDS)
+        rows = outbox.oldest(room, _MOST_RECORDS)
         latest = []
-        # A report still under way could land after `latest`, and take a pod back to an older status.
-        if len(records) < counters.held and counters.sent == counters.acked:
-            latest = outbox.newest(presented, room // 2, _MOST_RECORDS)
-            left = room - sum(held.size for held in latest)
-            fitting = sum(total <= left for total in accumulate(held.size for held in records))
-            records = records[: max(fitting, 1)]
-            latest = [held for held in latest if held.id > records[-1].id]
-        report = header(len(records)) | {"records": [held.record for held in records]}
+        # A report still in flight could arrive after `latest`, and take a pod back to an older status.
+        if len(rows) < counters.held and counters.sent == counters.acked:
+            latest = outbox.newest(latest_sent_id, room // 2, _MOST_RECORDS)
+            left = room - sum(row.size for row in latest)
+            fitting = sum(total <= left for total in accumulate(row.size for row in rows))
+            rows = rows[: max(fitting, 1)]
+            latest = [row for row in latest if row.id > rows[-1].id]
+        report = header(len(rows)) | {"records": [row.record for row in rows]}
         if latest:
-            report["latest"] = [held.record for held in latest]
+            report["latest"] = [row.record for row in latest]
         payload = encode(report, encoding)
-        if len(payload) <= limit or (len(records) == 1 and not latest):
-            return Packed(payload, len(records), latest[-1].id if latest else presented)
-        used = sum(held.size for held in records + latest)
+        if len(payload) <= limit or (len(rows) == 1 and not latest):
+            sent_id = latest[-1].id if latest else latest_sent_id
+            return FilledReport(payload, len(rows), counters.acked + len(rows), sent_id)
+        used = sum(row.size for row in rows + latest)
         room = int(min(room, used) * limit / len(payload) * 0.9)
