@@ -26,7 +26,7 @@ _JSON_STARTS = frozenset(b"{ \t\r\n\xef\xff\xfe")
 
 
 class DecodeError(ValueError):
-    """The payload is not a message, or is past a limit. The text says which."""
+    """The payload is not a message, or exceeds a limit. The text says which."""
 
 
 def encode(message: Mapping[str, Any] | BaseModel, encoding: Encoding = "packed") -> bytes:
@@ -97,7 +97,7 @@ def _from_json(body: bytes) -> Any:
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
-        pass  # The standard parser also takes what shells and Windows produce, and lone surrogates.
+        pass  # Fall back to the standard parser, for a BOM, UTF-16, invalid UTF-8 or lone surrogates.
     utf16 = body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return json.loads(body.decode("utf-16" if utf16 else "utf-8-sig", "replace"))
@@ -117,15 +117,15 @@ def _from_msgpack(body: bytes) -> Any:
             raise DecodeError(f"the message holds more than the limit of {REPORT_VALUES} values")
         return container
 
-    # One byte can become a 64-byte object, so a big body is counted as it is built.
-    guards: Json = {"object_hook": count, "list_hook": count} if len(body) > REPORT_WIRE_BYTES else {}
-    guards |= {"max_array_len": 2**16, "max_map_len": 2**16, "strict_map_key": False}
+    # One byte can become a 64-byte object, so a big body's values are counted while it is parsed.
+    options: Json = {"object_hook": count, "list_hook": count} if len(body) > REPORT_WIRE_BYTES else {}
+    options |= {"max_array_len": 2**16, "max_map_len": 2**16, "strict_map_key": False}
     try:
         try:
-            return msgpack.unpackb(body, unicode_errors="surrogatepass", **guards)
+            return msgpack.unpackb(body, unicode_errors="surrogatepass", **options)
         except UnicodeDecodeError:
             values = 0
-            return msgpack.unpackb(body, unicode_errors="replace", **guards)
+            return msgpack.unpackb(body, unicode_errors="replace", **options)
     except DecodeError:
         raise
     except msgpack.StackError:

@@ -7,7 +7,7 @@ from podcourier_schemas.kubernetes import Json
 COMPOSE_PROJECT = "com.docker.compose.project"
 COMPOSE_SERVICE = "com.docker.compose.service"
 _HASH_LETTERS = frozenset("bcdfghjklmnpqrstvwxz0123456789")
-_NONE: Json = {}
+_EMPTY: Json = {}
 
 
 class Columns(NamedTuple):
@@ -34,11 +34,11 @@ def condition(status: Json, kind: str) -> Json | None:
     return None
 
 
-def _holds(status: Json, kind: str) -> bool:
-    return (condition(status, kind) or _NONE).get("status") == "True"
+def _is_true(status: Json, kind: str) -> bool:
+    return (condition(status, kind) or _EMPTY).get("status") == "True"
 
 
-def _exit_word(terminated: Json) -> str:
+def _exit_reason(terminated: Json) -> str:
     if reason := terminated.get("reason"):
         return str(reason)
     if signal := terminated.get("signal"):
@@ -47,84 +47,84 @@ def _exit_word(terminated: Json) -> str:
 
 
 def _init_progress(statuses: list[Json], sidecars: set[str], total: int) -> tuple[str | None, int, int, int]:
-    """The word for the first init container that is not done, ready sidecars, all and sidecars' restarts."""
+    """Return STATUS (None once initialized), the ready sidecars, all restarts, and the sidecars' restarts."""
     ready = restarts = sidecar_restarts = 0
-    word = None
+    reason = None
     for index, container in enumerate(statuses):
         is_sidecar = container.get("name") in sidecars
         count = container.get("restartCount") or 0
         restarts += count
         sidecar_restarts += count if is_sidecar else 0
-        state = container.get("state") or _NONE
+        state = container.get("state") or _EMPTY
         terminated = state.get("terminated")
         if terminated is not None and not terminated.get("exitCode"):
             continue
         if is_sidecar and container.get("started"):
             ready += bool(container.get("ready"))
             continue
-        waits_for = (state.get("waiting") or _NONE).get("reason")
+        waiting_reason = (state.get("waiting") or _EMPTY).get("reason")
         if terminated is not None:
-            word = f"Init:{_exit_word(terminated)}"
-        elif waits_for and waits_for != "PodInitializing":
-            word = f"Init:{waits_for}"
+            reason = f"Init:{_exit_reason(terminated)}"
+        elif waiting_reason and waiting_reason != "PodInitializing":
+            reason = f"Init:{waiting_reason}"
         else:
-            word = f"Init:{index}/{total}"
+            reason = f"Init:{index}/{total}"
         break
-    return word, ready, restarts, sidecar_restarts
+    return reason, ready, restarts, sidecar_restarts
 
 
-def _app_progress(status: Json, word: str) -> tuple[str, int, int]:
-    """The word once the app containers have had their say, how many are ready, and their restarts."""
+def _app_progress(status: Json, reason: str) -> tuple[str, int, int]:
+    """Return STATUS, which an app container may override, the ready app containers, and their restarts."""
     ready = restarts = 0
     for container in reversed(status.get("containerStatuses") or ()):
         restarts += container.get("restartCount") or 0
-        state = container.get("state") or _NONE
-        if waits_for := (state.get("waiting") or _NONE).get("reason"):
-            word = waits_for
+        state = container.get("state") or _EMPTY
+        if waiting_reason := (state.get("waiting") or _EMPTY).get("reason"):
+            reason = waiting_reason
         elif (terminated := state.get("terminated")) is not None:
-            word = _exit_word(terminated)
+            reason = _exit_reason(terminated)
         elif container.get("ready") and state.get("running") is not None:
             ready += 1
-    if word == "Completed" and ready:
-        word = "Running" if _holds(status, "Ready") else "NotReady"
-    return word, ready, restarts
+    if reason == "Completed" and ready:
+        reason = "Running" if _is_true(status, "Ready") else "NotReady"
+    return reason, ready, restarts
 
 
 def kubectl_columns(status: Json, pod: Json | None) -> Columns:
-    """`pod` is a record's trimmed Pod. Where it lists no containers, the status is counted instead."""
-    pod = pod or _NONE
-    spec = pod.get("spec") or _NONE
+    """`pod` is a record's trimmed Pod. If it lists no containers, those in the status are counted."""
+    pod = pod or _EMPTY
+    spec = pod.get("spec") or _EMPTY
     phase = status.get("phase")
-    word = status.get("reason") or phase or "Unknown"
-    if (condition(status, "PodScheduled") or _NONE).get("reason") == "SchedulingGated":
-        word = "SchedulingGated"
+    reason = status.get("reason") or phase or "Unknown"
+    if (condition(status, "PodScheduled") or _EMPTY).get("reason") == "SchedulingGated":
+        reason = "SchedulingGated"
 
     inits = spec.get("initContainers") or ()
     sidecars = {init.get("name") for init in inits if init.get("restartPolicy") == "Always"}
     total = len(spec.get("containers") or status.get("containerStatuses") or ()) + len(sidecars)
-    init_word, ready, restarts, sidecar_restarts = None, 0, 0, 0
+    init_reason, ready, restarts, sidecar_restarts = None, 0, 0, 0
     if init_statuses := status.get("initContainerStatuses"):
         progress = _init_progress(init_statuses, sidecars, len(inits or init_statuses))
-        init_word, ready, restarts, sidecar_restarts = progress
-    word = init_word or word
-    if init_word is None or _holds(status, "Initialized"):
-        word, ready_apps, app_restarts = _app_progress(status, word)
+        init_reason, ready, restarts, sidecar_restarts = progress
+    reason = init_reason or reason
+    if init_reason is None or _is_true(status, "Initialized"):
+        reason, ready_apps, app_restarts = _app_progress(status, reason)
         ready, restarts = ready + ready_apps, sidecar_restarts + app_restarts
 
-    if (pod.get("metadata") or _NONE).get("deletionTimestamp"):
+    if (pod.get("metadata") or _EMPTY).get("deletionTimestamp"):
         if status.get("reason") == "NodeLost":
-            word = "Unknown"
+            reason = "Unknown"
         elif phase not in ("Succeeded", "Failed"):
-            word = "Terminating"
-    verdict = condition(status, "Ready")
-    is_ready = verdict.get("status") == "True" if verdict else 0 < total == ready
-    return Columns(word, is_ready, ready, total, restarts)
+            reason = "Terminating"
+    ready_condition = condition(status, "Ready")
+    is_ready = ready_condition.get("status") == "True" if ready_condition else 0 < total == ready
+    return Columns(reason, is_ready, ready, total, restarts)
 
 
 def workload(name: str, pod: Json | None) -> str:
     """The owner without its ReplicaSet hash, else the Compose service, else the pod's name."""
-    metadata = (pod or _NONE).get("metadata") or _NONE
-    labels = metadata.get("labels") or _NONE
+    metadata = (pod or _EMPTY).get("metadata") or _EMPTY
+    labels = metadata.get("labels") or _EMPTY
     for owner in metadata.get("ownerReferences") or ():
         owner_name: str = owner.get("name") or ""
         if owner.get("kind") == "ReplicaSet":

@@ -1,6 +1,6 @@
 """The parts of a Pod that podcourier reads.
 
-These only check types. A status is stored and forwarded as it came, with any field not named here.
+These only check types. A status is stored and forwarded unchanged, including fields not named here.
 """
 
 from typing import Annotated, Any
@@ -12,10 +12,10 @@ Json = dict[str, Any]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
-_open = with_config(ConfigDict(extra="allow", strict=True))
+_allow_extra = with_config(ConfigDict(extra="allow", strict=True))
 
 
-@_open
+@_allow_extra
 class StateDetail(TypedDict, total=False):
     reason: str | None
     message: str | None
@@ -25,14 +25,14 @@ class StateDetail(TypedDict, total=False):
     finishedAt: str | None
 
 
-@_open
+@_allow_extra
 class ContainerState(TypedDict, total=False):
     waiting: StateDetail | None
     running: StateDetail | None
     terminated: StateDetail | None
 
 
-@_open
+@_allow_extra
 class ContainerStatus(TypedDict, total=False):
     name: str | None
     state: ContainerState | None
@@ -44,7 +44,7 @@ class ContainerStatus(TypedDict, total=False):
     imageID: str | None
 
 
-@_open
+@_allow_extra
 class PodCondition(TypedDict, total=False):
     type: str | None
     status: str | None
@@ -52,7 +52,7 @@ class PodCondition(TypedDict, total=False):
     lastTransitionTime: str | None
 
 
-@_open
+@_allow_extra
 class PodStatus(TypedDict, total=False):
     phase: str | None
     reason: str | None
@@ -64,13 +64,13 @@ class PodStatus(TypedDict, total=False):
     ephemeralContainerStatuses: list[ContainerStatus] | None
 
 
-@_open
+@_allow_extra
 class Owner(TypedDict, total=False):
     kind: str | None
     name: str | None
 
 
-@_open
+@_allow_extra
 class Metadata(TypedDict, total=False):
     labels: dict[str, str] | None
     creationTimestamp: str | None
@@ -78,19 +78,19 @@ class Metadata(TypedDict, total=False):
     ownerReferences: list[Owner] | None
 
 
-@_open
+@_allow_extra
 class Container(TypedDict, total=False):
     name: str | None
     image: str | None
     restartPolicy: str | None
 
 
-@_open
+@_allow_extra
 class ReadinessGate(TypedDict, total=False):
     conditionType: str | None
 
 
-@_open
+@_allow_extra
 class Spec(TypedDict, total=False):
     nodeName: str | None
     restartPolicy: str | None
@@ -100,7 +100,7 @@ class Spec(TypedDict, total=False):
     ephemeralContainers: list[Container] | None
 
 
-@_open
+@_allow_extra
 class TrimmedPod(TypedDict, total=False):
     metadata: Metadata | None
     spec: Spec | None

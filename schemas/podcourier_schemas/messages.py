@@ -11,12 +11,12 @@ from podcourier_schemas.times import LAST_MILLISECOND
 
 DEFAULT_NAMESPACE = "default"
 
-_MaybeName = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
-_Name = Annotated[_MaybeName, Field(min_length=1)]
+_NameOrEmpty = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
+_Name = Annotated[_NameOrEmpty, Field(min_length=1)]
 _Count = Annotated[int, Field(ge=0, le=2**62)]
 _Text = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=r"^[^\x00]*$")]
-_IN_THE_CALENDAR = Field(ge=-(10**13), le=LAST_MILLISECOND)
-_Milliseconds = Annotated[int, _IN_THE_CALENDAR] | Annotated[float, _IN_THE_CALENDAR]
+_DATE_RANGE = Field(ge=-(10**13), le=LAST_MILLISECOND)
+_Milliseconds = Annotated[int, _DATE_RANGE] | Annotated[float, _DATE_RANGE]
 
 
 class _Message(BaseModel):
@@ -24,7 +24,7 @@ class _Message(BaseModel):
 
 
 class PodStatusRequest(_Message):
-    """A record: one pod's status, whole in itself."""
+    """A record: one pod's complete status. It does not depend on earlier records."""
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -39,15 +39,15 @@ class PodStatusRequest(_Message):
     Name: _Name
     Status: PodStatus | None = None
     """A Kubernetes PodStatus. Required unless the pod is Removed."""
-    Namespace: _MaybeName | None = DEFAULT_NAMESPACE
+    Namespace: _NameOrEmpty | None = DEFAULT_NAMESPACE
     At: _Milliseconds | None = None
     """When the edge saw it, in Unix milliseconds."""
     Pod: TrimmedPod | None = None
     Removed: bool | None = False
     Restated: bool | None = False
-    """Only a repeat: it adds history only if it differs from the pod's last row there."""
+    """A repeat, not a change. It is added to history only if it differs from the pod's last row there."""
     Past: bool | None = False
-    """A later change outdates it: it goes to history alone."""
+    """A later change supersedes it, so it is added to history and does not update the pod."""
 
     @model_validator(mode="after")
     def _has_status(self) -> Self:
@@ -57,7 +57,7 @@ class PodStatusRequest(_Message):
 
 
 class NodeInfo(_Message):
-    """What an edge says of itself. Each one replaces the one before."""
+    """An edge's information about itself. Each one replaces the one before."""
 
     version: _Text | None = None
     addresses: Annotated[list[_Text], Field(max_length=32)] | None = None
@@ -66,40 +66,40 @@ class NodeInfo(_Message):
     clock: _Milliseconds | None = None
     """The edge's time, in Unix milliseconds."""
     backlog: _Count | None = None
-    """Records that still wait behind this report."""
+    """Records left in the outbox after this report."""
     dropped: _Count | None = None
-    """Changes that this edge has given up so far."""
+    """Changes that this edge has dropped so far."""
     source_error: str | None = None
     daily: bool | None = None
-    """This stream is the daily restatement, so history has no gap before it."""
+    """This stream is the routine daily resend of every pod, so history has no gap before it."""
 
 
-# Records are checked one at a time, so that a bad one does not take its report with it.
+# Records are checked one at a time, so that a bad one does not get the whole report rejected.
 _Records = Annotated[list[SkipValidation[PodStatusRequest]], Field(max_length=limits.REPORT_RECORDS)]
 
 
 class Report(_Message):
-    """A piece of an edge's log."""
+    """A batch of consecutive records from an edge's outbox. With no records, it is a heartbeat."""
 
     stream: Annotated[_Text, Field(min_length=1)]
     after: _Count
-    """The number before the first of `records`."""
+    """The sequence number just before the first of `records`."""
     records: _Records | None = None
     latest: _Records | None = None
-    """The newest record of pods in the backlog. They take no number."""
+    """The newest record of each pod in the backlog, sent ahead. These have no sequence numbers."""
     conn: _Text | _Count | None = None
     n: _Count | None = None
     replaces: str | None = None
     live: bool | None = False
-    """This report reaches the log's end, and every source has been read whole."""
+    """This report empties the outbox, and every source has been read in full."""
     node: NodeInfo | None = None
     bye: bool | None = False
     probe: bool | None = False
-    """Only asks for the position, and changes nothing."""
+    """Only asks for the cloud's stream and sequence number, and changes nothing."""
 
 
 class Ack(_Message):
-    """The cloud's position for a node, sent after the commit."""
+    """The last stream and sequence number that the cloud has stored for a node. It is sent after the commit."""
 
     stream: str | None = None
     seq: _Count
@@ -111,7 +111,7 @@ class Ack(_Message):
 
 
 def describe(error: ValidationError) -> str:
-    """The first fault, on one short line."""
+    """The first validation error, on one short line."""
     fault: Any = error.errors(include_url=False, include_input=False, include_context=False)[0]
     where = ".".join(str(step)[:60] for step in fault["loc"])
     is_name = fault["type"].startswith("string_") and where in ("UID", "Name", "Namespace")

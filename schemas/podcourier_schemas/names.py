@@ -1,4 +1,4 @@
-"""What may name a node, a pod, a namespace or a UID. Each becomes one level of a topic."""
+"""The rules for UIDs and for names of nodes, pods and namespaces. Each becomes one level of an MQTT topic."""
 
 import re
 

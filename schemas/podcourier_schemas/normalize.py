@@ -1,4 +1,4 @@
-"""What a status means, apart from how it is spelled."""
+"""Puts a status in a normal form, so that key order, time zones and empty fields do not count as changes."""
 
 import hashlib
 from typing import Any
@@ -19,14 +19,14 @@ def _sorted_json(value: Any) -> bytes:
 
 
 def normalize(value: Any, key: str = "") -> Any:
-    """One spelling for all that mean the same; None for null, absent and empty alike."""
+    """Equivalent values give equal results. Null, absent and empty all give None."""
     if isinstance(value, dict):
-        if key == "labels":  # A label with an empty value still selects.
+        if key == "labels":  # A label with an empty value still matches selectors.
             return value or None
         fields = {
-            name: meant
+            name: normal
             for name, field in value.items()
-            if name != "lastProbeTime" and (meant := normalize(field, name)) is not None
+            if name != "lastProbeTime" and (normal := normalize(field, name)) is not None
         }
         return fields if fields or key in _STATES else None
     if isinstance(value, list):
@@ -40,11 +40,11 @@ def normalize(value: Any, key: str = "") -> Any:
 
 
 def fingerprint(record: Json) -> bytes:
-    """Equal for two records exactly when going from one to the other is no change."""
-    meant = [
+    """A hash of the normalized record. A pod has changed exactly when this has."""
+    parts = [
         record["Name"],
         record.get("Namespace"),
         normalize(record.get("Status")),
         normalize(record.get("Pod")),
     ]
-    return hashlib.blake2b(_sorted_json(meant), digest_size=16).digest()
+    return hashlib.blake2b(_sorted_json(parts), digest_size=16).digest()

@@ -1,4 +1,4 @@
-"""Whether a record can be accepted. The edge and the cloud apply the same rules."""
+"""Validates a record. The edge and the cloud apply the same rules."""
 
 import re
 from typing import Any
@@ -65,15 +65,15 @@ def checked(record: Any) -> Json:
         raise BadRecord("a record must be an object with UID, Name and Status")
     try:
         text = orjson.dumps(record, option=orjson.OPT_PASSTHROUGH_DATETIME)
-        suspect = b"\\u0000" in text
+        needs_cleaning = b"\\u0000" in text
     except TypeError:
-        suspect = True
-    if suspect:
+        needs_cleaning = True
+    if needs_cleaning:
         record = _cleaned(record, 1)
         text = orjson.dumps(record)
     if len(text) > RECORD_BYTES:
         raise RecordTooLarge(f"the record is {len(text)} bytes, over the limit of {RECORD_BYTES // KIB} KiB")
-    # Counting brackets is quick, and most records have too few to be deep.
+    # Counting brackets is quick, and most records have too few to exceed the depth limit.
     if text.count(b"{") + text.count(b"[") > RECORD_DEPTH and _is_too_deep(record):
         raise BadRecord(_TOO_DEEP)
     try:

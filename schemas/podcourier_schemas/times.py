@@ -23,7 +23,7 @@ def format_time(instant: datetime) -> str:
 
 
 def format_precise_time(instant: datetime) -> str:
-    """To the millisecond. A time with no zone is in UTC already."""
+    """To the millisecond. A time with no zone is taken as UTC."""
     in_utc = instant.astimezone(UTC).replace(tzinfo=None) if instant.tzinfo else instant
     return f"{in_utc.isoformat(timespec='milliseconds')}Z"
 

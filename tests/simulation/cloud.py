@@ -13,7 +13,7 @@ from tests.simulation.network import START
 
 
 class Store:
-    """One file serves many seeds. It is not synced: the simulation has its own idea of a crash."""
+    """One file serves many seeds. It is not synced: crashes are simulated, so fsync would only cost time."""
 
     def __init__(self, folder):
         self.database = open_store(str(folder / "store.db"))

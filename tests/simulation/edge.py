@@ -24,8 +24,8 @@ class Edge:
     def __init__(self, node, world, settings, outbox_limit):
         self.node, self.settings, self._outbox_limit = node, settings, outbox_limit
         self._timeline, self._broker, self._rng = world.timeline, world.broker, world.rng
-        self.site = {}  # The truth: each pod's version, by UID.
-        self.recorded = []  # What the agent saw and wrote, as (uid, version), worked out apart from its diff.
+        self.site = {}  # What really runs: each pod's version, by UID.
+        self.recorded = []  # The expected history, as (uid, version). It does not rely on the agent's diff.
         self._on_disk, self._in_memory, self._unwritten = {}, {}, []
         self.clock_error = 0.0
         self.kill_chance = 0.0
@@ -47,7 +47,7 @@ class Edge:
 
     def fill_disk(self, is_full):
         self.disk.execute(f"PRAGMA query_only = {is_full}")
-        self.look()
+        self.read_source()
 
     def start(self):
         if self.delivery:
@@ -57,7 +57,7 @@ class Edge:
         self._recorder = Recorder(self.outbox)
         self.delivery = Delivery(self.outbox, self.settings, self._timeline.now, self._rng)
         self._in_memory, self._unwritten, self._has_read = dict(self._on_disk), [], False
-        self.look()
+        self.read_source()
         self.connect()
 
     def kill(self):
@@ -65,7 +65,7 @@ class Edge:
         self.delivery = None
 
     def _dies_here(self):
-        """A kill between two steps."""
+        """Maybe kill the agent between two steps, and return whether it is dead."""
         if self._rng.random() < self.kill_chance:
             self.kill()
             self._timeline.after(self._rng.uniform(0, 20), self.start)
@@ -84,7 +84,7 @@ class Edge:
             self.delivery.disconnected()
             self._broker.up(self.node, self._will)
 
-    def look(self):
+    def read_source(self):
         if not self.delivery:
             return
         if self.source_works:

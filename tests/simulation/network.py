@@ -33,25 +33,25 @@ class Broker:
     def __init__(self, timeline, rng):
         self._timeline, self._rng = timeline, rng
         self.edges, self.consumers = [], []
-        self.loss = self.repeats = self.stragglers = 0.0
+        self.loss = self.repeats = self.long_delays = 0.0
         self.latency = 0.05
         self.in_flight = 0
         self.reports = []
 
-    def _carry(self, deliver, *message):
+    def _transmit(self, deliver, *message):
         rng = self._rng
         if rng.random() >= self.loss:
             for _ in range(1 + (rng.random() < self.repeats)):
-                extra = rng.uniform(0, 200) if rng.random() < self.stragglers else 0
+                extra = rng.uniform(0, 200) if rng.random() < self.long_delays else 0
                 self.in_flight += 1
                 self._timeline.after(self.latency * rng.uniform(0.5, 1.5) + extra, deliver, *message)
 
     def up(self, node, payload):
         self.reports.append(payload)
-        self._carry(self._to_a_consumer, node, payload)
+        self._transmit(self._to_a_consumer, node, payload)
 
     def down(self, node, payload):
-        self._carry(self._to_edges, node, payload)
+        self._transmit(self._to_edges, node, payload)
 
     def _to_a_consumer(self, node, payload):
         self.in_flight -= 1

@@ -9,8 +9,8 @@ def _is_rejected(version):
     return version is not REMOVED and version < 0
 
 
-class RowsOnlyMoveOn:
-    """While both disks are whole, a row never steps back, goes early or comes back."""
+class RowsNeverRegress:
+    """While no disk is damaged, no row returns to an older version, is removed early, or reappears."""
 
     def __init__(self):
         self._before, self._gone = {}, set()
@@ -50,7 +50,7 @@ def check_history(store, edge, may_drop):
             "a bad record is missing from rejects"
         )
         return
-    # A restatement puts a pod's dropped newest record behind other pods' records, so order is by pod.
+    # A new stream resends a pod's dropped newest record after other pods' records, so order is checked per pod.
     for uid in {uid for uid, _ in history}:
         kept = [change for change in history if change[0] == uid]
         assert kept == [change for change in wanted if change in kept], f"history of {uid} is {kept}"

@@ -1,4 +1,4 @@
-"""One seed's story: a storm of changes and faults, then calm, and the promises checked."""
+"""One seed's run: random changes and faults, then a period without faults, then the checks."""
 
 import itertools
 import random
@@ -11,9 +11,9 @@ from tests.simulation.network import Broker, Timeline
 
 NODE = "site"
 HEARTBEAT_S = 60
-NO_CAP = 10**9
+NO_LIMIT = 10**9
 _DAMAGE = ("wipe_edge", "roll_back_edge", "wipe_store", "roll_back_store", "clone_edge")
-_CALM_S = 3600
+_SETTLE_TIMEOUT_S = 3600
 
 
 class World:
@@ -27,15 +27,15 @@ class World:
         encoding = rng.choice(["packed", "msgpack", "msgpack", "json"])
         max_report = rng.choice([500, 900, 1500, 10_000]) // (2 if encoding == "packed" else 1)
         self._settings = DeliverySettings(HEARTBEAT_S, encoding, max_report)
-        self.cap = rng.choice([NO_CAP, NO_CAP, NO_CAP, 700, 2500])
-        self.edge = Edge(NODE, self, self._settings, self.cap)
+        self.outbox_limit = rng.choice([NO_LIMIT, NO_LIMIT, NO_LIMIT, 700, 2500])
+        self.edge = Edge(NODE, self, self._settings, self.outbox_limit)
         self.clone = None
         self._may_damage = rng.sample(_DAMAGE, rng.choice([0, 0, 0, 1, 1, 5]))
         self.damage = set()
         self._reject_chance = rng.choice([0, 0, 0.1])
         self._numbers = itertools.count(1)
         self._edge_backup, self._store_backup = None, store.empty
-        self._rows = promises.RowsOnlyMoveOn()
+        self._rows = promises.RowsNeverRegress()
         self._tick()
 
     def _tick(self):
@@ -57,38 +57,38 @@ class World:
                 del site[rng.choice(list(site))]
             else:
                 site[rng.choice(list(site))] = version
-        edge.look()
+        edge.read_source()
 
     def burst(self):
         for _ in range(self.rng.randint(3, 15)):
             self.change(self.edge)
 
-    def weather(self):
+    def draw_fault_rates(self):
         rng, broker = self.rng, self.broker
-        broker.loss, broker.repeats, broker.stragglers = (rng.choice([0, 0.1, 0.4]) for _ in range(3))
+        broker.loss, broker.repeats, broker.long_delays = (rng.choice([0, 0.1, 0.4]) for _ in range(3))
         broker.latency = rng.choice([0.05, 0.05, 2, 8])  # At 8, a round trip outlasts the time-out.
         self.edge.kill_chance = rng.choice([0, 0, 0.04])
         for consumer in self.consumers:
             consumer.pause, consumer.kill_chance = rng.choice([0.01, 0.01, 10]), rng.choice([0, 0, 0.1])
 
-    def _for_a_while(self, undo):
+    def _undo_later(self, undo):
         self.timeline.after(self.rng.uniform(0, 40), undo)
 
     def cut_link(self):
         self.edge.disconnect()
-        self._for_a_while(self.edge.connect)
+        self._undo_later(self.edge.connect)
 
     def kill_edge(self):
         self.edge.kill()
-        self._for_a_while(self.edge.start)
+        self._undo_later(self.edge.start)
 
     def fail_source(self):
         self.edge.source_works = False
-        self._for_a_while(lambda: setattr(self.edge, "source_works", True))
+        self._undo_later(lambda: setattr(self.edge, "source_works", True))
 
     def fill_disk(self):
         self.edge.fill_disk(True)
-        self._for_a_while(lambda: self.edge.fill_disk(False))
+        self._undo_later(lambda: self.edge.fill_disk(False))
 
     def jump_clocks(self):
         self.edge.clock_error = self.rng.choice([-3 * 3600, 365 * DAY_S, -1.8e9, 0])
@@ -117,18 +117,18 @@ class World:
 
     def clone_edge(self):
         if not self.clone:
-            self.clone = Edge(NODE, self, self._settings, self.cap)
+            self.clone = Edge(NODE, self, self._settings, self.outbox_limit)
             if self.rng.random() < 0.5:
                 self.clone.replace_disk(self.edge.disk.serialize())
                 self.clone.site = dict(self.edge.site)
             self.clone.start()
         self.change(self.clone)
 
-    def storm(self):
+    def run_faults(self):
         rng = self.rng
-        faults = [self.weather, self.cut_link, self.kill_edge, self.fail_source, self.fill_disk]
+        faults = [self.draw_fault_rates, self.cut_link, self.kill_edge, self.fail_source, self.fill_disk]
         faults += [self.jump_clocks, self.pass_a_day, self.back_up, self.burst, self.burst]
-        self.weather()
+        self.draw_fault_rates()
         self.edge.start()
         for _ in range(rng.randint(10, 50)):
             chance = rng.random()
@@ -141,52 +141,56 @@ class World:
                 self.change(self.edge)
             self.timeline.run(rng.choice([0, 0.1, 1, 8, 20]))
 
-    def calm(self):
-        """End the faults, and let the last straggler arrive."""
+    def end_faults(self):
+        """Also wait for the last delayed message to arrive."""
         broker = self.broker
-        broker.loss = broker.repeats = broker.stragglers = self.edge.kill_chance = 0
+        broker.loss = broker.repeats = broker.long_delays = self.edge.kill_chance = 0
         broker.latency = 0.05
         for consumer in self.consumers:
             consumer.pause, consumer.kill_chance = 0.01, 0
         self.timeline.run(45)
-        self.edge.look()
+        self.edge.read_source()
         self.timeline.run(
             300, lambda: not broker.in_flight and not any(each.inbox for each in self.consumers)
         )
 
     def settle(self, edge):
-        """Wait until the edge has heard, after now, that the cloud has everything."""
+        """Wait for a new ack which shows that the cloud has everything."""
         self.timeline.run(HEARTBEAT_S + 1)
-        assert self.timeline.run(_CALM_S, lambda: edge.delivery.is_settled), "it never settles"
+        assert self.timeline.run(_SETTLE_TIMEOUT_S, lambda: edge.delivery.is_settled), "it never settles"
 
-    def _outlast_clone(self):
+    def _check_conflict_and_stop_clone(self):
         edges = (self.edge, self.clone)
-        self.timeline.run(6 * HEARTBEAT_S)  # Both are refused for as long as a dead holder counts as online.
-        is_decided = self.timeline.run(_CALM_S, lambda: any(edge.delivery.refusal for edge in edges))
+        self.timeline.run(6 * HEARTBEAT_S)  # Both are refused until the replaced stream times out.
+        is_decided = self.timeline.run(
+            _SETTLE_TIMEOUT_S, lambda: any(edge.delivery.refusal for edge in edges)
+        )
         assert is_decided, "two machines share a name, and neither is refused"
         self.timeline.run(2 * HEARTBEAT_S)
         streams = [edge.outbox.counters.stream for edge in edges]
         self.timeline.run(4 * HEARTBEAT_S)
-        assert streams == [edge.outbox.counters.stream for edge in edges], "the clones keep fighting"
-        assert self.store.node(NODE, "state") == "conflict", "the clash does not show"
+        assert streams == [edge.outbox.counters.stream for edge in edges], (
+            "the clones keep starting new streams"
+        )
+        assert self.store.node(NODE, "state") == "conflict", "the conflict does not show"
         self.clone.kill()
 
     def run(self):
-        self.storm()
-        self.calm()
+        self.run_faults()
+        self.end_faults()
         if self.clone:
-            self._outlast_clone()
+            self._check_conflict_and_stop_clone()
         self.settle(self.edge)
-        # Only two logs that share a stream and its numbers can differ with no position showing it.
+        # Two outboxes with one stream and the same numbers can differ unnoticed, until the daily new stream.
         if self.damage & {"roll_back_edge", "clone_edge"} and not promises.is_equal(self.store, self.edge):
             self.pass_a_day()
             self.settle(self.edge)
         assert promises.is_equal(self.store, self.edge), f"{self.store.pods(NODE)} is not {self.edge.site}"
-        assert self.timeline.run(_CALM_S, lambda: self.store.node(NODE, "state") == "online"), (
+        assert self.timeline.run(_SETTLE_TIMEOUT_S, lambda: self.store.node(NODE, "state") == "online"), (
             "it stays not online"
         )
         if not self.damage:
-            promises.check_history(self.store, self.edge, may_drop=self.cap != NO_CAP)
+            promises.check_history(self.store, self.edge, may_drop=self.outbox_limit != NO_LIMIT)
 
 
 def run_seed(seed, store):

@@ -32,7 +32,7 @@ class Pair:
         self.recorder.write()
 
     def step(self):
-        """Go to the next report, and have it answered if it passes."""
+        """Advance to the next report. The cloud answers it, unless `passes` drops it."""
         while not (payload := self.delivery.next_report(self.now, START + self.now)):
             self.now = self.delivery.wake_at
         self.reports.append(payload)

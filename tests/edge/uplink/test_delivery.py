@@ -81,7 +81,7 @@ def test_f13_silence_is_noticed_within_two_keepalives(pair):
     assert pair.now - died_at < 2 * 2 * DEFAULT_HEARTBEAT_S
 
 
-def test_the_present_goes_before_the_backlog(pair):
+def test_the_newest_statuses_go_before_the_backlog(pair):
     for restarts in range(200):
         pair.see(*(record(f"pod-{number}", restarts=restarts) for number in range(10)))
     pair.restart(encoding="msgpack", max_report=16 * KIB)
@@ -97,7 +97,7 @@ def test_the_present_goes_before_the_backlog(pair):
     assert pair.rows("SELECT restarts FROM history ORDER BY id") == [(n // 10,) for n in range(2000)]
 
 
-def test_the_present_waits_while_an_older_report_may_still_land(pair):
+def test_the_newest_statuses_wait_while_an_older_report_may_still_arrive(pair):
     pair.restart(encoding="msgpack", max_report=4 * KIB)
     pair.see(record("web"))
     pair.passes = lambda payload: "records" not in decode(payload)
@@ -121,7 +121,7 @@ def test_reports_shrink_until_the_broker_lets_them_through(pair, encoding):
     assert pair.rows("SELECT count(*) FROM pods") == pair.rows("SELECT count(*) FROM history") == [(500,)]
 
 
-def test_at_the_cap_the_oldest_history_goes_and_is_counted(pair):
+def test_at_the_outbox_limit_the_oldest_history_goes_and_is_counted(pair):
     pair.see(record("quiet"), record("gone"))
     pair.settle()
     pair.restart(limit=20 * KIB)
@@ -140,7 +140,7 @@ def test_at_the_cap_the_oldest_history_goes_and_is_counted(pair):
     assert kept == list(range(dropped, 500))
 
 
-def test_endless_short_lived_pods_stay_under_the_cap_and_leave_no_ghost(pair):
+def test_endless_short_lived_pods_stay_under_the_limit_and_leave_no_stale_row(pair):
     pair.see(record("first"))
     pair.settle()
     pair.restart(limit=8 * KIB)
@@ -151,7 +151,7 @@ def test_endless_short_lived_pods_stay_under_the_cap_and_leave_no_ghost(pair):
     assert pair.rows("SELECT name FROM pods") == [("job-399",)]
 
 
-def test_the_disk_is_given_back_after_a_drain(pair, tmp_path):
+def test_the_file_shrinks_once_the_backlog_is_delivered(pair, tmp_path):
     for restarts in range(60):
         pair.see(*(record(f"pod-{number}", restarts=restarts) for number in range(100)))
     full = sum(size for size, _ in _files(tmp_path).values())
