@@ -103,6 +103,7 @@ class Consumer:
         return self._probe_topic is None
 
     def _serve(self, client: SyncClient, stop: threading.Event) -> None:
+        """Store what arrives. At each tick, extend the listening window and expire the silent nodes."""
         inbox = self._inbox
         window = self._window = ListeningWindow(time.time(), time.monotonic())
         barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
@@ -158,9 +159,9 @@ class Consumer:
 
 
 def _log_transitions(outcome: Outcome) -> None:
-    moved = [(node.node, node.transitions[-1]) for node in outcome.changed if node.transitions]
-    for name, entered in moved[:_NODES_LOGGED_BY_NAME]:
+    moved = [node.transitions[-1] for node in outcome.changed if node.transitions]
+    for entered in moved[:_NODES_LOGGED_BY_NAME]:
         level = logging.WARNING if entered.state == "conflict" else logging.INFO
-        log.log(level, "node %s: %s (%s)", name, entered.state, entered.reason)
+        log.log(level, "node %s: %s (%s)", entered.node, entered.state, entered.reason)
     if len(moved) > _NODES_LOGGED_BY_NAME:
         log.info("%d more nodes changed state: see node_history", len(moved) - _NODES_LOGGED_BY_NAME)

@@ -88,21 +88,21 @@ def _decode_record(raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
     pod_digest = zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode()))
     status, labels = status or {}, ((pod or {}).get("metadata") or {}).get("labels") or {}
     return DecodedRecord(
-        record["UID"],
-        namespace,
-        name,
-        workload(name, pod)[:NAME_LENGTH],
-        removed,
-        bool(record.get("Restated")),
-        past,
-        None if (at := record.get("At")) is None else int(at),
-        status.get("phase") or None,
-        _REMOVED if removed else kubectl_columns(status, pod),
-        status_json,
-        pod_json.decode() or None,
-        None if removed else orjson.dumps(labels).decode(),
-        pod_digest,
-        _NO_DETAILS if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
+        uid=record["UID"],
+        namespace=namespace,
+        name=name,
+        workload=workload(name, pod)[:NAME_LENGTH],
+        removed=removed,
+        restated=bool(record.get("Restated")),
+        past=past,
+        at=None if (at := record.get("At")) is None else int(at),
+        phase=status.get("phase") or None,
+        columns=_REMOVED if removed else kubectl_columns(status, pod),
+        status_json=status_json,
+        pod_json=pod_json.decode() or None,
+        labels_json=None if removed else orjson.dumps(labels).decode(),
+        pod_digest=pod_digest,
+        details=_NO_DETAILS if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
     )
 
 

@@ -15,21 +15,21 @@ from podcourier_schemas.times import from_milliseconds
 
 _EXPIRED_AT_ONCE = 1000
 
-_history = node_history_rows.c
+_node, _history = node_rows.c, node_history_rows.c
 _END_STATES = (
     node_history_rows.update()
     .where(_history.node.in_(bindparam("nodes", expanding=True)), _history.until.is_(None))
     .values(until=bindparam("at"))
 )
+_is_silent = (_node.overdue_at < bindparam("handled_through")) & (
+    _node.heartbeat_s < bindparam("max_heartbeat")
+)
+_clock_was_set_back = _node.last_seen > bindparam("in_the_future")
+_refused_recently = _node.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
 _OVERDUE = (
-    select(node_rows.c.node)
+    select(_node.node)
     .where(
-        node_rows.c.present
-        & (node_rows.c.overdue_at < bindparam("handled_through"))
-        & (node_rows.c.heartbeat_s < bindparam("longest_heartbeat"))
-        | node_rows.c.present & (node_rows.c.last_seen > bindparam("in_the_future"))
-        | (node_rows.c.state == "conflict")
-        & ~node_rows.c.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
+        _node.present & (_is_silent | _clock_was_set_back) | (_node.state == "conflict") & ~_refused_recently
     )
     .limit(_EXPIRED_AT_ONCE)
 )
@@ -43,9 +43,8 @@ def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
 
 def lock(connection: Connection, names: Collection[str]) -> dict[str, NodeState]:
     """A consumer must lock a node's row before it writes that node's pods or history."""
-    return {
-        node.node: node for node in bulk.rows_of_nodes(connection, node_rows, NodeState, names, lock=True)
-    }
+    locked = bulk.rows_of_nodes(connection, node_rows, NodeState, names, lock=True)
+    return {node.node: node for node in locked}
 
 
 def save(connection: Connection, nodes: Sequence[NodeState]) -> None:
@@ -70,7 +69,8 @@ def overdue(connection: Connection, listening_since: int, handled_through: int, 
     """The nodes that `NodeState.expire` may change."""
     limits = {
         "handled_through": from_milliseconds(handled_through),
-        "longest_heartbeat": (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS,
+        # Three heartbeats must fit into the listening window.
+        "max_heartbeat": (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS,
         "in_the_future": from_milliseconds(now + MAX_CLOCK_SKEW_MS),
         "recent_from": from_milliseconds(now - CONFLICT_MS + 1),
         "recent_to": from_milliseconds(now + CONFLICT_MS - 1),

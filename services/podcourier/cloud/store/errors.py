@@ -7,7 +7,7 @@ from podcourier.errors import PodcourierError
 
 
 class StoreError(PodcourierError):
-    """Any error of the database. The transaction was rolled back, unless the connection broke during its commit."""
+    """Any error of the database. The transaction is rolled back, unless the connection broke as it committed."""
 
     def __init__(self, message: str, cause: str = "") -> None:
         super().__init__(message)
@@ -69,12 +69,9 @@ def classified(error: BaseException, store: str) -> StoreError:
         kind, check = _sqlite_class(error), "the file's permissions and the disk's space"
     else:
         kind, check = _postgres_class(error), "that the server runs"
-    if kind is not StoreUnavailable:
-        check = "that nobody has altered its tables"
     cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
-    problem = (
-        f"The database {store} refused the data"
-        if kind is DataRefused
-        else f"Cannot use the database {store}"
-    )
-    return kind(f"{problem}: {cause}. Check --db, and {check}.", cause)
+    if kind is StoreUnavailable:
+        return kind(f"Cannot use the database {store}: {cause}. Check --db, and {check}.", cause)
+    refused = "the data" if kind is DataRefused else "a statement"
+    cure = "Check --db, and that nobody has altered its tables."
+    return kind(f"The database {store} refused {refused}: {cause}. {cure}", cause)

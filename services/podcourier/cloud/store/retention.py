@@ -24,11 +24,9 @@ _next_received_at = (
     .limit(1)
     .scalar_subquery()
 )
-_is_live = exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid)
+_is_live = exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid).label("is_live")
 _STEP = (
-    select(
-        _row.id, _row.received_at, _row.removed, _is_live.label("is_live"), _next_received_at.label("next_at")
-    )
+    select(_row.id, _row.received_at, _row.removed, _is_live, _next_received_at.label("next_at"))
     .where(_row.id > bindparam("after"))
     .order_by(_row.id)
     .limit(_STEP_ROWS)

@@ -20,6 +20,7 @@ def _sql_second(second: int) -> str:
     return sql_time(from_milliseconds(second * 1000))[:-3]
 
 
+@lru_cache(maxsize=256)  # A batch's rows share their `received_at`.
 def sql_milliseconds(milliseconds: int) -> str:
     second, rest = divmod(milliseconds, 1000)
     return f"{_sql_second(second)}{rest:03d}"
