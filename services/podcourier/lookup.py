@@ -4,7 +4,7 @@ with PodIndex("postgres://podcourier@db/podcourier") as index:
     address = index.lookup("pod-ip", host_ip="10.0.0.7", selector="app=pos")
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
 from podcourier.cloud.queries.filters import Filter
@@ -47,12 +47,9 @@ def _summarize(matches: list[Match], want: Want) -> str:
     def fact(match: Match) -> str:
         return (match.value or f"no {want}") if match.phase == "Running" else match.phase or "no phase"
 
-    listed = [
-        f"{match.node}/{match.namespace}/{match.name} ({fact(match)})" for match in matches[:_MAX_LISTED]
-    ]
-    return ", ".join(listed) + (
-        f" and {len(matches) - _MAX_LISTED} more" if len(matches) > _MAX_LISTED else ""
-    )
+    listed = [f"{each.node}/{each.namespace}/{each.name} ({fact(each)})" for each in matches[:_MAX_LISTED]]
+    more = len(matches) - len(listed)
+    return ", ".join(listed) + (f" and {more} more" if more else "")
 
 
 class PodIndex:
@@ -91,28 +88,18 @@ class PodIndex:
         keys = {"pod_ip": pod_ip, "host_ip": host_ip, "kube_node": kube_node, "uid": uid}
         if all(key is None for key in keys.values()):
             raise UsageError("Nothing to look up by. Give a pod IP, a host IP, a Kubernetes node or a UID.")
-        given = {
-            name: value
-            for name, value in (keys | {"namespace": namespace, "node": node}).items()
-            if value is not None
-        }
+        keys |= {"namespace": namespace, "node": node}
+        given = {name: value for name, value in keys.items() if value is not None}
         for value in given.values():
             if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in value):
                 raise UsageError(f"{value!r} holds a character that no name has. Check how it was typed.")
-        wanted = Filter(
-            nodes=() if node is None else (node,),
-            namespace=namespace,
-            selector=selector,
-            uid_or_mirror_uid=uid,
-            pod_ip=pod_ip,
-            host_ip=host_ip,
-            kube_node=kube_node,
-        )
+        nodes = () if node is None else (node,)
+        wanted = Filter(pod_ip=pod_ip, host_ip=host_ip, kube_node=kube_node, uid_or_mirror_uid=uid)
+        wanted = replace(wanted, nodes=nodes, namespace=namespace, selector=selector)
         columns = views.pods.c["node", "namespace", "name", "uid", "phase", want.replace("-", "_")]
+        query = select_pods(wanted).with_only_columns(*columns)
         with self._database.reading() as connection:
-            found = [
-                Match(*row) for row in connection.execute(select_pods(wanted).with_only_columns(*columns))
-            ]
+            found = [Match(*row) for row in connection.execute(query)]
         running = [match for match in found if match.phase == "Running" and match.value]
         values = {match.value for match in running if match.value}
         if len(values) == 1:

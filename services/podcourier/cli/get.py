@@ -7,15 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from podcourier.cli.options import read
 from podcourier.cli.options.common import option
-from podcourier.cli.options.read import (
-    NAME,
-    complete_names,
-    filter_options,
-    open_for_command,
-    output_options,
-    warn_of_unknown_nodes,
-)
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
@@ -47,14 +40,14 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[layouts.Row
 @click.argument(
     "kind",
     metavar="pods|containers|nodes",
-    type=NAME,
+    type=read.NAME,
     shell_complete=lambda ctx, param, prefix: [kind for kind in _NAME_COLUMNS if kind.startswith(prefix)],
 )
-@click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
-@filter_options
+@click.argument("names", metavar="[NAME]...", nargs=-1, type=read.NAME, shell_complete=read.complete_names)
+@read.filter_options
 @option("--not-ready", is_flag=True, help="Only what is not ready, or is stale. Completed pods are left out.")
 @option("--show-labels", is_flag=True, help="Add the pods' labels to the table.")
-@output_options
+@read.output_options
 def command(
     kind: str,
     names: tuple[str, ...],
@@ -82,7 +75,7 @@ def command(
     """
     from podcourier.cloud.queries import nodes, pods
     from podcourier.cloud.queries.rows import stream
-    from podcourier.cloud.queries.tailing import LiveTail
+    from podcourier.cloud.queries.tailing import tail_live
 
     kind, names = _kind_and_names(kind, names)
     unhealthy = ("stale",) if kind == "nodes" else ("not-ready", "stale")
@@ -91,15 +84,14 @@ def command(
     if kind == "pods":
         layout |= (layouts.NOT_READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
 
-    database = open_for_command(db)
-    warn_of_unknown_nodes(database, wanted.nodes)
+    database = read.open_database(db, wanted.nodes)
     selects = {"pods": pods.select_pods, "containers": pods.select_containers, "nodes": nodes.select_nodes}
     query_of = partial(selects[kind], for_table=output in TABLES)
     query = query_of(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
         with_forwarding = kind == "pods" and output != "table"
-        listing.watch(LiveTail(database, query_of, wanted, with_forwarding).poll)
+        listing.watch(tail_live(database, query_of, wanted, with_forwarding))
     missing = set() if not_ready else set(names)
     with Progress() as progress:
         rows = _discarding_found(missing, _NAME_COLUMNS[kind], stream(database, query))

@@ -8,16 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from podcourier.cli.options import read
 from podcourier.cli.options.common import option
-from podcourier.cli.options.read import (
-    NAME,
-    TIME,
-    complete_names,
-    filter_options,
-    open_for_command,
-    output_options,
-    warn_of_unknown_nodes,
-)
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
@@ -27,11 +19,11 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="List what happened to pods, or what ran at a given time.")
-@click.argument("names", metavar="[NAME]...", nargs=-1, type=NAME, shell_complete=complete_names)
-@filter_options
-@option("--since", type=TIME, help="Only changes from this time on.")
-@option("--at", type=TIME, help="In place of the changes, each pod as it was at this time.")
-@output_options
+@click.argument("names", metavar="[NAME]...", nargs=-1, type=read.NAME, shell_complete=read.complete_names)
+@read.filter_options
+@option("--since", type=read.TIME, help="Only changes from this time on.")
+@option("--at", type=read.TIME, help="In place of the changes, each pod as it was at this time.")
+@read.output_options
 def command(
     names: tuple[str, ...],
     wanted: "Filter",
@@ -56,7 +48,7 @@ def command(
     """
     from podcourier.cloud.queries import history
     from podcourier.cloud.queries.rows import stream
-    from podcourier.cloud.queries.tailing import HistoryTail
+    from podcourier.cloud.queries.tailing import tail_history
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
@@ -64,13 +56,12 @@ def command(
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
     with_status = output != "table"  # A wide table takes the images from each status.
 
-    database = open_for_command(db)
-    warn_of_unknown_nodes(database, wanted.nodes)
+    database = read.open_database(db, wanted.nodes)
     changes = partial(history.select_changes, with_status=with_status)
     query = history.select_pods_at(wanted, at, with_status) if at else changes(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch:
-        listing.watch(HistoryTail(database, changes, wanted).poll)
+        listing.watch(tail_history(database, changes, wanted))
     hint = " NAME is a pod's whole name; for a service or Deployment, use --workload." if names else ""
     with Progress() as progress:
         listing.print(stream(database, query), f"No history found.{hint}\n", progress)

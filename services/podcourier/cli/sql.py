@@ -7,7 +7,7 @@ from itertools import count
 
 import click
 
-from podcourier.cli.options.read import open_for_command, output_options
+from podcourier.cli.options.read import open_database, output_options
 from podcourier.cli.output.formats import cell_value
 from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.listing import Listing
@@ -18,13 +18,8 @@ from podcourier.saved_text import decode_saved
 class _SqlCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Keep a query that starts with a `--` comment from being parsed as a flag."""
-        return super().parse_args(
-            ctx, [f" {arg}" if arg.startswith("--") and "\n" in arg else arg for arg in args]
-        )
-
-
-def _from_stdin() -> str:
-    return decode_saved(sys.stdin.buffer.read())
+        args = [f" {arg}" if arg.startswith("--") and "\n" in arg else arg for arg in args]
+        return super().parse_args(ctx, args)
 
 
 def _unique_names(columns: Sequence[str]) -> list[str]:
@@ -57,8 +52,8 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     """
     from podcourier.cloud.queries.statements import run_query
 
-    statement = _from_stdin() if query == "-" else query
-    with Progress() as progress, run_query(open_for_command(db), statement) as result:
+    statement = decode_saved(sys.stdin.buffer.read()) if query == "-" else query
+    with Progress() as progress, run_query(open_database(db), statement) as result:
         columns = _unique_names(result.columns)
         headers = _unique_names([column.upper() for column in columns])
         layout: Layout = {

@@ -1,6 +1,6 @@
 import re
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 
 import pytest
 
@@ -119,7 +119,7 @@ def test_the_manual_names_each_endpoint_with_its_parameters():
     rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", sections("reference/api.md")["Endpoints"], re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", parameters)) for name, parameters in rows}
 
-    actual = {name: set(model.model_fields) - {"limit", "offset"} for name, (model, _) in ENDPOINTS.items()}
+    actual = {name: set(model.model_fields) - {"limit", "offset"} for name, model in ENDPOINTS.items()}
     assert documented == actual | {"cloud": set()}
 
 
@@ -128,14 +128,13 @@ def test_the_manual_names_each_endpoint_with_its_parameters():
     ("endpoint", "parameters"), [("fleet", {}), ("nodes", {}), ("pods", {"show": "not-ready", "limit": 1})]
 )
 def test_the_first_page_does_not_read_the_pods_that_are_well(database, endpoint, parameters):
-    model, respond = ENDPOINTS[endpoint]
     FakeSite(database, "down").report(record("pos", waiting="CrashLoopBackOff"))
 
     def sqlite_steps():
         steps = []
         with database.reading() as connection:
             connection.connection.set_progress_handler(lambda: steps.append(1), 1)
-            respond(connection, model(**parameters), datetime.now(UTC))
+            ENDPOINTS[endpoint](**parameters).respond(connection)
             connection.connection.set_progress_handler(None, 1)
         return len(steps)
 

@@ -20,8 +20,8 @@ def reader(db, database):
 def test_many_viewers_cost_one_read(reader):
     reads = []
 
-    def read(connection, now):
-        reads.append(now)
+    def read(connection):
+        reads.append(connection)
         return b"answer"
 
     async def crowd():
@@ -34,11 +34,11 @@ def test_many_viewers_cost_one_read(reader):
 def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_requests(reader, database):
     begun, released = threading.Event(), threading.Event()
 
-    def count(connection, _):
+    def count(connection):
         return b"%d" % connection.scalar(text("SELECT count(*) FROM pods"))
 
-    def hang(connection, now):
-        count(connection, now)
+    def hang(connection):
+        count(connection)
         begun.set()
         released.wait(60)
         return b""
@@ -59,5 +59,5 @@ def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_requests(reader, da
 def test_its_connections_cannot_write(reader):
     with pytest.raises(StoreUnavailable, match=r"read-?only"):
         asyncio.run(
-            reader.get("write", lambda connection, _: connection.execute(text("DELETE FROM settings")), 60)
+            reader.get("write", lambda connection: connection.execute(text("DELETE FROM settings")), 60)
         )

@@ -52,23 +52,19 @@ NAME = _NameType()
 TIME = _TimeType()
 
 
-def open_for_command(db: str | None) -> "Database":
-    """Open the store read-only, until the command ends."""
-    from podcourier.cloud.store.database import read_store
-
-    return click.get_current_context().with_resource(closing(read_store(db)))
-
-
-def warn_of_unknown_nodes(database: "Database", nodes: tuple[str, ...]) -> None:
-    """Without this, a mistyped --node would look like a site where nothing is wrong."""
+def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
+    """Open the store until the command ends. Warn of unknown `nodes`, which would look like healthy sites."""
     from podcourier.cloud.queries.filters import Filter
     from podcourier.cloud.queries.nodes import select_nodes
     from podcourier.cloud.queries.rows import stream
+    from podcourier.cloud.store.database import read_store
 
-    known = stream(database, select_nodes(Filter(nodes=nodes)))
-    if nodes and (unknown := set(nodes).difference(row["node"] for row in known)):
+    database = click.get_current_context().with_resource(closing(read_store(db)))
+    known = (row["node"] for row in stream(database, select_nodes(Filter(nodes=nodes))))
+    if nodes and (unknown := set(nodes).difference(known)):
         quoted = " or ".join(map(repr, sorted(unknown)))
         click.echo(f"The fleet has no node {quoted}. `podcourier get nodes` lists those it has.", err=True)
+    return database
 
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
@@ -116,11 +112,8 @@ def filter_options(command: Command) -> Command:
         from podcourier.cloud.queries.filters import Filter
 
         given: dict[str, Any] = {name: flags.pop(name) or None for name in ("selector", "workload", "uid")}
-        wanted = Filter(
-            nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),
-            namespace=None if all_namespaces else namespace or None,
-            **given,
-        )
-        return command(wanted=wanted, **flags)
+        given["nodes"] = tuple(",".join(nodes).lower().replace(",", " ").split())
+        given["namespace"] = None if all_namespaces else namespace or None
+        return command(wanted=Filter(**given), **flags)
 
     return with_filter

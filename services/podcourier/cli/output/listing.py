@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NoReturn
 
@@ -30,10 +30,10 @@ class Listing:
         else:
             self._write(found or ())
 
-    def watch(self, poll: Callable[[], Iterable[Row]]) -> NoReturn:
+    def watch(self, polls: Iterator[Iterator[Row]]) -> NoReturn:
         """JSON is printed as one row per line, because a list would never be closed."""
         while True:
-            found = _none_if_empty(iter(poll()))
+            found = _none_if_empty(next(polls))
             if found and self._output == "json":
                 sys.stdout.writelines(f"{json_text(row)}\n" for row in found)
             elif found:

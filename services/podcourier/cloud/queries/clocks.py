@@ -37,12 +37,10 @@ def _candidate_times(observed: datetime, received: datetime, skew_s: float | Non
             yield received - max(delay, timedelta())
 
 
-def on_cloud_clock(
-    instant: datetime, observed: datetime, received: datetime, skew_s: float | None
-) -> datetime:
-    """Convert a site's `instant`, using a later change that the site `observed` and the cloud `received`."""
+def on_cloud_clock(at: datetime, observed: datetime, received: datetime, skew_s: float | None) -> datetime:
+    """Convert a site's time, using a later change that the site `observed` and the cloud `received`."""
     seen = next(_candidate_times(observed, received, skew_s), received)
-    earlier_by = observed - instant
+    earlier_by = observed - at
     return seen - earlier_by if timedelta() <= earlier_by <= _MAX_POD_AGE else seen
 
 

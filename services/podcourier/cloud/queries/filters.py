@@ -21,13 +21,13 @@ _NOT_POD_FIELDS = ("names", "name_contains", "health")
 class Filter:
     """A row must match every field that is set, and any one item of a tuple.
 
-    A new field is compared with the column of the same name, unless `_pod_condition` has a case for it.
+    A field is compared with the view's column of the same name, unless `_pod_condition` has a case for it.
     """
 
     # These three describe the listed thing itself: a pod, a node or a workload.
     names: tuple[str, ...] = ()
     name_contains: str | None = None
-    health: tuple[str, ...] = ()
+    health: tuple[str, ...] = ()  # Each subject's module defines its words, such as "stale".
 
     nodes: tuple[str, ...] = ()
     namespace: str | None = None
@@ -70,10 +70,9 @@ class Filter:
                 # In history, a pod that ever had the labels matches with all its rows, its removal included.
                 labels = history_rows.c.labels_json if view is history else pods.c.labels
                 source = labels.table
-                keys = select(source.c.node, source.c.uid).where(
-                    labels.is_not(None), label_filter(value, labels)
-                )
-                return tuple_(row.node, row.uid).in_(keys.where(*Filter(nodes=self.nodes).by_pod(source)))
+                keys = select(source.c.node, source.c.uid).where(*Filter(nodes=self.nodes).by_pod(source))
+                keys = keys.where(labels.is_not(None), label_filter(value, labels))
+                return tuple_(row.node, row.uid).in_(keys)
             case "image" if view is not containers:
                 own = containers.c.node == row.node, containers.c.uid == row.uid
                 return select(containers.c.name).where(*own, containers.c.image == value).exists()

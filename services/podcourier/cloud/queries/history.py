@@ -63,14 +63,12 @@ def _timings_by_id(connection: Connection, wanted: Filter, ids: Query) -> dict[i
 
 
 def _page_items(connection: Connection, by_id: dict[int, Timing]) -> list[RowDict]:
-    items = fetch_all(
-        connection, select(views.history).where(_change.id.in_(by_id)).order_by(_change.id.desc())
-    )
+    query = select(views.history).where(_change.id.in_(by_id)).order_by(_change.id.desc())
+    items = fetch_all(connection, query)
     for item in items:
         status, timing = item.pop("status_json") or {}, by_id[item["id"]]
-        item["images"] = [
-            each["image"] for each in status.get("containerStatuses") or () if each.get("image")
-        ]
+        containers = status.get("containerStatuses") or ()
+        item["images"] = [container["image"] for container in containers if container.get("image")]
         item["cause"] = None if item["ready"] or item["removed"] else cause(status)
         item.update(timing._asdict(), outage=timing.outage and timing.outage._asdict())
     return items

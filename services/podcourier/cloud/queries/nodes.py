@@ -1,7 +1,7 @@
 """Nodes and their health."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
 from sqlalchemy import Connection, case, func, select
@@ -25,6 +25,11 @@ _node, _pod, _interval = node_rows.c, pod_rows.c, node_history_rows.c
 _VIEW_COLUMNS = [_node[column.name] for column in views.nodes.c]
 _NOT_READY_PODS = select(func.count()).where(_pod.node == _node.node, NOT_READY).scalar_subquery()
 _HEALTH = func.coalesce(STALE_REASON, case((_NOT_READY_PODS > 0, "degraded"), else_="healthy"))
+_STALE_SINCE = case(
+    (STALE_REASON.in_(SILENT_REASONS), func.coalesce(_node.last_seen, _node.state_since)),
+    (STALE_REASON == "source-failing", _node.source_failing_since),
+    (IS_STALE, _node.state_since),
+)
 _HEALTH_FILTERS = {
     **{health: _HEALTH.in_([health]) for health in WORST_FIRST},
     "trouble": _HEALTH.not_in(["healthy", "unseen"]),
@@ -51,17 +56,15 @@ def select_nodes(wanted: Filter, for_table: bool = False) -> Query:
 
 def _urgency(node: NamedRow) -> tuple[int, float, str]:
     """Of silent nodes the newest outage comes first; of the others, the one with the most pods down."""
-    is_silent = node.health in SILENT_REASONS
-    weight = (node.last_seen or node.state_since).timestamp() if is_silent else node.not_ready
+    weight = node.since.timestamp() if node.health in SILENT_REASONS else node.not_ready
     return WORST_FIRST.index(node.health), -weight, node.node
 
 
 def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
-    """The view's columns, with each node's health and the reason for its state."""
+    """The view's columns, with each node's health. `since` is set only for a stale node."""
     health = _NOT_READY_PODS.label("not_ready"), _HEALTH.label("health"), IS_STALE.label("stale")
-    query = select(*_VIEW_COLUMNS, _node.heartbeat_s, _interval.reason, *health).outerjoin_from(
-        node_rows, node_history_rows, (_interval.node == _node.node) & _interval.until.is_(None)
-    )
+    query = select(*_VIEW_COLUMNS, _node.heartbeat_s, _interval.reason, *health, _STALE_SINCE.label("since"))
+    query = query.outerjoin(node_history_rows, (_interval.node == _node.node) & _interval.until.is_(None))
     return sorted(connection.execute(query.where(*_conditions(wanted))), key=_urgency)
 
 
@@ -76,25 +79,20 @@ def pod_totals(nodes: list[NamedRow]) -> dict[str, int]:
 
 
 def with_since(connection: Connection, nodes: list[NamedRow]) -> list[RowDict]:
-    """Add since when each node has had its health, if known. For `degraded`, that is its first pod to go down."""
-    since = {node.node: node.state_since for node in nodes if node.state != "online"}
-    since |= {node.node: node.last_seen for node in nodes if node.health in SILENT_REASONS and node.last_seen}
-    failing = select(_node.node, _node.source_failing_since).where(
-        _node.node.in_([node.node for node in nodes if node.health == "source-failing"])
-    )
-    since |= {row.node: row.source_failing_since for row in connection.execute(failing)}
+    """Fill in `since` for degraded nodes: when the first of their pods went down."""
+    since: dict[str, datetime] = {}
     skews = {node.node: node.clock_skew_s for node in nodes if node.health == "degraded"}
     down = select(_pod.node, _pod.ready_since, _pod.observed_at, _pod.received_at).where(NOT_READY)
     for name, ready_since, observed_at, received_at in connection.execute(down.where(_pod.node.in_(skews))):
         went_down = on_cloud_clock(ready_since, observed_at, received_at, skews[name])
         since[name] = min(went_down, since.get(name, went_down))
-    return [node._asdict() | {"since": since.get(node.node)} for node in nodes]
+    return [node._asdict() | {"since": since.get(node.node, node.since)} for node in nodes]
 
 
-def recent_intervals(connection: Connection, node: str, now: datetime) -> list[RowDict]:
+def recent_intervals(connection: Connection, node: str) -> list[RowDict]:
     """The node's states in the last week, newest first."""
     query = select(_interval.id, _interval.state, _interval.since, _interval.until, _interval.reason).where(
-        _interval.node == node, _interval.until.is_(None) | (_interval.until > now - _RECENT)
+        _interval.node == node, _interval.until.is_(None) | (_interval.until > datetime.now(UTC) - _RECENT)
     )
     return fetch_all(connection, query.order_by(_interval.id.desc()).limit(_MAX_INTERVALS))
 

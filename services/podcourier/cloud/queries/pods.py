@@ -42,31 +42,16 @@ def select_pods(wanted: Filter, for_table: bool = False) -> Query:
 
 def select_containers(wanted: Filter, for_table: bool = False) -> Query:
     """The view's columns. `for_table` adds `silent_since`. The filter's names are those of pods."""
-    query = select(views.containers).where(
-        *wanted.by_name(_container.pod),
-        *wanted.by_pod(views.containers),
-        *wanted.by_health(_CONTAINER_HEALTH),
-    )
+    query = select(views.containers).where(*wanted.by_name(_container.pod), *wanted.by_pod(views.containers))
+    query = query.where(*wanted.by_health(_CONTAINER_HEALTH))
     if for_table:
         query = _with_node(query, views.containers, SILENT_SINCE.label("silent_since"))
-    return query.order_by(
-        _container.node, _container.namespace, _container.pod, _container.uid, _container.name
-    )
-
-
-def resolve_search(connection: Connection, wanted: Filter) -> Filter:
-    """If the text to find in names is a pod's whole UID or IP, filter by that instead: it has an index."""
-    text = wanted.name_contains
-    if text and connection.scalar(select(_pod.uid).where(*_conditions(Filter(uid_or_ip=text))).limit(1)):
-        return replace(wanted, name_contains=None, uid_or_ip=text)
-    return wanted
+    return query.order_by(*_container["node", "namespace", "pod", "uid", "name"])
 
 
 def _explained(connection: Connection, *conditions: Condition) -> list[RowDict]:
     """Pods with their node's last report, since when they are ready or not, and why not."""
-    query = _with_node(
-        select(views.pods), views.pods, _node.last_seen, _node.source_error, _node.clock_skew_s
-    )
+    query = _with_node(select(views.pods), views.pods, *_node["last_seen", "source_error", "clock_skew_s"])
     pods = fetch_all(connection, query.where(*conditions))
     for pod in pods:
         skew_s = pod.pop("clock_skew_s")
@@ -84,6 +69,10 @@ def find(connection: Connection, wanted: Filter) -> RowDict | None:
 
 
 def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+    """If `name_contains` is a pod's whole UID or IP, the search is for that instead: it has an index."""
+    text = wanted.name_contains
+    if text and connection.scalar(select(_pod.uid).where(*_conditions(Filter(uid_or_ip=text))).limit(1)):
+        wanted = replace(wanted, name_contains=None, uid_or_ip=text)
     order: list[ColumnElement[Any]] = [_pod.name, _pod.node, _pod.uid]
     if "not-ready" in wanted.health:
         order = [_pod.stale, _pod.received_at.desc(), *order]

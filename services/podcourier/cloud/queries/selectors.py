@@ -3,19 +3,7 @@
 import re
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Text,
-    and_,
-    case,
-    cast,
-    func,
-    literal,
-    or_,
-    true,
-    type_coerce,
-)
+from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, literal, or_, true
 from sqlalchemy.dialects.postgresql import JSONB
 
 from podcourier.cloud.store.views import PerDialect
@@ -39,7 +27,7 @@ _REQUIREMENT = re.compile(
 
 def _label(labels: ColumnElement[Any], key: str) -> ColumnElement[str]:
     for_postgres = cast(labels, JSONB).op("->>")(literal(key, Text))
-    return type_coerce(PerDialect(func.json_extract(labels, f'$."{key}"'), for_postgres), Text)
+    return PerDialect(func.json_extract(labels, f'$."{key}"'), for_postgres)
 
 
 def _condition(labels: ColumnElement[Any], requirement: re.Match[str]) -> ColumnElement[bool]:

@@ -132,13 +132,11 @@ def _run_on_postgres(connection: Any, statement: str) -> Iterator[QueryResult]:
         raise _query_error(error, bool(writes)) from None
 
 
-def _query_error(error: Exception, is_not_a_query: bool) -> PodcourierError:
+def _query_error(error: Exception, not_a_query: bool) -> PodcourierError:
     cause = str(error).partition("\n")[0].rstrip(".")
     names = ", ".join(view.name for view in views.ALL)
     cure = (
-        _ONLY_READS
-        if is_not_a_query
-        else f"The store has {names}; docs/reference/sql.md lists their columns."
+        _ONLY_READS if not_a_query else f"The store has {names}; docs/reference/sql.md lists their columns."
     )
     return PodcourierError(f"The query failed: {cause}. {cure}")
 

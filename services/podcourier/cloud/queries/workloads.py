@@ -40,11 +40,8 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
 
 
 def _container_conditions(wanted: Filter) -> list[Condition]:
-    return [
-        _container.kind != "ephemeral",
-        *wanted.by_name(_container.workload),
-        *wanted.by_pod(views.containers),
-    ]
+    of_workloads = [*wanted.by_name(_container.workload), *wanted.by_pod(views.containers)]
+    return [*of_workloads, _container.kind != "ephemeral"]
 
 
 def _version_order(image: str) -> list[tuple[int, str]]:
@@ -55,17 +52,9 @@ def _version_order(image: str) -> list[tuple[int, str]]:
 def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
     """Containers that run more than one image. This is slow: it reads every pod that the filter selects."""
     key = (_container.workload, _container.namespace, _container.name)
-    by_image = (
-        select(
-            *key,
-            _container.image,
-            func.count().label("pods"),
-            func.count().over(partition_by=key).label("images"),
-        )
-        .where(*_container_conditions(wanted), _container.image != "")
-        .group_by(*key, _container.image)
-        .subquery()
-    )
+    counts = func.count().label("pods"), func.count().over(partition_by=key).label("images")
+    query = select(*key, _container.image, *counts).group_by(*key, _container.image)
+    by_image = query.where(*_container_conditions(wanted), _container.image != "").subquery()
     images = defaultdict(list)
     for row in connection.execute(select(by_image).where(by_image.c.images > 1)):
         images[row.workload, row.namespace, row.name or ""].append({"image": row.image, "pods": row.pods})

@@ -60,6 +60,5 @@ class PerDialect(FunctionElement[Any]):
 @compiles(PerDialect)
 def _compile(element: PerDialect, compiler: SQLCompiler, **options: Any) -> str:
     for_sqlite, for_postgres = element.clauses
-    return (
-        f"({compiler.process(for_sqlite if compiler.dialect.name == 'sqlite' else for_postgres, **options)})"
-    )
+    chosen = for_sqlite if compiler.dialect.name == "sqlite" else for_postgres
+    return f"({compiler.process(chosen, **options)})"

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from podcourier import __version__
 from podcourier.cloud.process.stats import Stats
-from podcourier.cloud.web.endpoints import ENDPOINTS, NotFound, Params, Respond
+from podcourier.cloud.web.endpoints import ENDPOINTS, Endpoint, NotFound
 from podcourier.cloud.web.reader import CachingReader
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_schemas.kubernetes import Json
@@ -29,19 +29,19 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
     return web.json_response({"error": message}, status=status, headers=headers)
 
 
-def _handler(reader: CachingReader, model: type[Params], respond: Respond) -> Handler:
+def _handler(reader: CachingReader, model: type[Endpoint]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            params = model.model_validate(dict(request.query))
+            endpoint = model.model_validate(dict(request.query))
         except ValidationError as error:
             takes = ", ".join(model.model_fields) or "no parameters"
             return error_response(400, f"{describe(error)}. {request.path} takes {takes}.")
 
-        def read(connection: Connection, now: datetime) -> bytes:
-            return _json({"as_of": now} | respond(connection, params, now))
+        def read(connection: Connection) -> bytes:
+            return _json({"as_of": datetime.now(UTC)} | endpoint.respond(connection))
 
         try:
-            body = await reader.get((respond, params), read, _TIMEOUT_S)
+            body = await reader.get(endpoint, read, _TIMEOUT_S)
         except UsageError as error:
             return error_response(400, str(error))
         except NotFound as error:
@@ -59,5 +59,5 @@ def api_routes(reader: CachingReader, stats: Stats) -> list[web.RouteDef]:
         body = {"version": __version__, "now": datetime.now(UTC), "problems": problems}
         return web.Response(body=_json(body), content_type="application/json")
 
-    handlers = {name: _handler(reader, *endpoint) for name, endpoint in ENDPOINTS.items()} | {"cloud": cloud}
+    handlers = {name: _handler(reader, model) for name, model in ENDPOINTS.items()} | {"cloud": cloud}
     return [web.get(f"/api/v1/{name}", handler) for name, handler in handlers.items()]

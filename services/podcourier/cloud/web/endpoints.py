@@ -1,9 +1,8 @@
 """The API's endpoints: the parameters of each, and how they map onto the read model."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
-from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
@@ -22,10 +21,13 @@ class NotFound(PodcourierError):
     pass
 
 
-class Params(BaseModel):
-    """A query string. It is frozen because it is also the key of the cached response."""
+class Endpoint(BaseModel, ABC):
+    """The fields are a request's parameters. It is frozen because it is also the key of the cached response."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @abstractmethod
+    def respond(self, connection: Connection) -> Json: ...
 
     def to_filter(self) -> Filter:
         """A parameter sets the filter's field of the same name, except for those renamed here."""
@@ -36,31 +38,53 @@ class Params(BaseModel):
         return Filter(name_contains=given.pop("q", "").strip(), **given)
 
 
-class PageParams(Params):
+class _PagedEndpoint(Endpoint):
     limit: Annotated[int, Field(ge=1, le=500)] = 50
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
 
-    @property
-    def window(self) -> slice:
-        return slice(self.offset, self.offset + self.limit)
+    @abstractmethod
+    def page(self, connection: Connection, window: slice) -> Page: ...
 
-    def envelope(self, page: Page) -> Json:
-        return page._asdict() | {"offset": self.offset, "limit": self.limit}
+    def respond(self, connection: Connection) -> Json:
+        items, total = self.page(connection, slice(self.offset, self.offset + self.limit))
+        return {"items": items, "total": total, "offset": self.offset, "limit": self.limit}
 
 
-class SearchParams(PageParams):
+class _GetFleet(Endpoint):
+    def respond(self, connection: Connection) -> Json:
+        found = nodes.worst_first(connection, self.to_filter())
+        by_health = Counter(node.health for node in found)
+        return {
+            "nodes": {health: by_health[health] for health in nodes.WORST_FIRST},
+            "pods": nodes.pod_totals(found),
+            "backlog": sum(node.backlog for node in found),
+            "map": sorted((node.node, node.health) for node in found[:_MAX_MAP_CELLS]),
+        }
+
+
+class _ListNodes(_PagedEndpoint):
     q: _Text = ""
-
-
-class NodesParams(SearchParams):
     health: nodes.NodeHealth | nodes.HealthGroup | None = None
 
+    def page(self, connection: Connection, window: slice) -> Page:
+        found = nodes.worst_first(connection, self.to_filter())
+        return Page(nodes.with_since(connection, found[window]), len(found))
 
-class NodeParams(Params):
+
+class _GetNode(Endpoint):
     node: _Text
 
+    def respond(self, connection: Connection) -> Json:
+        if not (found := nodes.worst_first(connection, self.to_filter())):
+            raise NotFound(f"There is no node {self.node}. It never reported, or it was forgotten.")
+        return nodes.with_since(connection, found)[0] | {
+            "spells": nodes.recent_intervals(connection, self.node),
+            "rejects": nodes.recent_rejects(connection, self.node),
+        }
 
-class PodsParams(SearchParams):
+
+class _ListPods(_PagedEndpoint):
+    q: _Text = ""
     node: _Text | None = None
     namespace: _Text | None = None
     workload: _Text | None = None
@@ -68,93 +92,65 @@ class PodsParams(SearchParams):
     selector: _Text = ""
     show: Literal["not-ready", "stale"] | None = None
 
+    def page(self, connection: Connection, window: slice) -> Page:
+        return pods.page(connection, self.to_filter(), window)
 
-class PodParams(NodeParams):
+
+class _GetPod(Endpoint):
+    node: _Text
     uid: _Text
 
+    def respond(self, connection: Connection) -> Json:
+        if pod := pods.find(connection, self.to_filter()):
+            return pod
+        raise NotFound(f"{self.node} has no live pod with the UID {self.uid}. Try its history.")
 
-class HistoryParams(PageParams):
+
+class _ListHistory(_PagedEndpoint):
     node: _Text
     uid: _Text | None = None
     outage: Annotated[int, Field(ge=0, le=2**62)] | None = None
 
+    def page(self, connection: Connection, window: slice) -> Page:
+        if self.outage is None:
+            return history.page(connection, self.to_filter(), window)
+        for outage in history.ended_outages(connection, self.node):
+            if outage.id == self.outage:
+                return history.page_of_outage(connection, self.to_filter(), outage, window)
+        raise NotFound(f"{self.node} has no ended outage {self.outage}. Take the id from /api/v1/node.")
 
-class WorkloadParams(Params):
+
+class _ListWorkloads(_PagedEndpoint):
+    q: _Text = ""
+
+    def page(self, connection: Connection, window: slice) -> Page:
+        return workloads.page(connection, self.to_filter(), window)
+
+
+class _GetWorkload(Endpoint):
     workload: _Text
     namespace: _Text | None = None
 
-
-def _fleet(connection: Connection, params: Params, _: datetime) -> Json:
-    found = nodes.worst_first(connection, params.to_filter())
-    by_health = Counter(node.health for node in found)
-    return {
-        "nodes": {health: by_health[health] for health in nodes.WORST_FIRST},
-        "pods": nodes.pod_totals(found),
-        "backlog": sum(node.backlog for node in found),
-        "map": sorted((node.node, node.health) for node in found[:_MAX_MAP_CELLS]),
-    }
+    def respond(self, connection: Connection) -> Json:
+        if (containers := workloads.images_by_container(connection, self.to_filter())) is None:
+            raise NotFound(f"No live pod belongs to the workload {self.workload}.")
+        return {"workload": self.workload, "containers": containers}
 
 
-def _nodes(connection: Connection, params: NodesParams, _: datetime) -> Json:
-    found = nodes.worst_first(connection, params.to_filter())
-    return params.envelope(Page(nodes.with_since(connection, found[params.window]), len(found)))
+class _ListRollouts(_PagedEndpoint):
+    def page(self, connection: Connection, window: slice) -> Page:
+        found = workloads.rollouts(connection, self.to_filter())
+        return Page(found[window], len(found))
 
 
-def _node(connection: Connection, params: NodeParams, now: datetime) -> Json:
-    if not (found := nodes.worst_first(connection, params.to_filter())):
-        raise NotFound(f"There is no node {params.node}. It never reported, or it was forgotten.")
-    return nodes.with_since(connection, found)[0] | {
-        "spells": nodes.recent_intervals(connection, params.node, now),
-        "rejects": nodes.recent_rejects(connection, params.node),
-    }
-
-
-def _pods(connection: Connection, params: PodsParams, _: datetime) -> Json:
-    wanted = pods.resolve_search(connection, params.to_filter())
-    return params.envelope(pods.page(connection, wanted, params.window))
-
-
-def _pod(connection: Connection, params: PodParams, _: datetime) -> Json:
-    if pod := pods.find(connection, params.to_filter()):
-        return pod
-    raise NotFound(f"{params.node} has no live pod with the UID {params.uid}. Try its history.")
-
-
-def _history(connection: Connection, params: HistoryParams, _: datetime) -> Json:
-    if params.outage is None:
-        return params.envelope(history.page(connection, params.to_filter(), params.window))
-    for outage in history.ended_outages(connection, params.node):
-        if outage.id == params.outage:
-            return params.envelope(
-                history.page_of_outage(connection, params.to_filter(), outage, params.window)
-            )
-    raise NotFound(f"{params.node} has no ended outage {params.outage}. Take the id from /api/v1/node.")
-
-
-def _workloads(connection: Connection, params: SearchParams, _: datetime) -> Json:
-    return params.envelope(workloads.page(connection, params.to_filter(), params.window))
-
-
-def _workload(connection: Connection, params: WorkloadParams, _: datetime) -> Json:
-    if (containers := workloads.images_by_container(connection, params.to_filter())) is None:
-        raise NotFound(f"No live pod belongs to the workload {params.workload}.")
-    return {"workload": params.workload, "containers": containers}
-
-
-def _rollouts(connection: Connection, params: PageParams, _: datetime) -> Json:
-    found = workloads.rollouts(connection, params.to_filter())
-    return params.envelope(Page(found[params.window], len(found)))
-
-
-Respond = Callable[[Connection, Any, datetime], Json]
-ENDPOINTS: dict[str, tuple[type[Params], Respond]] = {
-    "fleet": (Params, _fleet),
-    "nodes": (NodesParams, _nodes),
-    "node": (NodeParams, _node),
-    "pods": (PodsParams, _pods),
-    "pod": (PodParams, _pod),
-    "history": (HistoryParams, _history),
-    "workloads": (SearchParams, _workloads),
-    "workload": (WorkloadParams, _workload),
-    "rollouts": (PageParams, _rollouts),
+ENDPOINTS: dict[str, type[Endpoint]] = {
+    "fleet": _GetFleet,
+    "nodes": _ListNodes,
+    "node": _GetNode,
+    "pods": _ListPods,
+    "pod": _GetPod,
+    "history": _ListHistory,
+    "workloads": _ListWorkloads,
+    "workload": _GetWorkload,
+    "rollouts": _ListRollouts,
 }

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import datetime
 
 from aiohttp import web
 from prometheus_client import Metric
@@ -13,7 +12,7 @@ from podcourier.cloud.queries.filters import Filter
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.rows import NamedRow
 from podcourier.cloud.store import views
-from podcourier.cloud.web.reader import CachingReader
+from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 
@@ -36,25 +35,19 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
 }
 
 
-def _fleet_metrics(connection: Connection, _: datetime) -> bytes:
-    nodes = worst_first(connection, Filter())
+def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
     # An overdue node counts as offline: the store marks it so only while the cloud is listening.
     states = {node.node: "offline" if node.health == "overdue" else node.state for node in nodes}
-    counts = Counter(states.values())
-    node_counts: _Samples = {(state,): counts[state] for state in _STATES}
-    pod_counts: _Samples = {(state,): count for state, count in pod_totals(nodes).items()}
-    totals = [
-        labelled("nodes", "Nodes in each state.", "state", node_counts),
-        labelled("pods", "Live pods: ok, not_ready or stale.", "state", pod_counts),
-        labelled(
-            "node_state", "1 for the state that a node is in.", "node state", dict.fromkeys(states.items(), 1)
-        ),
-    ]
-    per_node = [
-        labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
-        for name, (help_text, read) in _NODE_METRICS.items()
-    ]
-    return exposition(totals + per_node)
+    counts, pods = Counter(states.values()), pod_totals(nodes)
+    yield labelled("nodes", "Nodes in each state.", "state", {(state,): counts[state] for state in _STATES})
+    yield labelled("pods", "Live pods: ok, not_ready or stale.", "state", {(s,): n for s, n in pods.items()})
+    yield labelled("node_state", "1 for the node's state.", "node state", dict.fromkeys(states.items(), 1))
+    for name, (help_text, read) in _NODE_METRICS.items():
+        yield labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
+
+
+def _fleet_metrics(connection: Connection) -> bytes:
+    return exposition(_node_metrics(worst_first(connection, Filter())))
 
 
 def _own_metrics(stats: Stats) -> Iterator[Metric]:
@@ -76,13 +69,13 @@ def _own_metrics(stats: Stats) -> Iterator[Metric]:
     yield from process_metrics()
 
 
-def _ping_store(connection: Connection, _: datetime) -> bytes:
+def _ping_store(connection: Connection) -> bytes:
     connection.execute(select(views.nodes.c.node).limit(1)).all()
     return b""
 
 
 def monitoring_routes(reader: CachingReader, stats: Stats) -> list[web.RouteDef]:
-    async def from_store(read: Callable[[Connection, datetime], bytes]) -> bytes | None:
+    async def from_store(read: Read) -> bytes | None:
         try:
             return await reader.get(read, read, _TIMEOUT_S)
         except PodcourierError:

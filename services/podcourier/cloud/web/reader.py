@@ -4,15 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from podcourier.cloud.store.database import Database
 from podcourier.errors import PodcourierError
 
-Read = Callable[[Connection, datetime], bytes]
+Read = Callable[[Connection], bytes]
 
 _THREADS = 4
 _MAX_PENDING = 64
@@ -27,8 +26,7 @@ class StoreBusy(PodcourierError):
     pass
 
 
-@dataclass(frozen=True)
-class _CachedBody:
+class _CachedBody(NamedTuple):
     body: bytes
     read_at: float
     cost_s: float
@@ -58,17 +56,13 @@ class CachingReader:
         future = self._refresh(key, read)
         await asyncio.wait([future], timeout=timeout_s)
         if not future.done():
-            raise StoreBusy(
-                f"The store took over {timeout_s:g} s to answer. Narrow the search, or try again."
-            )
+            raise StoreBusy(f"The store took over {timeout_s:g} s. Narrow the search, or try again.")
         return future.result().body
 
     def _refresh(self, key: Hashable, read: Read) -> asyncio.Future[_CachedBody]:
         if key not in self._pending:
             if len(self._pending) >= _MAX_PENDING:
-                raise StoreBusy(
-                    f"{_MAX_PENDING} requests are already waiting for the store. Try again shortly."
-                )
+                raise StoreBusy(f"{_MAX_PENDING} requests are waiting for the store. Try again shortly.")
             self._pending[key] = asyncio.get_running_loop().run_in_executor(self._threads, self._run, read)
             self._pending[key].add_done_callback(lambda done: self._cache_result(key, done))
         return self._pending[key]
@@ -76,7 +70,7 @@ class CachingReader:
     def _run(self, read: Read) -> _CachedBody:
         started = time.monotonic()
         with self._database.reading() as connection:
-            body = read(connection, datetime.now(UTC))
+            body = read(connection)
         ended = time.monotonic()
         return _CachedBody(body, ended, ended - started)
 
