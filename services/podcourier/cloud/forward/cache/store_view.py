@@ -65,11 +65,8 @@ class StoreView:
             sites, now = self._cache.sites, time.time()
             for name in [name for name, site in sites.items() if site.is_empty]:
                 del sites[name]
-            due = {
-                name: site.row
-                for name, site in sites.items()
-                if site.row and site.row.present and site.row.overdue_at <= now
-            }
+            cached = ((name, site.row) for name, site in sites.items())
+            due = {name: row for name, row in cached if row and row.present and row.overdue_at <= now}
             for batch in _batches(list(due), _ROW_BATCH):
                 try:
                     rows = await asyncio.to_thread(queries.read_rows, self._database, batch)

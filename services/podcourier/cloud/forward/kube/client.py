@@ -21,7 +21,7 @@ from podcourier_schemas.kubernetes import Json
 
 _PAGE_SIZE = 250
 _WATCH_S = 60
-_LOGIN_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
+_CREDENTIALS_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
 _LONGEST_RETRY_AFTER_S = 600
 _MESSAGE_LENGTH = 1000
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
@@ -34,9 +34,9 @@ class Api:
     def __init__(self, access: ClusterAccess) -> None:
         self.server = access.server
         self._access = access
-        self._login: tuple[dict[str, str], ssl.SSLContext]
-        self._login_at = -math.inf
-        self._login_lock = asyncio.Lock()
+        self._credentials: tuple[dict[str, str], ssl.SSLContext]
+        self._loaded_at = -math.inf
+        self._load_lock = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -78,7 +78,7 @@ class Api:
     async def watch(
         self, path: str, query: Mapping[str, str], version: str
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Yield events until the server ends the watch. That takes a minute, so a dead link times out."""
+        """Yield events until the server ends the watch. It must within a minute, or the link is dead."""
         watching = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
         async with self._request("GET", path, {**query, **watching, "resourceVersion": version}) as response:
             rest = b""
@@ -93,16 +93,16 @@ class Api:
     async def _request(
         self, method: str, path: str, query: Mapping[str, str] | None, write: Write | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers, tls = await self._credentials()
+        headers, tls = await self._load_credentials()
         patch_type = "strategic-merge-patch+json" if write and write.strategic else "merge-patch+json"
+        content_type = f"application/{patch_type if method == 'PATCH' else 'json'}"
         try:
             async with self._session.request(
                 method,
                 self.server + path,
                 params=query,
                 data=None if write is None else orjson.dumps(write.body),
-                headers=headers
-                | {"Content-Type": "application/" + (patch_type if method == "PATCH" else "json")},
+                headers=headers | {"Content-Type": content_type},
                 ssl=tls,
                 allow_redirects=False,
                 timeout=_WATCH_TIMEOUT if query and "watch" in query else _REQUEST_TIMEOUT,
@@ -122,22 +122,22 @@ class Api:
                 "Check that it runs, and the address in the kubeconfig."
             ) from error
 
-    async def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext]:
-        async with self._login_lock:
-            if time.monotonic() > self._login_at + _LOGIN_S:
+    async def _load_credentials(self) -> tuple[dict[str, str], ssl.SSLContext]:
+        async with self._load_lock:
+            if time.monotonic() > self._loaded_at + _CREDENTIALS_S:
                 access = self._access
-                login = DaemonThreads().submit(lambda: (access.headers(), access.ssl_context()))
+                loading = DaemonThreads().submit(lambda: (access.headers(), access.ssl_context()))
                 try:
-                    self._login = await asyncio.wrap_future(login)
+                    self._credentials = await asyncio.wrap_future(loading)
                 except PodcourierError as error:
                     raise ApiError(str(error)) from error
-                self._login_at = time.monotonic()
-            return self._login
+                self._loaded_at = time.monotonic()
+            return self._credentials
 
     async def _response_error(self, response: aiohttp.ClientResponse) -> ApiError:
         if response.status == 401:
             self._access.invalidate()
-            self._login_at = -math.inf
+            self._loaded_at = -math.inf
             return ApiError(f"The API server {self.server} does not accept the credentials. Renew them.", 401)
         try:
             status = self._parse(await response.read())

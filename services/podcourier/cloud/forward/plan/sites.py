@@ -1,9 +1,9 @@
 """One site as the store and the cluster each have it, and the forwarder's role for it.
 
     NO_NODE      No Node of the site's name has our label. Its pods are not forwarded.
-    MIRRORING    The Node has no kubelet. We keep its Lease, its status and the pods.
+    MIRRORING    The Node has no kubelet. We renew its Lease, and write its status and its pods.
     STANDING_BY  The Node's kubelet renews the Lease. We leave the Node and its pods alone.
-    STANDING_IN  The kubelet is cut off. We keep the Lease, the Node's status and its real pods' statuses.
+    STANDING_IN  The kubelet is cut off. We renew the Lease, and patch the Node and its real pods.
 
     from                when                                                     to
     NO_NODE             a labelled Node appears, or we create it                 MIRRORING
@@ -48,7 +48,7 @@ class SitePod:
     synced_hash: int | None = None  # Its `sync_hash` when the plan last found nothing to write.
 
     def sync_hash(self, observed: ApiPod) -> int:
-        """Of both sides. A match saves reading the status, and patching what the server drops each time."""
+        """Hashes both sides. While it is unchanged, the pod needs no read of its status and no patch."""
         grace_s = observed.deletion and observed.deletion.grace_s
         return hash((self.digest, observed.uid, observed.status_hash, observed.spec_hash, grace_s))
 
@@ -63,7 +63,7 @@ class Role(enum.Enum):
 @dataclass(slots=True)
 class Site:
     name: str
-    node_missing_since: float
+    node_missing_since: float  # When the forwarder started, or the Node was last deleted.
 
     row: SiteRow | None = None
     online: bool = False
