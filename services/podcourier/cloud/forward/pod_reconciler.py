@@ -95,7 +95,7 @@ class PodReconciler:
             self._queue.succeeded(key)
             if pod is not None:
                 pod.synced_hash = pod.synced_hash if step.synced_hash is None else step.synced_hash
-                self._cache.states.record(site, pod, "done", digest=step.digest)
+                self._cache.states.record(site, pod, "done", error=None, digest=step.digest)
 
     async def _reconcile(self, key: Key, record: tuple[int, Json] | None, removed: bool) -> None:
         site = self._cache.site(key[0])

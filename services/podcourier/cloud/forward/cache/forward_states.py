@@ -24,12 +24,7 @@ class ForwardStates:
         self.bookmark = Bookmark(secrets.token_hex(8))
 
     def record(
-        self,
-        site: Site,
-        pod: SitePod,
-        state: ForwardState,
-        error: str | None = None,
-        digest: int | None = None,
+        self, site: Site, pod: SitePod, state: ForwardState, error: str | None, digest: int | None = None
     ) -> None:
         """Give the `digest` that was forwarded, if the pod may have changed since."""
         row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))

@@ -63,7 +63,7 @@ class SiteCache:
             if reason := site.blocked_reason(pod, self.settings.create_nodes, now):
                 self.states.record(site, pod, "blocked", reason)
             elif site.role is Role.NO_NODE:
-                self.states.record(site, pod, "pending")
+                self.states.record(site, pod, "pending", error=None)
             else:
                 self.pod_queue.add((site.name, site.full_name_of(pod)))
 

@@ -104,9 +104,8 @@ class Site:
     def wants_node(self, now: float) -> bool:
         """A site that reported and left at once, as `edge --once` does, gets a Node too."""
         row = self.row
-        return self.online or (
-            row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
-        )
+        just_reported = row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
+        return self.online or just_reported
 
     def full_name_of(self, pod: SitePod) -> str:
         return self.real.get(pod.uid, pod.mirror)
