@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.enroll.fleets import Fleet, read_variables
+from tests.enroll.fleets import EnrolledFleet, read_variables
 from tests.support.files import save
 from tests.support.manual import blocks, sections
 from tests.support.ports import free_port
@@ -27,7 +27,7 @@ PROGRAMS = Path(sys.executable).parent
 
 class Server:
     def __init__(self, root):
-        self.root, self.fleet = root, Fleet(root / "fleet", "shop-1")
+        self.root, self.fleet = root, EnrolledFleet(root / "fleet", "shop-1")
         self.unit = root / "etc/systemd/system/podcourier-cloud.service"
         self.unit.parent.mkdir(parents=True)
         (root / "deploy").symlink_to(ROOT / "deploy")
@@ -83,7 +83,7 @@ def test_the_unit_starts_a_cloud_that_stores_a_sites_pod(server, cleanup, tmp_pa
 
     save(tmp_path / "pods.json", [pod("till")])
     flags = [f"--source=file:{tmp_path / 'pods.json'}", f"--state-dir={tmp_path / 'state'}", "--once"]
-    podcourier("edge", *flags, **server.fleet.place("shop-1"))
+    podcourier("edge", *flags, **server.fleet.run_settings("shop-1"))
 
     stored = podcourier("sql", "SELECT node, name FROM pods", "--no-headers", "--db", store)
     assert stored.stdout.split() == ["shop-1", "till"]
