@@ -114,13 +114,20 @@ class _Agent:
 
         with self._collector.watching(wake):
             while True:
+                snapshots = []
                 try:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(_DISK_RETRY_S):  # The timeout also detects hung reads.
                             await has_readings.wait()
-                finally:  # Also when cancelled, so that a stop loses no reading.
                     has_readings.clear()
-                    self._record(list(self._collector.merge_queued()))
+                    for snapshot in self._collector.merge_queued():
+                        snapshots.append(snapshot)
+                        await asyncio.sleep(0)  # A large site merges slowly. Let the uplink run in between.
+                except asyncio.CancelledError:
+                    snapshots += self._collector.merge_queued()  # A stop must lose no reading.
+                    raise
+                finally:
+                    self._record(snapshots)
 
     def _record(self, snapshots: list[SiteSnapshot]) -> None:
         """Write the snapshots' changes in one transaction, or retry a write that failed."""
