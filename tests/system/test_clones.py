@@ -60,5 +60,5 @@ def test_late_answers_to_an_earlier_connection_are_not_taken_for_a_twin(
     site.play("till")
     site.arrives_whole(store)
     wait_for_value(lambda: site.status()["backlog"], 0)
-    assert "restating" not in edge.log
+    assert "sending every pod's status again" not in edge.log
     assert ask(store, "SELECT * FROM node_history WHERE reason LIKE '%gap'") == []
