@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
 from podcourier.edge.pods.runtime.status import StatusInputs, pod_status
 from podcourier_schemas.columns import condition, kubectl_columns
 from podcourier_schemas.records import checked
@@ -20,7 +20,9 @@ def instance(name, state, exit_code=0, attempt=0, **more):
     began = START + timedelta(minutes=attempt + 1)
     ended = began + timedelta(seconds=9) if state is State.EXITED else None
     times = {"created_at": began, "started_at": began, "finished_at": ended}
-    return Container(f"cri://{name}{attempt}", name, state, attempt, exit_code=exit_code, **times, **more)
+    return RuntimeContainer(
+        f"cri://{name}{attempt}", name, state, attempt, exit_code=exit_code, **times, **more
+    )
 
 
 def runs(name, **more):

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.errors import redact_error
-from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod, is_static
 from podcourier.edge.sources.http_client import connection_error, unix_connection
 from podcourier.edge.sources.settings import SourceSettings
@@ -85,10 +85,10 @@ def sandbox_of(status: Any) -> Sandbox:
     )
 
 
-def container_of(status: Any, runtime: str) -> Container:
+def container_of(status: Any, runtime: str) -> RuntimeContainer:
     """Converts the CRI's ContainerStatus."""
     state = _STATES.get(status.state, State.UNKNOWN)
-    return Container(
+    return RuntimeContainer(
         id=f"{runtime}://{status.id}",
         name=status.metadata.name,
         state=state,
@@ -104,7 +104,7 @@ def container_of(status: Any, runtime: str) -> Container:
     )
 
 
-def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[Container]) -> SeenPod:
+def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[RuntimeContainer]) -> SeenPod:
     """Builds one pod. If its sandbox was recreated it has several, and the last attempt is the current one."""
     current = max(sandboxes, key=lambda sandbox: (sandbox.attempt, sandbox.created_at or EPOCH))
     created_at = min(filter(None, (sandbox.created_at for sandbox in sandboxes)), default=None)
@@ -185,7 +185,7 @@ class CriSource(Source):
         super().__init__(f"cri:{socket_path}", settings)
         self._client = _CriClient(socket_path, settings.timeout)
         self._runtime_name: str | None = None
-        self._statuses: dict[tuple[str, int], Sandbox | Container] = {}  # A cache, by id and state.
+        self._statuses: dict[tuple[str, int], Sandbox | RuntimeContainer] = {}  # A cache, by id and state.
         self._pending: dict[tuple[str, int], float] = {}  # Missing statuses, and when each was last tried.
         self._last: Reading | None = None
 
@@ -211,7 +211,7 @@ class CriSource(Source):
         self._last = None
         self._statuses = {key: status for key, status in self._statuses.items() if key in listed}
         sandboxes_of: dict[str, list[Sandbox]] = defaultdict(list)
-        containers_of: dict[str, list[Container]] = defaultdict(list)
+        containers_of: dict[str, list[RuntimeContainer]] = defaultdict(list)
         problems = {}
         rows = [(row, uids[row.id]) for row in sandboxes]
         rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
@@ -247,7 +247,7 @@ class CriSource(Source):
                     continue
             del self._pending[key]
 
-    def _status(self, row: Any, runtime_name: str) -> Sandbox | Container:
+    def _status(self, row: Any, runtime_name: str) -> Sandbox | RuntimeContainer:
         if isinstance(row, api.PodSandbox):
             return sandbox_of(self._client.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
         return container_of(self._client.call("ContainerStatus", container_id=row.id).status, runtime_name)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from podcourier.edge.pods.runtime.model import Container, State
+from podcourier.edge.pods.runtime.model import RuntimeContainer, State
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, format_time, parse_time
 
@@ -26,7 +26,7 @@ def succeeded(status: Json) -> bool:
     return terminated is not None and not terminated.get("exitCode")
 
 
-def will_restart(container: Container, policy: str | None) -> bool:
+def will_restart(container: RuntimeContainer, policy: str | None) -> bool:
     """For a container that has exited. `policy` is None if the pod's spec is unknown."""
     if container.restarting is not None:
         return container.restarting
@@ -35,7 +35,7 @@ def will_restart(container: Container, policy: str | None) -> bool:
     return policy == "Always" or (policy == "OnFailure" and container.exit_code != 0)
 
 
-def _terminated_state(container: Container, before: Json) -> Json:
+def _terminated_state(container: RuntimeContainer, before: Json) -> Json:
     terminated = non_empty(
         exitCode=container.exit_code,
         reason=container.reason or ("Error" if container.exit_code else "Completed"),
@@ -51,7 +51,7 @@ def _terminated_state(container: Container, before: Json) -> Json:
     return {"terminated": terminated}
 
 
-def _last_state(instances: list[Container], state: Json, before: Json) -> Json:
+def _last_state(instances: list[RuntimeContainer], state: Json, before: Json) -> Json:
     """Runtimes soon delete the previous instance. After that, keep the `lastState` that we had."""
     if len(instances) > 1 and instances[1].state is State.EXITED:
         return _terminated_state(instances[1], before)
@@ -63,7 +63,7 @@ def _last_state(instances: list[Container], state: Json, before: Json) -> Json:
     return {}
 
 
-def container_status(instances: list[Container], policy: str | None, before: Json) -> Json:
+def container_status(instances: list[RuntimeContainer], policy: str | None, before: Json) -> Json:
     """`instances` share one name, newest first. `before` is that container's previous status, if any."""
     newest = instances[0]
     last_state = None
@@ -98,7 +98,7 @@ def _started_at(status: Json) -> datetime | None:
     return parse_time((state_of(status, "running") or ended or {}).get("startedAt") or "")
 
 
-def is_earlier_run(instance: Container, before: Json) -> bool:
+def is_earlier_run(instance: RuntimeContainer, before: Json) -> bool:
     """Whether the instance is left over from an earlier run than the one in the status `before`."""
     return (
         instance.state is State.EXITED
@@ -108,9 +108,9 @@ def is_earlier_run(instance: Container, before: Json) -> bool:
     )
 
 
-def vanished_container(before: Json) -> Container:
+def vanished_container(before: Json) -> RuntimeContainer:
     """A container that was running and is gone from the runtime, with the exit code that a kubelet would give it."""
-    return Container(
+    return RuntimeContainer(
         id=before.get("containerID") or "",
         name=before["name"],
         state=State.EXITED,
@@ -147,7 +147,7 @@ def absent_status(declared: Json, state: Json, restarts: int) -> Json:
     }
 
 
-def is_up_to_date(reported: Json, newest: Container | None) -> bool:
+def is_up_to_date(reported: Json, newest: RuntimeContainer | None) -> bool:
     """Whether the kubelet's status of a container matches its newest instance in the runtime."""
     runs = state_of(reported, "running") is not None
     if newest is None:

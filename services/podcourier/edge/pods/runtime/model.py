@@ -15,7 +15,7 @@ class State(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Container:
+class RuntimeContainer:
     """One instance of a container. Under a kubelet, each restart creates a new instance with the same name."""
 
     id: str
@@ -39,22 +39,22 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class RuntimePod:
-    containers: tuple[Container, ...]
+    containers: tuple[RuntimeContainer, ...]
     created_at: datetime | None = None
     ips: tuple[str, ...] = ()
     sandbox_ready: bool | None = None
     """None for a runtime that has no sandboxes."""
 
-    def instances(self, name: str) -> list[Container]:
+    def instances(self, name: str) -> list[RuntimeContainer]:
         """Newest first. Sorted by attempt before time, because a site's clock can jump."""
         named = (container for container in self.containers if container.name == name)
         return sorted(named, key=lambda each: (each.attempt, each.created_at or EPOCH, each.id), reverse=True)
 
-    def find(self, name: str) -> Container | None:
+    def find(self, name: str) -> RuntimeContainer | None:
         return next(iter(self.instances(name)), None)
 
     def names(self) -> list[str]:
         return sorted({container.name for container in self.containers})
 
-    def running(self) -> list[Container]:
+    def running(self) -> list[RuntimeContainer]:
         return [container for container in self.containers if container.state is State.RUNNING]

@@ -8,7 +8,7 @@ from typing import Any
 
 from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.errors import redact_error
-from podcourier.edge.pods.runtime.model import Container, RuntimePod, State
+from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.source import field
 from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
@@ -30,7 +30,7 @@ class Inspection:
     """The fields that we keep of one container's `docker inspect`."""
 
     id: str
-    container: Container
+    container: RuntimeContainer
     labels: dict[str, str]
     policy: str
     ips: tuple[str, ...]
@@ -50,7 +50,7 @@ def _state_name(inspection: Json) -> str:
     return "exited" if _time(inspection, "State.StartedAt") else "created"
 
 
-def _container(inspection: Json, engine: str) -> Container:
+def _container(inspection: Json, engine: str) -> RuntimeContainer:
     state_name = _state_name(inspection)
     state = _STATES.get(state_name, State.UNKNOWN)
     exit_code, error = field(inspection, "State.ExitCode", int), field(inspection, "State.Error", str)
@@ -62,7 +62,7 @@ def _container(inspection: Json, engine: str) -> Container:
         state = State.CREATED  # It is being removed, and never ran.
     health = field(inspection, "State.Health.Status", str)
     health = health or field(inspection, "State.Healthcheck.Status", str)
-    return Container(
+    return RuntimeContainer(
         id=f"{engine}://{inspection['Id']}",
         name=clean_text(field(inspection, "Name", str).rpartition("/")[2] or inspection["Id"][:12]),
         state=state,
