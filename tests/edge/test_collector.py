@@ -12,7 +12,7 @@ import pytest
 
 from podcourier.edge.collector import MAX_QUEUED_PER_SOURCE, Collector
 from podcourier.edge.health import EdgeHealth, log_changes
-from podcourier.edge.pods.registry import Change, Registry
+from podcourier.edge.pods.registry import Registry
 from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier.edge.sources.settings import SourceSettings
 from tests.edge.sources.samples import pod, read, watching, web_server, words
@@ -39,9 +39,13 @@ def manifest_of(name, image):
 
 def test_a_source_replaces_its_set_or_updates_single_pods():
     registry = Registry(1, {})
-    assert registry.replace(0, seen(pod("a"), pod("b"))) == {"uid-a": Change.NEW, "uid-b": Change.NEW}
-    assert registry.update(0, seen(pod("a", "Failed"))) == {"uid-a": Change.UPDATED}
-    assert registry.replace(0, seen(pod("b"))) == {"uid-a": Change.GONE, "uid-b": Change.UNCHANGED}
+    registry.replace(0, seen(pod("a"), pod("b")))
+    registry.update(0, seen(pod("a", "Failed")))
+    registry.merge(NOW)
+    assert [record["Status"]["phase"] for record in registry.records.values()] == ["Failed", "Running"]
+    registry.replace(0, seen(pod("b")))
+    registry.merge(NOW)
+    assert list(registry.records) == ["uid-b"]
 
 
 def test_a_pod_goes_when_the_last_source_drops_it_and_a_working_source_is_preferred():

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from podcourier.edge.pods.registry import Change, Registry
+from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
@@ -171,9 +171,8 @@ class Collector:
             log.warning("%s: %s", label, warning)
         self._readings[reader] = reading
         apply = self._registry.update if reading.problems else self._registry.replace
-        for uid, change in apply(self._readers.index(reader), reading.pods).items():
-            if change is not Change.UNCHANGED:
-                log.debug("%s: pod %s is %s", label, uid, change.name.lower())
+        apply(self._readers.index(reader), reading.pods)
+        log.debug("%s: pods read: %d, problems: %d", label, len(reading.pods), len(reading.problems))
 
     def _merge(self, read_at: float) -> SiteSnapshot:
         registry = self._registry

@@ -36,13 +36,6 @@ from podcourier_schemas.records import BadRecord
 _MergeInputs = tuple[list[PodView], bool, set[int]]  # The arguments of `BestViews.of`.
 
 
-class Change(Enum):
-    NEW = auto()
-    UPDATED = auto()
-    UNCHANGED = auto()
-    GONE = auto()
-
-
 class SourceState(Enum):
     UNREAD = auto()
     HEALTHY = auto()
@@ -81,31 +74,24 @@ class Registry:
     def whole(self) -> bool:
         return all(cache.state is not SourceState.UNREAD for cache in self._caches)
 
-    def update(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
+    def update(self, source: int, pods: Mapping[str, SeenPod]) -> None:
         """Apply a partial reading, or with no pods a failed one. It removes nothing."""
         cache = self._caches[source]
         cache.fresh_uids = frozenset(pods)
         if cache.state is SourceState.HEALTHY:
             cache.state = SourceState.FAILING
-        changes = {}
         for uid, pod in pods.items():
             cached = cache.pods.get(uid)
-            if cached is pod or cached == pod:
-                changes[uid] = Change.UNCHANGED
-            elif cached or len(cache.pods) < PODS_PER_NODE:
+            # Keep the cached object if it is equal, so that `merge` can compare by identity.
+            if cached is not pod and cached != pod and (cached or len(cache.pods) < PODS_PER_NODE):
                 cache.pods[uid] = pod
-                changes[uid] = Change.UPDATED if cached else Change.NEW
-        return changes
 
-    def replace(self, source: int, pods: Mapping[str, SeenPod]) -> dict[str, Change]:
+    def replace(self, source: int, pods: Mapping[str, SeenPod]) -> None:
         """Apply a complete reading. A pod that is not in it is gone from this source."""
         cache = self._caches[source]
-        changes = dict.fromkeys(cache.pods.keys() - pods.keys(), Change.GONE)
-        for uid in changes:
-            del cache.pods[uid]
-        changes |= self.update(source, pods)
+        cache.pods = {uid: pod for uid, pod in cache.pods.items() if uid in pods}
+        self.update(source, pods)
         cache.state = SourceState.HEALTHY
-        return changes
 
     def _views_by_uid(self) -> dict[str, list[PodView]]:
         """A manifest, which has no UID, joins the pod that it describes if another source has that pod."""
