@@ -163,6 +163,21 @@ def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
             assert all(list(reading.pods) == [container_id] for reading in readings)
 
 
+@pytest.mark.parametrize("items", [None, [pod()]])
+def test_a_kubelets_list_needs_no_kind(items):
+    with web_server(lambda request: request.reply({"metadata": {}, "items": items})) as server:
+        snapshot = read(f"kubelet:{server.url}", known=KNOWN)
+    assert (list(snapshot.records), snapshot.error) == (["uid-web"] if items else [], None)
+
+
+@pytest.mark.parametrize("body", [{}, {"message": CANARY}, {"kind": "NodeList", "items": []}, {"items": 1}])
+def test_a_kubelets_answer_that_is_no_list_of_pods_removes_nothing(body):
+    with web_server(lambda request: request.reply(body)) as server:
+        snapshot = read(f"kubelet:{server.url}", known=KNOWN)
+    assert "not a list of pods" in snapshot.error
+    assert (snapshot.records, snapshot.whole) == (KNOWN, False)
+
+
 def cluster_at(server, folder):
     return open_source(f"kubernetes:{write_kubeconfig(folder, server.url)}", SourceSettings(interval=0))
 

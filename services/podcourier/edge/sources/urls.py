@@ -13,7 +13,7 @@ from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.http_client import HttpClient
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import Reading, Source, SourceError, field
+from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -126,7 +126,9 @@ class KubeletSource(UrlSource):
 
     def _parse(self, body: bytes) -> Reading:
         reply = parse_reply(body)
-        items = (reply.get("items") or []) if field(reply, "kind", str) in ("PodList", "List") else reply
+        # A server that imitates a kubelet may leave out the list's `kind`.
+        kind = reply.get("kind", "List" if "items" in reply else "") if isinstance(reply, dict) else ""
+        items = (reply.get("items") or []) if kind in ("PodList", "List") else reply
         if not isinstance(items, list):
             raise SourceError("its answer is not a list of pods. Check that this is a kubelet's address")
         pods: dict[str, SeenPod] = {}
