@@ -11,7 +11,7 @@ import urllib.request
 import psutil
 import pytest
 
-from podcourier.cli.demo.system import dashboard_settings
+from podcourier.cli.demo.system import claim_port, dashboard_settings
 from tests.support.ports import free_port
 from tests.support.programs import PODCOURIER, environment, podcourier, wait_until
 from tests.support.sites import pod
@@ -109,3 +109,10 @@ def test_a_chosen_port_in_use_or_a_missing_source_gets_one_line(home, tmp_path):
             done = podcourier("demo", flag, env=home, check=False)
             assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
             assert expected in done.stderr
+
+
+def test_a_port_that_the_demo_picks_stays_reserved_for_its_server():
+    address = "127.0.0.1", claim_port("127.0.0.1", 0)
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(address)
+    socket.create_server(address).close()

@@ -81,19 +81,24 @@ def _claim_folder() -> Iterator[Path]:
             return
 
 
-def _free_port(host: str, port: int) -> int:
+def claim_port(host: str, port: int) -> int:
+    """Check that `port` is free, or with 0 reserve one for a server that binds it within a minute."""
     with listen(host, port) as listener:
-        return int(listener.getsockname()[1])
+        address = listener.getsockname()[:2]
+        if port == 0:  # Closing first leaves the port in TIME_WAIT, and the kernel does not hand those out.
+            with socket.create_connection(address):
+                listener.accept()[0].close()
+        return int(address[1])
 
 
 def dashboard_settings(given: WebSettings | None, default_port: int) -> WebSettings:
     """A port that the user chose must be free. If the default port is taken, use any free one."""
     if given:
-        return WebSettings(given.host, _free_port(given.host, given.port), given.token)
+        return WebSettings(given.host, claim_port(given.host, given.port), given.token)
     try:
-        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, default_port))
+        return WebSettings(_LOOPBACK, claim_port(_LOOPBACK, default_port))
     except PodcourierError:
-        return WebSettings(_LOOPBACK, _free_port(_LOOPBACK, 0))
+        return WebSettings(_LOOPBACK, claim_port(_LOOPBACK, 0))
 
 
 @contextmanager
@@ -134,7 +139,7 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[De
             configure_logs("info", "text")
         running.callback(logging.disable)
         # Never 1883: a real agent would find the demo there, and hand its backlog to a throwaway store.
-        broker = Broker.parse(f"mqtt://{_LOOPBACK}:{_free_port(_LOOPBACK, 0)}")
+        broker = Broker.parse(f"mqtt://{_LOOPBACK}:{claim_port(_LOOPBACK, 0)}")
         running.enter_context(embedded_broker(broker.port))
         database = running.enter_context(closing(open_store(str(folder / "demo.db"))))
         cloud = CloudSettings(broker=broker, db=str(database), web=web)
