@@ -1,7 +1,8 @@
 """Builds Prometheus metrics for the edge and the cloud. There is no registry: each scrape builds its own."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -30,13 +31,6 @@ def process_metrics() -> list[Metric]:
     return [labelled("build_info", "The release.", "version", {(__version__,): 1}), *_PROCESS.collect()]
 
 
-@dataclass(frozen=True)
-class _FixedCollector:
-    metrics: Iterable[Metric]
-
-    def collect(self) -> Iterable[Metric]:
-        return self.metrics
-
-
 def exposition(metrics: Iterable[Metric]) -> bytes:
-    return generate_latest(_FixedCollector(metrics))
+    collector: Any = SimpleNamespace(collect=lambda: metrics)
+    return generate_latest(collector)

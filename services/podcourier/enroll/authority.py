@@ -52,7 +52,8 @@ def open_authority(out: Path, flags: EnrollFlags | None, now: datetime) -> Itera
         if not folder.is_dir():
             _refuse_nested_fleet(out)
         files.make_folder(folder, 0o700)
-        with _locked(folder):
+        with open(os.open(folder / "lock", os.O_WRONLY | os.O_CREAT, files.SECRET), "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             is_new = not (folder / "ledger.json").exists()
             authority = _create(folder, flags, now) if flags and is_new else _load(folder)
             if flags:
@@ -71,16 +72,6 @@ def _refuse_nested_fleet(out: Path) -> None:
             raise PodcourierError(
                 f"{out} would be a new fleet inside the fleet {parent}. Give that as --out, or a folder outside it."
             )
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder / "lock", os.O_WRONLY | os.O_CREAT, files.SECRET)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _create(folder: Path, flags: EnrollFlags, now: datetime) -> Authority:

@@ -74,7 +74,7 @@ def _update_other_sites(
     out: Path, done: list[Holder], authority: Authority, now: datetime
 ) -> Iterator[EnrollResult]:
     """Rewrite the folders of the sites not named in this run, or a new broker or prefix would lock them out."""
-    names = {issued.name for issued in authority.ledger.issued.values()} - {holder.name for holder in done}
+    names = authority.ledger.names() - {holder.name for holder in done}
     for holder in (Holder.named(name, out) for name in sorted(names)):
         pair = _load_valid_pair(holder, [], authority, now)
         if pair and (written := _write(holder, pair, authority)).outcome != "unchanged":
@@ -105,7 +105,7 @@ def _write(holder: Holder, pair: KeyPair, authority: Authority) -> EnrollResult:
 def revoke(out: Path, node: str, now: datetime) -> int | None:
     """Revoke all of a site's certificates. Return how many were newly revoked, or None for an unknown site."""
     with open_authority(out, None, now) as authority:
-        if not authority.ledger.knows(node):
+        if node not in authority.ledger.names():
             return None
         count = authority.ledger.revoke(node, now)
         authority.save()

@@ -19,8 +19,8 @@ class Ledger(BaseModel):
     settings: FleetSettings
     issued: dict[str, IssuedCertificate] = {}  # By serial number. A renewed site has several.
 
-    def knows(self, name: str) -> bool:
-        return any(issued.name == name for issued in self.issued.values())
+    def names(self) -> set[str]:
+        return {issued.name for issued in self.issued.values()}
 
     def is_valid(self, serial: str, name: str, now: datetime) -> bool:
         issued = self.issued.get(serial)
@@ -39,4 +39,4 @@ class Ledger(BaseModel):
     def forgotten(self) -> list[str]:
         """The names that have only revoked certificates."""
         unrevoked = {issued.name for issued in self.issued.values() if not issued.revoked}
-        return sorted({issued.name for issued in self.issued.values()} - unrevoked)
+        return sorted(self.names() - unrevoked)

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 from podcourier.errors import UsageError
@@ -79,10 +80,8 @@ def _parse_address(url: str) -> tuple[str, int]:
 
 def _normalise_host(given: str) -> str:
     """Normalise a host name or IP address to the form that a certificate holds."""
-    try:
+    with suppress(ValueError):
         return str(ipaddress.ip_address(ipaddress.ip_address(given).packed))
-    except ValueError:
-        pass
     try:
         name = given.rstrip(".").encode("idna").decode().lower()
     except UnicodeError:

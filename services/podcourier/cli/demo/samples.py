@@ -10,25 +10,14 @@ from podcourier_schemas.times import format_time
 
 CUT_OFF_SITE = "sample-oslo"
 CRASHING_POD = "pos-0"
+_MISTYPED_IMAGE = "sample/signage:3x"
+_IMAGES = {CRASHING_POD: "sample/pos:2.0", "stock-0": "sample/stock:7", "signage-0": "sample/signage:3"}
 # For each site, the image of each pod.
 SITES = {
-    "sample-berlin": {
-        "pos-0": "sample/pos:2.0",
-        "stock-0": "sample/stock:7",
-        "signage-0": "sample/signage:3",
-    },
-    "sample-lisbon": {
-        "pos-0": "sample/pos:1.9",
-        "stock-0": "sample/stock:7",
-        "signage-0": "sample/signage:3x",
-    },
-    CUT_OFF_SITE: {
-        CRASHING_POD: "sample/pos:2.0",
-        "stock-0": "sample/stock:7",
-        "signage-0": "sample/signage:3",
-    },
+    "sample-berlin": _IMAGES,
+    "sample-lisbon": _IMAGES | {CRASHING_POD: "sample/pos:1.9", "signage-0": _MISTYPED_IMAGE},
+    CUT_OFF_SITE: _IMAGES,
 }
-_MISTYPED_IMAGE = "sample/signage:3x"
 
 
 def _now() -> str:

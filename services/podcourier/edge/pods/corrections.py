@@ -17,7 +17,8 @@ def correct_epoch_starts(status: Json) -> Json:
     for key in STATUS_LISTS:
         containers = status.get(key) or ()
         if any(map(_runs_since_the_epoch, containers)):
-            changes[key] = [_restarting(each) if _runs_since_the_epoch(each) else each for each in containers]
+            waiting = {"state": {"waiting": dict(_RESTARTING)}, "ready": False}
+            changes[key] = [each | waiting if _runs_since_the_epoch(each) else each for each in containers]
     if not changes:
         return status
     conditions = status.get("conditions") or []
@@ -26,10 +27,6 @@ def correct_epoch_starts(status: Json) -> Json:
     unready = {"status": "False", "reason": "ContainersNotReady"}
     changes["conditions"] = [each | unready if each.get("type") == "Ready" else each for each in conditions]
     return status | changes
-
-
-def _restarting(container: Json) -> Json:
-    return container | {"state": {"waiting": dict(_RESTARTING)}, "ready": False}
 
 
 def sort_init_containers(status: Json, pod: Json) -> Json:

@@ -46,7 +46,7 @@ class BestViews(NamedTuple):
         """Prefer a fresh view to a cached one, then a pod to its mirror, then the first --source."""
         views = sorted(views, key=lambda it: (not it.is_fresh, not it.pod.has_own_uid, it.pod.is_mirror))
         valid = [view for view in views if not view.pod.error]
-        spec = next((view.pod for view in valid if view.pod.has_spec), None)
+        spec = next((view.pod for view in valid if "spec" in view.pod.pod), None)
         reporter = min((view for view in valid if view.pod.status), key=_status_rank, default=None)
         runtime = next((view for view in valid if view.pod.runtime), None)
         unavailable = not runtime.is_fresh if runtime else bool(unread - {view.source for view in views})

@@ -37,10 +37,6 @@ class SeenPod:
     """Why the pod is invalid. It still exists, so it must not be reported as removed."""
 
     @property
-    def has_spec(self) -> bool:
-        return "spec" in self.pod
-
-    @property
     def images(self) -> dict[str, str]:
         """By container name, from the status, the spec and the runtime."""
         reported = (each for key in STATUS_LISTS for each in (self.status or {}).get(key) or ())

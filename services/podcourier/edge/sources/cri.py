@@ -87,11 +87,10 @@ def sandbox_of(status: Any) -> Sandbox:
 
 def container_of(status: Any, runtime: str) -> RuntimeContainer:
     """Converts the CRI's ContainerStatus."""
-    state = _STATES.get(status.state, State.UNKNOWN)
     return RuntimeContainer(
         id=f"{runtime}://{status.id}",
         name=status.metadata.name,
-        state=state,
+        state=_STATES.get(status.state, State.UNKNOWN),
         attempt=status.metadata.attempt,
         image=status.image.image,
         image_id=status.image_ref,
@@ -208,7 +207,6 @@ class CriSource(Source):
         if len(set(uids.values())) > PODS_PER_NODE:
             raise SourceError(TOO_MANY_PODS)
 
-        self._last = None
         self._statuses = {key: status for key, status in self._statuses.items() if key in listed}
         sandboxes_of: dict[str, list[Sandbox]] = defaultdict(list)
         containers_of: dict[str, list[RuntimeContainer]] = defaultdict(list)

@@ -16,12 +16,10 @@ from podcourier_schemas.kubernetes import Json
 
 
 def _is_readable(spec: str, settings: SourceSettings) -> bool:
-    with contextlib.closing(open_source(spec, settings)) as source:
-        try:
-            source.read()
-        except SourceError:
-            return False
-    return True
+    with contextlib.closing(open_source(spec, settings)) as source, contextlib.suppress(SourceError):
+        source.read()
+        return True
+    return False
 
 
 def _runtimes_of(records: Iterable[Json]) -> set[str]:

@@ -42,10 +42,6 @@ def _file_error(error: OSError) -> SourceError:
     return SourceError(f"it cannot be read: {error.strerror}")
 
 
-def _stat_signature(info: os.stat_result) -> tuple[int, ...]:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-
-
 def _read_when_quiet(path: str) -> bytes:
     """YAML and JSON Lines can be cut short and still parse, so wait until the writer has paused."""
     for _ in range(10):
@@ -79,10 +75,11 @@ class _PodFile:
                 raise SourceError("it is a socket. Name its runtime: docker:PATH, podman:PATH or cri:PATH")
             if not stat.S_ISREG(info.st_mode):
                 raise SourceError("it is not a plain file or a folder. Save the pods to a file")
-            if _stat_signature(info) != self._signature:
+            signature = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+            if signature != self._signature:
                 is_too_new_to_cache = abs(time.time() - info.st_mtime) < _MTIME_RESOLUTION_S
                 self._parse(_read_when_quiet(self.path), keep_labels)
-                self._signature = () if is_too_new_to_cache else _stat_signature(info)
+                self._signature = () if is_too_new_to_cache else signature
         except OSError as error:
             raise _file_error(error) from None
         if isinstance(self._outcome, str):

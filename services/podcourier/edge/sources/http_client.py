@@ -95,12 +95,12 @@ class _DeadlineReader(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def _as_source_errors() -> Iterator[None]:
+def as_source_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:
         raise connection_error(error) from None
-    except PodcourierError as error:  # A token or a certificate cannot be read.
+    except PodcourierError as error:  # A kubeconfig, a token or a certificate cannot be read.
         raise SourceError(str(error).rstrip(".")) from None
 
 
@@ -117,7 +117,7 @@ class HttpReply:
         self.headers = self._response.headers
 
     def body(self) -> bytes:
-        with _as_source_errors(), contextlib.closing(self):
+        with as_source_errors(), contextlib.closing(self):
             if (self._response.length or 0) > SOURCE_BYTES:
                 raise SourceError(TOO_LARGE)
             if self._response.length is not None:
@@ -131,7 +131,7 @@ class HttpReply:
     def lines(self, timeout: float | None) -> Iterator[bytes]:
         """Yields the lines of a streamed body, which must end within `timeout` seconds unless that is None."""
         self._reader.deadline = None if timeout is None else time.monotonic() + timeout
-        with _as_source_errors(), contextlib.closing(self):
+        with as_source_errors(), contextlib.closing(self):
             while line := self._response.readline(SOURCE_BYTES):
                 if len(line) == SOURCE_BYTES:
                     raise SourceError(TOO_LARGE)
@@ -155,17 +155,15 @@ class HttpClient:
     def _connect(self) -> socket.socket:
         if self._url is None:
             return unix_connection(self._address, self._timeout)
-        host, is_tls = self._url.hostname or "", self._url.scheme == "https"
-        context = (
-            (self._login.ssl_context() if self._login else ssl.create_default_context()) if is_tls else None
-        )
-        connection = socket.create_connection(
-            (host, self._url.port or (443 if is_tls else 80)), self._timeout
-        )
-        return context.wrap_socket(connection, server_hostname=host) if context else connection
+        host, port = self._url.hostname or "", self._url.port
+        if self._url.scheme == "http":
+            return socket.create_connection((host, port or 80), self._timeout)
+        context = self._login.ssl_context() if self._login else ssl.create_default_context()
+        connection = socket.create_connection((host, port or 443), self._timeout)
+        return context.wrap_socket(connection, server_hostname=host)
 
     def open(self, path: str) -> HttpReply:
-        with _as_source_errors(), contextlib.ExitStack() as on_failure:
+        with as_source_errors(), contextlib.ExitStack() as on_failure:
             headers: Mapping[str, str] = {
                 "Host": self._url.netloc.encode("idna").decode() if self._url else "localhost",
                 "Accept": "application/json, */*",

@@ -8,11 +8,10 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
-from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
+from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError, as_source_errors
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
-from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess, load_access
 
 _PAGE_SIZE = 100
@@ -40,10 +39,8 @@ class KubernetesSource(Source):
         self._list_version = ""
 
     def _open(self, **query: object) -> HttpReply:
-        try:
+        with as_source_errors():
             self._access = access = self._access or load_access(self._kubeconfig)
-        except PodcourierError as error:
-            raise SourceError(str(error).rstrip(".")) from None
         server = urlsplit(access.server)
         client = HttpClient(
             f"{server.scheme}://{server.netloc.rpartition('@')[2]}", self.settings.timeout, access
@@ -100,9 +97,8 @@ class KubernetesSource(Source):
                 kind = field(event, "type", str)
                 if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
                     raise SourceError(f"the watch ended with status {field(event, 'object.code', int)}")
-                self._list_version = (
-                    field(event, "object.metadata.resourceVersion", str) or self._list_version
-                )
+                if version := field(event, "object.metadata.resourceVersion", str):
+                    self._list_version = version
                 if kind != "BOOKMARK":
                     self._apply(event.get("object"), deleted=kind == "DELETED")
                     yield Reading(dict(self._pods), self._problems)
