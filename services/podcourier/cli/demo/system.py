@@ -133,7 +133,7 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[De
         min_pods[REAL_SITE] = min(len(first.records), 1)
     with ExitStack() as running:
         folder = running.enter_context(_claim_folder())
-        # Two demos that start together would both find the default port free.
+        # Only the first demo tries the default port: two that start together would both find it free.
         web = dashboard_settings(web, _DEFAULT_PORT if folder.name == _FIRST_FOLDER else 0)
         with redirect_stderr(running.enter_context((folder / LOG_FILE).open("w"))):
             configure_logs("info", "text")

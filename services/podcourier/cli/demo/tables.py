@@ -49,7 +49,7 @@ def snapshot(system: DemoSystem) -> DemoState:
         nodes,
         list(stream(database, select_pods(Filter(), for_table=True))),
         {node: _outbox_size(system.folder / node) for node in system.min_pods if node in nodes},
-        list(stream(database, select_changes(crashing, with_status=False)))[1:],  # Without its first row.
+        list(stream(database, select_changes(crashing, with_status=False)))[1:],  # Row 0 is before the crash.
     )
 
 

@@ -15,7 +15,7 @@ def name_prefixes(name: str) -> Iterator[str]:
 
 
 def _describes(manifest: PodView, views: list[PodView]) -> bool:
-    """The manifest's name is a prefix of the pod's. The kubelet names the pod of manifest "web" "web-NODE"."""
+    """Whether the manifest is this pod's. A kubelet names a static pod after its manifest, plus -NODE."""
     pods = [view.pod for view in views]
     if any(view.source == manifest.source for view in views):
         return False

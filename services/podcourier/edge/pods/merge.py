@@ -63,7 +63,7 @@ def _status_rank(view: PodView) -> tuple[bool, bool]:
 
 
 def _match_score(pod: Json, images: dict[str, str]) -> int:
-    """One point for each matching container name, and one for its image, which a runtime gives with its registry."""
+    """One point for each container name that matches, and one more if its image does, registry aside."""
     return sum(
         1 + f"/{images[name]}".endswith((f"/{image}", f"/{image}:latest"))
         for name, image in declared_images(pod).items()
@@ -72,7 +72,10 @@ def _match_score(pod: Json, images: dict[str, str]) -> int:
 
 
 def _choose_pod(views: BestViews, previous_pod: Json) -> Json:
-    """Editing a manifest gives its pod a new UID, and either may be seen first. Pick the spec that matches better."""
+    """Use the manifest's spec or the previous record's, whichever fits the pod's containers better.
+
+    Editing a manifest replaces its pod, and we may see the edit before or after we see the new pod.
+    """
     spec, identity = views.spec or views.identity, views.identity
     if spec.has_own_uid or spec.status or not identity.has_own_uid or "spec" not in previous_pod:
         return spec.pod

@@ -72,6 +72,7 @@ class Registry:
 
     @property
     def whole(self) -> bool:
+        """Whether every source has given a complete reading since the start."""
         return all(cache.state is not SourceState.UNREAD for cache in self._caches)
 
     def update(self, source: int, pods: Mapping[str, SeenPod]) -> None:
@@ -113,7 +114,7 @@ class Registry:
         return views
 
     def _reserved_names(self, views: Mapping[str, list[PodView]]) -> set[tuple[str, str]]:
-        """The possible manifest names of the restored pods, which no source has shown yet."""
+        """Names that a restored pod's manifest could have. Such a manifest waits, or it would be a second pod."""
         return {
             (record.get("Namespace", ""), prefix)
             for uid, record in self._restored.items()

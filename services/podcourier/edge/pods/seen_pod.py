@@ -104,7 +104,7 @@ def _identifier(metadata: Json, key: str) -> str:
     value = _as_text(metadata.get(key))
     if not isinstance(value, str | None):
         raise BadRecord(f"its metadata.{key} is not text")
-    return clean_text((value or "").strip()[: NAME_LENGTH + 1])  # Still too long, so validation refuses it.
+    return clean_text((value or "").strip()[: NAME_LENGTH + 1])  # The + 1 lets validation refuse it.
 
 
 def seen_pod(manifest: Json) -> SeenPod:

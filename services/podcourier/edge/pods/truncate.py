@@ -8,7 +8,7 @@ from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.limits import KIB, RECORD_BYTES
 from podcourier_schemas.records import RecordTooLarge, checked
 
-_MAX_BYTES = RECORD_BYTES - 200  # The outbox adds At and its flags.
+_MAX_BYTES = RECORD_BYTES - 200  # Leaves room for the timestamp and flags that are added later.
 _MESSAGE_LENGTHS = (16 * KIB, 4 * KIB, KIB, 256, 64)
 _SHORTENED = "… [shortened by podcourier]"
 _LIMIT = f"the limit of {RECORD_BYTES // KIB} KiB"

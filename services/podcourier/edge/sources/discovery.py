@@ -40,7 +40,7 @@ def _may_be_podman(path: str, settings: SourceSettings) -> bool:
 
 
 def _engines(settings: SourceSettings, used_before: set[str]) -> list[str]:
-    """Includes an engine that ran pods used_before but has no socket yet, or its pods would count as removed."""
+    """Includes an engine that the last run used but has no socket yet, or its pods would count as removed."""
     sockets = {
         engine: default_paths.first_present(default_paths.engine_sockets(engine))
         for engine in ("docker", "podman")

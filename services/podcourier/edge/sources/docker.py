@@ -62,7 +62,7 @@ def group_into_pods(containers: dict[str, Inspection], listing: dict[str, ListRo
 
 
 def missed_exit(cached: Inspection, fresh: Inspection | None, event: Any) -> Inspection | None:
-    """Rebuilds the exited state from a `die` event, if the container restarted or went before we inspected it."""
+    """Rebuilds an exit from its `die` event, if the container was restarted or removed before we saw it."""
     run = cached.container
     died_at = EPOCH + timedelta(microseconds=min(abs(field(event, "timeNano", int)), 2**63) // 1000)
     attributes = field(event, "Actor.Attributes", dict)

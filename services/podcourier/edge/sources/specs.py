@@ -1,4 +1,4 @@
-"""Turns a value of --source into a Source. Each kind is imported on demand, to keep the edge small."""
+"""Turns a value of --source into a Source. Each kind is imported on demand, to save memory."""
 
 import os
 import re

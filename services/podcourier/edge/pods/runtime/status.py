@@ -147,7 +147,7 @@ def _derive_with_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Json, 
 
 
 def _looks_like_init(app: Json, runtime: RuntimePod) -> bool:
-    """It succeeded before the running ones were created, so it must not keep the pod unready."""
+    """With no spec, a container that succeeded before a running one was created is taken for an init one."""
     done, running = runtime.find(app["name"]), runtime.running()
     if done is None:
         return succeeded(app)

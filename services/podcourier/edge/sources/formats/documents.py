@@ -24,7 +24,7 @@ _COMMON_MISTAKES = {
     r"(?:\$|PS [^\n>]{0,200}>) *(?:sudo )?(?:kubectl|docker|podman) ": "is a shell's prompt. Delete that line",
     r"(?i:<!doctype html|<html)": "starts a web page, not a list of pods. Check the address",
 }
-_OPENING_FENCE = re.compile(r"(\s*+)```\w*")
+_OPENING_FENCE = re.compile(r"(\s*+)```\w*")  # Text copied from Markdown may keep its code fence.
 _KIND = re.compile("[a-z][a-z0-9-]*")
 _MAX_PROBLEMS = 20
 

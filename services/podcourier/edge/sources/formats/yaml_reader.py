@@ -134,7 +134,7 @@ class _YamlBuilder:
                 fields[key] = None
             else:
                 fields[key] = self._value(start, 1, key)
-        # kubectl writes a list's kind after its items, and YAML that is cut short is still YAML.
+        # Truncated YAML often parses. kubectl writes a list's `kind` after its items, so check for that.
         if "items" in fields and "apiVersion" in fields and not str(fields.get("kind")).endswith("List"):
             raise SourceError(f"the list at line {_line(first)} lacks `kind: List`, so it seems half written")
         if "items" in fields:
