@@ -160,6 +160,13 @@ def test_of_four_copies_the_one_with_the_fewest_records_goes_and_of_equals_the_o
     assert copies(tmp_path) == [made[3], made[2], made[0]]
 
 
+def test_a_copy_that_cannot_be_read_is_kept_and_does_not_stop_the_recovery(tmp_path):
+    made = [damage_and_set_aside(tmp_path, "header", undelivered=0) for _ in range(3)]
+    (tmp_path / "state.db.damaged-3-wal").mkdir()  # Reading it fails even for root, as on a bad sector.
+    newest = damage_and_set_aside(tmp_path, "header", undelivered=1)
+    assert copies(tmp_path) == [newest, made[2], made[0]]
+
+
 @pytest.mark.parametrize("undelivered", [0, 50])
 def test_a_killed_agents_copy_is_judged_by_the_end_of_its_wal(tmp_path, undelivered):
     for _ in range(3):

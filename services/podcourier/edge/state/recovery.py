@@ -48,14 +48,17 @@ def _last_held_count(content: bytes) -> int | None:
 
 
 def _undelivered_records(path: Path) -> int | None:
-    """None if there are records in the file, and no counters to say whether they were delivered."""
+    """None if that is unknown: the file is unreadable, or has records and no counters."""
     wal = Path(f"{path}-wal")
-    frames = _current_frames(wal.read_bytes()) if wal.exists() else b""
-    held, records = _last_held_count(frames), frames.count(_KEY_IN_EACH_RECORD)
-    with path.open("rb") as file:
-        while pages := file.read(MIB):
-            held = _last_held_count(pages) if held is None else held
-            records += pages.count(_KEY_IN_EACH_RECORD)
+    try:
+        frames = _current_frames(wal.read_bytes()) if wal.exists() else b""
+        held, records = _last_held_count(frames), frames.count(_KEY_IN_EACH_RECORD)
+        with path.open("rb") as file:
+            while pages := file.read(MIB):
+                held = _last_held_count(pages) if held is None else held
+                records += pages.count(_KEY_IN_EACH_RECORD)
+    except OSError:  # A bad sector in one copy must not keep the agent from starting.
+        return None
     if held is None:
         return None if records else 0
     return min(held, records)
