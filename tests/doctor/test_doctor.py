@@ -9,6 +9,7 @@ from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
 from podcourier.doctor.cloud import check_database
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.state.database import STATE_FILE, open_state
 from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
@@ -138,6 +139,16 @@ def test_a_state_folder_that_is_missing_blocked_or_damaged(tmp_path):
     assert "Not a directory" in faults(check_state(tmp_path / "state.db" / "state"))["state folder"]
     assert "is damaged" in faults(check_state(tmp_path))["outbox"]
     assert [path.name for path in tmp_path.iterdir()] == ["state.db"]
+
+
+def test_a_state_file_whose_header_forbids_writing_is_damaged(tmp_path):
+    with open_state(tmp_path):
+        pass
+    assert faults(check_state(tmp_path)) == {}
+    with (tmp_path / STATE_FILE).open("r+b") as file:
+        file.seek(18)
+        file.write(b"\x03")
+    assert "its header forbids writing" in faults(check_state(tmp_path))["outbox"]
 
 
 def test_a_database_that_is_missing_down_or_read_only(db, postgres):

@@ -8,7 +8,8 @@ import pytest
 
 from podcourier import __version__
 from podcourier.cloud.store.database import open_store
-from podcourier.edge.state.database import FORMAT, STATE_FILE, open_state
+from podcourier.edge.state.database import STATE_FILE, open_state
+from podcourier.edge.state.migrations import MIGRATIONS
 from tests.formats import RELEASED, content
 from tests.support.pair import Pair
 from tests.support.ports import free_port
@@ -61,12 +62,12 @@ def test_a_released_edge_delivers_its_backlog_once_and_in_its_own_stream(db, rel
 def test_a_newer_edge_state_is_refused_and_left_untouched(tmp_path, command):
     folder = shutil.copytree(RELEASED / __version__ / "sqlite" / "edge", tmp_path / "edge")
     with closing(sqlite3.connect(folder / STATE_FILE)) as state:
-        state.execute(f"PRAGMA user_version = {FORMAT + 1}")
+        state.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     before = (folder / STATE_FILE).read_bytes()
     (tmp_path / "pods.json").write_text("[]")
     flags = ["--source", f"file:{tmp_path}/pods.json", "--broker", f"mqtt://127.0.0.1:{free_port()}"]
     flags = ["--node", "site", *flags] if command == "edge" else []
     done = podcourier(command, "--state-dir", folder, *flags, check=False)
     assert done.returncode == 1
-    assert f"format {FORMAT + 1}, from a newer podcourier" in done.stderr
+    assert f"format {len(MIGRATIONS) + 1}, from a newer podcourier" in done.stderr
     assert {path.name: path.read_bytes() for path in folder.glob("state*")} == {STATE_FILE: before}

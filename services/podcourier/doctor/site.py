@@ -14,8 +14,8 @@ from podcourier.edge.overview import read_health
 from podcourier.edge.sources.discovery import discover
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.specs import open_source
-from podcourier.edge.state.database import STATE_FILE, read_state
-from podcourier.edge.state.errors import StateDamaged, translate_errors
+from podcourier.edge.state.database import STATE_FILE, check_file, read_state
+from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.state.outbox import read_pods
 from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import MIB
@@ -69,9 +69,8 @@ def _check_disk(state_dir: Path) -> Finding:
 
 def _check_outbox(state_dir: Path) -> Finding:
     try:
-        with read_state(state_dir) as connection, translate_errors():
-            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise StateDamaged(verdict.splitlines()[-1])
+        check_file(state_dir / STATE_FILE)
+        with read_state(state_dir) as connection:
             health = read_health(state_dir, connection, len(read_pods(connection)))
     except StateDamaged as error:
         cure = "Restart the agent: it sets the file aside and starts a new one."

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from podcourier.edge.state.database import FORMAT, STATE_FILE, open_state, read_state
+from podcourier.edge.state.database import STATE_FILE, open_state, read_state
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.migrations import MIGRATIONS, read_pragma
 from podcourier.edge.state.outbox import Outbox, read_counters
@@ -46,7 +46,7 @@ def test_an_older_file_gets_each_step_once_and_keeps_its_records(released):
         before = Outbox(connection, 10**9).oldest(10**9, 100)
     for _ in range(2):
         with open_state(released, LATER) as connection:
-            assert read_pragma(connection, "user_version") == FORMAT + 2
+            assert read_pragma(connection, "user_version") == len(MIGRATIONS) + 2
             assert connection.execute("SELECT * FROM boots").fetchall() == [("unknown",)]
             assert Outbox(connection, 10**9).oldest(10**9, 100) == before
     assert len(before) == 5
@@ -146,7 +146,7 @@ def test_a_reader_sees_what_an_older_running_agent_has_written(released):
         Outbox(running, 10**9).add([{"UID": "new"}])
         with read_state(released, LATER) as connection:
             assert read_counters(connection).held == 6
-        assert read_pragma(running, "user_version") == FORMAT
+        assert read_pragma(running, "user_version") == len(MIGRATIONS)
 
 
 def test_a_file_that_has_no_tables_yet_reads_as_empty(tmp_path):

@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from podcourier.edge.state.recorder import MOST_UNWRITTEN
-from podcourier.edge.uplink.connection import _MISSED_ACKS_BEFORE_WARNING
+from podcourier.edge.uplink.connection import MISSED_ACKS_BEFORE_WARNING
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier_schemas import decode
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
@@ -76,7 +76,7 @@ def test_only_heartbeats_go_out_until_one_is_answered(pair):
 def test_f13_silence_is_noticed_within_two_keepalives(pair):
     pair.settle()
     pair.passes, died_at = (lambda _: False), pair.now
-    while pair.delivery.unanswered < _MISSED_ACKS_BEFORE_WARNING:
+    while pair.delivery.unanswered < MISSED_ACKS_BEFORE_WARNING:
         pair.step()
     assert pair.now - died_at < 2 * 2 * DEFAULT_HEARTBEAT_S
 

@@ -12,8 +12,8 @@ from podcourier.edge.state.errors import StateDamaged, StateGone, translate_erro
 from podcourier.edge.state.migrations import MIGRATIONS, Migrations, check_format, migrate, read_pragma
 
 STATE_FILE = "state.db"
-FORMAT = len(MIGRATIONS)
-_WRITE_VERSION_OFFSET = 18  # In SQLite's file header. It is 1, or 2 in WAL mode.
+_LIMIT_CACHE = "PRAGMA cache_size = -512"  # A negative size is in KiB.
+_WRITE_VERSION_OFFSET = 18  # A byte of SQLite's file header, whose valid values are 1 and 2.
 
 
 def default_state_dir(node: str) -> Path:
@@ -49,12 +49,12 @@ def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
     # Without a WAL the file is complete, and `immutable` keeps SQLite from creating one.
     has_wal = path.with_name(f"{path.name}-wal").exists()
     with _connect(path, f"mode=ro&immutable={int(not has_wal)}") as connection, translate_errors():
-        connection.execute("PRAGMA cache_size = -512")
+        connection.execute(_LIMIT_CACHE)
         connection.execute("BEGIN")
         yield connection
 
 
-def _check_file(path: Path, migrations: Migrations) -> None:
+def check_file(path: Path, migrations: Migrations = MIGRATIONS) -> None:
     """Check read-only: opening for writing would checkpoint the WAL of a damaged file or a newer release."""
     if not path.exists():
         return
@@ -73,15 +73,15 @@ def _check_file(path: Path, migrations: Migrations) -> None:
 def open_state(state_dir: Path, migrations: Migrations = MIGRATIONS) -> Iterator[sqlite3.Connection]:
     """The agent's connection, to a file that has been checked and migrated."""
     path = state_dir / STATE_FILE
-    _check_file(path, migrations)
+    check_file(path, migrations)
     try:
         with _connect(path, "mode=rwc") as connection:
             with translate_errors():
-                connection.execute("PRAGMA cache_size = -512")
+                connection.execute(_LIMIT_CACHE)
                 prepare(connection, migrations)
             yield connection
     except sqlite3.Error as error:
-        _check_file(path, migrations)  # Damage to an open file can show as any error.
+        check_file(path, migrations)  # Damage to an open file can show as any error.
         error.add_note(f"This is a bug in podcourier. {path} is not damaged, and keeps its records.")
         raise
 

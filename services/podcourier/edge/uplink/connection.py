@@ -24,7 +24,7 @@ from podcourier_schemas import Ack, DecodeError, decode
 
 log = logging.getLogger(__name__)
 
-_MISSED_ACKS_BEFORE_WARNING = 2
+MISSED_ACKS_BEFORE_WARNING = 2
 _BYE_TIMEOUT_S = 2
 _MAX_KEEPALIVE_S = 65_535
 
@@ -95,7 +95,7 @@ class Uplink:
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
-            if delivery.unanswered >= _MISSED_ACKS_BEFORE_WARNING:
+            if delivery.unanswered >= MISSED_ACKS_BEFORE_WARNING:
                 self._set_state("unanswered", self._no_answer_error())
             else:
                 self.changed.set()
