@@ -105,7 +105,7 @@ class _Agent:
             self._publish_health()
 
     async def _keep_recording(self) -> None:
-        """An unexpected error is not caught here: it ends the agent, which must not go on looking current."""
+        """Merge and record readings. A bug here ends the agent, or heartbeats would hide that it is stuck."""
         loop, has_readings = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -116,8 +116,8 @@ class _Agent:
             while True:
                 snapshots = []
                 try:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_DISK_RETRY_S):  # The timeout also detects hung reads.
+                    with suppress(TimeoutError):  # Also wake to retry a write and to detect hung reads.
+                        async with asyncio.timeout(_DISK_RETRY_S):
                             await has_readings.wait()
                     has_readings.clear()
                     for snapshot in self._collector.merge_queued():
@@ -165,9 +165,9 @@ class _Agent:
 
 
 async def _with_agent(
-    settings: EdgeSettings, job: Callable[[_Agent], Awaitable[None]], patient: bool
+    settings: EdgeSettings, job: Callable[[_Agent], Awaitable[None]], keep_trying: bool
 ) -> None:
-    """Open the state and run the job. Retry after damage, and if `patient` also while the disk refuses writes."""
+    """Open the state and run the job. Without `keep_trying`, a disk fault or repeated damage is raised."""
     asyncio.get_running_loop().set_default_executor(DaemonThreads())
     disk, recovery = FaultLog(log), StateRecovery(settings.state_dir)
     while True:
@@ -181,13 +181,13 @@ async def _with_agent(
                         finally:
                             agent.save_running_time()
                 except StateDamaged as damage:
-                    delay = recovery.clear_away(damage, time.monotonic())
-                    if delay and not patient:
+                    delay = recovery.recover(damage, time.monotonic())
+                    if delay and not keep_trying:
                         raise PodcourierError(
                             f"The state in {settings.state_dir} was lost twice in one run. Check its disk."
                         ) from damage
         except DiskFault as fault:
-            if not patient:
+            if not keep_trying:
                 raise
             disk.report(str(fault))
             delay = _DISK_RETRY_S
@@ -195,7 +195,7 @@ async def _with_agent(
 
 
 async def run_edge(settings: EdgeSettings, stop: asyncio.Event) -> None:
-    await first_to_finish(_with_agent(settings, _Agent.run, patient=True), stop.wait())
+    await first_to_finish(_with_agent(settings, _Agent.run, keep_trying=True), stop.wait())
 
 
 async def run_edge_once(settings: EdgeSettings, stop: asyncio.Event, timeout: float) -> None:
@@ -208,5 +208,5 @@ async def run_edge_once(settings: EdgeSettings, stop: asyncio.Event, timeout: fl
         )
 
     await first_to_finish(
-        _with_agent(settings, lambda agent: agent.run_once(timeout), patient=False), interrupted()
+        _with_agent(settings, lambda agent: agent.run_once(timeout), keep_trying=False), interrupted()
     )

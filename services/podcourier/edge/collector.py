@@ -27,7 +27,7 @@ MAX_QUEUED_PER_SOURCE = 16
 _MAX_RETRY_S = 5.0
 _PROBLEMS_SHOWN = 3
 _PROBLEM_LENGTH = 600
-_TIMEOUTS_PER_READ = 6  # A read makes several calls, and a call to a dead disk has no timeout at all.
+_TIMEOUTS_PER_READ = 6  # How long `read_once` waits, in source timeouts. One read makes several calls.
 _TOO_SLOW = Reading({}, ("reading it takes too long. Check that it answers, or raise --source-timeout",))
 _QueuedReading = tuple["_SourceReader", Reading, float]  # With the Unix time at which it was read.
 
@@ -96,7 +96,7 @@ class _SourceReader:
             self.last_queued = reading
             self._queue.append((self, reading, time.time()))
             self.wake()
-            self.free_slots.acquire()  # Wait after appending, so that the queue keeps the order of reading.
+            self.free_slots.acquire()  # Backpressure. Waiting before the append would reorder readings.
 
 
 class Collector:
@@ -147,14 +147,14 @@ class Collector:
         for reader, reading, read_at in self._take_readings():
             self._apply(reader, reading)
             if len(self._readings) < len(self._readers):
-                continue  # Until each source has answered or timed out, a merge would show half of a pod.
+                continue  # Wait until each source has answered or timed out: several may describe one pod.
             if (snapshot := self._merge(read_at)) != self._last:
                 self._last = snapshot
                 yield snapshot
 
     def _take_readings(self) -> Iterator[_QueuedReading]:
         """The queued readings, and then a failure for each read that hangs."""
-        for _ in range(len(self._queue)):  # Not until it is empty: a busy source would starve the uplink.
+        for _ in range(len(self._queue)):  # Leave later arrivals, or a busy source would never let us end.
             reader, reading, read_at = self._queue.popleft()
             reader.free_slots.release()
             yield reader, reading, read_at

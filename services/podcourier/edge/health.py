@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 LinkState = Literal["online", "connecting", "unanswered", "refused", "offline"]
 
-# A heartbeat changes none of these, so an idle edge does not write. `status` of other releases reads them.
+# Other releases' `status` reads these keys. Add none that changes with each heartbeat: an idle edge would write.
 _LOCK_FILE_KEYS = ("node", "link", "since", "link_error", "source_error", "disk_error")
 
 
@@ -38,9 +38,9 @@ class EdgeHealth:
     oldest_at: float | None = None
     dropped: int = 0
     overflowed: bool = False  # The outbox has dropped changes, and has not been empty since.
-    stream: str | None = None  # It changes whenever every pod is sent again.
+    stream: str | None = None  # The outbox's id for its numbering. A new one means that every pod is resent.
     daily_resync: bool = False
-    resync_due: bool = False  # Some pod's latest record was dropped.
+    resync_due: bool = False  # Some pod's latest record was dropped, so every pod will be resent.
 
     @classmethod
     def from_lock_file(cls, running: bool, content: Json) -> Self:

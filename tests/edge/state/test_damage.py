@@ -185,7 +185,7 @@ def test_a_killed_agents_copy_is_judged_by_the_end_of_its_wal(tmp_path, undelive
 
 def test_the_delay_grows_while_damage_recurs_and_resets_after_a_quiet_time(tmp_path):
     recovery = StateRecovery(tmp_path)
-    delays = [recovery.clear_away(StateGone("gone"), now) for now in (*range(10), 1000)]
+    delays = [recovery.recover(StateGone("gone"), now) for now in (*range(10), 1000)]
     assert delays[0] == delays[-1] == 0
     assert 1 <= delays[1] <= 2 and 30 <= delays[-2] <= 60
 

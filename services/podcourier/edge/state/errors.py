@@ -4,7 +4,7 @@
 |-------------------------|------------------------------------|----------------------------------------|
 | DiskFault               | a disk that is full or failing     | retries                                |
 | StateDamaged            | corruption                         | sets the file aside, and starts afresh |
-| any other sqlite3.Error | a bug, which a new file would have | leaves the file where it is, and exits |
+| any other sqlite3.Error | a bug that a new file cannot cure  | leaves the file where it is, and exits |
 """
 
 import sqlite3
@@ -30,7 +30,7 @@ class StateDamaged(PodcourierError):
 
 
 class StateGone(StateDamaged):
-    """SQLite would go on writing to the deleted file, where neither `status` nor the next start finds it."""
+    """The file was deleted. SQLite would go on writing to it, unseen by `status` and by the next start."""
 
 
 class DiskFault(PodcourierError):
@@ -39,7 +39,7 @@ class DiskFault(PodcourierError):
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
-    """Raise DiskFault or StateDamaged for the errors that mean so. All others pass unchanged."""
+    """Turn SQLite's disk errors into DiskFault, and corruption into StateDamaged. Others pass unchanged."""
     try:
         yield
     except UnicodeDecodeError as error:  # Also raised when SQLite's own message quotes a damaged schema.

@@ -12,7 +12,7 @@ from pathlib import Path
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.errors import PodcourierError
 
-# A step runs inside a transaction, so it must not commit. `executescript` does.
+# A step runs inside a transaction, so it must not commit, nor call `executescript`, which commits.
 Migrations = Sequence[Callable[[sqlite3.Connection], object]]
 
 _APPLICATION_ID = int.from_bytes(b"PodC")
@@ -55,7 +55,7 @@ def migrate(connection: sqlite3.Connection, migrations: Migrations) -> None:
 
 
 def _schema(connection: sqlite3.Connection) -> set[str]:
-    """The CREATE statements, less their layout and the quotes that ALTER TABLE adds."""
+    """The CREATE statements, without whitespace and without the quotes that ALTER TABLE adds."""
     rows = connection.execute("SELECT CAST(sql AS TEXT) FROM sqlite_master WHERE sql NOT NULL")
     return {"".join(sql.replace('"', "").split()) for (sql,) in rows}
 

@@ -2,7 +2,7 @@
 
 A record's sequence number is its position: the oldest one is `acked + 1`. So an unsent record can be dropped
 at the size limit without leaving a gap. A record is a change, or is `restated`: a copy of a pod's last record,
-with which a new stream begins. It is `past` once a later change to its pod follows it.
+with which a new stream (a numbering that starts again at 1) begins. A record is `past` once its pod changes again.
 """
 
 import secrets
@@ -28,7 +28,7 @@ class Counters:
     """Saved with every write, in the table `ledger`. The field names are part of the stored format."""
 
     stream: str
-    replaces: str | None = None  # The cloud's stream, until it acknowledges this one.
+    replaces: str | None = None  # The stream that the cloud has, until it acknowledges ours.
     daily: bool = False  # This stream began only because a day had passed.
     acked: int = 0
     sent: int = 0

@@ -1,7 +1,7 @@
 """Sets a damaged state file aside, so that a person can still recover its undelivered records.
 
-Three copies are kept, and `damaged-1` is the newest. Of four, the one with the fewest such records is deleted.
-SQLite may be unable to open a copy, so they are counted from its bytes.
+Three copies are kept, and `damaged-1` is the newest. When a fourth comes, the one with the fewest undelivered
+records is deleted. SQLite may be unable to open a copy, so its records are counted from its raw bytes.
 """
 
 import logging
@@ -70,12 +70,12 @@ def _index_to_delete(paths: list[Path]) -> int:
         if not path.exists():
             return index
 
-    def worth(index: int) -> tuple[float, int]:
+    def priority_to_keep(index: int) -> tuple[float, int]:
         count = _undelivered_records(paths[index])
-        # A file with an unknown count may be empty, so it displaces only one that is known to be.
+        # An unknown count ranks between none and one record. Of such files, the oldest is kept.
         return (0.5, index) if count is None else (count, -index)
 
-    return min(range(len(paths)), key=worth)
+    return min(range(len(paths)), key=priority_to_keep)
 
 
 def set_aside(state_dir: Path) -> Path | None:
@@ -97,13 +97,13 @@ def set_aside(state_dir: Path) -> Path | None:
 
 
 class StateRecovery:
-    """Makes way for a new state file, and backs off if one after another is lost."""
+    """Removes a damaged state file, and backs off if its replacements are damaged too."""
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
         self._repeats, self._last_at = 0, -math.inf
 
-    def clear_away(self, damage: StateDamaged, now: float) -> float:
+    def recover(self, damage: StateDamaged, now: float) -> float:
         """Return how many seconds to wait before starting afresh: 0 unless the damage is a repeat."""
         if isinstance(damage, StateGone):
             log.warning("%s; starting afresh.", damage)

@@ -5,7 +5,7 @@ A clone shares our stream, so the cloud cannot tell the two apart until one of t
 
 from podcourier_schemas import Ack
 
-# Late acks for an earlier connection of ours come in one burst. A clone's come with each of its heartbeats.
+# Acks for another connection may be late ones of our own, which come in one burst. A clone's keep coming.
 _INTERVALS_THAT_SHOW_A_CLONE = 3
 _MOST_CONNECTIONS = 100
 

@@ -2,14 +2,15 @@
 
 It touches no network and reads no clock. `now` is a monotonic time in seconds, and `wall` is Unix time.
 One report is in flight at a time. A probe is a heartbeat that must be answered before records may follow.
+A stream is one numbering of records. A new one begins by resending every pod, which repairs the cloud's copy.
 
 | state                 | event                                    | next state                        |
 |-----------------------|------------------------------------------|-----------------------------------|
 | DISCONNECTED          | the broker accepts a connection          | PROBE_DUE                         |
 | PROBE_DUE             | `wake_at` arrives                        | PROBE_SENT                        |
-| IDLE                  | records, news or a heartbeat are due     | REPORT_SENT                       |
+| IDLE                  | records, `node` or a heartbeat are due   | REPORT_SENT                       |
 | IDLE                  | a new stream is due                      | PROBE_SENT, in the new stream     |
-| PROBE_ or REPORT_SENT | an ack that fits the outbox              | IDLE                              |
+| PROBE_ or REPORT_SENT | an ack of a position that we have sent   | IDLE                              |
 | PROBE_ or REPORT_SENT | an ack with any other stream or position | PROBE_DUE, in a new stream        |
 | PROBE_ or REPORT_SENT | an ack with an error                     | PROBE_DUE, about a heartbeat away |
 | PROBE_ or REPORT_SENT | no ack by `wake_at`                      | PROBE_SENT, with backoff          |
@@ -34,7 +35,7 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 
 DAY_S = 86_400
-_START_COUNTS_AS_S = 60  # An agent that only ever runs briefly must still reach its daily new stream.
+_START_COUNTS_AS_S = 60  # Running time added per start, so that even `--once` runs reach the daily resend.
 _SHORTEST_TIMEOUT_S = 5.0
 _FIRST_RETRY_S = 1.0
 _CLOCK_JUMP_S = 2.0
@@ -89,7 +90,7 @@ class Delivery:
         self.features: frozenset[str] = frozenset()  # What the cloud has named on this connection.
         self._n = 0  # The number of the last report sent.
         self._answered_n = 0  # Acks up to this number are late or repeated.
-        self._features_n = 0  # Acks up to this number are outdated, or answer a report without `node`.
+        self._features_n = 0  # Only an ack above this number may change `features`.
         self._last_sent: _Header | None = None
         self._last_acked: _Header | None = None
         self._clones = CloneDetector(self._settings.heartbeat)
@@ -103,7 +104,7 @@ class Delivery:
         """The cloud has acknowledged everything, and nothing is left to send."""
         counters = self._outbox.counters
         return self.state is DeliveryState.IDLE and not (
-            counters.held or counters.must_restate or self._has_news()
+            counters.held or counters.must_restate or self._has_node_update()
         )
 
     def connected(self, conn: str, now: float) -> None:
@@ -204,7 +205,7 @@ class Delivery:
         except DiskFault:
             self._probe_at(now + self._retry_delay(3))
             return None
-        if now >= self.wake_at or self._has_news():
+        if now >= self.wake_at or self._has_node_update():
             return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
         return None
 
@@ -233,7 +234,7 @@ class Delivery:
             timeout = max(_SHORTEST_TIMEOUT_S, 3 * self._round_trip)
         self.state, self.wake_at = state, header.at + min(timeout, self._settings.heartbeat)
         self._n, self._last_sent = header.n, header
-        if not header.sends_node:
+        if not header.sends_node:  # The cloud lists its features only in answer to `node`.
             self._features_n = header.n
 
     def _node(self, backlog: int) -> Json:
@@ -245,7 +246,7 @@ class Delivery:
         }
         return {key: value for key, value in node.items() if value}
 
-    def _has_news(self) -> bool:
+    def _has_node_update(self) -> bool:
         """The cloud lacks the current `node`, or has yet to get a `live` report."""
         acked = self._last_acked
         return acked is None or acked.node != self._node(0) or (self.outbox_is_current and not acked.live)

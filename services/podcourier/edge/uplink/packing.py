@@ -22,7 +22,7 @@ class FilledReport(NamedTuple):
     payload: bytes
     records: int
     last_seq: int
-    latest_sent_id: int  # The outbox id up to which each pod's newest record has been sent in `latest`.
+    latest_sent_id: int  # The last outbox id that was sent ahead of the backlog, in the key `latest`.
 
 
 class SizeLimit:
