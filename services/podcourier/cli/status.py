@@ -11,19 +11,14 @@ from podcourier.cli.options.common import PATH, option
 from podcourier.cli.output.tables import age, print_table
 from podcourier.terminal import counted, printable
 
+_FORMATS = click.Choice(["table", "json"], case_sensitive=False)
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")
 
 
 @click.command()
 @option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
 @option("--node", help="Finds the default state folder.  [default: the host name]")
-@option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json"], case_sensitive=False),
-    default="table",
-    help="JSON is one object, for scripts.",
-)
+@option("-o", "--output", type=_FORMATS, default="table", help="JSON is one object, for scripts.")
 def command(state_dir: Path | None, node: str | None, output: str) -> None:
     """Show a site's pods, link and backlog, even while it is offline.
 

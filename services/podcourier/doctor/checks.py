@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 from podcourier.cloud.forward.settings import ForwardSettings
@@ -48,15 +49,11 @@ def run_checks(
 def _check_link(
     broker: Broker, edge: EdgeSetup | None, cloud: CloudSetup | None, timeout: float, now: datetime
 ) -> Iterator[Finding]:
-    """Stops at the first failure, since each step depends on the one before."""
+    """Each step depends on the one before. The steps are generators, so none runs after a failure."""
     probe, node = BrokerProbe(broker, timeout), edge.node if edge else None
-    for finding in check_credentials(broker, node, now):
+    exchange = probe.check_as_cloud(cloud.in_group) if cloud else probe.check_as_site(node)
+    for finding in chain(check_credentials(broker, node, now), check_route(broker, timeout, now), exchange):
         yield finding
         # Continue after a failed "certificate" check: only the broker's clock decides whether it is valid.
-        if finding.verdict == "failed" and finding.check == "credentials":
+        if finding.verdict == "failed" and finding.check != "certificate":
             return
-    for finding in check_route(broker, timeout, now):
-        yield finding
-        if finding.verdict == "failed":
-            return
-    yield from probe.check_as_cloud(cloud.in_group) if cloud else probe.check_as_site(node)

@@ -20,9 +20,8 @@ def check_database(db: str | None) -> Finding:
             nodes = connection.scalar(select(func.count()).select_from(node_rows))
     except PodcourierError as error:
         return Finding("database", "failed", str(error))
-    return Finding(
-        "database", "ok", f"{database} is in this release's format and can be written; nodes: {nodes}."
-    )
+    detail = f"{database} is in this release's format and can be written; nodes: {nodes}."
+    return Finding("database", "ok", detail)
 
 
 def check_api_server(settings: ForwardSettings) -> list[Finding]:

@@ -28,6 +28,8 @@ def _random_name() -> str:
 
 @dataclass(frozen=True)
 class BrokerProbe:
+    """The caller of a `check_as_` method stops iterating at the first finding that failed."""
+
     broker: Broker
     timeout: float
     conn: str = field(default_factory=_random_name)
@@ -40,35 +42,29 @@ class BrokerProbe:
         """`node` defaults to the name in the client certificate, or else to a random name."""
         own_name = (certificate := CertificateInfo.read(self.broker.cert_file)) and certificate.name
         node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
-        yield (login := asyncio.run(self._check_login()))
-        if login.verdict == "failed":
-            return
+        yield asyncio.run(self._check_login())
         up = self.broker.topics.up(node)
-        own = asyncio.run(self._publish_result(up))
-        if own is None:
+        puback = asyncio.run(self._publish_result(up))
+        if puback is None:
             yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tests it.")
-        elif own not in _ALLOWED:
+        elif puback not in _ALLOWED:
             advice = "Check that --node and --topic-prefix match this site's identity, and the broker's ACL."
-            yield Finding("acl", "failed", f"The broker denies writing {up} ({own.lower()}). {advice}")
-            return
+            yield Finding("acl", "failed", f"The broker denies writing {up} ({puback.lower()}). {advice}")
         elif asyncio.run(self._publish_result(self.broker.topics.up(_random_name()))) in _ALLOWED:
             advice = "Give the broker an ACL, such as the one that `podcourier enroll` writes."
             yield Finding("acl", "warning", f"This login can report as any node. {advice}")
         else:
             yield Finding("acl", "ok", f"This login can write {up}, and not another node's topic.")
-        if own == _NOBODY_SUBSCRIBED:
+        if puback == _NOBODY_SUBSCRIBED:
             advice = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
             yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {advice}")
         else:
             yield asyncio.run(self._check_round_trip(node))
 
     def check_as_cloud(self, in_group: bool) -> Iterator[Finding]:
-        yield (login := asyncio.run(self._check_login()))
-        if login.verdict == "failed":
-            return
-        yield (acl := asyncio.run(self._check_cloud_acl(in_group)))
-        if acl.verdict != "failed":
-            yield asyncio.run(self._check_round_trip(self.conn))
+        yield asyncio.run(self._check_login())
+        yield asyncio.run(self._check_cloud_acl(in_group))
+        yield asyncio.run(self._check_round_trip(self.conn))
 
     async def _check_login(self) -> Finding:
         try:

@@ -25,12 +25,10 @@ _LOW_DISK = 100 * MIB
 
 def check_sources(settings: SourceSettings) -> Iterator[Finding]:
     try:
-        specs = settings.specs or discover(settings)
+        for spec in settings.specs or discover(settings):
+            yield _check_source(replace(settings, specs=(spec,)))
     except PodcourierError as error:
         yield Finding("source", "failed", str(error))
-        return
-    for spec in specs:
-        yield _check_source(replace(settings, specs=(spec,)))
 
 
 def _check_source(settings: SourceSettings) -> Finding:

@@ -18,7 +18,9 @@ class BadCredentials(PodcourierError):
 
 def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
     """A context that always verifies the server: against `ca_file`, else the system's roots."""
-    ca_pem = _ca_certificates(ca_file) if ca_file else None
+    ca_pem = "\n".join(_CERTIFICATE.findall(_read_text(ca_file, "CA file"))) if ca_file else None
+    if ca_pem == "":
+        raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give --ca-file one in PEM format.")
     try:
         context = ssl.create_default_context(cadata=ca_pem)
     except ssl.SSLError as error:
@@ -26,13 +28,6 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
     if cert_file:
         _load_client_certificate(context, cert_file, key_file or cert_file)
     return context
-
-
-def _ca_certificates(ca_file: Path) -> str:
-    certificates = _CERTIFICATE.findall(_read_text(ca_file, "CA file"))
-    if not certificates:
-        raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give --ca-file one in PEM format.")
-    return "\n".join(certificates)
 
 
 def _load_client_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:

@@ -1,7 +1,7 @@
 """An in-process MQTT broker, for running on one machine. Fleets use a standalone one, such as Mosquitto."""
 
 import asyncio
-import socket
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -11,18 +11,6 @@ from podcourier.errors import PodcourierError
 
 HOST = "127.0.0.1"
 _SHUTDOWN_S = 3
-
-
-def _require_free_port(port: int) -> None:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, port))
-        except OSError as error:
-            raise PodcourierError(
-                f"Cannot start the embedded broker on {HOST}:{port}: {error.strerror}. "
-                f"If a broker runs there, use it with --broker mqtt://{HOST}:{port}; else free the port."
-            ) from error
 
 
 async def _serve(port: int, started: Future[None], stop: threading.Event) -> None:
@@ -39,7 +27,11 @@ async def _serve(port: int, started: Future[None], stop: threading.Event) -> Non
         )
         await broker.start()
     except Exception as error:  # noqa: BLE001 - raised again on the thread that waits for the start.
-        started.set_exception(PodcourierError(f"Cannot start the embedded broker: {error}. Give --broker."))
+        errno = getattr(error.__cause__, "errno", None)  # amqtt wraps the error of a failed bind.
+        reason = os.strerror(errno) if errno else error
+        cure = f"If a broker runs there, use it with --broker mqtt://{HOST}:{port}; else free the port."
+        message = f"Cannot start the embedded broker on {HOST}:{port}: {reason}. {cure}"
+        started.set_exception(PodcourierError(message))
         return
     started.set_result(None)
     await asyncio.to_thread(stop.wait)
@@ -49,7 +41,6 @@ async def _serve(port: int, started: Future[None], stop: threading.Event) -> Non
 
 @contextmanager
 def embedded_broker(port: int) -> Iterator[None]:
-    _require_free_port(port)
     started: Future[None] = Future()
     stop = threading.Event()
     thread = threading.Thread(

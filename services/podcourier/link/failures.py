@@ -66,7 +66,8 @@ def _describe(broker: Broker, error: BaseException, now: datetime) -> str:
     if isinstance(error, TimeoutError):
         return "it timed out. Check the uplink, any firewall on the way, and the scheme and port in --broker"
     if isinstance(error, WebsocketConnectionError):
-        return _no_websocket(broker)
+        schemes = "mqtts://" if broker.uses_tls else "wss:// if it uses TLS, or mqtt://"
+        return f"it does not offer a WebSocket there. Check the port and path in --broker, or try {schemes}"
     if isinstance(error, ssl.SSLError) or (broker.uses_tls and _is_reset(error)):
         return _no_tls(broker, error)
     if isinstance(error, ClosedAtLogin):
@@ -158,11 +159,6 @@ def _refused_login(broker: Broker, reason: str) -> str:
     else:
         advice = "Give --username and --password-file, or --cert-file and --key-file"
     return f"it refused the login ({reason.lower()}). {advice}"
-
-
-def _no_websocket(broker: Broker) -> str:
-    schemes = "mqtts://" if broker.uses_tls else "wss:// if it uses TLS, or mqtt://"
-    return f"it does not offer a WebSocket there. Check the port and path in --broker, or try {schemes}"
 
 
 def _no_tls(broker: Broker, error: BaseException) -> str:

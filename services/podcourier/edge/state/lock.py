@@ -67,13 +67,8 @@ def locked(state_dir: Path) -> Iterator[LockFile]:
 
 def read_lock_file(state_dir: Path) -> tuple[bool, Json]:
     """Whether an agent runs on this folder, and what an agent last wrote to the lock file."""
-    try:
-        with (state_dir / _LOCK_FILE).open("rb") as file:
-            running = not _try_lock(file.fileno(), fcntl.LOCK_SH)
-            text = file.read(_FILE_BYTES)
-    except OSError:
-        return False, {}
-    with suppress(ValueError):
-        if isinstance(content := json.loads(text), dict):
-            return running, content
-    return running, {}
+    running, content = False, None
+    with suppress(OSError, ValueError), (state_dir / _LOCK_FILE).open("rb") as file:
+        running = not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        content = json.loads(file.read(_FILE_BYTES))
+    return running, content if isinstance(content, dict) else {}

@@ -18,6 +18,7 @@ from podcourier.edge.state.migrations import read_pragma
 from podcourier_schemas.kubernetes import Json
 
 _MOST_FREE_PAGES = 64
+_QUEUE_EVERY_POD = "INSERT INTO outbox (uid, restated, record) SELECT uid, 1, record FROM pods ORDER BY rowid"
 _UPSERT_POD = (
     "INSERT INTO pods (uid, record) VALUES (?, ?) ON CONFLICT (uid) DO UPDATE SET record = excluded.record"
 )
@@ -56,9 +57,8 @@ def read_counters(connection: sqlite3.Connection) -> Counters | None:
 
 def read_pods(connection: sqlite3.Connection) -> dict[str, Json]:
     """Each pod's last record, in the order in which they were first seen."""
-    records = [
-        decode_value(stored) for (stored,) in connection.execute("SELECT record FROM pods ORDER BY rowid")
-    ]
+    rows = connection.execute("SELECT record FROM pods ORDER BY rowid")
+    records = [decode_value(stored) for (stored,) in rows]
     return {record["UID"]: record for record in records}
 
 
@@ -222,10 +222,7 @@ class Outbox:
         with self._writing() as counters:
             counters.dropped += self._delete_oldest(counters, counters.sent - counters.acked)
             counters.held -= self._db.execute("DELETE FROM outbox WHERE restated").rowcount
-            restate = (
-                "INSERT INTO outbox (uid, restated, record) SELECT uid, 1, record FROM pods ORDER BY rowid"
-            )
-            counters.held += self._db.execute(restate).rowcount
+            counters.held += self._db.execute(_QUEUE_EVERY_POD).rowcount
             counters.stream, counters.replaces, counters.daily = self._new_stream_id(), replaces, daily
             counters.acked = counters.sent = 0
             counters.ran_s, counters.must_restate = 0.0, False

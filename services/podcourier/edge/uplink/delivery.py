@@ -238,12 +238,8 @@ class Delivery:
             self._features_n = header.n
 
     def _node(self, backlog: int) -> Json:
-        dropped = self._outbox.counters.dropped
-        node = self.node_info | {
-            "heartbeat": self._settings.heartbeat,
-            "backlog": backlog,
-            "dropped": dropped,
-        }
+        counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
+        node = self.node_info | {"heartbeat": self._settings.heartbeat} | counts
         return {key: value for key, value in node.items() if value}
 
     def _has_node_update(self) -> bool:

@@ -11,9 +11,8 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import KIB
 
 _MOST_RECORDS = 2000
-_COMPRESSION_RATIO = (
-    4  # Statuses shrink more, but a fuller report would keep other sites waiting in the cloud.
-)
+# Records compress better than this, but the cloud would keep other sites waiting over a fuller report.
+_COMPRESSION_RATIO = 4
 _SMALLEST_LIMIT = 2 * KIB
 _DELIVERIES_BEFORE_GROWING = 16
 
