@@ -154,7 +154,7 @@ class Collector:
 
     def _take_readings(self) -> Iterator[_QueuedReading]:
         """The queued readings, and then a failure for each read that hangs."""
-        for _ in range(len(self._queue)):  # Leave later arrivals, or a busy source would never let us end.
+        for _ in range(len(self._queue)):  # Only those queued so far: a busy source keeps adding more.
             reader, reading, read_at = self._queue.popleft()
             reader.free_slots.release()
             yield reader, reading, read_at
