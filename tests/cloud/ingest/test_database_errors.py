@@ -84,6 +84,17 @@ def test_a_lock_that_times_out_is_an_outage(postgres):
         assert _store(database, a=[record("web")]) == ["a"]
 
 
+def test_running_out_of_transaction_ids_is_an_outage(postgres):
+    message = "database is not accepting commands to avoid wraparound data loss"
+    refuse = f"BEGIN RAISE program_limit_exceeded USING MESSAGE = '{message}'; END"
+    with closing(open_store(postgres.new_database())) as database:
+        _execute(database, f"CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $${refuse}$$")
+        for table in ("node_rows", "reject_rows"):
+            _execute(database, f"CREATE TRIGGER refuse BEFORE INSERT ON {table} EXECUTE FUNCTION refuse()")
+        with pytest.raises(StoreUnavailable, match="wraparound"):
+            _store(database, a=[record("web")])
+
+
 def test_a_file_that_is_not_a_database_is_an_outage(store):
     Path(store).write_text("not a database, but long enough to be mistaken for one")
     with closing(Database(store)) as database, pytest.raises(StoreUnavailable, match="not a database"):

@@ -55,6 +55,12 @@ def _sqlite_class(error: sqlite3.Error) -> type[StoreError]:
 def _postgres_class(error: BaseException) -> type[StoreError]:
     import psycopg  # An optional extra.
 
+    # Postgres stops all writes when it runs out of transaction IDs, with the same code as for too long a value.
+    if (
+        isinstance(error, psycopg.errors.ProgramLimitExceeded)
+        and "wraparound" in str(error).partition("\n")[0]
+    ):
+        return StoreUnavailable
     if state := getattr(error, "sqlstate", None):
         return _POSTGRES.get(state) or _POSTGRES.get(state[:2], StoreError)
     # With no SQLSTATE, the error is the driver's own: it has no connection, or cannot send a value.
