@@ -1,9 +1,12 @@
 import threading
+from contextlib import closing
 
 from sqlalchemy import text
 
 from podcourier.cloud.process.stats import Stats
-from podcourier.cloud.process.supervisor import while_leading
+from podcourier.cloud.process.supervisor import Supervisor, while_leading
+from podcourier.cloud.store.database import open_store
+from tests.support.programs import wait_until
 
 
 def test_a_job_that_meets_a_bug_is_logged_and_starts_again(database, caplog):
@@ -32,3 +35,14 @@ def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(d
     assert values == []
     [line] = caplog.text.splitlines()
     assert "The retention failed" in line and "refused the data" in line
+
+
+def test_a_job_that_cannot_open_its_lock_file_is_listed_as_failing(tmp_path):
+    (tmp_path / "store.db.feed.lock").mkdir()
+    stats = Stats()
+    with (
+        closing(open_store(str(tmp_path / "store.db"))) as database,
+        Supervisor(threading.Event()) as threads,
+    ):
+        threads.start("feed", while_leading(database, "feed", lambda stop: stop.wait(), stats))
+        wait_until(lambda: "store.db.feed.lock" in stats.problems.get("feed", ""))

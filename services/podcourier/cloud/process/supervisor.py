@@ -55,6 +55,12 @@ def while_leading(database: Database, job: str, work: Work, stats: Stats, restar
     """Wrap `work` so that only the leader runs it: the one process on this store that holds the job's lock."""
 
     def lead(stop: threading.Event) -> None:
+        def pause(problem: str | None, seconds: float) -> None:
+            stats.leading[job] = False
+            if problem:
+                stats.problems[job] = problem
+            stop.wait(seconds)
+
         stats.leading[job] = False
         while not stop.is_set():
             try:
@@ -68,17 +74,16 @@ def while_leading(database: Database, job: str, work: Work, stats: Stats, restar
                         supervisor.start(job, work)
                         while not (stop.wait(_LOCK_POLL_S) or job_ended.is_set()):
                             lock.renew()
-            except StoreUnavailable:  # The consumer logs the outage.
-                stop.wait(_LOCK_POLL_S)
+            except StoreUnavailable as error:
+                # The consumer reports an outage. It may not share this fault, such as an unwritable lock file.
+                pause(None if stats.problems.get("store") else str(error), _LOCK_POLL_S)
             except StoreError as error:
                 log.error("The %s failed, and starts again in %d s. %s", job, restart_s, error)
-                stats.leading[job], stats.problems[job] = False, str(error)
-                stop.wait(restart_s)
+                pause(str(error), restart_s)
             except Exception:
                 # A bug in a job must not stop ingest. The job loses nothing: it reads its work from the store.
                 log.exception("The %s met a bug, and starts again in %d s. Please report it.", job, restart_s)
-                stats.leading[job], stats.problems[job] = False, "it met a bug: see the log"
-                stop.wait(restart_s)
+                pause("it met a bug: see the log", restart_s)
             finally:
                 stats.leading[job] = False
                 stats.problems.pop(job, None)
