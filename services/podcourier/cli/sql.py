@@ -2,15 +2,15 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from itertools import count
+from operator import itemgetter
 
 import click
 
 from podcourier.cli.options.read import open_database, output_options
 from podcourier.cli.output.formats import cell_value
-from podcourier.cli.output.layouts import Layout, Row
-from podcourier.cli.output.listing import Listing
+from podcourier.cli.output.layouts import Layout
+from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.saved_text import decode_saved
 
@@ -29,10 +29,6 @@ def _unique_names(columns: Sequence[str]) -> list[str]:
         spare = (name for number in count(2) if (name := f"{column}_{number}") not in (*names, *columns))
         names.append(next(spare) if column in names else column)
     return names
-
-
-def _cell(column: str, row: Row) -> object:
-    return cell_value(row[column])
 
 
 @click.command(cls=_SqlCommand, short_help="Run one SQL query on the store. It only reads.")
@@ -56,8 +52,7 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     with Progress() as progress, run_query(open_database(db), statement) as result:
         columns = _unique_names(result.columns)
         headers = _unique_names([column.upper() for column in columns])
-        layout: Layout = {
-            header: partial(_cell, column) for header, column in zip(headers, columns, strict=True)
-        }
-        rows = (dict(zip(columns, row, strict=True)) for row in result.rows)
+        layout: Layout = dict(zip(headers, map(itemgetter, columns), strict=True))
+        values = (map(cell_value, row) for row in result.rows) if output in TABLES else result.rows
+        rows = (dict(zip(columns, row, strict=True)) for row in values)
         Listing(output, columns, layout, no_headers).print(rows, "No rows.\n", progress)

@@ -18,7 +18,9 @@ from podcourier.backoff import backoff
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries import following
-from podcourier.cloud.store import views
+from podcourier.cloud.queries.filters import Filter
+from podcourier.cloud.queries.nodes import select_nodes
+from podcourier.cloud.queries.rows import fetch_all
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
@@ -31,6 +33,7 @@ from podcourier_schemas.names import is_node_name
 
 log = logging.getLogger(__name__)
 
+_Retained = dict[str, dict[str, bytes]]  # Payloads by node, then by topic.
 _NODES_AT_ONCE = 20
 _PODS_AT_ONCE = 500
 _BROKER_QUEUE = 1000  # By default, Mosquitto silently drops a client's messages beyond this many.
@@ -63,7 +66,7 @@ class Feed:
         self._unchecked: set[str] = set()  # Nodes not yet compared with the broker on this connection.
         # By node, then topic: the hash of the broker's message. A node is added when it is read back.
         self._published: dict[str, dict[str, int]] = {}
-        self._retained: dict[str, dict[str, bytes]] = defaultdict(dict)
+        self._retained: _Retained = defaultdict(dict)
 
     def run(self, stop: threading.Event) -> None:
         failures = 0
@@ -94,7 +97,7 @@ class Feed:
         if is_ours and message.payload and is_node_name(levels[1]):
             self._retained[levels[1]][message.topic] = bytes(message.payload)
 
-    def _read_back(self, client: SyncClient, filters: list[str]) -> dict[str, dict[str, bytes]]:
+    def _read_back(self, client: SyncClient, filters: list[str]) -> _Retained:
         self._retained = defaultdict(dict)
         if filters:
             client.subscribe(filters)  # If the ACL denies this, everything is published again.
@@ -140,9 +143,7 @@ class Feed:
         )
         with self._database.reading() as connection:
             pods = following.newest_of_each_name(following.pod_keys(connection, nodes))
-            rows = (
-                connection.execute(views.nodes.select().where(views.nodes.c.node.in_(nodes))).mappings().all()
-            )
+            rows = fetch_all(connection, select_nodes(Filter(nodes=tuple(nodes))))
         for node in new:
             self._published[node] = {
                 topic: _node_hash(payload) if topic == topics.node(node) else 0
@@ -157,7 +158,7 @@ class Feed:
         ]
         for start in range(0, len(outdated), _PODS_AT_ONCE):
             self._publish_pods(client, outdated[start : start + _PODS_AT_ONCE], retained)
-        node_payloads = {topics.node(row["node"]): orjson.dumps(dict(row), option=_NODE_JSON) for row in rows}
+        node_payloads = {topics.node(row["node"]): orjson.dumps(row, option=_NODE_JSON) for row in rows}
         for node in nodes:
             published = self._published[node]
             for topic in [topic for topic in published if topic not in wanted and topic not in node_payloads]:
@@ -171,10 +172,7 @@ class Feed:
         client.flush()
 
     def _publish_pods(
-        self,
-        client: SyncClient,
-        pods: list[tuple[str, following.PodKey]],
-        retained: dict[str, dict[str, bytes]],
+        self, client: SyncClient, pods: list[tuple[str, following.PodKey]], retained: _Retained
     ) -> None:
         with self._database.reading() as connection:
             records = following.pod_records(connection, [(pod.node, pod.uid) for _, pod in pods])

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -75,8 +75,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     settings.broker.password()
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
-        database = Database(settings.db)
-        running.callback(database.close)
+        database = running.enter_context(closing(Database(settings.db)))
         if settings.group and database.is_sqlite:
             raise UsageError(
                 "--group shares one store between processes, which needs Postgres. Give --db postgres://…"

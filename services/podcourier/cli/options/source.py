@@ -61,11 +61,9 @@ source_option = option(
     multiple=True,
     help=f"{KINDS}. Repeatable.  [default: what is found on this machine]",
 )
-_interval_option = option(
-    "--interval", type=DURATION, default="1s", help="How often to read a polled source."
-)
 
 
 def source_options(command: Command) -> Command:
     """Adds --source and --interval to `reading_options`."""
-    return source_option(_interval_option(reading_options(command)))
+    interval = option("--interval", type=DURATION, default="1s", help="How often to read a polled source.")
+    return source_option(interval(reading_options(command)))

@@ -59,11 +59,10 @@ def print_yaml(rows: Iterable[Mapping[str, object]]) -> None:
     import yaml
 
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    is_empty = True
+    row = None
     for row in rows:
-        is_empty = False
         sys.stdout.write(yaml.dump([orjson.loads(json_text(row))], Dumper=dumper, sort_keys=False))
-    if is_empty:
+    if row is None:
         print("[]")
 
 

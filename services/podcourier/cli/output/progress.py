@@ -13,10 +13,6 @@ _DELAY_S = 1.0
 _REDRAW_S = 0.2
 
 
-def _output_is_a_file() -> bool:
-    return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
-
-
 class Progress:
     """Drawn only on a terminal, and not when stdout is a pipe: its reader may be using that terminal."""
 
@@ -26,7 +22,9 @@ class Progress:
         self._thread = threading.Thread(target=self._draw, daemon=True)
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and (sys.stdout.isatty() or _output_is_a_file()):
+        if sys.stderr.isatty() and (
+            sys.stdout.isatty() or stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+        ):
             self._thread.start()
         return self
 

@@ -234,9 +234,8 @@ class Batch:
         last = self.last_history.get((node.node, record.uid))
         if last and record.restated and _is_repeat(record, last):
             return
-        if (
-            record.removed and record.pod_json is None
-        ):  # With no labels or owner, it cannot name its workload.
+        # A removal with no Pod has no labels or owner, so its workload comes from the stored rows.
+        if record.removed and record.pod_json is None:
             pod = self.pods[node.node].get(record.uid)
             if known := last or (pod and (pod.record or pod)):
                 record = record._replace(workload=known.workload)

@@ -137,9 +137,8 @@ class NodeState(NodeRow):
             self.transitions.append(NodeHistoryRow(self.node, state, since=now, reason=reason))
         if state != self.state:
             self.state, self.state_since = state, now
-        if (
-            self.transitions or state == "conflict"
-        ):  # In a conflict, `present` can change while `state` stays.
+        # In a conflict, `present` can change while `state` stays.
+        if self.transitions or state == "conflict":
             self.mark_changed(now)
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from podcourier.cloud.ingest.batch import StoredPod, removal_row
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
@@ -16,23 +16,6 @@ from podcourier_schemas.times import from_milliseconds
 _EXPIRED_AT_ONCE = 1000
 
 _node, _history = node_rows.c, node_history_rows.c
-_END_STATES = (
-    node_history_rows.update()
-    .where(_history.node.in_(bindparam("nodes", expanding=True)), _history.until.is_(None))
-    .values(until=bindparam("at"))
-)
-_is_silent = (_node.overdue_at < bindparam("handled_through")) & (
-    _node.heartbeat_s < bindparam("max_heartbeat")
-)
-_clock_was_set_back = _node.last_seen > bindparam("in_the_future")
-_refused_recently = _node.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
-_OVERDUE = (
-    select(_node.node)
-    .where(
-        _node.present & (_is_silent | _clock_was_set_back) | (_node.state == "conflict") & ~_refused_recently
-    )
-    .limit(_EXPIRED_AT_ONCE)
-)
 
 
 def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
@@ -62,20 +45,21 @@ def save(connection: Connection, nodes: Sequence[NodeState]) -> None:
 
 
 def _end_current_states(connection: Connection, names: list[str], now: int) -> None:
-    connection.execute(_END_STATES, {"nodes": names, "at": from_milliseconds(now)})
+    current = node_history_rows.update().where(_history.node.in_(names), _history.until.is_(None))
+    connection.execute(current.values(until=from_milliseconds(now)))
 
 
 def overdue(connection: Connection, listening_since: int, handled_through: int, now: int) -> list[str]:
     """The nodes that `NodeState.expire` may change."""
-    limits = {
-        "handled_through": from_milliseconds(handled_through),
-        # Three heartbeats must fit into the listening window.
-        "max_heartbeat": (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS,
-        "in_the_future": from_milliseconds(now + MAX_CLOCK_SKEW_MS),
-        "recent_from": from_milliseconds(now - CONFLICT_MS + 1),
-        "recent_to": from_milliseconds(now + CONFLICT_MS - 1),
-    }
-    return list(connection.scalars(_OVERDUE, limits))
+    at = from_milliseconds
+    # Three heartbeats must fit into the listening window.
+    max_heartbeat_s = (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS
+    is_silent = (_node.overdue_at < at(handled_through)) & (_node.heartbeat_s < max_heartbeat_s)
+    clock_was_set_back = _node.last_seen > at(now + MAX_CLOCK_SKEW_MS)
+    refused_recently = _node.refused_at.between(at(now - CONFLICT_MS + 1), at(now + CONFLICT_MS - 1))
+    conflict_is_over = (_node.state == "conflict") & ~refused_recently
+    query = select(_node.node).where((_node.present & (is_silent | clock_was_set_back)) | conflict_is_over)
+    return list(connection.scalars(query.limit(_EXPIRED_AT_ONCE)))
 
 
 def enroll_nodes(database: Database, names: Collection[str]) -> None:

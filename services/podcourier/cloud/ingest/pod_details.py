@@ -51,14 +51,11 @@ def _digest(content: str) -> int:
 
 def _container(name: str | None, kind: str, spec: Json, status: Json) -> ContainerRow:
     states = status.get("state") or _EMPTY
-    state = next(
-        (word for word in ("waiting", "terminated", "running") if states.get(word) is not None), None
-    )
+    state = next((key for key in ("waiting", "terminated", "running") if states.get(key) is not None), None)
     detail = states[state] if state else _EMPTY
     # A container that waits or runs again still shows how its last run ended.
-    ended = (
-        detail if state == "terminated" else (status.get("lastState") or _EMPTY).get("terminated") or _EMPTY
-    )
+    last_state = status.get("lastState") or _EMPTY
+    ended = detail if state == "terminated" else last_state.get("terminated") or _EMPTY
     started_at = _milliseconds(detail.get("startedAt"))
     return ContainerRow(
         name=name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from operator import add, attrgetter
+from operator import add
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam
@@ -18,7 +18,7 @@ from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, Rejec
 from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas import Report, encode
 
-_T = TypeVar("_T")
+_T = TypeVar("_T", DecodedMessage, str)  # A message to store, or the name of a node to expire.
 _SOME_PODS = (pod_rows.c.node == bindparam("of")) & pod_rows.c.uid.in_(bindparam("uids", expanding=True))
 _DELETE_PODS = pod_rows.delete().where(_SOME_PODS)
 _SET_STREAM = pod_rows.update().where(_SOME_PODS).values(stream=bindparam("to"))
@@ -39,22 +39,16 @@ class Ingest:
 
     def store(self, messages: Sequence[DecodedMessage], now: float) -> Outcome:
         now_ms = round(now * 1000)
-        return self._isolating(lambda some: self._store(some, now_ms), messages, attrgetter("node"), now_ms)
+        return self._isolating(lambda some: self._store(some, now_ms), messages, now_ms)
 
     def expire(self, listening_since: float, handled_through: float, now: float) -> Outcome:
         """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
         since, through, now_ms = (round(time * 1000) for time in (listening_since, handled_through, now))
         with self._database.reading() as connection:
             due = nodes.overdue(connection, since, through, now_ms)
-        return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, str, now_ms)
+        return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, now_ms)
 
-    def _isolating(
-        self,
-        write: Callable[[Sequence[_T]], Outcome],
-        items: Sequence[_T],
-        node_of: Callable[[_T], str],
-        now: int,
-    ) -> Outcome:
+    def _isolating(self, write: Callable[[Sequence[_T]], Outcome], items: Sequence[_T], now: int) -> Outcome:
         """Write the items in one transaction. If that fails, bisect, so that one node cannot stop the others.
 
         An item that fails alone is named in `rejects`. It gets no ack, so its edge keeps the records.
@@ -65,12 +59,13 @@ class Ingest:
             raise
         except Exception as error:  # noqa: BLE001 - a bug, or data that the database refuses.
             if len(items) == 1:
+                node = items[0] if isinstance(items[0], str) else items[0].node
                 # The database may refuse the reject too. It is then only counted.
                 with suppress(DataRefused), self._database.writing() as connection:
-                    _write_rejects(connection, node_of(items[0]), [reject_for_error(error)], now)
+                    _write_rejects(connection, node, [reject_for_error(error)], now)
                 return Outcome([], [], rejects=1)
         half = len(items) // 2
-        first, second = (self._isolating(write, some, node_of, now) for some in (items[:half], items[half:]))
+        first, second = (self._isolating(write, some, now) for some in (items[:half], items[half:]))
         return Outcome(*map(add, first, second))
 
     def _store(self, messages: Sequence[DecodedMessage], now: int) -> Outcome:

@@ -38,13 +38,10 @@ def _container_cause(container: Json) -> str | None:
 def cause(status: Json | None) -> str | None:
     """The first explanation that the status gives: the pod's, a container's or a condition's."""
     status = status or {}
+    containers = ((each.get("name"), _container_cause(each)) for each in init_and_app_statuses(status))
     causes = [
         status.get("message"),
-        *(
-            f"container {each.get('name')} {text}"
-            for each in init_and_app_statuses(status)
-            if (text := _container_cause(each))
-        ),
+        *(f"container {name} {text}" for name, text in containers if text),
         *((condition(status, kind) or {}).get("message") for kind in ("PodScheduled", "Ready")),
     ]
     return next((str(text)[:_MAX_CAUSE_LENGTH] for text in causes if text), None)

@@ -21,6 +21,8 @@ from podcourier.cloud.store.database import Database
 from podcourier.errors import PodcourierError, UsageError
 
 _ONLY_READS = "`sql` only reads: give it one SELECT, WITH, VALUES or EXPLAIN statement."
+_VIEW_NAMES = ", ".join(view.name for view in views.ALL)
+_WHAT_EXISTS = f"The store has {_VIEW_NAMES}; docs/reference/sql.md lists their columns."
 _FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
 _QUERY_WORDS = frozenset({"select", "with", "values", "table", "explain"})
 
@@ -134,11 +136,7 @@ def _run_on_postgres(connection: Any, statement: str) -> Iterator[QueryResult]:
 
 def _query_error(error: Exception, not_a_query: bool) -> PodcourierError:
     cause = str(error).partition("\n")[0].rstrip(".")
-    names = ", ".join(view.name for view in views.ALL)
-    cure = (
-        _ONLY_READS if not_a_query else f"The store has {names}; docs/reference/sql.md lists their columns."
-    )
-    return PodcourierError(f"The query failed: {cause}. {cure}")
+    return PodcourierError(f"The query failed: {cause}. {_ONLY_READS if not_a_query else _WHAT_EXISTS}")
 
 
 @contextmanager

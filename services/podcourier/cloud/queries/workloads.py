@@ -66,9 +66,9 @@ def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
 
 
 def _image_summary(rows: Sequence[NamedRow]) -> RowDict:
-    builds = defaultdict(set)
+    by_id = defaultdict(set)
     for row in rows:
-        builds[row.image_id or ""].add(row.node)
+        by_id[row.image_id or ""].add(row.node)
     return {
         "image": rows[0].image,
         "pods": sum(row.pods for row in rows),
@@ -76,9 +76,7 @@ def _image_summary(rows: Sequence[NamedRow]) -> RowDict:
         "stale": sum(row.pods for row in rows if row.stale),
         "nodes": sorted({row.node for row in rows}),
         "stale_nodes": sorted({row.node for row in rows if row.stale}),
-        "builds": [
-            {"image_id": id_ or None, "nodes": sorted(nodes)} for id_, nodes in sorted(builds.items())
-        ],
+        "builds": [{"image_id": id_ or None, "nodes": sorted(nodes)} for id_, nodes in sorted(by_id.items())],
     }
 
 

@@ -36,14 +36,10 @@ def _columns(row_type: Any) -> tuple[str, ...]:
     return tuple(inspect.signature(row_type).parameters)
 
 
-@cache
-def _time_positions(table: Table, names: tuple[str, ...]) -> list[int]:
-    return [index for index, name in enumerate(names) if isinstance(table.c[name].type, Timestamp)]
-
-
 def _sql_values(table: Table, names: tuple[str, ...], rows: Sequence[Any]) -> list[list[Any]]:
     values = list(map(list, rows if isinstance(rows[0], tuple) else map(attrgetter(*names), rows)))
-    for position in _time_positions(table, names):
+    times = [position for position, name in enumerate(names) if isinstance(table.c[name].type, Timestamp)]
+    for position in times:
         for row in values:
             if row[position] is not None:
                 row[position] = sql_milliseconds(row[position])
@@ -128,11 +124,7 @@ def _select(
 
 
 def rows_of_nodes(
-    connection: Connection,
-    table: Table,
-    row_type: Callable[..., _Row],
-    nodes: Collection[str],
-    lock: bool = False,
+    connection: Connection, table: Table, row_type: type[_Row], nodes: Collection[str], lock: bool = False
 ) -> list[_Row]:
     """`lock` locks the rows until the commit. It does so in order, so that no two writers deadlock."""
     if _is_sqlite(connection):
@@ -144,7 +136,7 @@ def rows_of_nodes(
 
 
 def rows_by_key(
-    connection: Connection, table: Table, row_type: Callable[..., _Row], keys: Collection[tuple[str, str]]
+    connection: Connection, table: Table, row_type: type[_Row], keys: Collection[tuple[str, str]]
 ) -> list[_Row]:
     """The row of each (node, uid) that has one. In a table with an `id`, its newest."""
     if _is_sqlite(connection):

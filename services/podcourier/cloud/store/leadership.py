@@ -12,7 +12,7 @@ from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreUnavailable
 
 _LOCK_CLASS = 0x706F64
-_IDLE_SESSION_TIMEOUT_SINCE = (14,)
+_IDLE_SESSION_TIMEOUT_SINCE = (14,)  # The first version of Postgres that has the setting.
 
 
 class LeaderLock(NamedTuple):

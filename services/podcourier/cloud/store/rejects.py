@@ -16,9 +16,8 @@ def _keep_newest(connection: Connection, among: ColumnElement[bool], count: int)
     if (first_dropped := connection.scalar(newest_first.offset(count).limit(1))) is not None:
         # Another consumer may be trimming too: waiting for its rows could deadlock.
         dropped = select(reject_rows.c.id).where(among, reject_rows.c.id <= first_dropped)
-        connection.execute(
-            reject_rows.delete().where(reject_rows.c.id.in_(dropped.with_for_update(skip_locked=True)))
-        )
+        unlocked = dropped.with_for_update(skip_locked=True)
+        connection.execute(reject_rows.delete().where(reject_rows.c.id.in_(unlocked)))
 
 
 def add(connection: Connection, node: str, rows: Sequence[RejectRow]) -> None:
