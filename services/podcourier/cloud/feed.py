@@ -79,7 +79,7 @@ class Feed:
                             self._sync_next_nodes(client, stop)
                             failures, self._stats.problems["feed"] = 0, None
                 except (LinkDown, BadCredentials, StoreError) as error:
-                    # The consumer logs the faults that we share. Log only a lasting one that it does not have.
+                    # The consumer logs broker and store outages. Log only lasting faults of the feed alone.
                     if failures > 3 and not any(map(self._stats.problems.get, ("broker", "store"))):
                         self._fault.report(f"The feed is paused, and retries. {error}")
                     self._stats.problems["feed"] = str(error)
@@ -146,7 +146,7 @@ class Feed:
             rows = fetch_all(connection, select_nodes(Filter(nodes=tuple(nodes))))
         for node in new:
             self._published[node] = {
-                topic: _node_hash(payload) if topic == topics.node(node) else 0
+                topic: _node_hash(payload) if topic == topics.node(node) else 0  # 0 makes the pod outdated.
                 for topic, payload in retained[node].items()
             }
 

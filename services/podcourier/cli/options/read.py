@@ -53,7 +53,7 @@ TIME = _TimeType()
 
 
 def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
-    """Open the store until the command ends. Warn of unknown `nodes`, which would look like healthy sites."""
+    """Open the store until the command ends. Warn of unknown `nodes`: no rows could pass for no problems."""
     from podcourier.cloud.queries.filters import Filter
     from podcourier.cloud.queries.nodes import select_nodes
     from podcourier.cloud.queries.rows import stream

@@ -1,4 +1,4 @@
-"""Queues messages for ingest. Nodes are served round robin, and no heartbeat waits for another's backlog."""
+"""Queues messages for ingest. Nodes take turns, and small messages never wait behind another node's backlog."""
 
 from collections import deque
 from collections.abc import Iterator

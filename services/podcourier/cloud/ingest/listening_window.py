@@ -28,7 +28,7 @@ class ListeningWindow:
             self.restart(wall)
 
     def confirm(self, barrier_sent_at: float, oldest_unhandled: float | None, wall: float) -> None:
-        """The broker has answered a barrier request, so every message before it has reached the inbox."""
+        """The broker answered a request sent at `barrier_sent_at`, so all earlier messages have arrived."""
         if wall - self._confirmed_at > _STALL_S:
             self.restart(wall)  # While we were not reading, the broker's queue for us may have overflowed.
         self._confirmed_at = wall

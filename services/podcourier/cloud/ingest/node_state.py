@@ -85,7 +85,7 @@ class NodeState(NodeRow):
             self._update_state(now, "the agent stopped or lost its link")
 
     def expire(self, listening_since: int, handled_through: int, now: int) -> None:
-        """Apply the time-outs. The cloud has handled every message sent between the first two times."""
+        """Apply the time-outs. Silence counts only from `listening_since` to `handled_through`."""
         if self.present and (self.last_seen or 0) > now + MAX_CLOCK_SKEW_MS:  # Our clock was set back.
             self.last_seen, self.overdue_at = now, now + self._timeout_ms
         silent_since = max(self.last_seen or 0, listening_since)

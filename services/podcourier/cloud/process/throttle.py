@@ -11,7 +11,7 @@ _POLL_S = 0.05
 
 
 def pauses_after(worked_s: float, stats: Stats) -> Iterator[float]:
-    """Yield seconds to sleep. They add up to `worked_s` for each waiting report, and end when none waits."""
+    """Yield short sleeps that total `worked_s` times the waiting reports. Stop early once none is waiting."""
     pause_s = min(worked_s * min(stats.waiting_reports, _MAX_FACTOR), _MAX_PAUSE_S)
     until = time.monotonic() + pause_s
     while stats.waiting_reports and (left := until - time.monotonic()) > 0:

@@ -30,7 +30,7 @@ class Timing(NamedTuple):
 
 
 def _candidate_times(observed: datetime, received: datetime, skew_s: float | None) -> Iterator[datetime]:
-    """When the change may have happened: first if the site had its present skew, then if it had none."""
+    """When the change may have happened: first corrected for the site's clock skew, then uncorrected."""
     apparent, skew = received - observed, timedelta(seconds=skew_s or 0)
     for delay in (apparent + skew, apparent) if abs(skew) > _TOLERANCE else (apparent,):
         if -_TOLERANCE <= delay <= _MAX_DELAY:
@@ -38,7 +38,7 @@ def _candidate_times(observed: datetime, received: datetime, skew_s: float | Non
 
 
 def on_cloud_clock(at: datetime, observed: datetime, received: datetime, skew_s: float | None) -> datetime:
-    """Convert a site's time, using a later change that the site `observed` and the cloud `received`."""
+    """Convert `at` from the site's clock. `observed` and `received` time one later change on both clocks."""
     seen = next(_candidate_times(observed, received, skew_s), received)
     earlier_by = observed - at
     return seen - earlier_by if timedelta() <= earlier_by <= _MAX_POD_AGE else seen

@@ -27,7 +27,7 @@ class Filter:
     # These three describe the listed thing itself: a pod, a node or a workload.
     names: tuple[str, ...] = ()
     name_contains: str | None = None
-    health: tuple[str, ...] = ()  # Each subject's module defines its words, such as "stale".
+    health: tuple[str, ...] = ()  # Such as "stale". pods.py and nodes.py define the values.
 
     nodes: tuple[str, ...] = ()
     namespace: str | None = None
@@ -52,7 +52,7 @@ class Filter:
         return [or_(*(definitions[word] for word in self.health))] if self.health else []
 
     def by_pod(self, view: Table) -> list[Condition]:
-        """The conditions of all other fields, for the view of pods, containers or history."""
+        """The conditions of the fields from `nodes` on. `view` is pods, containers or history."""
         return [
             self._pod_condition(view, field, value)
             for field, value in vars(self).items()
@@ -83,10 +83,10 @@ class Filter:
             case "uid_or_ip":
                 return or_(row.uid == value, row.pod_ip == value, row.host_ip == value)
             case "pod_ip" | "host_ip":
-                spellings = {value}
+                forms = {value}  # An IPv6 address can be written in several ways.
                 with suppress(ValueError):
-                    spellings.add(str(ipaddress.ip_address(value)))
-                return row[field].in_(spellings)
+                    forms.add(str(ipaddress.ip_address(value)))
+                return row[field].in_(forms)
             case "since":
                 return row.observed_at >= value  # type: ignore[no-any-return]
         return row[field] == value  # type: ignore[no-any-return]

@@ -30,5 +30,5 @@ IS_COMPLETE = _node.was_live & _node.source_error.is_(None) & (_node.backlog == 
 
 
 def is_reporting(present: bool, overdue_at: float, now: float) -> bool:
-    """The opposite of silent, for a cached row. A node in conflict, or whose source fails, still reports."""
+    """Whether heartbeats arrive on time. They may do so in a conflict, or while a source fails."""
     return present and overdue_at > now

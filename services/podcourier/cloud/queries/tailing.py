@@ -63,7 +63,7 @@ def _final_rows(database: Database, query: Query, keys: list[str]) -> Iterator[R
 
 def tail_live(database: Database, query: QueryOf, wanted: Filter, with_forwarding: bool) -> Polls:
     """Follow pods, containers or nodes. A deleted row is yielded once more, with the status `Removed`."""
-    shown: dict[str, bytes] = {}  # Each node's hashes by row key. As JSON they take a third of the memory.
+    shown: dict[str, bytes] = {}  # By node, the hashes of its printed rows: as JSON, to save memory.
 
     def differences(node: str, rows: Iterable[RowDict]) -> Iterator[RowDict]:
         before = orjson.loads(shown.get(node, b"{}"))

@@ -5,7 +5,7 @@ Times are Unix milliseconds.
 
 Core's executemany would cost more than the database's own work, so this module uses the driver's cursor.
 sqlite3 releases the GIL for each statement and each fetched row, and can wait long to get it back from a
-busy thread. So it is given many rows in a statement, and answers with one JSON value.
+busy thread. So an INSERT holds many rows, and a SELECT returns all its rows as one JSON value.
 """
 
 import inspect
@@ -138,7 +138,7 @@ def rows_of_nodes(
 def rows_by_key(
     connection: Connection, table: Table, row_type: type[_Row], keys: Collection[tuple[str, str]]
 ) -> list[_Row]:
-    """The row of each (node, uid) that has one. In a table with an `id`, its newest."""
+    """One row for each (node, uid) that exists. Where there are several, as in history, the newest."""
     if _is_sqlite(connection):
         match = "node = json_extract(k.value, '$[0]') AND uid = json_extract(k.value, '$[1]')"
         if "id" in table.c:

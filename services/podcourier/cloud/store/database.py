@@ -74,8 +74,8 @@ def _sqlite_engine(url: URL, read_only: bool) -> Engine:
         if read_only:
             connection.execute("PRAGMA query_only = ON")
         else:
-            connection.execute("PRAGMA page_size = 8192")  # For a new file. Pods' rows waste 40% of 4 KiB.
-            connection.execute("PRAGMA temp_store = MEMORY")  # Or each upsert writes its undo log to a file.
+            connection.execute("PRAGMA page_size = 8192")  # Pods' rows would leave 4 KiB pages 40% empty.
+            connection.execute("PRAGMA temp_store = MEMORY")  # Keeps each upsert's undo log off the disk.
         connection.execute("PRAGMA synchronous = FULL")  # An ack promises that the commit is on disk.
         connection.execute("PRAGMA cache_size = -65536")
         # By default every batch would end in a checkpoint, and write each of its pages twice.

@@ -40,8 +40,8 @@ class NodeRow:
     state_since: Millis = 0
     last_seen: Millis | None = None
     overdue_at: Millis | None = None  # Three heartbeats after last_seen.
-    present: bool = False  # The machine that sends `stream` is online. In a conflict, `state` hides that.
-    stream: str | None = None
+    present: bool = False  # Whether the accepted machine is online, even while `state` is "conflict".
+    stream: str | None = None  # Names the edge's sequence of records: see ingest/node_state.py.
     seq: int = 0  # How many of the stream's records are stored.
     conn: str | None = None  # The connection of the last accepted report.
     swept: bool = True  # No pod of an earlier stream is left.
