@@ -6,7 +6,7 @@ from podcourier.cloud.forward.plan.names import LEASES
 from tests.cloud.forward.records import DELETING, with_pod
 from tests.cloud.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record
+from tests.support.sites import record, removal
 
 
 def restored_fields(pod):
@@ -52,6 +52,18 @@ def test_edits_and_deletions_of_mirrors_are_undone(rig, cluster, site):
     )
     kept = {name for name, mirror in mirrors.items() if uid_of(cluster.again(mirror)) == uid_of(mirror)}
     assert kept == {"status", "labels", "annotation"}
+
+
+def test_a_finalizer_does_not_keep_the_mirror_of_a_removed_pod(rig, cluster, site):
+    # Many pods, since it matters whether a deletion's answer or its watch event arrives first.
+    names = [f"job-{n}" for n in range(20)]
+    site.report(*map(record, names))
+    rig.settle(site)
+    for mirror in cluster.pods_on(site.node):
+        cluster.call("PATCH", cluster.path_of(mirror), {"metadata": {"finalizers": ["example.com/hold"]}})
+    rig.catch_up()
+    site.report(*map(removal, ["pos", *names]))
+    wait_for_value(lambda: len(cluster.pods_on(site.node)), 0)
 
 
 def test_an_edit_made_while_the_forwarder_was_away_is_undone(rig, cluster, site):

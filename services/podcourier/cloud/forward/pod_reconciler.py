@@ -12,7 +12,7 @@ from podcourier.cloud.forward.cache.work_queue import Key
 from podcourier.cloud.forward.kube.writer import ApiWriter
 from podcourier.cloud.forward.plan import names, pods
 from podcourier.cloud.forward.plan.failures import ApiError, Recovery, pod_recovery, pod_retry
-from podcourier.cloud.forward.plan.sites import Site, SitePod
+from podcourier.cloud.forward.plan.sites import PodId, Site, SitePod
 from podcourier.cloud.forward.plan.steps import Done, Recheck, Write
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.store.database import Database
@@ -48,9 +48,9 @@ class PodReconciler:
                 for pause in pauses_after(time.thread_time() - started, self._cache.stats):
                     await asyncio.sleep(pause)
 
-    async def _read(self, keys: list[Key]) -> list[tuple[Key, tuple[int, Json] | None, bool]]:
-        """Each key that may need a write, its digest and record, and whether its site reported it removed."""
-        due: dict[Key, tuple[str, str]] = {}
+    async def _read(self, keys: list[Key]) -> list[tuple[Key, tuple[int, Json] | None, set[PodId]]]:
+        """Each key that may need a write, its digest and record, and the pods reported as removed."""
+        due: dict[Key, PodId] = {}
         live, missing = [], []
         for key in keys:
             site = self._cache.site(key[0])
@@ -75,7 +75,7 @@ class PodReconciler:
             await asyncio.sleep(1)
             return []
         self._cache.problems.update(self, None)
-        return [(key, records.get(identity), identity in removed) for key, identity in due.items()]
+        return [(key, records.get(identity), removed) for key, identity in due.items()]
 
     def _may_need_write(self, site: Site, key: Key, pod: SitePod | None) -> bool:
         if not self._cache.pods_synced.is_set():  # A watch broke since the key was queued.
@@ -97,7 +97,7 @@ class PodReconciler:
                 pod.synced_hash = pod.synced_hash if step.synced_hash is None else step.synced_hash
                 self._cache.states.record(site, pod, "done", error=None, digest=step.digest)
 
-    async def _reconcile(self, key: Key, record: tuple[int, Json] | None, removed: bool) -> None:
+    async def _reconcile(self, key: Key, record: tuple[int, Json] | None, removed: set[PodId]) -> None:
         site = self._cache.site(key[0])
         pod = site.pod_for(key[1])
         try:
@@ -114,13 +114,13 @@ class PodReconciler:
             self._queue.done(key)
             self._slots.release()
 
-    async def _remove(self, site: Site, key: Key, removed: bool) -> None:
+    async def _remove(self, site: Site, key: Key, removed: set[PodId]) -> None:
         if (observed := site.api_pods.get(key[1])) and self._may_need_write(site, key, None):
             step = pods.plan_removed(site, key[1], observed, removed, datetime.now(UTC))
-            if isinstance(step, Write):
-                await self._send(site, key[1], step)
-            else:
+            if not isinstance(step, Write):
                 self._finish(site, key, None, step)
+            elif await self._send(site, key[1], step) and step.method == "DELETE":
+                self._queue.add(key)  # A finalizer keeps the pod, and our own write does not queue it.
         self._queue.succeeded(key)
 
     async def _forward(self, site: Site, key: Key, pod: SitePod, desired: pods.DesiredPod) -> None:

@@ -134,7 +134,13 @@ def test_a_terminating_mirror_does_not_block_the_deletion_of_its_namespace():
 )
 def test_a_pod_that_the_store_lacks(observed, removed, fields, expected):
     shop = site(observed, stored=False, **fields)
-    assert described(pods.plan_removed(shop, POS, observed, removed, NOW)) == expected
+    reported = {("shop", observed.site_uid)} if removed else set()
+    assert described(pods.plan_removed(shop, POS, observed, reported, NOW)) == expected
+
+
+def test_a_pods_removal_is_not_applied_to_a_newer_pod_of_its_name():
+    newer = real_pod(uid="newer")
+    assert pods.plan_removed(site(newer, stored=False), POS, newer, {("shop", "uid-pos")}, NOW) is None
 
 
 @cases(

@@ -5,7 +5,7 @@ import secrets
 
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import Bookmark, ForwardRow
-from podcourier.cloud.forward.plan.sites import ForwardState, Site, SitePod
+from podcourier.cloud.forward.plan.sites import ForwardState, PodId, Site, SitePod
 from podcourier.cloud.forward.problems import Problems
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
@@ -19,7 +19,7 @@ class ForwardStates:
     def __init__(self, database: Database | None, problems: Problems) -> None:
         """With no database, as in a dry run, nothing is written."""
         self._database, self._problems = database, problems
-        self._unsaved: dict[queries.PodId, ForwardRow | None] = {}
+        self._unsaved: dict[PodId, ForwardRow | None] = {}
         self._has_rows = asyncio.Event()
         self.bookmark = Bookmark(secrets.token_hex(8))
 

@@ -10,7 +10,7 @@ import orjson
 from sqlalchemy import Connection, Table, bindparam, delete, select, union
 from sqlalchemy.dialects import postgresql, sqlite
 
-from podcourier.cloud.forward.plan.sites import SiteRow
+from podcourier.cloud.forward.plan.sites import PodId, SiteRow
 from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
 from podcourier.cloud.queries.staleness import IS_COMPLETE
 from podcourier.cloud.store.database import Database
@@ -18,7 +18,6 @@ from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows,
 from podcourier_schemas.kubernetes import Json
 
 _BOOKMARK = "forwarder's bookmark"
-PodId = tuple[str, str]  # A node, and a pod's UID at that site.
 
 
 class Bookmark(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.mirror import TERMINATING_GRACE_S, mirror_of, rename_containers
-from podcourier.cloud.forward.plan.sites import Role, Site, SitePod
+from podcourier.cloud.forward.plan.sites import PodId, Role, Site, SitePod
 from podcourier.cloud.forward.plan.status import normalize, not_ready
 from podcourier.cloud.forward.plan.steps import Done, Recheck, Write, deletion
 from podcourier.cloud.forward.plan.summaries import ApiPod, spec_hash_of, status_hash
@@ -97,12 +97,12 @@ def plan_pod(
 
 
 def plan_removed(
-    site: Site, full_name: str, observed: ApiPod, reported_removed: bool, now: datetime
+    site: Site, full_name: str, observed: ApiPod, removed: Container[PodId], now: datetime
 ) -> Write | Recheck | None:
     """For a pod that the store lacks. A real pod's deletion may be finished here, but never started."""
     if observed.is_mirror:
         return remove_mirror(full_name, observed)
-    path = names.pod_path(full_name)
+    path, reported_removed = names.pod_path(full_name), (site.name, observed.site_uid) in removed
     if observed.deletion and observed.deletion.grace_s:
         if reported_removed or (site.online and site.row and site.row.has_all_pods):
             return deletion(path, observed.uid, f"finish deleting pod {full_name}")

@@ -25,6 +25,7 @@ from typing import Literal, NamedTuple
 from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod, has_kubelet
 
 ForwardState = Literal["pending", "done", "blocked"]
+PodId = tuple[str, str]  # A node, and a pod's UID at that site.
 
 
 class SiteRow(NamedTuple):
