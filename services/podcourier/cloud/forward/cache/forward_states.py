@@ -16,9 +16,8 @@ _BATCH = 2000
 
 
 class ForwardStates:
-    def __init__(self, database: Database | None, problems: Problems) -> None:
-        """With no database, as in a dry run, nothing is written."""
-        self._database, self._problems = database, problems
+    def __init__(self, database: Database, problems: Problems, dry_run: bool) -> None:
+        self._database, self._problems, self._dry_run = database, problems, dry_run
         self._unsaved: dict[PodId, ForwardRow | None] = {}
         self._has_rows = asyncio.Event()
         self.bookmark = Bookmark(secrets.token_hex(8))
@@ -27,7 +26,8 @@ class ForwardStates:
         self, site: Site, pod: SitePod, state: ForwardState, error: str | None, digest: int | None = None
     ) -> None:
         """Give the `digest` that was forwarded, if the pod may have changed since."""
-        row = ForwardRow(pod.digest if digest is None else digest, state, error, site.mirror_uid(pod))
+        digest = pod.digest if digest is None else digest
+        row = ForwardRow(site.name, pod.uid, digest, state, error, site.mirror_uid(pod))
         pod.is_forwarded = state == "done" and row.digest == pod.digest
         if pod.saved_row_hash != hash(row):
             pod.saved_row_hash = hash(row)
@@ -37,23 +37,20 @@ class ForwardStates:
         self._put(node, uid, None)
 
     def _put(self, node: str, uid: str, row: ForwardRow | None) -> None:
-        self._unsaved[node, uid] = row
-        self._has_rows.set()
+        if not self._dry_run:
+            self._unsaved[node, uid] = row
+            self._has_rows.set()
 
     async def run(self) -> None:
         while True:
             await self._has_rows.wait()
             self._has_rows.clear()
-            if not await self.save():
-                self._has_rows.set()
+            while not await self.save():
                 await asyncio.sleep(1)
             await asyncio.sleep(_PAUSE_S)
 
     async def save(self) -> bool:
         """Return whether every row was saved."""
-        if self._database is None:
-            self._unsaved.clear()
-            return True
         rows = list(self._unsaved.items())
         for start in range(0, len(rows), _BATCH):
             batch = dict(rows[start : start + _BATCH])

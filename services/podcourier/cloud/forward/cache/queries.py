@@ -1,20 +1,21 @@
 """The forwarder's reads and writes of the store. They block, so they run off the event loop."""
 
 import ipaddress
+import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection, Table, bindparam, delete, select, union
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, bindparam, delete, select, union
 
 from podcourier.cloud.forward.plan.sites import PodId, SiteRow
 from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
 from podcourier.cloud.queries.staleness import IS_COMPLETE
+from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import forward_rows, history_rows, node_rows, settings
+from podcourier.cloud.store.tables import HistoryRow, forward_rows, history_rows, node_rows, settings
 from podcourier_schemas.kubernetes import Json
 
 _BOOKMARK = "forwarder's bookmark"
@@ -29,12 +30,22 @@ class Bookmark(NamedTuple):
     def next(self) -> "Bookmark":
         return self._replace(saves=self.saves + 1)
 
+    def as_setting(self) -> "_Setting":
+        return _Setting(_BOOKMARK, f"{self.run} {self.saves}")
+
 
 class StoreReplaced(Exception):
     """The store lacks the last bookmark, so everything cached from it is invalid."""
 
 
+class _Setting(NamedTuple):
+    name: str
+    value: str
+
+
 class ForwardRow(NamedTuple):
+    node: str
+    uid: str
     digest: int
     state: str
     error: str | None
@@ -45,6 +56,7 @@ class StoredSites(NamedTuple):
     rows: dict[str, SiteRow]
     pods: Mapping[str, list[PodKey]]
     forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes whose stream is new.
+    cpu_s: float  # What reading them cost, for the throttle.
 
 
 def _seconds(instant: datetime | None) -> float:
@@ -95,6 +107,7 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
 
 def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> StoredSites:
     """`streams` has each node's last known stream. A new one may follow a `forget`: read its forward rows."""
+    started = time.thread_time()
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:
         rows = _site_rows(connection, nodes)
@@ -102,10 +115,9 @@ def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str,
             pods[pod.node].append(pod)
         new = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
         forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in new}
-        if new:
-            for row in connection.execute(select(forward_rows).where(forward_rows.c.node.in_(new))):
-                forwarded[row.node][row.uid] = ForwardRow(row.digest, row.state, row.error, row.mirror_uid)
-    return StoredSites(rows, pods, forwarded)
+        for row in rows_of_nodes(connection, forward_rows, ForwardRow, new):
+            forwarded[row.node][row.uid] = row
+    return StoredSites(rows, pods, forwarded, time.thread_time() - started)
 
 
 def read_pods(
@@ -113,50 +125,30 @@ def read_pods(
 ) -> tuple[dict[PodId, tuple[int, Json]], set[PodId]]:
     """The digest and record of each `live` pod, and the `missing` ones whose history ends with a removal."""
     with database.reading() as connection:
-        records = pod_records(connection, live) if live else {}
-        return records, {pod for pod in missing if _was_removed(connection, *pod)}
-
-
-def _was_removed(connection: Connection, node: str, uid: str) -> bool:
-    history = history_rows.c
-    query = select(history.removed).where(history.node == node, history.uid == uid)
-    return bool(connection.scalar(query.order_by(history.id.desc()).limit(1)))
-
-
-def _upsert(database: Database, table: Table) -> sqlite.Insert | postgresql.Insert:
-    insert = sqlite.insert(table) if database.is_sqlite else postgresql.insert(table)
-    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others)
+        newest = rows_by_key(connection, history_rows, HistoryRow, missing)
+        return pod_records(connection, live), {(row.node, row.uid) for row in newest if row.removed}
 
 
 def save_states(database: Database, rows: Mapping[PodId, ForwardRow | None], bookmark: Bookmark) -> None:
     """None deletes a row. The same transaction advances the bookmark."""
-    kept = [{"node": node, "uid": uid, **row._asdict()} for (node, uid), row in rows.items() if row]
     gone = [{"node": node, "uid": uid} for (node, uid), row in rows.items() if row is None]
     is_pod = (forward_rows.c.node == bindparam("node")) & (forward_rows.c.uid == bindparam("uid"))
     with database.writing() as connection:
         _require_bookmark(connection, bookmark)
-        _write_bookmark(database, connection, bookmark.next())
-        if kept:
-            connection.execute(_upsert(database, forward_rows), kept)
+        insert(connection, settings, [bookmark.next().as_setting()], "update")
+        insert(connection, forward_rows, [row for row in rows.values() if row], "update")
         if gone:
             connection.execute(delete(forward_rows).where(is_pod), gone)
 
 
 def begin_forwarding(database: Database, bookmark: Bookmark) -> None:
     with database.writing() as connection:
-        connection.execute(_upsert(database, settings), {"name": "forwarding", "value": "on"})
-        _write_bookmark(database, connection, bookmark)
+        insert(connection, settings, [_Setting("forwarding", "on"), bookmark.as_setting()], "update")
 
 
 def check_bookmark(database: Database, bookmark: Bookmark) -> None:
     with database.reading() as connection:
         _require_bookmark(connection, bookmark)
-
-
-def _write_bookmark(database: Database, connection: Connection, bookmark: Bookmark) -> None:
-    row = {"name": _BOOKMARK, "value": f"{bookmark.run} {bookmark.saves}"}
-    connection.execute(_upsert(database, settings), row)
 
 
 def _require_bookmark(connection: Connection, bookmark: Bookmark) -> None:

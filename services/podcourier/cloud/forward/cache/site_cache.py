@@ -19,7 +19,7 @@ class SiteCache:
         self, settings: ForwardSettings, database: Database, stats: Stats, started_at: float
     ) -> None:
         self.settings, self.stats, self.problems = settings, stats, Problems(stats)
-        self.states = ForwardStates(None if settings.dry_run else database, self.problems)
+        self.states = ForwardStates(database, self.problems, settings.dry_run)
         self.sites: dict[str, Site] = {}
         self.pod_queue, self.node_queue, self.lease_queue = WorkQueue(), WorkQueue(), WorkQueue()
         # The reconcilers wait for a complete cache. Nodes and Leases do not wait for the long list of pods.

@@ -40,11 +40,7 @@ class StoreView:
     async def run(self, changes: Changes, on_synced: Callable[[], None]) -> None:
         """Load the store, then follow it. Calls `on_synced` when `has_rows` or `has_pods` becomes true."""
         loop = asyncio.get_running_loop()
-
-        def on_commit(nodes: set[str]) -> None:
-            loop.call_soon_threadsafe(self._add_changed, nodes)
-
-        with changes.listening(on_commit):
+        with changes.listening(lambda changed: loop.call_soon_threadsafe(self._add_changed, changed)):
             if not self._cache.settings.dry_run:
                 await self._query_with_retry(queries.begin_forwarding, self._cache.states.bookmark)
             nodes = await self._query_with_retry(queries.every_node)
@@ -65,8 +61,8 @@ class StoreView:
             sites, now = self._cache.sites, time.time()
             for name in [name for name, site in sites.items() if site.is_empty]:
                 del sites[name]
-            cached = ((name, site.row) for name, site in sites.items())
-            due = {name: row for name, row in cached if row and row.present and row.overdue_at <= now}
+            present = ((name, site.row) for name, site in sites.items() if site.row and site.row.present)
+            due = {name: row for name, row in present if not is_reporting(row.present, row.overdue_at, now)}
             for batch in _batches(list(due), _ROW_BATCH):
                 try:
                     rows = await asyncio.to_thread(queries.read_rows, self._database, batch)
@@ -78,11 +74,10 @@ class StoreView:
         """Poll, and raise StoreReplaced: a restore that changes no node's version causes no notification."""
         while True:
             await asyncio.sleep(_TICK_S)
-            if self.has_rows:
-                await self._check_bookmark()
+            await self._check_bookmark()
 
     async def _check_bookmark(self) -> None:
-        if not self._cache.settings.dry_run:
+        if self.has_rows and not self._cache.settings.dry_run:
             await self._query_with_retry(queries.check_bookmark, self._cache.states.bookmark)
 
     def _add_changed(self, nodes: set[str]) -> None:
@@ -113,18 +108,16 @@ class StoreView:
 
     async def _read(self, nodes: Sequence[str]) -> float:
         """Read these sites into the cache, and return the CPU time that it took, for the throttle."""
-        stored, seconds = await self._query_with_retry(_timed_read, nodes, self._streams)
+        stored = await self._query_with_retry(queries.read_sites, nodes, self._streams)
         if len(stored.rows) < len(nodes):  # Do not mistake an emptied store for `podcourier forget`.
             await self._check_bookmark()
         started = time.thread_time()
         for name in nodes:
             self._apply_pods(self._cache.site(name), stored.pods.get(name, []), stored.forwarded.get(name))
-            if name in stored.rows:
-                self._streams[name] = stored.rows[name].stream
-            else:
-                self._streams.pop(name, None)
+            self._streams.pop(name, None)
+        self._streams |= {name: row.stream for name, row in stored.rows.items()}
         self._apply_rows(nodes, stored.rows)
-        return seconds + time.thread_time() - started
+        return stored.cpu_s + time.thread_time() - started
 
     def _apply_rows(self, nodes: Sequence[str], rows: dict[str, SiteRow]) -> None:
         now = time.time()
@@ -160,18 +153,15 @@ class StoreView:
         if len(site.pods) > len(keys):
             names_changed = True
             for uid in site.pods.keys() - {key.uid for key in keys}:
-                self._remove(site, uid)
+                del site.pods[uid]
+                self._cache.states.drop(site.name, uid)
+                if uid in site.real:
+                    self._cache.pod_queue.add((site.name, site.real[uid]))
         if names_changed or len(site.mirrored) < len(site.pods):
             changed |= self._assign_mirrors(site, keys)
         if forwarded is not None:
             self._load_forward_states(site, forwarded)
         self._cache.queue_pods(site, (changed if forwarded is None else site.pods).values())
-
-    def _remove(self, site: Site, uid: str) -> None:
-        del site.pods[uid]
-        self._cache.states.drop(site.name, uid)
-        if uid in site.real:
-            self._cache.pod_queue.add((site.name, site.real[uid]))
 
     def _assign_mirrors(self, site: Site, keys: list[PodKey]) -> dict[str, SitePod]:
         """Give each mirror to the newest pod of its name. Return the pods that gained or lost one."""
@@ -193,10 +183,3 @@ class StoreView:
             row = forwarded.get(uid)
             pod.saved_row_hash = None if row is None else hash(row)
             pod.is_forwarded = row is not None and row.state == "done" and row.digest == pod.digest
-
-
-def _timed_read(
-    database: Database, nodes: Sequence[str], streams: dict[str, str | None]
-) -> tuple[queries.StoredSites, float]:
-    started = time.thread_time()
-    return queries.read_sites(database, nodes, streams), time.thread_time() - started

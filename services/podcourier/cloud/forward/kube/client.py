@@ -5,7 +5,7 @@ import math
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import aiohttp
@@ -151,13 +151,10 @@ class Api:
         return ApiError(message, code, status.get("details"), min(retry_after, _LONGEST_RETRY_AFTER_S))
 
     def _parse(self, body: bytes) -> Json:
-        try:
-            parsed = orjson.loads(body)
-        except orjson.JSONDecodeError:
-            raise self._not_kubernetes() from None
-        if not isinstance(parsed, dict):
-            raise self._not_kubernetes()
-        return parsed
+        with suppress(orjson.JSONDecodeError):
+            if isinstance(parsed := orjson.loads(body), dict):
+                return parsed
+        raise self._not_kubernetes()
 
     def _not_kubernetes(self) -> ApiError:
         return ApiError(f"{self.server} is not a Kubernetes API server. Check the address in the kubeconfig.")

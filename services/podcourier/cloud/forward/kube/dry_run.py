@@ -33,9 +33,8 @@ class DryApi(Api):
         path = write.path.removesuffix("/status")
         if write.method == "POST":
             path = f"{path}/{write.body['metadata']['name']}"
-            result: Json = _merge_patch(
-                write.body, {"metadata": {"uid": str(uuid.uuid4()), "resourceVersion": "0"}}
-            )
+            assigned = {"uid": str(uuid.uuid4()), "resourceVersion": "0"}
+            result: Json = _merge_patch(write.body, {"metadata": assigned})
             if not path.startswith(LEASES) and await self._from_server(path):
                 raise ApiError(f"{path} already exists", 409)
         elif write.method == "PATCH":

@@ -26,9 +26,7 @@ _GO_ZERO_TIME = "0001-01-01T00:00:00Z"
 
 def _scalar(kind: type, omit_empty: bool) -> _Normalizer:
     """`omit_empty` is Go's `omitempty`: the server drops "", 0 and false."""
-    if omit_empty:
-        return lambda value: value if value and type(value) is kind else None
-    return lambda value: value if type(value) is kind else None
+    return lambda value: value if type(value) is kind and (value or not omit_empty) else None
 
 
 _text, _count, _true = (_scalar(kind, omit_empty=True) for kind in (str, int, bool))
