@@ -39,7 +39,7 @@ def random_pod(rng):
 
 
 def random_status(rng, spec):
-    """Also such as no kubelet would write."""
+    """Includes statuses that no kubelet would write."""
 
     def statuses(containers):
         return [

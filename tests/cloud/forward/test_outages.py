@@ -20,7 +20,7 @@ from tests.support.sites import record, removal, rows
 
 @pytest.fixture(scope="module")
 def own_cluster(tmp_path_factory):
-    """Controllers take long to get over an outage, so other tests are spared it. These mark no Node."""
+    """Controllers recover slowly from an outage, so these tests get their own. They never mark a Node unready."""
     with Cluster(tmp_path_factory.mktemp("own-cluster"), node_grace="1h") as plane:
         yield plane
 

@@ -15,7 +15,7 @@ from podcourier.errors import UsageError
 from podcourier.kubeconfig import load_access
 from podcourier_schemas.names import NODE_RULE, is_node_name
 
-_PASSES = 5
+_PASSES = 5  # A mirror with a finalizer takes two writes, and a conflict takes another pass.
 
 
 async def _remaining_writes(api: Api, name: str) -> list[Write]:

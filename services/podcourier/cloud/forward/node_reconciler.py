@@ -60,7 +60,7 @@ class NodeReconciler:
             answer = await self._node_writer.send(step)
             if site.node is not None:  # Else it was deleted meanwhile.
                 self._view.wrote_node(site, None if step.method == "DELETE" else answer)
-            queue.retry(key, 0.05, 60)  # For the next step. It backs off in case a webhook undoes each write.
+            queue.retry(key, 0.05, 60)  # Plan again, with backoff in case a webhook undoes each write.
 
     async def _create(self, site: Site, key: Key, write: Write) -> None:
         try:

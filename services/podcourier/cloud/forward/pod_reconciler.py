@@ -22,7 +22,7 @@ from podcourier_schemas.kubernetes import Json
 log = logging.getLogger(__name__)
 _IN_FLIGHT = 16
 _BATCH = 64
-_MOST_STEPS = 6  # Delete, remove finalizers, create, patch, show as Terminating, and done.
+_MOST_STEPS = 6  # The longest plan: delete, remove finalizers, create, patch, show as Terminating, done.
 
 
 class PodReconciler:
@@ -103,7 +103,7 @@ class PodReconciler:
         try:
             if pod is None:
                 await self._remove(site, key, removed)
-            elif record is not None and record[1]["UID"] == pod.uid:  # Else a notification will follow.
+            elif record is not None and record[1]["UID"] == pod.uid:  # Else the row changed: see below.
                 await self._forward(site, key, pod, pods.DesiredPod.of(site, key[1], *record))
             if pod is not None and (record is None or record[0] != pod.digest):
                 # The row changed while we wrote. Requeue it: if it changes back, no notification follows.
@@ -134,7 +134,7 @@ class PodReconciler:
         raise ApiError(f"Something in the cluster keeps changing {key[1]}. {cure}", 422)
 
     async def _send(self, site: Site, full_name: str, write: Write) -> bool:
-        """Return whether the write succeeded and is still the pod's latest change."""
+        """Return whether the write succeeded, the pod still exists, and nobody has changed it since."""
         before, sent_at = site.api_pods.get(full_name), time.monotonic()
         try:
             answer = await self._writer.send(write)

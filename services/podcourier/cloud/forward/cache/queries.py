@@ -24,7 +24,7 @@ _BOOKMARK = "forwarder's bookmark"
 class Bookmark(NamedTuple):
     """A counter that each save advances in the store. A restored or emptied store has an older one, or none."""
 
-    run: str
+    run: str  # A random id for this run of the forwarder.
     saves: int = 0
 
     def next(self) -> "Bookmark":
@@ -55,7 +55,7 @@ class ForwardRow(NamedTuple):
 class StoredSites(NamedTuple):
     rows: dict[str, SiteRow]
     pods: Mapping[str, list[PodKey]]
-    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID, for the nodes whose stream is new.
+    forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID. See `read_sites` for which nodes.
     cpu_s: float  # What reading them cost, for the throttle.
 
 
@@ -106,7 +106,7 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
 
 
 def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> StoredSites:
-    """`streams` has each node's last known stream. A new one may follow a `forget`: read its forward rows."""
+    """Reads forward rows only for nodes whose stream differs from `streams`: `forget` may have deleted them."""
     started = time.thread_time()
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:

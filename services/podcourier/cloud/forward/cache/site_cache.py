@@ -53,7 +53,7 @@ class SiteCache:
 
     def queue_pods(self, site: Site, pods: Iterable[SitePod]) -> None:
         """Queue each pod, or record why it cannot be forwarded."""
-        if not self.pods_synced.is_set():  # `resync_forever` queues every site once they are synced.
+        if not self.pods_synced.is_set():  # `resync_forever` queues every site once the cache is complete.
             for pod in pods if self.outage else ():
                 if not pod.is_forwarded:
                     self.states.record(site, pod, "pending", self.outage)

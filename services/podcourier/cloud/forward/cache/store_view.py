@@ -71,7 +71,7 @@ class StoreView:
                 self._apply_rows([name for name in rows if self._cache.site(name).row is due[name]], rows)
 
     async def watch_bookmark(self) -> None:
-        """Poll, and raise StoreReplaced: a restore that changes no node's version causes no notification."""
+        """Raise StoreReplaced after a restore of the store. It polls, as a restore may cause no notification."""
         while True:
             await asyncio.sleep(_TICK_S)
             await self._check_bookmark()

@@ -29,7 +29,7 @@ class WorkQueue:
                 self._enqueue(key)
 
     def add_after(self, key: Key, delay: float) -> None:
-        """A key has one timer, and the earlier time wins. Its worker then sets the later one again."""
+        """Only a key's earliest timer is kept. If a later pass is still needed, that pass asks for it again."""
         loop = asyncio.get_running_loop()
         when = loop.time() + delay
         if timer := self._timers.get(key):

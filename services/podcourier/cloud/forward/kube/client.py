@@ -78,7 +78,7 @@ class Api:
     async def watch(
         self, path: str, query: Mapping[str, str], version: str
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Yield events until the server ends the watch. It must within a minute, or the link is dead."""
+        """Yield events until the server ends the watch, after a minute. If it does not, the request times out."""
         watching = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
         async with self._request("GET", path, {**query, **watching, "resourceVersion": version}) as response:
             rest = b""

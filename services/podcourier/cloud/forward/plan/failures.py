@@ -46,14 +46,14 @@ def pod_recovery(write: Write, error: ApiError, before: ApiPod | None, after: Ap
     if error.is_stale:
         is_gone = after is before and (write.method, error.code) != ("PATCH", 409)
         return Recovery.DROP_FROM_CACHE if is_gone else Recovery.PLAN_AGAIN
-    # Under some restart policies a terminated container may not run again. A new mirror has no such past.
+    # Under some restart policies a terminated container may not run again. So replace the mirror.
     is_final = error.has_cause(reason="FieldValueForbidden") and "may not be transitioned" in str(error)
     is_mirror_patch = before is not None and before.is_mirror and "status" in write.body
     return Recovery.REPLACE_MIRROR if is_final and is_mirror_patch else Recovery.FAIL
 
 
 class PodRetry(NamedTuple):
-    state: ForwardState  # To show until the retry.
+    state: ForwardState  # The pod's forward_state until the retry.
     first_s: float
     cap_s: float
     namespace_terminating: bool = False
@@ -66,7 +66,7 @@ def pod_retry(error: ApiError) -> PodRetry:
 
 
 def node_retry(error: ApiError) -> tuple[float, float]:
-    """The first and the longest delay, for a Node or a Lease."""
+    """The first and the longest backoff, in seconds, after a failed write to a Node or a Lease."""
     return 0.2, 10 if error.is_transient or error.is_stale else 60
 
 

@@ -5,7 +5,7 @@ import orjson
 from podcourier.cloud.forward.plan import names
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 
-# To show as Terminating, a mirror is deleted with this grace period. Any other means that someone else did it.
+# We delete a mirror with this grace period to show it as Terminating. It also marks that deletion as ours.
 TERMINATING_GRACE_S = 365 * 86400
 
 _EMPTY: Json = {}

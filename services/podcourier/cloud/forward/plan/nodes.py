@@ -12,7 +12,7 @@ from podcourier_schemas.times import format_time, parse_time
 
 _NODE_HEARTBEAT_S = 300
 _RENEWALS_PER_LEASE = 4
-_MISSED_RENEWALS = 2.2  # Two, plus a margin for a late second one.
+_MISSED_RENEWALS = 2.2  # We stand in for a kubelet that has missed two renewals. The 0.2 allows for delay.
 _LEASES_UNTIL_OFFLINE = 1.5  # 60 s, so that a node controller, which waits 50 s, acts first.
 
 _LABELS = {

@@ -1,4 +1,4 @@
-"""What to do next for one pod name. Each function compares the two sides, whichever event queued the name.
+"""What to do next for one pod name. It compares the store with the cluster, whatever queued the name.
 
 `triage` uses the cache alone. If it cannot rule out a write, `plan_pod` or `plan_removed` decides.
 `closing` is the set of namespaces that are being deleted.
@@ -36,7 +36,7 @@ def triage(site: Site, full_name: str, closing: Container[str], now: float) -> T
         return Done(pod.digest)
     if site.online or not pod.is_forwarded or observed is None:
         return "may need a write"
-    # Edits to an offline site's mirror stay. But a deletion must finish, or it would block its namespace's.
+    # We undo no edit while the site is offline, but we finish a deletion: a namespace may be waiting for it.
     if not observed.is_mirror or observed.deletion is None:
         return None
     if names.namespace_of(full_name) in closing or observed.deletion.due <= now:
@@ -92,8 +92,8 @@ def plan_pod(
     if terminating and observed.deletion is None and desired.status["phase"] not in ("Succeeded", "Failed"):
         description = f"show mirror {full_name} as Terminating"
         return deletion(names.pod_path(full_name), observed.uid, description, TERMINATING_GRACE_S)
-    is_exact = desired.digest == pod.digest and not desired.node_is_down
-    return Done(desired.digest, pod.sync_hash(observed) if is_exact else None)
+    is_current = desired.digest == pod.digest and not desired.node_is_down
+    return Done(desired.digest, pod.sync_hash(observed) if is_current else None)
 
 
 def plan_removed(
@@ -124,12 +124,12 @@ def remove_mirror(full_name: str, observed: ApiPod) -> Write:
 
 
 def stays_patched(write: Write, patched: bool) -> bool:
-    """The next `patched` for `plan_pod`, if nobody else has changed the pod. A deletion keeps the status."""
+    """Whether the pod has our latest status after this write. A graceful deletion leaves it as it was."""
     return "status" in write.body or (patched and write.method == "DELETE")
 
 
 def is_gone(write: Write, answer: Json) -> bool:
-    """The server answers a final deletion with a Status, or with the pod's last state."""
+    """Whether the write removed the pod. The answer is then a Status object, or the pod's last state."""
     metadata = answer.get("metadata") or {}
     has_no_grace = 0 in (write.body.get("gracePeriodSeconds"), metadata.get("deletionGracePeriodSeconds"))
     return "uid" not in metadata or (has_no_grace and not metadata.get("finalizers"))

@@ -31,10 +31,10 @@ PodId = tuple[str, str]  # A node, and a pod's UID at that site.
 class SiteRow(NamedTuple):
     """What the forwarder needs of the node's row in the store. Times are in Unix seconds."""
 
-    present: bool
+    present: bool  # Ingest has not marked the node offline.
     last_seen: float
     overdue_at: float
-    stream: str | None
+    stream: str | None  # Changes whenever the edge sends all its pods again.
     has_all_pods: bool  # A pod that the store lacks is not at the site either.
     addresses: tuple[str, ...]
 
@@ -49,7 +49,7 @@ class SitePod:
     synced_hash: int | None = None  # Its `sync_hash` when the plan last found nothing to write.
 
     def sync_hash(self, observed: ApiPod) -> int:
-        """Hashes both sides. While it is unchanged, the pod needs no read of its status and no patch."""
+        """A hash of the pod in the store and in the cluster. While it is unchanged, we can skip the pod."""
         grace_s = observed.deletion and observed.deletion.grace_s
         return hash((self.digest, observed.uid, observed.status_hash, observed.spec_hash, grace_s))
 
@@ -103,7 +103,7 @@ class Site:
         return not (self.row or self.pods or self.node or self.lease or self.api_pods)
 
     def wants_node(self, now: float) -> bool:
-        """A site that reported and left at once, as `edge --once` does, gets a Node too."""
+        """An offline site gets a Node too if it has only just reported, as after `edge --once`."""
         row = self.row
         just_reported = row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
         return self.online or just_reported

@@ -91,7 +91,8 @@ class ApiPod:
         mutable = [images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]
         self.mutable_spec_hash = hash(orjson.dumps(mutable))
         self.label_keys = _interned(tuple(metadata.get("labels") or ()))
-        edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # Pods have it since 1.33.
+        # Since Kubernetes 1.33 a pod's generation counts the edits of its spec.
+        edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # A deletion adds 1 too.
         if before is not None and before.uid == self.uid:
             edited = edited or before.spec_hash is None or before.mutable_spec_hash != self.mutable_spec_hash
         self.spec_hash = None if edited else spec_hash_of(metadata)
@@ -157,7 +158,7 @@ class ApiLease:
     duration_s: int
     renewed_by_us: bool  # Our annotation equals renewTime. A kubelet changes only renewTime.
     belongs_to_kubelet: bool  # A kubelet renews it, or we do as its stand-in.
-    others_renewed_at: float  # On the monotonic clock.
+    others_renewed_at: float  # When another client last renewed it, on the monotonic clock.
 
     @classmethod
     def of(cls, lease: Json, before: "ApiLease | None" = None, now: float = 0) -> "ApiLease":
