@@ -120,7 +120,7 @@ class PodReconciler:
             if not isinstance(step, Write):
                 self._finish(site, key, None, step)
             elif await self._send(site, key[1], step) and step.method == "DELETE":
-                self._queue.add(key)  # A finalizer keeps the pod, and our own write does not queue it.
+                self._finish(site, key, None, pods.RECHECK)  # A finalizer kept the pod, and no event follows.
         self._queue.succeeded(key)
 
     async def _forward(self, site: Site, key: Key, pod: SitePod, desired: pods.DesiredPod) -> None:

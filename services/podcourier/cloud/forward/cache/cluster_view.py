@@ -16,7 +16,7 @@ _DELETIONS_REMEMBERED = 10_000
 
 
 def _is_newer(item: Json, cached: ApiPod | ApiNode | ApiLease | None, listed: bool = False) -> bool:
-    """A watch can lag behind the answers to our writes. A list may be older too, after a restore, and wins."""
+    """A watch can lag behind the answers to our writes. A list is always trusted: a restore lowers versions."""
     if cached is None:
         return True
     version = int(item["metadata"]["resourceVersion"])

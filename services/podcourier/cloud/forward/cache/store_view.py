@@ -40,7 +40,11 @@ class StoreView:
     async def run(self, changes: Changes, on_synced: Callable[[], None]) -> None:
         """Load the store, then follow it. Calls `on_synced` when `has_rows` or `has_pods` becomes true."""
         loop = asyncio.get_running_loop()
-        with changes.listening(lambda changed: loop.call_soon_threadsafe(self._add_changed, changed)):
+
+        def on_commit(nodes: set[str]) -> None:
+            loop.call_soon_threadsafe(self._add_changed, nodes)
+
+        with changes.listening(on_commit):
             if not self._cache.settings.dry_run:
                 await self._query_with_retry(queries.begin_forwarding, self._cache.states.bookmark)
             nodes = await self._query_with_retry(queries.every_node)
