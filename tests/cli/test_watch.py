@@ -2,7 +2,7 @@ import json
 
 from sqlalchemy import text
 
-from podcourier.cloud.ingest.nodes import forget_node
+from podcourier.cloud.ingest.node_queries import forget_node
 from tests.support.programs import wait_for_value
 from tests.support.sites import FakeSite, record, removal
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.cloud.ingest import nodes
+from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.store.database import open_store
 from podcourier.edge.state.database import open_state
 from tests.formats import RELEASED, content
@@ -29,7 +29,7 @@ def write_store(database, edge_folder):
     other.report(removal("job"), now=START - 50, source_error="Cannot reach Docker.", dropped=3)
     other.bye(now=START - 40)
     with database.writing() as connection:
-        nodes.add_missing(connection, {"enrolled"}, (START - 30) * 1000)
+        node_queries.add_missing(connection, {"enrolled"}, (START - 30) * 1000)
 
     edge_folder.mkdir(parents=True)
     with open_state(edge_folder) as disk:

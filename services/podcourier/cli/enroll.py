@@ -64,7 +64,7 @@ def command(
             database = cleanup.enter_context(closing(open_store(db)))
         settings, written = enroll(out, nodes, flags, renew=renew, valid_for=valid_for, now=datetime.now(UTC))
         if database and nodes:
-            from podcourier.cloud.ingest.nodes import enroll_nodes
+            from podcourier.cloud.ingest.node_queries import enroll_nodes
 
             enroll_nodes(database, nodes)
     width = max(len(str(each.holder.folder)) for each in written)

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from podcourier.cloud.forward.kube import writer
+from podcourier.cloud.forward.kube import rate_limit
 from tests.cloud.forward.rig import Cluster, Rig
 
 
@@ -22,10 +22,10 @@ def rig(cluster, sqlite_database):
 @pytest.fixture
 def writes(caplog):
     """`writes(text)`: the forwarder's writes so far that mention the text, except to Leases."""
-    caplog.set_level(logging.DEBUG, writer.log.name)
+    caplog.set_level(logging.DEBUG, rate_limit.log.name)
 
     def matching(text):
-        sent = (r.args[0] for r in caplog.records if r.name == writer.log.name)
+        sent = (r.args[0] for r in caplog.records if r.name == rate_limit.log.name)
         return [write for write in sent if text in write and "Lease" not in write]
 
     return matching

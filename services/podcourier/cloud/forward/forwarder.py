@@ -16,7 +16,7 @@ from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.store_view import StoreView
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.kube.dry_run import DryApi
-from podcourier.cloud.forward.kube.writer import ApiWriter
+from podcourier.cloud.forward.kube.rate_limit import ApiWriter
 from podcourier.cloud.forward.node_reconciler import NodeReconciler
 from podcourier.cloud.forward.pod_reconciler import PodReconciler
 from podcourier.cloud.forward.settings import ForwardSettings

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.work_queue import Key, WorkQueue
-from podcourier.cloud.forward.kube.writer import ApiWriter
+from podcourier.cloud.forward.kube.rate_limit import ApiWriter
 from podcourier.cloud.forward.plan.failures import ApiError, creation_problem, is_worth_reporting, node_retry
 from podcourier.cloud.forward.plan.nodes import next_lease_check, plan_lease, plan_node
 from podcourier.cloud.forward.plan.sites import Site

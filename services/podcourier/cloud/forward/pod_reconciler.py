@@ -9,7 +9,7 @@ from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.cluster_view import ClusterView
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.work_queue import Key
-from podcourier.cloud.forward.kube.writer import ApiWriter
+from podcourier.cloud.forward.kube.rate_limit import ApiWriter
 from podcourier.cloud.forward.plan import names, pods
 from podcourier.cloud.forward.plan.failures import ApiError, Recovery, pod_recovery, pod_retry
 from podcourier.cloud.forward.plan.sites import PodId, Site, SitePod

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam
 
-from podcourier.cloud.ingest import nodes
+from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.ingest.batch import Batch, StoredPod
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
 from podcourier.cloud.ingest.node_state import NodeState
@@ -45,7 +45,7 @@ class Ingest:
         """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
         since, through, now_ms = (round(time * 1000) for time in (listening_since, handled_through, now))
         with self._database.reading() as connection:
-            due = nodes.overdue(connection, since, through, now_ms)
+            due = node_queries.overdue(connection, since, through, now_ms)
         return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, now_ms)
 
     def _isolating(self, write: Callable[[Sequence[_T]], Outcome], items: Sequence[_T], now: int) -> Outcome:
@@ -72,8 +72,8 @@ class Ingest:
         senders = {message.node for message in messages if message.report or message.bye}
         maybe_new = {message.node for message in messages if _may_create_node(message.report)}
         with self._database.writing() as connection:
-            nodes.add_missing(connection, maybe_new, now)
-            batch = Batch(nodes.lock(connection, senders), now)
+            node_queries.add_missing(connection, maybe_new, now)
+            batch = Batch(node_queries.lock(connection, senders), now)
             versions = {name: node.version for name, node in batch.nodes.items()}
             _load(connection, batch, messages)
             acks = [(message, batch.apply(message)) for message in messages]
@@ -84,7 +84,7 @@ class Ingest:
 
     def _expire(self, names: Sequence[str], listening_since: int, handled_through: int, now: int) -> Outcome:
         with self._database.writing() as connection:
-            locked = nodes.lock(connection, names)
+            locked = node_queries.lock(connection, names)
             versions = {name: node.version for name, node in locked.items()}
             for node in locked.values():
                 node.expire(listening_since, handled_through, now)
@@ -93,7 +93,7 @@ class Ingest:
     def _save_nodes(
         self, connection: Connection, locked: dict[str, NodeState], versions: dict[str, int]
     ) -> list[NodeState]:
-        nodes.save(connection, list(locked.values()))
+        node_queries.save(connection, list(locked.values()))
         changed = [node for name, node in locked.items() if node.version != versions[name]]
         if self._in_group:
             notify_group(connection, {node.node: node.version for node in changed})
