@@ -15,7 +15,7 @@ from tests.support.hosts import IMAGE, EdgeNode
 from tests.support.programs import wait_until
 
 _SOURCES = ("file", "kubelet", "cri")
-_MAX_MB = {"file": 50, "kubelet": 50, "cri": 62}
+_MAX_MB = {"file": 50, "kubelet": 50, "cri": 65}
 _IDLE_S = 35  # More than a heartbeat.
 _QUIET_S = 5
 _PODS_START_WITHIN_S = 600

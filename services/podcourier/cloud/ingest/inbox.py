@@ -75,5 +75,6 @@ class Inbox:
             else:
                 del self._queues[node], self._bytes_of[node]
             message = DecodedMessage.of(node, payload)
+            # Four records take about as much work as one message.
             room -= message.size + _OVERHEAD_BYTES * (1 + len(message.records) // 4)
             yield message

@@ -52,7 +52,7 @@ def _end_current_states(connection: Connection, names: list[str], now: int) -> N
 def overdue(connection: Connection, listening_since: int, handled_through: int, now: int) -> list[str]:
     """The nodes that `NodeState.expire` may change."""
     at = from_milliseconds
-    # Three heartbeats must fit into the listening window.
+    # A node counts as silent only after we have listened for three of its heartbeats.
     max_heartbeat_s = (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS
     is_silent = (_node.overdue_at < at(handled_through)) & (_node.heartbeat_s < max_heartbeat_s)
     clock_was_set_back = _node.last_seen > at(now + MAX_CLOCK_SKEW_MS)

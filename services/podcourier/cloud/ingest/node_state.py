@@ -21,7 +21,7 @@ report was refused. The node's `state` is `unseen` until its first report, and t
     unseen, offline   a report is accepted                                  online
     online            the holder says bye, or misses three heartbeats       offline
     online            a report is refused                                   conflict
-    conflict          ten minutes pass with no refusal                      online or offline, as the holder is
+    conflict          ten minutes pass with no refusal                      online if the holder reports, else offline
     conflict          the holder is offline, and its stream is replaced     online
 """
 

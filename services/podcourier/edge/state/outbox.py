@@ -29,7 +29,7 @@ class Counters:
     """Saved with every write, in the table `ledger`. The field names are part of the stored format."""
 
     stream: str
-    replaces: str | None = None  # The stream that the cloud has, until it acknowledges ours.
+    replaces: str | None = None  # The stream that this one replaces. Cleared at the first ack.
     daily: bool = False  # This stream began only because a day had passed.
     acked: int = 0
     sent: int = 0
@@ -177,7 +177,7 @@ class Outbox:
         return self._read("1", [most], room, at_least=1)
 
     def newest(self, after_id: int, room: int, most: int) -> list[OutboxRow]:
-        """Each pod's newest record. Empty if no record is outdated: sending in order is then just as quick."""
+        """Each pod's newest record. Empty if none is `past`: the outbox then holds only current statuses."""
         not_past = "FROM outbox INDEXED BY outbox_newest WHERE past = 0"
         with translate_errors():
             if self._db.execute(f"SELECT count(*) {not_past}").fetchone() == (self.counters.held,):

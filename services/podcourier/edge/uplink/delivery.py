@@ -1,21 +1,21 @@
 """The edge's side of the protocol: what to send next, and what an ack means.
 
 It touches no network and reads no clock. `now` is a monotonic time in seconds, and `wall` is Unix time.
-One report is in flight at a time. A probe is a heartbeat that must be answered before records may follow.
+One report is in flight at a time. A handshake is a heartbeat that must be answered before records follow.
 A stream is one numbering of records. A new one begins by resending every pod, which repairs the cloud's copy.
 
-| state                 | event                                    | next state                        |
-|-----------------------|------------------------------------------|-----------------------------------|
-| DISCONNECTED          | the broker accepts a connection          | PROBE_DUE                         |
-| PROBE_DUE             | `wake_at` arrives                        | PROBE_SENT                        |
-| IDLE                  | records, `node` or a heartbeat are due   | REPORT_SENT                       |
-| IDLE                  | a new stream is due                      | PROBE_SENT, in the new stream     |
-| PROBE_ or REPORT_SENT | an ack of a position that we have sent   | IDLE                              |
-| PROBE_ or REPORT_SENT | an ack with any other stream or position | PROBE_DUE, in a new stream        |
-| PROBE_ or REPORT_SENT | an ack with an error                     | PROBE_DUE, about a heartbeat away |
-| PROBE_ or REPORT_SENT | no ack by `wake_at`                      | PROBE_SENT, with backoff          |
-| any that is connected | a write to the outbox fails              | PROBE_DUE, a few seconds away     |
-| any                   | the connection ends                      | DISCONNECTED                      |
+| state                 | event                                    | next state                            |
+|-----------------------|------------------------------------------|---------------------------------------|
+| DISCONNECTED          | the broker accepts a connection          | HANDSHAKE_DUE                         |
+| HANDSHAKE_DUE         | `wake_at` arrives                        | HANDSHAKE_SENT                        |
+| IDLE                  | records, `node` or a heartbeat are due   | REPORT_SENT                           |
+| IDLE                  | a new stream is due                      | HANDSHAKE_SENT, in the new stream     |
+| either _SENT          | an ack of a position that we have sent   | IDLE                                  |
+| either _SENT          | an ack with any other stream or position | HANDSHAKE_DUE, in a new stream        |
+| either _SENT          | an ack with an error                     | HANDSHAKE_DUE, about a heartbeat away |
+| either _SENT          | no ack by `wake_at`                      | HANDSHAKE_SENT, with backoff          |
+| any that is connected | a write to the outbox fails              | HANDSHAKE_DUE, a few seconds away     |
+| any                   | the connection ends                      | DISCONNECTED                          |
 """
 
 import random
@@ -35,7 +35,7 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 
 DAY_S = 86_400
-_START_COUNTS_AS_S = 60  # Running time added per start, so that even `--once` runs reach the daily resend.
+_RUN_TIME_PER_START_S = 60  # Added at each start, so that even `--once` runs reach the daily resend.
 _SHORTEST_TIMEOUT_S = 5.0
 _FIRST_RETRY_S = 1.0
 _CLOCK_JUMP_S = 2.0
@@ -44,8 +44,8 @@ _STREAM_BACKOFF_RESET_S = 600
 
 class DeliveryState(Enum):
     DISCONNECTED = auto()
-    PROBE_DUE = auto()
-    PROBE_SENT = auto()
+    HANDSHAKE_DUE = auto()
+    HANDSHAKE_SENT = auto()
     IDLE = auto()
     REPORT_SENT = auto()
 
@@ -81,7 +81,7 @@ class Delivery:
         self._latest_sent_id = 0
         self._size_limit = SizeLimit(settings.max_report)
         self._reset_connection(None)
-        outbox.counters.ran_s += _START_COUNTS_AS_S
+        outbox.counters.ran_s += _RUN_TIME_PER_START_S
 
     def _reset_connection(self, conn: str | None) -> None:
         self._conn = conn
@@ -109,7 +109,7 @@ class Delivery:
 
     def connected(self, conn: str, now: float) -> None:
         self._reset_connection(conn)
-        self._probe_at(now)
+        self._handshake_at(now)
 
     def disconnected(self) -> None:
         self.state, self.features = DeliveryState.DISCONNECTED, frozenset()
@@ -129,9 +129,9 @@ class Delivery:
             return self._send_if_due(now, wall)
         if self.state is DeliveryState.DISCONNECTED or now < self.wake_at:
             return None
-        if self.state is not DeliveryState.PROBE_DUE:
+        if self.state is not DeliveryState.HANDSHAKE_DUE:
             self.unanswered += 1
-        return self._send_heartbeat(now, wall, DeliveryState.PROBE_SENT)
+        return self._send_heartbeat(now, wall, DeliveryState.HANDSHAKE_SENT)
 
     def handle_ack(self, ack: Ack, now: float) -> None:
         if self.state is DeliveryState.DISCONNECTED:
@@ -145,13 +145,13 @@ class Delivery:
         counters = self._outbox.counters
         try:
             if ack.error:
-                self._probe_at(now + self._settings.heartbeat * self._rng.uniform(0.8, 1))
+                self._handshake_at(now + self._settings.heartbeat * self._rng.uniform(0.8, 1))
             elif ack.stream == counters.stream and counters.acked <= ack.seq <= counters.sent:
                 self._accept_ack(ack, now)
             else:
                 self._start_new_stream(ack.stream, now)
         except DiskFault:
-            self._probe_at(now + self._retry_delay(3))
+            self._handshake_at(now + self._retry_delay(3))
 
     def _note_stray_ack(self, ack: Ack, now: float) -> None:
         """A late ack, or one for another connection, deletes nothing but shows what the cloud has handled."""
@@ -185,10 +185,12 @@ class Delivery:
         is_recent = now - self._stream_started_at < _STREAM_BACKOFF_RESET_S
         self._recent_streams, self._stream_started_at = self._recent_streams + 1 if is_recent else 1, now
         # Each new stream resends every pod, so back off when they keep coming.
-        self._probe_at(now + (self._retry_delay(self._recent_streams - 2) if self._recent_streams > 2 else 0))
+        self._handshake_at(
+            now + (self._retry_delay(self._recent_streams - 2) if self._recent_streams > 2 else 0)
+        )
 
-    def _probe_at(self, moment: float) -> None:
-        self.state, self.wake_at = DeliveryState.PROBE_DUE, moment
+    def _handshake_at(self, moment: float) -> None:
+        self.state, self.wake_at = DeliveryState.HANDSHAKE_DUE, moment
 
     def _retry_delay(self, failures: int) -> float:
         return backoff(failures, _FIRST_RETRY_S, self._settings.heartbeat, self._rng)
@@ -199,11 +201,11 @@ class Delivery:
         try:
             if counters.sent == counters.acked and (needs_resync or counters.ran_s >= DAY_S):
                 self._start_new_stream(counters.stream, now, daily=not needs_resync)
-                return self._send_heartbeat(now, wall, DeliveryState.PROBE_SENT)
+                return self._send_heartbeat(now, wall, DeliveryState.HANDSHAKE_SENT)
             if counters.held:
                 return self._send_records(now, wall)
         except DiskFault:
-            self._probe_at(now + self._retry_delay(3))
+            self._handshake_at(now + self._retry_delay(3))
             return None
         if now >= self.wake_at or self._has_node_update():
             return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
@@ -228,7 +230,7 @@ class Delivery:
         return report.payload
 
     def _await_ack(self, header: _Header, state: DeliveryState) -> None:
-        if state is DeliveryState.PROBE_SENT:
+        if state is DeliveryState.HANDSHAKE_SENT:
             timeout = self._retry_delay(self.unanswered + 2)
         else:
             timeout = max(_SHORTEST_TIMEOUT_S, 3 * self._round_trip)

@@ -54,7 +54,7 @@ class DesiredPod(NamedTuple):
 
     @classmethod
     def of(cls, site: Site, full_name: str, digest: int, record: Json) -> Self:
-        # The node controller marks an unready Node's pods only once. A late status must not undo that.
+        # The node controller sets Ready=False on an unready Node's pods only once, so do not set it back.
         node_is_down = not site.online and site.node is not None and not site.node.ready
         status = not_ready(normalize(record["Status"])) if node_is_down else normalize(record["Status"])
         if (observed := site.api_pods.get(full_name)) and not observed.is_mirror:

@@ -83,7 +83,7 @@ def container_status(instances: list[RuntimeContainer], policy: str | None, befo
         "name": newest.name,
         "state": state,
         "lastState": last_state or _last_state(instances, state, before),
-        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # See `corrections.py`.
+        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # A start in 1970 means restarting.
         "started": runs,
         "restartCount": newest.attempt,
         "image": newest.image,
