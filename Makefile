@@ -7,10 +7,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 DECLARED := pyproject.toml requirements.txt
 
-.PHONY: help demo test lint format tools lock
+.PHONY: help demo check test lint format tools lock
 
 help:
 	@echo 'make demo [SOURCE=docker]    a broker, the cloud and sample sites; SOURCE adds a real one'
+	@echo 'make check                   the linters and the quick tests'
 	@echo 'make test [TESTS=tests/edge] the tests, against real servers'
 	@echo 'make lint                    ruff, mypy and the import contracts'
 	@echo 'make format                  let ruff mend what it can'
@@ -19,6 +20,9 @@ help:
 
 demo: .venv/has-podcourier $(if $(filter cri cri:%,$(SOURCE)),.venv/has-cri)
 	@exec $(BIN)/podcourier demo $${SOURCE:+--source "$$SOURCE"}
+
+check: lint
+	@$(MAKE) --no-print-directory test TESTS='-m "not slow" $(TESTS)'
 
 test: .venv/has-dev
 	@scripts/install-tools.sh || echo 'Tests that need a missing server will be skipped.'

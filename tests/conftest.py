@@ -20,6 +20,34 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# `make check` leaves these out: they need a cluster, a container host or a browser, or take many seconds each.
+SLOW_FIXTURES = {"control_plane", "cluster", "own_cluster", "engine_host", "browser"}
+SLOW_PATHS = (
+    *("packaging/", "simulation/", "soak/", "system/", "test_benchmarks", "formats/test_upgrade"),
+    *("cli/test_demo", "cli/test_watch", "cloud/ingest/test_limits", "cloud/web/test_monitoring"),
+    *(
+        "edge/sources/test_limits",
+        "edge/sources/test_fuzz",
+        "edge/sources/test_live",
+        "edge/sources/test_bad",
+    ),
+    *(
+        "cloud/web/test_access",
+        "doctor/",
+        "enroll/test_forget",
+        "enroll/test_rollout",
+        "link/test_transports",
+    ),
+    *("manual/test_cloud_service", "manual/test_pages", "manual/test_links.py::test_the_readmes_questions"),
+)
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.removeprefix("tests/").startswith(
+        SLOW_PATHS
+    ):
+        item.add_marker("slow")
+
 
 @pytest.fixture
 def mosquitto(tmp_path):

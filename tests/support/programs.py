@@ -32,6 +32,7 @@ def find_program(name):
 def environment(**extra):
     """The caller's variables, less any that would set one of podcourier's flags."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PODCOURIER_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile the source again.
     return inherited | {"PATH": SEARCH_PATH} | {name: str(value) for name, value in extra.items()}
 
 
