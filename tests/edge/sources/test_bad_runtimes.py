@@ -31,7 +31,7 @@ from tests.edge.sources.samples import (
 )
 from tests.support.damage import with_one_wrong_value
 from tests.support.files import save
-from tests.support.programs import podcourier
+from tests.support.programs import PODCOURIER, podcourier
 
 KNOWN = {"old": {"UID": "old"}}
 
@@ -304,13 +304,13 @@ def test_a_grpc_reply_that_is_not_the_cris_message_is_one_line_of_error(socket_p
 
 @pytest.mark.parametrize("cause", ["there is no such socket", "nothing listens there", "permission denied"])
 def test_a_cri_socket_that_cannot_be_opened_is_one_line_with_the_cause(socket_path, cause):
-    if cause == "permission denied" and os.geteuid() == 0:
-        pytest.skip("root may open any socket")
+    # Root may open any socket, but not from a user namespace in which it is nobody.
+    program = ["unshare", "--map-user=65534", *PODCOURIER] if os.geteuid() == 0 else PODCOURIER
     with socket.socket(socket.AF_UNIX) as unused:
         if cause != "there is no such socket":
             unused.bind(str(socket_path))
             socket_path.chmod(0 if cause == "permission denied" else 0o600)
-        [line] = podcourier("scan", f"cri:{socket_path}", check=False).stderr.splitlines()
+        [line] = podcourier("scan", f"cri:{socket_path}", check=False, program=program).stderr.splitlines()
     assert cause in line
 
 
