@@ -129,7 +129,7 @@ class PodReconciler:
             step = pods.plan_pod(site, pod, desired, self._closing, patched)
             if not isinstance(step, Write):
                 return self._finish(site, key, pod, step)
-            patched = await self._send(site, key[1], step) and pods.stays_patched(step, patched)
+            patched = await self._send(site, key[1], step) and pods.has_our_status_after(step, patched)
         cure = "Look for a controller or a webhook."
         raise ApiError(f"Something in the cluster keeps changing {key[1]}. {cure}", 422)
 
@@ -172,7 +172,7 @@ class PodReconciler:
         if retry.namespace_terminating and namespace not in self._closing:
             self._closing.add(namespace)
             for other in self._cache.sites.values():
-                for blocking in pods.blocking_namespace(other, namespace):
+                for blocking in pods.pods_blocking_namespace(other, namespace):
                     blocking.synced_hash = None
                     self._queue.add((other.name, blocking.mirror))
         if self._queue.retry(key, retry.first_s, retry.cap_s) == 1 and retry.state == "blocked":

@@ -49,7 +49,7 @@ def select_containers(wanted: Filter, for_table: bool = False) -> Query:
     return query.order_by(*_container["node", "namespace", "pod", "uid", "name"])
 
 
-def _explained(connection: Connection, *conditions: Condition) -> list[RowDict]:
+def _pods_with_cause(connection: Connection, *conditions: Condition) -> list[RowDict]:
     """Pods with their node's last report, since when they are ready or not, and why not."""
     query = _with_node(select(views.pods), views.pods, *_node["last_seen", "source_error", "clock_skew_s"])
     pods = fetch_all(connection, query.where(*conditions))
@@ -62,7 +62,7 @@ def _explained(connection: Connection, *conditions: Condition) -> list[RowDict]:
 
 def find(connection: Connection, wanted: Filter) -> RowDict | None:
     """One pod in full, with its containers."""
-    for pod in _explained(connection, *_conditions(wanted)):
+    for pod in _pods_with_cause(connection, *_conditions(wanted)):
         containers = select(views.containers).filter_by(node=pod["node"], uid=pod["uid"])
         return pod | {"containers": fetch_all(connection, containers)}
     return None
@@ -96,7 +96,7 @@ def _page_items(connection: Connection, keys: list[tuple[str, str]]) -> list[Row
     query = select(_container.node, _container.uid, _container.image).where(_container.kind == "app")
     for node, uid, image in connection.execute(query.where(has_key(views.containers))):
         images[node, uid].append(image)
-    pods = {(pod["node"], pod["uid"]): pod for pod in _explained(connection, has_key(views.pods))}
+    pods = {(pod["node"], pod["uid"]): pod for pod in _pods_with_cause(connection, has_key(views.pods))}
     return [
         {name: value for name, value in pods[key].items() if name not in _LEFT_OUT_OF_PAGES}
         | {"images": images[key]}

@@ -112,8 +112,8 @@ def test_a_late_status_does_not_make_a_pod_ready_on_an_unready_node():
 
 def test_a_terminating_mirror_does_not_block_the_deletion_of_its_namespace():
     shop = offline(mirror(**SHOWN_TERMINATING))
-    assert pods.blocking_namespace(shop, "mirrors") == [shop.pods["uid-pos"]]
-    assert pods.blocking_namespace(shop, "mirror") == []
+    assert pods.pods_blocking_namespace(shop, "mirrors") == [shop.pods["uid-pos"]]
+    assert pods.pods_blocking_namespace(shop, "mirror") == []
     assert pods.triage(shop, POS, {"mirrors"}, NOW.timestamp()) == WRITE
     assert described(plan(shop, TERMINATING, {"mirrors"})) == DELETE
 

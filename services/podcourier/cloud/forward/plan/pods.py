@@ -123,7 +123,7 @@ def remove_mirror(full_name: str, observed: ApiPod) -> Write:
     return deletion(names.pod_path(full_name), observed.uid, f"delete mirror {full_name}")
 
 
-def stays_patched(write: Write, patched: bool) -> bool:
+def has_our_status_after(write: Write, patched: bool) -> bool:
     """Whether the pod has our latest status after this write. A graceful deletion leaves it as it was."""
     return "status" in write.body or (patched and write.method == "DELETE")
 
@@ -135,7 +135,7 @@ def is_gone(write: Write, answer: Json) -> bool:
     return "uid" not in metadata or (has_no_grace and not metadata.get("finalizers"))
 
 
-def blocking_namespace(site: Site, namespace: str) -> list[SitePod]:
+def pods_blocking_namespace(site: Site, namespace: str) -> list[SitePod]:
     """The pods whose Terminating mirrors would keep this namespace from being deleted."""
     inside = (pod for name, pod in site.mirrored.items() if names.namespace_of(name) == namespace)
     return [pod for pod in inside if _is_shown_terminating(site.api_pods.get(pod.mirror))]
