@@ -22,30 +22,33 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # `make check` leaves these out: they need a cluster, a container host or a browser, or take many seconds each.
 SLOW_FIXTURES = {"control_plane", "cluster", "own_cluster", "engine_host", "browser"}
-SLOW_PATHS = (
-    *("packaging/", "simulation/", "soak/", "system/", "test_benchmarks", "formats/test_upgrade"),
-    *("cli/test_demo", "cli/test_watch", "cloud/ingest/test_limits", "cloud/web/test_monitoring"),
-    *(
-        "edge/sources/test_limits",
-        "edge/sources/test_fuzz",
-        "edge/sources/test_live",
-        "edge/sources/test_bad",
-    ),
-    *(
-        "cloud/web/test_access",
-        "doctor/",
-        "enroll/test_forget",
-        "enroll/test_rollout",
-        "link/test_transports",
-    ),
-    *("manual/test_cloud_service", "manual/test_pages", "manual/test_links.py::test_the_readmes_questions"),
+SLOW_PREFIXES = (
+    "tests/cli/test_demo",
+    "tests/cli/test_watch",
+    "tests/cloud/ingest/test_limits",
+    "tests/cloud/web/test_access",
+    "tests/cloud/web/test_monitoring",
+    "tests/doctor/",
+    "tests/edge/sources/test_bad",
+    "tests/edge/sources/test_fuzz",
+    "tests/edge/sources/test_limits",
+    "tests/edge/sources/test_live",
+    "tests/enroll/test_forget",
+    "tests/enroll/test_rollout",
+    "tests/link/test_transports",
+    "tests/manual/test_cloud_service",
+    "tests/manual/test_links.py::test_the_readmes_questions",
+    "tests/manual/test_pages",
+    "tests/packaging/",
+    "tests/simulation/",
+    "tests/soak/",
+    "tests/system/",
+    "tests/test_benchmarks",
 )
 
 
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.removeprefix("tests/").startswith(
-        SLOW_PATHS
-    ):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(SLOW_PREFIXES):
         item.add_marker("slow")
 
 

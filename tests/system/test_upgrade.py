@@ -1,34 +1,55 @@
 """An earlier release, really installed, beside this one: either side may be upgraded first."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from podcourier import __version__
 from tests.enroll.fleets import EnrolledFleet
-from tests.support.programs import PODCOURIER, podcourier, wait_for_value, wait_until
-from tests.support.relay import Relay
-from tests.support.scripted import ScriptedSite, ask
+from tests.support.programs import (
+    PODCOURIER,
+    ROOT,
+    environment,
+    find_program,
+    podcourier,
+    wait_for_value,
+    wait_until,
+)
+from tests.support.scripted import ask
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
 
 VIEWS = ("pods", "containers", "history", "nodes", "node_history", "rejects")
 
-
-@pytest.fixture
-def site(tmp_path):
-    return ScriptedSite(tmp_path / "shop-1", "shop-1")
+# Each release that users may still run, and its commit.
+RELEASES = {"0.1.0": "c30347c7a8ad3394df91b8be7deeebb2e8dee8dd"}
 
 
-@pytest.fixture
-def relay(mosquitto, cleanup):
-    return cleanup.enter_context(Relay(mosquitto.port))
+@pytest.fixture(scope="session", params=RELEASES)
+def old(request, tmp_path_factory):
+    """The command of an earlier release, installed from the repository's history with that release's pins."""
+    version, commit = request.param, RELEASES[request.param]
+    git = [find_program("git"), "-C", ROOT]
+    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
+        pytest.skip(f"release {version} is not in this tree's git history")
+    folder = tmp_path_factory.mktemp(version)
 
+    def run(*command):
+        return subprocess.run(
+            command, cwd=folder, env=environment(), check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
-def start_cloud(start, program, *flags, **settings):
-    cloud = start("cloud", *flags, program=program, **settings)
-    cloud.wait_for_log("listening")
-    return cloud
+    run(*git, "archive", "--prefix=source/", f"--output={folder}/source.tar", commit)
+    run("tar", "xf", "source.tar")
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = [sys.executable, "-m", "pip", "--python=venv/bin/python", "install", "--quiet", "--no-compile"]
+    run(*pip, "--constraint=source/requirements.txt", "./source[postgres]")
+    # -I: a PYTHONPATH or a working folder with this release's code in it must not count.
+    program = [folder / "venv/bin/python", "-I", "-m", "podcourier"]
+    assert version in run(*program, "--version").split()
+    return program
 
 
 def as_json(program, *arguments):
@@ -45,11 +66,13 @@ def has_all_of(earlier, later):
 
 
 @pytest.mark.parametrize("older_side", ["edge", "cloud"])
-def test_every_change_arrives_once_through_an_outage(old, older_side, start, mosquitto, relay, site, store):
+def test_every_change_arrives_once_through_an_outage(
+    old, older_side, start_cloud, start_edge, relay, site, store
+):
     edge_program, cloud_program = (old, PODCOURIER) if older_side == "edge" else (PODCOURIER, old)
-    start_cloud(start, cloud_program, "--broker", mosquitto.url, "--db", store)
+    start_cloud(store, program=cloud_program)
     site.change("till", "printer")
-    edge = start(*site.edge_arguments(relay.url), program=edge_program)
+    edge = start_edge(site, via=relay, program=edge_program)
     site.arrives_whole(store)
 
     relay.cut()
@@ -67,11 +90,12 @@ def test_every_change_arrives_once_through_an_outage(old, older_side, start, mos
     assert edge.stop() == 0
 
 
-def test_a_store_and_a_state_with_a_backlog_open_whole(old, start, mosquitto, relay, site, db):
-    flags = ["--broker", mosquitto.url, "--db", db]
-    cloud = start_cloud(start, old, *flags)
+def test_a_store_and_a_state_with_a_backlog_open_whole(
+    old, start_cloud, start_edge, mosquitto, relay, site, db
+):
+    cloud = start_cloud(db, program=old)
     site.change("till", "printer")
-    edge = start(*site.edge_arguments(relay.url), program=old)
+    edge = start_edge(site, via=relay, program=old)
     site.arrives_whole(db)
     wait_for_value(lambda: site.status()["backlog"], 0)
     mosquitto.publish("podcourier/v1/up/shop-2", b"not a report")
@@ -92,11 +116,11 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(old, start, mosquitto, re
     stored, status = views(old), as_json(old, "status", "--state-dir", site.state_dir)
     assert all(stored.values()) and status["backlog"] == 4
 
-    start_cloud(start, PODCOURIER, *flags)
+    start_cloud(db)
     assert has_all_of(stored, views(PODCOURIER))
     assert has_all_of(status, as_json(PODCOURIER, "status", "--state-dir", site.state_dir))
 
-    start(*site.edge_arguments(mosquitto.url))
+    start_edge(site)
     site.arrives_whole(db)
     site.play("scale")
     site.arrives_whole(db)
@@ -117,7 +141,8 @@ def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store
     identities = {path: path.read_bytes() for kind in ("key", "crt") for path in fleet.out.rglob(f"*.{kind}")}
 
     fleet.start()
-    cloud = start_cloud(start, PODCOURIER, "--db", store, **fleet.run_settings("cloud"))
+    cloud = start("cloud", "--db", store, **fleet.run_settings("cloud"))
+    cloud.wait_for_log("listening")
     site.change("till")
 
     def report(name):
