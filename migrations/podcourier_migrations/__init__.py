@@ -1,4 +1,5 @@
 """Alembic migrations of the store. A released one is never edited."""
 
 VERSION_TABLE = "podcourier_version"
-REVISIONS = ("0001",)  # Oldest first. Readers check the format against this without importing Alembic.
+# Oldest first. Readers check the format against this without importing Alembic.
+REVISIONS = ("0001", "0002")

@@ -89,7 +89,7 @@ def test_a_pods_columns(database):
             *("shop", "u1", "default", "web-78b86cd8d5-6vktk", "web", "Running", "Terminating", True),
             *(_time(1000.5), 1, 1, 2, "10.1.0.7", "192.0.2.1", "kube-1"),
             *({"app": "web"}, _time(60), _time(120)),
-            *(sent["Status"], _time(1000.5), _time(2000), "online", True, "off", None),
+            *(sent["Status"], _time(1000.5), _time(2000), "online", True, "off", None, "unknown", None),
         )
     ]
 

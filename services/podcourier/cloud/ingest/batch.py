@@ -83,6 +83,10 @@ def _pod_row(pod: StoredPod, record: DecodedRecord, now: int) -> PodRow:
         pod_json=record.pod_json,
         containers_json=details.containers_json,
         status_json=record.status_json or "{}",
+        health=record.health.health or "unknown",
+        cause=record.health.cause,
+        images_json=record.images_json,
+        traits=record.health.traits,
     )
 
 
@@ -103,6 +107,10 @@ def _history_row(node: str, record: DecodedRecord, now: int) -> HistoryRow:
         pod_digest=record.pod_digest,
         labels_json=record.labels_json,
         status_json=record.status_json,
+        health=record.health.health,
+        cause=record.health.cause,
+        images_json=record.images_json,
+        traits=record.health.traits,
     )
 
 

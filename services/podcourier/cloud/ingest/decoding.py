@@ -15,6 +15,7 @@ from podcourier.terminal import printable
 from podcourier_schemas import DecodeError, Report
 from podcourier_schemas.codec import Encoding, decode_sized, encoding_of
 from podcourier_schemas.columns import Columns, kubectl_columns, workload
+from podcourier_schemas.health import PodHealth, pod_health
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.messages import DEFAULT_NAMESPACE, describe
@@ -24,6 +25,7 @@ from podcourier_schemas.records import BadRecord, checked, clean_text
 _EXCERPT_LENGTH = 300
 _REMOVED = Columns("Removed", False, 0, 0, 0)
 _NO_DETAILS = Details()
+_NO_HEALTH = PodHealth()
 
 
 class DecodedRecord(NamedTuple):
@@ -44,6 +46,8 @@ class DecodedRecord(NamedTuple):
     labels_json: str | None = None
     pod_digest: int = 0
     details: Details = _NO_DETAILS  # Empty in a record that does not go to `pods`.
+    health: PodHealth = _NO_HEALTH
+    images_json: str | None = None
 
 
 class Reject(NamedTuple):
@@ -87,6 +91,8 @@ def _decode_record(raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
     pod_json = orjson.dumps(pod, option=orjson.OPT_SORT_KEYS) if pod else b""
     pod_digest = zlib.crc32(pod_json, zlib.crc32(f"{namespace}/{name}".encode()))
     status, labels = status or {}, ((pod or {}).get("metadata") or {}).get("labels") or {}
+    columns = _REMOVED if removed else kubectl_columns(status, pod)
+    health = _NO_HEALTH if removed else pod_health(status, pod, columns.ready)
     return DecodedRecord(
         uid=record["UID"],
         namespace=namespace,
@@ -97,12 +103,14 @@ def _decode_record(raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
         past=past,
         at=None if (at := record.get("At")) is None else int(at),
         phase=status.get("phase") or None,
-        columns=_REMOVED if removed else kubectl_columns(status, pod),
+        columns=columns,
         status_json=status_json,
         pod_json=pod_json.decode() or None,
         labels_json=None if removed else orjson.dumps(labels).decode(),
         pod_digest=pod_digest,
         details=_NO_DETAILS if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
+        health=health,
+        images_json=None if removed else orjson.dumps(health.images).decode(),
     )
 
 

@@ -14,7 +14,9 @@ from podcourier.cloud.queries.staleness import IS_STALE, SILENT_REASONS, STALE_R
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_history_rows, node_rows, pod_rows
 
-NodeHealth = Literal["conflict", "offline", "overdue", "source-failing", "degraded", "unseen", "healthy"]
+NodeHealth = Literal[
+    "conflict", "offline", "overdue", "stuck", "source-failing", "degraded", "unseen", "healthy"
+]
 HealthGroup = Literal["trouble", "stale", "backlog"]
 WORST_FIRST = get_args(NodeHealth)
 _RECENT = timedelta(days=7)
@@ -22,7 +24,7 @@ _MAX_INTERVALS = 500
 _MAX_REJECTS = 10
 
 _node, _pod, _interval = node_rows.c, pod_rows.c, node_history_rows.c
-_VIEW_COLUMNS = [_node[column.name] for column in views.nodes.c]
+_VIEW_COLUMNS = [_node[column.name] for column in views.nodes.c if column.name in _node]
 _NOT_READY_PODS = select(func.count()).where(_pod.node == _node.node, NOT_READY).scalar_subquery()
 _HEALTH = func.coalesce(STALE_REASON, case((_NOT_READY_PODS > 0, "degraded"), else_="healthy"))
 _STALE_SINCE = case(

@@ -3,12 +3,11 @@
 from sqlalchemy import ColumnElement, literal_column
 
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import POD_NOT_READY
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 
 # With a Boolean type this would be sent as `(…) = 1`, for which SQLite does not use the partial index.
-NOT_READY: ColumnElement[bool] = literal_column(POD_NOT_READY)
+NOT_READY: ColumnElement[bool] = literal_column("(NOT ready AND coalesce(phase, '') <> 'Succeeded')")
 _container = views.containers.c
 CONTAINER_NOT_READY = _container.ready.is_not(True) & (
     _container.state.is_distinct_from("terminated") | (_container.exit_code != 0)

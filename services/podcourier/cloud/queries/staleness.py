@@ -1,6 +1,6 @@
 """Whether a node's rows are current, as SQL expressions on `node_rows`.
 
-A row is stale unless its node is online, on time with its heartbeats, and able to read its sources.
+A row is stale unless its node is online, on time with its heartbeats, not stuck, and able to read its sources.
 The views have the same rule as stored SQL, and a test keeps `IS_STALE` equal to their `stale`.
 """
 
@@ -19,6 +19,7 @@ _IS_OVERDUE = _node.overdue_at < _NOW
 STALE_REASON = case(
     (_node.state != "online", _node.state),
     (_IS_OVERDUE, "overdue"),
+    (_node.stuck_since.is_not(None), "stuck"),
     (_node.source_error.is_not(None), "source-failing"),
 )
 IS_STALE = STALE_REASON.is_not(None)

@@ -17,8 +17,9 @@ Int32 = Annotated[int, "32 bits"]
 _SQL_TYPES = {str: Text, bool: Boolean, int: BigInteger, Int32: Integer, float: Double, Millis: Timestamp}
 
 metadata = MetaData()
-# A finished job does not count. SQLite uses a partial index only if the query repeats its condition exactly.
-POD_NOT_READY = "(NOT ready AND coalesce(phase, '') <> 'Succeeded')"
+# SQLite uses a partial index only if the query repeats its condition exactly.
+POD_IN_TROUBLE = "health IN ('down', 'unknown')"
+WORKLOAD_IN_TROUBLE = "health IN ('degraded', 'down', 'missing')"
 
 
 def _table(name: str, row_type: type, *indexes: Index, key: tuple[str, ...] = (), **options: Any) -> Table:
@@ -61,6 +62,12 @@ class NodeRow:
     agent_version: str | None = None
     addresses: str | None = None  # A JSON list.
     version: int = 0  # Rises when the feed and the forwarder must read the node again.
+    stuck_since: Millis | None = None  # Heartbeats arrive, and records do not.
+    stuck_error: str | None = None
+    disk_error: str | None = None
+    disk_used_pct: Int32 | None = None
+    certificate_until: Millis | None = None
+    booted_at: Millis | None = None
 
 
 class PodRow(NamedTuple):
@@ -90,6 +97,10 @@ class PodRow(NamedTuple):
     pod_json: str | None
     containers_json: str  # A list of ContainerRow.
     status_json: str
+    health: str  # The pod's own. The view also knows of stale nodes and of `done_pod_rows`.
+    cause: str | None
+    images_json: str | None
+    traits: Int32
 
 
 class ContainerRow(NamedTuple):
@@ -123,6 +134,12 @@ class HistoryRow(NamedTuple):
     pod_digest: int  # A hash of the names and pod_json.
     labels_json: str | None = None  # Null in a removal.
     status_json: str | None = None
+    happened_at: Millis | None = None
+    offline: bool = False
+    health: str | None = None  # The pod's own.
+    cause: str | None = None
+    images_json: str | None = None
+    traits: Int32 = 0
 
 
 class NodeHistoryRow(NamedTuple):
@@ -131,6 +148,70 @@ class NodeHistoryRow(NamedTuple):
     since: Millis
     until: Millis | None = None
     reason: str | None = None
+    outage_kind: str | None = None
+
+
+class DowntimeRow(NamedTuple):
+    """A stretch in which the machine was off (`power`, `shutdown`), or only its agent (`agent`)."""
+
+    node: str
+    kind: str
+    since: Millis
+    until: Millis
+
+
+class SiteLabelRow(NamedTuple):
+    """Apart from `node_rows`, because a site can have labels before it has reported."""
+
+    node: str
+    labels_json: str
+
+
+class DonePodRow(NamedTuple):
+    """A pod that is done because another pod of its workload took over."""
+
+    node: str
+    uid: str
+
+
+class WorkloadRow(NamedTuple):
+    node: str
+    namespace: str
+    workload: str
+    health: str
+    since: Millis
+    cause: str | None
+    pods: Int32
+    up_pods: Int32
+    expected: Int32
+    images_json: str
+
+
+class WorkloadHistoryRow(NamedTuple):
+    node: str
+    namespace: str
+    workload: str
+    health: str
+    cause: str | None
+    since: Millis
+    until: Millis | None
+    planned: bool
+
+
+class CrashRow(NamedTuple):
+    node: str
+    uid: str
+    namespace: str
+    pod: str
+    workload: str
+    container: str | None
+    image: str | None
+    happened_at: Millis
+    offline: bool
+    exit_code: int | None
+    reason: str | None
+    times: int
+    log: str | None = None
 
 
 class RejectRow(NamedTuple):
@@ -142,14 +223,18 @@ class RejectRow(NamedTuple):
 
 # The columns of pod_rows that have an index and may change.
 POD_INDEXED_COLUMNS = ("name", "workload", "pod_ip", "host_ip", "kube_node")
-_NOT_READY = text(POD_NOT_READY)
+
+
+def _partial_index(name: str, column: str, condition: str) -> Index:
+    return Index(name, column, sqlite_where=text(condition), postgresql_where=text(condition))
+
 
 node_rows = _table("node_rows", NodeRow, key=("node",))
 pod_rows = _table(
     "pod_rows",
     PodRow,
     *(Index(f"pod_rows_{name}", name) for name in ("uid", *POD_INDEXED_COLUMNS)),
-    Index("pod_rows_not_ready", "node", sqlite_where=_NOT_READY, postgresql_where=_NOT_READY),
+    _partial_index("pod_rows_in_trouble", "node", POD_IN_TROUBLE),
     key=("node", "uid"),
 )
 history_rows = _table(
@@ -161,6 +246,27 @@ history_rows = _table(
 )
 node_history_rows = _table("node_spells", NodeHistoryRow, Index("node_spells_node", "node", "until"))
 reject_rows = _table("reject_rows", RejectRow, Index("reject_rows_node", "node", "id"))
+downtime_rows = _table("downtime_rows", DowntimeRow, Index("downtime_rows_node", "node", "id"))
+site_label_rows = _table("site_label_rows", SiteLabelRow, key=("node",))
+
+# Only the assessor writes these, so it never waits for a row that ingest has locked.
+done_pod_rows = _table("done_pod_rows", DonePodRow, key=("node", "uid"))
+workload_rows = _table(
+    "workload_rows",
+    WorkloadRow,
+    Index("workload_rows_workload", "workload"),
+    _partial_index("workload_rows_in_trouble", "node", WORKLOAD_IN_TROUBLE),
+    key=("node", "namespace", "workload"),
+)
+workload_history_rows = _table(
+    "workload_history_rows", WorkloadHistoryRow, Index("workload_history_rows_node", "node", "until")
+)
+crash_rows = _table(
+    "crash_rows",
+    CrashRow,
+    Index("crash_rows_node", "node", "workload", "happened_at"),
+    Index("crash_rows_happened_at", "happened_at"),
+)
 
 # Only the forwarder writes here, so it never waits for a row that ingest has locked.
 forward_rows = Table(

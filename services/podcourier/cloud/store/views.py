@@ -12,12 +12,14 @@ from podcourier.cloud.store.timestamps import Timestamp
 _views = MetaData()
 _Json = JSON().with_variant(JSONB(), "postgresql")
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("ready", "stale", "removed"), Boolean()),
-    **dict.fromkeys(("labels", "status_json"), _Json),
+    **dict.fromkeys(("ready", "stale", "removed", "offline", "planned"), Boolean()),
+    **dict.fromkeys(("labels", "status_json", "images"), _Json),
     **dict.fromkeys(("ready_containers", "total_containers", "restarts", "exit_code"), BigInteger()),
     **dict.fromkeys(("id", "pods", "backlog", "history_dropped"), BigInteger()),
     **dict.fromkeys(("created_at", "deleting_at", "observed_at", "received_at", "started_at"), Timestamp()),
     **dict.fromkeys(("ready_since", "state_since", "last_seen", "since", "until"), Timestamp()),
+    **dict.fromkeys(("disk_used_pct", "up_pods", "expected", "times"), BigInteger()),
+    **dict.fromkeys(("happened_at", "booted_at", "certificate_until"), Timestamp()),
     "clock_skew_s": Double(),
 }
 
@@ -30,7 +32,7 @@ pods = _view(
     "pods",
     """node uid namespace name workload phase status ready ready_since ready_containers total_containers
     restarts pod_ip host_ip kube_node labels created_at deleting_at status_json observed_at received_at
-    node_state stale forward_state forward_error""",
+    node_state stale forward_state forward_error health cause""",
 )
 containers = _view(
     "containers",
@@ -39,16 +41,24 @@ containers = _view(
 )
 history = _view(
     "history",
-    "id node uid namespace name workload removed phase status ready restarts status_json observed_at received_at",
+    """id node uid namespace name workload removed phase status ready restarts status_json observed_at
+    received_at happened_at offline cause images""",
 )
 nodes = _view(
     "nodes",
-    "node state state_since last_seen pods backlog history_dropped source_error clock_skew_s agent_version",
+    """node state state_since last_seen pods backlog history_dropped source_error clock_skew_s agent_version
+    labels health stale booted_at disk_used_pct certificate_until""",
 )
-node_history = _view("node_history", "node state since until reason")
+node_history = _view("node_history", "node state since until reason outage_kind")
 rejects = _view("rejects", "node received_at reason excerpt")
+workloads = _view("workloads", "node namespace workload health since cause pods up_pods expected images")
+workload_history = _view("workload_history", "node namespace workload health cause since until planned")
+crashes = _view(
+    "crashes",
+    "id node uid namespace pod workload container image happened_at offline exit_code reason times log",
+)
 
-ALL = (pods, containers, history, nodes, node_history, rejects)
+ALL = (pods, containers, history, nodes, node_history, rejects, workloads, workload_history, crashes)
 
 
 class PerDialect(FunctionElement[Any]):

@@ -1,0 +1,234 @@
+"""Health: the judgement of pods, workloads and nodes, with crashes, sites' labels and true times.
+
+No statement here rewrites a table, so a large store migrates at once. The cloud fills the new columns afterwards.
+"""
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_NEW_COLUMNS = {
+    "node_rows": (
+        "stuck_since {time}",
+        "stuck_error TEXT",
+        "disk_error TEXT",
+        "disk_used_pct INTEGER",
+        "certificate_until {time}",
+        "booted_at {time}",
+    ),
+    "pod_rows": (
+        "health TEXT NOT NULL DEFAULT 'unknown'",
+        "cause TEXT",
+        "images_json TEXT",
+        "traits INTEGER NOT NULL DEFAULT 0",
+    ),
+    "history_rows": (
+        "happened_at {time}",
+        "offline BOOLEAN NOT NULL DEFAULT {false}",
+        "health TEXT",
+        "cause TEXT",
+        "images_json TEXT",
+        "traits INTEGER NOT NULL DEFAULT 0",
+    ),
+    "node_spells": ("outage_kind TEXT",),
+}
+
+_TABLES = """
+DROP INDEX pod_rows_not_ready;
+CREATE INDEX pod_rows_in_trouble ON pod_rows (node) WHERE health IN ('down', 'unknown');
+
+CREATE TABLE downtime_rows (
+    id {row_id},
+    node TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    since {time} NOT NULL,
+    until {time} NOT NULL
+);
+CREATE INDEX downtime_rows_node ON downtime_rows (node, id);
+
+CREATE TABLE site_label_rows (node TEXT NOT NULL PRIMARY KEY, labels_json TEXT NOT NULL);
+
+CREATE TABLE done_pod_rows (node TEXT NOT NULL, uid TEXT NOT NULL, PRIMARY KEY (node, uid));
+
+CREATE TABLE workload_rows (
+    node TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    health TEXT NOT NULL,
+    since {time} NOT NULL,
+    cause TEXT,
+    pods INTEGER NOT NULL,
+    up_pods INTEGER NOT NULL,
+    expected INTEGER NOT NULL,
+    images_json TEXT NOT NULL,
+    PRIMARY KEY (node, namespace, workload)
+);
+CREATE INDEX workload_rows_workload ON workload_rows (workload);
+CREATE INDEX workload_rows_in_trouble ON workload_rows (node) WHERE health IN ('degraded', 'down', 'missing');
+
+CREATE TABLE workload_history_rows (
+    id {row_id},
+    node TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    health TEXT NOT NULL,
+    cause TEXT,
+    since {time} NOT NULL,
+    until {time},
+    planned BOOLEAN NOT NULL
+);
+CREATE INDEX workload_history_rows_node ON workload_history_rows (node, until);
+
+CREATE TABLE crash_rows (
+    id {row_id},
+    node TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    pod TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    container TEXT,
+    image TEXT,
+    happened_at {time} NOT NULL,
+    offline BOOLEAN NOT NULL,
+    exit_code BIGINT,
+    reason TEXT,
+    times BIGINT NOT NULL,
+    log TEXT
+);
+CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
+CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at)
+"""
+
+# Postgres replaces a view in place if columns are only added at its end, and so keeps its grants and
+# the views that users built on it.
+_REPLACED_VIEWS = {
+    "pods": """
+SELECT p.node, p.uid, p.namespace, p.name, p.workload, p.phase, p.status, p.ready, p.ready_since,
+    p.ready_containers, p.total_containers, p.restarts, p.pod_ip, p.host_ip, p.kube_node,
+    {labels} AS labels, p.created_at, p.deleting_at, p.status_json{as_json} AS status_json,
+    p.observed_at, p.received_at, n.state AS node_state, {pod_stale} AS stale,
+    CASE WHEN NOT {forwarding} THEN 'off'
+        WHEN f.digest = p.digest OR f.state = 'blocked' THEN f.state
+        ELSE 'pending' END AS forward_state,
+    CASE WHEN {forwarding} THEN f.error END AS forward_error,
+    CASE WHEN {pod_stale} THEN 'unknown' WHEN d.uid IS NOT NULL THEN 'done' ELSE p.health END AS health,
+    CASE WHEN d.uid IS NULL THEN p.cause END AS cause
+FROM pod_rows p
+JOIN node_rows n ON n.node = p.node
+LEFT JOIN forward_rows f ON f.node = p.node AND f.uid = p.uid
+LEFT JOIN done_pod_rows d ON d.node = p.node AND d.uid = p.uid""",
+    "containers": """
+SELECT p.node, p.uid, p.namespace, p.name AS pod, p.workload, {container_columns}, {pod_stale} AS stale
+FROM pod_rows p
+JOIN node_rows n ON n.node = p.node
+JOIN {each_container}""",
+    "history": """
+SELECT id, node, uid, namespace, name, workload, removed, phase, status, ready, restarts,
+    status_json{as_json} AS status_json, observed_at, received_at,
+    coalesce(happened_at, received_at) AS happened_at, offline, cause,
+    coalesce(images_json, '[]'){as_json} AS images
+FROM history_rows""",
+    "nodes": """
+SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history_dropped, n.source_error,
+    n.clock_skew_s, n.agent_version, coalesce(l.labels_json, '{{}}'){as_json} AS labels,
+    CASE WHEN n.state <> 'online' THEN n.state
+        WHEN n.overdue_at < {now} THEN 'overdue'
+        WHEN n.stuck_since IS NOT NULL THEN 'stuck'
+        WHEN n.source_error IS NOT NULL THEN 'source-failing'
+        WHEN n.disk_error IS NOT NULL THEN 'disk-failing'
+        WHEN EXISTS (
+            SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')
+        ) THEN 'degraded'
+        ELSE 'healthy' END AS health,
+    {stale} AS stale, n.booted_at, n.disk_used_pct, n.certificate_until
+FROM node_rows n
+LEFT JOIN site_label_rows l ON l.node = n.node""",
+    "node_history": "SELECT node, state, since, until, reason, outage_kind FROM node_spells",
+}
+
+_NEW_VIEWS = {
+    "workloads": """
+SELECT w.node, w.namespace, w.workload,
+    CASE WHEN {stale} THEN 'unknown' ELSE w.health END AS health,
+    CASE WHEN {stale} THEN {stale_since} ELSE w.since END AS since,
+    w.cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
+FROM workload_rows w
+JOIN node_rows n ON n.node = w.node""",
+    "workload_history": """
+SELECT node, namespace, workload, health, cause, since, until, planned FROM workload_history_rows""",
+    "crashes": """
+SELECT id, node, uid, namespace, pod, workload, container, image, happened_at, offline, exit_code, reason,
+    times, log
+FROM crash_rows""",
+}
+
+# pod_rows.containers_json holds a JSON array for each container, with these values in this order.
+_CONTAINER = {
+    **dict.fromkeys(("name", "kind", "image", "image_id", "state", "reason"), "text"),
+    "exit_code": "integer",
+    "ready": "boolean",
+    "restarts": "integer",
+    "started_at": "timestamptz",
+}
+_STALE = """(n.state <> 'online' OR n.source_error IS NOT NULL OR n.stuck_since IS NOT NULL
+    OR n.overdue_at < {now})"""
+_STALE_SINCE = """coalesce(CASE WHEN n.state = 'offline' THEN n.last_seen
+    WHEN n.state <> 'online' THEN n.state_since
+    WHEN n.overdue_at < {now} THEN n.last_seen
+    ELSE coalesce(n.stuck_since, n.source_failing_since) END, n.state_since)"""
+_FORWARDING = "EXISTS (SELECT 1 FROM settings s WHERE s.name = 'forwarding' AND s.value = 'on')"
+
+_SQLITE = {
+    "time": "TEXT",
+    "double": "DOUBLE",
+    "false": "0",
+    "row_id": "INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT",
+    "now": "strftime('%Y-%m-%d %H:%M:%f', 'now')",
+    "as_json": "",
+    "replace_view": "DROP VIEW {name}; CREATE VIEW {name}",
+    "labels": "coalesce(json_extract(p.pod_json, '$.metadata.labels'), '{}')",
+    "each_container": "json_each(p.containers_json) c",
+    "container_columns": ", ".join(
+        f"json_extract(c.value, '$[{index}]') AS {name}" for index, name in enumerate(_CONTAINER)
+    ),
+}
+_POSTGRES = {
+    "time": "TIMESTAMPTZ",
+    "double": "DOUBLE PRECISION",
+    "false": "false",
+    "row_id": "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
+    "now": "statement_timestamp()",
+    "as_json": "::jsonb",
+    "replace_view": "CREATE OR REPLACE VIEW {name}",
+    "labels": "coalesce(nullif(p.pod_json::jsonb #> '{metadata,labels}', 'null'), '{}')",
+    "each_container": "LATERAL jsonb_array_elements(p.containers_json::jsonb) c ON true",
+    "container_columns": ", ".join(
+        f"(c.value ->> {index})::{kind} AS {name}" for index, (name, kind) in enumerate(_CONTAINER.items())
+    ),
+}
+
+
+def upgrade() -> None:
+    connection = op.get_bind()
+    words = _SQLITE if connection.dialect.name == "sqlite" else _POSTGRES
+    stale = _STALE.format(**words)
+    script = [
+        *(
+            f"ALTER TABLE {table} ADD COLUMN {each}"
+            for table, added in _NEW_COLUMNS.items()
+            for each in added
+        ),
+        _TABLES,
+        *(f"{words['replace_view'].format(name=name)} AS {query}" for name, query in _REPLACED_VIEWS.items()),
+        *(f"CREATE VIEW {name} AS {query}" for name, query in _NEW_VIEWS.items()),
+    ]
+    statements = ";".join(script).format(
+        stale=stale,
+        pod_stale=f"({stale} OR p.health = 'unknown')",
+        stale_since=_STALE_SINCE.format(**words),
+        forwarding=_FORWARDING,
+        **words,
+    )
+    for statement in statements.split(";"):
+        connection.exec_driver_sql(statement)
