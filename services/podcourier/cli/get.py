@@ -15,7 +15,7 @@ from podcourier.cli.output.progress import Progress
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
-    from podcourier.cloud.queries.filters import Filter
+    from podcourier.cloud.queries.selection.filters import Filter
 
 _NAME_COLUMNS = {"pods": "name", "containers": "pod", "nodes": "node"}
 _KINDS = {alias: kind for kind in _NAME_COLUMNS for alias in (kind, kind[:-1], kind[:2])}
@@ -74,8 +74,8 @@ def command(
       podcourier get nodes --watch
     """
     from podcourier.cloud.queries import nodes, pods
-    from podcourier.cloud.queries.rows import stream
-    from podcourier.cloud.queries.tailing import tail_live
+    from podcourier.cloud.queries.fetching.rows import stream
+    from podcourier.cloud.queries.fetching.tailing import tail_live
 
     kind, names = _kind_and_names(kind, names)
     unhealthy = ("stale",) if kind == "nodes" else ("not-ready", "stale")

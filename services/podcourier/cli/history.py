@@ -15,7 +15,7 @@ from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 
 if TYPE_CHECKING:
-    from podcourier.cloud.queries.filters import Filter
+    from podcourier.cloud.queries.selection.filters import Filter
 
 
 @click.command(short_help="List what happened to pods, or what ran at a given time.")
@@ -47,8 +47,8 @@ def command(
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
     from podcourier.cloud.queries import history
-    from podcourier.cloud.queries.rows import stream
-    from podcourier.cloud.queries.tailing import tail_history
+    from podcourier.cloud.queries.fetching.rows import stream
+    from podcourier.cloud.queries.fetching.tailing import tail_history
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")

@@ -46,7 +46,7 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
       podcourier sql "SELECT image, count(*) FROM containers GROUP BY image" -o csv
       podcourier sql - < report.sql
     """
-    from podcourier.cloud.queries.statements import run_query
+    from podcourier.cloud.queries.fetching.statements import run_query
 
     statement = decode_saved(sys.stdin.buffer.read()) if query == "-" else query
     with Progress() as progress, run_query(open_database(db), statement) as result:

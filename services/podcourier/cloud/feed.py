@@ -18,9 +18,9 @@ from podcourier.backoff import backoff
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries import following
-from podcourier.cloud.queries.filters import Filter
+from podcourier.cloud.queries.fetching.rows import fetch_all
 from podcourier.cloud.queries.nodes import select_nodes
-from podcourier.cloud.queries.rows import fetch_all
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError

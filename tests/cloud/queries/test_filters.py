@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from podcourier.cloud.queries import nodes, pods, workloads
-from podcourier.cloud.queries.filters import Filter
-from podcourier.cloud.queries.rows import fetch_all
+from podcourier.cloud.queries.fetching.rows import fetch_all
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
 from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, open_shops
 

@@ -12,11 +12,11 @@ from podcourier.cli.demo.screen import DemoRow, DemoTable
 from podcourier.cli.demo.system import REAL_SITE, DemoSystem
 from podcourier.cli.output.layouts import PODS
 from podcourier.cli.output.tables import age
-from podcourier.cloud.queries.filters import Filter
+from podcourier.cloud.queries.fetching.rows import RowDict, stream
 from podcourier.cloud.queries.history import select_changes
 from podcourier.cloud.queries.nodes import select_nodes
 from podcourier.cloud.queries.pods import select_pods
-from podcourier.cloud.queries.rows import RowDict, stream
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.edge.state.database import read_state
 from podcourier.edge.state.outbox import read_counters
 

@@ -54,9 +54,9 @@ TIME = _TimeType()
 
 def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
     """Open the store until the command ends. Warn of unknown `nodes`: no rows could pass for no problems."""
-    from podcourier.cloud.queries.filters import Filter
+    from podcourier.cloud.queries.fetching.rows import stream
     from podcourier.cloud.queries.nodes import select_nodes
-    from podcourier.cloud.queries.rows import stream
+    from podcourier.cloud.queries.selection.filters import Filter
     from podcourier.cloud.store.database import read_store
 
     database = click.get_current_context().with_resource(closing(read_store(db)))
@@ -69,7 +69,7 @@ def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
     """Shell completion of node or pod names. It offers none if the store cannot be read."""
-    from podcourier.cloud.queries.rows import values_with_prefix
+    from podcourier.cloud.queries.fetching.rows import values_with_prefix
     from podcourier.cloud.store import views
     from podcourier.cloud.store.database import read_store
 
@@ -109,7 +109,7 @@ def filter_options(command: Command) -> Command:
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
     @functools.wraps(command)
     def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
-        from podcourier.cloud.queries.filters import Filter
+        from podcourier.cloud.queries.selection.filters import Filter
 
         given: dict[str, Any] = {name: flags.pop(name) or None for name in ("selector", "workload", "uid")}
         given["nodes"] = tuple(",".join(nodes).lower().replace(",", " ").split())

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.queries.clocks import Outage, Timing, timings
-from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.readiness import cause
-from podcourier.cloud.queries.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_history_rows, node_rows
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS

@@ -7,9 +7,9 @@ from typing import Literal, get_args
 from sqlalchemy import Connection, case, func, select
 
 from podcourier.cloud.queries.clocks import on_cloud_clock
-from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.fetching.rows import NamedRow, Query, RowDict, fetch_all
 from podcourier.cloud.queries.readiness import NOT_READY
-from podcourier.cloud.queries.rows import NamedRow, Query, RowDict, fetch_all
+from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import IS_STALE, SILENT_REASONS, STALE_REASON
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_history_rows, node_rows, pod_rows

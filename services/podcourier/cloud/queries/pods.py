@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, and_, case, or_, select
 
 from podcourier.cloud.queries.clocks import on_cloud_clock
-from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.readiness import CONTAINER_NOT_READY, NOT_READY, cause
-from podcourier.cloud.queries.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import SILENT_SINCE
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_rows

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from sqlalchemy import Connection, func, select
 
-from podcourier.cloud.queries.filters import Condition, Filter
+from podcourier.cloud.queries.fetching.rows import NamedRow, Page, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.readiness import NOT_READY
-from podcourier.cloud.queries.rows import NamedRow, Page, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import pod_rows
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from podcourier.cloud.queries import history, nodes, pods, workloads
-from podcourier.cloud.queries.filters import Filter
-from podcourier.cloud.queries.rows import Page
+from podcourier.cloud.queries.fetching.rows import Page
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
 

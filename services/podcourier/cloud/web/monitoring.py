@@ -8,9 +8,9 @@ from prometheus_client import Metric
 from sqlalchemy import Connection, select
 
 from podcourier.cloud.process.stats import Stats
-from podcourier.cloud.queries.filters import Filter
+from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
-from podcourier.cloud.queries.rows import NamedRow
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 
-from podcourier.cloud.queries.selectors import label_filter
+from podcourier.cloud.queries.selection.selectors import label_filter
 from podcourier.cloud.store.tables import forward_rows, history_rows, pod_rows
 from podcourier.cloud.store.views import containers, history, pods
 

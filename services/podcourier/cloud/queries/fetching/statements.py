@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import JSON, Boolean, Text
 
-from podcourier.cloud.queries.rows import FETCH_BATCH_ROWS, interruptible
+from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS, interruptible
 from podcourier.cloud.store import views
 from podcourier.cloud.store.database import Database
 from podcourier.errors import PodcourierError, UsageError

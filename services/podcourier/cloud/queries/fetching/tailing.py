@@ -12,8 +12,8 @@ from operator import itemgetter
 import orjson
 from sqlalchemy import func, select
 
-from podcourier.cloud.queries.filters import Filter
-from podcourier.cloud.queries.rows import Query, RowDict, stream
+from podcourier.cloud.queries.fetching.rows import Query, RowDict, stream
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.staleness import IS_STALE
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import forward_rows, node_rows

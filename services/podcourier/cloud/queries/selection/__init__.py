@@ -1,0 +1,1 @@
+"""Which rows a reader wants: filters and label selectors."""
