@@ -31,6 +31,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} cannot read a source of pods. Its page in the dashboard says why."
+      - alert: PodcourierNodeFailing
+        expr: max by (node, health) (podcourier_node_health{health=~"stuck|disk-failing"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is {{ $labels.health }}. `podcourier get nodes` says why."
+      - alert: PodcourierWorkloadAbsent
+        expr: >
+          max by (node) (podcourier_node_health{health="degraded"}) == 1
+          unless on (node) podcourier_node_pods_not_ready > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} lacks pods that it should have. See `podcourier get workloads --not-ready`."
       - alert: PodcourierPodsNotReady
         expr: max by (node) (podcourier_node_pods_not_ready) > 0
         for: 15m

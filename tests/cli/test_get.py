@@ -19,8 +19,8 @@ def table(outcome):
 
 def test_pods_print_as_kubectl_prints_them(ask):
     assert ask("get", "pods", "--node", "shop-17").out == (
-        "NODE      NAMESPACE   NAME    READY   STATUS    RESTARTS     AGE\n"
-        "shop-17   shop        pos-0   1/1     Running   7 (4h ago)   3d\n"
+        "NODE      NAMESPACE   NAME    READY   STATUS    RESTARTS     AGE   HEALTH\n"
+        "shop-17   shop        pos-0   1/1     Running   7 (4h ago)   3d    up\n"
     )
 
 
@@ -35,7 +35,7 @@ def test_a_failing_source_marks_rows_stale_and_says_why(run, db, database):
     FakeSite(database, "a").report(record("web"), source_error="docker: no\x1b[2J answer")
     assert table(run("get", "pods", "--db", db))[0]["STATUS"] == "Running (stale)"
     (node,) = table(run("get", "nodes", "--not-ready", "--db", db))
-    assert (node["STATE"], node["SOURCE-ERROR"]) == ("online (stale)", r"docker: no\x1b[2J answer")
+    assert (node["STATE"], node["CAUSE"]) == ("online (stale)", r"docker: no\x1b[2J answer")
 
 
 def test_json_is_a_list_of_rows_with_real_types(ask, fleet):
@@ -149,7 +149,7 @@ def test_nothing_found_is_no_failure_and_keeps_stdout_clean(ask):
     ("arguments", "code", "words"),
     [
         (["pods", "nope"], 1, "pods 'nope' not found"),
-        (["services"], 2, "Get pods, containers or nodes"),
+        (["services"], 2, "Get pods, containers, nodes, workloads or crashes"),
         (["pods", "bad\udcffname"], 2, "no name has"),
         (["pods", "-o", "xml"], 2, "'xml' is not one of"),
         *(

@@ -141,7 +141,15 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
             SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')
         ) THEN 'degraded'
         ELSE 'healthy' END AS health,
-    {stale} AS stale, n.booted_at, n.disk_used_pct, n.certificate_until
+    {stale} AS stale, n.booted_at, n.disk_used_pct, n.certificate_until,
+    CASE WHEN n.state <> 'online' THEN (
+            SELECT max(s.reason) FROM node_spells s WHERE s.node = n.node AND s.until IS NULL)
+        WHEN n.overdue_at < {now} THEN 'no heartbeat arrives: the site, the broker or the cloud is down'
+        ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, (
+            SELECT min(w.workload || ' is ' || w.health)
+                || CASE WHEN count(*) > 1 THEN ', and ' || (count(*) - 1) || ' more' ELSE '' END
+            FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')))
+    END AS cause
 FROM node_rows n
 LEFT JOIN site_label_rows l ON l.node = n.node""",
     "node_history": "SELECT node, state, since, until, reason, outage_kind FROM node_spells",

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,38 +16,72 @@ from podcourier.cli.output.progress import Progress
 from podcourier.errors import PodcourierError
 
 if TYPE_CHECKING:
+    from podcourier.cloud.queries.fetching.tailing import QueryOf
     from podcourier.cloud.queries.selection.filters import Filter
 
-_NAME_COLUMNS = {"pods": "name", "containers": "pod", "nodes": "node"}
-_KINDS = {alias: kind for kind in _NAME_COLUMNS for alias in (kind, kind[:-1], kind[:2])}
+_SINGULARS = {
+    "pods": "pod",
+    "containers": "container",
+    "nodes": "node",
+    "workloads": "workload",
+    "crashes": "crash",
+}
+_KINDS = {alias: kind for kind, singular in _SINGULARS.items() for alias in (kind, singular, kind[:2])}
+# It is an error if no row has a NAME that was given. Crashes are left out, since it is normal to have none.
+_NAME_COLUMNS = {"pods": "name", "containers": "pod", "nodes": "node", "workloads": "workload"}
 
 
 def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     alias, _, name = word.partition("/")
     if alias.lower() not in _KINDS:
-        raise click.UsageError(f"There is no kind {alias!r}. Get pods, containers or nodes.")
+        raise click.UsageError(
+            f"There is no kind {alias!r}. Get pods, containers, nodes, workloads or crashes."
+        )
     kind = _KINDS[alias.lower()]
     given = [other.removeprefix(f"{alias}/") for other in (name, *names) if other]
     return kind, tuple(map(str.lower, given) if kind == "nodes" else given)
 
 
-def _discarding_found(missing: set[str], column: str, rows: Iterable[layouts.Row]) -> Iterator[layouts.Row]:
+def _query_of(kind: str, for_table: bool) -> "QueryOf":
+    from podcourier.cloud.queries import crashes, nodes, pods, workloads
+
+    queries: dict[str, QueryOf] = {
+        "pods": partial(pods.select_pods, for_table=for_table),
+        "containers": partial(pods.select_containers, for_table=for_table),
+        "nodes": nodes.select_nodes,
+        "workloads": workloads.select_workloads,
+        "crashes": crashes.select_crashes,
+    }
+    return queries[kind]
+
+
+def _layout(kind: str, output: str, not_ready: bool, show_labels: bool) -> layouts.Layout:
+    layout = layouts.NARROW[kind] | (layouts.WIDE[kind] if output == "wide" else {})
+    if not_ready and kind == "pods":
+        layout |= layouts.NOT_READY
+    if show_labels and kind in ("pods", "nodes"):
+        layout |= layouts.LABELS
+    return layouts.in_order(layout)
+
+
+def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> Iterator[Any]:
     for row in rows:
         missing.discard(row[column])
         yield row
 
 
-@click.command(short_help="List the pods, containers or nodes in the store.")
+@click.command(short_help="List the pods, containers, nodes, workloads or crashes in the store.")
 @click.argument(
     "kind",
-    metavar="pods|containers|nodes",
+    metavar="|".join(_SINGULARS),
     type=read.NAME,
-    shell_complete=lambda ctx, param, prefix: [kind for kind in _NAME_COLUMNS if kind.startswith(prefix)],
+    shell_complete=lambda ctx, param, prefix: [kind for kind in _SINGULARS if kind.startswith(prefix)],
 )
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=read.NAME, shell_complete=read.complete_names)
 @read.filter_options
-@option("--not-ready", is_flag=True, help="Only what is not ready, or is stale. Completed pods are left out.")
-@option("--show-labels", is_flag=True, help="Add the pods' labels to the table.")
+@option("--not-ready", is_flag=True, help="Only what is in trouble, or whose health is unknown.")
+@option("--since", type=read.TIME, help="Only crashes from this time on.")
+@option("--show-labels", is_flag=True, help="Add the pods' or the nodes' labels to the table.")
 @read.output_options
 def command(
     kind: str,
@@ -54,50 +89,57 @@ def command(
     wanted: "Filter",
     watch: bool,
     not_ready: bool,
+    since: datetime | None,
     show_labels: bool,
     db: str | None,
     output: str,
     no_headers: bool,
 ) -> None:
-    """List the pods, containers or nodes in the store, from every node and namespace.
+    """List the pods, containers, nodes, workloads or crashes in the store, from every node and namespace.
 
-    A row marked stale is the last known state: its node is silent, or cannot read its source.
-    SINCE is how long a pod has been ready, or not ready; with --not-ready, a stale pod that was ready
-    counts from its node's last report. For containers, NAME is their pod's name. Nodes are filtered by
-    the pods that they have.
+    STATUS is what the site's runtime says, and HEALTH is podcourier's judgement of it. A row marked stale is
+    the last known state, and its health is unknown. With --not-ready, SINCE is how long a pod has been down;
+    a stale pod that was up counts from its node's last report. For containers NAME is their pod's name, and
+    for crashes their pod's or workload's. -l and --uid select the nodes and workloads that have such a pod.
 
     \b
     Examples:
-      podcourier get pods --not-ready
+      podcourier get workloads --not-ready
       podcourier get po -n shop -l app=pos --node shop-17 -o wide
-      podcourier get containers --workload pos -o csv
+      podcourier get crashes --since 24h -o csv
       podcourier get nodes --watch
     """
-    from podcourier.cloud.queries import nodes, pods
     from podcourier.cloud.queries.fetching.rows import stream
-    from podcourier.cloud.queries.fetching.tailing import tail_live
+    from podcourier.cloud.queries.fetching.tailing import tail_crashes, tail_live
 
     kind, names = _kind_and_names(kind, names)
-    unhealthy = ("stale",) if kind == "nodes" else ("not-ready", "stale")
-    wanted = replace(wanted, names=names, health=unhealthy if not_ready else ())
-    layout = layouts.NARROW[kind] | (layouts.WIDE[kind] if output == "wide" else {})
-    if kind == "pods":
-        layout |= (layouts.NOT_READY_SINCE if not_ready else {}) | (layouts.LABELS if show_labels else {})
+    if since and kind != "crashes":
+        raise click.UsageError(f"--since is for crashes: {kind} show the present. See `podcourier history`.")
+    if not_ready and kind == "crashes":
+        raise click.UsageError(
+            "--not-ready is not for crashes, which are in the past. Narrow them by --since."
+        )
+    unhealthy = ("trouble" if kind == "nodes" else "down", "stale")
+    wanted = replace(wanted, names=names, since=since, health=unhealthy if not_ready else ())
 
     database = read.open_database(db, wanted.nodes)
-    selects = {"pods": pods.select_pods, "containers": pods.select_containers, "nodes": nodes.select_nodes}
-    query_of = partial(selects[kind], for_table=output in TABLES)
+    query_of = _query_of(kind, for_table=output in TABLES)
     query = query_of(wanted)
+    layout = _layout(kind, output, not_ready, show_labels)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
+    if watch and kind == "crashes":
+        listing.watch(tail_crashes(database, query))
     if watch:
         with_forwarding = kind == "pods" and output != "table"
         listing.watch(tail_live(database, query_of, wanted, with_forwarding))
-    missing = set() if not_ready else set(names)
+    rows = stream(database, query)
+    missing = set(names) if kind in _NAME_COLUMNS and not not_ready else set()
+    if missing:
+        rows = _discarding_found(missing, _NAME_COLUMNS[kind], rows)
     with Progress() as progress:
-        rows = _discarding_found(missing, _NAME_COLUMNS[kind], stream(database, query))
         listing.print(rows, "" if missing else f"No {kind} found.\n", progress)
     if missing:
-        listed = "nodes" if kind == "nodes" else "pods"
+        listed = "pods" if kind == "containers" else kind
         quoted = ", ".join(map(repr, sorted(missing)))
         raise PodcourierError(
             f"{listed} {quoted} not found. `podcourier get {listed}` lists those there are."

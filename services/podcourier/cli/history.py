@@ -11,7 +11,7 @@ import click
 from podcourier.cli.options import read
 from podcourier.cli.options.common import option
 from podcourier.cli.output import layouts
-from podcourier.cli.output.listing import Listing
+from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,9 +36,10 @@ def command(
 ) -> None:
     """List each change of the pods with that NAME, or of all pods, in each node's order.
 
-    TIME is by the site's clock, and DELAY is how much later the cloud received the change: a long one
-    was recorded offline. Give a time as how long ago (90m, 2d), or as 2026-03-01T14:30, which is UTC
-    unless it names a zone. `-o wide` adds the images, which show an upgrade.
+    TIME is when the change happened, by the cloud's clock, and DELAY is how much later the cloud received
+    it. Give a time as how long ago (90m, 2d), or as 2026-03-01T14:30, which is UTC unless it names a zone.
+    `-o wide` adds the images and the cause. With --at, a pod reads PoweredOff if its machine was off then,
+    and Unknown if its site has been silent since before then.
 
     \b
     Examples:
@@ -54,7 +55,7 @@ def command(
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")
     wanted = replace(wanted, since=since, names=tuple(re.sub("^(po|pods?)/", "", name) for name in names))
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
-    with_status = output != "table"  # A wide table takes the images from each status.
+    with_status = output not in TABLES
 
     database = read.open_database(db, wanted.nodes)
     changes = partial(history.select_changes, with_status=with_status)

@@ -21,6 +21,7 @@ def connection(database):
         "state": ["unseen", "online", "offline", "conflict"],
         "overdue_at": [None, now - minute, now + 30 * minute],
         "source_error": [None, "down"],
+        "stuck_since": [None, now],
         "was_live": [False, True],
         "backlog": [0, 3],
     }
@@ -42,17 +43,23 @@ def test_stale_means_the_same_as_in_the_views(connection):
     stale = nodes_where(connection, staleness.IS_STALE)
 
     assert stale < nodes_where(connection) and stale
-    for view in (views.pods, views.containers):
+    for view in (views.pods, views.containers, views.nodes):
         assert set(connection.scalars(select(view.c.node).where(view.c.stale))) == stale
 
 
 def test_a_node_that_was_seen_is_either_reporting_or_silent(connection):
     was_seen = (NODE.state != "unseen") & NODE.overdue_at.is_not(None)
-    query = select(NODE.present, NODE.overdue_at, staleness.SILENT_SINCE).where(was_seen)
+    query = select(NODE.present, NODE.overdue_at, views.nodes.c.health).where(
+        was_seen, NODE.state != "conflict"
+    )
+    query = query.join_from(node_rows, views.nodes, views.nodes.c.node == NODE.node)
 
     assert {
-        (staleness.is_reporting(present, overdue_at.timestamp(), time.time()), silent_since is not None)
-        for present, overdue_at, silent_since in connection.execute(query)
+        (
+            staleness.is_reporting(present, overdue_at.timestamp(), time.time()),
+            health in staleness.SILENT_REASONS,
+        )
+        for present, overdue_at, health in connection.execute(query)
     } == {(True, False), (False, True)}
 
 

@@ -38,7 +38,7 @@ def test_f19_a_stale_pod_is_never_counted_as_well(shops):
     assert shops.api("fleet")["pods"] == {"ok": 21, "not_ready": 2, "stale": 12}
     assert shops.api("pods", show="stale")["total"] == 12
     assert shops.api("workloads", q="pos")["items"] == [
-        {"workload": "pos", "nodes": 12, "pods": 12, "not_ready": 1, "stale": 4}
+        {"workload": "pos", "nodes": 12, "pods": 12, "not_ready": 1, "stale": 4, "absent": 0}
     ]
 
 

@@ -44,7 +44,7 @@ def _outbox_size(state_dir: Path) -> int:
 
 def snapshot(system: DemoSystem) -> DemoState:
     database, crashing = system.database, Filter(names=(CRASHING_POD,), nodes=(CUT_OFF_SITE,))
-    nodes = {row["node"]: row for row in stream(database, select_nodes(Filter(), for_table=True))}
+    nodes = {row["node"]: row for row in stream(database, select_nodes(Filter()))}
     return DemoState(
         nodes,
         list(stream(database, select_pods(Filter(), for_table=True))),

@@ -68,13 +68,13 @@ def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
 
 
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
-    """Shell completion of node or pod names. It offers none if the store cannot be read."""
+    """Shell completion of node, workload or pod names. It offers none if the store cannot be read."""
     from podcourier.cloud.queries.fetching.rows import values_with_prefix
     from podcourier.cloud.store import views
     from podcourier.cloud.store.database import read_store
 
-    of_nodes = param.name == "nodes" or str(ctx.params.get("kind")).startswith("no")
-    column = views.nodes.c.node if of_nodes else views.pods.c.name
+    kind = "no" if param.name == "nodes" else str(ctx.params.get("kind"))[:2]
+    column = {"no": views.nodes.c.node, "wo": views.workloads.c.workload}.get(kind, views.pods.c.name)
     try:
         names = values_with_prefix(read_store(ctx.params.get("db")), column, prefix, _MAX_COMPLETIONS)
     except PodcourierError:
@@ -104,7 +104,11 @@ def filter_options(command: Command) -> Command:
     @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
     @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
     @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)','!canary'.")
-    @option("--workload", type=NAME, help="Only the pods of this Deployment, other owner or Compose service.")
+    @option(
+        "--workload",
+        type=NAME,
+        help="Only this workload, such as a Deployment or a Compose service.",
+    )
     @option("--uid", type=NAME, help="Only the pod with this UID.")
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
     @functools.wraps(command)

@@ -46,20 +46,32 @@ def _restarts(pod: Row) -> object:
 
 def _not_ready_for(pod: Row) -> str:
     """A pod that is only stale counts from its node's last report."""
-    return _age_since(pod["ready_since" if pod["not_ready"] else "silent_since"]) or "<unknown>"
+    was_down = pod["health"] == "down" or (pod["cause"] and not pod["ready"])
+    return _age_since(pod["ready_since" if was_down else "silent_since"]) or "<unknown>"
 
 
-def _images(change: Row) -> str | None:
-    containers = (change["status_json"] or {}).get("containerStatuses") or ()
-    return ",".join(filter(None, (container.get("image") for container in containers))) or None
+def _images(row: Row) -> str | None:
+    return ",".join(row["images"] or ()) or None
 
 
-def _labels(pod: Row) -> str | None:
-    return ",".join(f"{key}={value}" for key, value in sorted((pod["labels"] or {}).items())) or None
+def _labels(row: Row) -> str | None:
+    return ",".join(f"{key}={value}" for key, value in sorted((row["labels"] or {}).items())) or None
+
+
+def _time_of(column: str) -> Cell:
+    return lambda row: row[column] and format_time(row[column])
+
+
+def _up_pods(workload: Row) -> str | None:
+    return None if workload["pods"] is None else f"{workload['up_pods']}/{workload['pods']}"
 
 
 def _node_state(node: Row) -> object:
     return "online (stale)" if node["stale"] and node["state"] == "online" else node["state"]
+
+
+def _disk_used(node: Row) -> str | None:
+    return None if node["disk_used_pct"] is None else f"{node['disk_used_pct']}%"
 
 
 def _clock_skew(node: Row) -> str | None:
@@ -73,8 +85,9 @@ PODS: Layout = {
     "STATUS": lambda pod: _with_stale_mark(pod["status"], pod),
     "RESTARTS": _restarts,
     "AGE": _age_of("created_at"),
+    **_columns("health"),
 }
-NOT_READY_SINCE: Layout = {"SINCE": _not_ready_for}
+NOT_READY: Layout = {"SINCE": _not_ready_for, **_columns("cause")}
 LABELS: Layout = {"LABELS": _labels}
 CONTAINERS: Layout = {
     **_columns("node", "namespace", "pod", "name", "ready"),
@@ -84,27 +97,54 @@ CONTAINERS: Layout = {
 NODES: Layout = {
     "NAME": itemgetter("node"),
     "STATE": _node_state,
+    **_columns("health"),
     "SINCE": _age_of("state_since"),
     "LAST-SEEN": lambda node: _age_since(node["last_seen"]) or "<never>",
     **_columns("pods", "backlog"),
     "VERSION": itemgetter("agent_version"),
-    **_columns("source_error"),
+    **_columns("cause"),
+}
+WORKLOADS: Layout = {
+    **_columns("node", "namespace"),
+    "NAME": itemgetter("workload"),
+    **_columns("health"),
+    "SINCE": _age_of("since"),
+    "UP": _up_pods,
+    **_columns("expected", "cause"),
+}
+CRASHES: Layout = {
+    "TIME": _time_of("happened_at"),
+    **_columns("node", "namespace", "workload", "container", "exit_code", "reason", "times", "offline"),
 }
 HISTORY: Layout = {
-    "TIME": lambda change: format_time(change["observed_at"]),
+    "TIME": _time_of("happened_at"),
     **_columns("node", "namespace", "name", "ready", "status", "restarts"),
-    "DELAY": lambda change: age((change["received_at"] - change["observed_at"]).total_seconds()),
+    "DELAY": lambda change: age((change["received_at"] - change["happened_at"]).total_seconds()),
 }
 
-NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES}
+NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES}
 WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),
         "IP": itemgetter("pod_ip"),
         **_columns("kube_node", "workload", "uid"),
         "FORWARD": itemgetter("forward_state"),
+        **_columns("cause"),
     },
     "containers": {**_columns("kind", "exit_code"), "STARTED": _age_of("started_at"), **_columns("image_id")},
-    "nodes": {"DROPPED": itemgetter("history_dropped"), "CLOCK-SKEW": _clock_skew},
-    "history": {"IMAGES": _images, **_columns("phase", "workload", "uid", "id")},
+    "nodes": {
+        "DROPPED": itemgetter("history_dropped"),
+        "CLOCK-SKEW": _clock_skew,
+        "BOOTED": _age_of("booted_at"),
+        "DISK": _disk_used,
+        "CERTIFICATE-UNTIL": _time_of("certificate_until"),
+    },
+    "workloads": {"IMAGES": _images},
+    "crashes": _columns("pod", "image", "uid", "id"),
+    "history": {"IMAGES": _images, **_columns("phase", "workload", "uid", "id", "offline", "cause")},
 }
+
+
+def in_order(layout: Layout) -> Layout:
+    """A cause is long, so it goes last."""
+    return dict(sorted(layout.items(), key=lambda column: column[0] == "CAUSE"))

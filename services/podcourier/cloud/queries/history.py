@@ -6,7 +6,6 @@ from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.queries.clocks import Outage, Timing, timings
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
-from podcourier.cloud.queries.readiness import cause
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import node_history_rows, node_rows
@@ -63,13 +62,10 @@ def _timings_by_id(connection: Connection, wanted: Filter, ids: Query) -> dict[i
 
 
 def _page_items(connection: Connection, by_id: dict[int, Timing]) -> list[RowDict]:
-    query = select(views.history).where(_change.id.in_(by_id)).order_by(_change.id.desc())
+    query = _select(with_status=False).where(_change.id.in_(by_id)).order_by(_change.id.desc())
     items = fetch_all(connection, query)
     for item in items:
-        status, timing = item.pop("status_json") or {}, by_id[item["id"]]
-        containers = status.get("containerStatuses") or ()
-        item["images"] = [container["image"] for container in containers if container.get("image")]
-        item["cause"] = None if item["ready"] or item["removed"] else cause(status)
+        timing = by_id[item["id"]]
         item.update(timing._asdict(), outage=timing.outage and timing.outage._asdict())
     return items
 

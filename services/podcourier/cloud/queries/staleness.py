@@ -24,8 +24,12 @@ STALE_REASON = case(
 )
 IS_STALE = STALE_REASON.is_not(None)
 SILENT_REASONS = ("offline", "overdue")
-# NULL while the node reports, even if its rows are stale for another reason.
-SILENT_SINCE = case(((_node.state == "offline") | _IS_OVERDUE, _node.last_seen))
+STALE_SINCE = case(
+    (STALE_REASON.in_(SILENT_REASONS), func.coalesce(_node.last_seen, _node.state_since)),
+    (STALE_REASON == "stuck", _node.stuck_since),
+    (STALE_REASON == "source-failing", _node.source_failing_since),
+    (IS_STALE, _node.state_since),
+)
 # The store has every pod of the site, as of its last report.
 IS_COMPLETE = _node.was_live & _node.source_error.is_(None) & (_node.backlog == 0)
 

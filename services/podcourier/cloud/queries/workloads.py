@@ -1,97 +1,76 @@
-"""Workloads, and how far each image has been rolled out."""
+"""Workloads and their health."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import groupby
+from datetime import datetime
+from typing import Literal, get_args
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select, text
 
-from podcourier.cloud.queries.fetching.rows import NamedRow, Page, RowDict, count_rows, fetch_all
-from podcourier.cloud.queries.readiness import NOT_READY
-from podcourier.cloud.queries.selection.filters import Condition, Filter
+from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import pod_rows
+from podcourier.cloud.store.tables import WORKLOAD_IN_TROUBLE, pod_rows, workload_rows
 
-_pod, _container = views.pods.c, views.containers.c
+WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
+WORST_FIRST = get_args(WorkloadHealth)
+_MAX_OF_NODE = 200
+
+_workload, _pod = views.workloads.c, views.pods.c
+_HEALTH_FILTERS = {
+    "down": _workload.health.in_(["missing", "down", "degraded"]),
+    "stale": _workload.health == "unknown",
+}
+
+
+def select_workloads(wanted: Filter) -> Query:
+    query = select(views.workloads).where(
+        *wanted.by_name(_workload.workload), *wanted.by_pod(views.workloads)
+    )
+    query = query.where(*wanted.by_health(_HEALTH_FILTERS))
+    return query.order_by(_workload.node, _workload.namespace, _workload.workload)
+
+
+def trouble_since(node: ColumnElement[str]) -> ColumnElement[datetime]:
+    """When the oldest of the node's present troubles began."""
+    row = workload_rows.c
+    return select(func.min(row.since)).where(row.node == node, text(WORKLOAD_IN_TROUBLE)).scalar_subquery()
+
+
+def count_by_health(connection: Connection) -> dict[str, int]:
+    found = connection.execute(select(_workload.health, func.count()).group_by(_workload.health))
+    return dict.fromkeys(WORST_FIRST, 0) | dict(found.all())
+
+
+def of_node(connection: Connection, node: str) -> list[RowDict]:
+    """The worst first."""
+    rank = case({health: rank for rank, health in enumerate(WORST_FIRST)}, value=_workload.health)
+    query = select(views.workloads).where(_workload.node == node)
+    return fetch_all(
+        connection, query.order_by(rank, _workload.workload, _workload.namespace).limit(_MAX_OF_NODE)
+    )
 
 
 def page(connection: Connection, wanted: Filter, window: slice) -> Page:
-    """By name, with their nodes and pods counted."""
-    of_pods = wanted.by_pod(views.pods)
+    """By name, with their nodes and pods counted. `absent` counts the nodes that should have it and do not."""
+    of_pods, of_workloads = wanted.by_pod(views.pods), wanted.by_pod(views.workloads)
+    is_absent = (_workload.pods == 0) & _HEALTH_FILTERS["down"]
     # Unlike the view, the table gives the names from an index alone. Only this page's pods are then read.
     name = _pod.workload if of_pods else pod_rows.c.workload
-    names = select(name).where(*of_pods).group_by(name).subquery()
+    with_pods = select(name).where(*of_pods).group_by(name)
+    names = with_pods.union(select(_workload.workload).where(is_absent, *of_workloads)).subquery()
     matching = select(names).where(*wanted.by_name(names.c.workload))
     on_page = connection.scalars(matching.order_by(names.c.workload).slice(window.start, window.stop)).all()
-    counts = (
-        select(
-            _pod.workload,
-            func.count(_pod.node.distinct()).label("nodes"),
-            func.count().label("pods"),
-            func.count().filter(NOT_READY, ~_pod.stale).label("not_ready"),
-            func.count().filter(_pod.stale).label("stale"),
-        )
-        .where(_pod.workload.in_(on_page), *of_pods)
-        .group_by(_pod.workload)
-        .order_by(_pod.workload)
-    )
-    return Page(fetch_all(connection, counts), count_rows(connection, matching))
-
-
-def _container_conditions(wanted: Filter) -> list[Condition]:
-    of_workloads = [*wanted.by_name(_container.workload), *wanted.by_pod(views.containers)]
-    return [*of_workloads, _container.kind != "ephemeral"]
-
-
-def _version_order(image: str) -> list[tuple[int, str]]:
-    """A sort key that puts 1.10 after 1.9."""
-    return [(len(part) if part.isdigit() else 0, part) for part in re.split("([0-9]+)", image)]
-
-
-def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
-    """Containers that run more than one image. This is slow: it reads every pod that the filter selects."""
-    key = (_container.workload, _container.namespace, _container.name)
-    counts = func.count().label("pods"), func.count().over(partition_by=key).label("images")
-    query = select(*key, _container.image, *counts).group_by(*key, _container.image)
-    by_image = query.where(*_container_conditions(wanted), _container.image != "").subquery()
-    images = defaultdict(list)
-    for row in connection.execute(select(by_image).where(by_image.c.images > 1)):
-        images[row.workload, row.namespace, row.name or ""].append({"image": row.image, "pods": row.pods})
-    return [
-        {"workload": workload, "namespace": namespace, "container": container}
-        | {"images": sorted(found, key=lambda each: _version_order(each["image"]), reverse=True)}
-        for (workload, namespace, container), found in sorted(images.items())
-    ]
-
-
-def _image_summary(rows: Sequence[NamedRow]) -> RowDict:
-    by_id = defaultdict(set)
-    for row in rows:
-        by_id[row.image_id or ""].add(row.node)
-    return {
-        "image": rows[0].image,
-        "pods": sum(row.pods for row in rows),
-        "ready": sum(row.pods for row in rows if row.ready and not row.stale),
-        "stale": sum(row.pods for row in rows if row.stale),
-        "nodes": sorted({row.node for row in rows}),
-        "stale_nodes": sorted({row.node for row in rows if row.stale}),
-        "builds": [{"image_id": id_ or None, "nodes": sorted(nodes)} for id_, nodes in sorted(by_id.items())],
-    }
-
-
-def images_by_container(connection: Connection, wanted: Filter) -> list[RowDict] | None:
-    """The containers of one workload, each with its images and where they run. None if no pod matches."""
-    key = _container["namespace", "name", "kind", "image", "image_id", "node", "stale", "ready"]
-    query = select(*key, func.count().label("pods")).where(*_container_conditions(wanted)).group_by(*key)
-    groups: dict[tuple[str, str, str], list[NamedRow]] = defaultdict(list)
-    for row in connection.execute(query):
-        groups[row.namespace, row.kind, row.name or ""].append(row)
-    if not groups and not connection.scalar(select(_pod.uid).where(*wanted.by_pod(views.pods)).limit(1)):
-        return None
-    containers = []
-    for (namespace, kind, name), rows in sorted(groups.items()):
-        rows.sort(key=lambda row: _version_order(row.image or ""), reverse=True)
-        images = [_image_summary(list(same)) for _, same in groupby(rows, lambda row: row.image or "")]
-        containers.append({"namespace": namespace, "container": name, "kind": kind, "images": images})
-    return containers
+    pod_counts = select(
+        _pod.workload,
+        func.count(_pod.node.distinct()).label("nodes"),
+        func.count().label("pods"),
+        func.count().filter(_pod.health == "down").label("not_ready"),
+        func.count().filter(_pod.stale).label("stale"),
+    ).where(_pod.workload.in_(on_page), *of_pods)
+    absences = select(_workload.workload, func.count().label("absent"))
+    absences = absences.where(_workload.workload.in_(on_page), is_absent, *of_workloads)
+    zeros = dict.fromkeys(("nodes", "pods", "not_ready", "stale", "absent"), 0)
+    items: dict[str, RowDict] = {each: {"workload": each} | zeros for each in on_page}
+    for query in (pod_counts.group_by(_pod.workload), absences.group_by(_workload.workload)):
+        for row in fetch_all(connection, query):
+            items[row["workload"]] |= row
+    return Page(list(items.values()), count_rows(connection, matching))

@@ -47,7 +47,7 @@ history = _view(
 nodes = _view(
     "nodes",
     """node state state_since last_seen pods backlog history_dropped source_error clock_skew_s agent_version
-    labels health stale booted_at disk_used_pct certificate_until""",
+    labels health stale booted_at disk_used_pct certificate_until cause""",
 )
 node_history = _view("node_history", "node state since until reason outage_kind")
 rejects = _view("rejects", "node received_at reason excerpt")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import history, nodes, pods, workloads
+from podcourier.cloud.queries import history, images, nodes, pods, workloads
 from podcourier.cloud.queries.fetching.rows import Page
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.errors import PodcourierError
@@ -57,6 +57,7 @@ class _GetFleet(Endpoint):
         return {
             "nodes": {health: by_health[health] for health in nodes.WORST_FIRST},
             "pods": nodes.pod_totals(found),
+            "workloads": workloads.count_by_health(connection),
             "backlog": sum(node.backlog for node in found),
             "map": sorted((node.node, node.health) for node in found[:_MAX_MAP_CELLS]),
         }
@@ -68,7 +69,7 @@ class _ListNodes(_PagedEndpoint):
 
     def page(self, connection: Connection, window: slice) -> Page:
         found = nodes.worst_first(connection, self.to_filter())
-        return Page(nodes.with_since(connection, found[window]), len(found))
+        return Page([node._asdict() for node in found[window]], len(found))
 
 
 class _GetNode(Endpoint):
@@ -77,7 +78,8 @@ class _GetNode(Endpoint):
     def respond(self, connection: Connection) -> Json:
         if not (found := nodes.worst_first(connection, self.to_filter())):
             raise NotFound(f"There is no node {self.node}. It never reported, or it was forgotten.")
-        return nodes.with_since(connection, found)[0] | {
+        return found[0]._asdict() | {
+            "workloads": workloads.of_node(connection, self.node),
             "spells": nodes.recent_intervals(connection, self.node),
             "rejects": nodes.recent_rejects(connection, self.node),
         }
@@ -132,14 +134,14 @@ class _GetWorkload(Endpoint):
     namespace: _Text | None = None
 
     def respond(self, connection: Connection) -> Json:
-        if (containers := workloads.images_by_container(connection, self.to_filter())) is None:
+        if (containers := images.images_by_container(connection, self.to_filter())) is None:
             raise NotFound(f"No live pod belongs to the workload {self.workload}.")
         return {"workload": self.workload, "containers": containers}
 
 
 class _ListRollouts(_PagedEndpoint):
     def page(self, connection: Connection, window: slice) -> Page:
-        found = workloads.rollouts(connection, self.to_filter())
+        found = images.rollouts(connection, self.to_filter())
         return Page(found[window], len(found))
 
 

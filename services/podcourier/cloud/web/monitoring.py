@@ -11,6 +11,7 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.selection.filters import Filter
+from podcourier.cloud.queries.workloads import count_by_health
 from podcourier.cloud.store import views
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
@@ -26,7 +27,7 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     ),
     "source_failing": ("1 while one of its sources cannot be read.", lambda n: n.source_error is not None),
     "pods_not_ready": (
-        "Its pods that are not ready; absent while it is stale.",
+        "Its pods that are down; absent while it is stale.",
         lambda n: None if n.stale else n.not_ready,
     ),
     "backlog_records": ("Changes waiting at the site, as of its last report.", lambda n: n.backlog),
@@ -42,12 +43,16 @@ def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
     yield labelled("nodes", "Nodes in each state.", "state", {(state,): counts[state] for state in _STATES})
     yield labelled("pods", "Live pods: ok, not_ready or stale.", "state", {(s,): n for s, n in pods.items()})
     yield labelled("node_state", "1 for the node's state.", "node state", dict.fromkeys(states.items(), 1))
+    healths: _Samples = {(node.node, node.health): 1 for node in nodes}
+    yield labelled("node_health", "1 for the node's health.", "node health", healths)
     for name, (help_text, read) in _NODE_METRICS.items():
         yield labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
 
 
 def _fleet_metrics(connection: Connection) -> bytes:
-    return exposition(_node_metrics(worst_first(connection, Filter())))
+    by_health: _Samples = {(health,): count for health, count in count_by_health(connection).items()}
+    workloads = labelled("workloads", "Workloads in each health, counted at each node.", "health", by_health)
+    return exposition([*_node_metrics(worst_first(connection, Filter())), workloads])
 
 
 def _own_metrics(stats: Stats) -> Iterator[Metric]:

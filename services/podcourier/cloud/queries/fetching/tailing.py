@@ -17,12 +17,13 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.staleness import IS_STALE
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import forward_rows, node_rows
-from podcourier.cloud.store.views import history
+from podcourier.cloud.store.views import crashes, history
 
 QueryOf = Callable[[Filter], Query]
 Polls = Iterator[Iterator[RowDict]]  # Each `next` polls the store once. It never ends.
 _NODES_PER_QUERY = 200
 _KEY_COLUMNS = ("node", "uid", "namespace", "pod", "name")
+_KEY_COLUMNS_WITHOUT_UID = ("node", "namespace", "workload")
 _HEARTBEAT_COLUMNS = ("last_seen", "clock_skew_s", "silent_since")  # A change in these alone is not printed.
 
 
@@ -45,7 +46,8 @@ def _changed_nodes(database: Database, only: Sequence[str], with_forwarding: boo
 
 
 def _key(row: RowDict) -> str:
-    return orjson.dumps({column: row[column] for column in _KEY_COLUMNS if column in row}).decode()
+    columns = _KEY_COLUMNS if "uid" in row else _KEY_COLUMNS_WITHOUT_UID
+    return orjson.dumps({column: row[column] for column in columns if column in row}).decode()
 
 
 def _hash(row: RowDict) -> int:
@@ -56,13 +58,13 @@ def _final_rows(database: Database, query: Query, keys: list[str]) -> Iterator[R
     """`query` is unfiltered, because a row that stopped matching may still exist, as when a pod recovers."""
     existing = {_key(row): row for row in stream(database, query)}
     blank = dict.fromkeys(query.selected_columns.keys())
-    removed = {"status" if "status" in blank else "state": "Removed"}
+    removed = {next(column for column in ("status", "state", "health") if column in blank): "Removed"}
     for key in keys:
         yield existing.get(key) or blank | orjson.loads(key) | removed
 
 
 def tail_live(database: Database, query: QueryOf, wanted: Filter, with_forwarding: bool) -> Polls:
-    """Follow pods, containers or nodes. A deleted row is yielded once more, with the status `Removed`."""
+    """Follow pods, containers, nodes or workloads. A deleted row is yielded once more, with the status `Removed`."""
     shown: dict[str, bytes] = {}  # By node, the hashes of its printed rows: as JSON, to save memory.
 
     def differences(node: str, rows: Iterable[RowDict]) -> Iterator[RowDict]:
@@ -86,6 +88,16 @@ def tail_live(database: Database, query: QueryOf, wanted: Filter, with_forwardin
                 yield from differences(node, [])
 
     return map(poll, _changed_nodes(database, wanted.nodes, with_forwarding))
+
+
+def tail_crashes(database: Database, query: Query) -> Polls:
+    """One cursor is enough, because only the assessor's leader writes crashes."""
+    last_id = 0
+    while True:
+        with database.reading() as connection:
+            newest = connection.scalar(select(func.max(crashes.c.id))) or 0
+        yield stream(database, query.where(crashes.c.id > last_id, crashes.c.id <= newest))
+        last_id = newest
 
 
 def tail_history(database: Database, query: QueryOf, wanted: Filter) -> Polls:

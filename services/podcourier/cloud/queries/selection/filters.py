@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 
 from podcourier.cloud.queries.selection.selectors import label_filter
 from podcourier.cloud.store.tables import forward_rows, history_rows, pod_rows
-from podcourier.cloud.store.views import containers, history, pods
+from podcourier.cloud.store.views import containers, crashes, history, pods, workloads
 
 Condition = ColumnElement[bool]
 _NOT_POD_FIELDS = ("names", "name_contains", "health")
@@ -52,7 +52,7 @@ class Filter:
         return [or_(*(definitions[word] for word in self.health))] if self.health else []
 
     def by_pod(self, view: Table) -> list[Condition]:
-        """The conditions of the fields from `nodes` on. `view` is pods, containers or history."""
+        """The conditions of the fields from `nodes` on. `view` is any view of pods or of workloads."""
         return [
             self._pod_condition(view, field, value)
             for field, value in vars(self).items()
@@ -64,11 +64,15 @@ class Filter:
         match field:
             case "nodes":
                 return row.node.in_(value)
+            case "selector" | "uid" | "image" if view is workloads:
+                key = ("node", "namespace", "workload")
+                with_such_a_pod = select(*pods.c[key]).where(self._pod_condition(pods, field, value))
+                return tuple_(*row[key]).in_(with_such_a_pod)
             case "selector" if view is pods:
                 return label_filter(value, row.labels)
             case "selector":
                 # In history, a pod that ever had the labels matches with all its rows, its removal included.
-                labels = history_rows.c.labels_json if view is history else pods.c.labels
+                labels = history_rows.c.labels_json if view in (history, crashes) else pods.c.labels
                 source = labels.table
                 keys = select(source.c.node, source.c.uid).where(*Filter(nodes=self.nodes).by_pod(source))
                 keys = keys.where(labels.is_not(None), label_filter(value, labels))
@@ -88,5 +92,5 @@ class Filter:
                     forms.add(str(ipaddress.ip_address(value)))
                 return row[field].in_(forms)
             case "since":
-                return row.observed_at >= value  # type: ignore[no-any-return]
+                return row.happened_at >= value  # type: ignore[no-any-return]
         return row[field] == value  # type: ignore[no-any-return]

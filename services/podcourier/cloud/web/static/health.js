@@ -1,15 +1,25 @@
 // What each state is called and which colour it gets. Only what is known to be healthy is green.
 import { h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { duration } from "./format.js";
 
 export const NODE_HEALTH = {
   conflict: { label: "Conflict", tone: "odd" },
   offline: { label: "Offline", tone: "bad" },
   overdue: { label: "Overdue", tone: "bad" },
+  stuck: { label: "Stuck", tone: "odd" },
   "source-failing": { label: "Source failing", tone: "odd" },
+  "disk-failing": { label: "Disk failing", tone: "odd" },
   degraded: { label: "Degraded", tone: "warn" },
   unseen: { label: "Unseen", tone: "stale" },
   healthy: { label: "Healthy", tone: "ok" },
+};
+const WORKLOAD_HEALTH = {
+  missing: { label: "Missing", tone: "bad" },
+  down: { label: "Down", tone: "bad" },
+  degraded: { label: "Degraded", tone: "warn" },
+  unknown: { label: "Unknown", tone: "stale" },
+  up: { label: "Up", tone: "ok" },
+  done: { label: "Done", tone: "done" },
 };
 export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
 
@@ -18,11 +28,12 @@ const NOTABLE_SKEW_S = 60;
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const nodeBadge = ({ health }) => badge(NODE_HEALTH[health].tone, NODE_HEALTH[health].label);
+export const workloadBadge = ({ health }) => badge(WORKLOAD_HEALTH[health].tone, WORKLOAD_HEALTH[health].label);
 
 export function podTone(pod) {
-  if (pod.stale) return "stale";
-  if (pod.removed || pod.phase === "Succeeded") return "done";
-  if (pod.ready) return pod.status === "Terminating" ? "warn" : "ok";
+  if (pod.stale || pod.health === "unknown") return "stale";
+  if (pod.removed || pod.health === "done") return "done";
+  if (pod.health === "up") return pod.status === "Terminating" ? "warn" : "ok";
   return TRANSITIONAL_STATUS.test(pod.status) ? "warn" : "bad";
 }
 
@@ -39,13 +50,4 @@ export function skewText({ clock_skew_s: skew }) {
 }
 
 /** Why a node is not healthy. */
-export function nodeCause(node) {
-  return {
-    conflict: node.reason ?? "two machines report under this name",
-    offline: node.reason ?? "the link is down",
-    overdue: "3 heartbeats missed",
-    "source-failing": node.source_error,
-    degraded: `${count(node.not_ready, "pod")} not ready`,
-    unseen: "enrolled, and has not reported yet",
-  }[node.health];
-}
+export const nodeCause = (node) => (node.health === "unseen" ? "enrolled, and has not reported yet" : node.cause);

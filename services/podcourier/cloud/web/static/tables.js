@@ -1,8 +1,14 @@
 // The tables of nodes, pods and workloads, which several pages show.
 import { h } from "./dom.js";
 import { age, ago, count, dateTime, number } from "./format.js";
-import { nodeBadge, nodeCause, podBadge, skewText } from "./health.js";
+import { nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
 import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
+
+const STALE_CAUSES = {
+  conflict: "its node's name is in conflict",
+  stuck: "its node's changes do not arrive",
+  "source-failing": "its node cannot read a source",
+};
 
 const clipped = (text) => text && h("span.clipped", { title: text }, text);
 const since = (time) => time && [age(time), note(dateTime(time))];
@@ -18,7 +24,7 @@ function nodeNotes(node) {
 
 function podCount(node) {
   if (node.stale) return node.pods > 0 ? `${number(node.pods)} stale` : null;
-  return `${number(node.pods - node.not_ready)}/${number(node.pods)}`;
+  return `${number(node.pods - node.not_ready - node.unknown_pods)}/${number(node.pods)}`;
 }
 
 export function nodeTable(nodes, { brief = false } = {}) {
@@ -35,9 +41,8 @@ export function nodeTable(nodes, { brief = false } = {}) {
 
 function podCause(pod) {
   if (!pod.stale) return clipped(pod.cause);
-  if (pod.node_state === "conflict") return "its node's name is in conflict";
-  if (pod.node_state === "online" && pod.source_error) return "its node cannot read a source";
-  return ["its node was last heard ", ago(pod.last_seen)];
+  if (["offline", "overdue"].includes(pod.node_health)) return ["its node was last heard ", ago(pod.last_seen)];
+  return STALE_CAUSES[pod.node_health] ?? clipped(pod.cause);
 }
 
 export function podTable(pods, { brief = false, nodes = true } = {}) {
@@ -63,5 +68,16 @@ export function workloadTable(workloads) {
     "Pods.figure": (each) => number(each.pods),
     "Not ready.figure": (each) => each.not_ready > 0 && number(each.not_ready),
     "Stale.figure": (each) => each.stale > 0 && number(each.stale),
+    "Absent at.figure": (each) => each.absent > 0 && count(each.absent, "node"),
+  });
+}
+
+export function nodeWorkloadTable(workloads) {
+  return table(workloads, (each) => `${each.namespace}/${each.workload}`, {
+    "Workload.name": (each) => [workloadLink(each), note(each.namespace)],
+    "Health.state": workloadBadge,
+    "For.tight": (each) => since(each.since),
+    "Up.figure": (each) => each.health !== "unknown" && `${number(each.up_pods)}/${number(each.pods)}`,
+    "Why.prose": (each) => each.health !== "unknown" && clipped(each.cause),
   });
 }

@@ -69,7 +69,7 @@ export async function fleet() {
     get("pods", { show: "not-ready", limit: ROWS }),
   ]);
   if (totals.map.length === 0) return welcome();
-  const noneDown = totals.pods.stale > 0 ? "None, among the nodes that report." : "Every pod is ready.";
+  const noneDown = totals.pods.stale > 0 ? "None, among the nodes that report." : "No pod is down.";
   return [
     heading([], "Fleet"),
     tiles(totals),

@@ -3,16 +3,23 @@ import { h } from "../dom.js";
 import { ago, count, duration, elapsed, number, sum, timestamp } from "../format.js";
 import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewText } from "../health.js";
 import { to, withParams } from "../routes.js";
-import { podTable } from "../tables.js";
+import { nodeWorkloadTable, podTable } from "../tables.js";
 import { changeList, lanes, linkLane } from "../timeline.js";
 import { card, code, columns, empty, facts, heading, link, note, notice, pager, table } from "../widgets.js";
 
 const ROWS = 15;
 const INTERVALS_SHOWN = 6;
 const NODE_STATES = { online: "Online", offline: "Offline", conflict: "Conflict", unseen: "Unseen" };
+const OUTAGE_KINDS = {
+  link: "the link was down",
+  power: "the machine lost power or crashed",
+  shutdown: "the machine was shut down",
+  agent: "the agent was not running",
+};
 const WEEK_MS = 7 * 86_400_000;
 
 export function staleNotice(node) {
+  if (node.health === "disk-failing") return notice(NODE_HEALTH[node.health].tone, "Disk failing:", node.cause);
   if (!node.stale) return null;
   const { label, tone } = NODE_HEALTH[node.health];
   const lead = `${label}${node.since ? ` for ${elapsed(node)}` : ""}:`;
@@ -31,6 +38,9 @@ function nodeFacts(node) {
     Clock: node.clock_skew_s !== null && (skewText(node) ?? "right"),
     Heartbeat: duration(node.heartbeat_s * 1000),
     Agent: node.agent_version,
+    Booted: node.booted_at && ago(node.booted_at),
+    Disk: node.disk_used_pct !== null && `${node.disk_used_pct}% used`,
+    Labels: Object.entries(node.labels).map(([key, value]) => `${key}=${value}`).join(", "),
   });
 }
 
@@ -45,6 +55,7 @@ function linkCard(node, showsAll) {
     state === "offline" && until && link(withParams({ outage: id, changes: null }), "What happened");
   const intervalBadge = ({ state, until }) =>
     badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], NODE_STATES[state]);
+  const why = (interval) => OUTAGE_KINDS[interval.outage_kind] ?? interval.reason;
   const hidden = showsAll ? 0 : node.spells.length - INTERVALS_SHOWN;
   return card(
     "Ups and downs",
@@ -54,7 +65,7 @@ function linkCard(node, showsAll) {
       "State.state": intervalBadge,
       "From.tight": (interval) => timestamp(interval.since),
       "For.tight": elapsed,
-      "Why.prose": (interval) => [interval.reason && h("div", interval.reason), recorded(interval)],
+      "Why.prose": (interval) => [why(interval) && h("div", why(interval)), recorded(interval)],
     }),
     hidden > 0 && h("div.pager", link(withParams({ spells: "all" }), `${number(hidden)} earlier`)),
   );
@@ -79,6 +90,7 @@ export async function node({ node: name, offset, changes, outage, spells }) {
     heading([link(to("nodes"), "Nodes")], found.node, nodeBadge(found)),
     staleNotice(found),
     nodeFacts(found),
+    found.workloads.length > 0 && card("Workloads", null, nodeWorkloadTable(found.workloads)),
     card(
       "Pods",
       pods.total > ROWS && link(to("pods", { node: name }), "Filter"),

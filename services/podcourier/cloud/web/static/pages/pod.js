@@ -7,17 +7,19 @@ import { changeList, lanes, linkLane, podLane } from "../timeline.js";
 import { card, code, facts, heading, link, nodeLink, note, notice, table, workloadLink } from "../widgets.js";
 import { staleNotice } from "./node.js";
 
-function containerBadge({ state, reason, exit_code: exitCode, ready, stale }) {
+function containerBadge({ state, reason, exit_code: exitCode, kind, ready, stale }, pod) {
   const exit = state === "terminated" ? `, code ${exitCode ?? 0}` : "";
   const status = state === "running" ? "Running" : `${reason ?? state ?? "Pending"}${exit}`;
-  const asPod = { status, ready, stale, phase: state === "terminated" && !exitCode ? "Succeeded" : null };
+  const finished = state === "terminated" && (pod.health === "done" || (!exitCode && (kind !== "app" || pod.ready)));
+  const asPod = { status, ready, stale, health: finished ? "done" : ready ? "up" : "down" };
   return badge(podTone(asPod), podStatusText(asPod));
 }
 
-function containersCard({ containers }) {
+function containersCard(pod) {
+  const { containers } = pod;
   const cells = {
     "Container.name": (each) => [each.name, each.kind !== "app" && note(each.kind)],
-    "State.state": containerBadge,
+    "State.state": (each) => containerBadge(each, pod),
     "Restarts.figure": (each) => number(each.restarts ?? 0),
     "Started, by the site's clock.tight": (each) => each.started_at && timestamp(each.started_at),
     "Image.prose": (each) => [code(each.image), each.image_id && note(each.image_id)],
@@ -32,7 +34,7 @@ function podFacts(pod) {
     Node: nodeLink(pod),
     Namespace: link(to("pods", { namespace: pod.namespace }), pod.namespace),
     Workload: workloadLink(pod),
-    [pod.ready ? "Ready for" : "Not ready for"]: !pod.stale && pod.since && age(pod.since),
+    [pod.health === "up" ? "Up for" : "Down for"]: ["up", "down"].includes(pod.health) && pod.since && age(pod.since),
     "Pod IP": pod.pod_ip,
     "Host IP": pod.host_ip,
     "Kubernetes node": pod.kube_node,
@@ -59,12 +61,12 @@ export async function pod({ node: nodeName, uid, offset }) {
     get("history", { node: nodeName, uid, offset }),
   ]);
   if (!live && history.items.length === 0) throw new ApiError(404, `${nodeName} has no pod with the UID ${uid}.`);
-  const known = live ?? { ...history.items[0], status: "Removed", removed: true, ready: false };
+  const known = live ?? { ...history.items[0], status: "Removed", removed: true, ready: false, health: null };
   const rawStatus = () => h("pre", JSON.stringify(live.status_json, null, 2));
   return [
     heading([link(to("nodes"), "Nodes"), nodeLink(known)], known.name, podBadge(known)),
     live && node && staleNotice(node),
-    live?.cause && !live.stale && notice(podTone(live), "Not ready:", live.cause),
+    live?.health === "down" && live.cause && notice(podTone(live), "Down:", live.cause),
     live?.forward_error && notice("warn", "Not forwarded:", live.forward_error),
     podFacts(known),
     live && containersCard(live),
