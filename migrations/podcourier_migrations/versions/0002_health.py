@@ -16,6 +16,8 @@ _NEW_COLUMNS = {
         "disk_used_pct INTEGER",
         "certificate_until {time}",
         "booted_at {time}",
+        "current_at {time}",
+        "times_ahead BIGINT NOT NULL DEFAULT 0",
     ),
     "pod_rows": (
         "health TEXT NOT NULL DEFAULT 'unknown'",
@@ -30,6 +32,7 @@ _NEW_COLUMNS = {
         "cause TEXT",
         "images_json TEXT",
         "traits INTEGER NOT NULL DEFAULT 0",
+        "created_at {time}",
     ),
     "node_spells": ("outage_kind TEXT",),
 }
@@ -37,6 +40,9 @@ _NEW_COLUMNS = {
 _TABLES = """
 DROP INDEX pod_rows_not_ready;
 CREATE INDEX pod_rows_in_trouble ON pod_rows (node) WHERE health IN ('down', 'unknown');
+DROP INDEX pod_rows_workload;
+CREATE INDEX pod_rows_workload ON pod_rows (workload, node);
+CREATE INDEX history_rows_node ON history_rows (node, id);
 
 CREATE TABLE downtime_rows (
     id {row_id},
@@ -46,10 +52,79 @@ CREATE TABLE downtime_rows (
     until {time} NOT NULL
 );
 CREATE INDEX downtime_rows_node ON downtime_rows (node, id);
+CREATE INDEX downtime_rows_until ON downtime_rows (node, until);
 
 CREATE TABLE site_label_rows (node TEXT NOT NULL PRIMARY KEY, labels_json TEXT NOT NULL);
 
-CREATE TABLE done_pod_rows (node TEXT NOT NULL, uid TEXT NOT NULL, PRIMARY KEY (node, uid));
+CREATE TABLE assessed_nodes (
+    node TEXT NOT NULL PRIMARY KEY,
+    token BIGINT NOT NULL,
+    version BIGINT NOT NULL,
+    history_id BIGINT NOT NULL,
+    downtime_id BIGINT NOT NULL,
+    behind BOOLEAN NOT NULL,
+    forgotten BOOLEAN NOT NULL,
+    problem TEXT,
+    assessed_at {time} NOT NULL,
+    began_at {time},
+    unknown_from {time},
+    due_at {time},
+    rules_digest BIGINT NOT NULL,
+    node_version BIGINT NOT NULL,
+    node_seq BIGINT NOT NULL,
+    pods_mark TEXT NOT NULL,
+    reconciled_mark TEXT NOT NULL
+);
+
+CREATE TABLE assessed_pods (
+    node TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    health TEXT NOT NULL,
+    cause TEXT,
+    images_json TEXT,
+    traits INTEGER NOT NULL,
+    clock_resets BIGINT NOT NULL,
+    created BIGINT NOT NULL,
+    first_seen BIGINT NOT NULL,
+    history_id BIGINT NOT NULL,
+    changed_at {time} NOT NULL,
+    done BOOLEAN NOT NULL,
+    crashed TEXT,
+    stopped_at {time},
+    PRIMARY KEY (node, uid)
+);
+CREATE INDEX assessed_pods_workload ON assessed_pods (node, workload);
+
+CREATE TABLE assessed_workloads (
+    node TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    through {time} NOT NULL,
+    last_ran {time},
+    vanished TEXT,
+    gone BOOLEAN NOT NULL,
+    PRIMARY KEY (node, workload, namespace)
+);
+CREATE INDEX assessed_workloads_gone ON assessed_workloads (node, gone);
+
+CREATE TABLE assessed_rules (
+    id {row_id},
+    node TEXT NOT NULL,
+    since {time} NOT NULL,
+    until {time},
+    rules_json TEXT NOT NULL
+);
+CREATE INDEX assessed_rules_node ON assessed_rules (node);
+
+CREATE TABLE done_pod_rows (
+    node TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    PRIMARY KEY (node, uid)
+);
+CREATE INDEX done_pod_rows_workload ON done_pod_rows (node, workload);
 
 CREATE TABLE workload_rows (
     node TEXT NOT NULL,
@@ -64,7 +139,7 @@ CREATE TABLE workload_rows (
     images_json TEXT NOT NULL,
     PRIMARY KEY (node, namespace, workload)
 );
-CREATE INDEX workload_rows_workload ON workload_rows (workload);
+CREATE INDEX workload_rows_workload ON workload_rows (workload, node);
 CREATE INDEX workload_rows_in_trouble ON workload_rows (node) WHERE health IN ('degraded', 'down', 'missing');
 
 CREATE TABLE workload_history_rows (
@@ -76,9 +151,11 @@ CREATE TABLE workload_history_rows (
     cause TEXT,
     since {time} NOT NULL,
     until {time},
-    planned BOOLEAN NOT NULL
+    planned BOOLEAN NOT NULL,
+    health_since {time}
 );
 CREATE INDEX workload_history_rows_node ON workload_history_rows (node, until);
+CREATE INDEX workload_history_rows_workload ON workload_history_rows (workload, node, until);
 
 CREATE TABLE crash_rows (
     id {row_id},
@@ -94,7 +171,8 @@ CREATE TABLE crash_rows (
     exit_code BIGINT,
     reason TEXT,
     times BIGINT NOT NULL,
-    log TEXT
+    log TEXT,
+    may_be_stop BOOLEAN NOT NULL
 );
 CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
 CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at)
@@ -137,6 +215,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
         WHEN n.stuck_since IS NOT NULL THEN 'stuck'
         WHEN n.source_error IS NOT NULL THEN 'source-failing'
         WHEN n.disk_error IS NOT NULL THEN 'disk-failing'
+        WHEN a.problem IS NOT NULL THEN 'unknown'
         WHEN EXISTS (
             SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')
         ) THEN 'degraded'
@@ -145,24 +224,26 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
     CASE WHEN n.state <> 'online' THEN (
             SELECT max(s.reason) FROM node_spells s WHERE s.node = n.node AND s.until IS NULL)
         WHEN n.overdue_at < {now} THEN 'no heartbeat arrives: the site, the broker or the cloud is down'
-        ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, (
+        ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, a.problem, (
             SELECT min(w.workload || ' is ' || w.health)
                 || CASE WHEN count(*) > 1 THEN ', and ' || (count(*) - 1) || ' more' ELSE '' END
             FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')))
     END AS cause
 FROM node_rows n
-LEFT JOIN site_label_rows l ON l.node = n.node""",
+LEFT JOIN site_label_rows l ON l.node = n.node
+LEFT JOIN assessed_nodes a ON a.node = n.node""",
     "node_history": "SELECT node, state, since, until, reason, outage_kind FROM node_spells",
 }
 
 _NEW_VIEWS = {
     "workloads": """
 SELECT w.node, w.namespace, w.workload,
-    CASE WHEN {stale} THEN 'unknown' ELSE w.health END AS health,
-    CASE WHEN {stale} THEN {stale_since} ELSE w.since END AS since,
-    w.cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
+    CASE WHEN {stale} OR a.problem IS NOT NULL THEN 'unknown' ELSE w.health END AS health,
+    CASE WHEN {stale} THEN {stale_since} WHEN a.problem IS NOT NULL THEN a.unknown_from ELSE w.since END AS since,
+    coalesce(a.problem, w.cause) AS cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
 FROM workload_rows w
-JOIN node_rows n ON n.node = w.node""",
+JOIN node_rows n ON n.node = w.node
+LEFT JOIN assessed_nodes a ON a.node = w.node""",
     "workload_history": """
 SELECT node, namespace, workload, health, cause, since, until, planned FROM workload_history_rows""",
     "crashes": """

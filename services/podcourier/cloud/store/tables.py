@@ -68,6 +68,8 @@ class NodeRow:
     disk_used_pct: Int32 | None = None
     certificate_until: Millis | None = None
     booted_at: Millis | None = None
+    current_at: Millis | None = None  # The last report that left nothing waiting at the site.
+    times_ahead: int = 0  # Rises whenever `pod_rows` takes a status that history does not have yet.
 
 
 class PodRow(NamedTuple):
@@ -140,6 +142,7 @@ class HistoryRow(NamedTuple):
     cause: str | None = None
     images_json: str | None = None
     traits: Int32 = 0
+    created_at: Millis | None = None
 
 
 class NodeHistoryRow(NamedTuple):
@@ -172,6 +175,7 @@ class DonePodRow(NamedTuple):
 
     node: str
     uid: str
+    workload: str
 
 
 class WorkloadRow(NamedTuple):
@@ -196,6 +200,7 @@ class WorkloadHistoryRow(NamedTuple):
     since: Millis
     until: Millis | None
     planned: bool
+    health_since: Millis | None = None  # Earlier than `since` where only `planned` changed.
 
 
 class CrashRow(NamedTuple):
@@ -212,6 +217,73 @@ class CrashRow(NamedTuple):
     reason: str | None
     times: int
     log: str | None = None
+    may_be_stop: bool = False  # It is withdrawn if its pod is removed or replaced right then.
+
+
+@dataclass(slots=True)
+class AssessedNodeRow:
+    """How far the assessor has come with a node. It stays when the node is forgotten, as history does."""
+
+    node: str
+    token: int = 0  # Random, and new with each write. A writer that finds another token writes nothing.
+    version: int = 0  # Rises when the node's workloads or done pods change.
+    history_id: int = 0  # The last row that was judged.
+    downtime_id: int = 0
+    behind: bool = False  # More history waits.
+    forgotten: bool = False
+    problem: str | None = None  # Why the node is not judged. Its workloads then read `unknown`.
+    assessed_at: Millis = 0
+    began_at: Millis | None = None  # Nothing is known of the site before this.
+    unknown_from: Millis | None = None  # The stretches read `unknown` from here, until history fills them in.
+    due_at: Millis | None = None  # When the site next closes or opens.
+    # What the assessor last read. A difference means that there is work.
+    rules_digest: int = 0
+    node_version: int = 0
+    node_seq: int = 0
+    pods_mark: str = ""  # See assess/node_step.py.
+    reconciled_mark: str = ""
+
+
+@dataclass(slots=True)
+class AssessedPodRow:
+    """A pod as of its last judged row of history."""
+
+    node: str
+    uid: str
+    namespace: str
+    workload: str
+    health: str
+    cause: str | None
+    images_json: str | None
+    traits: Int32
+    # These three order a workload's pods: see assess/siblings.py. The times are on the site's clock.
+    clock_resets: int
+    created: int
+    first_seen: int
+    history_id: int = 0
+    changed_at: Millis = 0
+    done: bool = False  # Because of its siblings.
+    crashed: str | None = None  # How its last run crashed, until it is up again.
+    stopped_at: Millis | None = None  # The time of its last crash that may have been a stop.
+
+
+class AssessedWorkloadRow(NamedTuple):
+    node: str
+    workload: str
+    namespace: str
+    through: Millis = 0  # Its last change in history. Only later stretches depend on its pods.
+    last_ran: Millis | None = None  # When its last pod went.
+    vanished: str | None = None  # Why a systemd unit that has no container is down.
+    gone: bool = False  # It has no pod and no open stretch.
+
+
+class AssessedRulesRow(NamedTuple):
+    """The rules that held at a site for a time, so that a backlog is judged by those of its own time."""
+
+    node: str
+    since: Millis
+    until: Millis | None
+    rules_json: str
 
 
 class RejectRow(NamedTuple):
@@ -233,7 +305,8 @@ node_rows = _table("node_rows", NodeRow, key=("node",))
 pod_rows = _table(
     "pod_rows",
     PodRow,
-    *(Index(f"pod_rows_{name}", name) for name in ("uid", *POD_INDEXED_COLUMNS)),
+    *(Index(f"pod_rows_{name}", name) for name in ("uid", *POD_INDEXED_COLUMNS) if name != "workload"),
+    Index("pod_rows_workload", "workload", "node"),
     _partial_index("pod_rows_in_trouble", "node", POD_IN_TROUBLE),
     key=("node", "uid"),
 )
@@ -242,24 +315,46 @@ history_rows = _table(
     HistoryRow,
     Index("history_rows_pod", "node", "uid", "id"),
     Index("history_rows_name", "name"),
+    Index("history_rows_node", "node", "id"),
     sqlite_autoincrement=True,
 )
 node_history_rows = _table("node_spells", NodeHistoryRow, Index("node_spells_node", "node", "until"))
 reject_rows = _table("reject_rows", RejectRow, Index("reject_rows_node", "node", "id"))
-downtime_rows = _table("downtime_rows", DowntimeRow, Index("downtime_rows_node", "node", "id"))
+downtime_rows = _table(
+    "downtime_rows",
+    DowntimeRow,
+    Index("downtime_rows_node", "node", "id"),
+    Index("downtime_rows_until", "node", "until"),
+)
 site_label_rows = _table("site_label_rows", SiteLabelRow, key=("node",))
 
 # Only the assessor writes these, so it never waits for a row that ingest has locked.
-done_pod_rows = _table("done_pod_rows", DonePodRow, key=("node", "uid"))
+assessed_nodes = _table("assessed_nodes", AssessedNodeRow, key=("node",))
+assessed_pods = _table(
+    "assessed_pods", AssessedPodRow, Index("assessed_pods_workload", "node", "workload"), key=("node", "uid")
+)
+assessed_workloads = _table(
+    "assessed_workloads",
+    AssessedWorkloadRow,
+    Index("assessed_workloads_gone", "node", "gone"),
+    key=("node", "workload", "namespace"),
+)
+assessed_rules = _table("assessed_rules", AssessedRulesRow, Index("assessed_rules_node", "node"))
+done_pod_rows = _table(
+    "done_pod_rows", DonePodRow, Index("done_pod_rows_workload", "node", "workload"), key=("node", "uid")
+)
 workload_rows = _table(
     "workload_rows",
     WorkloadRow,
-    Index("workload_rows_workload", "workload"),
+    Index("workload_rows_workload", "workload", "node"),
     _partial_index("workload_rows_in_trouble", "node", WORKLOAD_IN_TROUBLE),
     key=("node", "namespace", "workload"),
 )
 workload_history_rows = _table(
-    "workload_history_rows", WorkloadHistoryRow, Index("workload_history_rows_node", "node", "until")
+    "workload_history_rows",
+    WorkloadHistoryRow,
+    Index("workload_history_rows_node", "node", "until"),
+    Index("workload_history_rows_workload", "workload", "node", "until"),
 )
 crash_rows = _table(
     "crash_rows",
