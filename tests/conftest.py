@@ -35,6 +35,8 @@ SLOW_PREFIXES = (
     "tests/edge/sources/test_live",
     "tests/enroll/test_forget",
     "tests/enroll/test_rollout",
+    "tests/link/test_connecting",
+    "tests/link/test_proxy",
     "tests/link/test_transports",
     "tests/manual/test_cloud_service",
     "tests/manual/test_links.py::test_the_readmes_questions",

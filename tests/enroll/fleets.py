@@ -81,6 +81,11 @@ class EnrolledFleet:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
+    def use_websockets(self):
+        self.configure("\ncafile", "\nprotocol websockets\nsocket_domain ipv4\ncafile")
+        # Mosquitto 2.0.11 does not start with only WebSocket listeners.
+        self.configure("\nlistener", f"\nlistener {free_port()} 127.0.0.1\nlistener")
+
     def start(self, program="mosquitto"):
         command = [find_program(program), "-c", self.folder("broker") / "mosquitto.conf"]
         log = self.out.parent / "mosquitto.log"

@@ -9,7 +9,6 @@ import pytest
 
 from tests.enroll.fleets import DAY, DEBIAN_MOSQUITTO
 from tests.support.files import save
-from tests.support.ports import free_port
 from tests.support.programs import find_program, podcourier, wait_for_value
 from tests.support.sites import pod, rows
 
@@ -51,9 +50,7 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
     if login == "password":
         use_passwords(fleet, tmp_path)
     if scheme != "mqtts":
-        fleet.configure("\ncafile", "\nprotocol websockets\nsocket_domain ipv4\ncafile")
-        # Mosquitto 2.0.11 does not start with only WebSocket listeners.
-        fleet.configure("\nlistener", f"\nlistener {free_port()} 127.0.0.1\nlistener")
+        fleet.use_websockets()
     if scheme == "ws":
         for setting in ("cafile", "certfile", "\nkeyfile"):
             fleet.configure(setting, f"\n# {setting.strip()}")

@@ -11,7 +11,8 @@ from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
-from podcourier.link.failures import RENEW_ADVICE, explain
+from podcourier.link.failures import RENEW_ADVICE, explain_connecting
+from podcourier.link.transport import open_socket
 
 _EARLIEST_YEAR = 2025
 _RENEW_WITHIN = timedelta(days=30)
@@ -61,22 +62,24 @@ def check_route(broker: Broker, timeout: float, now: datetime) -> Iterator[Findi
     """Check DNS, the port and TLS, and stop at the first failure."""
     step = "dns"
     try:
-        found = socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_STREAM)
+        first_hop = broker.proxy or broker  # A proxy resolves the broker's name itself.
+        found = socket.getaddrinfo(first_hop.host, first_hop.port, type=socket.SOCK_STREAM)
         addresses = sorted({str(each[4][0]) for each in found})
-        yield Finding(step, "ok", f"{broker.host} is {', '.join(addresses)}.")
+        yield Finding(step, "ok", f"{first_hop.host} is {', '.join(addresses)}.")
         step = "port"
-        with socket.create_connection((broker.host, broker.port), timeout) as connection:
-            yield Finding(step, "ok", f"{broker} takes connections.")
+        with open_socket(broker, timeout) as connection:
+            through = f" through the proxy {broker.proxy}" if broker.proxy else ""
+            yield Finding(step, "ok", f"{broker} takes connections{through}.")
             step = "tls"
             yield _check_tls(broker, connection, now)
     except OSError as error:
-        yield Finding(step, "failed", str(explain(broker, error)))
+        yield Finding(step, "failed", str(explain_connecting(broker, error)))
 
 
 def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Finding:
     context = broker.tls()
     if context is None:
-        if ipaddress.ip_address(connection.getpeername()[0]).is_loopback:
+        if not broker.proxy and ipaddress.ip_address(connection.getpeername()[0]).is_loopback:
             return Finding("tls", "ok", "Not used, and the broker is on this machine.")
         return Finding("tls", "warning", "Not used, so reports are not encrypted. Use mqtts:// or wss://.")
     with context.wrap_socket(connection, server_hostname=broker.host) as secured:

@@ -3,18 +3,22 @@
 import asyncio
 import logging
 import secrets
-import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, closing
 from typing import Any, Self
 
 import aiomqtt
+from paho.mqtt.client import WebsocketConnectionError
 from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.link.broker import Broker
-from podcourier.link.failures import ClosedAtLogin, explain
+from podcourier.link.failures import ClosedAtLogin, explain, explain_connecting
+from podcourier.link.transport import open_transport
+from podcourier.tasks import DaemonThreads
 
 CONNECT_TIMEOUT_S = 20.0
+_LONGEST_KEEPALIVE_S = 1160  # Azure Event Grid refuses a longer one.
 _MAX_QUEUED_MESSAGES = 10_000
 # paho would log every failed attempt. Callers log the message from `explain` once instead.
 _SILENT = logging.Logger("mqtt", logging.CRITICAL)
@@ -26,9 +30,35 @@ def client_id(role: str) -> str:
 
 
 class AsyncClient(aiomqtt.Client):
-    """Overrides private methods of aiomqtt, which has no public hooks for these four fixes."""
+    """Overrides private methods of aiomqtt, which has no public hooks for these fixes."""
 
     last_puback: ReasonCode | None = None  # MQTT 5 only: the broker's reason code for the latest publish.
+
+    def __init__(
+        self,
+        broker: Broker,
+        role: str,
+        keepalive: int,
+        will: aiomqtt.Will | None,
+        protocol: aiomqtt.ProtocolVersion,
+    ) -> None:
+        self._broker = broker
+        super().__init__(
+            broker.host,
+            broker.port,
+            identifier=client_id(role),
+            username=broker.username,
+            password=broker.password(),
+            tls_context=broker.tls(),
+            transport="websockets" if broker.websocket_path else "tcp",
+            websocket_path=broker.websocket_path,
+            protocol=protocol,
+            keepalive=min(keepalive, _LONGEST_KEEPALIVE_S),
+            will=will,
+            logger=_SILENT,
+            timeout=CONNECT_TIMEOUT_S,
+            max_queued_incoming_messages=_MAX_QUEUED_MESSAGES,
+        )
 
     def _on_publish(
         self, client: Any, userdata: Any, mid: int, reason_code: ReasonCode, properties: Any
@@ -60,13 +90,34 @@ class AsyncClient(aiomqtt.Client):
 
         self._loop.call_soon_threadsafe(watch)
 
+    async def _misc_loop(self) -> None:
+        # Until the login is answered, paho would take a wait of one keep-alive for a dead link.
+        await asyncio.wait([self._connected])
+        await super()._misc_loop()
+
+    def _client_connect(self) -> None:
+        """aiomqtt calls this in a thread, which would outlive a cancellation and then use a closed loop."""
+
     async def __aenter__(self) -> Self:
+        opening = DaemonThreads().submit(open_transport, self._client, self._broker)
         try:
-            return await super().__aenter__()
-        except (aiomqtt.MqttError, asyncio.CancelledError):
-            # aiomqtt would leave the socket open, so a late CONNACK would leak a connection on the broker.
-            self._client._sock_close()
+            await asyncio.wrap_future(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(_close_unused)
             raise
+        except (OSError, WebsocketConnectionError) as error:
+            raise aiomqtt.MqttError(str(error)) from error
+        super()._client_connect()  # It only queues the login, since the transport is open.
+        return await super().__aenter__()
+
+    def close(self) -> None:
+        """aiomqtt leaves it open after a failed or cancelled login or exit, until the loop has closed."""
+        self._client._sock_close()
+
+
+def _close_unused(opening: Future[Any]) -> None:
+    if not opening.cancelled() and opening.exception() is None:
+        opening.result().close()
 
 
 @asynccontextmanager
@@ -79,25 +130,14 @@ async def connect_async(
     protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311,
 ) -> AsyncIterator[AsyncClient]:
     """Connect, with no retry. A failure while connecting or inside the block is raised as LinkDown."""
-    client = AsyncClient(
-        broker.host,
-        broker.port,
-        identifier=client_id(role),
-        username=broker.username,
-        password=broker.password(),
-        tls_context=broker.tls(),
-        transport="websockets" if broker.websocket_path else "tcp",
-        websocket_path=broker.websocket_path,
-        protocol=protocol,
-        keepalive=keepalive,
-        will=will,
-        logger=_SILENT,
-        timeout=CONNECT_TIMEOUT_S,
-        max_queued_incoming_messages=_MAX_QUEUED_MESSAGES,
-        socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-    )
+    client = AsyncClient(broker, role, keepalive, will, protocol)
+    has_logged_in = False
     try:
-        async with client:
-            yield client
+        with closing(client):
+            async with client:
+                has_logged_in = True
+                yield client
     except aiomqtt.MqttError as error:
-        raise explain(broker, error) from error
+        if has_logged_in:
+            raise explain(broker, error) from error
+        raise await asyncio.wrap_future(DaemonThreads().submit(explain_connecting, broker, error)) from error

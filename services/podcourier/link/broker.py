@@ -1,5 +1,6 @@
 """Where the broker is and how to log in."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
+from podcourier.link.proxy import Proxy, bracketed
 from podcourier.link.tls_alerts import AlertRecorder
 from podcourier.link.topics import DEFAULT_PREFIX, Topics
 
@@ -27,6 +29,7 @@ class Broker:
     password_file: Path | None = None
     url_password: str | None = field(default=None, repr=False)
     topics: Topics = field(default_factory=Topics)
+    proxy: Proxy | None = None
     tls_alerts: AlertRecorder = field(default_factory=AlertRecorder, init=False, repr=False, compare=False)
 
     @classmethod
@@ -40,6 +43,7 @@ class Broker:
         username: str | None = None,
         password_file: Path | None = None,
         topic_prefix: str = DEFAULT_PREFIX,
+        proxy: str | None = None,
     ) -> "Broker":
         # The URL is never echoed: it may hold a password.
         advice = "Write it like mqtt://HOST:1883; mqtts://, ws:// and wss:// work too."
@@ -49,14 +53,18 @@ class Broker:
             (parts.hostname or "").encode("idna")
         except ValueError:
             raise UsageError(f"--broker has a host or port that is not valid. {advice}") from None
-        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or port == 0:
+        if (
+            parts.scheme not in _DEFAULT_PORTS
+            or not re.fullmatch(r"[^\0- \x7f]+", parts.hostname or "")
+            or port == 0
+        ):
             raise UsageError(f"--broker is not an MQTT URL. {advice}")
         prefix = topic_prefix.strip("/")
         if not prefix or not prefix.isprintable() or prefix[0] == "$" or set(prefix) & {"+", "#"}:
             raise UsageError("--topic-prefix must be a topic with no +, # or leading $, such as acme/pods.")
         broker = cls(
             parts.scheme,
-            parts.hostname,
+            parts.hostname or "",
             port or _DEFAULT_PORTS[parts.scheme],
             parts.path + (f"?{parts.query}" if parts.query else ""),
             ca_file,
@@ -66,6 +74,7 @@ class Broker:
             password_file,
             unquote(parts.password) if parts.password else None,
             Topics(prefix),
+            Proxy.parse(proxy) if proxy else None,
         )
         broker._check_credential_flags()
         return broker
@@ -79,8 +88,7 @@ class Broker:
             raise UsageError("A password was given without a user name. Add --username.")
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+        return f"{self.scheme}://{bracketed(self.host)}:{self.port}"
 
     @property
     def uses_tls(self) -> bool:

@@ -25,6 +25,8 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
         context = ssl.create_default_context(cadata=ca_pem)
     except ssl.SSLError as error:
         raise BadCredentials(f"The CA file {ca_file} is damaged. Copy it again.") from error
+    # Python 3.13 turns both flags on. Strict checks refuse most home-made CAs, which lack a key usage.
+    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     if cert_file:
         _load_client_certificate(context, cert_file, key_file or cert_file)
     return context

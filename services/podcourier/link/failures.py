@@ -16,7 +16,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.proxy import ProxyFailure
 from podcourier.link.tls_alerts import alert_name
+from podcourier.link.transport import closes_new_connections
 
 # OpenSSL's X509_V_ERR_* numbers.
 _NOT_YET_VALID, _EXPIRED = 9, 10
@@ -37,9 +39,26 @@ class ClosedAtLogin(ConnectionError):
     """The other side closed the connection without answering CONNECT."""
 
 
+class _ClosedAtOnce(ConnectionError):
+    """The other side closes each connection before anything is sent on it."""
+
+
+_CLOSED = (ClosedAtLogin, ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+
+
 def explain(broker: Broker, error: BaseException) -> LinkDown:
     reason = _describe(broker, _root_cause(error), datetime.now(UTC))
     return LinkDown(f"No link to the broker at {broker}: {reason}.")
+
+
+def explain_connecting(broker: Broker, error: BaseException) -> LinkDown:
+    """As `explain`, for an attempt that never logged in. It may block, to try one more connection.
+
+    A broker that is full closes the connection just as a port of another protocol does, but before we speak.
+    """
+    cause = _root_cause(error)
+    was_closed = isinstance(cause, (*_CLOSED, WebsocketConnectionError)) and not broker.tls_alerts.last
+    return explain(broker, _ClosedAtOnce() if was_closed and closes_new_connections(broker) else error)
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -53,6 +72,13 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 def _describe(broker: Broker, error: BaseException, now: datetime) -> str:
+    if isinstance(error, ProxyFailure):
+        return str(error)
+    if isinstance(error, _ClosedAtOnce):
+        return (
+            "it closes each new connection at once. It is out of open files or at its limit of connections, "
+            "or a load balancer has no broker behind it. Check its log, and raise its LimitNOFILE or max_connections"
+        )
     if isinstance(error, ssl.SSLCertVerificationError):
         return _untrusted_broker(broker, error, now)
     if alert := alert_name(error) or broker.tls_alerts.last:
@@ -60,7 +86,8 @@ def _describe(broker: Broker, error: BaseException, now: datetime) -> str:
     if refusal := _login_refusal(error):
         return _refused_login(broker, refusal)
     if isinstance(error, socket.gaierror):
-        return f"the name {broker.host} does not resolve. Check --broker, and this machine's DNS and uplink"
+        host, flag = (broker.proxy.host, "--proxy") if broker.proxy else (broker.host, "--broker")
+        return f"the name {host} does not resolve. Check {flag}, and this machine's DNS and uplink"
     if isinstance(error, ConnectionRefusedError):
         return "the connection was refused. Check that the broker runs, and the host and port in --broker"
     if isinstance(error, TimeoutError):
@@ -150,7 +177,9 @@ def _login_refusal(error: BaseException) -> str | None:
 
 
 def _refused_login(broker: Broker, reason: str) -> str:
-    if reason not in _BAD_LOGIN:
+    if reason == "Server unavailable":
+        advice = "Check the broker's log, and its limit of connections"
+    elif reason not in _BAD_LOGIN:
         advice = "Check the broker's log, and that it takes MQTT 3.1.1"
     elif broker.username:
         advice = "Check --username and the password in --password-file"

@@ -1,7 +1,6 @@
 """An MQTT client that the caller's thread polls, for the cloud. It takes a third of asyncio's CPU per message."""
 
 import select
-import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,13 +11,21 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 
 from podcourier.link.async_client import CONNECT_TIMEOUT_S, client_id
 from podcourier.link.broker import Broker
-from podcourier.link.failures import ClosedAtLogin, LinkDown, explain
+from podcourier.link.failures import ClosedAtLogin, LinkDown, explain, explain_connecting
+from podcourier.link.transport import open_transport
 
 OnMessage = Callable[[MQTTMessage], None]
 
 _KEEPALIVE_S = 15
 _MAX_READ_S = 0.1
 _RESEND_BARRIER_S = 1.0
+_FILTERS_PER_REQUEST = 8  # AWS IoT Core disconnects a client that sends more.
+
+
+def _in_requests(filters: Sequence[str]) -> list[list[str]]:
+    return [
+        list(filters[at : at + _FILTERS_PER_REQUEST]) for at in range(0, len(filters), _FILTERS_PER_REQUEST)
+    ]
 
 
 class SyncClient:
@@ -65,11 +72,10 @@ class SyncClient:
 
     def connect(self) -> None:
         try:
+            open_transport(self._client, self._broker)
             self._client.connect(self._broker.host, self._broker.port, _KEEPALIVE_S)
         except (OSError, WebsocketConnectionError) as error:
-            raise explain(self._broker, error) from error
-        if isinstance(transport := self._client.socket(), socket.socket):
-            transport.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            raise explain_connecting(self._broker, error) from error
         try:
             self._poll_until(lambda: self._connack is not None)
         except LinkDown:
@@ -77,7 +83,7 @@ class SyncClient:
                 raise
         if self._connack is None or self._connack.is_failure:
             refusal = ClosedAtLogin() if self._connack is None else ConnectionRefusedError(str(self._connack))
-            raise explain(self._broker, refusal)
+            raise explain_connecting(self._broker, refusal)
 
     def close(self) -> None:
         self._client.disconnect()
@@ -89,21 +95,24 @@ class SyncClient:
         if code != MQTTErrorCode.MQTT_ERR_SUCCESS:
             raise explain(self._broker, ConnectionResetError(error_string(code).rstrip(".")))
 
-    def _track_request(self, sent: tuple[MQTTErrorCode, int | None]) -> int:
-        self._check(sent[0])
-        self._pending.append(sent[1] or 0)
+    def _track_requests(self, sent: Sequence[tuple[MQTTErrorCode, int | None]]) -> int:
+        """Return the last one's id. Its answer comes after the others'."""
+        for code, request in sent:
+            self._check(code)
+            self._pending.append(request or 0)
         self._requested_at = time.monotonic()
-        return sent[1] or 0
+        return self._pending[-1]
 
     def subscribe(self, filters: Sequence[str]) -> bool:
         """Wait for the broker's answer, and return whether it granted them all."""
         self._denied = False
-        self.wait_for(self._track_request(self._client.subscribe([(each, 0) for each in filters])))
+        requests = [self._client.subscribe([(each, 0) for each in some]) for some in _in_requests(filters)]
+        self.wait_for(self._track_requests(requests))
         return not self._denied
 
     def unsubscribe(self, filters: Sequence[str]) -> int:
         """Return the request's id, for `is_answered` and `wait_for`."""
-        return self._track_request(self._client.unsubscribe(list(filters)))
+        return self._track_requests([self._client.unsubscribe(some) for some in _in_requests(filters)])
 
     def send_barrier(self) -> int:
         """Send a no-op request. The broker answers it only after every message that it had queued for us."""

@@ -111,12 +111,15 @@ def broker_options(command: Command) -> Command:
     @option("--key-file", type=PATH, help="Key of the client certificate.")
     @option("--username", metavar="NAME", help="User name at the broker.")
     @option("--password-file", type=PATH, help="File that holds the password.")
+    @option("--proxy", metavar="URL", help="HTTP proxy to the broker: http://[USER:PASSWORD@]HOST:PORT.")
     @option("--topic-prefix", default=DEFAULT_PREFIX, help="What every topic starts with, before /v1.")
     @functools.wraps(command)
-    def with_broker(broker: str | None, **flags: Any) -> Any:
+    def with_broker(broker: str | None, proxy: str | None, **flags: Any) -> Any:
         names = ("ca_file", "cert_file", "key_file", "username", "password_file", "topic_prefix")
         settings = {name: flags.pop(name) for name in names}
-        return command(broker=Broker.parse(EMBEDDED_URL if broker is None else broker, **settings), **flags)
+        if broker is None:
+            broker, proxy = EMBEDDED_URL, None  # A proxy cannot reach this machine's loopback.
+        return command(broker=Broker.parse(broker, proxy=proxy, **settings), **flags)
 
     return with_broker
 

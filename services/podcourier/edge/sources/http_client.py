@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from podcourier import __version__
 from podcourier.edge.sources.source import SOURCE_BYTES, TOO_LARGE, SourceError
 from podcourier.errors import PodcourierError
+from podcourier.link.credentials import tls_context
 from podcourier_schemas.limits import KIB
 
 _CHUNK = 256 * KIB
@@ -158,7 +159,7 @@ class HttpClient:
         host, port = self._url.hostname or "", self._url.port
         if self._url.scheme == "http":
             return socket.create_connection((host, port or 80), self._timeout)
-        context = self._login.ssl_context() if self._login else ssl.create_default_context()
+        context = self._login.ssl_context() if self._login else tls_context(None, None, None)
         connection = socket.create_connection((host, port or 443), self._timeout)
         return context.wrap_socket(connection, server_hostname=host)
 

@@ -26,13 +26,15 @@ log = logging.getLogger(__name__)
 
 MISSED_ACKS_BEFORE_WARNING = 2
 _BYE_TIMEOUT_S = 2
-_MAX_KEEPALIVE_S = 65_535
 
 
 def _own_addresses(broker: Broker) -> list[str]:
     """The address from which this machine reaches the broker. Connecting a UDP socket sends nothing."""
     with suppress(OSError, ValueError):
-        family, kind, _, _, address = socket.getaddrinfo(broker.host, broker.port, type=socket.SOCK_DGRAM)[0]
+        first_hop = broker.proxy or broker
+        family, kind, _, _, address = socket.getaddrinfo(
+            first_hop.host, first_hop.port, type=socket.SOCK_DGRAM
+        )[0]
         with socket.socket(family, kind) as probe:
             probe.connect(address)
             own = ipaddress.ip_address(probe.getsockname()[0])
@@ -77,7 +79,7 @@ class Uplink:
     async def _run_connection(self) -> None:
         conn, topics = secrets.token_hex(4), self._broker.topics
         up, down = topics.up(self._node), topics.down(self._node)
-        keepalive = min(math.ceil(2 * self._heartbeat), _MAX_KEEPALIVE_S)
+        keepalive = math.ceil(2 * self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
             try:
