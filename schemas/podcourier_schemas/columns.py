@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 from podcourier_schemas.kubernetes import Json
 
-COMPOSE_PROJECT = "com.docker.compose.project"
-COMPOSE_SERVICE = "com.docker.compose.service"
-_HASH_LETTERS = frozenset("bcdfghjklmnpqrstvwxz0123456789")
 _EMPTY: Json = {}
 
 
@@ -119,19 +116,3 @@ def kubectl_columns(status: Json, pod: Json | None) -> Columns:
     ready_condition = condition(status, "Ready")
     is_ready = ready_condition.get("status") == "True" if ready_condition else 0 < total == ready
     return Columns(reason, is_ready, ready, total, restarts)
-
-
-def workload(name: str, pod: Json | None) -> str:
-    """The owner without its ReplicaSet hash, else the Compose service, else the pod's name."""
-    metadata = (pod or _EMPTY).get("metadata") or _EMPTY
-    labels = metadata.get("labels") or _EMPTY
-    for owner in metadata.get("ownerReferences") or ():
-        owner_name: str = owner.get("name") or ""
-        if owner.get("kind") == "ReplicaSet":
-            stem, _, suffix = owner_name.rpartition("-")
-            is_hash = 5 <= len(suffix) <= 10 and _HASH_LETTERS.issuperset(suffix)
-            if stem and (is_hash or suffix == labels.get("pod-template-hash")):
-                return stem
-        if owner_name and owner.get("kind") != "Node":  # A Node owns a static pod's mirror.
-            return owner_name
-    return labels.get(COMPOSE_SERVICE) or name

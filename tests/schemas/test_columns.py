@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier_schemas.columns import kubectl_columns, workload
+from podcourier_schemas.columns import kubectl_columns
 
 RUNNING = {"state": {"running": {}}, "ready": True, "started": True}
 READY = [{"type": "Ready", "status": "True"}]
@@ -44,18 +44,3 @@ def test_a_sidecar_counts_and_a_finished_init_container_does_not():
     }
     pod = {"spec": {"initContainers": inits, "containers": [{"name": "app"}]}}
     assert kubectl_columns(status, pod) == ("Running", True, 2, 2, 3)
-
-
-@pytest.mark.parametrize(
-    ("metadata", "expected"),
-    [
-        ({"ownerReferences": [{"kind": "ReplicaSet", "name": "pos-api-78b86cd8d5"}]}, "pos-api"),
-        ({"ownerReferences": [{"kind": "ReplicaSet", "name": "pos-frontend"}]}, "pos-frontend"),
-        ({"ownerReferences": [{"kind": "StatefulSet", "name": "db-78b86cd8d5"}]}, "db-78b86cd8d5"),
-        ({"ownerReferences": [{"kind": "Node", "name": "edge-1"}]}, "own-name"),
-        ({"labels": {"com.docker.compose.service": "till"}}, "till"),
-        ({}, "own-name"),
-    ],
-)
-def test_the_workload(metadata, expected):
-    assert workload("own-name", {"metadata": metadata}) == expected

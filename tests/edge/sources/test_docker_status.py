@@ -8,7 +8,8 @@ import pytest
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.docker import group_into_pods, missed_exit, parse_list_row
 from podcourier.edge.sources.formats.docker_inspect import parse_inspection
-from podcourier_schemas.columns import condition, workload
+from podcourier_schemas.columns import condition
+from podcourier_schemas.health.workloads import workload_of
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, read, recording
 from tests.support.files import save
 
@@ -71,7 +72,10 @@ def test_a_recording_gives_its_expected_status(scenario):
 
 def test_a_compose_project_is_the_namespace_and_its_service_the_workload():
     record = records_of("docker/compose")["shop-worker-2"]
-    assert (record["Namespace"], workload(record["Name"], record["Pod"])) == ("shop", "worker")
+    assert workload_of("edge-1", record["UID"], record["Namespace"], record["Name"], record["Pod"]) == (
+        "shop",
+        "worker",
+    )
     assert set(record["Pod"]["metadata"]["labels"]) == {
         "com.docker.compose.project",
         "com.docker.compose.service",

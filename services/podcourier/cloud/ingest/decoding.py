@@ -14,8 +14,9 @@ from podcourier.cloud.store.errors import StoreError
 from podcourier.terminal import printable
 from podcourier_schemas import DecodeError, Report
 from podcourier_schemas.codec import Encoding, decode_sized, encoding_of
-from podcourier_schemas.columns import Columns, kubectl_columns, workload
+from podcourier_schemas.columns import Columns, kubectl_columns
 from podcourier_schemas.health import PodHealth, pod_health
+from podcourier_schemas.health.workloads import workload_of
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.messages import DEFAULT_NAMESPACE, describe
@@ -79,7 +80,7 @@ def reject_for_error(error: Exception) -> Reject:
     return reject(f"this report meets a bug in podcourier ({cause}): please report it", b"")
 
 
-def _decode_record(raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
+def _decode_record(node: str, raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
     try:
         record = checked(raw)
     except BadRecord as error:
@@ -93,11 +94,12 @@ def _decode_record(raw: Any, may_be_past: bool) -> DecodedRecord | Reject:
     status, labels = status or {}, ((pod or {}).get("metadata") or {}).get("labels") or {}
     columns = _REMOVED if removed else kubectl_columns(status, pod)
     health = _NO_HEALTH if removed else pod_health(status, pod, columns.ready)
+    workload = workload_of(node, record["UID"], namespace, name, pod)
     return DecodedRecord(
         uid=record["UID"],
-        namespace=namespace,
+        namespace=workload.namespace,
         name=name,
-        workload=workload(name, pod)[:NAME_LENGTH],
+        workload=workload.name,
         removed=removed,
         restated=bool(record.get("Restated")),
         past=past,
@@ -158,8 +160,10 @@ class DecodedMessage:
             if info is not None and all(each["loc"][:1] == ("node",) for each in error.errors()):
                 self._read(message | {"node": None})  # Only `node` is invalid, so keep the records.
             return
-        self.records = [_decode_record(record, may_be_past=True) for record in report.records or ()]
-        self.latest = [_decode_record(record, may_be_past=False) for record in report.latest or ()]
+        self.records = [
+            _decode_record(self.node, record, may_be_past=True) for record in report.records or ()
+        ]
+        self.latest = [_decode_record(self.node, record, may_be_past=False) for record in report.latest or ()]
         if self.records or self.latest:
             report.records = report.latest = None
         self.report = report

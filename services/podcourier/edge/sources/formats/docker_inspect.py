@@ -11,7 +11,7 @@ from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.source import field
-from podcourier_schemas.columns import COMPOSE_PROJECT, COMPOSE_SERVICE
+from podcourier_schemas.health.workloads import COMPOSE_PROJECT, COMPOSE_SERVICE
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.records import BadRecord, clean_text

@@ -1,0 +1,85 @@
+"""Says in one line why a pod is down: what befell the pod, and then each container that fails."""
+
+from podcourier_schemas.columns import condition
+from podcourier_schemas.health.exits import exit_code, exit_in
+from podcourier_schemas.health.traits import Traits
+from podcourier_schemas.kubernetes import Json
+
+_MAX_LENGTH = 1000
+_ROOM_FOR_MESSAGES = 400  # The parts of a cause share it, so that a long message hides no container.
+_SHORTEST_MESSAGE = 40
+_NOT_READY = "runs and is not ready"
+_EMPTY: Json = {}
+
+_Part = tuple[str, object]  # What happened, and a message that may be shortened.
+
+
+def one_line(text: object, length: int = _MAX_LENGTH) -> str:
+    line = " ".join(str(text)[: 4 * length].split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+def _describe_exit(ended: Json) -> str:
+    code = exit_code(ended)
+    reason = f" ({ended['reason']})" if ended.get("reason") else ""
+    return f"exited{'' if code is None else f' with code {code}'}{reason}"
+
+
+def _why_unready(name: str, status: Json) -> str:
+    """For Docker and Podman, the edge adds "; container NAME is paused" or the like to Ready's message."""
+    message = str((condition(status, "Ready") or _EMPTY).get("message") or "")
+    return message.partition(f"; container {name} ")[2].partition("; ")[0] or _NOT_READY
+
+
+def _container_part(container: Json, status: Json, may_complete: bool) -> _Part | None:
+    name, state = container.get("name") or "", container.get("state") or _EMPTY
+    last = exit_in(container, "lastState")
+    if (ended := state.get("terminated")) is not None:
+        if exit_code(ended) == 0 and may_complete and not ended.get("message"):
+            return None
+        return _describe_exit(ended), ended.get("message")
+    if (waiting := state.get("waiting")) is not None:
+        reason = waiting.get("reason")
+        if last and reason == "CrashLoopBackOff":  # "Back-off restarting" says less than how the run ended.
+            return f"last {_describe_exit(last)}", last.get("message")
+        if reason == "PodInitializing":
+            return None
+        text, message = f"waits ({reason})" if reason else "waits", waiting.get("message")
+    elif container.get("ready"):
+        return None
+    else:
+        text, message = _why_unready(name, status) if "running" in state else "is not ready", None
+    return f"{text}, and last {_describe_exit(last)}" if last and exit_code(last) else text, message
+
+
+def _container_parts(status: Json, traits: Traits) -> list[_Part]:
+    apps = status.get("containerStatuses") or ()
+    inits = [
+        each
+        for each in status.get("initContainerStatuses") or ()
+        if exit_code(exit_in(each) or {"exitCode": 1})
+    ]
+    found = [(each, _container_part(each, status, may_complete=True)) for each in (*inits, *apps)]
+    if Traits.KEEPS_RUNNING in traits or not any(part for _, part in found):
+        found[len(inits) :] = [(each, _container_part(each, status, may_complete=False)) for each in apps]
+    return [(f"container {each.get('name') or '?'} {part[0]}", part[1]) for each, part in found if part]
+
+
+def _condition_part(status: Json) -> _Part:
+    for kind in ("PodScheduled", "Ready"):
+        found = condition(status, kind) or _EMPTY
+        if found.get("status") != "True" and (found.get("reason") or found.get("message")):
+            return found.get("reason") or "", found.get("message")
+    return f"it is not ready, in phase {status.get('phase') or 'Unknown'}", None
+
+
+def cause(status: Json, traits: Traits) -> str:
+    parts = _container_parts(status, traits)
+    if status.get("reason") or status.get("message"):
+        parts.insert(0, (status.get("reason") or "", status.get("message")))
+    parts = parts or [_condition_part(status)]
+    if Traits.DELETING in traits:
+        parts.insert(0, ("it is being deleted", None))
+    room = max(_ROOM_FOR_MESSAGES // (sum(bool(message) for _, message in parts) or 1), _SHORTEST_MESSAGE)
+    lines = (": ".join(filter(None, (what, one_line(message or "", room)))) for what, message in parts)
+    return one_line("; ".join(lines))

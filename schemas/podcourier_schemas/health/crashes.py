@@ -1,0 +1,227 @@
+"""Finds the crashes in a pod's successive statuses, each once.
+
+A status shows at most two exits of a container, again and again, and a count of restarts. So the caller keeps
+a small memory for each pod: which runs it has seen end, and how many. An exit that is not in it is judged by
+the first row that fits, and restarts that no exit explains are crashes that were not seen singly.
+
+| the run                                                                   | is         |
+|---------------------------------------------------------------------------|------------|
+| was killed for memory                                                     | a crash    |
+| was stopped on request, or lost with the machine                          | no crash   |
+| ended as its pod was deleted, evicted, replaced or completed              | no crash   |
+| may have been stopped on request, and only a restart can show it was not  | undecided  |
+| ended with a code other than 0, or though it is meant to keep running     | a crash    |
+| ended otherwise                                                           | no crash   |
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from podcourier_schemas.columns import condition
+from podcourier_schemas.health.exits import (
+    OOM_KILLED,
+    SIGNAL_CODES,
+    STOPPED_ON_REQUEST,
+    exit_code,
+    exit_in,
+    is_unrecorded,
+    looks_stopped,
+)
+from podcourier_schemas.health.traits import Traits
+from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import parse_time
+
+_EXITS_REMEMBERED = 4
+_ENGINES = ("docker://", "podman://")
+_EMPTY: Json = {}
+
+Memory = Mapping[str, Sequence[Any]]
+"""By container. It can be stored as JSON, and is empty for a pod that was never seen."""
+
+
+class Crash(NamedTuple):
+    container: str
+    image: str | None
+    exit_code: int | None  # None, like `reason`, if only the restart count shows the crash.
+    reason: str | None
+    at: datetime | None  # On the site's clock.
+    times: int = 1
+    may_be_stop: bool = False
+    """It ended as if asked to, and has not run since. It was no crash if its pod is about to be removed."""
+
+
+class _Runs(NamedTuple):
+    """The memory of one container."""
+
+    restarts: int = 0
+    ended: int = 0  # How many of the runs that `restarts` covers are accounted for.
+    running: str = ""  # The key of the run in progress.
+    exits: Sequence[str] = ()  # The keys of the last runs that ended.
+
+
+def _time(text: str | None) -> datetime | None:
+    instant = parse_time(text) if text else None
+    return instant if instant and instant.year > 1970 else None
+
+
+class _Container:
+    """One container's status, in its pod."""
+
+    def __init__(self, container: Json, status: Json, traits: Traits, is_init: bool) -> None:
+        self._status, self._traits, self._is_init = status, traits, is_init
+        self.name, self.image = container.get("name") or "", container.get("image") or None
+        self.instance = str(container.get("containerID") or "")
+        self.restarts = max(container.get("restartCount") or 0, 0)
+        state = container.get("state") or _EMPTY
+        self.running: Json | None = state.get("running")
+        self.current, self.previous = exit_in(container), exit_in(container, "lastState")
+        self.backs_off = False
+        if self.current is None and self.running is None and self.previous is not None:
+            # While the next instance is being created, the restart count already includes it.
+            was = self.previous.get("containerID")
+            reason = (state.get("waiting") or _EMPTY).get("reason")
+            if reason == "CrashLoopBackOff" or not (was and self.instance) or was == self.instance:
+                self.current, self.previous, self.backs_off = self.previous, None, True
+
+    def key(self, run: Json, is_current: bool) -> str:
+        """Names a run in the same way while it runs and after. Docker and Podman keep one id for all runs."""
+        instance = str(run.get("containerID") or (self.instance if run is self.running else ""))[-12:]
+        instant = _time(run.get("startedAt")) or _time(run.get("finishedAt"))
+        return f"{instance}@{instant.timestamp():.0f}" if instant else f"#{self.restarts - (not is_current)}"
+
+    def _pod_ends_it(self, ended: Json) -> bool:
+        if Traits.EVICTED in self._traits:
+            return True
+        if self._is_init and looks_stopped(ended):  # A sidecar is stopped once the app containers have ended.
+            apps = self._status.get("containerStatuses") or ()
+            return bool(apps) and all(exit_in(app) is not None for app in apps)
+        return Traits.DELETING in self._traits and looks_stopped(ended)
+
+    def _may_be_stopped(self, ended: Json) -> bool:
+        if self.instance.startswith(_ENGINES) and Traits.RESTARTS_ALWAYS in self._traits:
+            # Docker shows a container that it will restart as waiting. Podman shows it as exited.
+            is_docker = self.instance.startswith("docker://")
+            return not self.backs_off and (not ended.get("message") if is_docker else looks_stopped(ended))
+        # Only a kubelet writes `lastProbeTime`. Without one, a deletion looks like an exit.
+        sandbox = condition(self._status, "PodReadyToStartContainers")
+        from_runtime = sandbox is not None and "lastProbeTime" not in sandbox
+        return from_runtime and Traits.RESTARTS_NEVER not in self._traits and looks_stopped(ended)
+
+    def is_crash(self, ended: Json, before: _Runs | None) -> bool | None:
+        """None if it is undecided."""
+        code, is_current = exit_code(ended), ended is self.current
+        if ended.get("reason") == OOM_KILLED:
+            return True
+        if is_unrecorded(ended) or ended.get("message") == STOPPED_ON_REQUEST:
+            return False
+        if is_current and self._pod_ends_it(ended):
+            return False
+        if Traits.SWARM_TASK in self._traits and (code in SIGNAL_CODES or (code == 0 and before is None)):
+            return False
+        if is_current and self._may_be_stopped(ended):
+            return None
+        restarted = self.backs_off if is_current else self.restarts > (before.restarts if before else 0)
+        if not restarted and self.instance.startswith(_ENGINES) and self._may_be_stopped(ended):
+            return False  # Somebody started it again, and not its restart policy.
+        if code != 0:
+            return True
+        if self._is_init:  # Of these, only a sidecar is restarted after it has succeeded.
+            return self.backs_off
+        return Traits.KEEPS_RUNNING in self._traits or restarted
+
+    def crash(self, ended: Json, times: int = 1) -> Crash:
+        at = _time(ended.get("finishedAt"))
+        # A unit's container is removed after any end, and its engine tells of a stop.
+        may_be_stop = (
+            ended is self.current and looks_stopped(ended) and Traits.SYSTEMD_UNIT not in self._traits
+        )
+        reason = ended.get("reason") or None
+        return Crash(self.name, self.image, exit_code(ended), reason, at, times, may_be_stop)
+
+    def unseen_crashes(self, times: int) -> Crash:
+        """They ended before the newest run started."""
+        at = _time((self.running or self.current or _EMPTY).get("startedAt"))
+        return Crash(self.name, self.image, None, None, at, times)
+
+
+def _containers(status: Json, traits: Traits) -> list[_Container]:
+    return [
+        _Container(container, status, traits, is_init)
+        for key, is_init in (("initContainerStatuses", True), ("containerStatuses", False))
+        for container in status.get(key) or ()
+    ]
+
+
+def _is_outdated(container: _Container, before: _Runs, running: str, previous: str) -> bool:
+    """Whether the status is older than one already seen, as that of a kubelet that lags behind its runtime."""
+    if running and running != previous and running in before.exits:
+        return container.restarts <= before.restarts
+    shows_old_exit = container.current is not None and container.key(container.current, True) in before.exits
+    return shows_old_exit and container.restarts < before.restarts
+
+
+def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tuple[list[Crash], _Runs]:
+    runs = before or _Runs()
+    running = "" if container.running is None else container.key(container.running, True)
+    previous = "" if container.previous is None else container.key(container.previous, False)
+    if rebooted and runs.running and runs.running != running:
+        runs = runs._replace(ended=runs.restarts + 1, running="", exits=[*runs.exits, runs.running])
+    if _is_outdated(container, runs, running, previous):
+        return [], runs
+
+    crashes, exits, ended, undecided = [], list(runs.exits), runs.ended, False
+    has_new_current = False
+    for run in (container.previous, container.current):
+        if run is None:
+            continue
+        key, is_current = container.key(run, run is container.current), run is container.current
+        # Times are in seconds, so two runs can have one key. The second is new if it was seen running.
+        if key in exits and not (is_current and key == runs.running):
+            continue
+        verdict = container.is_crash(run, before)
+        if verdict is None:
+            undecided = True
+            continue
+        exits.append(key)
+        ended, has_new_current = ended + 1, is_current
+        if verdict:
+            crashes.append(container.crash(run))
+
+    # Docker counts a restart when the run ends, and the others when the next one starts.
+    counted_early = container.backs_off and container.instance.startswith("docker://")
+    unseen = container.restarts + (has_new_current and not counted_early) - ended
+    if unseen > 0 and crashes:
+        crashes[0] = crashes[0]._replace(times=1 + unseen, may_be_stop=False)
+    elif unseen > 0 and before:
+        shown = container.current if container.backs_off else None
+        crashes.append(container.crash(shown, unseen) if shown else container.unseen_crashes(unseen))
+    at_most = container.restarts + (not running and not undecided)
+    ended = min(ended + max(unseen, 0), at_most)
+    return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:])
+
+
+def new_crashes(
+    memory: Memory, status: Json, traits: int, rebooted: bool = False
+) -> tuple[list[Crash], Memory]:
+    """Return the crashes that `status` adds, and the pod's next memory.
+
+    Pass each status of one UID in order. A removal adds no crash. `rebooted` says that the machine has been
+    off since the last status.
+    """
+    flags = Traits(traits)
+    containers = [] if Traits.ONE_OFF in flags else _containers(status, flags)
+    crashes, after = [], {}
+    for container in containers:
+        before = memory.get(container.name)
+        found, runs = _follow(container, _Runs(*before) if before else None, rebooted)
+        crashes += found
+        after[container.name] = list(runs)
+    return crashes, after or memory
+
+
+def ended_in_a_crash(status: Json, traits: Traits) -> bool:
+    return Traits.ONE_OFF not in traits and any(
+        each.current is not None and each.is_crash(each.current, _Runs())
+        for each in _containers(status, traits)
+    )
