@@ -1,11 +1,13 @@
 import csv
 import os
 import signal
+import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import Engine, event
 
 from podcourier.cloud.store.database import open_store
 from tests.support.namespaces import Namespace
@@ -26,6 +28,7 @@ SLOW_PREFIXES = (
     "tests/cli/test_demo",
     "tests/cli/test_watch",
     "tests/cloud/ingest/test_limits",
+    "tests/cloud/store/test_deadlines",
     "tests/cloud/web/test_access",
     "tests/cloud/web/test_monitoring",
     "tests/doctor/",
@@ -47,6 +50,12 @@ SLOW_PREFIXES = (
     "tests/system/",
     "tests/test_benchmarks",
 )
+
+
+@event.listens_for(Engine, "connect")
+def _as_few_variables_as_sqlite_before_3_32(driver, _):
+    if isinstance(driver, sqlite3.Connection):
+        driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
 
 
 def pytest_itemcollected(item):

@@ -1,5 +1,6 @@
 """Starts the cloud's parts: ingest, the web server, and the jobs that read the store."""
 
+import logging
 import threading
 import time
 from contextlib import ExitStack, closing
@@ -9,18 +10,23 @@ from functools import partial
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.consumer import Consumer
+from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.store import tables
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, prepare
-from podcourier.cloud.store.errors import StoreUnavailable
+from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
 from podcourier.cloud.store.retention import keep_pruning
+from podcourier.cloud.store.schema import weaknesses
 from podcourier.cloud.store.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker
+from podcourier.logs import FaultLog
 from podcourier.tasks import run_unless_stopped
+
+log = logging.getLogger(__name__)
 
 _WAIT_FOR_POSTGRES_S = 5.0
 
@@ -36,24 +42,30 @@ class CloudSettings:
     web: WebSettings | None = None
 
 
-def _prepare_with_retries(database: Database) -> None:
+def _open(settings: CloudSettings, database: Database, changes: Changes) -> None:
+    prepare(database)
+    with database.writing() as connection:
+        if not (settings.forwarding or settings.group):
+            connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
+        warnings = weaknesses(connection)
+    poll(database, changes)
+    for warning in warnings:
+        log.warning("%s", warning)
+
+
+def _open_with_retries(settings: CloudSettings, database: Database, changes: Changes) -> None:
     """Postgres may be starting at the same time as we are. A longer failure more likely means a wrong --db."""
     deadline = time.monotonic() + (0 if database.is_sqlite else _WAIT_FOR_POSTGRES_S)
+    waiting = FaultLog(log)
     while True:
         try:
-            return prepare(database)
+            return _open(settings, database, changes)
+        except StoreLocked as error:  # Another process may be migrating the store, which can take long.
+            waiting.report(f"The cloud waits to start. {error}")
         except StoreUnavailable:
             if time.monotonic() >= deadline:
                 raise
-            time.sleep(0.5)
-
-
-def _open(settings: CloudSettings, database: Database, changes: Changes) -> None:
-    _prepare_with_retries(database)
-    if not (settings.forwarding or settings.group):
-        with database.writing() as connection:
-            connection.execute(tables.settings.delete().where(tables.settings.c.name == "forwarding"))
-    poll(database, changes)
+        time.sleep(0.5)
 
 
 def _leader_jobs(
@@ -75,13 +87,13 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     settings.broker.password()
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
-        database = running.enter_context(closing(Database(settings.db)))
+        database = running.enter_context(closing(Database(settings.db, needs_sessions=True)))
         if settings.group and database.is_sqlite:
             raise UsageError(
                 "--group shares one store between processes, which needs Postgres. Give --db postgres://…"
             )
         jobs = _leader_jobs(settings, database, changes, stats)
-        if not run_unless_stopped(stop, partial(_open, settings, database, changes)):
+        if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
         consumer = Consumer(settings.broker, database, settings.group, changes, stats)
         if settings.web:
@@ -90,6 +102,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             running.enter_context(serving(settings.web, settings.db, stats))
         supervisor = running.enter_context(Supervisor(stop))
         supervisor.start("consumer", consumer.run)
+        supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
         supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
         for job, work in jobs.items():
             supervisor.start(f"{job} lock", while_leading(database, job, work, stats))

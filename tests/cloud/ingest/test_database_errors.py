@@ -37,22 +37,6 @@ def test_a_report_that_breaks_a_constraint_is_rejected_and_its_batch_is_stored(d
     assert node == "bad" and "the database refused" in reason and "unique" in reason.lower()
 
 
-def test_text_that_the_databases_encoding_lacks_holds_up_only_its_node(postgres):
-    db = postgres.new_database()
-    name = db.rpartition("/")[2]
-    postgres.execute(f"DROP DATABASE {name}")
-    postgres.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
-    with closing(open_store(db)) as database:
-        snowman = record("web", labels={"sign": "☃"})
-        # The reject of the nameless record quotes the character, and so is refused too.
-        batch = {"a": [record("web")], "bad": [snowman], "worse": [{"UID": "☃"}], "☃": []}
-        assert _store(database, **batch) == ["a"]
-        assert rows(database, "SELECT node FROM rejects WHERE reason LIKE '%LATIN1%'") == [
-            ("bad",),
-            ("worse",),
-        ]
-
-
 def test_a_node_that_cannot_be_marked_offline_keeps_no_other_online(database):
     for node in ("a", "bad", "c"):
         FakeSite(database, node, heartbeat=1).report(now=0)
@@ -68,6 +52,15 @@ def test_a_missing_table_or_column_is_an_outage(database, change):
     with pytest.raises(StoreUnavailable):
         _store(database, a=[record("web")])
     assert rows(database, "SELECT node FROM rejects") == []
+
+
+@pytest.mark.parametrize("nodes", [["a"], ["a", "b", "c"]])
+def test_a_constraint_that_refuses_every_report_is_an_outage(database, nodes):
+    FakeSite(database, "first").report(record("web"))
+    _execute(database, "CREATE UNIQUE INDEX one_row ON history_rows (removed)")
+    with pytest.raises(StoreUnavailable, match="refuses any report"):
+        _store(database, **{node: [record("web")] for node in nodes})
+    assert rows(database, "SELECT node FROM rejects UNION ALL SELECT node FROM nodes") == [("first",)]
 
 
 def test_a_read_only_database_is_an_outage(db, database):

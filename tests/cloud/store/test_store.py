@@ -15,6 +15,7 @@ from sqlalchemy import select, text
 
 from podcourier.cloud.store import bulk, retention, tables, views
 from podcourier.cloud.store.database import database_url, open_store, read_store
+from podcourier.cloud.store.lists import among
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
 from tests.support.sites import FakeSite, record, removal, rows
@@ -194,3 +195,16 @@ def test_a_wrong_db_is_named_without_its_password(wrong):
 @pytest.mark.parametrize("name", ["a?b.db", "a%20b.db", "a#b@c.db", "~nobody-here/a.db"])
 def test_a_path_is_not_read_as_a_url(name):
     assert database_url(name).database == os.path.abspath(name)
+
+
+def test_a_batch_and_a_list_may_be_longer_than_an_old_sqlite_has_variables(database):
+    names = [f"pod-'{number}%s" for number in range(1200)]
+    site = FakeSite(database, "shop")
+    site.report(*map(record, names))
+    with database.reading() as connection:
+        found = select(views.pods.c.name).where(among(views.pods.c.name, names[1:]))
+        assert sorted(connection.scalars(found)) == sorted(names[1:])
+        others = select(views.history.c.id).where(~among(views.history.c.id, range(1, 1200)))
+        assert connection.scalars(others).all() == [1200]
+    site.report(*map(removal, names))
+    assert rows(database, "SELECT count(*) FROM pods") == [(0,)]

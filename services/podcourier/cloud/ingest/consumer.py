@@ -13,6 +13,7 @@ from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.store_health import StoreHealth
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, prepare
 from podcourier.cloud.store.errors import StoreError
@@ -40,11 +41,11 @@ class Consumer:
         self._inbox = Inbox()
         self._up_prefix = broker.topics.up("")
         self._probe_topic: str | None = None
-        self._link_fault, self._store_fault = FaultLog(log), FaultLog(log)
+        self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = 0.0
         self._window = ListeningWindow(time.time(), time.monotonic())
-        stats.problems |= {"broker": "not connected yet", "store": None}
+        stats.problems["broker"] = "not connected yet"
 
     def run(self, stop: threading.Event) -> None:
         failures = 0
@@ -143,13 +144,12 @@ class Consumer:
         except StoreError as error:
             self._store_failures += 1
             self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)
-            self._store_fault.report(str(error))
-            self._stats.problems["store"] = str(error)
+            self.store_health.ingest_failed(error, time.monotonic())
             self._window.restart(time.time())
             return
+        self.store_health.ingest_stored(outcome.records)
         if self._store_failures:
-            self._store_failures, self._stats.problems["store"] = 0, None
-            self._store_fault.clear("the database is back")
+            self._store_failures = 0
             self._window.restart(time.time())
         self._changes.announce({node.node: node.version for node in outcome.changed})
         _log_transitions(outcome)

@@ -9,6 +9,7 @@ from podcourier.cloud.ingest.batch import StoredPod, removal_row
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
 from podcourier.cloud.store import bulk, tables
 from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.tables import NodeHistoryRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
@@ -45,7 +46,7 @@ def save(connection: Connection, nodes: Sequence[NodeState]) -> None:
 
 
 def _end_current_states(connection: Connection, names: list[str], now: int) -> None:
-    current = node_history_rows.update().where(_history.node.in_(names), _history.until.is_(None))
+    current = node_history_rows.update().where(among(_history.node, names), _history.until.is_(None))
     connection.execute(current.values(until=from_milliseconds(now)))
 
 
@@ -82,6 +83,13 @@ def forget_node(database: Database, name: str) -> bool:
         pods = bulk.rows_of_nodes(connection, tables.pod_rows, StoredPod, [name])
         bulk.insert(connection, tables.history_rows, [removal_row(pod, now) for pod in pods])
         _end_current_states(connection, [name], now)
-        for table in (tables.pod_rows, tables.forward_rows, tables.reject_rows, node_rows):
+        # The assessor clears its own tables when it sees that the node's row is gone.
+        for table in (
+            tables.pod_rows,
+            tables.forward_rows,
+            tables.reject_rows,
+            tables.site_label_rows,
+            node_rows,
+        ):
             connection.execute(table.delete().where(table.c.node == name))
     return known

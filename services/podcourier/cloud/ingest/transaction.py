@@ -1,5 +1,6 @@
 """Stores a batch of messages in one transaction, and returns the acks only after its commit."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import add
@@ -13,7 +14,8 @@ from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reje
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.store import bulk, rejects
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.errors import DataRefused, StoreUnavailable
+from podcourier.cloud.store.errors import DataRefused, StoreError, StoreUnavailable
+from podcourier.cloud.store.lists import in_chunks
 from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, RejectRow, history_rows, pod_rows
 from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas import Report, encode
@@ -22,6 +24,8 @@ _T = TypeVar("_T", DecodedMessage, str)  # A message to store, or the name of a 
 _SOME_PODS = (pod_rows.c.node == bindparam("of")) & pod_rows.c.uid.in_(bindparam("uids", expanding=True))
 _DELETE_PODS = pod_rows.delete().where(_SOME_PODS)
 _SET_STREAM = pod_rows.update().where(_SOME_PODS).values(stream=bindparam("to"))
+_SAMPLE_NODE = "podcourier-store-check"
+_SAMPLE_RECORD = {"UID": "uid", "Name": "pod", "Namespace": "default", "Status": {"phase": "Running"}}
 
 
 class Outcome(NamedTuple):
@@ -48,6 +52,18 @@ class Ingest:
             due = node_queries.overdue(connection, since, through, now_ms)
         return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, now_ms)
 
+    def rehearse(self) -> None:
+        """Store a plain report, and roll it back. If that fails, the fault is the store's and no site's."""
+        report = encode({"stream": "s", "after": 0, "records": [_SAMPLE_RECORD]})
+        sample = DecodedMessage.of(_SAMPLE_NODE, report)
+        try:
+            Ingest(self._database.dry_run())._store([sample], time.time_ns() // 10**6)
+        except StoreUnavailable:
+            raise
+        except StoreError as error:
+            cure = "It refuses any report, so check that nobody has altered its tables"
+            raise StoreUnavailable.of(str(self._database), error.cause, cure) from error
+
     def _isolating(self, write: Callable[[Sequence[_T]], Outcome], items: Sequence[_T], now: int) -> Outcome:
         """Write the items in one transaction. If that fails, bisect, so that one node cannot stop the others.
 
@@ -59,6 +75,8 @@ class Ingest:
             raise
         except Exception as error:  # noqa: BLE001 - a bug, or data that the database refuses.
             if len(items) == 1:
+                if isinstance(error, StoreError):
+                    self.rehearse()
                 node = items[0] if isinstance(items[0], str) else items[0].node
                 # The database may refuse the reject too. It is then only counted.
                 with suppress(DataRefused), self._database.writing() as connection:
@@ -131,12 +149,14 @@ def _load(connection: Connection, batch: Batch, messages: Sequence[DecodedMessag
 
 def _write(connection: Connection, batch: Batch) -> None:
     for node, removed in batch.removed.items():
-        connection.execute(_DELETE_PODS, {"of": node, "uids": list(removed)})
+        for some in in_chunks(removed):
+            connection.execute(_DELETE_PODS, {"of": node, "uids": some})
     for node, pods in batch.pods.items():
         only_stream_changed = [pod for pod in pods.values() if pod.stream_changed and pod.record is None]
         for stream in {pod.stream for pod in only_stream_changed}:
             uids = [pod.uid for pod in only_stream_changed if pod.stream == stream]
-            connection.execute(_SET_STREAM, {"of": node, "uids": uids, "to": stream})
+            for some in in_chunks(uids):
+                connection.execute(_SET_STREAM, {"of": node, "uids": some, "to": stream})
     index_changed, rest = batch.changed_pods()
     bulk.insert(connection, pod_rows, index_changed, if_exists="update")
     bulk.insert(connection, pod_rows, rest, if_exists="update", unchanged=POD_INDEXED_COLUMNS)

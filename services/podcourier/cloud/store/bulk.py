@@ -9,6 +9,7 @@ busy thread. So an INSERT holds many rows, and a SELECT returns all its rows as 
 """
 
 import inspect
+import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import chain, starmap
@@ -82,8 +83,9 @@ def insert(
     cursor: Any = connection.connection.cursor()
     if _is_sqlite(connection):
         start = 0
+        max_rows = cursor.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(names)
         for count in _SQLITE_CHUNKS:
-            while len(values) - start >= count:
+            while count <= max_rows and len(values) - start >= count:
                 flat = list(chain.from_iterable(values[start : start + count]))
                 cursor.execute(_sqlite_insert(table, names, count, on_conflict), flat)
                 start += count

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from typing import Self
 
 from podcourier.errors import PodcourierError
 
@@ -17,6 +18,20 @@ class StoreError(PodcourierError):
 class StoreUnavailable(StoreError):
     """The database cannot be used, whatever the data. The same transaction may succeed later."""
 
+    cure = "Check --db, and that the server runs"
+
+    @classmethod
+    def of(cls, store: str, cause: str, cure: str | None = None) -> Self:
+        return cls(f"Cannot use the database {store}: {cause}. {cure or cls.cure}.", cause)
+
+
+class StoreLocked(StoreUnavailable):
+    cure = "Look for a long transaction that holds a lock, such as a CREATE INDEX or a migration"
+
+
+class StoreFull(StoreUnavailable):
+    cure = "Free some space on its disk"
+
 
 class DataRefused(StoreError):
     """The database works, and refuses these values. The same transaction would fail again."""
@@ -26,16 +41,26 @@ class DataRefused(StoreError):
 _POSTGRES = {
     **dict.fromkeys(("08", "57", "25P03", "25P04"), StoreUnavailable),  # Connection, shutdown, time-out.
     **dict.fromkeys(("40", "55"), StoreUnavailable),  # Serialization, deadlock, locks.
+    "55P03": StoreLocked,
+    "53100": StoreFull,
     **dict.fromkeys(("53", "58", "XX001", "XX002"), StoreUnavailable),  # Resources, I/O, corruption.
     **dict.fromkeys(("28", "42501", "25006"), StoreUnavailable),  # Login, permission, read-only.
     # A missing database, schema, table or column: the store was emptied, or restored from an old backup.
     **dict.fromkeys(("3D", "3F", "42P01", "42703"), StoreUnavailable),
     **dict.fromkeys(("21", "22", "23", "54"), DataRefused),  # Cardinality, data, constraint, program limit.
 }
+_POSTGRES_CURES = {
+    "25006": "Give --db the primary server, not a standby, and check default_transaction_read_only",
+    "42501": "Check the login's grants: docs/guides/postgres.md lists those it needs",
+    "57014": "Check the server's load, and its statement_timeout",
+}
 # By primary result code.
 _SQLITE = {
-    **dict.fromkeys((sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL), StoreUnavailable),
-    **dict.fromkeys((sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN), StoreUnavailable),
+    **dict.fromkeys((sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED), StoreLocked),
+    sqlite3.SQLITE_FULL: StoreFull,
+    **dict.fromkeys(
+        (sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN), StoreUnavailable
+    ),
     **dict.fromkeys((sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM), StoreUnavailable),
     **dict.fromkeys((sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB), StoreUnavailable),
     **dict.fromkeys((sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_SCHEMA), StoreUnavailable),
@@ -71,13 +96,14 @@ def _postgres_class(error: BaseException) -> type[StoreError]:
 
 def classified(error: BaseException, store: str) -> StoreError:
     """Our error for one of the driver's. A code that is not listed gives a plain StoreError."""
+    cure: str | None
     if isinstance(error, sqlite3.Error):
-        kind, check = _sqlite_class(error), "the file's permissions and the disk's space"
+        kind, cure = _sqlite_class(error), "Check --db, and the file's permissions and the disk's space"
     else:
-        kind, check = _postgres_class(error), "that the server runs"
+        kind, cure = _postgres_class(error), _POSTGRES_CURES.get(getattr(error, "sqlstate", ""))
     cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
-    if kind is StoreUnavailable:
-        return kind(f"Cannot use the database {store}: {cause}. Check --db, and {check}.", cause)
+    if issubclass(kind, StoreUnavailable):
+        return kind.of(store, cause, cure if kind is StoreUnavailable else None)
     refused = "the data" if kind is DataRefused else "a statement"
     cure = "Check --db, and that nobody has altered its tables."
     return kind(f"The database {store} refused {refused}: {cause}. {cure}", cause)

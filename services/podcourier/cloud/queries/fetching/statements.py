@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import JSON, Boolean, Text
 
-from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS, interruptible
+from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS
 from podcourier.cloud.store import views
 from podcourier.cloud.store.database import Database
 from podcourier.errors import PodcourierError, UsageError
@@ -130,6 +130,8 @@ def _run_on_postgres(connection: Any, statement: str) -> Iterator[QueryResult]:
             columns = [column.name for column in cursor.description or ()]
             yield QueryResult(columns, (row for batch in batches for row in batch))
     except psycopg.Error as error:
+        if connection.closed or error.sqlstate in ("42501", "55P03"):  # No connection, no grant, or a lock.
+            raise
         writes = error.sqlstate == "25006" or re.search("multiple commands|data-modifying|INTO", str(error))
         raise _query_error(error, bool(writes)) from None
 
@@ -148,7 +150,7 @@ def run_query(database: Database, statement: str) -> Iterator[QueryResult]:
     if start is None or start[1].lower() not in _QUERY_WORDS:
         raise PodcourierError(f"{statement.strip()[:40]!r} is not a query. {_ONLY_READS}")
     run = _run_on_sqlite if database.is_sqlite else _run_on_postgres
-    with interruptible(database) as connection:
+    with database.reading() as connection:
         driver: Any = connection.connection.driver_connection
         with run(driver, statement) as result:
             yield result
