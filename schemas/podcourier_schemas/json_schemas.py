@@ -7,8 +7,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from podcourier_schemas.messages import Ack, PodStatusRequest, Report
+from podcourier_schemas.rules import RulesDocument
 
-_MODELS: dict[str, type[BaseModel]] = {"pod-status-request": PodStatusRequest, "report": Report, "ack": Ack}
+_MODELS: dict[str, type[BaseModel]] = {
+    "pod-status-request": PodStatusRequest,
+    "report": Report,
+    "ack": Ack,
+    "rules": RulesDocument,
+}
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 

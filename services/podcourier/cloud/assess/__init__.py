@@ -1,0 +1,1 @@
+"""Judges workloads and nodes, by following the store."""
