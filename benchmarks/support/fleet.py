@@ -19,6 +19,7 @@ from podcourier.backoff import backoff
 from podcourier.edge.state.database import prepare
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import DeliverySettings
+from podcourier.edge.uplink.latest import LatestQueue
 from podcourier.edge.uplink.packing import pack
 from podcourier.link.broker import Broker
 from podcourier.link.sync_client import SyncClient, connect_sync
@@ -84,11 +85,12 @@ def backlogs(nodes: list[str], each: int, versions: range) -> NodeReports:
 
 def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
     """The reports in which the edge's own outbox ships these changes after an outage."""
-    reports, latest_sent_id = [], 0
+    reports = []
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         prepare(connection)
         outbox = Outbox(connection, limit=2**40)
         outbox.add(changes)
+        latest = LatestQueue(outbox)
         outbox.counters.acked = outbox.counters.sent = after
 
         def header(count: int) -> Json:
@@ -96,8 +98,9 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
             return _header(node, counters.acked, counters.acked) | {"live": count == counters.held}
 
         while outbox.counters.held:
-            report = pack(outbox, header, DeliverySettings.max_report, "packed", latest_sent_id)
-            after, latest_sent_id = report.last_seq, report.latest_sent_id
+            report = pack(outbox, header, DeliverySettings.max_report, "packed", latest)
+            after = report.last_seq
+            latest.note_delivered(report.latest_ids)
             outbox.mark_sent(after)
             outbox.acknowledge(after)
             reports.append(PackedReport(after, report.payload))

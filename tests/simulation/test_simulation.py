@@ -56,7 +56,7 @@ SAFEGUARDS = {
         Delivery.handle_ack,
         "self._answered_n < ack.n",
         "0 < ack.n",
-        "spins|dropped",
+        "spins|dropped|history",
     ),
     "sent is written before sending": (
         Delivery._send_records,

@@ -51,6 +51,7 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
         "Node": status["node"],
         "Agent": "running" if status["running"] else "not running: the pods below are as it last saw them",
         "Link": f"{link}. {status['link_error']}" if status["link_error"] else link,
+        "Stuck": status["stuck_error"],
         "Source": status["source_error"],
         "Disk": status["disk_error"],
         "Backlog": backlog,

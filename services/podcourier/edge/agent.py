@@ -93,9 +93,10 @@ class _Agent:
                     return
         if snapshot.error:
             raise PodcourierError(snapshot.error)
+        advice = "Check that the broker and `podcourier cloud` run, or raise --timeout."
         raise NotDelivered(
             f"Not delivered yet: {counted(self._outbox.counters.held, 'record')} kept in {self._settings.state_dir} "
-            "for the next run. Check that the broker and `podcourier cloud` run, or raise --timeout."
+            f"for the next run. {self._delivery.stuck_error or advice}"
         )
 
     async def _track_uplink(self, until: Callable[[], bool] = lambda: False) -> None:
@@ -155,6 +156,7 @@ class _Agent:
             since=uplink.state_since,
             last_ack_at=uplink.last_ack_at,
             link_error=uplink.error,
+            stuck_error=self._delivery.stuck_error,
             source_error=self._snapshot.error,
             disk_error=outbox.disk_error,
         )

@@ -13,10 +13,10 @@ from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
 
-LinkState = Literal["online", "connecting", "unanswered", "refused", "offline"]
+LinkState = Literal["online", "stuck", "connecting", "unanswered", "refused", "offline"]
 
 # Other releases' `status` reads these keys. Add none that changes with each heartbeat: an idle edge would write.
-_LOCK_FILE_KEYS = ("node", "link", "since", "link_error", "source_error", "disk_error")
+_LOCK_FILE_KEYS = ("node", "link", "since", "link_error", "stuck_error", "source_error", "disk_error")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,7 @@ class EdgeHealth:
     since: float | None = None  # When the link entered that state.
     last_ack_at: float | None = None
     link_error: str | None = None
+    stuck_error: str | None = None  # Heartbeats reach the cloud, and records do not.
     source_error: str | None = None
     disk_error: str | None = None
     pods: int = 0
@@ -45,7 +46,7 @@ class EdgeHealth:
     @classmethod
     def from_lock_file(cls, running: bool, content: Json) -> Self:
         health = cls(running=running, **{key: content[key] for key in _LOCK_FILE_KEYS if key in content})
-        return health if running else replace(health, link="offline", since=None)
+        return health if running else replace(health, link="offline", since=None, stuck_error=None)
 
     def for_lock_file(self) -> Json:
         return {key: getattr(self, key) for key in _LOCK_FILE_KEYS}
@@ -72,13 +73,14 @@ def log_changes(old: EdgeHealth, new: EdgeHealth) -> None:
     for before, error, recovery in (
         (old.source_error, new.source_error, "every source can be read again"),
         (old.disk_error, new.disk_error, "the state folder is writable again"),
+        (old.stuck_error, new.stuck_error, "changes reach the cloud again"),
         (old.link_error, new.link_error, None),
     ):
         if error and error != before:
             log.warning("%s", error)
         elif before and not error and recovery:
             log.info("%s", recovery)
-    if new.link == "online" and old.link != "online":
+    if new.link == "online" and old.link not in ("online", "stuck"):
         log.info("online: connected to the cloud through %s", new.broker)
     if old.stream not in (None, new.stream):
         cause = "a day has passed" if new.daily_resync else "the cloud's copy may differ from this site"

@@ -23,6 +23,7 @@ def _metrics(edge: EdgeHealth) -> bytes:
     unlabelled = [
         ("source_failing", "1 while a source cannot be read.", edge.source_error is not None),
         ("disk_failing", "1 while the state cannot be written.", edge.disk_error is not None),
+        ("stuck", "1 while heartbeats reach the cloud and changes do not.", edge.stuck_error is not None),
         ("pods", "Pods at the site.", edge.pods),
         ("backlog_records", "Changes that the cloud has not acknowledged.", edge.backlog),
         ("backlog_bytes", "Their size.", edge.backlog_bytes),

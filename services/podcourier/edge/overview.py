@@ -51,7 +51,7 @@ def overview(state_dir: Path) -> Json:
         "running": health.running,
         "link": health.link,
         "link_since": health.since,
-        **{key: getattr(health, key) for key in ("link_error", "source_error", "disk_error")},
+        **{key: getattr(health, key) for key in ("link_error", "stuck_error", "source_error", "disk_error")},
         **{key: getattr(health, key) for key in ("backlog", "backlog_bytes", "oldest_at", "dropped")},
         "pods": sorted(pods, key=lambda pod: (pod["namespace"], pod["name"])),
     }

@@ -1,11 +1,12 @@
 import json
+import math
 import secrets
 
 import pytest
 
 from podcourier.edge.state.recorder import MOST_UNWRITTEN
 from podcourier.edge.uplink.connection import MISSED_ACKS_BEFORE_WARNING
-from podcourier.edge.uplink.delivery import DAY_S
+from podcourier.edge.uplink.delivery import DAY_S, daily_restatement_after
 from podcourier_schemas import decode
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 from tests.support.sites import record
@@ -55,7 +56,7 @@ def test_f15_the_heartbeat_can_be_set(pair):
 def test_a_start_counts_as_a_minute_towards_the_daily_restatement(pair):
     pair.see(*TEN_PODS)
     stream = pair.outbox.counters.stream
-    for _ in range(DAY_S // 60 - 2):
+    for _ in range(math.ceil(daily_restatement_after(stream) / 60) - 2):
         pair.outbox.save()
         pair.restart()
     pair.settle()

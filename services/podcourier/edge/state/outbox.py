@@ -176,14 +176,23 @@ class Outbox:
         """The oldest records: as many as fit in `room` bytes, and at least one."""
         return self._read("1", [most], room, at_least=1)
 
-    def newest(self, after_id: int, room: int, most: int) -> list[OutboxRow]:
-        """Each pod's newest record. Empty if none is `past`: the outbox then holds only current statuses."""
-        not_past = "FROM outbox INDEXED BY outbox_newest WHERE past = 0"
+    def has_past(self) -> bool:
+        not_past = "SELECT count(*) FROM outbox INDEXED BY outbox_newest WHERE past = 0"
         with translate_errors():
-            if self._db.execute(f"SELECT count(*) {not_past}").fetchone() == (self.counters.held,):
-                return []
-        is_newest = f"id IN (SELECT max(id) {not_past} GROUP BY uid HAVING max(id) > ?)"
-        return self._read(is_newest, [after_id, most], room, at_least=0)
+            return bool(self._db.execute(not_past).fetchone() != (self.counters.held,))
+
+    def newest_records(self, after_id: int) -> Iterator[tuple[int, Json, bool]]:
+        """Each pod's newest record past that id: its id, itself, and whether the pod has an earlier one there."""
+        query = """SELECT id, record, records > 1 FROM outbox JOIN (
+            SELECT max(id) AS id, count(*) AS records FROM outbox WHERE id > ? GROUP BY uid
+        ) USING (id) WHERE past = 0 ORDER BY id"""
+        with translate_errors():
+            for row_id, stored, has_earlier in self._db.execute(query, [after_id]):
+                yield row_id, decode_value(stored), bool(has_earlier)
+
+    def newest_record(self, row_id: int) -> OutboxRow | None:
+        """None if that record has left the outbox, or is past."""
+        return next(iter(self._read("id = ? AND past = 0", [row_id, 1], 0, at_least=1)), None)
 
     def mark_sent(self, number: int) -> None:
         if number > self.counters.sent:

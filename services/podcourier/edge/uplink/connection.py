@@ -123,7 +123,7 @@ class Uplink:
                 self._set_state("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
             elif delivery.is_answered:
                 self._failures, self.last_ack_at = 0, time.time()
-                self._set_state("online")
+                self._set_state("stuck" if delivery.stuck_error else "online")
             self.wake()
 
     def _no_answer_error(self) -> str:

@@ -3,13 +3,14 @@
 It touches no network and reads no clock. `now` is a monotonic time in seconds, and `wall` is Unix time.
 One report is in flight at a time. A handshake is a heartbeat that must be answered before records follow.
 A stream is one numbering of records. A new one begins by resending every pod, which repairs the cloud's copy.
+While the site is stuck, its records are due only now and then, and its heartbeats go on.
 
 | state                 | event                                    | next state                            |
 |-----------------------|------------------------------------------|---------------------------------------|
 | DISCONNECTED          | the broker accepts a connection          | HANDSHAKE_DUE                         |
 | HANDSHAKE_DUE         | `wake_at` arrives                        | HANDSHAKE_SENT                        |
 | IDLE                  | records, `node` or a heartbeat are due   | REPORT_SENT                           |
-| IDLE                  | a new stream is due                      | HANDSHAKE_SENT, in the new stream     |
+| IDLE                  | a new stream is due                      | HANDSHAKE_DUE, in the new stream      |
 | either _SENT          | an ack of a position that we have sent   | IDLE                                  |
 | either _SENT          | an ack with any other stream or position | HANDSHAKE_DUE, in a new stream        |
 | either _SENT          | an ack with an error                     | HANDSHAKE_DUE, about a heartbeat away |
@@ -19,6 +20,7 @@ A stream is one numbering of records. A new one begins by resending every pod, w
 """
 
 import random
+import zlib
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -28,13 +30,17 @@ from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier.edge.uplink.clones import CloneDetector
-from podcourier.edge.uplink.packing import FilledReport, SizeLimit, pack
+from podcourier.edge.uplink.latest import LatestQueue
+from podcourier.edge.uplink.packing import FilledReport, pack
+from podcourier.edge.uplink.sizing import ReportSize
+from podcourier.edge.uplink.stuck import StuckDetector
 from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 
 DAY_S = 86_400
+_DAILY_JITTER = 0.1
 _RUN_TIME_PER_START_S = 60  # Added at each start, so that even `--once` runs reach the daily resend.
 _SHORTEST_TIMEOUT_S = 5.0
 _FIRST_RETRY_S = 1.0
@@ -68,18 +74,30 @@ class _Header(NamedTuple):
     sends_node: bool  # False if the cloud already has this `node`.
 
 
+class _InFlight(NamedTuple):
+    report: FilledReport
+    header: _Header
+    conn: str | None
+
+
+def daily_restatement_after(stream: str) -> float:
+    """Seconds of running time. The stream's random id spreads out the sites that started together."""
+    return DAY_S * (1 - _DAILY_JITTER * zlib.crc32(stream.encode()) / 2**32)
+
+
 class Delivery:
     def __init__(self, outbox: Outbox, settings: DeliverySettings, now: float, rng: random.Random) -> None:
         self._outbox, self._settings, self._rng = outbox, settings, rng
         self.node_info: Json = {}  # The agent's own keys for the report's `node`.
         self.outbox_is_current = False  # Every source was read in full, and every change is in the outbox.
         self.state = DeliveryState.DISCONNECTED
-        self.wake_at = self._stream_started_at = self._counted_until = now
+        self.wake_at = self._heartbeat_at = self._stream_started_at = self._counted_until = now
         self._recent_streams = 0
-        self._round_trip = 0.0
-        self._in_flight: FilledReport | None = None  # The last report with records, until an ack follows it.
-        self._latest_sent_id = 0
-        self._size_limit = SizeLimit(settings.max_report)
+        self._round_trip = self._latency = 0.0  # Of the last report, and of the last heartbeat.
+        self._in_flight: _InFlight | None = None  # The last report with records, until an ack follows it.
+        self._latest = LatestQueue(outbox)
+        self._size = ReportSize(settings.max_report, settings.heartbeat)
+        self._stuck = StuckDetector(settings.heartbeat, rng)
         self._reset_connection(None)
         outbox.counters.ran_s += _RUN_TIME_PER_START_S
 
@@ -100,6 +118,10 @@ class Delivery:
         return self.state in (DeliveryState.IDLE, DeliveryState.REPORT_SENT)
 
     @property
+    def stuck_error(self) -> str | None:
+        return self._stuck.error
+
+    @property
     def is_settled(self) -> bool:
         """The cloud has acknowledged everything, and nothing is left to send."""
         counters = self._outbox.counters
@@ -113,6 +135,8 @@ class Delivery:
 
     def disconnected(self) -> None:
         self.state, self.features = DeliveryState.DISCONNECTED, frozenset()
+        if not self._in_flight:  # The broker may be restarting with another limit.
+            self._stuck.retry_at_once()
 
     def bye(self, conn: str) -> bytes:
         return self._encode_small(self._position(conn) | {"bye": True})
@@ -164,23 +188,36 @@ class Delivery:
             self._last_acked = None  # That older report's `node` may have overwritten the current one.
 
     def _accept_ack(self, ack: Ack, now: float) -> None:
+        has_advanced = ack.seq > self._outbox.counters.acked
         self._outbox.acknowledge(ack.seq)
         self.state = DeliveryState.IDLE
-        if self._last_sent:
-            self.wake_at = self._last_sent.at + self._settings.heartbeat
-            if ack.n == self._last_sent.n:
-                self._last_acked, self._round_trip = self._last_sent, now - self._last_sent.at
-        report, self._in_flight = self._in_flight, None
-        if report and ack.seq < report.last_seq:
-            self._size_limit.note_lost(len(report.payload))
-        elif report:
-            self._latest_sent_id = report.latest_sent_id
-            self._size_limit.note_delivered()
+        sent, self._in_flight = self._in_flight, None
+        if last := self._last_sent:
+            self.wake_at = self._heartbeat_at = last.at + self._settings.heartbeat
+            if ack.n == last.n:
+                self._last_acked, self._round_trip = last, now - last.at
+                if not (sent and sent.header is last):
+                    self._latency = self._round_trip
+        if sent and ack.seq < sent.report.last_seq:
+            self._size.note_lost(len(sent.report.payload), could_be_smaller=not sent.report.is_smallest)
+            self._stuck.note_lost(sent.report, sent.conn != self._conn, now)
+        elif sent:
+            self._note_delivered(sent, ack, now)
+        if has_advanced:
+            self._stuck.clear()
+
+    def _note_delivered(self, sent: _InFlight, ack: Ack, now: float) -> None:
+        self._latest.note_delivered(sent.report.latest_ids)
+        self._size.note_delivered(len(sent.report.payload))
+        if (ack.conn, ack.n) == (sent.conn, sent.header.n):
+            self._round_trip = now - sent.header.at
+            self._size.note_timing(len(sent.report.payload), self._round_trip, self._latency)
 
     def _start_new_stream(self, replaces: str | None, now: float, daily: bool = False) -> None:
         self._outbox.start_new_stream(replaces, daily)
         self._last_acked = self._in_flight = None
-        self._latest_sent_id = 0
+        self._latest = LatestQueue(self._outbox)
+        self._stuck.clear()
         self._clones = CloneDetector(self._settings.heartbeat)
         is_recent = now - self._stream_started_at < _STREAM_BACKOFF_RESET_S
         self._recent_streams, self._stream_started_at = self._recent_streams + 1 if is_recent else 1, now
@@ -198,17 +235,19 @@ class Delivery:
     def _send_if_due(self, now: float, wall: float) -> bytes | None:
         counters = self._outbox.counters
         needs_resync = counters.must_restate or self._clones.has_found_clone()
+        is_a_day_old = counters.ran_s >= daily_restatement_after(counters.stream)
         try:
-            if counters.sent == counters.acked and (needs_resync or counters.ran_s >= DAY_S):
+            if counters.sent == counters.acked and (needs_resync or is_a_day_old):
                 self._start_new_stream(counters.stream, now, daily=not needs_resync)
-                return self._send_heartbeat(now, wall, DeliveryState.HANDSHAKE_SENT)
-            if counters.held:
+                return self.next_report(now, wall)
+            if counters.held and now >= self._stuck.retry_at:
                 return self._send_records(now, wall)
         except DiskFault:
             self._handshake_at(now + self._retry_delay(3))
             return None
-        if now >= self.wake_at or self._has_node_update():
+        if now >= self._heartbeat_at or self._has_node_update():
             return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
+        self.wake_at = min(self._heartbeat_at, self._stuck.retry_at) if counters.held else self._heartbeat_at
         return None
 
     def _send_heartbeat(self, now: float, wall: float, next_state: DeliveryState) -> bytes:
@@ -220,13 +259,13 @@ class Delivery:
         report = pack(
             self._outbox,
             lambda count: self._keys(self._header(count, now, wall)),
-            self._size_limit.bytes,
+            self._size.bytes,
             self._settings.encoding,
-            self._latest_sent_id,
+            self._latest,
         )
         self._outbox.mark_sent(report.last_seq)
-        self._in_flight = report
-        self._await_ack(self._header(report.records, now, wall), DeliveryState.REPORT_SENT)
+        self._in_flight = _InFlight(report, self._header(report.records, now, wall), self._conn)
+        self._await_ack(self._in_flight.header, DeliveryState.REPORT_SENT)
         return report.payload
 
     def _await_ack(self, header: _Header, state: DeliveryState) -> None:
@@ -241,13 +280,16 @@ class Delivery:
 
     def _node(self, backlog: int) -> Json:
         counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
-        node = self.node_info | {"heartbeat": self._settings.heartbeat} | counts
+        node = self.node_info | {"heartbeat": self._settings.heartbeat, "stuck": self._stuck.error} | counts
+        # A 0.1.0 cloud knows no other key for a fault.
+        node["source_error"] = node.get("source_error") or node["stuck"] or node.get("disk_error")
         return {key: value for key, value in node.items() if value}
 
     def _has_node_update(self) -> bool:
         """The cloud lacks the current `node`, or has yet to get a `live` report."""
-        acked = self._last_acked
-        return acked is None or acked.node != self._node(0) or (self.outbox_is_current and not acked.live)
+        acked, held = self._last_acked, self._outbox.counters.held
+        is_live = self.outbox_is_current and not held
+        return acked is None or acked.node != self._node(held) or (is_live and not acked.live)
 
     def _header(self, count: int, now: float, wall: float) -> _Header:
         """The header of the next report, if that carries `count` records."""
@@ -258,6 +300,7 @@ class Delivery:
             and acked is self._last_sent  # After an unanswered report, the cloud may have either `node`.
             and acked.node == node
             and counters.acked > 0
+            and not (count and self.features)  # The ack then shows whether the cloud was rolled back.
             and abs(acked.wall - acked.at - wall + now) < _CLOCK_JUMP_S
         )
         return _Header(self._n + 1, now, wall, live, node, sends_node=not cloud_has_node)
