@@ -17,6 +17,8 @@ _Count = Annotated[int, Field(ge=0, le=2**62)]
 _Text = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=r"^[^\x00]*$")]
 _DATE_RANGE = Field(ge=-(10**13), le=LAST_MILLISECOND)
 _Milliseconds = Annotated[int, _DATE_RANGE] | Annotated[float, _DATE_RANGE]
+_Uptime = Annotated[int, Field(ge=0, le=2**42)]
+_BootAndUptime = Annotated[list[_Uptime], Field(min_length=2, max_length=2)]
 
 
 class _Message(BaseModel):
@@ -42,6 +44,10 @@ class PodStatusRequest(_Message):
     Namespace: _NameOrEmpty | None = DEFAULT_NAMESPACE
     At: _Milliseconds | None = None
     """When the edge saw it, in Unix milliseconds."""
+    Uptime: _BootAndUptime | None = None
+    """When the edge saw it: the machine's boot, and the milliseconds since that boot."""
+    Missed: bool | None = False
+    """The edge was not watching when it happened."""
     Pod: TrimmedPod | None = None
     Removed: bool | None = False
     Restated: bool | None = False
@@ -54,6 +60,22 @@ class PodStatusRequest(_Message):
         if self.Status is None and not self.Removed:
             raise ValueError("Status is required unless Removed is true")
         return self
+
+
+class Run(_Message):
+    """One run of the agent. `start` and `end` are milliseconds since the machine booted."""
+
+    boot: _Uptime
+    """A number that differs for each boot of the machine."""
+    start: _Uptime
+    end: _Uptime | None = None
+    """The last sign of life. The present run has none."""
+    clock: Annotated[int, _DATE_RANGE] | None = None
+    """When the machine booted, in Unix milliseconds by its own clock as that was at `end`."""
+    ended: _Text | None = None
+    """`stop` after a clean stop, and `suspend` if the machine was suspended."""
+    first: bool | None = False
+    """The edge's state knows of no earlier run."""
 
 
 class NodeInfo(_Message):
@@ -70,6 +92,8 @@ class NodeInfo(_Message):
     dropped: _Count | None = None
     """Changes that this edge has dropped so far."""
     source_error: str | None = None
+    runs: Annotated[list[Run], Field(max_length=limits.REPORT_RUNS)] | None = None
+    """The agent's runs since it last had nothing left to deliver. The present one is last."""
     daily: bool | None = None
     """This stream is the routine daily resend of every pod, so history has no gap before it."""
 
@@ -93,7 +117,11 @@ class Report(_Message):
     live: bool | None = False
     """This report empties the outbox, and every source has been read in full."""
     node: NodeInfo | None = None
+    uptime: _BootAndUptime | None = None
+    """When the report was sent: the machine's boot, and the milliseconds since that boot."""
     bye: bool | None = False
+    clean: bool | None = False
+    """With `bye`: the agent sends this itself, as it stops."""
     probe: bool | None = False
     """Only asks for the cloud's stream and sequence number, and changes nothing."""
 

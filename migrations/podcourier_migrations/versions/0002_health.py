@@ -16,10 +16,12 @@ _NEW_COLUMNS = {
         "disk_used_pct INTEGER",
         "certificate_until {time}",
         "booted_at {time}",
+        "timeline_json TEXT",
         "current_at {time}",
         "times_ahead BIGINT NOT NULL DEFAULT 0",
     ),
     "pod_rows": (
+        "ready_transition BIGINT",
         "health TEXT NOT NULL DEFAULT 'unknown'",
         "cause TEXT",
         "images_json TEXT",
@@ -28,6 +30,8 @@ _NEW_COLUMNS = {
     "history_rows": (
         "happened_at {time}",
         "offline BOOLEAN NOT NULL DEFAULT {false}",
+        "time_is_guess BOOLEAN NOT NULL DEFAULT {false}",
+        "clock_offset BIGINT NOT NULL DEFAULT 0",
         "health TEXT",
         "cause TEXT",
         "images_json TEXT",

@@ -11,6 +11,7 @@ import orjson
 
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
+from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, ready_since, timing
 from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
@@ -33,6 +34,8 @@ class StoredPod:
     digest: int = 0
     ready: bool | None = None
     ready_since: int = 0
+    ready_transition: int | None = None
+    health: str = "unknown"
     # These keep their stored values. A newer value is in `record`.
     namespace: str = ""
     name: str = ""
@@ -44,13 +47,16 @@ class StoredPod:
     record: DecodedRecord | None = field(default=None, init=False)  # The batch's last change to the pod.
     stream_changed: bool = field(default=False, init=False)
 
-    def update(self, record: DecodedRecord, stream: str, now: int) -> None:
-        # The Ready condition's own time is best. Where it has no newer one, use when the site saw the change.
-        transition = record.details.ready_transition
-        if transition is not None and (self.ready is None or transition > self.ready_since):
-            self.ready_since = transition
-        elif self.ready != record.columns.ready:
-            self.ready_since = now if record.at is None else record.at
+    def update(self, record: DecodedRecord, stream: str, when: Timing) -> None:
+        transition, health = record.details.ready_transition, record.health.health or "unknown"
+        is_judged_anew = health != self.health and "unknown" not in (health, self.health)
+        self.ready_since = ready_since(
+            None if self.ready is None else self.ready_since,
+            None if transition == self.ready_transition else transition,
+            self.ready != record.columns.ready or is_judged_anew,
+            when,
+        )
+        self.ready_transition, self.health = transition, health
         self.record, self.stream = record, stream
         self.digest, self.ready = record.details.digest, record.columns.ready
 
@@ -70,6 +76,7 @@ def _pod_row(pod: StoredPod, record: DecodedRecord, now: int) -> PodRow:
         status=columns.status,
         ready=columns.ready,
         ready_since=pod.ready_since,
+        ready_transition=pod.ready_transition,
         ready_containers=columns.ready_containers,
         total_containers=columns.total_containers,
         restarts=columns.restarts,
@@ -83,14 +90,14 @@ def _pod_row(pod: StoredPod, record: DecodedRecord, now: int) -> PodRow:
         pod_json=record.pod_json,
         containers_json=details.containers_json,
         status_json=record.status_json or "{}",
-        health=record.health.health or "unknown",
+        health=pod.health,
         cause=record.health.cause,
         images_json=record.images_json,
         traits=record.health.traits,
     )
 
 
-def _history_row(node: str, record: DecodedRecord, now: int) -> HistoryRow:
+def _history_row(node: str, record: DecodedRecord, when: Timing, now: int) -> HistoryRow:
     return HistoryRow(
         node=node,
         uid=record.uid,
@@ -107,6 +114,10 @@ def _history_row(node: str, record: DecodedRecord, now: int) -> HistoryRow:
         pod_digest=record.pod_digest,
         labels_json=record.labels_json,
         status_json=record.status_json,
+        happened_at=when.happened_at,
+        offline=when.offline,
+        time_is_guess=when.is_guess,
+        clock_offset=when.clock_offset,
         health=record.health.health,
         cause=record.health.cause,
         images_json=record.images_json,
@@ -117,7 +128,9 @@ def _history_row(node: str, record: DecodedRecord, now: int) -> HistoryRow:
 def removal_row(pod: StoredPod, now: int) -> HistoryRow:
     """For a pod whose removal no record reports."""
     last = pod.record or pod
-    return _history_row(pod.node, DecodedRecord(pod.uid, last.namespace, last.name, last.workload), now)
+    return _history_row(
+        pod.node, DecodedRecord(pod.uid, last.namespace, last.name, last.workload), Timing(now), now
+    )
 
 
 def _is_repeat(record: DecodedRecord, last: HistoryRow) -> bool:
@@ -137,7 +150,9 @@ class Batch:
         self.nodes = nodes
         self.pods: dict[str, dict[str, StoredPod]] = defaultdict(dict)
         self.last_history: dict[tuple[str, str], HistoryRow] = {}
+        self.history_read: set[tuple[str, str]] = set()  # The pods whose last row was looked for.
         self.history: list[HistoryRow] = []
+        self._newest_stored = {name: node.timeline.newest for name, node in nodes.items()}
         self.removed: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
 
@@ -146,8 +161,13 @@ class Batch:
         if message.rejected:
             self.rejects[message.node].append(message.rejected)
         node = self.nodes.get(message.node)
-        if message.bye and node:
-            node.handle_bye(message.bye_conn, self.now)
+        arrived_at = (
+            self.now if message.arrived_at is None else min(round(message.arrived_at * 1000), self.now)
+        )
+        if message.broker_stopped and node:
+            node.handle_broker_stop(message.bye_conn, self.now)
+        elif message.bye and node:
+            node.handle_bye(message.bye_conn, message.clean, arrived_at, self.now)
         if (report := message.report) is None:
             return None
         ack: Json = {"stream": None, "seq": 0, "conn": report.conn, "n": report.n}
@@ -155,7 +175,7 @@ class Batch:
             ack["features"] = FEATURES
         if node is None:
             return ack
-        verdict = node.handle_report(report, self.now)
+        verdict = node.handle_report(report, bool(message.records), arrived_at, self.now)
         if verdict is Verdict.ACCEPTED:
             self._accept(node, report, message)
         elif verdict is Verdict.REFUSED:
@@ -178,32 +198,47 @@ class Batch:
         latest = message.latest if report.after == node.seq else ()
         new_records = message.records[node.seq - report.after :]
         node.seq += len(new_records)
-        for record in new_records:
+        for record in in_order_of_time(
+            new_records,
+            lambda each: self._timing(node, each).happened_at,
+            lambda each: self.last_history.get((node.node, each.uid)),
+        ):
             if isinstance(record, Reject):
                 self.rejects[node.node].append(record)
                 self._mark_reported(node, report.stream, record.uid)
-            elif record.past:
+                continue
+            when = self._timing(node, record)
+            if record.past:
                 self._mark_reported(node, report.stream, record.uid)
-                self._add_history(node, record)
+                self._add_history(node, record, when)
             elif record.removed:
-                self._add_history(node, record)
+                self._add_history(node, record, when)
                 self._remove(node, record.uid)
-            elif self._upsert(node, report.stream, record):
-                self._add_history(node, record)
+            elif self._upsert(node, report.stream, record, when):
+                self._add_history(node, record, when)
         for record in latest:
             if isinstance(record, Reject):  # It goes to `rejects` later, when it arrives in `records`.
                 self._mark_reported(node, report.stream, record.uid)
             elif record.removed:
                 self._remove(node, record.uid)
             else:
-                self._upsert(node, report.stream, record)
+                self._upsert(node, report.stream, record, self._timing(node, record))
         if report.live:
             node.backlog = 0
+            if node.source_error is None:
+                node.timeline.catch_up(self.now)
             if not node.swept:
                 self._sweep(node)
             if not node.was_live:
                 node.was_live = True
                 node.mark_changed(self.now)
+
+    def _timing(self, node: NodeState, record: DecodedRecord) -> Timing:
+        if last := self.last_history.get(key := (node.node, record.uid)):
+            floor = last.received_at if last.happened_at is None else last.happened_at
+        else:
+            floor = 0 if key in self.history_read else self._newest_stored[node.node]
+        return timing(node.timeline, record, last, floor, node.agent_version is not None, self.now)
 
     def _mark_reported(self, node: NodeState, stream: str, uid: str | None) -> None:
         """The site still has this pod, so the sweep must keep it."""
@@ -211,7 +246,7 @@ class Batch:
         if pod and pod.stream != stream:
             pod.stream, pod.stream_changed = stream, True
 
-    def _upsert(self, node: NodeState, stream: str, record: DecodedRecord) -> bool:
+    def _upsert(self, node: NodeState, stream: str, record: DecodedRecord, when: Timing) -> bool:
         """Return False if the pod is rejected."""
         pods = self.pods[node.node]
         pod = pods.get(record.uid)
@@ -228,7 +263,11 @@ class Batch:
         elif pod.digest == record.details.digest:
             self._mark_reported(node, stream, record.uid)
             return True
-        pod.update(record, stream, self.now)
+        if when.is_guess and node.clock_skew_s is None and record.at is not None:
+            when = Timing(
+                min(record.at, self.now)
+            )  # With no clock to check it against, the site's time stands.
+        pod.update(record, stream, when)
         node.mark_changed(self.now)
         return True
 
@@ -238,7 +277,7 @@ class Batch:
             node.pods -= 1
             node.mark_changed(self.now)
 
-    def _add_history(self, node: NodeState, record: DecodedRecord) -> None:
+    def _add_history(self, node: NodeState, record: DecodedRecord, when: Timing) -> None:
         last = self.last_history.get((node.node, record.uid))
         if last and record.restated and _is_repeat(record, last):
             return
@@ -247,11 +286,13 @@ class Batch:
             pod = self.pods[node.node].get(record.uid)
             if known := last or (pod and (pod.record or pod)):
                 record = record._replace(workload=known.workload)
-        self._append_history(_history_row(node.node, record, self.now))
+        self._append_history(_history_row(node.node, record, when, self.now))
 
     def _append_history(self, row: HistoryRow) -> None:
         self.history.append(row)
         self.last_history[row.node, row.uid] = row
+        timeline = self.nodes[row.node].timeline
+        timeline.newest = min(max(timeline.newest, row.happened_at or 0), self.now)
 
     def _sweep(self, node: NodeState) -> None:
         for pod in list(self.pods[node.node].values()):

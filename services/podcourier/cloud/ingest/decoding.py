@@ -40,6 +40,9 @@ class DecodedRecord(NamedTuple):
     restated: bool = False  # It may only repeat what the store has.
     past: bool = False  # A later record outdates it, so it goes to history alone.
     at: int | None = None
+    uptime: list[int] | None = None  # The boot, and the milliseconds since.
+    missed: bool = False
+    replaced_at: int | None = None  # For a missed removal: when another pod of its workload started.
     phase: str | None = None
     columns: Columns = _REMOVED
     status_json: str | None = None
@@ -104,6 +107,8 @@ def _decode_record(node: str, raw: Any, may_be_past: bool) -> DecodedRecord | Re
         restated=bool(record.get("Restated")),
         past=past,
         at=None if (at := record.get("At")) is None else int(at),
+        uptime=record.get("Uptime"),
+        missed=bool(record.get("Missed")),
         phase=status.get("phase") or None,
         columns=columns,
         status_json=status_json,
@@ -126,7 +131,10 @@ class DecodedMessage:
     ack_encoding: Encoding = "json"
     bye: bool = False
     bye_conn: str | None = None
+    clean: bool = False  # The bye is the agent's own goodbye, and not its will.
+    broker_stopped: bool = False  # The bye may be a will that the broker sent as it stopped.
     rejected: Reject | None = None
+    arrived_at: float | None = None  # In Unix seconds.
 
     @classmethod
     def of(cls, node: str, payload: bytes) -> Self:
@@ -149,6 +157,7 @@ class DecodedMessage:
     def _read(self, message: Json) -> None:
         if message.get("bye") is True and isinstance(message.get("conn"), str | int | None):
             self.bye, self.bye_conn = True, conn_text(message.get("conn"))
+            self.clean = message.get("clean") is True
             return
         info = message.get("node")
         if isinstance(info, dict) and isinstance(info.get("source_error"), str):

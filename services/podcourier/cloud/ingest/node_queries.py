@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 
-from sqlalchemy import Connection, select
+import orjson
+from sqlalchemy import Connection, bindparam, select
 
 from podcourier.cloud.ingest.batch import StoredPod, removal_row
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
 from podcourier.cloud.store import bulk, tables
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.tables import NodeHistoryRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
@@ -17,6 +18,9 @@ from podcourier_schemas.times import from_milliseconds
 _EXPIRED_AT_ONCE = 1000
 
 _node, _history = node_rows.c, node_history_rows.c
+_END_CURRENT_STATE = node_history_rows.update().where(
+    _history.node == bindparam("of"), _history.until.is_(None)
+)
 
 
 def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
@@ -32,22 +36,25 @@ def lock(connection: Connection, names: Collection[str]) -> dict[str, NodeState]
 
 
 def save(connection: Connection, nodes: Sequence[NodeState]) -> None:
+    for node in nodes:
+        node.timeline_json = orjson.dumps(node.timeline).decode()
     bulk.insert(connection, node_rows, nodes, if_exists="update")
+    bulk.insert(connection, tables.downtime_rows, [row for node in nodes for row in node.downtimes])
     if not (moved := [node for node in nodes if node.transitions]):
         return
-    now = moved[0].transitions[0].since  # All transitions of a transaction have the same time.
-    _end_current_states(connection, [node.node for node in moved], now)
+    ends = [_end(node.node, node.transitions[0].since, node.ended_outage_kind) for node in moved]
+    connection.execute(_END_CURRENT_STATE, ends)
     rows = [
-        row if row is node.transitions[-1] else row._replace(until=now)
+        row._replace(until=following.since) if following else row
         for node in moved
-        for row in node.transitions
+        for row, following in pairwise([*node.transitions, None])
+        if row
     ]
     bulk.insert(connection, node_history_rows, rows)
 
 
-def _end_current_states(connection: Connection, names: list[str], now: int) -> None:
-    current = node_history_rows.update().where(among(_history.node, names), _history.until.is_(None))
-    connection.execute(current.values(until=from_milliseconds(now)))
+def _end(name: str, until: int, outage_kind: str | None = None) -> dict[str, object]:
+    return {"of": name, "until": from_milliseconds(until), "outage_kind": outage_kind}
 
 
 def overdue(connection: Connection, listening_since: int, handled_through: int, now: int) -> list[str]:
@@ -82,7 +89,7 @@ def forget_node(database: Database, name: str) -> bool:
         known = bool(lock(connection, [name]))
         pods = bulk.rows_of_nodes(connection, tables.pod_rows, StoredPod, [name])
         bulk.insert(connection, tables.history_rows, [removal_row(pod, now) for pod in pods])
-        _end_current_states(connection, [name], now)
+        connection.execute(_END_CURRENT_STATE, _end(name, now))
         # The assessor clears its own tables when it sees that the node's row is gone.
         for table in (
             tables.pod_rows,

@@ -23,6 +23,10 @@ report was refused. The node's `state` is `unseen` until its first report, and t
     online            a report is refused                                   conflict
     conflict          ten minutes pass with no refusal                      online if the holder reports, else offline
     conflict          the holder is offline, and its stream is replaced     online
+    online            another run of the agent reports                      offline, and online again
+
+An outage begins at a goodbye, or at a will that comes before a heartbeat was missed. Any other begins when the
+node was last heard. Its kind is known only when it ends: see `timing/downtime.py`.
 """
 
 from dataclasses import dataclass, field
@@ -30,7 +34,10 @@ from enum import Enum
 
 import orjson
 
-from podcourier.cloud.store.tables import NodeHistoryRow, NodeRow
+from podcourier.cloud.ingest.timing.contact import Arrival, note_report
+from podcourier.cloud.ingest.timing.downtime import Absence
+from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS, Timeline
+from podcourier.cloud.store.tables import DowntimeRow, NodeHistoryRow, NodeRow
 from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 
@@ -42,6 +49,8 @@ CONFLICT_ERROR = (
 )
 _GAP = "the edge sent all its pods again, as after a reset of its state or the store: history may have a gap"
 _SOURCE_ERROR_LENGTH = 1000
+_LATE_HEARTBEAT_MS = 500  # A heartbeat that is later than this was missed.
+_RESTARTS = {"agent": "the agent restarted", **dict.fromkeys(("power", "shutdown"), "the machine restarted")}
 
 
 class Verdict(Enum):
@@ -53,8 +62,19 @@ class Verdict(Enum):
 @dataclass(slots=True)
 class NodeState(NodeRow):
     transitions: list[NodeHistoryRow] = field(default_factory=list, init=False)  # Since the row was read.
+    ended_outage_kind: str | None = field(default=None, init=False)  # Of the stored state, which has ended.
+    downtimes: list[DowntimeRow] = field(default_factory=list, init=False)
+    timeline: Timeline = field(init=False)
 
-    def handle_report(self, report: Report, now: int) -> Verdict:
+    def __post_init__(self) -> None:
+        if self.timeline_json:
+            self.timeline = Timeline(**orjson.loads(self.timeline_json))
+        else:  # A new node, or one that 0.1.0 stored.
+            skew = round((self.clock_skew_s or 0) * 1000)
+            skew = skew if abs(skew) > TOLERANCE_MS else 0
+            self.timeline = Timeline(skew=skew, earlier_skew=skew, newest=self.last_seen or 0)
+
+    def handle_report(self, report: Report, has_records: bool, arrived_at: int, now: int) -> Verdict:
         """The caller stores the records of an accepted report, and advances `seq`."""
         if report.probe:
             return Verdict.IGNORED
@@ -72,17 +92,27 @@ class NodeState(NodeRow):
             self._switch_stream(report, by_holder, now)
         elif report.after > self.seq:
             return Verdict.IGNORED
+        arrival = Arrival(report, has_records, same_conn=conn == self.conn, at=arrived_at)
+        back_at = self._end_absence(note_report(self, self.timeline, arrival, now), now)
         if report.node:
             self._update_info(report.node, now)
         self.conn, self.present, self.last_seen = conn, True, now
         self.overdue_at = now + self._timeout_ms
-        self._update_state(now, _GAP if gap else "reporting", always_record=gap)
+        self._update_state(now, _GAP if gap else "reporting", back_at, always_record=gap)
         return Verdict.ACCEPTED
 
-    def handle_bye(self, conn: str | None, now: int) -> None:
+    def handle_bye(self, conn: str | None, is_clean: bool, arrived_at: int, now: int) -> None:
         if self.present and conn == self.conn:
-            self.present = False
-            self._update_state(now, "the agent stopped or lost its link")
+            self.timeline.said_goodbye, heard_at = is_clean, self.last_seen or 0
+            is_on_time = is_clean or arrived_at - heard_at <= self.heartbeat_s * 1000 + _LATE_HEARTBEAT_MS
+            reason = "the agent stopped" if is_clean else "the agent stopped or lost its link"
+            self._go_offline(max(arrived_at, heard_at) if is_on_time else heard_at, reason, now)
+
+    def handle_broker_stop(self, conn: str | None, now: int) -> None:
+        """The rows are stale at once, but the node is offline only if it fails to return."""
+        if self.present and conn == self.conn:
+            self.overdue_at = min(self.overdue_at or now, now - 1)
+            self.mark_changed(now)
 
     def expire(self, listening_since: int, handled_through: int, now: int) -> None:
         """Apply the time-outs. Silence counts only from `listening_since` to `handled_through`."""
@@ -90,8 +120,7 @@ class NodeState(NodeRow):
             self.last_seen, self.overdue_at = now, now + self._timeout_ms
         silent_since = max(self.last_seen or 0, listening_since)
         if self.present and silent_since + self._timeout_ms < handled_through:
-            self.present = False
-            self._update_state(now, f"{MISSED_HEARTBEATS} heartbeats missed")
+            self._go_offline(self.last_seen or now, f"{MISSED_HEARTBEATS} heartbeats missed", now)
         elif self.state == "conflict":
             self._update_state(now, "the conflict is over")
 
@@ -102,6 +131,29 @@ class NodeState(NodeRow):
     @property
     def _timeout_ms(self) -> int:
         return round(MISSED_HEARTBEATS * self.heartbeat_s * 1000)
+
+    def _go_offline(self, since: int, reason: str, now: int) -> None:
+        self.present = False
+        self._update_state(now, reason, since if self.state == "online" else now)
+
+    def _end_absence(self, absence: Absence, now: int) -> int:
+        """Store what the site did since it was last heard, and return when its outage ended."""
+        self.downtimes += [DowntimeRow(self.node, *downtime) for downtime in absence.downtimes]
+        self.timeline.said_goodbye, kind, back_at = False, absence.outage_kind, now
+        booted_at = self.timeline.booted_at()
+        if abs((booted_at or 0) - (self.booted_at or 0)) > TOLERANCE_MS:
+            self.booted_at = booted_at
+            self.mark_changed(now)
+        if self.state == "online" and kind in _RESTARTS:
+            since = self.last_seen or now
+            if kind == "agent" and now > since + self._timeout_ms:  # The rest of the silence was ours.
+                since, back_at = absence.downtimes[0].since, absence.downtimes[-1].until
+            self._go_offline(since, _RESTARTS[kind], now)
+        if self.state == "offline" and self.transitions:
+            self.transitions[-1] = self.transitions[-1]._replace(outage_kind=kind)
+        elif self.state == "offline":
+            self.ended_outage_kind = kind
+        return back_at
 
     def _is_contested(self, now: int) -> bool:
         return _is_recent(self.switched_before_at, now) or _is_recent(self.refused_at, now)
@@ -131,12 +183,15 @@ class NodeState(NodeRow):
             self.history_dropped = min(self.history_dropped + newly_dropped, 2**62)
             self.edge_dropped += newly_dropped
 
-    def _update_state(self, now: int, reason: str, always_record: bool = False) -> None:
+    def _update_state(
+        self, now: int, reason: str, since: int | None = None, always_record: bool = False
+    ) -> None:
+        since = now if since is None else min(max(since, self.state_since), now)
         state = "conflict" if _is_recent(self.refused_at, now) else "online" if self.present else "offline"
         if state != self.state or always_record:
-            self.transitions.append(NodeHistoryRow(self.node, state, since=now, reason=reason))
+            self.transitions.append(NodeHistoryRow(self.node, state, since, reason=reason))
         if state != self.state:
-            self.state, self.state_since = state, now
+            self.state, self.state_since = state, since
         # In a conflict, `present` can change while `state` stays.
         if self.transitions or state == "conflict":
             self.mark_changed(now)

@@ -12,6 +12,7 @@ from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.ingest.batch import Batch, StoredPod
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
 from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.timing.changes import needs_last_row
 from podcourier.cloud.store import bulk, rejects
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import DataRefused, StoreError, StoreUnavailable
@@ -124,7 +125,7 @@ def _may_create_node(report: Report | None) -> bool:
 
 def _load(connection: Connection, batch: Batch, messages: Sequence[DecodedMessage]) -> None:
     """Read the rows that the batch may need. A node that may be swept needs all of its pods."""
-    may_sweep, needs_pod, needs_history = set(), set(), set()
+    may_sweep, needs_pod, needs_history = set(), set(), batch.history_read
     unswept = {name for name, node in batch.nodes.items() if not node.swept}
     for message in messages:
         node = batch.nodes.get(message.node)
@@ -137,7 +138,9 @@ def _load(connection: Connection, batch: Batch, messages: Sequence[DecodedMessag
         for record in (*message.records, *message.latest):
             if record.uid and node.pods:
                 needs_pod.add((node.node, record.uid))
-            if isinstance(record, DecodedRecord) and (record.removed or record.restated):
+            if isinstance(record, DecodedRecord) and (
+                record.removed or record.restated or needs_last_row(node.timeline, record, batch.now)
+            ):
                 needs_history.add((node.node, record.uid))
     keys = [(name, uid) for name, uid in needs_pod if name not in may_sweep]
     stored = bulk.rows_of_nodes(connection, pod_rows, StoredPod, may_sweep)

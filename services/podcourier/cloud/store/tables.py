@@ -68,6 +68,7 @@ class NodeRow:
     disk_used_pct: Int32 | None = None
     certificate_until: Millis | None = None
     booted_at: Millis | None = None
+    timeline_json: str | None = None  # See ingest/timing/timeline.py.
     current_at: Millis | None = None  # The last report that left nothing waiting at the site.
     times_ahead: int = 0  # Rises whenever `pod_rows` takes a status that history does not have yet.
 
@@ -84,7 +85,7 @@ class PodRow(NamedTuple):
     phase: str | None
     status: str
     ready: bool
-    ready_since: Millis
+    ready_since: Millis  # On the cloud's clock.
     ready_containers: Int32
     total_containers: Int32
     restarts: int
@@ -99,6 +100,7 @@ class PodRow(NamedTuple):
     pod_json: str | None
     containers_json: str  # A list of ContainerRow.
     status_json: str
+    ready_transition: int | None  # The Ready condition's own time, by the site's clock.
     health: str  # The pod's own. The view also knows of stale nodes and of `done_pod_rows`.
     cause: str | None
     images_json: str | None
@@ -138,6 +140,8 @@ class HistoryRow(NamedTuple):
     status_json: str | None = None
     happened_at: Millis | None = None
     offline: bool = False
+    time_is_guess: bool = False  # No clock gave a plausible time.
+    clock_offset: int = 0  # Milliseconds to add to a time of the site's in this row, for the cloud's clock.
     health: str | None = None  # The pod's own.
     cause: str | None = None
     images_json: str | None = None
