@@ -83,4 +83,4 @@ class Consumer:
 
     def expire(self):
         self._window.check_clock(self._wall(), self._timeline.now)
-        self._ingest.expire(self._window.since, self.inbox.oldest() or self._wall(), self._wall())
+        self._ingest.expire(self._window.since, self._wall(), self._wall(), self.inbox.waiting_since())

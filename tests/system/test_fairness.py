@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 from podcourier.cloud.store.rejects import KEPT_PER_NODE
+from podcourier_schemas import encode
 from tests.support import programs
+from tests.support.flood import flooding_at, largest_report
 from tests.support.programs import Process, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ask
+from tests.support.sites import record
 from tests.support.subscriber import ROOT, Subscriber
+from tests.support.web import Client
 
 CROWD = 199
 
@@ -86,6 +90,37 @@ def test_a_noisy_site_starves_no_other_and_fills_no_disk(store, site, start_edge
     assert ask(store, "SELECT node, count(*) FROM rejects GROUP BY node") == [("noisy", KEPT_PER_NODE)]
     states = "SELECT node, state FROM nodes ORDER BY node"
     wait_for_value(lambda: ask(store, states), [("noisy", "offline"), ("shop-1", "online")])
+
+
+def test_a_flood_of_heartbeats_is_shed_and_named_and_its_site_is_served_again(
+    store, site, broker_with, start_edge, start_cloud
+):
+    broker, web = broker_with("max_queued_messages 1000000"), Client()
+    start_edge(site, via=broker)
+    cloud = start_cloud(store, "--http", web.address, via=broker)
+    with flooding_at(49_000, broker.port, "noisy", [encode({"stream": "s", "after": 0}, "msgpack")]):
+        cloud.wait_for_log("node noisy sends more than its share")
+        for _ in range(3):
+            site.play("till")
+            site.arrives_whole(store)
+        wait_until(lambda: (seen := web.metrics())["shed_reports_total"] > 3 * seen["reports_total"])
+    assert "node shop-1 sends more" not in cloud.log
+
+    def is_served():
+        broker.publish(f"{ROOT}/up/noisy", encode({"stream": "s", "after": 0, "records": [record("web")]}))
+        return ask(store, "SELECT name FROM pods WHERE node = 'noisy'")
+
+    wait_until(is_served)
+
+
+def test_a_node_goes_offline_while_another_repeats_its_largest_report(store, mosquitto, start_cloud):
+    start_cloud(store)
+    with flooding_at(50, mosquitto.port, "noisy", [largest_report()]):
+        wait_for_value(lambda: ask(store, "SELECT node FROM nodes"), [("noisy",)])
+        mosquitto.publish(
+            f"{ROOT}/up/silent", encode({"stream": "s", "after": 0, "node": {"heartbeat": 0.5}})
+        )
+        wait_for_value(lambda: ask(store, "SELECT state FROM nodes WHERE node = 'silent'"), [("offline",)])
 
 
 def test_a_broker_that_drops_what_it_cannot_queue_leaves_no_node_online_for_ever(

@@ -3,14 +3,17 @@
 import json
 import signal
 
+import psycopg
 import pytest
 
 from podcourier.link.embedded import embedded_broker
+from podcourier_schemas import encode
 from tests.support.ports import free_port
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.subscriber import fed_pods
+from tests.support.sites import record
+from tests.support.subscriber import ROOT, fed_pods
 from tests.support.web import Client
 
 
@@ -97,6 +100,40 @@ def test_a_frozen_leader_is_replaced_and_steps_down_when_it_wakes(
     site.play("till")
     site.arrives_whole(db)
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+
+
+@pytest.mark.parametrize("table", ["node_rows", "history_rows"], ids=["between statements", "in a COPY"])
+def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, table, mosquitto, start_cloud):
+    """Each report is sent once, so one that went to the frozen member or timed out on its lock would be missed."""
+
+    def report(after):
+        records = [record("till", restarts=after)]
+        mosquitto.publish(f"{ROOT}/up/shop", encode({"stream": "s", "after": after, "records": records}))
+
+    def is_stored(count):
+        wait_for_value(lambda: ask(db, "SELECT count(*) FROM history"), [(count,)])
+
+    frozen = start_cloud(db, "--group", "main", "--no-feed")
+    report(0)
+    is_stored(1)
+    with psycopg.connect(db) as holder:  # Its lock keeps the member at a known statement.
+        holder.execute(f"LOCK {table} IN SHARE MODE")
+        report(1)
+        wait_until(
+            lambda: ask(db, "SELECT pid FROM pg_locks WHERE NOT granted AND mode = 'RowExclusiveLock'")
+        )
+        frozen.send_signal(signal.SIGSTOP)
+    other = start_cloud(db, "--group", "main", "--no-feed")
+    other.wait_for_log("takes every report")
+    for after in range(1, 5):
+        report(after)
+        is_stored(after + 1)
+    assert "ended the transaction of a silent member" in other.log
+
+    frozen.send_signal(signal.SIGCONT)
+    other.wait_for_log("takes only its share again")
+    other.kill()
+    wait_until(lambda: report(5) or ask(db, "SELECT count(*) FROM history") == [(6,)])
 
 
 def test_a_broker_that_grants_share_and_delivers_nothing_is_named(db, site, start_edge, start_cloud):

@@ -103,6 +103,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor = running.enter_context(Supervisor(stop))
         supervisor.start("consumer", consumer.run)
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
+        if settings.group:
+            supervisor.start("peers", consumer.peers.run)
         supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
         for job, work in jobs.items():
             supervisor.start(f"{job} lock", while_leading(database, job, work, stats))

@@ -12,12 +12,13 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 from podcourier.link.async_client import CONNECT_TIMEOUT_S, client_id
 from podcourier.link.broker import Broker
 from podcourier.link.failures import ClosedAtLogin, LinkDown, explain, explain_connecting
+from podcourier.link.splitter import OnPublish, Splitter, SplittingClient
 from podcourier.link.transport import open_transport
 
 OnMessage = Callable[[MQTTMessage], None]
 
 _KEEPALIVE_S = 15
-_MAX_READ_S = 0.1
+_MAX_READ_S = 0.25
 _RESEND_BARRIER_S = 1.0
 _FILTERS_PER_REQUEST = 8  # AWS IoT Core disconnects a client that sends more.
 
@@ -40,7 +41,7 @@ class SyncClient:
         self._requested_at = 0.0
         self.dropped_answers = 0  # A broker that dropped an answer has dropped messages too.
         self._denied = False
-        self._client = client = Client(
+        self._client = client = SplittingClient(
             CallbackAPIVersion.VERSION2,
             client_id(role),
             protocol=MQTTProtocolVersion.MQTTv311,
@@ -57,6 +58,10 @@ class SyncClient:
         client.on_message = self._dispatch
         client.on_subscribe = client.on_unsubscribe = self._on_answer
         client.on_socket_register_write = lambda *_: None  # Makes paho queue writes until `poll`.
+
+    def bypass_paho(self, on_publish: OnPublish) -> None:
+        """Pass messages to `on_publish`, at a small part of the cost. Call this before subscribing."""
+        self._client.splitter = Splitter(on_publish)
 
     def _dispatch(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._packets_read += 1

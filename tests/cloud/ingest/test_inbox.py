@@ -34,6 +34,6 @@ def test_one_nodes_messages_keep_their_order():
         inbox.add("shop", payload, at)
     order = []
     while inbox:
-        assert inbox.oldest() == len(order)
+        assert inbox.waiting_since() == {"shop": len(order)}
         order += [message.report.n for message in inbox.take_batch()]
     assert order == [None, 1, None, 2]

@@ -110,11 +110,11 @@ def test_an_enrolled_node_is_unseen_and_a_forgotten_one_leaves_its_history(datab
     assert rows(database, "SELECT removed FROM history ORDER BY id") == [(False,), (True,)]
 
 
-def test_the_listening_window_ends_at_an_unhandled_message_and_restarts_after_a_stall_or_a_clock_jump():
+def test_the_listening_window_ends_at_the_barrier_and_restarts_after_a_stall_or_a_clock_jump():
     window = ListeningWindow(wall=100, monotonic=0)
-    window.confirm(barrier_sent_at=104, oldest_unhandled=102, wall=105)
-    assert (window.since, window.through) == (100, 102)
-    window.confirm(barrier_sent_at=105, oldest_unhandled=None, wall=160)
+    window.confirm(barrier_sent_at=104, wall=105)
+    assert (window.since, window.through) == (100, 104)
+    window.confirm(barrier_sent_at=105, wall=160)
     assert window.since == 160
     window.check_clock(wall=3761, monotonic=61)
     assert window.since == 3761

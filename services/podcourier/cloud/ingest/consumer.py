@@ -11,6 +11,8 @@ from paho.mqtt.client import MQTTMessage
 from podcourier.backoff import backoff
 from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
+from podcourier.cloud.ingest.peers import Peers
+from podcourier.cloud.ingest.shedding import ShedLog
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.store_health import StoreHealth
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.5
 _LONGEST_RETRY_S = 5.0
 _SHARE_PROBE_S = 3.0
+_FLOOD_PAUSE_S = 0.005
 _NODES_LOGGED_BY_NAME = 20
 
 
@@ -38,9 +41,11 @@ class Consumer:
         self._broker, self._database, self._group = broker, database, group
         self._changes, self._stats = changes, stats
         self._ingest = Ingest(database, in_group=group is not None)
-        self._inbox = Inbox()
-        self._up_prefix = broker.topics.up("")
-        self._probe_topic: str | None = None
+        self._inbox, self._shed_log = Inbox(), ShedLog()
+        self.peers = Peers(database)  # In a group, the caller runs it.
+        self._up_prefix = broker.topics.up("").encode()
+        self._probe_topic: bytes | None = None
+        self._all_reports = self._our_share = self._subscribed = broker.topics.up("+")
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = 0.0
@@ -51,7 +56,8 @@ class Consumer:
         failures = 0
         while not stop.is_set():
             try:
-                with connect_sync(self._broker, "cloud", self._receive) as client:
+                with connect_sync(self._broker, "cloud", self._receive_from_paho) as client:
+                    client.bypass_paho(self._receive)
                     self._subscribe(client)
                     failures = 0
                     self._serve(client, stop)
@@ -61,18 +67,22 @@ class Consumer:
                 failures += 1
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
-    def _receive(self, message: MQTTMessage) -> None:
-        topic = message.topic
+    def _receive(self, topic: bytes, payload: bytes, retained: bool) -> None:
+        """This runs for each message of a flood, so it must stay cheap."""
         if topic == self._probe_topic:
             self._probe_topic = None
         # A retained report is old, and does not show that its node is online.
-        elif topic.startswith(self._up_prefix) and not message.retain:
-            node = topic[len(self._up_prefix) :]
-            if "/" not in node and not self._inbox.add(node, bytes(message.payload), time.time()):
-                self._stats.shed_reports += 1
+        elif topic.startswith(self._up_prefix) and not retained:
+            node = topic[len(self._up_prefix) :].decode(errors="replace")
+            if "/" not in node:
+                self._inbox.add(node, payload, time.time())
+
+    def _receive_from_paho(self, message: MQTTMessage) -> None:
+        """A broker may deliver at a higher QoS than we asked for."""
+        self._receive(message.topic.encode(), bytes(message.payload), message.retain)
 
     def _subscribe(self, client: SyncClient) -> None:
-        reports = self._broker.topics.up("+")
+        reports = self._all_reports
         if self._group and self._shared_subscriptions_work(client):
             reports = f"$share/{self._group}/{reports}"
         elif self._group:
@@ -84,15 +94,33 @@ class Consumer:
                 self._broker.topics.down("+"),
             )
         if not client.subscribe([reports]):
-            raise LinkDown(
-                f"The broker at {self._broker} refuses a subscription to {reports}. Check its ACL."
-            )
+            raise self._refused(reports)
+        self._our_share = self._subscribed = reports
         self._link_fault.current = self._stats.problems["broker"] = None
         log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
 
+    def _cover_for_peers(self, client: SyncClient) -> None:
+        """Take every report while another member is silent, since the broker still gives it its share."""
+        wanted = self._all_reports if self.peers.one_is_silent else self._our_share
+        if wanted == self._subscribed:
+            return
+        if not client.subscribe([wanted]):
+            raise self._refused(wanted)
+        client.unsubscribe([self._subscribed])
+        self._subscribed = wanted
+        self._window.restart(time.time())
+        if wanted == self._our_share:
+            log.info("no member of the group is silent, so this one takes only its share again")
+        else:
+            log.warning("a member of the group is silent, so this one takes every report meanwhile")
+
+    def _refused(self, topic: str) -> LinkDown:
+        return LinkDown(f"The broker at {self._broker} refuses a subscription to {topic}. Check its ACL.")
+
     def _shared_subscriptions_work(self, client: SyncClient) -> bool:
         """Some brokers grant $share and deliver nothing, so test it with a message to ourselves."""
-        topic = self._probe_topic = self._broker.topics.down(f"_probe-{secrets.token_hex(4)}")
+        topic = self._broker.topics.down(f"_probe-{secrets.token_hex(4)}")
+        self._probe_topic = topic.encode()
         shared = [f"$share/{self._group}/{topic}"]
         if client.subscribe(shared):
             client.publish(topic, b"{}")
@@ -109,25 +137,45 @@ class Consumer:
         window = self._window = ListeningWindow(time.time(), time.monotonic())
         barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
         while not stop.is_set():
+            self._cover_for_peers(client)
+            inbox.resume(time.monotonic())
             may_store = time.monotonic() >= self._store_retry_at
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
             client.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
+            if self.peers.took_our_share():
+                log.warning("this process was frozen, so it reconnects: the group has taken its reports")
+                self._inbox = Inbox()  # An old heartbeat would mark a node online after its bye.
+                return
+            self._note_shed(stop)
             self._stats.waiting_reports = len(inbox)
             if inbox and may_store:
                 self._commit(client, self._store_batch)
                 self._stats.waiting_reports = len(inbox)
             if may_store and time.monotonic() >= tick_at and client.is_answered(barrier):
                 window.check_drops(client.dropped_answers, time.time())
-                window.confirm(barrier_at, inbox.oldest(), time.time())
+                window.confirm(barrier_at, time.time())
                 window.check_clock(time.time(), time.monotonic())
-                self._commit(client, lambda: self._ingest.expire(window.since, window.through, time.time()))
+                self._commit(client, self._expire)
                 barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
+
+    def _note_shed(self, stop: threading.Event) -> None:
+        shed = self._inbox.shed
+        self._stats.shed_reports += shed.total()
+        self._shed_log.note(shed, time.monotonic())
+        if shed and not self._inbox:
+            stop.wait(_FLOOD_PAUSE_S)  # A flood costs less CPU when it is read in larger pieces.
+        shed.clear()
+
+    def _expire(self) -> Outcome:
+        window = self._window
+        return self._ingest.expire(window.since, window.through, time.time(), self._inbox.waiting_since())
 
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
         messages = self._inbox.take_batch()
         outcome = self._ingest.store(messages, time.time())
+        self._inbox.settle(outcome.acks, time.monotonic())
         self._stats.reports += len(messages)
         self._stats.records += outcome.records
         self._stats.rejects += outcome.rejects

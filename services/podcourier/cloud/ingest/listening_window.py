@@ -27,9 +27,9 @@ class ListeningWindow:
             self._drops = drops
             self.restart(wall)
 
-    def confirm(self, barrier_sent_at: float, oldest_unhandled: float | None, wall: float) -> None:
+    def confirm(self, barrier_sent_at: float, wall: float) -> None:
         """The broker answered a request sent at `barrier_sent_at`, so all earlier messages have arrived."""
         if wall - self._confirmed_at > _STALL_S:
             self.restart(wall)  # While we were not reading, the broker's queue for us may have overflowed.
         self._confirmed_at = wall
-        self.through = max(self.through, min(barrier_sent_at, oldest_unhandled or barrier_sent_at))
+        self.through = max(self.through, barrier_sent_at)

@@ -1,7 +1,7 @@
 """Stores a batch of messages in one transaction, and returns the acks only after its commit."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import add
 from typing import NamedTuple, TypeVar
@@ -46,12 +46,24 @@ class Ingest:
         now_ms = round(now * 1000)
         return self._isolating(lambda some: self._store(some, now_ms), messages, now_ms)
 
-    def expire(self, listening_since: float, handled_through: float, now: float) -> Outcome:
-        """Mark as offline the nodes that were silent while we listened, and end old conflicts."""
+    def expire(
+        self,
+        listening_since: float,
+        handled_through: float,
+        now: float,
+        waiting: Mapping[str, float] | None = None,
+    ) -> Outcome:
+        """Mark as offline the nodes that were silent while we listened, and end old conflicts.
+
+        `waiting` has the arrival of each node's oldest unhandled message. It holds back that node alone.
+        """
+        waiting_ms = {node: round(at * 1000) for node, at in (waiting or {}).items()}
         since, through, now_ms = (round(time * 1000) for time in (listening_since, handled_through, now))
         with self._database.reading() as connection:
             due = node_queries.overdue(connection, since, through, now_ms)
-        return self._isolating(lambda some: self._expire(some, since, through, now_ms), due, now_ms)
+        return self._isolating(
+            lambda some: self._expire(some, since, through, now_ms, waiting_ms), due, now_ms
+        )
 
     def rehearse(self) -> None:
         """Store a plain report, and roll it back. If that fails, the fault is the store's and no site's."""
@@ -101,12 +113,21 @@ class Ingest:
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
         return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())))
 
-    def _expire(self, names: Sequence[str], listening_since: int, handled_through: int, now: int) -> Outcome:
+    def _expire(
+        self,
+        names: Sequence[str],
+        listening_since: int,
+        handled_through: int,
+        now: int,
+        waiting: Mapping[str, int],
+    ) -> Outcome:
         with self._database.writing() as connection:
             locked = node_queries.lock(connection, names)
             versions = {name: node.version for name, node in locked.items()}
             for node in locked.values():
-                node.expire(listening_since, handled_through, now)
+                node.expire(
+                    listening_since, min(handled_through, waiting.get(node.node, handled_through)), now
+                )
             return Outcome([], self._save_nodes(connection, locked, versions))
 
     def _save_nodes(

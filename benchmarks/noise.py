@@ -1,0 +1,48 @@
+"""How long a quiet site waits for its acks while another site floods the cloud."""
+
+import statistics
+import time
+import zlib
+from collections.abc import Iterator
+
+from benchmarks.support.environment import Environment
+from benchmarks.support.figures import Figure, at_most
+from benchmarks.support.fleet import connect_fleet
+from podcourier_schemas import encode
+from podcourier_schemas.limits import MIB, REPORT_RECORDS
+from tests.support.flood import flooding_at, largest_report
+
+_FLOOD_S = 20
+_ASK_EVERY_S = 0.1
+
+
+def _floods() -> dict[str, tuple[int, list[bytes]]]:
+    """Each one's messages a second, and the messages."""
+    heartbeat = {"stream": "s", "after": 0, "conn": "5d41402a", "n": 1, "live": True}
+    return {
+        "heartbeats": (49_000, [encode(heartbeat, "msgpack")]),
+        "messages of junk": (49_000, [b"junk"]),
+        "compression bombs": (1000, [zlib.compress(bytes(17 * MIB))]),
+        "copies of a report of 25,000 records": (20, [largest_report()]),
+        "new reports of 25,000 records": (2, [largest_report(n * REPORT_RECORDS) for n in range(40)]),
+    }
+
+
+def _waits(env: Environment, per_second: int, payloads: list[bytes]) -> list[float]:
+    with env.broker() as broker, env.database("SQLite") as db, env.cloud(broker, db):
+        with (
+            connect_fleet(broker.url, ["quiet"]) as fleet,
+            flooding_at(per_second, broker.port, "noisy", payloads),
+        ):
+            waits, until = [], time.monotonic() + env.scaled(_FLOOD_S)
+            while time.monotonic() < until:
+                fleet.idle(_ASK_EVERY_S)
+                waits.append(fleet.heartbeat_all())
+        return waits
+
+
+def measure(env: Environment) -> Iterator[Figure]:
+    for name, (per_second, payloads) in _floods().items():
+        waits, what = _waits(env, per_second, payloads), f"{per_second:,} {name} a second"
+        yield Figure(what, f"{statistics.median(waits):.2f} s", "median")
+        yield at_most(what, max(waits), 3, "{:.2f} s", "longest")

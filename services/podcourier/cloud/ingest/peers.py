@@ -1,0 +1,83 @@
+"""Keeps a frozen member of a group from holding up the fleet.
+
+A process that is stopped, swapped out or cut off closes no connection. The broker goes on giving it its
+share of the reports until its keep-alive ends, and Postgres keeps the rows that it had locked.
+
+So each member runs one query twice a second, on a connection of its own. Postgres shows when each
+session last ran a query, on its own clock: the query is both this member's heartbeat and its view of the
+others'. While another member is silent:
+
+- this one takes every report, and not only its share. It is safe for two members to store one report.
+- it ends any session of ours that blocks another while it waits for its client. A time-out on the server
+  would not do: none but `transaction_timeout`, which is new in Postgres 17, interrupts a stalled COPY.
+"""
+
+import logging
+import math
+import threading
+import time
+
+from sqlalchemy import Connection, text
+
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.errors import StoreError
+from podcourier.logs import FaultLog
+
+log = logging.getLogger(__name__)
+
+_BEAT_S = 0.5
+SILENT_S = 1.5
+_DISCONNECTED_S = 60  # By then the broker has closed a silent member's connection.
+_AWAY_S = 5.0
+
+_MARK = "/* podcourier: member of a group */"
+_SILENCES = text(
+    f"""{_MARK} SELECT extract(epoch FROM now() - state_change) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND strpos(query, :mark) = 1"""
+).bindparams(mark=_MARK)
+_END_BLOCKERS = text(
+    f"""{_MARK} SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user
+      AND application_name = current_setting('application_name')
+      AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+      AND state_change < now() - interval '{SILENT_S} s'
+      AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')"""
+)
+
+
+class Peers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._fault = FaultLog(log)
+        self.one_is_silent = False
+        self._away_at = math.inf  # If we send no heartbeat by then, the others have been taking our share.
+        self._was_away = False
+
+    def took_our_share(self) -> bool:
+        """True once after this process was frozen while the group had other members."""
+        was_away = self._was_away or time.monotonic() > self._away_at
+        if was_away:
+            self._was_away, self._away_at = False, math.inf
+        return was_away
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                with self._database.dedicated() as connection:
+                    connection.execution_options(isolation_level="AUTOCOMMIT")
+                    while not stop.is_set():
+                        self._beat(connection)
+                        stop.wait(_BEAT_S)
+            except StoreError as error:
+                self._fault.report(f"Cannot watch the group's other members. {error}")
+                self._was_away, self._away_at = self.took_our_share(), math.inf
+                stop.wait(_BEAT_S)
+
+    def _beat(self, connection: Connection) -> None:
+        silences = connection.scalars(_SILENCES).all()
+        self._was_away = self.took_our_share()
+        self._away_at = time.monotonic() + _AWAY_S if silences else math.inf
+        self.one_is_silent = any(SILENT_S < silence < _DISCONNECTED_S for silence in silences)
+        if self.one_is_silent and any(connection.scalars(_END_BLOCKERS).all()):
+            log.warning("ended the transaction of a silent member of the group, since it blocked others")
+        self._fault.clear("watching the group's other members again")
