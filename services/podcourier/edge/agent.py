@@ -19,6 +19,7 @@ from podcourier.edge.state.lock import LockFile, locked
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.state.recovery import StateRecovery
+from podcourier.edge.state.runs import RunLog, read_boot, read_clocks
 from podcourier.edge.uplink.connection import Uplink
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier.errors import NotDelivered, PodcourierError
@@ -49,9 +50,11 @@ class _Agent:
     def __init__(self, settings: EdgeSettings, outbox: Outbox, lock_file: LockFile) -> None:
         self._settings, self._outbox, self._lock_file = settings, outbox, lock_file
         self._recorder = Recorder(outbox)
+        self._runs = RunLog(outbox, read_boot(), read_clocks())
         self._collector = Collector(settings.sources, self._recorder.pods)
         self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
-        self._delivery.node_info["version"] = __version__
+        self._delivery.node_info |= {"version": __version__, "runs": self._runs.for_report()}
+        self._delivery.uptime_at = self._runs.uptime_at
         self._uplink = Uplink(settings.node, settings.broker, self._delivery, settings.heartbeat)
         self._snapshot = SiteSnapshot({}, whole=False, error=None, read_at=0)
         self._health = EdgeHealth(node=settings.node, broker=str(settings.broker))
@@ -62,6 +65,10 @@ class _Agent:
         self._delivery.count_running_time(time.monotonic())
         with suppress(DiskFault):
             self._outbox.save()
+
+    def save_stop(self) -> None:
+        self._runs.stop(read_clocks())
+        self.save_running_time()
 
     async def run(self) -> None:
         with ExitStack() as running:
@@ -132,10 +139,14 @@ class _Agent:
 
     def _record(self, snapshots: list[SiteSnapshot]) -> None:
         """Write the snapshots' changes in one transaction, or retry a write that failed."""
+        self._runs.tick(read_clocks())
+        self._delivery.node_info["runs"] = self._runs.for_report()
         if not (snapshots or self._outbox.disk_error or self._recorder.has_unwritten):
             return
         for snapshot in snapshots:
-            self._recorder.observe(snapshot.records, snapshot.read_at)
+            was_watching = self._snapshot.whole and not self._snapshot.error
+            stamp = self._runs.stamp(snapshot.read_at, missed=not was_watching)
+            self._recorder.observe(snapshot.records, snapshot.read_at, stamp)
             self._snapshot = snapshot
         if self._outbox.disk_error and not self._recorder.has_unwritten:
             self.save_running_time()  # Only a write shows that the disk works again.
@@ -162,6 +173,8 @@ class _Agent:
         )
         log_changes(old, health)
         self._lock_file.write(health.for_lock_file())
+        if self._delivery.is_settled:
+            self._runs.forget_earlier()
         problem = health.source_error or health.disk_error
         self._delivery.node_info["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
 
@@ -181,7 +194,7 @@ async def _with_agent(
                         try:
                             return await job(agent)
                         finally:
-                            agent.save_running_time()
+                            agent.save_stop()
                 except StateDamaged as damage:
                     delay = recovery.recover(damage, time.monotonic())
                     if delay and not keep_trying:

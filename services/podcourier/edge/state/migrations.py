@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from podcourier.edge.state.checksums import decode_value, encode_value
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.errors import PodcourierError
 
@@ -35,7 +36,14 @@ def _create_tables(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-MIGRATIONS: Migrations = (_create_tables,)
+def _add_runs(connection: sqlite3.Connection) -> None:
+    for (stored,) in connection.execute("SELECT fields FROM ledger").fetchall():
+        connection.execute(
+            "UPDATE ledger SET fields = ?", [encode_value(decode_value(stored) | {"runs": []})]
+        )
+
+
+MIGRATIONS: Migrations = (_create_tables, _add_runs)
 
 
 def read_pragma(connection: sqlite3.Connection, name: str) -> int:

@@ -9,7 +9,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from podcourier.edge.state.checksums import CHECKSUM_BYTES, decode_value, encode_value
@@ -38,6 +38,7 @@ class Counters:
     must_restate: bool = False  # Some pod's newest record was dropped, so a new stream is due.
     held: int = 0  # Records in the outbox.
     change_bytes: int = 0  # The size that the limit applies to. Restated records do not count.
+    runs: list[Json] = field(default_factory=list)  # See runs.py.
 
 
 class OutboxRow(NamedTuple):

@@ -10,6 +10,7 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import LAST_MILLISECOND
 
 MOST_UNWRITTEN = 1000
+_TIME_KEYS = ("At", "Uptime", "Missed")
 
 
 def clock_milliseconds(wall: float) -> int:
@@ -21,7 +22,7 @@ class Recorder:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self.pods: Mapping[str, Json] = {
-            uid: {key: value for key, value in record.items() if key != "At"}
+            uid: {key: value for key, value in record.items() if key not in _TIME_KEYS}
             for uid, record in outbox.pods().items()
         }
         self._unwritten: list[Json] = []
@@ -31,9 +32,10 @@ class Recorder:
     def has_unwritten(self) -> bool:
         return bool(self._unwritten or self._lost)
 
-    def observe(self, pods: Mapping[str, Json], wall: float) -> None:
+    def observe(self, pods: Mapping[str, Json], wall: float, stamp: Json | None = None) -> None:
         """Take all of the site's pods, and buffer what changed. `write` makes it durable."""
-        self._unwritten += changes_between(self.pods, pods, clock_milliseconds(wall))
+        changes = changes_between(self.pods, pods, clock_milliseconds(wall))
+        self._unwritten += [change | stamp for change in changes] if stamp else changes
         self.pods = dict(pods)
 
     def write(self) -> None:

@@ -82,13 +82,17 @@ class Uplink:
         keepalive = math.ceil(2 * self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
+            is_stopping = False
             try:
                 self._delivery.connected(conn, time.monotonic())
                 await first_to_finish(self._send(client, up, down), self._receive(client, down))
+            except asyncio.CancelledError:
+                is_stopping = True
+                raise
             finally:
                 # A clean disconnect makes the broker discard the will, so publish it ourselves.
                 with suppress(aiomqtt.MqttError):
-                    await client.publish(up, self._delivery.bye(conn), timeout=_BYE_TIMEOUT_S)
+                    await client.publish(up, self._delivery.bye(conn, is_stopping), timeout=_BYE_TIMEOUT_S)
 
     async def _send(self, client: aiomqtt.Client, up: str, down: str) -> None:
         delivery = self._delivery

@@ -21,6 +21,7 @@ While the site is stuck, its records are due only now and then, and its heartbea
 
 import random
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -72,6 +73,7 @@ class _Header(NamedTuple):
     live: bool
     node: Json
     sends_node: bool  # False if the cloud already has this `node`.
+    has_records: bool
 
 
 class _InFlight(NamedTuple):
@@ -89,6 +91,7 @@ class Delivery:
     def __init__(self, outbox: Outbox, settings: DeliverySettings, now: float, rng: random.Random) -> None:
         self._outbox, self._settings, self._rng = outbox, settings, rng
         self.node_info: Json = {}  # The agent's own keys for the report's `node`.
+        self.uptime_at: Callable[[float], list[int] | None] = lambda _: None  # For a monotonic time.
         self.outbox_is_current = False  # Every source was read in full, and every change is in the outbox.
         self.state = DeliveryState.DISCONNECTED
         self.wake_at = self._heartbeat_at = self._stream_started_at = self._counted_until = now
@@ -138,8 +141,9 @@ class Delivery:
         if not self._in_flight:  # The broker may be restarting with another limit.
             self._stuck.retry_at_once()
 
-    def bye(self, conn: str) -> bytes:
-        return self._encode_small(self._position(conn) | {"bye": True})
+    def bye(self, conn: str, clean: bool = False) -> bytes:
+        """`clean`: the agent is stopping, and this is not its will."""
+        return self._encode_small(self._position(conn) | {"bye": True} | ({"clean": True} if clean else {}))
 
     def count_running_time(self, now: float) -> None:
         """The count reaches the disk with the next write, so that an idle edge writes nothing."""
@@ -303,7 +307,9 @@ class Delivery:
             and not (count and self.features)  # The ack then shows whether the cloud was rolled back.
             and abs(acked.wall - acked.at - wall + now) < _CLOCK_JUMP_S
         )
-        return _Header(self._n + 1, now, wall, live, node, sends_node=not cloud_has_node)
+        return _Header(
+            self._n + 1, now, wall, live, node, sends_node=not cloud_has_node, has_records=count > 0
+        )
 
     def _position(self, conn: str | None) -> Json:
         return {"stream": self._outbox.counters.stream, "after": self._outbox.counters.acked, "conn": conn}
@@ -316,6 +322,8 @@ class Delivery:
             keys["replaces"] = counters.replaces
         if header.live:
             keys["live"] = True
+        if (header.sends_node or header.has_records) and (uptime := self.uptime_at(header.at)):
+            keys["uptime"] = uptime
         if header.sends_node:
             keys["node"] = header.node | {"clock": clock_milliseconds(header.wall)}
             if counters.daily and not counters.acked:

@@ -82,6 +82,8 @@ def _downtime(timeline: Timeline, before: Run, after: Run, alive_at: int, now: i
 def account_for(timeline: Timeline, runs: Sequence[Run], heard_at: int | None, now: int) -> Absence:
     """Take the runs that an edge lists. The present boot's origin must have been measured."""
     listed = [[run.boot, run.start] for run in runs]
+    if listed == timeline.runs:
+        return Absence("link")
     known = timeline.runs[-1] if timeline.runs else None
     before, is_continuous = None, True
     if known in listed:
