@@ -24,7 +24,13 @@ from podcourier.errors import UsageError
 @db_option
 @option("--group", help="Share the load with other consumers of this name, on one Postgres.")
 @option("--no-feed", is_flag=True, help="Do not publish the JSON feed.")
-@option("--keep-history", type=DURATION, default="30d", help="How long history is kept.")
+@option("--keep-history", type=DURATION, default="30d", help="How long history and crashes are kept.")
+@option(
+    "--keep-incidents",
+    type=DURATION,
+    default="400d",
+    help="How long nodes' and workloads' past health is kept.",
+)
 @forward_options
 @web_options
 @log_options

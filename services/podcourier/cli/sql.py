@@ -12,6 +12,7 @@ from podcourier.cli.output.formats import cell_value
 from podcourier.cli.output.layouts import Layout
 from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
+from podcourier.cli.output.spool import spooled_stdout
 from podcourier.saved_text import decode_saved
 
 
@@ -37,8 +38,8 @@ def _unique_names(columns: Sequence[str]) -> list[str]:
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     """Run one SQL query on the store, or with - the one on standard input. It only reads.
 
-    The store has pods, containers, history, nodes, node_history and rejects. docs/reference/sql.md lists their
-    columns.
+    The store has pods, containers, history, nodes, node_history, workloads, workload_history, crashes and
+    rejects. docs/reference/sql.md lists their columns.
 
     \b
     Examples:
@@ -49,7 +50,7 @@ def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     from podcourier.cloud.queries.fetching.statements import run_query
 
     statement = decode_saved(sys.stdin.buffer.read()) if query == "-" else query
-    with Progress() as progress, run_query(open_database(db), statement) as result:
+    with Progress() as progress, spooled_stdout(), run_query(open_database(db), statement) as result:
         columns = _unique_names(result.columns)
         headers = _unique_names([column.upper() for column in columns])
         layout: Layout = dict(zip(headers, map(itemgetter, columns), strict=True))

@@ -38,6 +38,7 @@ class CloudSettings:
     group: str | None = None
     feed: bool = True
     keep_history: float = 30 * 86_400
+    keep_incidents: float = 400 * 86_400
     forwarding: ForwardSettings | None = None
     web: WebSettings | None = None
 
@@ -71,7 +72,9 @@ def _open_with_retries(settings: CloudSettings, database: Database, changes: Cha
 def _leader_jobs(
     settings: CloudSettings, database: Database, changes: Changes, stats: Stats
 ) -> dict[str, Work]:
-    jobs: dict[str, Work] = {"retention": partial(keep_pruning, database, settings.keep_history)}
+    jobs: dict[str, Work] = {
+        "retention": partial(keep_pruning, database, settings.keep_history, settings.keep_incidents)
+    }
     if settings.feed:
         jobs["feed"] = Feed(settings.broker, database, changes, stats).run
     if settings.forwarding:

@@ -6,6 +6,7 @@ from sqlalchemy import text
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, while_leading
 from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.errors import StoreUnavailable
 from tests.support.programs import wait_until
 
 
@@ -35,6 +36,22 @@ def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(d
     assert values == []
     [line] = caplog.text.splitlines()
     assert "The retention failed" in line and "refused the data" in line
+
+
+def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(sqlite_database, caplog):
+    stats, seen_at_start = Stats(), []
+
+    def retention(stop):
+        seen_at_start.append(stats.problems["retention"])
+        if len(seen_at_start) < 3:
+            raise StoreUnavailable("No grant.")
+        stop.wait()
+
+    with Supervisor(threading.Event()) as threads:
+        threads.start("retention", while_leading(sqlite_database, "retention", retention, stats))
+        wait_until(lambda: len(seen_at_start) == 3 and stats.problems["retention"] is None)
+    assert seen_at_start == [None, "No grant.", "No grant."]
+    assert caplog.text.count("The retention is paused, and retries. No grant.") == 1
 
 
 def test_a_job_that_cannot_open_its_lock_file_is_listed_as_failing(tmp_path):

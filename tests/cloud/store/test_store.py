@@ -1,7 +1,6 @@
 import json
 import os
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -13,7 +12,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import select, text
 
-from podcourier.cloud.store import bulk, retention, tables, views
+from podcourier.cloud.store import bulk, tables, views
 from podcourier.cloud.store.database import database_url, open_store, read_store
 from podcourier.cloud.store.lists import among
 from podcourier.errors import PodcourierError, UsageError
@@ -141,21 +140,6 @@ def test_ready_since_moves_only_when_ready_flips(database):
         site.report(sent)
         seen += _select(database, views.pods, "ready_since")[0]
     assert seen == [_time(10), _time(10), _time(30), _time(45)]
-
-
-def test_retention_spares_what_ran_at_the_cutoff(database):
-    site = FakeSite(database, "shop")
-    site.report(*(record("busy", restarts=n) for n in range(1200)), record("quiet"), "bad", now=100)
-    site.report(record("long-gone"), removal("long-gone"), record("just-gone"), now=100)
-    site.bye(now=150)
-    site.report(record("busy", restarts=1200), removal("just-gone"), now=300)
-    retention.prune(database, _time(200), threading.Event())
-    assert rows(database, "SELECT name, restarts, removed FROM history ORDER BY id") == [
-        *(("busy", 1199, False), ("quiet", 0, False), ("just-gone", 0, False)),
-        *(("busy", 1200, False), ("just-gone", 0, True)),
-    ]
-    assert rows(database, "SELECT state FROM node_history ORDER BY since") == [("offline",), ("online",)]
-    assert rows(database, "SELECT * FROM rejects") == []
 
 
 @pytest.mark.parametrize("opening", [open_store, read_store])

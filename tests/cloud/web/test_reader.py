@@ -1,14 +1,18 @@
 import asyncio
 import threading
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 from sqlalchemy import text
 
-from podcourier.cloud.store.database import Database
+from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.web.reader import CachingReader, StoreBusy
-from tests.support.sites import FakeSite, record
+from tests.support.programs import wait_until
+from tests.support.sites import FakeSite, record, rows
+from tests.support.web import served
 
 
 @pytest.fixture
@@ -54,6 +58,39 @@ def test_a_read_that_hangs_holds_up_neither_ingest_nor_other_requests(reader, da
         assert asyncio.run(scenario()) == b"1"
     finally:
         released.set()
+
+
+def test_readiness_and_metrics_wait_for_no_pages_query(postgres, cleanup):
+    db, stats = postgres.new_database(), Stats(problems={"broker": None, "store": None})
+    database = cleanup.enter_context(closing(open_store(db)))
+    web, viewers = (
+        cleanup.enter_context(served(db, stats=stats)),
+        cleanup.enter_context(ThreadPoolExecutor(8)),
+    )
+    FakeSite(database, "shop").report(record("pos"))
+    with database.writing() as connection:
+        connection.exec_driver_sql("LOCK history_rows")
+        for limit in range(1, 9):
+            viewers.submit(web.get, f"/api/v1/history?node=shop&limit={limit}")
+        wait_until(lambda: len(rows(database, "SELECT pid FROM pg_locks WHERE NOT granted")) >= 4)
+        assert web.get("/readyz").status == 200
+        assert web.metrics()["store_readable"] == 1
+
+
+def test_reads_stop_overlapping_while_sqlites_log_is_too_long(store, sqlite_database):
+    FakeSite(sqlite_database, "shop").report(record("pos"))
+    both_running = threading.Barrier(2, timeout=0.2)
+
+    def overlaps(_):
+        with suppress(threading.BrokenBarrierError):
+            both_running.wait()
+        return b"no" if both_running.broken else b"yes"
+
+    async def two_viewers():
+        return await asyncio.gather(*(reader.get(key, overlaps, 60) for key in "ab"))
+
+    with closing(CachingReader(Database(store, read_only=True), wal_limit=0)) as reader:
+        assert asyncio.run(two_viewers()) == [b"no", b"no"]
 
 
 def test_its_connections_cannot_write(reader):

@@ -9,6 +9,7 @@ from typing import NoReturn
 from podcourier.cli.output.formats import json_text, print_csv, print_json, print_yaml
 from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.progress import Progress
+from podcourier.cli.output.spool import spooled_stdout
 from podcourier.cli.output.tables import TextTable
 
 TABLES = ("table", "wide")
@@ -28,16 +29,18 @@ class Listing:
         if found is None and self._output in TABLES:
             sys.stderr.write(when_empty)
         else:
-            self._write(found or ())
+            with spooled_stdout():
+                self._write(found or ())
 
     def watch(self, polls: Iterator[Iterator[Row]]) -> NoReturn:
         """JSON is printed as one row per line, because a list would never be closed."""
         while True:
-            found = _none_if_empty(next(polls))
-            if found and self._output == "json":
-                sys.stdout.writelines(f"{json_text(row)}\n" for row in found)
-            elif found:
-                self._write(found)
+            if found := _none_if_empty(next(polls)):
+                with spooled_stdout():
+                    if self._output == "json":
+                        sys.stdout.writelines(f"{json_text(row)}\n" for row in found)
+                    else:
+                        self._write(found)
             sys.stdout.flush()
             time.sleep(_POLL_S)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Stats:
     """Each field has one writing thread, so none needs a lock. Counters only rise."""
 
-    # By part ("broker", "store", "feed", "forwarder"): its current error, or None.
+    # By part ("broker", "store", or a job): its current error, or None.
     problems: dict[str, str | None] = field(default_factory=dict)
     # By job ("feed", "forwarder", "retention"): whether this process is the leader that runs it.
     leading: dict[str, bool] = field(default_factory=dict)

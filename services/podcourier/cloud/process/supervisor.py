@@ -9,13 +9,16 @@ from typing import Self
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError, StoreUnavailable
-from podcourier.cloud.store.leadership import leader_lock
+from podcourier.cloud.store.leadership import LeaderLock, leader_lock
+from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
 
 Work = Callable[[threading.Event], None]
 _LOCK_POLL_S = 1.0
 _SHUTDOWN_S = 5.0
+_PROBATION_S = 3.0
+_SOON_S = 90.0  # A job that fails this soon after its start may well do so each time.
 
 
 class Supervisor:
@@ -51,41 +54,70 @@ class Supervisor:
             raise self._failures[0]
 
 
-def while_leading(database: Database, job: str, work: Work, stats: Stats, restart_s: float = 10) -> Work:
-    """Wrap `work` so that only the leader runs it: the one process on this store that holds the job's lock."""
+class _Leader:
+    """A job that fails is restarted, and shows as failing until it has run for longer than it did before."""
 
-    def lead(stop: threading.Event) -> None:
-        def pause(problem: str | None, seconds: float) -> None:
-            stats.leading[job] = False
-            if problem:
-                stats.problems[job] = problem
-            stop.wait(seconds)
+    def __init__(self, database: Database, job: str, work: Work, stats: Stats, restart_s: float) -> None:
+        self._database, self._job, self._work = database, job, work
+        self._stats, self._restart_s = stats, restart_s
+        self._outage = FaultLog(log)
+        self._problem: str | None = None
+        self._probation_s = _PROBATION_S
 
-        stats.leading[job] = False
+    def run(self, stop: threading.Event) -> None:
+        job, restart_s = self._job, self._restart_s
+        self._stats.leading[job] = False
         while not stop.is_set():
             try:
-                with leader_lock(database, job) as lock:
+                with leader_lock(self._database, job) as lock:
                     while not lock.try_acquire():
+                        self._recovered()
+                        self._stats.problems.pop(job, None)  # The leader answers for the job.
                         if stop.wait(_LOCK_POLL_S):
                             return
-                    log.debug("this process now runs the %s", job)
-                    stats.leading[job] = True
-                    with Supervisor(job_ended := threading.Event()) as supervisor:
-                        supervisor.start(job, work)
-                        while not (stop.wait(_LOCK_POLL_S) or job_ended.is_set()):
-                            lock.renew()
+                    self._lead(lock, stop)
             except StoreUnavailable as error:
-                # The consumer reports an outage. It may not share this fault, such as an unwritable lock file.
-                pause(None if stats.problems.get("store") else str(error), _LOCK_POLL_S)
+                if self._stats.problems.get("store"):  # That is logged already, and is no fault of the job.
+                    self._probation_s = _PROBATION_S
+                else:
+                    self._outage.report(f"The {job} is paused, and retries. {error}")
+                self._failed(str(error), _LOCK_POLL_S, stop)
             except StoreError as error:
                 log.error("The %s failed, and starts again in %d s. %s", job, restart_s, error)
-                pause(str(error), restart_s)
+                self._failed(str(error), restart_s, stop)
             except Exception:
                 # A bug in a job must not stop ingest. The job loses nothing: it reads its work from the store.
                 log.exception("The %s met a bug, and starts again in %d s. Please report it.", job, restart_s)
-                pause("it met a bug: see the log", restart_s)
-            finally:
-                stats.leading[job] = False
-                stats.problems.pop(job, None)
+                self._failed("it met a bug: see the log", restart_s, stop)
 
-    return lead
+    def _lead(self, lock: LeaderLock, stop: threading.Event) -> None:
+        log.debug("this process now runs the %s", self._job)
+        self._stats.leading[self._job] = True
+        self._stats.problems.setdefault(self._job, None)
+        started = time.monotonic()
+        try:
+            with Supervisor(job_ended := threading.Event()) as supervisor:
+                supervisor.start(self._job, self._work)
+                while not (stop.wait(_LOCK_POLL_S) or job_ended.is_set()):
+                    lock.renew()
+                    if time.monotonic() - started > self._probation_s:
+                        self._recovered()
+                if job_ended.is_set() and (ran_s := time.monotonic() - started) < _SOON_S:
+                    self._probation_s = _PROBATION_S + ran_s
+        finally:
+            self._stats.leading[self._job] = False
+
+    def _failed(self, problem: str, pause_s: float, stop: threading.Event) -> None:
+        self._problem = self._stats.problems[self._job] = problem
+        stop.wait(pause_s)
+
+    def _recovered(self) -> None:
+        if self._problem and self._stats.problems.get(self._job) == self._problem:  # Else the job has set it.
+            self._stats.problems[self._job] = None
+        self._problem, self._probation_s = None, _PROBATION_S
+        self._outage.clear(f"The {self._job} works again.")
+
+
+def while_leading(database: Database, job: str, work: Work, stats: Stats, restart_s: float = 10) -> Work:
+    """Wrap `work` so that only the leader runs it: the one process on this store that holds the job's lock."""
+    return _Leader(database, job, work, stats, restart_s).run

@@ -1,77 +1,139 @@
-"""Deletes what is older than --keep-history, in steps small enough never to hold up ingest."""
+"""Deletes what is older than --keep-history and --keep-incidents, in steps that never hold up ingest.
+
+History has no index on its time, which would slow every write. Its ids rise with time, so it is pruned from
+the first id on, up to the first rows that are young. A clock that was once ahead breaks that order, so a sample
+of the later rows is then checked for old ones.
+"""
 
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import bindparam, exists, select
+from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tuple_
 
-from podcourier.cloud.store import rejects
+from podcourier.cloud.store import rejects, tables
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import history_rows, node_history_rows, pod_rows, reject_rows
+from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.tables import assessed_nodes, assessed_workloads, history_rows, pod_rows
 from podcourier_schemas.times import EPOCH
 
 _STEP_ROWS = 500
+_SAMPLES = 2000
 _PAUSE_FACTOR = 3  # The pause after a step is this many times as long as the step.
 _LONGEST_PAUSE_S = 3600.0
 _TRIM_REJECTS_EVERY_S = 60.0
 
+# The time from which a row's age counts.
+_AS_LONG_AS_HISTORY = (tables.reject_rows.c.received_at, tables.crash_rows.c.happened_at)
+_AS_LONG_AS_INCIDENTS = (
+    tables.node_history_rows.c.until,
+    tables.workload_history_rows.c.until,
+    tables.downtime_rows.c.until,
+    tables.assessed_rules.c.until,
+)
+
 _row, _later = history_rows.c, history_rows.alias("later").c
-_next_received_at = (
-    select(_later.received_at)
+_next = (
+    select(_later.id)
     .where(_later.node == _row.node, _later.uid == _row.uid, _later.id > _row.id)
     .order_by(_later.id)
     .limit(1)
-    .scalar_subquery()
 )
-_is_live = exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid).label("is_live")
 _STEP = (
-    select(_row.id, _row.received_at, _row.removed, _is_live, _next_received_at.label("next_at"))
+    select(
+        *_row["id", "received_at", "removed"],
+        exists().where(pod_rows.c.node == _row.node, pod_rows.c.uid == _row.uid).label("is_live"),
+        _next.label("next_id"),
+        _next.with_only_columns(_later.received_at).label("next_at"),
+        select(assessed_nodes.c.history_id).where(assessed_nodes.c.node == _row.node).label("judged_id"),
+    )
     .where(_row.id > bindparam("after"))
     .order_by(_row.id)
     .limit(_STEP_ROWS)
 )
 
 
-def _prune_step(database: Database, cutoff: datetime, after: int) -> int | None:
+def _is_needed(row: Any, cutoff: datetime, incidents_cutoff: datetime) -> bool:
+    """Whether to keep a row that was received before the cut-off."""
+    # The assessor compares each row with the one before. What it makes of them lasts as long as incidents do.
+    if (row.next_id or row.id) > (row.judged_id or 0) and row.received_at >= incidents_cutoff:
+        return True
+    # A pod's last row before the cut-off shows what was running then.
+    return not row.removed and bool(row.next_at >= cutoff if row.next_at else row.is_live)
+
+
+def _prune_step(database: Database, cutoff: datetime, incidents_cutoff: datetime, after: int) -> int | None:
     """Prune the rows that follow the id `after`. Return the id to continue from, or None when done."""
     with database.reading() as connection:
-        old = [row for row in connection.execute(_STEP, {"after": after}) if row.received_at < cutoff]
-    # Keep a pod's last row before the cut-off if the pod still existed then: it shows what was running.
-    expired = [
-        row.id for row in old if row.removed or (row.next_at < cutoff if row.next_at else not row.is_live)
-    ]
-    if expired:
+        rows = connection.execute(_STEP, {"after": after}).all()
+    if not (old := [row for row in rows if row.received_at < cutoff]):
+        return _skip_young_rows(database, cutoff, rows[-1].id) if rows else None
+    if expired := [row.id for row in old if not _is_needed(row, cutoff, incidents_cutoff)]:
         with database.writing() as connection:
             connection.execute(history_rows.delete().where(_row.id.in_(expired)))
-    return old[-1].id if old else None
+    return int(rows[-1].id)
 
 
-def prune(database: Database, cutoff: datetime, stop: threading.Event) -> None:
+def _skip_young_rows(database: Database, cutoff: datetime, after: int) -> int | None:
+    """The id after which old rows begin again, if a sample finds any."""
+    with database.reading() as connection:
+        last = connection.scalar(select(func.max(_row.id))) or after
+        stride = (last - after) // _SAMPLES + 1
+        first_old = select(_row.id).where(_row.received_at < cutoff).order_by(_row.id + 0).limit(1)
+        sampled = connection.scalar(first_old.where(among(_row.id, range(last, after, -stride))))
+        if sampled is None:
+            return None
+        just_before = _row.id.between(max(after, sampled - stride) + 1, sampled)
+        return int(connection.scalar(first_old.where(just_before)) or sampled) - 1
+
+
+def _pause_after(started: float, stop: threading.Event) -> None:
+    stop.wait((time.monotonic() - started) * _PAUSE_FACTOR)
+
+
+def _delete_all(
+    database: Database, table: Table, is_expired: ColumnElement[bool], stop: threading.Event
+) -> None:
+    key = tuple_(*table.primary_key)
+    some_expired = select(*table.primary_key).where(is_expired).limit(_STEP_ROWS // len(table.primary_key))
+    while not stop.is_set():
+        started = time.monotonic()
+        with database.reading() as connection:
+            expired = connection.execute(some_expired).all()
+        if not expired:
+            break
+        with database.writing() as connection:
+            connection.execute(table.delete().where(key.in_(expired), is_expired))
+        _pause_after(started, stop)
+
+
+def prune(database: Database, cutoff: datetime, incidents_cutoff: datetime, stop: threading.Event) -> None:
+    incidents_cutoff = min(cutoff, incidents_cutoff)
     after: int | None = 0
     while after is not None and not stop.is_set():
         started = time.monotonic()
-        after = _prune_step(database, cutoff, after)
-        stop.wait((time.monotonic() - started) * _PAUSE_FACTOR)
-    for ended_at in (node_history_rows.c.until, reject_rows.c.received_at):
-        table = ended_at.table
-        some_expired = select(table.c.id).where(ended_at < cutoff).limit(_STEP_ROWS)
-        while not stop.is_set():
-            with database.reading() as connection:
-                expired = connection.scalars(some_expired).all()
-            if not expired:
-                break
-            with database.writing() as connection:
-                connection.execute(table.delete().where(table.c.id.in_(expired)))
+        after = _prune_step(database, cutoff, incidents_cutoff, after)
+        _pause_after(started, stop)
+    for ended_at in _AS_LONG_AS_HISTORY:
+        _delete_all(database, ended_at.table, ended_at < cutoff, stop)
+    for ended_at in _AS_LONG_AS_INCIDENTS:
+        _delete_all(database, ended_at.table, ended_at < incidents_cutoff, stop)
+    is_long_gone = assessed_workloads.c.gone & (assessed_workloads.c.through < incidents_cutoff)
+    _delete_all(database, assessed_workloads, is_long_gone, stop)
 
 
-def keep_pruning(database: Database, keep_s: float, stop: threading.Event) -> None:
-    pause = min(max(keep_s / 10, 1), _LONGEST_PAUSE_S)
+def _ago(seconds: float) -> datetime:
+    now = datetime.now(UTC)
+    return now - timedelta(seconds=min(seconds, (now - EPOCH).total_seconds()))
+
+
+def keep_pruning(database: Database, history_s: float, incidents_s: float, stop: threading.Event) -> None:
+    pause = min(max(history_s / 10, 1), _LONGEST_PAUSE_S)
     due = time.monotonic()
     while not stop.is_set():
         if time.monotonic() >= due:
-            now = datetime.now(UTC)
-            prune(database, now - timedelta(seconds=min(keep_s, (now - EPOCH).total_seconds())), stop)
+            prune(database, _ago(history_s), _ago(incidents_s), stop)
             due = time.monotonic() + pause
         with database.writing() as connection:
             rejects.trim(connection)

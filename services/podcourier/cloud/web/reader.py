@@ -1,6 +1,8 @@
 """A cache of responses, so that any number of viewers cost one read of the store."""
 
 import asyncio
+import logging
+import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.drivers.sqlite import WAL_LIMIT, wal_size
+from podcourier.cloud.store.errors import StoreError
 from podcourier.errors import PodcourierError
+from podcourier.logs import FaultLog
 
 Read = Callable[[Connection], bytes]
 
@@ -20,6 +25,7 @@ _MIN_TTL_S = 1.0
 _TTL_PER_SECOND_OF_WORK = 10  # A request that is repeated constantly then costs a tenth of a core.
 _SLOW_READ_S = 0.3
 _MAX_AGE_S = 60.0
+_CHECKPOINT_WAIT_S = 1.0
 
 
 class StoreBusy(PodcourierError):
@@ -35,9 +41,11 @@ class _CachedBody(NamedTuple):
 class CachingReader:
     """Identical requests share one read, on threads and connections that ingest never uses."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, wal_limit: float = WAL_LIMIT) -> None:
+        self._database, self._wal_limit = database, wal_limit
+        self._one_at_a_time, self._fault = threading.Lock(), FaultLog(logging.getLogger(__name__))
         self._threads = ThreadPoolExecutor(_THREADS, "web-reader")
+        self._failed_key: Hashable = None
         self._cache: dict[Hashable, _CachedBody] = {}
         self._pending: dict[Hashable, asyncio.Future[_CachedBody]] = {}
 
@@ -68,6 +76,19 @@ class CachingReader:
         return self._pending[key]
 
     def _run(self, read: Read) -> _CachedBody:
+        """Reads that always overlap would keep SQLite from ever emptying its write-ahead log. So leave a gap."""
+        if not self._wal_is_too_long():
+            return self._read(read)
+        with self._one_at_a_time:
+            deadline = time.monotonic() + _CHECKPOINT_WAIT_S
+            while self._wal_is_too_long() and time.monotonic() < deadline:
+                time.sleep(_CHECKPOINT_WAIT_S / 20)
+            return self._read(read)
+
+    def _wal_is_too_long(self) -> bool:
+        return self._database.is_sqlite and wal_size(str(self._database)) > self._wal_limit
+
+    def _read(self, read: Read) -> _CachedBody:
         started = time.monotonic()
         with self._database.reading() as connection:
             body = read(connection)
@@ -77,7 +98,14 @@ class CachingReader:
     def _cache_result(self, key: Hashable, done: asyncio.Future[_CachedBody]) -> None:
         del self._pending[key]
         self._cache.pop(key, None)
-        if not done.cancelled() and done.exception() is None:
+        if done.cancelled():
+            return
+        if isinstance(error := done.exception(), StoreError):
+            self._fault.report(f"The web server cannot read the store. {error}")
+            self._failed_key = key
+        elif error is None:
+            if key == self._failed_key:
+                self._fault.clear("The web server reads the store again.")
             self._cache[key] = done.result()
             if len(self._cache) > _MAX_CACHED:
                 del self._cache[next(iter(self._cache))]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -30,11 +31,13 @@ async def _page(_: web.Request) -> web.FileResponse:
     return web.FileResponse(_STATIC / "index.html")
 
 
-def _application(settings: WebSettings, reader: CachingReader, stats: Stats) -> web.Application:
+def _application(
+    settings: WebSettings, reader: CachingReader, monitor: CachingReader, stats: Stats
+) -> web.Application:
     application = web.Application(middlewares=[access_middleware(settings.token)])
     application.on_response_prepare.append(add_headers)
     application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
-    application.add_routes([*api_routes(reader, stats), *monitoring_routes(reader, stats)])
+    application.add_routes([*api_routes(reader, stats), *monitoring_routes(monitor, stats)])
     return application
 
 
@@ -44,11 +47,13 @@ def serving(settings: WebSettings, db: str | None, stats: Stats) -> Iterator[Non
     with (
         listen(settings.host, settings.port) as listener,
         closing(CachingReader(Database(db, read_only=True))) as reader,
+        # /readyz and /metrics have threads of their own, and wait for no page's query.
+        closing(CachingReader(Database(db, read_only=True), wal_limit=math.inf)) as monitor,
     ):
         loop, stop = asyncio.new_event_loop(), asyncio.Event()
 
         async def serve() -> None:
-            application = _application(settings, reader, stats)
+            application = _application(settings, reader, monitor, stats)
             runner = web.AppRunner(application, logger=log, access_log=None, shutdown_timeout=0.5)
             await runner.setup()
             await web.SockSite(runner, listener).start()

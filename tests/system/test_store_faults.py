@@ -1,0 +1,43 @@
+"""Postgres fails without closing a connection. The cloud says so for as long as it lasts, and loses nothing."""
+
+import psycopg
+import pytest
+
+from tests.support.programs import wait_until
+from tests.support.relay import Relay
+from tests.support.web import Client
+
+
+@pytest.mark.parametrize(
+    ("fault", "logged"),
+    [("mute", "does not answer"), ("locked", "lock timeout"), ("read-only", "read-only transaction")],
+)
+def test_a_store_that_cannot_be_written_is_logged_and_not_ready(
+    fault, logged, postgres, site, start_edge, start_cloud, cleanup
+):
+    db, web = postgres.new_database(), Client()
+    name, proxy = db.rpartition("/")[2], cleanup.enter_context(Relay(postgres.port))
+    start_edge(site)
+    cloud = start_cloud(db.replace(f":{postgres.port}/", f":{proxy.port}/"), "--http", web.address)
+    site.play("till")
+    site.converges(db)
+
+    with psycopg.connect(db) as admin:
+        if fault == "mute":
+            proxy.stall()
+        elif fault == "locked":
+            admin.execute("CREATE INDEX theirs ON history_rows (phase)")
+        else:
+            postgres.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+            proxy.cut()
+            proxy.restore()
+        site.play("till")
+        cloud.wait_for_log(logged, timeout=30)
+        wait_until(lambda: "store" in web.api("cloud")["problems"])
+        wait_until(lambda: site.status()["link"] == "unanswered" or web.get("/readyz").status != 503)
+        assert web.get("/readyz").status == 503
+        assert "the database is back" not in cloud.log
+        proxy.restore()
+        postgres.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    site.arrives_whole(db)
+    wait_until(lambda: web.get("/readyz").status == 200 and not web.api("cloud")["problems"])
