@@ -123,6 +123,18 @@ def test_a_node_goes_offline_while_another_repeats_its_largest_report(store, mos
         wait_for_value(lambda: ask(store, "SELECT state FROM nodes WHERE node = 'silent'"), [("offline",)])
 
 
+def test_the_history_budget_holds_across_a_restart(store, site, start_edge, start_cloud):
+    start_edge(site)
+    for dropped in (1, 3):
+        cloud = start_cloud(store, "--history-budget", "100B")
+        site.play("till", "scale")
+        site.converges(store)
+        assert ask(store, "SELECT count(*) FROM history") == [(1,)]
+        assert ask(store, "SELECT history_dropped FROM nodes") == [(dropped,)]
+        cloud.wait_for_log("node shop-1 is over its --history-budget")
+        cloud.kill()
+
+
 def test_a_broker_that_drops_what_it_cannot_queue_leaves_no_node_online_for_ever(
     store, broker_with, start_cloud, cleanup
 ):

@@ -7,6 +7,7 @@ import click
 
 from podcourier.cli.options.common import (
     DURATION,
+    SIZE,
     broker_options,
     broker_was_given,
     db_option,
@@ -31,6 +32,7 @@ from podcourier.errors import UsageError
     default="400d",
     help="How long nodes' and workloads' past health is kept.",
 )
+@option("--history-budget", type=SIZE, default="256MB", help="The most history that one site adds in a day.")
 @forward_options
 @web_options
 @log_options

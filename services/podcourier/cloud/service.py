@@ -10,6 +10,7 @@ from functools import partial
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.consumer import Consumer
+from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
 from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
@@ -38,6 +39,7 @@ class CloudSettings:
     group: str | None = None
     feed: bool = True
     keep_history: float = 30 * 86_400
+    history_budget: int = DEFAULT_HISTORY_BUDGET
     keep_incidents: float = 400 * 86_400
     forwarding: ForwardSettings | None = None
     web: WebSettings | None = None
@@ -98,7 +100,9 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         jobs = _leader_jobs(settings, database, changes, stats)
         if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
-        consumer = Consumer(settings.broker, database, settings.group, changes, stats)
+        consumer = Consumer(
+            settings.broker, database, settings.group, changes, stats, settings.history_budget
+        )
         if settings.web:
             from podcourier.cloud.web.server import serving
 

@@ -10,6 +10,7 @@ from operator import attrgetter
 import orjson
 
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
+from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, ready_since, timing
 from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
@@ -145,8 +146,9 @@ def _is_repeat(record: DecodedRecord, last: HistoryRow) -> bool:
 class Batch:
     """The caller fills `pods` and `last_history` from the store, applies messages, and writes the result."""
 
-    def __init__(self, nodes: dict[str, NodeState], now: int) -> None:
+    def __init__(self, nodes: dict[str, NodeState], now: int, budget: HistoryBudget) -> None:
         self.now = now
+        self._budget = budget
         self.nodes = nodes
         self.pods: dict[str, dict[str, StoredPod]] = defaultdict(dict)
         self.last_history: dict[tuple[str, str], HistoryRow] = {}
@@ -198,6 +200,7 @@ class Batch:
         latest = message.latest if report.after == node.seq else ()
         new_records = message.records[node.seq - report.after :]
         node.seq += len(new_records)
+        self._budget.renew(node, self.now)
         for record in in_order_of_time(
             new_records,
             lambda each: self._timing(node, each).happened_at,
@@ -289,8 +292,11 @@ class Batch:
         self._append_history(_history_row(node.node, record, when, self.now))
 
     def _append_history(self, row: HistoryRow) -> None:
-        self.history.append(row)
-        self.last_history[row.node, row.uid] = row
+        key = row.node, row.uid
+        if not (kept := self._budget.admit(self.nodes[row.node], row, self.last_history.get(key), self.now)):
+            return
+        self.history.append(kept)
+        self.last_history[key] = kept
         timeline = self.nodes[row.node].timeline
         timeline.newest = min(max(timeline.newest, row.happened_at or 0), self.now)
 

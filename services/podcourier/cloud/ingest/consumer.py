@@ -9,6 +9,7 @@ from collections.abc import Callable
 from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
+from podcourier.cloud.ingest.history_budget import BudgetLog, HistoryBudget
 from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.peers import Peers
@@ -36,11 +37,20 @@ _NODES_LOGGED_BY_NAME = 20
 
 class Consumer:
     def __init__(
-        self, broker: Broker, database: Database, group: str | None, changes: Changes, stats: Stats
+        self,
+        broker: Broker,
+        database: Database,
+        group: str | None,
+        changes: Changes,
+        stats: Stats,
+        history_budget: int,
     ) -> None:
         self._broker, self._database, self._group = broker, database, group
         self._changes, self._stats = changes, stats
-        self._ingest = Ingest(database, in_group=group is not None)
+        self._ingest = Ingest(
+            database, in_group=group is not None, history_budget=HistoryBudget(history_budget)
+        )
+        self._budget_log = BudgetLog()
         self._inbox, self._shed_log = Inbox(), ShedLog()
         self.peers = Peers(database)  # In a group, the caller runs it.
         self._up_prefix = broker.topics.up("").encode()
@@ -201,6 +211,7 @@ class Consumer:
             self._window.restart(time.time())
         self._changes.announce({node.node: node.version for node in outcome.changed})
         _log_transitions(outcome)
+        self._budget_log.note(outcome.changed)
         for node, ack in outcome.acks:
             client.publish(self._broker.topics.down(node), ack)
         client.poll(0, self._inbox.has_room)

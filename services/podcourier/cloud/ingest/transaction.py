@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam
 from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.ingest.batch import Batch, StoredPod
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
+from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.ingest.timing.changes import needs_last_row
 from podcourier.cloud.store import bulk, rejects
@@ -37,10 +38,13 @@ class Outcome(NamedTuple):
 
 
 class Ingest:
-    def __init__(self, database: Database, *, in_group: bool = False) -> None:
+    def __init__(
+        self, database: Database, *, in_group: bool = False, history_budget: HistoryBudget | None = None
+    ) -> None:
         """`in_group`: other consumers write to this store too, and are notified of each commit."""
         self._database = database
         self._in_group = in_group
+        self._budget = history_budget or HistoryBudget()
 
     def store(self, messages: Sequence[DecodedMessage], now: float) -> Outcome:
         now_ms = round(now * 1000)
@@ -104,7 +108,7 @@ class Ingest:
         maybe_new = {message.node for message in messages if _may_create_node(message.report)}
         with self._database.writing() as connection:
             node_queries.add_missing(connection, maybe_new, now)
-            batch = Batch(node_queries.lock(connection, senders), now)
+            batch = Batch(node_queries.lock(connection, senders), now, self._budget)
             versions = {name: node.version for name, node in batch.nodes.items()}
             _load(connection, batch, messages)
             acks = [(message, batch.apply(message)) for message in messages]
@@ -165,6 +169,7 @@ def _load(connection: Connection, batch: Batch, messages: Sequence[DecodedMessag
                 needs_history.add((node.node, record.uid))
     keys = [(name, uid) for name, uid in needs_pod if name not in may_sweep]
     stored = bulk.rows_of_nodes(connection, pod_rows, StoredPod, may_sweep)
+    needs_history |= {(pod.node, pod.uid) for pod in stored}
     for pod in stored + bulk.rows_by_key(connection, pod_rows, StoredPod, keys):
         batch.pods[pod.node][pod.uid] = pod
     for row in bulk.rows_by_key(connection, history_rows, HistoryRow, needs_history):

@@ -68,6 +68,9 @@ class NodeRow:
     disk_used_pct: Int32 | None = None
     certificate_until: Millis | None = None
     booted_at: Millis | None = None
+    budget_day_at: Millis | None = None  # When its day of --history-budget began.
+    budget_used: int = 0  # Bytes of history in that day.
+    over_budget_since: Millis | None = None  # When the first of that day's changes was dropped.
     timeline_json: str | None = None  # See ingest/timing/timeline.py.
     current_at: Millis | None = None  # The last report that left nothing waiting at the site.
     times_ahead: int = 0  # Rises whenever `pod_rows` takes a status that history does not have yet.
