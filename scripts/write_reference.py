@@ -42,7 +42,7 @@ def _row(flag: click.Option) -> str:
         default = "required"
     elif isinstance(flag.default, str | int | float) and not flag.is_flag:
         default = f"`{flag.default}`"
-    cells = (f"`{usage}`", f"`{flag.envvar}`", default, meaning)
+    cells = (f"`{usage}`", f"`{flag.envvar}`" if flag.envvar else "", default, meaning)
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 

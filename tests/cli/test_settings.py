@@ -19,6 +19,8 @@ NEEDED = {
     "forget": ["shop-1"],
     "enroll": ["--out=a"],
 }
+# These set up neither a connection nor a long-running process.
+NO_VARIABLE = {"--file", "--node-selector"}
 SAMPLES = {"duration": "7s", "size": "7KB", "time": "2026-03-01T14:30Z", "host:port": "[::1]:7"}
 
 
@@ -33,6 +35,9 @@ def sample(flag):
 def test_each_flag_is_also_a_variable(name, monkeypatch):
     for flag in flags_of(command_named(name)):
         (long,) = (spelling for spelling in flag.opts if spelling.startswith("--"))
+        if long in NO_VARIABLE:
+            assert flag.envvar is None
+            continue
         needed = [] if flag.required else NEEDED.get(name, [])
         by_flag = parsed(name, *needed, long if flag.is_flag else f"{long}={sample(flag)}")
         with monkeypatch.context() as patched:

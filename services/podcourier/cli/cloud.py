@@ -7,6 +7,7 @@ import click
 
 from podcourier.cli.options.common import (
     DURATION,
+    PATH,
     SIZE,
     broker_options,
     broker_was_given,
@@ -33,6 +34,7 @@ from podcourier.errors import UsageError
     help="How long nodes' and workloads' past health is kept.",
 )
 @option("--history-budget", type=SIZE, default="256MB", help="The most history that one site adds in a day.")
+@option("--rules", type=PATH, help="YAML file of expected and ignored workloads, and of closed hours.")
 @forward_options
 @web_options
 @log_options

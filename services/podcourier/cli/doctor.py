@@ -39,6 +39,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option("--state-dir", type=PATH, help="The edge's state folder.")
 @db_option
 @option("--group", help="The cloud's group: check shared subscriptions too.")
+@option("--rules", type=PATH, help="The cloud's rules file.")
 @forward_options
 @option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
 @text_or_json_option("JSON is a list of the checks.")
@@ -50,6 +51,7 @@ def command(
     state_dir: Path | None,
     db: str | None,
     group: str | None,
+    rules: Path | None,
     forwarding: ForwardSettings | None,
     timeout: float,
     output: str,
@@ -72,7 +74,7 @@ def command(
     warn_if_env_file_not_loaded()
     if side is None:
         own = CertificateInfo.read(broker.cert_file)
-        is_cloud = bool(db or forwarding or group or (own and own.name == CLOUD))
+        is_cloud = bool(db or forwarding or group or rules or (own and own.name == CLOUD))
         # The container image sets PODCOURIER_STATE_DIR for the cloud too, so that alone does not mean an edge.
         is_edge = bool(node or sources.specs or (state_dir and not is_cloud))
     else:
@@ -81,7 +83,7 @@ def command(
     if is_edge:
         name = node_name(node)
         edge = EdgeSetup(name, sources, state_dir or default_state_dir(name))
-    cloud = CloudSetup(db, forwarding, in_group=bool(group)) if is_cloud else None
+    cloud = CloudSetup(db, forwarding, in_group=bool(group), rules=rules) if is_cloud else None
 
     findings = []
     for finding in run_checks(broker, edge, cloud, timeout, datetime.now(UTC)):

@@ -19,7 +19,7 @@ COMMANDS = (
     *("demo", "edge", "cloud"),
     *("scan", "status"),
     *("get", "history", "sql", "lookup"),
-    *("tap", "doctor", "enroll", "forget"),
+    *("tap", "doctor", "enroll", "label", "forget"),
 )
 _INTERRUPTED = 130
 
@@ -67,7 +67,7 @@ def _discard_stdout() -> None:
 def podcourier() -> None:
     """Pod status from edge sites to SQL and kubectl, over links that fail.
 
-    Each flag is also a variable: --state-dir is PODCOURIER_STATE_DIR.
+    Most flags are also variables: --state-dir is PODCOURIER_STATE_DIR.
 
     \b
     Examples:

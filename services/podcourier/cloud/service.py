@@ -6,7 +6,9 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.consumer import Consumer
@@ -41,6 +43,7 @@ class CloudSettings:
     keep_history: float = 30 * 86_400
     history_budget: int = DEFAULT_HISTORY_BUDGET
     keep_incidents: float = 400 * 86_400
+    rules: Path | None = None
     forwarding: ForwardSettings | None = None
     web: WebSettings | None = None
 
@@ -90,6 +93,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     """Blocks until `stop` is set. An error at start-up is raised; a later one is retried."""
     settings.broker.tls()  # These two raise at once if a credentials file is unusable.
     settings.broker.password()
+    rules_file = RulesFile(settings.rules)
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
         database = running.enter_context(closing(Database(settings.db, needs_sessions=True)))
@@ -113,6 +117,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         if settings.group:
             supervisor.start("peers", consumer.peers.run)
         supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
+        if settings.rules:
+            supervisor.start("rules", partial(rules_file.run, stats))
         for job, work in jobs.items():
             supervisor.start(f"{job} lock", while_leading(database, job, work, stats))
         stop.wait()

@@ -27,6 +27,7 @@ class CloudSetup:
     db: str | None
     forwarding: ForwardSettings | None
     in_group: bool
+    rules: Path | None = None
 
 
 def run_checks(
@@ -42,6 +43,10 @@ def run_checks(
         from podcourier.doctor.cloud import check_api_server, check_database  # A site never loads SQLAlchemy.
 
         yield check_database(cloud.db)
+        if cloud.rules:
+            from podcourier.doctor.rules import check_rules
+
+            yield from check_rules(cloud.rules, cloud.db)
         if cloud.forwarding:
             yield from check_api_server(cloud.forwarding)
 

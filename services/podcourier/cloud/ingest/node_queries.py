@@ -70,16 +70,22 @@ def overdue(connection: Connection, listening_since: int, handled_through: int, 
     return list(connection.scalars(query.limit(_EXPIRED_AT_ONCE)))
 
 
+def save_as_changed(connection: Connection, nodes: Sequence[NodeState], reason: str, now: int) -> None:
+    """Have the cloud read these locked nodes again. One that was just added is `unseen`, for that reason."""
+    for node in nodes:
+        if node.version == 0:
+            node.transitions.append(NodeHistoryRow(node.node, "unseen", since=now, reason=reason))
+        node.mark_changed(now)
+    save(connection, nodes)
+
+
 def enroll_nodes(database: Database, names: Collection[str]) -> None:
     """Add the nodes that the store does not have, as `unseen`."""
     now = time.time_ns() // 10**6
     with database.writing() as connection:
         add_missing(connection, names, now)
         new = [node for node in lock(connection, names).values() if node.version == 0]
-        for node in new:
-            node.transitions.append(NodeHistoryRow(node.node, "unseen", since=now, reason="enrolled"))
-            node.mark_changed(now)
-        save(connection, new)
+        save_as_changed(connection, new, "enrolled", now)
 
 
 def forget_node(database: Database, name: str) -> bool:

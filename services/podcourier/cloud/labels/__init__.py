@@ -1,0 +1,1 @@
+"""Sites' labels, which only `podcourier label` sets."""
