@@ -14,6 +14,7 @@ from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.peers import Peers
 from podcourier.cloud.ingest.shedding import ShedLog
+from podcourier.cloud.ingest.timing.wills import HeldWills
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.store_health import StoreHealth
@@ -51,7 +52,7 @@ class Consumer:
             database, in_group=group is not None, history_budget=HistoryBudget(history_budget)
         )
         self._budget_log = BudgetLog()
-        self._inbox, self._shed_log = Inbox(), ShedLog()
+        self._inbox, self._wills, self._shed_log = Inbox(), HeldWills(), ShedLog()
         self.peers = Peers(database)  # In a group, the caller runs it.
         self._up_prefix = broker.topics.up("").encode()
         self._probe_topic: bytes | None = None
@@ -74,6 +75,9 @@ class Consumer:
             except (LinkDown, BadCredentials) as error:
                 self._link_fault.report(str(error))
                 self._stats.problems["broker"] = str(error)
+                self._wills.lose_broker(time.time())
+                if self._inbox or self._wills.are_due:
+                    self._commit(None, self._store_batch)
                 failures += 1
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
@@ -156,10 +160,15 @@ class Consumer:
             if self.peers.took_our_share():
                 log.warning("this process was frozen, so it reconnects: the group has taken its reports")
                 self._inbox = Inbox()  # An old heartbeat would mark a node online after its bye.
+                self._wills = HeldWills()
                 return
             self._note_shed(stop)
             self._stats.waiting_reports = len(inbox)
-            if inbox and may_store:
+            if client.is_answered(barrier):
+                self._wills.confirm(barrier_at, time.time())
+            else:
+                self._wills.await_answer(barrier_at, time.time())
+            if (inbox or self._wills.are_due) and may_store:
                 self._commit(client, self._store_batch)
                 self._stats.waiting_reports = len(inbox)
             if may_store and time.monotonic() >= tick_at and client.is_answered(barrier):
@@ -183,7 +192,7 @@ class Consumer:
 
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
-        messages = self._inbox.take_batch()
+        messages = self._wills.sift(self._inbox.take_batch())
         outcome = self._ingest.store(messages, time.time())
         self._inbox.settle(outcome.acks, time.monotonic())
         self._stats.reports += len(messages)
@@ -193,7 +202,7 @@ class Consumer:
         self._stats.commit_seconds += time.monotonic() - started
         return outcome
 
-    def _commit(self, client: SyncClient, transaction: Callable[[], Outcome]) -> None:
+    def _commit(self, client: SyncClient | None, transaction: Callable[[], Outcome]) -> None:
         """A batch that fails is dropped: its edges still have the records, and send them again."""
         try:
             if self._store_failures:
@@ -212,9 +221,10 @@ class Consumer:
         self._changes.announce({node.node: node.version for node in outcome.changed})
         _log_transitions(outcome)
         self._budget_log.note(outcome.changed)
-        for node, ack in outcome.acks:
-            client.publish(self._broker.topics.down(node), ack)
-        client.poll(0, self._inbox.has_room)
+        if client:
+            for node, ack in outcome.acks:
+                client.publish(self._broker.topics.down(node), ack)
+            client.poll(0, self._inbox.has_room)
 
 
 def _log_transitions(outcome: Outcome) -> None:

@@ -1,7 +1,8 @@
 """Holds each will back until it is known that the broker did not send it as it stopped.
 
-Mosquitto publishes every client's will on SIGTERM. Those say nothing about the sites. So a will counts only once
-the broker has answered a later request, or has passed on a later message. Times are Unix seconds.
+Mosquitto publishes every client's will on SIGTERM, and a broker that wakes from a freeze publishes those of the
+clients that gave up on it. They say nothing about the sites. So a will counts only once the broker has answered a
+later request, or has passed on a later message of that site. Times are Unix seconds.
 """
 
 import math
@@ -9,15 +10,23 @@ from collections.abc import Iterable
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
 
+_FROZEN_AFTER_S = 2.0
+_WAKING_S = 1.0
+
 
 class HeldWills:
     def __init__(self) -> None:
         self._held: dict[str, DecodedMessage] = {}
         self._broker_alive_at = self._broker_lost_at = -math.inf
 
-    def confirm(self, barrier_sent_at: float) -> None:
+    def confirm(self, barrier_sent_at: float, now: float) -> None:
         """The broker has answered a request that was sent at this time."""
         self._broker_alive_at = barrier_sent_at
+        self._broker_lost_at = min(self._broker_lost_at, now + _WAKING_S)  # Our clock may have been set back.
+
+    def await_answer(self, barrier_sent_at: float, now: float) -> None:
+        if now - barrier_sent_at > _FROZEN_AFTER_S:
+            self._broker_lost_at = now + _WAKING_S
 
     def lose_broker(self, now: float) -> None:
         self._broker_lost_at = now
