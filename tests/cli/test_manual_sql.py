@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import insert, select, text
 
 from podcourier.cloud.store.tables import forward_rows, pod_rows, settings
+from podcourier.cloud.store.views import ALL
 from tests.cli.fleet import stamp
 from tests.support.manual import DOCS, INDEXED_QUESTIONS, blocks, sections, ten_questions
 from tests.support.sites import HOUR, FakeSite, record
@@ -14,26 +15,26 @@ from tests.support.sites import HOUR, FakeSite, record
 # For each question: the columns that are checked, and their rows.
 ANSWERS = {
     1: ("node name status", [("shop-18", "printer", "ImagePullBackOff")]),
-    2: ("node state pods", [("shop-19", "offline", 1)]),
-    3: ("node name node_state", [("shop-19", "pos-1", "offline")]),
+    2: ("node health pods", [("shop-19", "offline", 1)]),
+    3: ("node name node_health", [("shop-19", "pos-1", "offline")]),
     4: (
-        "node pod container restarts exit_code",
-        [("shop-17", "pos-0", "app", 3, 137), ("shop-18", "pos-0", "app", 1, 2)],
+        "node workload container crashes exit_code",
+        [("shop-17", "pos", "app", 3, 137), ("shop-18", "pos", "app", 1, 2)],
     ),
     5: (
-        "status restarts link",
-        [("Running", 4, "online"), ("CrashLoopBackOff", 5, "offline"), ("Running", 7, "offline")],
+        "status restarts offline",
+        [("Running", 4, False), ("CrashLoopBackOff", 5, True), ("Running", 7, True)],
     ),
     6: (
-        "node image release",
+        "node images release",
         [
-            ("shop-17", "shop/pos:1", "old"),
-            ("shop-18", "shop/pos:2", "other"),
-            ("shop-19", "shop/pos:2", "other"),
+            ("shop-17", ["shop/pos:1"], "old"),
+            ("shop-18", ["shop/pos:2"], "other"),
+            ("shop-19", ["shop/pos:2"], "other"),
         ],
     ),
     7: ("name status", [("printer", "ImagePullBackOff"), ("cache", "Terminating")]),
-    8: ("name status", [("migrate", "Running"), ("pos-0", "CrashLoopBackOff")]),
+    8: ("workload health", [("migrate", "up"), ("pos", "down")]),
     9: ("node outages minutes", [("shop-17", 2, 150), ("shop-19", 1, pytest.approx(62, abs=2))]),
     10: ("name", []),
 }
@@ -54,7 +55,7 @@ def test_question_five_counts_a_change_from_before_the_outage_was_noticed(run, d
     site.bye(now=cut + 90)
     site.report(record("pos-0", at=cut + 10, waiting="Error"), now=cut + HOUR)
     question = ten_questions(database.is_sqlite)[5]
-    assert run("sql", question.sql, "--db", db, "-o", "json").column("link") == ["online", "offline"]
+    assert run("sql", question.sql, "--db", db, "-o", "json").column("offline") == [False, True]
 
 
 def test_question_ten_lists_what_waits_for_the_api_server(run, db, database):
@@ -87,13 +88,13 @@ def test_a_question_about_one_node_pod_or_workload_uses_an_index(fleet, number):
             assert "Seq Scan" not in plan
 
 
-def test_the_page_lists_every_column_of_the_six_views(ask):
+def test_the_page_lists_every_column_of_the_views(ask):
     views = {
         title.strip("`"): body
         for title, body in sections("reference/sql.md", "###").items()
         if title[0] == "`"
     }
-    assert len(views) == 6
+    assert len(views) == len(ALL)
     for view, body in views.items():
         first_cells = re.findall(r"^\| (`.*?) \|", body.partition("\n## ")[0], re.MULTILINE)
         columns = ask("sql", f"SELECT * FROM {view} LIMIT 0", "-o", "csv").out.strip().split(",")
@@ -103,5 +104,5 @@ def test_the_page_lists_every_column_of_the_six_views(ask):
 def test_the_pages_commands_answer(ask):
     (commands,) = blocks((DOCS / "reference/sql.md").read_text(), "sh")
     down, states = (ask(*shlex.split(line)[1:]).out for line in commands.splitlines())
-    assert down.split()[3:] == ["shop-18", "backup", "Completed", "shop-18", "printer", "ImagePullBackOff"]
+    assert down.split()[3:] == ["shop-18", "printer", "ImagePullBackOff"]
     assert states == "node,state\nshop-17,online\nshop-18,online\nshop-19,offline\n"

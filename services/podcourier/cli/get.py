@@ -122,7 +122,7 @@ def command(
     unhealthy = ("trouble" if kind == "nodes" else "down", "stale")
     wanted = replace(wanted, names=names, since=since, health=unhealthy if not_ready else ())
 
-    database = read.open_database(db, wanted.nodes)
+    database = read.open_database(db, wanted.nodes, wanted.node_selector)
     query_of = _query_of(kind, for_table=output in TABLES)
     query = query_of(wanted)
     layout = _layout(kind, output, not_ready, show_labels)

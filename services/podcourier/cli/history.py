@@ -57,7 +57,7 @@ def command(
     layout = layouts.HISTORY | (layouts.WIDE["history"] if output == "wide" else {})
     with_status = output not in TABLES
 
-    database = read.open_database(db, wanted.nodes)
+    database = read.open_database(db, wanted.nodes, wanted.node_selector)
     changes = partial(history.select_changes, with_status=with_status)
     query = history.select_pods_at(wanted, at, with_status) if at else changes(wanted)
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)

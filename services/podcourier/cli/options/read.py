@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from podcourier.cloud.store.database import Database
 
 _MAX_COMPLETIONS = 200
+_PLAIN_FILTERS = ("node_selector", "selector", "workload", "uid")
 _UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")
 
 
@@ -52,8 +53,10 @@ NAME = _NameType()
 TIME = _TimeType()
 
 
-def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
-    """Open the store until the command ends. Warn of unknown `nodes`: no rows could pass for no problems."""
+def open_database(
+    db: str | None, nodes: tuple[str, ...] = (), node_selector: str | None = None
+) -> "Database":
+    """Open the store until the command ends. Warn of sites that it lacks: no rows could pass for no problems."""
     from podcourier.cloud.queries.fetching.rows import stream
     from podcourier.cloud.queries.nodes import select_nodes
     from podcourier.cloud.queries.selection.filters import Filter
@@ -64,6 +67,11 @@ def open_database(db: str | None, nodes: tuple[str, ...] = ()) -> "Database":
     if nodes and (unknown := set(nodes).difference(known)):
         quoted = " or ".join(map(repr, sorted(unknown)))
         click.echo(f"The fleet has no node {quoted}. `podcourier get nodes` lists those it has.", err=True)
+    if node_selector and not list(
+        stream(database, select_nodes(Filter(node_selector=node_selector)).limit(1))
+    ):
+        cure = "`podcourier get nodes --show-labels` lists their labels."
+        click.echo(f"No site matches {node_selector!r}. {cure}", err=True)
     return database
 
 
@@ -101,6 +109,7 @@ def filter_options(command: Command) -> Command:
         shell_complete=complete_names,
         help="Only this node. For several, repeat it or use commas.",
     )
+    @option("--node-selector", help="Only sites with these labels: region=north,'kind in (shop,kiosk)'.")
     @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
     @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
     @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)','!canary'.")
@@ -115,7 +124,7 @@ def filter_options(command: Command) -> Command:
     def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
         from podcourier.cloud.queries.selection.filters import Filter
 
-        given: dict[str, Any] = {name: flags.pop(name) or None for name in ("selector", "workload", "uid")}
+        given: dict[str, Any] = {name: flags.pop(name) or None for name in _PLAIN_FILTERS}
         given["nodes"] = tuple(",".join(nodes).lower().replace(",", " ").split())
         given["namespace"] = None if all_namespaces else namespace or None
         return command(wanted=Filter(**given), **flags)

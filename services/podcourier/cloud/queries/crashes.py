@@ -5,6 +5,7 @@ from sqlalchemy import select
 from podcourier.cloud.queries.fetching.rows import Query
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store import views
+from podcourier.cloud.store.lists import among
 
 _crash = views.crashes.c
 
@@ -13,5 +14,5 @@ def select_crashes(wanted: Filter) -> Query:
     """Oldest first. A name in the filter is a pod's or a workload's."""
     query = select(views.crashes).where(*wanted.by_pod(views.crashes))
     if wanted.names:
-        query = query.where(_crash.pod.in_(wanted.names) | _crash.workload.in_(wanted.names))
+        query = query.where(among(_crash.pod, wanted.names) | among(_crash.workload, wanted.names))
     return query.order_by(_crash.happened_at, _crash.id)

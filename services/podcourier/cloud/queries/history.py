@@ -1,85 +1,106 @@
 """Pods' changes, and the outage in which each was recorded."""
 
 from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, case, false, func, select
 
-from podcourier.cloud.queries.clocks import Outage, Timing, timings
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
+from podcourier.cloud.queries.staleness import STALE_SINCE
 from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import node_history_rows, node_rows
-from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
+from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.tables import downtime_rows, history_rows, node_history_rows, node_rows
 
 _change = views.history.c
-# `+ 0` keeps Postgres from scanning the whole fleet's history in id order to find one node's rows.
-_ORDER = _change.id + 0
-_MAX_CHANGES_AFTER_OUTAGE = 20_000
+_MAX_LIVE_DELAY = timedelta(seconds=15)
+_OFF_CAUSES = {"power": "the machine had lost power", "shutdown": "the machine was shut down"}
+_UNKNOWN_CAUSE = "nothing is known of the site at that time"
+
+
+class Outage(NamedTuple):
+    id: int
+    since: datetime
+    until: datetime
 
 
 def _conditions(wanted: Filter) -> list[Condition]:
     return [*wanted.by_name(_change.name), *wanted.by_pod(views.history)]
 
 
-def _select(with_status: bool) -> Query:
-    return select(*(column for column in _change if with_status or column is not _change.status_json))
+def _columns(with_status: bool) -> list[ColumnElement[Any]]:
+    return [column for column in _change if with_status or column is not _change.status_json]
 
 
 def select_changes(wanted: Filter, with_status: bool = True) -> Query:
-    return _select(with_status).where(*_conditions(wanted)).order_by(_change.id)
+    return select(*_columns(with_status)).where(*_conditions(wanted)).order_by(_change.id)
+
+
+def _corrections_at(at: datetime) -> dict[str, ColumnElement[Any]]:
+    """A pod's last change does not hold while its machine is off, or while nothing is known of its site."""
+    downtime = downtime_rows.c
+    kinds = select(downtime.kind).where(
+        downtime.node == _change.node, downtime.since <= at, downtime.until > at
+    )
+    off_kind = kinds.where(downtime.kind.in_(_OFF_CAUSES)).limit(1).scalar_subquery()
+    stale_since = select(STALE_SINCE).where(node_rows.c.node == _change.node).scalar_subquery()
+    has_not_ended = func.coalesce(_change.phase, "").not_in(["Succeeded", "Failed"])
+    is_off = has_not_ended & off_kind.is_not(None)
+    # While only the agent was stopped, the runtime's own times fill history in.
+    is_unknown = has_not_ended & ((stale_since < at) | kinds.where(downtime.kind != "agent").exists())
+    off_cause = case(_OFF_CAUSES, value=off_kind)
+    return {
+        "phase": case((is_unknown, "Unknown"), else_=_change.phase),
+        "status": case((is_off, "PoweredOff"), (is_unknown, "Unknown"), else_=_change.status),
+        "ready": case((is_unknown, false()), else_=_change.ready),
+        "cause": case((is_off, off_cause), (is_unknown, _UNKNOWN_CAUSE), else_=_change.cause),
+    }
 
 
 def select_pods_at(wanted: Filter, at: datetime, with_status: bool = True) -> Query:
     """The last change of each pod that existed at that time."""
     last_changes = (
         select(func.max(_change.id))
-        .where(_change.observed_at <= at, *_conditions(wanted))
+        .where(_change.happened_at <= at, *_conditions(wanted))
         .group_by(_change.node, _change.uid)
         .correlate(None)
     )
-    query = _select(with_status).where(_change.id.in_(last_changes), ~_change.removed)
+    corrections = _corrections_at(at)
+    columns = (corrections.get(column.name, column).label(column.name) for column in _columns(with_status))
+    query = select(*columns).where(_change.id.in_(last_changes), ~_change.removed)
     return query.order_by(_change.node, _change.namespace, _change.name, _change.id)
 
 
 def ended_outages(connection: Connection, node: str) -> list[Outage]:
     interval = node_history_rows.c
     ended = select(interval.id, interval.since, interval.until).where(
-        interval.node == node, interval.state.in_(("offline", "unseen")), interval.until.is_not(None)
+        interval.node == node, interval.state == "offline", interval.until.is_not(None)
     )
     return [Outage(*row) for row in connection.execute(ended.order_by(interval.until))]
 
 
-def _timings_by_id(connection: Connection, wanted: Filter, ids: Query) -> dict[int, Timing]:
-    (node,) = wanted.nodes
-    clock = select(node_rows.c.clock_skew_s, node_rows.c.heartbeat_s).where(node_rows.c.node == node)
-    skew_s, heartbeat_s = connection.execute(clock).first() or (None, DEFAULT_HEARTBEAT_S)
-    times = select(_change.id, _change.observed_at, _change.received_at).order_by(_change.id)
-    rows = connection.execute(times.where(_change.id.in_(connection.scalars(ids).all()))).all()
-    changes = ((row.observed_at, row.received_at) for row in rows)
-    detection_delay = timedelta(seconds=heartbeat_s * MISSED_HEARTBEATS)
-    found = timings(changes, ended_outages(connection, node), skew_s, detection_delay)
-    return {row.id: timing for row, timing in zip(rows, found, strict=True)}
+def _delivery(change: RowDict) -> Literal["live", "offline", "late", "unknown"]:
+    if change["outage"]:
+        return "offline"
+    if not change["at_is_known"]:
+        return "unknown"
+    return "late" if change["offline"] or change["received_at"] - change["at"] > _MAX_LIVE_DELAY else "live"
 
 
-def _page_items(connection: Connection, by_id: dict[int, Timing]) -> list[RowDict]:
-    query = _select(with_status=False).where(_change.id.in_(by_id)).order_by(_change.id.desc())
-    items = fetch_all(connection, query)
-    for item in items:
-        timing = by_id[item["id"]]
-        item.update(timing._asdict(), outage=timing.outage and timing.outage._asdict())
-    return items
-
-
-def page(connection: Connection, wanted: Filter, window: slice) -> Page:
-    """Newest first, each with its `Timing`. The filter must name exactly one node."""
+def page(connection: Connection, wanted: Filter, window: slice, outage: Outage | None = None) -> Page:
+    """Newest first, and with `outage` only what was recorded in it. The filter must name exactly one node."""
+    (node,), row = wanted.nodes, history_rows.c
     ids = select(_change.id).where(*_conditions(wanted))
-    by_id = _timings_by_id(connection, wanted, ids.order_by(_ORDER.desc()).slice(window.start, window.stop))
-    return Page(_page_items(connection, by_id), count_rows(connection, ids))
-
-
-def page_of_outage(connection: Connection, wanted: Filter, outage: Outage, window: slice) -> Page:
-    """Like `page`, but only what the site recorded during the outage."""
-    ids = select(_change.id).where(*_conditions(wanted), _change.received_at >= outage.until)
-    by_id = _timings_by_id(connection, wanted, ids.order_by(_ORDER).limit(_MAX_CHANGES_AFTER_OUTAGE))
-    during = [(id_, timing) for id_, timing in reversed(by_id.items()) if timing.outage == outage]
-    return Page(_page_items(connection, dict(during[window])), len(during))
+    if outage:
+        ids = ids.where(_change.offline, _change.happened_at.between(outage.since, outage.until))
+    # `+ 0` keeps Postgres from scanning the whole fleet's history in id order to find one node's rows.
+    on_page = connection.scalars(ids.order_by((_change.id + 0).desc()).slice(window.start, window.stop)).all()
+    added = row.health, _change.happened_at.label("at"), (~row.time_is_guess).label("at_is_known")
+    query = select(*_columns(with_status=False), *added).where(row.id == _change.id, among(row.id, on_page))
+    items = fetch_all(connection, query.order_by(_change.id.desc()))
+    outages = [outage] if outage else ended_outages(connection, node)
+    for item in items:
+        during = (each for each in outages if item["offline"] and each.since <= item["at"] <= each.until)
+        item["outage"] = next((each._asdict() for each in during), None)
+        item["delivery"] = _delivery(item)
+    return Page(items, count_rows(connection, ids))

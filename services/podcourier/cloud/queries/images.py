@@ -1,22 +1,31 @@
-"""Which images a workload runs, and where."""
+"""Which images a workload runs, and where. A pod that has finished runs none."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, or_, select
 
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store import views
+from podcourier.cloud.store.tables import done_pod_rows, pod_rows
+from podcourier_schemas.health.images import ContainerImage
 
 _container = views.containers.c
+_HAS_FINISHED = pod_rows.c.phase.in_(["Succeeded", "Failed"]) | (pod_rows.c.health == "done")
 
 
 def _container_conditions(wanted: Filter) -> list[Condition]:
     of_workloads = [*wanted.by_name(_container.workload), *wanted.by_pod(views.containers)]
-    return [*of_workloads, _container.kind != "ephemeral"]
+    row, done = pod_rows.c, done_pod_rows.c
+    has_finished = or_(
+        select(row.uid).where(row.node == _container.node, row.uid == _container.uid, _HAS_FINISHED).exists(),
+        select(done.uid).where(done.node == _container.node, done.uid == _container.uid).exists(),
+    )
+    return [*of_workloads, _container.kind != "ephemeral", ~has_finished]
 
 
 def _version_order(image: str) -> list[tuple[int, str]]:
@@ -24,20 +33,41 @@ def _version_order(image: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split("([0-9]+)", image)]
 
 
+def _builds(rows: Sequence[NamedRow]) -> list[RowDict]:
+    """The distinct images of one repository, the newest first. Each keeps its first spelling."""
+    builds: list[tuple[ContainerImage, RowDict]] = []
+    for row in sorted(rows, key=lambda row: (_version_order(row.image), row.image_id or "")):
+        image = ContainerImage("", row.image, row.image_id or "")
+        if same := next((summary for known, summary in builds if known.same_build(image)), None):
+            same["pods"] += row.pods
+        else:
+            builds.append((image, {"image": row.image, "pods": row.pods}))
+    return [summary for _, summary in reversed(builds)]
+
+
 def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
-    """Containers that run more than one image. This is slow: it reads every pod that the filter selects."""
-    key = (_container.workload, _container.namespace, _container.name)
-    counts = func.count().label("pods"), func.count().over(partition_by=key).label("images")
-    query = select(*key, _container.image, *counts).group_by(*key, _container.image)
-    by_image = query.where(*_container_conditions(wanted), _container.image != "").subquery()
-    images = defaultdict(list)
-    for row in connection.execute(select(by_image).where(by_image.c.images > 1)):
-        images[row.workload, row.namespace, row.name or ""].append({"image": row.image, "pods": row.pods})
-    return [
-        {"workload": workload, "namespace": namespace, "container": container}
-        | {"images": sorted(found, key=lambda each: _version_order(each["image"]), reverse=True)}
-        for (workload, namespace, container), found in sorted(images.items())
-    ]
+    """Workloads that run more than one image of a repository, whatever their namespaces and containers' names.
+
+    This is slow: it reads every pod that the filter selects.
+    """
+    key = _container["workload", "namespace", "name", "image", "image_id"]
+    query = select(*key, func.count().label("pods")).where(
+        *_container_conditions(wanted), _container.image != ""
+    )
+    groups: dict[tuple[str, str], list[NamedRow]] = defaultdict(list)
+    for row in connection.execute(query.group_by(*key)):
+        groups[row.workload, ContainerImage("", row.image, row.image_id or "").repository].append(row)
+    found = []
+    for (workload, _), rows in sorted(groups.items()):
+        if len(images := _builds(rows)) > 1:
+            commonest = max(rows, key=attrgetter("pods", "namespace"))
+            names = {
+                "workload": workload,
+                "namespace": commonest.namespace,
+                "container": commonest.name or "",
+            }
+            found.append(names | {"images": images})
+    return found
 
 
 def _image_summary(rows: Sequence[NamedRow]) -> RowDict:

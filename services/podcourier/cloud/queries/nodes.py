@@ -21,6 +21,7 @@ NodeHealth = Literal[
     "stuck",
     "source-failing",
     "disk-failing",
+    "unknown",
     "degraded",
     "unseen",
     "healthy",
@@ -43,9 +44,8 @@ _HEALTH_FILTERS = {
 def _conditions(wanted: Filter) -> list[Condition]:
     """The filter's pod fields select the nodes that have such a pod."""
     conditions = [*wanted.by_name(_node.node), *wanted.by_health(_HEALTH_FILTERS)]
-    if wanted.nodes:
-        conditions.append(_node.node.in_(wanted.nodes))
-    if of_pods := replace(wanted, nodes=()).by_pod(views.pods):
+    conditions += Filter(nodes=wanted.nodes, node_selector=wanted.node_selector).by_pod(views.nodes)
+    if of_pods := replace(wanted, nodes=(), node_selector=None).by_pod(views.pods):
         conditions.append(_node.node.in_(select(views.pods.c.node).where(*of_pods)))
     return conditions
 

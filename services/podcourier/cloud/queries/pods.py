@@ -4,12 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, case, or_, select, text, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, and_, case, select, text, tuple_
 
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import SILENT_REASONS
 from podcourier.cloud.store import views
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.tables import POD_IN_TROUBLE, done_pod_rows, pod_rows
 
 _pod, _container, _node = views.pods.c, views.containers.c, views.nodes.c
@@ -114,7 +115,8 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
 
 def _page_items(connection: Connection, keys: list[tuple[str, str]]) -> list[RowDict]:
     def on_page(view: Table) -> Condition:
-        return or_(*(and_(view.c.node == node, view.c.uid == uid) for node, uid in keys))
+        """May match more pods than the page has, which are then left out."""
+        return among(view.c.node, {node for node, _ in keys}) & among(view.c.uid, {uid for _, uid in keys})
 
     images = defaultdict(list)
     query = select(_container.node, _container.uid, _container.image).where(_container.kind == "app")

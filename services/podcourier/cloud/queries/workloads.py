@@ -35,8 +35,9 @@ def trouble_since(node: ColumnElement[str]) -> ColumnElement[datetime]:
     return select(func.min(row.since)).where(row.node == node, text(WORKLOAD_IN_TROUBLE)).scalar_subquery()
 
 
-def count_by_health(connection: Connection) -> dict[str, int]:
-    found = connection.execute(select(_workload.health, func.count()).group_by(_workload.health))
+def count_by_health(connection: Connection, wanted: Filter) -> dict[str, int]:
+    counts = select(_workload.health, func.count()).where(*wanted.by_pod(views.workloads))
+    found = connection.execute(counts.group_by(_workload.health))
     return dict.fromkeys(WORST_FIRST, 0) | dict(found.all())
 
 

@@ -51,13 +51,15 @@ class _PagedEndpoint(Endpoint):
 
 
 class _GetFleet(Endpoint):
+    node_selector: _Text | None = None
+
     def respond(self, connection: Connection) -> Json:
         found = nodes.worst_first(connection, self.to_filter())
         by_health = Counter(node.health for node in found)
         return {
             "nodes": {health: by_health[health] for health in nodes.WORST_FIRST},
             "pods": nodes.pod_totals(found),
-            "workloads": workloads.count_by_health(connection),
+            "workloads": workloads.count_by_health(connection, self.to_filter()),
             "backlog": sum(node.backlog for node in found),
             "map": sorted((node.node, node.health) for node in found[:_MAX_MAP_CELLS]),
         }
@@ -65,6 +67,7 @@ class _GetFleet(Endpoint):
 
 class _ListNodes(_PagedEndpoint):
     q: _Text = ""
+    node_selector: _Text | None = None
     health: nodes.NodeHealth | nodes.HealthGroup | None = None
 
     def page(self, connection: Connection, window: slice) -> Page:
@@ -88,6 +91,7 @@ class _GetNode(Endpoint):
 class _ListPods(_PagedEndpoint):
     q: _Text = ""
     node: _Text | None = None
+    node_selector: _Text | None = None
     namespace: _Text | None = None
     workload: _Text | None = None
     image: _Text | None = None
@@ -118,12 +122,13 @@ class _ListHistory(_PagedEndpoint):
             return history.page(connection, self.to_filter(), window)
         for outage in history.ended_outages(connection, self.node):
             if outage.id == self.outage:
-                return history.page_of_outage(connection, self.to_filter(), outage, window)
+                return history.page(connection, self.to_filter(), window, outage)
         raise NotFound(f"{self.node} has no ended outage {self.outage}. Take the id from /api/v1/node.")
 
 
 class _ListWorkloads(_PagedEndpoint):
     q: _Text = ""
+    node_selector: _Text | None = None
 
     def page(self, connection: Connection, window: slice) -> Page:
         return workloads.page(connection, self.to_filter(), window)
@@ -132,6 +137,7 @@ class _ListWorkloads(_PagedEndpoint):
 class _GetWorkload(Endpoint):
     workload: _Text
     namespace: _Text | None = None
+    node_selector: _Text | None = None
 
     def respond(self, connection: Connection) -> Json:
         if (containers := images.images_by_container(connection, self.to_filter())) is None:
@@ -140,6 +146,8 @@ class _GetWorkload(Endpoint):
 
 
 class _ListRollouts(_PagedEndpoint):
+    node_selector: _Text | None = None
+
     def page(self, connection: Connection, window: slice) -> Page:
         found = images.rollouts(connection, self.to_filter())
         return Page(found[window], len(found))

@@ -50,7 +50,9 @@ def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
 
 
 def _fleet_metrics(connection: Connection) -> bytes:
-    by_health: _Samples = {(health,): count for health, count in count_by_health(connection).items()}
+    by_health: _Samples = {
+        (health,): count for health, count in count_by_health(connection, Filter()).items()
+    }
     workloads = labelled("workloads", "Workloads in each health, counted at each node.", "health", by_health)
     return exposition([*_node_metrics(worst_first(connection, Filter())), workloads])
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 
-from podcourier.cloud.queries.selection.selectors import label_filter
+from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.tables import forward_rows, history_rows, pod_rows
 from podcourier.cloud.store.views import containers, crashes, history, pods, workloads
 
@@ -30,6 +31,7 @@ class Filter:
     health: tuple[str, ...] = ()  # Such as "stale". pods.py and nodes.py define the values.
 
     nodes: tuple[str, ...] = ()
+    node_selector: str | None = None
     namespace: str | None = None
     workload: str | None = None
     selector: str | None = None
@@ -43,7 +45,7 @@ class Filter:
     since: datetime | None = None
 
     def by_name(self, name: ColumnElement[str]) -> list[Condition]:
-        conditions: list[Condition] = [name.in_(self.names)] if self.names else []
+        conditions: list[Condition] = [among(name, self.names)] if self.names else []
         if self.name_contains:
             conditions.append(name.icontains(self.name_contains, autoescape=True))
         return conditions
@@ -63,7 +65,9 @@ class Filter:
         row = view.c
         match field:
             case "nodes":
-                return row.node.in_(value)
+                return among(row.node, value)
+            case "node_selector":
+                return of_sites(value, row.node)
             case "selector" | "uid" | "image" if view is workloads:
                 key = ("node", "namespace", "workload")
                 with_such_a_pod = select(*pods.c[key]).where(self._pod_condition(pods, field, value))

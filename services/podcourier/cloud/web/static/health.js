@@ -9,6 +9,7 @@ export const NODE_HEALTH = {
   stuck: { label: "Stuck", tone: "odd" },
   "source-failing": { label: "Source failing", tone: "odd" },
   "disk-failing": { label: "Disk failing", tone: "odd" },
+  unknown: { label: "Not judged", tone: "odd" },
   degraded: { label: "Degraded", tone: "warn" },
   unseen: { label: "Unseen", tone: "stale" },
   healthy: { label: "Healthy", tone: "ok" },

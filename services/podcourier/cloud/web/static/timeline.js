@@ -59,7 +59,7 @@ function entry(change, earlier, { withPod, stale }) {
     change.restarts > 0 && !change.removed && note(count(change.restarts, "restart")),
     hasNewImages(change, earlier, withPod) && change.images.map(code),
     change.delivery === "late" && note(`waited ${elapsed({ since: change.at, until: change.received_at })}`),
-    !change.at_is_known && note(`time of arrival; the site's clock said ${dateTime(change.observed_at)}`),
+    !change.at_is_known && note(`the time is a guess; the site's clock said ${dateTime(change.observed_at)}`),
   ];
   return h(
     `li.change.${tone}`,
@@ -71,10 +71,10 @@ function entry(change, earlier, { withPod, stale }) {
 
 function caption({ outage }) {
   if (!outage) {
-    return [h("strong", "Delivered late"), "by the site's clock. The broker or the cloud may have been down."];
+    return [h("strong", "Delivered late"), "The broker or the cloud may have been down."];
   }
   const length = duration(Date.parse(outage.until) - Date.parse(outage.since));
-  return [h("strong", "Recorded offline"), `The link was down for ${length}, until ${dateTime(outage.until)}.`];
+  return [h("strong", "Recorded offline"), `The site was offline for ${length}, until ${dateTime(outage.until)}.`];
 }
 
 /** Changes that were delivered late are grouped, in one block for each outage. */
