@@ -92,6 +92,15 @@ class NodeInfo(_Message):
     dropped: _Count | None = None
     """Changes that this edge has dropped so far."""
     source_error: str | None = None
+    """Why its pods' statuses are not current. It is ignored if it only repeats `stuck` or `disk_error`."""
+    stuck: str | None = None
+    """Set while its heartbeats are answered and its records are lost, with what it knows of the cause."""
+    disk_error: str | None = None
+    """Why it cannot write its state. It goes on delivering, from memory."""
+    disk_used_pct: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How full the file system of its state folder is."""
+    certificate_until: _Milliseconds | None = None
+    """When its client certificate expires, in Unix milliseconds."""
     runs: Annotated[list[Run], Field(max_length=limits.REPORT_RUNS)] | None = None
     """The agent's runs since it last had nothing left to deliver. The present one is last."""
     daily: bool | None = None

@@ -10,7 +10,7 @@ from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier_schemas import Ack, decode
 from tests.support.sites import rows
 
-START = 1_800_000_000
+START = 4_000_000_000  # The views use the real clock, by which its heartbeats are then never overdue.
 
 
 class Pair:

@@ -12,6 +12,8 @@ _NEW_COLUMNS = {
     "node_rows": (
         "stuck_since {time}",
         "stuck_error TEXT",
+        "waiting_since {time}",
+        "empty_reports INTEGER NOT NULL DEFAULT 0",
         "disk_error TEXT",
         "disk_used_pct INTEGER",
         "certificate_until {time}",
@@ -215,10 +217,12 @@ SELECT id, node, uid, namespace, name, workload, removed, phase, status, ready, 
     coalesce(images_json, '[]'){as_json} AS images
 FROM history_rows""",
     "nodes": """
-SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history_dropped, n.source_error,
+SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history_dropped,
+    coalesce(n.source_error, n.disk_error) AS source_error,
     n.clock_skew_s, n.agent_version, coalesce(l.labels_json, '{{}}'){as_json} AS labels,
     CASE WHEN n.state <> 'online' THEN n.state
         WHEN n.overdue_at < {now} THEN 'overdue'
+        WHEN n.source_error = n.disk_error THEN 'disk-failing'
         WHEN n.stuck_since IS NOT NULL THEN 'stuck'
         WHEN n.source_error IS NOT NULL THEN 'source-failing'
         WHEN n.disk_error IS NOT NULL THEN 'disk-failing'

@@ -113,7 +113,7 @@ def test_a_corrupt_file_either_works_or_counts_as_damaged(tmp_path):
                 outbox.pods()
                 outbox.add([record("pod-1", at=2)])
                 outbox.start_new_stream(None)
-                assert outbox.oldest(10**9, 100) and outbox.newest(0, 10**9, 100)
+                assert outbox.oldest(10**9, 100) and outbox.has_past() and list(outbox.newest_records(0))
         except StateDamaged:
             found += 1
             set_aside(tmp_path)

@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import orjson
 
+from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
@@ -235,6 +236,7 @@ class Batch:
             if not node.was_live:
                 node.was_live = True
                 node.mark_changed(self.now)
+        stuck.note_report(node, report, bool(new_records), self.now)
 
     def _timing(self, node: NodeState, record: DecodedRecord) -> Timing:
         if last := self.last_history.get(key := (node.node, record.uid)):

@@ -14,6 +14,7 @@ from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
 from podcourier.cloud.ingest.peers import Peers
 from podcourier.cloud.ingest.shedding import ShedLog
+from podcourier.cloud.ingest.stuck import log_stuck
 from podcourier.cloud.ingest.timing.wills import HeldWills
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
@@ -220,6 +221,7 @@ class Consumer:
             self._window.restart(time.time())
         self._changes.announce({node.node: node.version for node in outcome.changed})
         _log_transitions(outcome)
+        log_stuck(outcome.changed)
         self._budget_log.note(outcome.changed)
         if client:
             for node, ack in outcome.acks:

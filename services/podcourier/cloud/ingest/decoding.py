@@ -160,8 +160,9 @@ class DecodedMessage:
             self.clean = message.get("clean") is True
             return
         info = message.get("node")
-        if isinstance(info, dict) and isinstance(info.get("source_error"), str):
-            info["source_error"] = clean_text(info["source_error"])
+        for key in ("source_error", "disk_error", "stuck") if isinstance(info, dict) else ():
+            if info and isinstance(info.get(key), str):
+                info[key] = clean_text(info[key])
         try:
             report = Report.model_validate(message)
         except ValidationError as error:

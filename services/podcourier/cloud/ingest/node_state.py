@@ -48,7 +48,8 @@ CONFLICT_ERROR = (
     "Give each machine its own --node."
 )
 _GAP = "the edge sent all its pods again, as after a reset of its state or the store: history may have a gap"
-_SOURCE_ERROR_LENGTH = 1000
+ERROR_LENGTH = 1000
+_DISK_ERROR_START = "Cannot write the edge's state"
 _LATE_HEARTBEAT_MS = 500  # A heartbeat that is later than this was missed.
 _RESTARTS = {"agent": "the agent restarted", **dict.fromkeys(("power", "shutdown"), "the machine restarted")}
 
@@ -64,6 +65,7 @@ class NodeState(NodeRow):
     transitions: list[NodeHistoryRow] = field(default_factory=list, init=False)  # Since the row was read.
     ended_outage_kind: str | None = field(default=None, init=False)  # Of the stored state, which has ended.
     downtimes: list[DowntimeRow] = field(default_factory=list, init=False)
+    stuck_changed: bool = field(default=False, init=False)
     timeline: Timeline = field(init=False)
 
     def __post_init__(self) -> None:
@@ -124,6 +126,10 @@ class NodeState(NodeRow):
         elif self.state == "conflict":
             self._update_state(now, "the conflict is over")
 
+    @property
+    def is_blocked_by_disk(self) -> bool:
+        return self.disk_error is not None and self.disk_error == self.source_error
+
     def mark_changed(self, now: int) -> None:
         # With the time in it, a restored or re-created row never repeats a version that a reader has seen.
         self.version = max(self.version + 1, now)
@@ -169,11 +175,16 @@ class NodeState(NodeRow):
 
     def _update_info(self, info: NodeInfo, now: int) -> None:
         addresses = orjson.dumps(info.addresses).decode() if info.addresses else None
-        source_error = (info.source_error or "")[:_SOURCE_ERROR_LENGTH] or None
+        source_error, disk_error = _errors(info)
         self.source_failing_since = (self.source_failing_since or now) if source_error else None
         reported = (addresses, source_error, info.version)
         if reported != (self.addresses, self.source_error, self.agent_version):
             self.addresses, self.source_error, self.agent_version = reported
+            self.mark_changed(now)
+        certificate_until = None if info.certificate_until is None else int(info.certificate_until)
+        machine = (disk_error, info.disk_used_pct, certificate_until)
+        if machine != (self.disk_error, self.disk_used_pct, self.certificate_until):
+            self.disk_error, self.disk_used_pct, self.certificate_until = machine
             self.mark_changed(now)
         self.heartbeat_s = info.heartbeat or DEFAULT_HEARTBEAT_S
         self.backlog = info.backlog or 0
@@ -195,6 +206,16 @@ class NodeState(NodeRow):
         # In a conflict, `present` can change while `state` stays.
         if self.transitions or state == "conflict":
             self.mark_changed(now)
+
+
+def _errors(info: NodeInfo) -> tuple[str | None, str | None]:
+    """The fault that keeps the edge from reporting its pods' present state, and the fault of its disk."""
+    source, disk = info.source_error or "", info.disk_error or ""
+    if source in (info.stuck, disk):  # It only repeats another key, for a 0.1.0 cloud.
+        source = ""
+    elif source.startswith(_DISK_ERROR_START):  # This edge cannot deliver without its disk.
+        disk = source
+    return source[:ERROR_LENGTH] or None, disk[:ERROR_LENGTH] or None
 
 
 def conn_text(conn: object) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam
 
-from podcourier.cloud.ingest import node_queries
+from podcourier.cloud.ingest import node_queries, stuck
 from podcourier.cloud.ingest.batch import Batch, StoredPod
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
 from podcourier.cloud.ingest.history_budget import HistoryBudget
@@ -113,6 +113,7 @@ class Ingest:
             _load(connection, batch, messages)
             acks = [(message, batch.apply(message)) for message in messages]
             _write(connection, batch)
+            stuck.name_own_faults(connection, batch.nodes.values())
             changed = self._save_nodes(connection, batch.nodes, versions)
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
         return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())))

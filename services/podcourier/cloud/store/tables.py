@@ -64,6 +64,8 @@ class NodeRow:
     version: int = 0  # Rises when the feed and the forwarder must read the node again.
     stuck_since: Millis | None = None  # Heartbeats arrive, and records do not.
     stuck_error: str | None = None
+    waiting_since: Millis | None = None  # The first of its `empty_reports`: see ingest/stuck.py.
+    empty_reports: Int32 = 0
     disk_error: str | None = None
     disk_used_pct: Int32 | None = None
     certificate_until: Millis | None = None
