@@ -1,7 +1,13 @@
-"""Finds the cluster and the user in a kubeconfig, or in a pod's service account."""
+"""Finds the cluster and the user in a kubeconfig, or in a pod's service account.
+
+Several files, as in KUBECONFIG, are merged as kubectl merges them. One that is missing or empty is skipped. The
+first to set `current-context`, or to name a context, a cluster or a user, gives the whole of it. A relative
+path starts in the folder of the file that holds it.
+"""
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import yaml
@@ -15,9 +21,15 @@ from podcourier_schemas.messages import describe
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-def _parse(path: Path) -> Kubeconfig:
+class _Entry(NamedTuple):
+    section: NamedSection
+    file: Path
+
+
+def _parse(path: Path, may_be_empty: bool) -> Kubeconfig:
     try:
-        return Kubeconfig.model_validate(yaml.safe_load(read_text(path, "kubeconfig")))
+        settings = yaml.safe_load(read_text(path, "kubeconfig"))
+        return Kubeconfig.model_validate({} if settings is None and may_be_empty else settings)
     except ValidationError as error:
         fault = describe(error) if error.errors()[0]["loc"] else "it holds no settings"
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # Their text may quote a secret.
@@ -26,13 +38,38 @@ def _parse(path: Path) -> Kubeconfig:
     raise PodcourierError(f"{path} is not a kubeconfig: {fault}. Give the file that kubectl uses.")
 
 
-def _find(sections: list[NamedSection], name: str, kind: str, path: Path) -> NamedSection:
-    for section in sections:
-        if section.name == name:
-            return section
+def _read_files(path: Path) -> dict[Path, Kubeconfig]:
+    """`path` is one file, or several with a colon between them."""
+    names = [str(path)] if os.path.exists(path) else list(filter(None, str(path).split(os.pathsep)))
+    files = [Path(os.path.expanduser(name)).absolute() for name in names]
+    present = [file for file in files if not _is_missing(file)]
+    return {file: _parse(file, may_be_empty=len(present) > 1) for file in present or files or [path]}
+
+
+def _is_missing(file: Path) -> bool:
+    """A file that may not be looked at is not missing: skipping it could choose another cluster."""
+    try:
+        file.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _merged(configs: dict[Path, Kubeconfig], kind: str) -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
+    for file, config in configs.items():
+        for section in getattr(config, f"{kind}s"):
+            entries.setdefault(section.name, _Entry(section, file))
+    return entries
+
+
+def _find(configs: dict[Path, Kubeconfig], kind: str, name: str) -> _Entry:
+    entries = _merged(configs, kind)
+    if name in entries:
+        return entries[name]
     fault = f"has no {kind} {name!r}" if name else f"chooses no {kind}"
-    choices = ", ".join(section.name for section in sections)
-    raise PodcourierError(f"{path} {fault}. " + (f"Choose one of: {choices}." if choices else "Add one."))
+    cure = f"Choose one of: {', '.join(entries)}." if entries else "Add one."
+    raise PodcourierError(f"{os.pathsep.join(map(str, configs))} {fault}. {cure}")
 
 
 def _from_service_account() -> ClusterAccess:
@@ -56,20 +93,32 @@ def load_access(path: Path | None, context: str | None = None) -> ClusterAccess:
     """With no path, uses the service account of the pod that this runs in. Connects to nothing."""
     if path is None:
         return _from_service_account()
-    path = Path(os.path.expanduser(path)).absolute()
-    config = _parse(path)
-    only = config.contexts[0].name if len(config.contexts) == 1 else ""
-    chosen = _find(config.contexts, context or config.current_context or only, "context", path).context
-    cluster = _find(config.clusters, chosen.cluster, "cluster", path).cluster
-    user = (_find(config.users, chosen.user, "user", path) if chosen.user else NamedSection()).user
-    access = ClusterAccess(cluster, user, path.parent)
+    configs = _read_files(path)
+    contexts = list(_merged(configs, "context"))
+    current = next((config.current_context for config in configs.values() if config.current_context), "")
+    only = contexts[0] if len(contexts) == 1 else ""
+    found, context_file = _find(configs, "context", context or current or only)
+    chosen = found.context
+    found, cluster_file = _find(configs, "cluster", chosen.cluster)
+    cluster = found.cluster
+    found, user_file = _find(configs, "user", chosen.user) if chosen.user else (NamedSection(), context_file)
+    user = found.user
+    if cluster.certificate_authority:
+        cluster.certificate_authority = str(
+            cluster_file.parent / os.path.expanduser(cluster.certificate_authority)
+        )
+    access = ClusterAccess(cluster, user, user_file.parent)
     if not _is_url(access.server):
-        raise PodcourierError(f"{path} gives {chosen.cluster!r} no usable server. Write https://HOST:PORT.")
+        raise PodcourierError(
+            f"{cluster_file} gives {chosen.cluster!r} no usable server. Write https://HOST:PORT."
+        )
     if access.proxy_url and not _is_url(access.proxy_url):
-        raise PodcourierError(f"{path} has a proxy-url that is not http:// or https://. Use an HTTP proxy.")
+        raise PodcourierError(
+            f"{cluster_file} has a proxy-url that is not http:// or https://. Use an HTTP proxy."
+        )
     if user.as_groups or (user.auth_provider.name and "id-token" not in user.auth_provider.config):
         feature = "as-groups" if user.as_groups else f"the auth-provider {user.auth_provider.name}"
         raise PodcourierError(
-            f"{path} uses {feature}, which is not supported. Use a token or an exec plugin."
+            f"{user_file} uses {feature}, which is not supported. Use a token or an exec plugin."
         )
     return access

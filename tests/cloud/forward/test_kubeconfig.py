@@ -16,6 +16,7 @@ import yaml
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier.cloud.forward.plan.steps import Write
+from podcourier.edge.sources.default_paths import usual_kubeconfig
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
 from tests.support.programs import find_program, wait_for_value
@@ -129,6 +130,32 @@ def test_a_context_can_be_chosen_in_a_file_saved_on_windows(cluster, config, enc
     assert [user_of(load_access(config, context)) for context in (None, "boss")] == [ACCOUNT, "admin"]
     with pytest.raises(PodcourierError, match=r"no context 'prod'\. Choose one of: lab, boss"):
         load_access(config, "prod")
+
+
+def test_the_files_of_kubeconfig_are_merged_as_kubectl_merges_them(cluster, tmp_path, monkeypatch):
+    def entries(kind, **fields):
+        return {f"{kind}s": [{"name": "lab", kind: fields}]}
+
+    files = {
+        "empty": None,
+        "choice": {"current-context": "lab"},
+        "user": {"current-context": "other"} | entries("user", tokenFile="token"),
+        "cluster": entries("cluster", server=cluster.server, **{"certificate-authority": "ca.crt"}),
+        "context": entries("context", cluster="lab", user="lab") | entries("user", **{"as": "nobody"}),
+    }
+    for name, content in files.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config").write_text(yaml.safe_dump(content) if content else "")
+    (tmp_path / "user" / "token").write_text(cluster.token)
+    (tmp_path / "cluster" / "ca.crt").write_bytes(Path(cluster.authority).read_bytes())
+    listed = ":" + ":".join(f"{tmp_path}/{name}/config" for name in ("missing", *files))
+    monkeypatch.setenv("KUBECONFIG", listed)
+
+    whoami = [find_program("kubectl"), "auth", "whoami", f"--cache-dir={tmp_path}/cache"]
+    assert ACCOUNT in subprocess.run(whoami, capture_output=True, text=True, check=True).stdout
+    assert user_of(load_access(usual_kubeconfig())) == ACCOUNT
+    with pytest.raises(PodcourierError, match=r"Cannot read the kubeconfig .*/first"):
+        load_access(Path(f"{tmp_path}/first:{tmp_path}/second"))
 
 
 def test_a_plugin_runs_again_only_when_its_credential_expires_or_is_refused(cluster, config, tmp_path):

@@ -41,7 +41,7 @@ def in_a_pod() -> bool:
 
 def usual_kubeconfig() -> Path | None:
     """The kubeconfig for `--source kubernetes` with no path. None means this pod's service account."""
-    named = os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0]
+    named = os.environ.get("KUBECONFIG", "").strip(os.pathsep)  # `load_access` merges its files.
     if in_a_pod() and not named:
         return None
     return Path(named or first_present(SITE_KUBECONFIGS) or os.path.expanduser("~/.kube/config"))
