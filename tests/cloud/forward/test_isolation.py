@@ -35,6 +35,15 @@ def test_a_service_and_a_replica_set_with_a_sites_labels_ignore_its_mirrors(rig,
     assert cluster.pods_on(site.node) == [mirror]
 
 
+def test_a_site_keeps_only_the_namespaces_that_are_allowed(rig, cluster):
+    site, own = rig.site(), f"pos-{rig.namespace}"
+    rig.start(keep_namespaces=True, allowed_namespaces=("web", "pos-*"))
+    site.report(record("pos", namespace=own), record("dns", namespace="kube-system"))
+    rig.settle(site)
+    placed = [cluster.mirror(site.node, uid)["metadata"]["namespace"] for uid in ("uid-pos", "uid-dns")]
+    assert placed == [own, rig.namespace]
+
+
 def test_a_site_named_after_a_cloud_node_or_with_its_pods_uid_changes_neither(rig, cluster):
     namesake, neighbour, borrower = rig.site(), rig.site(), rig.site()
     cluster.add_node(namesake.node, labels={})

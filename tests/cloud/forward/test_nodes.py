@@ -4,8 +4,10 @@ import threading
 from datetime import UTC, datetime
 
 import pytest
+from sqlalchemy import text
 
 from podcourier.cloud.forward.plan.names import LEASES
+from podcourier.cloud.store.watch import poll
 from tests.cloud.forward.records import RUNNING
 from tests.cloud.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
@@ -16,6 +18,12 @@ HEALTHY = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "F
 
 def conditions(node):
     return {c["type"]: c["status"] for c in node["status"]["conditions"]}
+
+
+def mark_ready(cluster, node, status):
+    """As the node controller does."""
+    marked = [{"type": "Ready", "status": status, "reason": "NodeStatusUnknown"}]
+    cluster.call("PATCH", f"/api/v1/nodes/{node}/status", {"status": {"conditions": marked}})
 
 
 def test_a_created_node_is_ready_and_takes_no_work(rig, cluster):
@@ -81,7 +89,7 @@ def test_f03_f04_f19_a_silent_node_goes_unready_and_returns_whole(rig, cluster):
     assert condition(cluster.node(steady.node))["lastTransitionTime"] == steady_since
 
 
-def test_a_node_in_conflict_is_kept_ready_while_its_holder_is_present(rig, cluster):
+def test_a_node_in_conflict_has_its_holders_mirrors_and_is_not_ready(rig, cluster):
     site = rig.site()
     site.report()
     for held, stream in (("s1", "s2"), ("s2", "s3"), ("s3", "s4")):
@@ -90,8 +98,50 @@ def test_a_node_in_conflict_is_kept_ready_while_its_holder_is_present(rig, clust
     assert rows(rig.database, "SELECT state FROM nodes") == [("conflict",)]
     rig.start()
     wait_for_value(lambda: cluster.table(site.node), {"uid-s3": RUNNING})
+    assert "conflict" in condition(cluster.node(site.node))["message"] and cluster.lease(site.node) is None
+    assert conditions(cluster.node(site.node))["Ready"] == "Unknown"
+
+
+@pytest.mark.parametrize("fault", ["source_error = 'cri: no answer'", "stuck_since = last_seen"])
+def test_a_node_is_not_kept_ready_while_its_rows_are_stale(rig, cluster, fault):
+    def set_in_store(assignment):
+        with rig.database.writing() as connection:
+            connection.execute(text(f"UPDATE node_rows SET {assignment}, version = version + 1"))
+        poll(rig.database, rig.changes)
+
+    site = rig.site()
+    rig.start()
+    site.report(record("pos"))
     wait_until(lambda: cluster.lease(site.node))
-    assert conditions(cluster.node(site.node)) == HEALTHY
+    set_in_store(fault)
+    rig.catch_up()
+    cluster.call("DELETE", f"{LEASES}/{site.node}")
+    mark_ready(cluster, site.node, "Unknown")
+    rig.catch_up()
+    assert cluster.lease(site.node) is None and condition(cluster.node(site.node))["status"] == "Unknown"
+
+    set_in_store("source_error = NULL, stuck_since = NULL")
+    wait_for_value(lambda: conditions(cluster.node(site.node)), HEALTHY)
+
+
+def test_a_kubelets_own_not_ready_outlasts_the_node_controller_and_a_restart(rig, cluster):
+    site = rig.site()
+    unready = {"type": "Ready", "status": "False", "reason": "KubeletNotReady"}
+    cluster.add_node(site.node, status={"nodeInfo": {"kubeletVersion": "v1.34.3"}, "conditions": [unready]})
+    cluster.call("POST", LEASES, {"metadata": {"name": site.node}, "spec": {"leaseDurationSeconds": 2}})
+    cluster.add_namespace(rig.namespace)
+    pos = cluster.add_pod(rig.namespace, "pos", site.node)
+    rig.start()
+    site.report(record("pos", uid=uid_of(pos), restarts=1))
+    wait_until(lambda: cluster.table(site.node)[uid_of(pos)][2] == 1)
+    rig.catch_up()
+    assert condition(cluster.node(site.node))["status"] == condition(cluster.again(pos))["status"] == "False"
+
+    rig.stop()
+    mark_ready(cluster, site.node, "Unknown")
+    rig.start()
+    rig.catch_up()
+    assert condition(cluster.node(site.node))["status"] == "Unknown"
 
 
 @pytest.mark.parametrize("grace", [0, 2])

@@ -14,7 +14,22 @@ _NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SWITCHES = ("create_nodes", "keep_namespaces", "dry_run")
 
 
+def _allowed_namespaces(given: tuple[str, ...], keep_namespaces: bool) -> tuple[str, ...]:
+    patterns = tuple(",".join(given).replace(",", " ").split())
+    if given and not keep_namespaces:
+        raise click.UsageError("--allow-namespace limits --keep-namespaces. Give that too.")
+    # An empty value, as from an unset shell variable, must not allow every namespace.
+    for pattern in patterns or given:
+        if not _NAMESPACE.fullmatch(pattern.replace("*", "x")):
+            raise click.UsageError(
+                f"--allow-namespace {pattern!r} is not a valid namespace name. "
+                "Use up to 63 lower-case letters, digits and -, with * for any text."
+            )
+    return patterns
+
+
 def _settings(kubeconfig: Path | None, in_cluster: bool, **flags: Any) -> ForwardSettings | None:
+    flags["allowed_namespaces"] = _allowed_namespaces(flags["allowed_namespaces"], flags["keep_namespaces"])
     if kubeconfig and in_cluster:
         raise click.UsageError("--kubeconfig and --in-cluster both name a cluster. Give one of them.")
     if flags["context"] and not kubeconfig:
@@ -43,6 +58,13 @@ def forward_options(command: Command) -> Command:
     @option("--create-nodes", is_flag=True, help="Create a Node for each site that is online.")
     @option("--mirror-namespace", metavar="NAME", default=DEFAULT_MIRROR_NAMESPACE, help="Where mirrors go.")
     @option("--keep-namespaces", is_flag=True, help="Put each mirror in its pod's own namespace.")
+    @option(
+        "--allow-namespace",
+        "allowed_namespaces",
+        metavar="NAME",
+        multiple=True,
+        help="Keep only these namespaces, such as pos,shop-*. Other mirrors go to --mirror-namespace.",
+    )
     @option("--dry-run", is_flag=True, help="Print what would be written to the cluster, and write nothing.")
     @option(
         "--forward-rate",
@@ -54,7 +76,15 @@ def forward_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_forwarding(**flags: Any) -> Any:
-        names = ("kubeconfig", "in_cluster", "context", "mirror_namespace", "rate", *_SWITCHES)
+        names = (
+            "kubeconfig",
+            "in_cluster",
+            "context",
+            "mirror_namespace",
+            "allowed_namespaces",
+            "rate",
+            *_SWITCHES,
+        )
         forwarding = _settings(**{name: flags.pop(name) for name in names})
         return command(forwarding=forwarding, **flags)
 

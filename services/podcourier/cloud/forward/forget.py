@@ -5,7 +5,7 @@ import asyncio
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.failures import ApiError
-from podcourier.cloud.forward.plan.nodes import plan_taints
+from podcourier.cloud.forward.plan.nodes import plan_not_ready_annotation, plan_taints
 from podcourier.cloud.forward.plan.pods import remove_mirror
 from podcourier.cloud.forward.plan.sites import Role
 from podcourier.cloud.forward.plan.steps import Write, deletion
@@ -29,8 +29,8 @@ async def _remaining_writes(api: Api, name: str) -> list[Write]:
     lease = ApiLease.of(found_lease) if (found_lease := await api.find(names.LEASES, name)) else None
     node = None if found is None else ApiNode.of(found, None)
     if node is not None and has_kubelet(node, lease):
-        untaint = plan_taints(name, node, Role.STANDING_BY)
-        return [*writes, untaint] if untaint else writes
+        undo = plan_taints(name, node, Role.STANDING_BY) or plan_not_ready_annotation(name, node, False)
+        return [*writes, undo] if undo else writes
     if node is not None and not node.terminating:
         writes.append(deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}"))
     if lease is not None and not lease.belongs_to_kubelet:
@@ -57,7 +57,7 @@ async def _forget(settings: ForwardSettings, name: str) -> int:
 def forget_in_cluster(settings: ForwardSettings, node: str) -> int:
     """Delete the site's mirrors, Node and Lease, and return how many writes that took.
 
-    A Node without our label is not touched, and one with a kubelet only loses our taint. Forget the site in
+    A Node without our label is not touched, and one with a kubelet only loses our marks. Forget the site in
     the store first, or a running forwarder creates them again.
     """
     if not is_node_name(node):

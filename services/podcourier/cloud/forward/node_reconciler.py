@@ -10,7 +10,13 @@ from podcourier.cloud.forward.cache.cluster_view import ClusterView
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.work_queue import Key, WorkQueue
 from podcourier.cloud.forward.kube.rate_limit import ApiWriter
-from podcourier.cloud.forward.plan.failures import ApiError, creation_problem, is_worth_reporting, node_retry
+from podcourier.cloud.forward.plan.failures import (
+    ApiError,
+    creation_problem,
+    is_lasting,
+    is_worth_reporting,
+    node_retry,
+)
 from podcourier.cloud.forward.plan.nodes import next_lease_check, plan_lease, plan_node
 from podcourier.cloud.forward.plan.sites import Site
 from podcourier.cloud.forward.plan.steps import Write
@@ -40,8 +46,11 @@ class NodeReconciler:
             try:
                 await reconcile(self._cache.site(key[0]), key)
             except ApiError as error:
-                if is_worth_reporting(error, queue.retry(key, *node_retry(error))):
-                    self._cache.problems.update(key, f"Cannot write the {key[1]} {key[0]}: {error}")
+                failures = queue.retry(key, *node_retry(error), error.retry_after)
+                if is_worth_reporting(error, failures):
+                    self._cache.problems.request_failed(f"write the {key[1]}", key[0], error)
+                    if is_lasting(failures) or not error.is_transient:
+                        self._cache.problems.update(key, f"Cannot write the {key[1]} {key[0]}: {error}")
             else:
                 self._cache.problems.update(key, None)
             finally:
@@ -73,6 +82,8 @@ class NodeReconciler:
                     site.node_error = creation_problem(site.name, error)
                 if self._cache.node_queue.retry(key, 5, 300) == 1:
                     log.warning("%s", site.node_error)
+                else:
+                    self._cache.problems.request_failed("create the Node", site.name, error)
 
     async def _reconcile_lease(self, site: Site, key: Key) -> None:
         started = time.monotonic()

@@ -1,7 +1,6 @@
 """Takes pod names from the queue, reads their records in batches, and carries out `plan/pods.py`."""
 
 import asyncio
-import logging
 import time
 from datetime import UTC, datetime
 
@@ -11,7 +10,14 @@ from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.cache.work_queue import Key
 from podcourier.cloud.forward.kube.rate_limit import ApiWriter
 from podcourier.cloud.forward.plan import names, pods
-from podcourier.cloud.forward.plan.failures import ApiError, Recovery, pod_recovery, pod_retry
+from podcourier.cloud.forward.plan.failures import (
+    ApiError,
+    Recovery,
+    is_lasting,
+    is_worth_reporting,
+    pod_recovery,
+    pod_retry,
+)
 from podcourier.cloud.forward.plan.sites import PodId, Site, SitePod
 from podcourier.cloud.forward.plan.steps import Done, Recheck, Write
 from podcourier.cloud.process.throttle import pauses_after
@@ -19,7 +25,6 @@ from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier_schemas.kubernetes import Json
 
-log = logging.getLogger(__name__)
 _IN_FLIGHT = 16
 _BATCH = 64
 _MOST_STEPS = 6  # The longest plan: delete, remove finalizers, create, patch, show as Terminating, done.
@@ -89,6 +94,7 @@ class PodReconciler:
         return False
 
     def _finish(self, site: Site, key: Key, pod: SitePod | None, step: Done | Recheck | None) -> None:
+        self._cache.problems.update(key, None)
         if isinstance(step, Recheck):
             self._queue.add_after(key, step.after_s)
         elif isinstance(step, Done):
@@ -110,6 +116,8 @@ class PodReconciler:
                 self._finish(site, key, pod, pods.RECHECK)
         except ApiError as error:
             self._retry(site, key, pod, error)
+        else:
+            self._cache.problems.update(key, None)
         finally:
             self._queue.done(key)
             self._slots.release()
@@ -126,7 +134,7 @@ class PodReconciler:
     async def _forward(self, site: Site, key: Key, pod: SitePod, desired: pods.DesiredPod) -> None:
         patched = False
         for _ in range(_MOST_STEPS):
-            step = pods.plan_pod(site, pod, desired, self._closing, patched)
+            step = pods.plan_pod(site, pod, desired, self._closing, patched, datetime.now(UTC))
             if not isinstance(step, Write):
                 return self._finish(site, key, pod, step)
             patched = await self._send(site, key[1], step) and pods.has_our_status_after(step, patched)
@@ -168,14 +176,19 @@ class PodReconciler:
             self._namespace_created_at[name] = time.monotonic()
 
     def _retry(self, site: Site, key: Key, pod: SitePod | None, error: ApiError) -> None:
-        retry, namespace = pod_retry(error), names.namespace_of(key[1])
+        retry, namespace = pod_retry(error, site.api_pods.get(key[1])), names.namespace_of(key[1])
         if retry.namespace_terminating and namespace not in self._closing:
             self._closing.add(namespace)
             for other in self._cache.sites.values():
                 for blocking in pods.pods_blocking_namespace(other, namespace):
                     blocking.synced_hash = None
                     self._queue.add((other.name, blocking.mirror))
-        if self._queue.retry(key, retry.first_s, retry.cap_s) == 1 and retry.state == "blocked":
-            log.warning("The API server refuses the pod %s: %s", key[1], error)
+        failures = self._queue.retry(key, retry.first_s, retry.cap_s, error.retry_after)
+        action, problems = "write the pod" if pod else "remove the pod", self._cache.problems
+        if retry.state == "blocked" or is_worth_reporting(error, failures):
+            problems.request_failed(action, key[1], error, is_news=failures == 1 and retry.state == "blocked")
+        # A pod that the server refuses shows as blocked. One that the store lacks has no row to show it in.
+        is_failing = is_lasting(failures) and (error.is_transient or pod is None)
+        problems.update(key, f"Cannot {action} {key[1]}: {error}" if is_failing else None)
         if pod is not None and site.pod_for(key[1]) is pod:
             self._cache.states.record(site, pod, retry.state, str(error))

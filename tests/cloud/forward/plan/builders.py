@@ -38,9 +38,9 @@ def mirror(of=RECORD, status=None, **metadata):
     return ApiPod.of(pod | {"status": of["Status"] if status is None else status}, None)
 
 
-def real_pod(status=RECORD["Status"], **metadata):
+def real_pod(status=RECORD["Status"], spec=RECORD["Pod"]["spec"], **metadata):
     metadata = {"uid": RECORD["UID"], "resourceVersion": "1", **metadata}
-    return ApiPod.of({"metadata": metadata, "status": status}, None)
+    return ApiPod.of({"metadata": metadata, "spec": spec, "status": status}, None)
 
 
 def node(ready="True", reason=None, kubelet=None, **metadata):
@@ -60,7 +60,7 @@ def lease(by_us, stand_in=False):
 
 def site(observed=None, role=Role.MIRRORING, stored=True, forwarded=False, has_all_pods=False, **fields):
     """The site `shop`. The store has its pod `pos` if `stored`, and the cluster has `observed` for it."""
-    usual = {"online": True, "row": SiteRow(True, 0, 0, "s1", has_all_pods, ())}
+    usual = {"is_current": True, "row": SiteRow(True, None, 0, NOW.timestamp() + 60, "s1", has_all_pods, ())}
     if role is Role.MIRRORING:
         usual |= {"node": node()}
     elif role is not Role.NO_NODE:

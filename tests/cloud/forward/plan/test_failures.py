@@ -28,6 +28,7 @@ def write(method):
         ("PATCH", OTHER_UID, mirror(), Recovery.DROP_FROM_CACHE),
         ("DELETE", ApiError("", 409), mirror(), Recovery.DROP_FROM_CACHE),
         ("PATCH", ApiError("", 409), mirror(), Recovery.PLAN_AGAIN),
+        ("PATCH", ApiError("", 409), real_pod(), Recovery.FAIL),
         ("PATCH", FINAL, mirror(), Recovery.REPLACE_MIRROR),
         ("PATCH", FINAL, real_pod(), Recovery.FAIL),
         ("DELETE", FINAL, mirror(), Recovery.FAIL),

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from podcourier.cloud.forward.plan.nodes import next_lease_check, plan_lease, plan_node
-from podcourier.cloud.forward.plan.sites import Role
+from podcourier.cloud.forward.plan.sites import Role, SiteRow
 from podcourier.cloud.forward.plan.steps import Recheck
 from podcourier.cloud.forward.plan.summaries import ApiNode
 from tests.cloud.forward.plan.builders import NOW, cases, described, lease, node, site
@@ -14,7 +16,28 @@ def created(**metadata):
     return ApiNode.of(body, None)
 
 
-OFFLINE = site(node=created(), online=False, lease_changed_at=0)
+def kubelets(*statuses, **metadata):
+    """A kubelet's Node whose Ready condition has had these statuses."""
+    seen = None
+    for status in statuses:
+        item = {
+            "metadata": {"uid": "n", "resourceVersion": "1", **metadata},
+            "spec": {"taints": [{"key": "podcourier/stand-in", "value": "true", "effect": "NoSchedule"}]},
+            "status": {
+                "conditions": [{"type": "Ready", "status": status}],
+                "nodeInfo": {"kubeletVersion": "v1"},
+            },
+        }
+        seen = ApiNode.of(item, seen)
+    return site(role=Role.STANDING_IN, node=seen)
+
+
+NOTED = {"annotations": {"podcourier/kubelet-not-ready": "true"}}
+NOTE = "note whether the kubelet of Node shop was ready"
+READY = "patch the status of Node shop (Ready)"
+GONE = SiteRow(False, "offline", 0, 0, "s1", True, ())
+UNREADY = site(role=Role.STANDING_BY, node=node("False", kubelet="v1"), lease_changed_at=0)
+OFFLINE = site(node=created(), is_current=False, lease_changed_at=0)
 
 
 @cases(
@@ -37,7 +60,7 @@ def test_the_role_follows_from_the_node_and_the_lease(its_node, its_lease, role)
     ("shop", "monotonic", "expected"),
     {
         "missing": (site(node=None), 0, "create Node shop"),
-        "missing, offline": (site(node=None, online=False), 0, None),
+        "missing, offline": (site(node=None, is_current=False, row=GONE), 0, None),
         "in sync": (site(node=created()), 0, Recheck(150)),
         "a label removed": (site(node=created(labels={})), 0, "patch the taints and labels of Node shop"),
         "back online": (site(node=node("Unknown")), 0, "patch the status of Node shop (Ready)"),
@@ -45,13 +68,34 @@ def test_the_role_follows_from_the_node_and_the_lease(its_node, its_lease, role)
         "standing in": (site(role=Role.STANDING_IN), 0, "patch the taints and labels of Node shop"),
         "offline 45 s": (OFFLINE, 45, Recheck(15)),
         "offline 60 s": (OFFLINE, 60, "mark Node shop not ready"),
-        "offline, not ours": (site(online=False), 60, None),
-        "forgotten": (site(node=created(), online=False, forgotten=True), 0, "delete Node shop"),
-        "forgotten, not ours": (site(online=False, forgotten=True), 0, None),
+        "offline, not ours": (site(is_current=False), 60, None),
+        "stale, and we made it ready": (
+            site(node=node(reason="SiteOnline"), is_current=False),
+            60,
+            "mark Node shop not ready",
+        ),
+        "stale, and its kubelet made it ready": (replace(kubelets("True"), is_current=False), 600, None),
+        "its kubelet is not ready": (UNREADY, 20, Recheck(2)),
+        "and is cut off": (UNREADY, 22, NOTE),
+        "standing in over Ready=False": (kubelets("False", **NOTED), 0, Recheck(150)),
+        "a controller has overwritten it": (kubelets("False", "Unknown"), 0, NOTE),
+        "and the cloud has restarted": (kubelets("Unknown", **NOTED), 0, Recheck(150)),
+        "the kubelet was ready again": (kubelets("False", "True", "Unknown"), 0, READY),
+        "the note is out of date": (kubelets("True", **NOTED), 0, NOTE),
+        "forgotten": (site(node=created(), is_current=False, forgotten=True), 0, "delete Node shop"),
+        "forgotten, not ours": (site(is_current=False, forgotten=True), 0, None),
     },
 )
 def test_the_next_step_for_a_node(shop, monotonic, expected):
     assert described(plan_node(shop, True, NOW, monotonic)) == expected
+
+
+def test_the_node_of_a_site_whose_rows_are_stale_is_created_not_ready():
+    stuck = SiteRow(True, "stuck", 0, NOW.timestamp() + 60, "s1", True, ())
+    ready = plan_node(site(node=None, is_current=False, row=stuck), True, NOW, 0).body["status"][
+        "conditions"
+    ][-1]
+    assert (ready["type"], ready["status"]) == ("Ready", "Unknown") and "stuck" in ready["message"]
 
 
 @cases(
@@ -66,6 +110,6 @@ def test_a_lease_is_renewed_when_it_is_due(shop, due_at):
     assert plan_lease(shop, NOW, due_at).method == "PATCH"
 
 
-@pytest.mark.parametrize("shop", [site(online=False), site(node=None)])
+@pytest.mark.parametrize("shop", [site(is_current=False), site(node=None)])
 def test_no_lease_is_kept_for_an_offline_site_or_without_a_node(shop):
     assert plan_lease(shop, NOW, 1000) is None and next_lease_check(shop, 1000) is None

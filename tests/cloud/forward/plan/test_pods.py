@@ -24,16 +24,17 @@ PATCH = f"patch the status of pod {POS} (Running)"
 FINISH = f"finish deleting pod {POS}"
 SHOWN_TERMINATING = deleting(TERMINATING_GRACE_S)
 DELETED = real_pod(**deleting(30))
+STANDING_IN = {"role": Role.STANDING_IN, "has_all_pods": True}
 TERMINATING = with_pod(RECORD, DELETING)
 
 
 def offline(observed, **fields):
-    return site(observed, online=False, forwarded=True, **fields)
+    return site(observed, is_current=False, forwarded=True, **fields)
 
 
 def plan(shop, of=RECORD, closing=(), patched=False, digest=DIGEST):
     desired = pods.DesiredPod.of(shop, POS, digest, of)
-    return pods.plan_pod(shop, shop.pods["uid-pos"], desired, closing, patched)
+    return pods.plan_pod(shop, shop.pods["uid-pos"], desired, closing, patched, NOW)
 
 
 @cases(
@@ -51,7 +52,7 @@ def plan(shop, of=RECORD, closing=(), patched=False, digest=DIGEST):
         "unreported, not ready": (site(real_pod({}), stored=False), Done()),
         "unreported, being deleted": (site(real_pod({}, **deleting(30)), stored=False), WRITE),
         "unreported, its kubelet reports": (site(real_pod(), Role.STANDING_BY, stored=False), Done()),
-        "offline, never forwarded": (site(mirror(), online=False), WRITE),
+        "offline, never forwarded": (site(mirror(), is_current=False), WRITE),
         "offline, edited": (offline(mirror(status={})), None),
         "offline, mirror missing": (offline(None), WRITE),
         "offline, in its grace period": (offline(mirror(**deleting(30, left_s=12))), Recheck(12)),
@@ -105,9 +106,33 @@ def test_a_record_that_is_not_the_cached_one_is_not_remembered_as_synced():
 
 
 def test_a_late_status_does_not_make_a_pod_ready_on_an_unready_node():
-    shop = site(mirror(), online=False, node=node("Unknown"))
+    shop = site(mirror(), is_current=False, node=node("Unknown"))
     assert plan(shop).body["status"]["conditions"] == [{"type": "Ready", "status": "False"}]
     assert plan(shop, patched=True) == Done(DIGEST)
+
+
+def test_a_real_pod_with_a_mirrors_annotations_is_not_deleted():
+    copy = real_pod(annotations={"podcourier/uid": "uid-old", "podcourier/pod": "shop/default/pos"})
+    assert pods.plan_removed(site(copy, stored=False), POS, copy, (), NOW) is None
+
+
+@cases(
+    ("fields", "is_raised"),
+    {
+        "current": ({}, True),
+        "stale": ({"is_current": False}, False),
+        "its kubelet is not ready": ({"node": node("False", kubelet="v1.34.0")}, False),
+    },
+)
+def test_a_real_pod_becomes_ready_only_on_a_ready_node_of_a_current_site(fields, is_raised):
+    write = plan(site(real_pod({}), Role.STANDING_IN, **fields))
+    assert write.body["status"]["conditions"][0]["status"] == str(is_raised)
+    assert write.body["metadata"]["resourceVersion"] == "1"
+
+
+def test_a_real_pod_that_the_site_cannot_read_is_left_as_it_is():
+    unknown = with_status(RECORD, conditions=[{"type": "Ready", "status": "Unknown", "reason": "Unreadable"}])
+    assert plan(site(real_pod(), Role.STANDING_IN), unknown) == Done(DIGEST)
 
 
 def test_a_terminating_mirror_does_not_block_the_deletion_of_its_namespace():
@@ -127,8 +152,10 @@ def test_a_terminating_mirror_does_not_block_the_deletion_of_its_namespace():
         "removed, not ready": (real_pod({}), True, {}, None),
         "deleting, removed": (DELETED, True, {}, FINISH),
         "deleting, absent": (DELETED, False, {"has_all_pods": True}, FINISH),
+        "deleting, absent, a kubelet ran it": (DELETED, False, STANDING_IN, Recheck(2)),
+        "deleting, absent, no kubelet ran it": (real_pod({}, **deleting(30)), False, STANDING_IN, FINISH),
         "deleting, unknown": (DELETED, False, {}, Recheck(2)),
-        "deleting, offline": (DELETED, False, {"has_all_pods": True, "online": False}, Recheck(2)),
+        "deleting, offline": (DELETED, False, {"has_all_pods": True, "is_current": False}, Recheck(2)),
         "only finalizers left": (real_pod(**deleting(0)), True, {}, None),
     },
 )

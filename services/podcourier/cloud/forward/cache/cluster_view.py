@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from functools import partial
 
 from podcourier.cloud.forward.cache.site_cache import SiteCache
 from podcourier.cloud.forward.kube.reflector import Reflector
@@ -28,10 +29,11 @@ class ClusterView:
         self._cache = cache
         self._just_deleted: OrderedDict[str, None] = OrderedDict()
         labelled, bound = {"labelSelector": names.EDGE_SELECTOR}, {"fieldSelector": "spec.nodeName!="}
-        self.nodes = Reflector(names.NODES, labelled, self._on_node, self._on_node_delete, self._prune_nodes)
-        self.leases = Reflector(names.LEASES, {}, self._on_lease, self._on_lease_delete, self._prune_leases)
+        reflector = partial(Reflector, on_error=cache.problems.request_failed)
+        self.nodes = reflector(names.NODES, labelled, self._on_node, self._on_node_delete, self._prune_nodes)
+        self.leases = reflector(names.LEASES, {}, self._on_lease, self._on_lease_delete, self._prune_leases)
         # No selector can say "bound to a labelled Node", and a real pod has no label of ours.
-        self.pods = Reflector(names.PODS, bound, self._on_pod, self._on_pod_delete, self._prune_pods)
+        self.pods = reflector(names.PODS, bound, self._on_pod, self._on_pod_delete, self._prune_pods)
 
     def wrote_pod(self, site: Site, full_name: str, answer: Json | None) -> None:
         """An `answer` of None means that the pod is gone."""

@@ -89,4 +89,5 @@ def _plan_inputs(site: Site) -> tuple[object, ...]:
     """What the plans of all the site's objects depend on."""
     has_all_pods = site.row is not None and site.row.has_all_pods and bool(site.real)
     missing_node = site.node is None and site.wants_node(time.time()), site.node_error
-    return site.role, site.online, site.is_marked_offline, site.forgotten, missing_node, has_all_pods
+    readiness = site.is_current, site.is_marked_offline, site.may_raise_ready
+    return site.role, readiness, site.forgotten, missing_node, has_all_pods

@@ -10,7 +10,7 @@ from typing import TypeVar
 from podcourier.cloud.forward.cache import queries
 from podcourier.cloud.forward.cache.queries import ForwardRow
 from podcourier.cloud.forward.cache.site_cache import SiteCache
-from podcourier.cloud.forward.plan.names import dns_label, mirror_name
+from podcourier.cloud.forward.plan.names import mirror_name
 from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
@@ -27,6 +27,11 @@ _TICK_S = 1.0
 
 def _batches(names: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (names[start : start + size] for start in range(0, len(names), size))
+
+
+def _is_overdue(row: SiteRow, now: float) -> bool:
+    """By the database's clock when the row was read, or by ours since."""
+    return row.stale_reason == "overdue" or not is_reporting(row.present, row.overdue_at, now)
 
 
 class StoreView:
@@ -66,7 +71,7 @@ class StoreView:
             for name in [name for name, site in sites.items() if site.is_empty]:
                 del sites[name]
             present = ((name, site.row) for name, site in sites.items() if site.row and site.row.present)
-            due = {name: row for name, row in present if not is_reporting(row.present, row.overdue_at, now)}
+            due = {name: row for name, row in present if _is_overdue(row, now)}
             for batch in _batches(list(due), _ROW_BATCH):
                 try:
                     rows = await asyncio.to_thread(queries.read_rows, self._database, batch)
@@ -132,11 +137,10 @@ class StoreView:
             with self._cache.changing(site):
                 site.forgotten = row is None and (site.forgotten or site.row is not None)
                 site.row = row
-                site.online = row is not None and is_reporting(row.present, row.overdue_at, now)
+                site.is_current = row is not None and row.stale_reason is None and not _is_overdue(row, now)
 
     def _mirror_name(self, key: PodKey) -> str:
-        settings = self._cache.settings
-        namespace = dns_label(key.namespace) if settings.keep_namespaces else settings.mirror_namespace
+        namespace = self._cache.settings.namespace_for(key.namespace)
         return sys.intern(f"{namespace}/{mirror_name(key.node, key.namespace, key.name)}")
 
     def _apply_pods(self, site: Site, keys: list[PodKey], forwarded: dict[str, ForwardRow] | None) -> None:

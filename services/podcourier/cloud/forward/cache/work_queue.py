@@ -17,13 +17,20 @@ class WorkQueue:
         self._taken: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
+        self._held_until: dict[Key, float] = {}
         self._has_work = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._taken)
 
     def add(self, key: Key) -> None:
-        if key not in self._waiting:
+        if (
+            key in self._held_until
+            and (left := self._held_until[key] - asyncio.get_running_loop().time()) > 0
+        ):
+            self.add_after(key, left)
+        elif key not in self._waiting:
+            self._held_until.pop(key, None)
             self._waiting.add(key)
             if key not in self._taken:
                 self._enqueue(key)
@@ -38,8 +45,14 @@ class WorkQueue:
             timer.cancel()
         self._timers[key] = loop.call_at(when, self._wake, key)
 
-    def retry(self, key: Key, first: float, cap: float) -> int:
-        """Requeue with backoff, and return how many times in a row the key has failed."""
+    def retry(self, key: Key, first: float, cap: float, retry_after: float = 0) -> int:
+        """Requeue a taken key with backoff, and return how many times in a row it has failed.
+
+        A change may cut the backoff short, but not the server's `retry_after`.
+        """
+        if retry_after:
+            self._held_until[key] = asyncio.get_running_loop().time() + retry_after
+            self._waiting.discard(key)
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         self.add_after(key, backoff(failures, first, cap))
         return failures

@@ -12,7 +12,7 @@ import aiohttp
 import orjson
 
 from podcourier import __version__
-from podcourier.cloud.forward.plan.failures import ApiError
+from podcourier.cloud.forward.plan.failures import ApiError, WatchCut
 from podcourier.cloud.forward.plan.steps import Write
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import ClusterAccess
@@ -20,12 +20,17 @@ from podcourier.tasks import DaemonThreads
 from podcourier_schemas.kubernetes import Json
 
 _PAGE_SIZE = 250
-_WATCH_S = 60
+# A load balancer drops a connection that has been idle for as little as 20 s, often without a word.
+_WATCH_S = 15
 _CREDENTIALS_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
 _LONGEST_RETRY_AFTER_S = 600
 _MESSAGE_LENGTH = 1000
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 15, sock_connect=10)
+
+
+def is_last(page: Json | None) -> bool:
+    return page is not None and not page["metadata"].get("continue")
 
 
 class Api:
@@ -57,19 +62,21 @@ class Api:
         async with self._request("GET", path, query) as response:
             return self._parse(await response.read())
 
-    async def pages(self, path: str, query: Mapping[str, str]) -> AsyncIterator[Json]:
-        paging = {"limit": str(_PAGE_SIZE)}
-        while True:
-            page = await self.get(path, {**query, **paging})
-            if "items" not in page:
-                raise self._not_kubernetes()
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
-            paging["continue"] = token
+    async def page(self, path: str, query: Mapping[str, str], after: Json | None) -> Json:
+        """The page of a list that follows `after`, or its first."""
+        paging = {"limit": str(_PAGE_SIZE)} | ({"continue": after["metadata"]["continue"]} if after else {})
+        page = await self.get(path, {**query, **paging})
+        if "items" not in page:
+            raise self._not_kubernetes()
+        return page
 
     async def items(self, path: str, query: Mapping[str, str]) -> list[Json]:
-        return [item async for page in self.pages(path, query) for item in page["items"] or ()]
+        items: list[Json] = []
+        page = None
+        while not is_last(page):
+            page = await self.page(path, query, page)
+            items += page["items"] or ()
+        return items
 
     async def find(self, collection: str, name: str) -> Json | None:
         """Uses a list request, so that the forwarder's role needs no `get` permission."""
@@ -78,16 +85,19 @@ class Api:
     async def watch(
         self, path: str, query: Mapping[str, str], version: str
     ) -> AsyncIterator[tuple[str, Json]]:
-        """Yield events until the server ends the watch, after a minute. If it does not, the request times out."""
+        """Yield events until the server ends the watch. If it does not, the request times out."""
         watching = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
         async with self._request("GET", path, {**query, **watching, "resourceVersion": version}) as response:
             rest = b""
-            async for chunk in response.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(self._parse, lines):
-                    if event["type"] == "ERROR":
-                        raise self._status_error(event["object"].get("code", 500), event["object"])
-                    yield event["type"], event["object"]
+            try:
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(self._parse, lines):
+                        if event["type"] == "ERROR":
+                            raise self._status_error(event["object"].get("code", 500), event["object"])
+                        yield event["type"], event["object"]
+            except aiohttp.ClientError as error:
+                raise WatchCut(f"The connection to the API server {self.server} broke.") from error
 
     @asynccontextmanager
     async def _request(

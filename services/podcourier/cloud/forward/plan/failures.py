@@ -30,6 +30,10 @@ class ApiError(PodcourierError):
         return any(fields.items() <= cause.items() for cause in self.details.get("causes") or ())
 
 
+class WatchCut(ApiError):
+    """The server had begun to answer a watch when its connection broke."""
+
+
 class Recovery(enum.Enum):
     FAIL = enum.auto()
     CREATE_NAMESPACE = enum.auto()
@@ -38,14 +42,22 @@ class Recovery(enum.Enum):
     PLAN_AGAIN = enum.auto()
 
 
+def _is_outdated(error: ApiError, cached: ApiPod | None) -> bool:
+    """A real pod's patch names the cached version. The watch has yet to deliver a newer one."""
+    return error.code == 409 and cached is not None and not cached.is_mirror
+
+
 def pod_recovery(write: Write, error: ApiError, before: ApiPod | None, after: ApiPod | None) -> Recovery:
     """`before` and `after` are the cached pod when the write was sent, and when it failed."""
     if write.method == "POST":
         lacks_namespace = error.code == 404 and error.details.get("kind") == "namespaces"
         return Recovery.CREATE_NAMESPACE if lacks_namespace else Recovery.FAIL
     if error.is_stale:
-        is_gone = after is before and (write.method, error.code) != ("PATCH", 409)
-        return Recovery.DROP_FROM_CACHE if is_gone else Recovery.PLAN_AGAIN
+        if after is not before:
+            return Recovery.PLAN_AGAIN
+        if (write.method, error.code) != ("PATCH", 409):
+            return Recovery.DROP_FROM_CACHE
+        return Recovery.FAIL if _is_outdated(error, before) else Recovery.PLAN_AGAIN
     # Under some restart policies a terminated container may not run again. So replace the mirror.
     is_final = error.has_cause(reason="FieldValueForbidden") and "may not be transitioned" in str(error)
     is_mirror_patch = before is not None and before.is_mirror and "status" in write.body
@@ -59,10 +71,11 @@ class PodRetry(NamedTuple):
     namespace_terminating: bool = False
 
 
-def pod_retry(error: ApiError) -> PodRetry:
+def pod_retry(error: ApiError, cached: ApiPod | None = None) -> PodRetry:
     if error.has_cause(reason="NamespaceTerminating"):
         return PodRetry("pending", 0.2, 10, namespace_terminating=True)
-    return PodRetry("pending", 0.2, 10) if error.is_transient else PodRetry("blocked", 5, 300)
+    will_pass = error.is_transient or _is_outdated(error, cached)
+    return PodRetry("pending", 0.2, 10) if will_pass else PodRetry("blocked", 5, 300)
 
 
 def node_retry(error: ApiError) -> tuple[float, float]:
@@ -70,9 +83,14 @@ def node_retry(error: ApiError) -> tuple[float, float]:
     return 0.2, 10 if error.is_transient or error.is_stale else 60
 
 
+def is_lasting(failures: int) -> bool:
+    """Whether so many failures in a row mean that the forwarder is failing. A busy server causes a few."""
+    return failures > 5
+
+
 def is_worth_reporting(error: ApiError, failures: int) -> bool:
-    """A few conflicts on a Node or a Lease are normal: the watch soon delivers the new version."""
-    return not error.is_stale or failures > 5
+    """A few conflicts are normal: the watch soon delivers the new version."""
+    return not error.is_stale or is_lasting(failures)
 
 
 def creation_problem(name: str, error: ApiError) -> str:

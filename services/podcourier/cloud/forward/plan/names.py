@@ -18,7 +18,10 @@ MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 MIRROR_PREFIX = "podcourier:"
 CREATED_ANNOTATION = "podcourier/created"
 RENEWED_ANNOTATION = "podcourier/renewed"
+# On a Node whose kubelet last said Ready=False. The node controller overwrites the condition itself.
+NOT_READY_ANNOTATION = "podcourier/kubelet-not-ready"
 STAND_IN = "podcourier/stand-in"  # A taint on a Node, and an annotation on its Lease.
+SITE_ONLINE = "SiteOnline"  # The reason in a Node's conditions when the forwarder marked it ready.
 SITE_OFFLINE = "SiteOffline"  # The reason in a Node's conditions when the forwarder marked it not ready.
 
 NODES = "/api/v1/nodes"

@@ -29,7 +29,7 @@ _HEALTHY = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "
 
 
 def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | None:
-    """The Node's conditions while its site is online, or None if `current` needs no change."""
+    """The Node's conditions while its site's rows are current, or None if `current` needs no change."""
     stamp = format_time(now)
     by_type = {condition.get("type"): condition for condition in current}
     beat = parse_time(by_type.get("Ready", {}).get("lastHeartbeatTime") or "")
@@ -40,7 +40,7 @@ def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | 
         is_from_kubelet = role is Role.STANDING_IN and kind != "Ready" and old.get("status") == "True"
         if old.get("status") != healthy and not is_from_kubelet:
             is_due = True
-            why = {"reason": "SiteOnline", "message": "podcourier hears from the site"}
+            why = {"reason": names.SITE_ONLINE, "message": "podcourier hears from the site"}
             old = {"type": kind, "status": healthy, "lastTransitionTime": stamp} | why
         by_type[kind] = old | {"lastHeartbeatTime": stamp}
     return list(by_type.values()) if is_due else None
@@ -50,13 +50,28 @@ def _addresses(site: Site) -> list[Json]:
     return [{"type": "InternalIP", "address": ip} for ip in (site.row.addresses if site.row else ())]
 
 
+def _unknown(site: Site, conditions: list[Json], now: datetime) -> list[Json]:
+    why = site.row.stale_reason if site.row else None
+    unknown = {
+        "status": "Unknown",
+        "reason": names.SITE_OFFLINE,
+        "message": f"podcourier has no current status of the site ({why or 'offline'})",
+        "lastTransitionTime": format_time(now),
+    }
+    return [c | unknown if c.get("type") in _HEALTHY else c for c in conditions]
+
+
 def _creation(site: Site, now: datetime) -> Write:
+    conditions = _conditions([], Role.MIRRORING, now) or []
+    # A site that has reported and left, as `edge --once` does, is Ready until its Lease would have run out.
+    if site.row and site.row.present and not site.is_current:
+        conditions = _unknown(site, conditions, now)
     node = {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": site.name, "labels": _LABELS, "annotations": _ANNOTATIONS},
         "spec": {"unschedulable": True, "taints": [_EDGE_TAINT]},
-        "status": {"conditions": _conditions([], Role.MIRRORING, now), "addresses": _addresses(site)},
+        "status": {"conditions": conditions, "addresses": _addresses(site)},
     }
     return Write("POST", names.NODES, node, f"create Node {site.name}")
 
@@ -86,27 +101,43 @@ def plan_taints(name: str, node: ApiNode, role: Role) -> Write | None:
     return None if is_in_sync else _patch(name, node, "", changes, description)
 
 
+def plan_not_ready_annotation(name: str, node: ApiNode, is_wanted: bool) -> Write | None:
+    if is_wanted == node.has_not_ready_annotation:
+        return None
+    changes = {"metadata": {"annotations": {names.NOT_READY_ANNOTATION: "true" if is_wanted else None}}}
+    return _patch(name, node, "", changes, f"note whether the kubelet of Node {name} was ready")
+
+
 def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -> Write | Recheck | None:
     name, node, role = site.name, site.node, site.role
     if node is None:
         return _creation(site, now) if create_nodes and site.wants_node(now.timestamp()) else None
     is_ours = node.is_ours and role is Role.MIRRORING
+    # A kubelet's Ready=False is noted once the kubelet is cut off, so that it outlasts a restart of the cloud.
+    is_unready = node.said_not_ready and role is not Role.MIRRORING
+    until_cut_off = _stand_in_at(site) - monotonic if role is Role.STANDING_BY else 0
+    note = plan_not_ready_annotation(
+        name, node, is_unready and (until_cut_off <= 0 or node.has_not_ready_annotation)
+    )
     if site.forgotten and is_ours:
         if not node.terminating:
             return deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}")
-    elif write := plan_taints(name, node, role) or _plan_status(site, node, now):
+    elif write := note or plan_taints(name, node, role) or _plan_status(site, node, now):
         return write
-    if site.online:
+    if is_unready and not node.has_not_ready_annotation:
+        return Recheck(until_cut_off)
+    if site.is_current:
         return Recheck(_NODE_HEARTBEAT_S / 2)
-    if not (is_ours and node.ready):
+    if not (node.ready and (is_ours or node.marked_ready)) or role is Role.STANDING_BY:
         return None
     duration = site.lease.duration_s if site.lease else LEASE_DURATION_S
     left = site.lease_changed_at + _LEASES_UNTIL_OFFLINE * duration - monotonic
-    return Recheck(min(left, _NODE_HEARTBEAT_S / 2)) if left > 0 else _mark_offline(name, node, now)
+    return Recheck(min(left, _NODE_HEARTBEAT_S / 2)) if left > 0 else _mark_offline(site, node, now)
 
 
 def _plan_status(site: Site, node: ApiNode, now: datetime) -> Write | None:
-    if not site.online or site.role is Role.STANDING_BY:
+    role = site.role
+    if not site.is_current or role is Role.STANDING_BY or (role is Role.STANDING_IN and node.said_not_ready):
         return None
     parts, addresses = node.parts(), _addresses(site)
     status: Json = {}
@@ -118,30 +149,28 @@ def _plan_status(site: Site, node: ApiNode, now: datetime) -> Write | None:
     return _patch(site.name, node, "/status", {"status": status}, description) if status else None
 
 
-def _mark_offline(name: str, node: ApiNode, now: datetime) -> Write:
+def _mark_offline(site: Site, node: ApiNode, now: datetime) -> Write:
     """Do the node controller's work, for a dedicated API server that has none."""
-    unknown = {
-        "status": "Unknown",
-        "reason": names.SITE_OFFLINE,
-        "message": "podcourier no longer hears from the site",
-        "lastTransitionTime": format_time(now),
-    }
-    marked = [c | unknown if c.get("type") in _HEALTHY else c for c in node.parts()["conditions"]]
-    return _patch(name, node, "/status", {"status": {"conditions": marked}}, f"mark Node {name} not ready")
+    status = {"conditions": _unknown(site, node.parts()["conditions"], now)}
+    return _patch(site.name, node, "/status", {"status": status}, f"mark Node {site.name} not ready")
+
+
+def _stand_in_at(site: Site) -> float:
+    """On the monotonic clock. A kubelet's renewTime is not used, since its clock may be wrong."""
+    duration = site.lease.duration_s if site.lease else LEASE_DURATION_S
+    return site.lease_changed_at + _MISSED_RENEWALS * duration / _RENEWALS_PER_LEASE
 
 
 def _lease_due_at(site: Site) -> float:
-    """On the monotonic clock. A kubelet's renewTime is not used, since its clock may be wrong."""
     lease, role = site.lease, site.role
-    if role is Role.NO_NODE or not site.online:
+    if role is Role.NO_NODE or not site.is_current:
         return math.inf
-    duration = lease.duration_s if lease and role is not Role.MIRRORING else LEASE_DURATION_S
-    interval = duration / _RENEWALS_PER_LEASE
     if role is Role.STANDING_BY:
-        return site.lease_changed_at + _MISSED_RENEWALS * interval
+        return _stand_in_at(site)
     if lease is None or not lease.renewed_by_us:
         return -math.inf
-    return site.lease_renewed_at + min(interval, LEASE_DURATION_S / _RENEWALS_PER_LEASE)
+    duration = LEASE_DURATION_S if role is Role.MIRRORING else min(lease.duration_s, LEASE_DURATION_S)
+    return site.lease_renewed_at + duration / _RENEWALS_PER_LEASE
 
 
 def next_lease_check(site: Site, monotonic: float) -> Recheck | None:

@@ -8,7 +8,7 @@
     from                when                                                     to
     NO_NODE             a labelled Node appears, or we create it                 MIRRORING
     NO_NODE, MIRRORING  the Node or its Lease shows a kubelet (`has_kubelet`)    STANDING_BY
-    STANDING_BY         two renewals are missed, the site is online: we renew    STANDING_IN
+    STANDING_BY         two renewals are missed, the rows are current: we renew  STANDING_IN
     STANDING_IN         the kubelet renews the Lease                             STANDING_BY
     STANDING_BY, _IN    neither the Node nor its Lease shows a kubelet any more  MIRRORING
     any                 the Node is deleted, or loses our label                  NO_NODE
@@ -32,6 +32,7 @@ class SiteRow(NamedTuple):
     """What the forwarder needs of the node's row in the store. Times are in Unix seconds."""
 
     present: bool  # Ingest has not marked the node offline.
+    stale_reason: str | None  # As of the time at which the row was read.
     last_seen: float
     overdue_at: float
     stream: str | None  # Changes whenever the edge sends all its pods again.
@@ -67,7 +68,7 @@ class Site:
     node_missing_since: float  # When the forwarder started, or the Node was last deleted.
 
     row: SiteRow | None = None
-    online: bool = False
+    is_current: bool = False  # Its rows are not stale. Only then is its Node kept Ready.
     forgotten: bool = False  # `podcourier forget` removed it while the forwarder ran.
     pods: dict[str, SitePod] = field(default_factory=dict)  # By UID.
     mirrored: dict[str, SitePod] = field(default_factory=dict)  # The newest pod, by its mirror's full name.
@@ -96,7 +97,15 @@ class Site:
     @property
     def is_marked_offline(self) -> bool:
         """We marked the Node not ready. So there is no node controller, and we must mark its mirrors too."""
-        return not self.online and self.node is not None and self.node.marked_offline
+        return not self.is_current and self.node is not None and self.node.marked_offline
+
+    @property
+    def may_raise_ready(self) -> bool:
+        """Whether a real pod may be made ready, and so be sent traffic."""
+        kubelet_is_unready = (
+            self.node is not None and self.node.said_not_ready and self.role is not Role.MIRRORING
+        )
+        return self.is_current and not kubelet_is_unready
 
     @property
     def is_empty(self) -> bool:
@@ -105,8 +114,11 @@ class Site:
     def wants_node(self, now: float) -> bool:
         """An offline site gets a Node too if it has only just reported, as after `edge --once`."""
         row = self.row
-        just_reported = row is not None and row.last_seen > self.node_missing_since and row.overdue_at > now
-        return self.online or just_reported
+        return (
+            row is not None
+            and row.overdue_at > now
+            and (row.present or row.last_seen > self.node_missing_since)
+        )
 
     def full_name_of(self, pod: SitePod) -> str:
         return self.real.get(pod.uid, pod.mirror)

@@ -2,12 +2,14 @@
 
 import math
 import sys
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 
 import orjson
 
 from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.real_pods import spec_summary
 from podcourier.cloud.forward.plan.status import normalize
 from podcourier_schemas.columns import condition
 from podcourier_schemas.kubernetes import Json
@@ -16,9 +18,6 @@ from podcourier_schemas.times import parse_time
 LEASE_DURATION_S = 40
 
 _EMPTY: Json = {}
-_KUBELET_CONDITIONS = frozenset(
-    {"PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"}
-)
 
 
 def status_hash(status: Json, mirror_metadata: Json | None) -> int:
@@ -57,14 +56,15 @@ class ApiPod:
     spec_hash: int | None = None  # Of the spec that a mirror was created with. None after an edit.
     mutable_spec_hash: int = 0  # Of the few parts of a mirror's spec that an update may change.
     label_keys: tuple[str, ...] = ()
-    added_conditions: tuple[Json, ...] = ()  # A real pod's conditions that its kubelet does not own.
+    _packed: bytes = b""  # A real pod's `spec_and_status`, compressed.
 
     @classmethod
     def of(cls, pod: Json, before: "ApiPod | None") -> "ApiPod":
         metadata = pod["metadata"]
         annotations = metadata.get("annotations") or _EMPTY
         static_uid = annotations.get(names.MIRROR_ANNOTATION, "")
-        mirrored_uid = annotations.get(names.UID_ANNOTATION)
+        # Only this annotation keeps a kubelet from running a pod. A real pod may be a copy with our others.
+        mirrored_uid = None
         if static_uid.startswith(names.MIRROR_PREFIX):
             mirrored_uid = static_uid.removeprefix(names.MIRROR_PREFIX)
         status = normalize(pod.get("status") or _EMPTY)
@@ -80,9 +80,13 @@ class ApiPod:
         if observed.is_mirror:
             observed._summarize_mirror(pod, before)
         else:
-            added = (c for c in status["conditions"] or () if c.get("type") not in _KUBELET_CONDITIONS)
-            observed.added_conditions = tuple(added)
+            observed._packed = zlib.compress(orjson.dumps([spec_summary(pod["spec"]), status]), level=1)
         return observed
+
+    def spec_and_status(self) -> tuple[Json, Json]:
+        """A real pod's `spec_summary` and its normalized status."""
+        spec, status = orjson.loads(zlib.decompress(self._packed))
+        return spec, status
 
     def _summarize_mirror(self, pod: Json, before: "ApiPod | None") -> None:
         """Admission may alter a spec as it is created, so only a later change counts as an edit."""
@@ -116,15 +120,21 @@ class ApiNode:
     is_ours: bool  # We created it.
     has_kubelet_version: bool
     ready: bool
+    marked_ready: bool  # By the forwarder, not by a kubelet.
     marked_offline: bool  # By the forwarder, not by a node controller.
+    said_not_ready: bool  # Ready is False, or was before a node controller made it Unknown.
+    has_not_ready_annotation: bool
     terminating: bool
     _packed: bytes  # `parts` as JSON, which takes less memory than dicts.
 
     @classmethod
     def of(cls, node: Json, before: "ApiNode | None") -> "ApiNode":
         metadata, status = node["metadata"], node.get("status") or _EMPTY
-        is_ours = names.CREATED_ANNOTATION in (metadata.get("annotations") or _EMPTY)
+        annotations = metadata.get("annotations") or _EMPTY
+        before = before if before is not None and before.uid == metadata["uid"] else None
+        is_ours = names.CREATED_ANNOTATION in annotations
         ready = condition(status, "Ready") or _EMPTY
+        was_not_ready = names.NOT_READY_ANNOTATION in annotations or bool(before and before.said_not_ready)
         parts = {
             "labels": metadata.get("labels") or _EMPTY,
             "is_annotated": is_ours,
@@ -135,10 +145,13 @@ class ApiNode:
         return cls(
             uid=metadata["uid"],
             version=int(metadata["resourceVersion"]),
-            is_ours=is_ours or (before is not None and before.uid == metadata["uid"] and before.is_ours),
+            is_ours=is_ours or (before is not None and before.is_ours),
             has_kubelet_version=bool((status.get("nodeInfo") or _EMPTY).get("kubeletVersion")),
             ready=ready.get("status") == "True",
+            marked_ready=ready.get("reason") == names.SITE_ONLINE,
             marked_offline=ready.get("reason") == names.SITE_OFFLINE,
+            said_not_ready={"True": False, "False": True}.get(ready.get("status", ""), was_not_ready),
+            has_not_ready_annotation=names.NOT_READY_ANNOTATION in annotations,
             terminating="deletionTimestamp" in metadata,
             # orjson over-allocates its result. A copy is only as large as the text.
             _packed=bytes(memoryview(orjson.dumps(parts))),
