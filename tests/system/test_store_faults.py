@@ -1,4 +1,4 @@
-"""Postgres fails without closing a connection. The cloud says so for as long as it lasts, and loses nothing."""
+"""The store fails without closing a connection. The cloud says so for as long as it lasts, and loses nothing."""
 
 import psycopg
 import pytest
@@ -41,3 +41,20 @@ def test_a_store_that_cannot_be_written_is_logged_and_not_ready(
         postgres.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
     site.arrives_whole(db)
     wait_until(lambda: web.get("/readyz").status == 200 and not web.api("cloud")["problems"])
+
+
+def test_a_full_disk_shows_until_it_has_room_though_no_site_reports_by_then(
+    tmp_path, site, mounts, start_edge, start_cloud
+):
+    folder, web = tmp_path / "disk", Client()
+    folder.mkdir()
+    disk = mounts(f"mount -t tmpfs -o size=4m tmpfs {folder}")
+    cloud = start_cloud(folder / "store.db", "--http", web.address, inside=disk)
+    disk.run("cp", "/dev/zero", folder / "ballast")
+    site.change(*(f"pod-{index}" for index in range(200)))
+    edge = start_edge(site)
+    cloud.wait_for_log("disk is full")
+    edge.kill()
+    assert web.get("/readyz").status == 503
+    disk.run("rm", folder / "ballast")
+    wait_until(lambda: web.get("/readyz").status == 200)

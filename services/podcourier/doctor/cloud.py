@@ -6,6 +6,7 @@ from sqlalchemy import false, func, select
 
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.store.database import Database, read_store
+from podcourier.cloud.store.schema import weaknesses
 from podcourier.cloud.store.tables import node_rows
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
@@ -14,12 +15,15 @@ from podcourier.errors import PodcourierError
 def check_database(db: str | None) -> Finding:
     try:
         read_store(db).close()
-        with closing(Database(db)) as database, database.writing() as connection:
+        with closing(Database(db, needs_sessions=True)) as database, database.writing() as connection:
             # This update matches no row, but fails without write permission.
             connection.execute(node_rows.update().where(false()).values(version=0))
             nodes = connection.scalar(select(func.count()).select_from(node_rows))
+            warnings = weaknesses(connection)
     except PodcourierError as error:
         return Finding("database", "failed", str(error))
+    if warnings:
+        return Finding("database", "warning", " ".join(warnings))
     detail = f"{database} is in this release's format and can be written; nodes: {nodes}."
     return Finding("database", "ok", detail)
 

@@ -14,7 +14,7 @@ from podcourier.cloud.store.database import Database, prepare
 from podcourier.cloud.store.errors import StoreError
 
 _EVERY_S = 2.0
-_TEST_BYTES = 2**20
+_TEST_BYTES = 2**18
 _SETTING = "write-check"
 _WRITTEN_BY_INGEST = (tables.node_rows, tables.pod_rows, tables.history_rows, tables.node_history_rows)
 
@@ -33,6 +33,9 @@ def _check_access(database: Database) -> None:
 
 def _check_writing(database: Database) -> None:
     prepare(database)  # It may have been emptied, or restored from an older backup.
+    if database.is_sqlite:
+        with database.reading() as connection:  # Lets SQLite reuse its log, which may be what fills the disk.
+            connection.connection.cursor().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
     _check_access(database)
     Ingest(database).rehearse()
     with database.writing() as connection:  # Only a commit shows that the disk has room.
@@ -45,7 +48,7 @@ def _check_writing(database: Database) -> None:
 def check_store(database: Database, health: StoreHealth) -> None:
     began_at = time.monotonic()
     try:
-        if health.is_failing:
+        if health.wants_a_write(began_at):
             _check_writing(database)
             health.check_wrote(began_at)
         else:

@@ -46,9 +46,13 @@ class StoreHealth:
             if not self.is_failing or now > self._ingest_failed_at + _INGEST_SPEAKS_FOR_S:
                 self._show(str(error))
 
+    def wants_a_write(self, now: float) -> bool:
+        """Whether a write that began now would end a failure. Any other would only use up the disk."""
+        return self.is_failing and now > self._stands_until
+
     def check_wrote(self, began_at: float) -> None:
         with self._lock:
-            if began_at > self._stands_until:
+            if self.wants_a_write(began_at):
                 self._show(None)
 
     def _show(self, problem: str | None) -> None:
