@@ -4,6 +4,8 @@ import time
 
 from sqlalchemy import text
 
+from podcourier.cloud.assess.assessor import Assessor
+from podcourier.cloud.assess.rules import Rules
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import decode, encode
@@ -56,6 +58,14 @@ def removal(name, **details):
 def rows(database, query, **parameters):
     with database.reading() as connection:
         return [tuple(row) for row in connection.execute(text(query), parameters)]
+
+
+def assess(database, now=None, rules=None, **options):
+    """Run the assessor until it has caught up. `now` is in Unix seconds."""
+    assessor = Assessor(database, **options)
+    while assessor.step(rules or Rules(), time.time() if now is None else now):
+        pass
+    assert assessor.problem is None, assessor.problem
 
 
 class FakeSite:

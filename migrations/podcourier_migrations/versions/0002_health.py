@@ -73,6 +73,7 @@ CREATE TABLE assessed_nodes (
     downtime_id BIGINT NOT NULL,
     behind BOOLEAN NOT NULL,
     forgotten BOOLEAN NOT NULL,
+    stale BOOLEAN NOT NULL,
     problem TEXT,
     assessed_at {time} NOT NULL,
     began_at {time},
@@ -94,13 +95,11 @@ CREATE TABLE assessed_pods (
     cause TEXT,
     images_json TEXT,
     traits INTEGER NOT NULL,
-    clock_resets BIGINT NOT NULL,
     created BIGINT NOT NULL,
     first_seen BIGINT NOT NULL,
-    history_id BIGINT NOT NULL,
     changed_at {time} NOT NULL,
     done BOOLEAN NOT NULL,
-    crashed TEXT,
+    runs_json TEXT NOT NULL,
     stopped_at {time},
     PRIMARY KEY (node, uid)
 );

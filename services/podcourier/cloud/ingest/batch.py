@@ -10,6 +10,7 @@ from operator import attrgetter
 import orjson
 
 from podcourier.cloud.ingest import stuck
+from podcourier.cloud.ingest.completeness import Completeness
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
@@ -124,6 +125,7 @@ def _history_row(node: str, record: DecodedRecord, when: Timing, now: int) -> Hi
         cause=record.health.cause,
         images_json=record.images_json,
         traits=record.health.traits,
+        created_at=record.details.created_at,
     )
 
 
@@ -178,9 +180,11 @@ class Batch:
             ack["features"] = FEATURES
         if node is None:
             return ack
+        completeness = Completeness.of(node)
         verdict = node.handle_report(report, bool(message.records), arrived_at, self.now)
         if verdict is Verdict.ACCEPTED:
             self._accept(node, report, message)
+            completeness.note_report(node, report, self.now)
         elif verdict is Verdict.REFUSED:
             ack["error"] = CONFLICT_ERROR
         return ack | {"stream": node.stream, "seq": node.seq}
@@ -220,6 +224,7 @@ class Batch:
                 self._remove(node, record.uid)
             elif self._upsert(node, report.stream, record, when):
                 self._add_history(node, record, when)
+        node.times_ahead += bool(latest)
         for record in latest:
             if isinstance(record, Reject):  # It goes to `rejects` later, when it arrives in `records`.
                 self._mark_reported(node, report.stream, record.uid)

@@ -113,7 +113,7 @@ def _select_list(table: Table, names: tuple[str, ...], sqlite: bool) -> str:
     return f"json_group_array(json_array({selected}))" if sqlite else selected
 
 
-def _select(
+def select(
     connection: Connection, table: Table, row_type: Callable[..., _Row], source: str, keys: Collection[Any]
 ) -> list[_Row]:
     """`source` is the query from FROM on. It calls the table `t`, and takes `keys` as one JSON parameter."""
@@ -134,7 +134,7 @@ def rows_of_nodes(
     else:
         match = "= ANY (ARRAY(SELECT json_array_elements_text(%b::json)))"
         match += " ORDER BY t.node FOR UPDATE" if lock else ""
-    return _select(connection, table, row_type, f"{table.name} t WHERE t.node {match}", nodes)
+    return select(connection, table, row_type, f"{table.name} t WHERE t.node {match}", nodes)
 
 
 def rows_by_key(
@@ -153,4 +153,4 @@ def rows_by_key(
         source = (
             f"jsonb_array_elements(%b::jsonb) k, LATERAL (SELECT * FROM {table.name} WHERE {match} LIMIT 1) t"
         )
-    return _select(connection, table, row_type, source, keys)
+    return select(connection, table, row_type, source, keys)

@@ -1,4 +1,4 @@
-"""Tells the feed and the forwarder which nodes have changed in the store."""
+"""Tells the assessor, the feed and the forwarder which nodes have changed in the store."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -8,41 +8,43 @@ Listener = Callable[[set[str]], None]
 
 
 class Changes:
-    """Ingest announces its commits here, and `watch.py` those of other processes.
+    """Ingest and the assessor announce their commits here, and `watch.py` those of other processes.
 
-    A node is announced when its pods, state, addresses or source error change, and when it appears or
-    is forgotten. A heartbeat alone is no change.
+    A node is announced when its pods, state, labels, addresses or source error change, and when it appears or
+    is forgotten. A heartbeat alone is no change. It is announced as `assessed` when its workloads or done pods
+    change, and when its rows turn stale or current.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._versions: dict[str, int] = {}
-        self._listeners: list[Listener] = []
+        self._versions: dict[bool, dict[str, int]] = {False: {}, True: {}}  # By `assessed`.
+        self._listeners: list[tuple[Listener, bool]] = []
 
     @contextmanager
-    def listening(self, listener: Listener) -> Iterator[None]:
+    def listening(self, listener: Listener, *, assessed: bool = True) -> Iterator[None]:
         """`listener` runs on the announcer's thread: it must only queue the names and return."""
         with self._lock:
-            self._listeners.append(listener)
+            self._listeners.append((listener, assessed))
         try:
             yield
         finally:
             with self._lock:
-                self._listeners.remove(listener)
+                self._listeners.remove((listener, assessed))
 
     def known(self) -> dict[str, int]:
         with self._lock:
-            return dict(self._versions)
+            return dict(self._versions[False])
 
-    def announce(self, versions: Mapping[str, int | None]) -> None:
+    def announce(self, versions: Mapping[str, int | None], *, assessed: bool = False) -> None:
         """`versions` has each node's `version`, or None for a node that is gone."""
         with self._lock:
-            changed = {node for node, version in versions.items() if self._versions.get(node) != version}
+            known = self._versions[assessed]
+            changed = {node for node, version in versions.items() if known.get(node) != version}
             for node in changed:
                 if (version := versions[node]) is None:
-                    del self._versions[node]
+                    del known[node]
                 else:
-                    self._versions[node] = version
-            if changed:
-                for listener in self._listeners:
+                    known[node] = version
+            for listener, wants_assessed in self._listeners:
+                if changed and (wants_assessed or not assessed):
                     listener(changed)

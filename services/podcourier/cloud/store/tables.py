@@ -164,7 +164,10 @@ class NodeHistoryRow(NamedTuple):
 
 
 class DowntimeRow(NamedTuple):
-    """A stretch in which the machine was off (`power`, `shutdown`), or only its agent (`agent`)."""
+    """A stretch in which the machine was off (`power`, `shutdown`), or only its agent (`agent`).
+
+    The other kinds are times that history cannot tell of: see ingest/completeness.py.
+    """
 
     node: str
     kind: str
@@ -240,16 +243,17 @@ class AssessedNodeRow:
     downtime_id: int = 0
     behind: bool = False  # More history waits.
     forgotten: bool = False
+    stale: bool = False
     problem: str | None = None  # Why the node is not judged. Its workloads then read `unknown`.
     assessed_at: Millis = 0
-    began_at: Millis | None = None  # Nothing is known of the site before this.
+    began_at: Millis | None = None  # When the site was first seen. Nothing is missing before that.
     unknown_from: Millis | None = None  # The stretches read `unknown` from here, until history fills them in.
     due_at: Millis | None = None  # When the site next closes or opens.
     # What the assessor last read. A difference means that there is work.
     rules_digest: int = 0
     node_version: int = 0
     node_seq: int = 0
-    pods_mark: str = ""  # See assess/node_step.py.
+    pods_mark: str = ""  # See assess/judge/plan.py.
     reconciled_mark: str = ""
 
 
@@ -265,14 +269,11 @@ class AssessedPodRow:
     cause: str | None
     images_json: str | None
     traits: Int32
-    # These three order a workload's pods: see assess/siblings.py. The times are on the site's clock.
-    clock_resets: int
-    created: int
+    created: int  # These two order a workload's pods. They are Unix milliseconds on the cloud's clock.
     first_seen: int
-    history_id: int = 0
     changed_at: Millis = 0
     done: bool = False  # Because of its siblings.
-    crashed: str | None = None  # How its last run crashed, until it is up again.
+    runs_json: str = "{}"  # The memory of podcourier_schemas/health/crashes.py.
     stopped_at: Millis | None = None  # The time of its last crash that may have been a stop.
 
 

@@ -1,11 +1,12 @@
-"""Detects what other processes wrote to the store: a group's consumers, `enroll`, `forget`, a restore.
+"""Detects what other processes wrote to the store: a group's members, `enroll`, `forget`, a restore.
 
-Every cloud polls the nodes' versions. A group's consumers also tell each other at once, with NOTIFY.
+Every cloud polls the nodes' versions. A group's members also tell each other at once, with NOTIFY.
 """
 
+import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import orjson
@@ -14,20 +15,24 @@ from sqlalchemy import ARRAY, Connection, Text, func, literal, select
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
-from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.tables import assessed_nodes, node_rows
+from podcourier.logs import FaultLog
+
+log = logging.getLogger(__name__)
 
 _POLL_S = 1.0
 _PAUSE_FACTOR = 100  # The pause is this many times a poll's CPU time, which grows with the fleet.
 _LISTEN_S = 0.5
-_CHANNEL = "podcourier_changes"
+_CHANNELS = {False: "podcourier_changes", True: "podcourier_assessed"}
 _NODES_PER_NOTIFY = 28  # A payload must be under 8,000 bytes, and a node with its version is under 280.
 
 
-def notify_group(connection: Connection, versions: Mapping[str, int]) -> None:
+def notify_group(connection: Connection, versions: Mapping[str, int], *, assessed: bool = False) -> None:
     """Postgres delivers the notifications when the transaction commits."""
     pairs, size = list(versions.items()), _NODES_PER_NOTIFY
     if payloads := [orjson.dumps(pairs[at : at + size]).decode() for at in range(0, len(pairs), size)]:
-        connection.execute(select(func.pg_notify(_CHANNEL, func.unnest(literal(payloads, ARRAY(Text))))))
+        each_payload = func.unnest(literal(payloads, ARRAY(Text)))
+        connection.execute(select(func.pg_notify(_CHANNELS[assessed], each_payload)))
 
 
 def poll(database: Database, changes: Changes) -> float:
@@ -35,28 +40,52 @@ def poll(database: Database, changes: Changes) -> float:
     started, known = time.thread_time(), changes.known()
     with database.reading() as connection:
         versions = dict(connection.execute(select(node_rows.c.node, node_rows.c.version)).all())
+        assessed = dict(connection.execute(select(assessed_nodes.c.node, assessed_nodes.c.version)).all())
     changes.announce({**dict.fromkeys(known), **versions})
+    changes.announce(assessed, assessed=True)
     return max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)
 
 
-def _poll_and_listen(database: Database, changes: Changes, stop: threading.Event) -> None:
+def _poll_and_listen(
+    database: Database, changes: Changes, poll_once: Callable[[], float], stop: threading.Event
+) -> None:
     with database.dedicated() as connection:
-        connection.exec_driver_sql(f"LISTEN {_CHANNEL}")
-        connection.commit()
         driver: Any = connection.connection.driver_connection
         while not stop.is_set():
-            next_poll = time.monotonic() + poll(database, changes)
+            # Repeating this shows a connection that has gone mute.
+            connection.exec_driver_sql("; ".join(f"LISTEN {channel}" for channel in _CHANNELS.values()))
+            connection.commit()
+            next_poll = time.monotonic() + poll_once()
             while time.monotonic() < next_poll and not stop.is_set():
-                for notification in driver.notifies(timeout=_LISTEN_S):
-                    changes.announce(dict(orjson.loads(notification.payload)))
+                for heard in driver.notifies(timeout=_LISTEN_S):
+                    changes.announce(
+                        dict(orjson.loads(heard.payload)), assessed=heard.channel == _CHANNELS[True]
+                    )
 
 
-def watch_store(database: Database, changes: Changes, in_group: bool, stop: threading.Event) -> None:
+def watch_store(
+    database: Database,
+    changes: Changes,
+    in_group: bool,
+    stop: threading.Event,
+    problems: MutableMapping[str, str | None] | None = None,
+) -> None:
+    fault, problems = FaultLog(log), {} if problems is None else problems
+
+    def poll_once() -> float:
+        pause = poll(database, changes)
+        fault.clear("the store's changes are noticed again")
+        problems["watch"] = None
+        return pause
+
     while not stop.is_set():
         try:
             if in_group:
-                _poll_and_listen(database, changes, stop)
+                _poll_and_listen(database, changes, poll_once, stop)
             else:
-                stop.wait(poll(database, changes))
-        except StoreError:  # The consumer reads the same table, and logs the error.
+                stop.wait(poll_once())
+        except StoreError as error:
+            if not problems.get("store"):  # An outage of the store is logged already.
+                fault.report(f"Changes that other processes make to the store go unnoticed. {error}")
+                problems["watch"] = fault.current
             stop.wait(_POLL_S)

@@ -98,12 +98,16 @@ def monitoring_routes(reader: CachingReader, stats: Stats) -> list[web.RouteDef]
         return web.json_response({"status": "ok"})
 
     async def readyz(_: web.Request) -> web.Response:
-        """Whether reports can be stored. The feed and the forwarder do not affect that."""
+        """Whether reports can be stored and judged. The feed and the forwarder do not affect that."""
         works = {
             "broker": stats.problems.get("broker", "not connected yet") is None,
             "store": stats.problems.get("store") is None and await from_store(_ping_store) is not None,
         }
+        if stats.problems.get("assessor"):
+            works["assessor"] = False
         ready = all(works.values())
+        if stats.problems.get("workloads"):  # One site's data must not take the dashboard away from the rest.
+            works["assessor"] = False
         body = {part: "ok" if is_ok else "failing" for part, is_ok in ({"status": ready} | works).items()}
         return web.json_response(body, status=200 if ready else 503)
 

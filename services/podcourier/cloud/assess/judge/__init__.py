@@ -1,0 +1,1 @@
+"""The assessor's decisions. There is no I/O here, and times are Unix milliseconds on the cloud's clock."""

@@ -1,0 +1,113 @@
+"""Decides which of a pod's crashes count, from what happened around them, and when they happened."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import orjson
+
+from podcourier.cloud.assess.judge.changes import Change
+from podcourier.cloud.assess.judge.conditions import Conditions
+from podcourier.cloud.assess.judge.workload import Pod
+from podcourier.cloud.store.tables import CrashRow, DowntimeRow
+from podcourier_schemas.health.crashes import Crash, new_crashes
+from podcourier_schemas.health.exits import OOM_KILLED, SIGNAL_CODES
+from podcourier_schemas.times import EPOCH
+
+STOP_MS = 30_000  # A pod that goes within this long of a signal was stopped, and did not crash.
+AFTER_BOOT_MS = 600_000  # A runtime may take this long to show how the runs before a boot ended.
+_SHUTDOWN_MS = 90_000  # systemd gives a unit this long to stop, and may stop the containers before the agent.
+_ROUNDING_MS = 2000  # A status has whole seconds.
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Withdrawal(NamedTuple):
+    """Takes back the crashes in a time that may have been stops: one pod's, or with no `uid` the site's."""
+
+    since: int
+    until: int
+    workload: str | None = None
+    uid: str | None = None
+
+    def covers(self, crash: CrashRow) -> bool:
+        return (
+            crash.may_be_stop
+            and self.uid in (None, crash.uid)
+            and self.since <= crash.happened_at <= self.until
+        )
+
+
+def _around(shutdown: DowntimeRow) -> Withdrawal:
+    return Withdrawal(shutdown.since - _SHUTDOWN_MS, shutdown.until)
+
+
+class CrashLog:
+    """What one step adds to `crashes`, and what it takes back of earlier steps."""
+
+    def __init__(self, conditions: Conditions, new_downtimes: list[DowntimeRow]) -> None:
+        self._machine_off = conditions.machine_off
+        self._shutdowns = [_around(each) for each in conditions.machine_off if each.kind == "shutdown"]
+        self.added: list[CrashRow] = []
+        self.withdrawn = [_around(each) for each in new_downtimes if each.kind == "shutdown"]
+        # A pod that was removed and is listed again shows its last crash again.
+        self.maybe_repeated: list[CrashRow] = []
+
+    def follow(self, pod: Pod, change: Change, is_new: bool) -> list[CrashRow]:
+        """Record and return the crashes that a change shows. `pod` is as it was before the change."""
+        if change.status_json is None:
+            return []
+        at = change.at
+        rebooted = any(
+            pod.changed_at <= off.since < at <= off.until + _ROUNDING_MS for off in self._machine_off
+        )
+        memory, status = orjson.loads(pod.runs_json), orjson.loads(change.status_json)
+        crashes, memory = new_crashes(memory, status, change.traits, rebooted)
+        pod.runs_json = orjson.dumps(memory).decode()
+        rows = [_row(each, change, 0 if is_new else pod.first_seen) for each in crashes]
+        rows = [row for row in rows if not self._machine_ended(row, at)]
+        if is_new and rows:
+            keys = {(row.uid, row.container, row.happened_at) for row in rows}
+            self.added = [row for row in self.added if (row.uid, row.container, row.happened_at) not in keys]
+            self.maybe_repeated += rows
+        self.added += rows
+        pod.stopped_at = max((row.happened_at for row in rows if row.may_be_stop), default=pod.stopped_at)
+        return rows
+
+    def _machine_ended(self, crash: CrashRow, shown_at: int) -> bool:
+        if any(each.covers(crash) for each in self._shutdowns):
+            return True
+        was_signalled = (
+            crash.exit_code in (0, *SIGNAL_CODES) and crash.reason != OOM_KILLED and crash.times == 1
+        )
+        return was_signalled and any(
+            off.since <= crash.happened_at <= off.until and shown_at <= off.until + AFTER_BOOT_MS
+            for off in self._machine_off
+        )
+
+    def note_stop(self, pod: Pod, at: int) -> None:
+        """The pod is removed, marked for deletion or replaced."""
+        if pod.stopped_at is not None and pod.stopped_at >= at - STOP_MS:
+            withdrawal = Withdrawal(at - STOP_MS, max(at, pod.stopped_at), pod.workload, pod.uid)
+            self.added = [each for each in self.added if not withdrawal.covers(each)]
+            self.withdrawn.append(withdrawal)
+            pod.stopped_at = None
+
+
+def _row(crash: Crash, change: Change, earliest: int) -> CrashRow:
+    """The runtime's own time counts if it is plausible, and else the change's."""
+    at = change.at if crash.at is None else (crash.at - EPOCH) // _MILLISECOND + change.clock_offset
+    is_plausible = max(earliest - _ROUNDING_MS, 0) <= at <= change.at + _ROUNDING_MS
+    return CrashRow(
+        node=change.node,
+        uid=change.uid,
+        namespace=change.namespace,
+        pod=change.name,
+        workload=change.workload,
+        container=crash.container or None,
+        image=crash.image,
+        happened_at=min(at, change.at) if is_plausible else change.at,
+        offline=bool(change.offline),
+        exit_code=crash.exit_code,
+        reason=crash.reason,
+        times=crash.times,
+        may_be_stop=crash.may_be_stop,
+    )

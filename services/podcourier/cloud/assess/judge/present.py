@@ -1,0 +1,90 @@
+"""The rows of `workloads` and the done pods, from the pods as they are. Those can be ahead of history."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import orjson
+
+from podcourier.cloud.assess.judge.changes import PresentPod
+from podcourier.cloud.assess.judge.site import Site
+from podcourier.cloud.assess.judge.stretches import Stretch
+from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods, Verdict, missing
+from podcourier.cloud.assess.rules import SiteRules
+from podcourier.cloud.store.tables import DonePodRow, WorkloadRow
+
+
+class Past(NamedTuple):
+    """What history says, as far as it has been judged."""
+
+    site: Site
+    pods: Mapping[str, Pod]
+    stretches: Mapping[Key, Sequence[Stretch]]
+
+
+def _as_pod(row: PresentPod, known: Pod | None, now: int, clock_offset: int) -> Pod:
+    """Only history knows when a pod was first seen, and that it has been done."""
+    known = known or row.as_change(now, clock_offset).new_pod()
+    names = row.node, row.uid, row.namespace, row.workload
+    judged = row.health, row.cause, row.images_json, row.traits
+    return Pod(*names, *judged, known.created, known.first_seen, changed_at=row.ready_since, done=known.done)
+
+
+def _images_json(pods: Iterable[Pod]) -> str:
+    lists = {pod.images_json or "[]" for pod in pods}
+    return orjson.dumps(sorted({image for each in lists for image in orjson.loads(each)})).decode()
+
+
+def _since(
+    health: str, pods: Pods, stretches: Sequence[Stretch], stored: WorkloadRow | None, now: int
+) -> int:
+    if stretches and (stretches[-1].until, stretches[-1].health) == (None, health):
+        return stretches[-1].health_since
+    if stored and stored.health == health:
+        return stored.since
+    # Until history has caught up, the last change of a pod is the best guess.
+    latest = max((pod.changed_at for pod in pods.all.values()), default=now)
+    return min(max(latest, stored.since if stored else 0), now)
+
+
+def _without_pods(past: Past, present: Mapping[Key, Pods], rules: SiteRules, now: int) -> dict[Key, Verdict]:
+    gone = {key: each for key, each in past.site.workloads.items() if key not in present}
+    vanished = {key: past.site.still_vanished(each, now) for key, each in gone.items() if not each.pods.all}
+    last_ran = [*(key for key, each in gone.items() if each.pods.all), *past.site.last_ran()]
+    verdicts = {key: Verdict("down", cause) for key, cause in vanished.items() if cause}
+    return verdicts | {key: missing(vanished.get(key)) for key in rules.missing(present, last_ran)}
+
+
+def judge_present(
+    node: str,
+    rows: Iterable[PresentPod],
+    stored: Mapping[Key, WorkloadRow],
+    past: Past,
+    rules: SiteRules,
+    now: int,
+    clock_offset: int,
+) -> tuple[dict[Key, WorkloadRow], set[DonePodRow]]:
+    by_key: dict[Key, list[Pod]] = defaultdict(list)
+    for row in rows:
+        if not row.traits & ONE_OFF:
+            by_key[row.namespace, row.workload].append(
+                _as_pod(row, past.pods.get(row.uid), now, clock_offset)
+            )
+    present = {key: Pods(pods) for key, pods in by_key.items()}
+    for pods in present.values():
+        pods.retire()
+    done = {DonePodRow(node, pod.uid, pod.workload) for pods in by_key.values() for pod in pods if pod.done}
+
+    workloads = {}
+    absent = _without_pods(past, present, rules, now)
+    for key in (*present, *absent):
+        if rules.is_ignored(*key):
+            continue
+        pods, expected = present.get(key) or Pods(), rules.expected(*key)
+        health, cause = absent.get(key) or pods.verdict(expected)
+        since = _since(health, pods, past.stretches.get(key, ()), stored.get(key), now)
+        counted = pods.unfinished()
+        workloads[key] = WorkloadRow(
+            node, *key, health, since, cause, len(counted), pods.up, expected, _images_json(counted)
+        )
+    return workloads, done

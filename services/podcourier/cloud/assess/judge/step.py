@@ -1,0 +1,173 @@
+"""One step for one node: from the rows that were read to the rows that must change."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from podcourier.cloud.assess.judge.changes import PresentPod
+from podcourier.cloud.assess.judge.conditions import Conditions
+from podcourier.cloud.assess.judge.crash_log import CrashLog, Withdrawal
+from podcourier.cloud.assess.judge.plan import News, Plan
+from podcourier.cloud.assess.judge.present import Past, judge_present
+from podcourier.cloud.assess.judge.replay import Replay
+from podcourier.cloud.assess.judge.site import Site, Workload
+from podcourier.cloud.assess.judge.stretches import Stretch
+from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods
+from podcourier.cloud.store.tables import (
+    AssessedNodeRow,
+    AssessedRulesRow,
+    AssessedWorkloadRow,
+    CrashRow,
+    DonePodRow,
+    WorkloadHistoryRow,
+    WorkloadRow,
+)
+
+
+class StoredStretch(NamedTuple):
+    id: int
+    node: str
+    namespace: str
+    workload: str
+    health: str
+    cause: str | None
+    since: int
+    until: int | None
+    planned: bool
+    health_since: int
+
+    @property
+    def stretch(self) -> Stretch:
+        return Stretch(self.since, self.until, self.health, self.cause, self.planned, self.health_since)
+
+
+@dataclass
+class Reading:
+    """All that a step reads of a node. The lists hold the rows of the workloads that may change."""
+
+    news: News
+    plan: Plan
+    conditions: Conditions
+    pods: list[Pod] = field(default_factory=list)
+    workloads: list[AssessedWorkloadRow] = field(default_factory=list)
+    stretches: list[StoredStretch] = field(default_factory=list)  # Those that reach into the judged time.
+    present_pods: list[PresentPod] = field(default_factory=list)
+    present_workloads: list[WorkloadRow] = field(default_factory=list)
+    done_pods: list[DonePodRow] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    """What a step changes for a node. It is stored in one transaction, with the cursor."""
+
+    cursor: AssessedNodeRow
+    is_news: bool = False  # Readers would see a difference in the node's present.
+    rules: list[AssessedRulesRow] | None = None  # All of the node's, if they changed.
+    pods: list[Pod] = field(default_factory=list)
+    removed_pods: list[tuple[str, str]] = field(default_factory=list)
+    workloads: list[AssessedWorkloadRow] = field(default_factory=list)
+    new_stretches: list[WorkloadHistoryRow] = field(default_factory=list)
+    changed_stretches: list[StoredStretch] = field(default_factory=list)
+    removed_stretches: list[tuple[int]] = field(default_factory=list)
+    crashes: list[CrashRow] = field(default_factory=list)
+    withdrawn_crashes: list[Withdrawal] = field(default_factory=list)
+    repeated_crashes: list[CrashRow] = field(default_factory=list)
+    present_workloads: list[WorkloadRow] = field(default_factory=list)
+    removed_workloads: list[tuple[str, str, str]] = field(default_factory=list)
+    done_pods: list[DonePodRow] = field(default_factory=list)
+    undone_pods: list[DonePodRow] = field(default_factory=list)
+
+
+def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int) -> Site:
+    pods: dict[Key, list[Pod]] = defaultdict(list)
+    for pod in sorted(reading.pods, key=attrgetter("uid")):
+        if not pod.traits & ONE_OFF:
+            pods[pod.namespace, pod.workload].append(pod)
+    plan, workloads = reading.plan, []
+    for row in reading.workloads:
+        key, through = (
+            (row.namespace, row.workload),
+            min(row.through, now) if plan.clock_went_back else row.through,
+        )
+        stored = [each.stretch for each in stretches.get(key, ())]
+        workloads.append(Workload(key, through, row.last_ran, row.vanished, Pods(pods[key]), stored))
+    return Site(workloads, reading.conditions, plan.cursor.began_at, plan.redo_from)
+
+
+def _compare_stretches(
+    result: Result, key: Key, stored: list[StoredStretch], stretches: list[Stretch]
+) -> None:
+    by_start = {each.since: each for each in stored}
+    for each in stretches:
+        row = WorkloadHistoryRow(
+            result.cursor.node,
+            *key,
+            each.health,
+            each.cause,
+            each.since,
+            each.until,
+            each.planned,
+            each.health_since,
+        )
+        if (old := by_start.pop(each.since, None)) is None:
+            result.new_stretches.append(row)
+        elif old.stretch != each:
+            result.changed_stretches.append(old._replace(**each._asdict()))
+    result.removed_stretches += [(each.id,) for each in by_start.values()]
+
+
+def _compare_workloads(result: Result, reading: Reading, past: Past) -> None:
+    stored, node = set(reading.workloads), result.cursor.node
+    for (namespace, name), each in past.site.workloads.items():
+        stretches = past.stretches[namespace, name]
+        is_open = bool(stretches) and stretches[-1].until is None
+        gone = not (each.pods.all or is_open) and result.cursor.unknown_from is None
+        row = AssessedWorkloadRow(node, name, namespace, each.through, each.last_ran, each.vanished, gone)
+        if row not in stored:
+            result.workloads.append(row)
+
+
+def _compare_present(result: Result, reading: Reading, past: Past, now: int, clock_offset: int) -> None:
+    node, rules = result.cursor.node, reading.conditions.recent_rules[-1].rules
+    stored = {(row.namespace, row.workload): row for row in reading.present_workloads}
+    rows, done = judge_present(node, reading.present_pods, stored, past, rules, now, clock_offset)
+    result.present_workloads = [row for key, row in rows.items() if stored.get(key) != row]
+    result.removed_workloads = [(node, *key) for key in stored.keys() - rows.keys()]
+    result.done_pods = sorted(done.difference(reading.done_pods))
+    result.undone_pods = sorted(set(reading.done_pods) - done)
+    old, new = reading.news.cursor, result.cursor
+    result.is_news = (old.stale, old.problem) != (new.stale, new.problem) or any(
+        (result.present_workloads, result.removed_workloads, result.done_pods, result.undone_pods)
+    )
+
+
+def judge(reading: Reading, now: int) -> Result:
+    news, plan, node = reading.news, reading.plan, reading.news.node
+    name, clock_offset = plan.cursor.node, round(-1000 * ((node and node.clock_skew_s) or 0))
+    stored: dict[Key, list[StoredStretch]] = defaultdict(list)
+    for row in sorted(reading.stretches, key=attrgetter("since")):
+        stored[row.namespace, row.workload].append(row)
+
+    site = _site(reading, stored, now)
+    crashes = CrashLog(reading.conditions, [each.row for each in news.downtimes])
+    replay = Replay(site, reading.pods, crashes)
+    for change in news.changes:
+        replay.apply(change)
+    if node and plan.catches_up:
+        replay.catch_up(reading.present_pods, name, node.last_seen or now, clock_offset)
+    stretches = site.stretches(
+        now, plan.cursor.unknown_from, redo_all=plan.redo_all, unknown_since=plan.unknown_since
+    )
+
+    result = Result(plan.cursor, rules=None if plan.rules == news.rules else plan.rules)
+    result.pods = [replay.pods[uid] for uid in sorted(replay.changed) if uid in replay.pods]
+    result.removed_pods = [(name, uid) for uid in replay.changed if uid not in replay.pods]
+    result.crashes, result.withdrawn_crashes = crashes.added, crashes.withdrawn
+    result.repeated_crashes = crashes.maybe_repeated
+    for key, rewritten in stretches.items():
+        _compare_stretches(result, key, stored[key], rewritten)
+    past = Past(site, replay.pods, {key: each.stretches for key, each in site.workloads.items()} | stretches)
+    _compare_workloads(result, reading, past)
+    _compare_present(result, reading, past, now, clock_offset)
+    return result

@@ -1,0 +1,136 @@
+"""Reads what one step needs, for many nodes at once and from one snapshot of the store."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
+from sqlalchemy import Connection, Table
+
+from podcourier.cloud.assess.judge.changes import Change, PresentPod
+from podcourier.cloud.assess.judge.conditions import Conditions
+from podcourier.cloud.assess.judge.crash_log import AFTER_BOOT_MS
+from podcourier.cloud.assess.judge.plan import Downtime, News, Plan
+from podcourier.cloud.assess.judge.step import Reading, StoredStretch
+from podcourier.cloud.store import bulk, keyed, tables
+
+_Row = TypeVar("_Row")
+_OF_WORKLOAD = "node = {0} AND workload = {1}"
+
+
+class _Name(NamedTuple):
+    node: str
+    namespace: str
+    workload: str
+
+
+def _by_node(rows: Iterable[_Row], order: str | None = None) -> dict[str, list[_Row]]:
+    grouped: dict[str, list[Any]] = defaultdict(list)
+    node_of = attrgetter("node")
+    for row in sorted(rows, key=attrgetter(order)) if order else rows:
+        grouped[node_of(row)].append(row)
+    return grouped
+
+
+def read_news(connection: Connection, names: Collection[str], limit: int) -> list[News]:
+    """`limit` is for each node's rows of history. With 0, every node counts as behind."""
+
+    def one_each(table: Table, row_type: type[_Row]) -> dict[str, _Row]:
+        rows = _by_node(bulk.rows_of_nodes(connection, table, row_type, names))
+        return {name: row for name, (row,) in rows.items()}
+
+    nodes = one_each(tables.node_rows, tables.NodeRow)
+    cursors = {name: tables.AssessedNodeRow(name) for name in nodes}
+    cursors |= one_each(tables.assessed_nodes, tables.AssessedNodeRow)
+    labels = {
+        name: orjson.loads(row.labels_json)
+        for name, row in one_each(tables.site_label_rows, tables.SiteLabelRow).items()
+    }
+    rules = _by_node(
+        bulk.rows_of_nodes(connection, tables.assessed_rules, tables.AssessedRulesRow, names), "since"
+    )
+    # One node's rows commit in the order of their ids, because ingest locks the node. The fleet's do not.
+    following = "node {0:leading} AND id > {1:int} ORDER BY node, id"
+    keys = [(name, cursor.history_id) for name, cursor in cursors.items()]
+    page = keyed.rows(connection, tables.history_rows, Change, f"{following} LIMIT {limit + 1}", keys)
+    keys = [(name, cursor.downtime_id) for name, cursor in cursors.items()]
+    downtimes = _by_node(keyed.rows(connection, tables.downtime_rows, Downtime, following, keys))
+    changes = _by_node(page, "id")
+    return [
+        News(
+            cursor,
+            nodes.get(name),
+            labels.get(name, {}),
+            rules[name],
+            changes[name][:limit],
+            len(changes[name]) > limit,
+            downtimes[name],
+        )
+        for name, cursor in sorted(cursors.items())
+    ]
+
+
+def _workloads_that_may_change(connection: Connection, readings: dict[str, Reading]) -> set[tuple[str, str]]:
+    """By node and name: those that the new history names, and those that decide what is missing."""
+    changes = [change for each in readings.values() for change in each.news.changes]
+    uids = {(change.node, change.uid) for change in changes}
+    found: list[Change | _Name] = [
+        *changes,
+        *keyed.rows(connection, tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids),
+    ]
+    expected = {(name, rule.workload) for name, each in readings.items() for rule in each.conditions.expect}
+    whole = {name for name, each in readings.items() if each.plan.reads_all}
+    listed = [(name,) for name in whole | {name for name, workload in expected if "*" in workload}]
+    for row in keyed.rows(
+        connection, tables.assessed_workloads, _Name, "node = {0} AND gone = false", listed
+    ):
+        if row.node in whole or readings[row.node].conditions.may_expect((row.namespace, row.workload)):
+            found.append(row)
+    for table in (tables.pod_rows, tables.workload_rows, tables.assessed_pods):
+        found += bulk.rows_of_nodes(connection, table, _Name, whole)
+    done = bulk.rows_of_nodes(connection, tables.done_pod_rows, tables.DonePodRow, whole)
+    return expected | {(row.node, row.workload) for row in found} | {(row.node, row.workload) for row in done}
+
+
+def read_workloads(connection: Connection, planned: list[tuple[News, Plan]]) -> list[Reading]:
+    keys = [(plan.cursor.node, max(plan.earliest - AFTER_BOOT_MS, 0)) for _, plan in planned]
+    recent = "node = {0} AND until >= {1:time}"
+    downtimes = _by_node(keyed.rows(connection, tables.downtime_rows, tables.DowntimeRow, recent, keys))
+    readings, earliest = {}, {}
+    for news, plan in planned:
+        name = plan.cursor.node
+        # A change may show a crash that the agent missed.
+        earliest[name] = min(
+            [plan.earliest, *(each.since for each in downtimes[name] if each.kind == "agent")]
+        )
+        conditions = Conditions(plan.rules_in_force(), downtimes[name] + plan.open_downtimes, earliest[name])
+        readings[name] = Reading(news, plan, conditions)
+
+    workloads = _workloads_that_may_change(connection, readings)
+
+    def of_workloads(table: Table, row_type: type[_Row]) -> dict[str, list[_Row]]:
+        return _by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))
+
+    pods = of_workloads(tables.assessed_pods, tables.AssessedPodRow)
+    assessed = of_workloads(tables.assessed_workloads, tables.AssessedWorkloadRow)
+    present_pods = of_workloads(tables.pod_rows, PresentPod)
+    present_workloads = of_workloads(tables.workload_rows, tables.WorkloadRow)
+    done_pods = of_workloads(tables.done_pod_rows, tables.DonePodRow)
+    since = [(name, workload, max(earliest[name], 0)) for name, workload in workloads]
+    stretches = _by_node(
+        row
+        for until in ("IS NULL", ">= {2:time}")
+        for row in keyed.rows(
+            connection,
+            tables.workload_history_rows,
+            StoredStretch,
+            f"{_OF_WORKLOAD} AND until {until}",
+            since,
+        )
+    )
+    for name, each in readings.items():
+        each.pods, each.workloads, each.stretches = pods[name], assessed[name], stretches[name]
+        each.present_pods, each.present_workloads = present_pods[name], present_workloads[name]
+        each.done_pods = done_pods[name]
+    return list(readings.values())

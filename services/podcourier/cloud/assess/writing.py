@@ -1,0 +1,121 @@
+"""Stores the results of a step, with each node's cursor."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from podcourier.cloud.assess.judge.step import Result, StoredStretch
+from podcourier.cloud.store import bulk, keyed, tables
+from podcourier.cloud.store.tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
+
+_OF_POD = "node = {0} AND uid = {1}"
+
+
+class _Id(NamedTuple):
+    node: str
+    id: int
+
+
+def _lock_cursors(connection: Connection, names: list[str]) -> dict[str, AssessedNodeRow]:
+    bulk.insert(
+        connection, assessed_nodes, [AssessedNodeRow(name) for name in sorted(names)], if_exists="skip"
+    )
+    locked = bulk.rows_of_nodes(connection, assessed_nodes, AssessedNodeRow, names, lock=True)
+    return {cursor.node: cursor for cursor in locked}
+
+
+def _save_cursors(connection: Connection, cursors: list[AssessedNodeRow], now: int) -> None:
+    for cursor in cursors:
+        cursor.token, cursor.assessed_at = secrets.randbits(62), now
+    bulk.insert(connection, assessed_nodes, cursors, if_exists="update")
+
+
+def _raise_version(cursor: AssessedNodeRow, now: int) -> None:
+    # With the time in it, a restored row never repeats a version that a reader has seen.
+    cursor.version = max(cursor.version + 1, now)
+
+
+def _still_valid(connection: Connection, results: Sequence[Result]) -> list[Result]:
+    """Since the step read the store, another leader may have written to it, or it may have been restored."""
+    stored = _lock_cursors(connection, [each.cursor.node for each in results])
+    last_judged = {(each.cursor.node, each.cursor.history_id) for each in results}
+    exist = set(keyed.rows(connection, tables.history_rows, _Id, "node = {0} AND id = {1:int}", last_judged))
+    return [
+        each
+        for each in results
+        if (old := stored[each.cursor.node]).token == each.cursor.token
+        and (old.history_id == each.cursor.history_id or (old.node, each.cursor.history_id) in exist)
+    ]
+
+
+def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
+    withdrawn = [
+        (each.cursor.node, max(one.since, 0), one.until, one.workload, one.uid)
+        for each in results
+        for one in each.withdrawn_crashes
+    ]
+    stops = "node = {0} AND happened_at BETWEEN {1:time} AND {2:time} AND may_be_stop"
+    keyed.delete(connection, tables.crash_rows, stops, [key for key in withdrawn if key[4] is None])
+    of_pod = f"{stops} AND workload = {{3}} AND uid = {{4}}"
+    keyed.delete(connection, tables.crash_rows, of_pod, [key for key in withdrawn if key[4]])
+    repeated = [
+        (row.node, row.uid, row.workload, row.happened_at, row.container)
+        for each in results
+        for row in each.repeated_crashes
+    ]
+    same = _OF_POD + " AND workload = {2} AND happened_at = {3:time} AND container = {4}"
+    keyed.delete(connection, tables.crash_rows, same, repeated)
+    bulk.insert(connection, tables.crash_rows, [row for each in results for row in each.crashes])
+
+
+def write(connection: Connection, results: Sequence[Result], now: int) -> list[Result]:
+    """Return the results that were stored. The others are outdated, and their nodes must be read again."""
+    results = _still_valid(connection, results)
+
+    def every(name: str) -> list[Any]:
+        return [row for each in results for row in getattr(each, name) or ()]
+
+    new_rules = [(each.cursor.node,) for each in results if each.rules]
+    keyed.delete(connection, tables.assessed_rules, "node = {0}", new_rules)
+    bulk.insert(connection, tables.assessed_rules, every("rules"))
+    keyed.delete(connection, tables.assessed_pods, _OF_POD, every("removed_pods"))
+    bulk.insert(connection, tables.assessed_pods, every("pods"), if_exists="update")
+    bulk.insert(connection, tables.assessed_workloads, every("workloads"), if_exists="update")
+    keyed.delete(connection, tables.workload_history_rows, "id = {0:int}", every("removed_stretches"))
+    bulk.insert(connection, tables.workload_history_rows, every("changed_stretches"), if_exists="update")
+    bulk.insert(connection, tables.workload_history_rows, every("new_stretches"))
+    _write_crashes(connection, results)
+    of_workload = "node = {0} AND namespace = {1} AND workload = {2}"
+    keyed.delete(connection, tables.workload_rows, of_workload, every("removed_workloads"))
+    bulk.insert(connection, tables.workload_rows, every("present_workloads"), if_exists="update")
+    keyed.delete(connection, tables.done_pod_rows, _OF_POD, every("undone_pods"))
+    bulk.insert(connection, tables.done_pod_rows, every("done_pods"), if_exists="update")
+    for each in results:
+        if each.is_news:
+            _raise_version(each.cursor, now)
+    _save_cursors(connection, [each.cursor for each in results], now)
+    return results
+
+
+def write_problem(connection: Connection, node: str, problem: str, now: int) -> AssessedNodeRow:
+    """Make a node that cannot be judged read `unknown`. The next step that succeeds fills the time in."""
+    cursor = _lock_cursors(connection, [node])[node]
+    if cursor.problem != problem:
+        _raise_version(cursor, now)
+    cursor.problem = problem
+    if cursor.unknown_from is None:
+        table = tables.workload_history_rows
+        current = keyed.rows(connection, table, StoredStretch, "node = {0} AND until IS NULL", [(node,)])
+        cursor.unknown_from = at = max([now, *(each.since + 1 for each in current)])
+        bulk.insert(connection, table, [each._replace(until=at) for each in current], if_exists="update")
+        unknown = [
+            WorkloadHistoryRow(
+                node, each.namespace, each.workload, "unknown", None, at, None, each.planned, at
+            )
+            for each in current
+        ]
+        bulk.insert(connection, table, unknown)
+    _save_cursors(connection, [cursor], now)
+    return cursor
