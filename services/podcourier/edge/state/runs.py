@@ -18,6 +18,7 @@ from podcourier_schemas.limits import REPORT_RUNS
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _UPTIME_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # Only Linux has it.
 _SHORTEST_SUSPENSION_S = 2
+_FROZEN_S = 5  # A longer pause between ticks is a freeze. The sources catch up within as long again.
 _LONGEST_MERGE_S = 60  # A reading that looks older than this was made before the wall clock jumped.
 
 
@@ -46,6 +47,7 @@ class RunLog:
 
     def __init__(self, outbox: Outbox, boot: int | None, clocks: Clocks) -> None:
         self._outbox, self._boot, self._clocks = outbox, boot, clocks
+        self._catching_up_until = 0.0
         self._begin(clocks)
 
     @property
@@ -67,6 +69,8 @@ class RunLog:
     def tick(self, clocks: Clocks) -> None:
         """Call this about once a second, and before `stamp`."""
         before = self._clocks
+        if clocks.uptime - before.uptime > _FROZEN_S:
+            self._catching_up_until = clocks.uptime + _FROZEN_S
         if (clocks.uptime - before.uptime) - (clocks.monotonic - before.monotonic) > _SHORTEST_SUSPENSION_S:
             self._runs[-1]["ended"] = "suspend"
             self._begin(clocks)
@@ -84,7 +88,7 @@ class RunLog:
         age = self._clocks.wall - read_at
         uptime = self._clocks.uptime - (age if 0 <= age <= _LONGEST_MERGE_S else 0)
         keys: Json = {"Uptime": [self._boot, max(round(uptime * 1000), self._runs[-1]["start"])]}
-        return keys | {"Missed": True} if missed else keys
+        return keys | {"Missed": True} if missed or uptime < self._catching_up_until else keys
 
     def uptime_at(self, monotonic: float) -> list[int] | None:
         """A report's `uptime`."""

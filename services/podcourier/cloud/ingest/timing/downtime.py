@@ -12,12 +12,14 @@ a restore from a backup.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.timing.timeline import OLDEST_MS, TOLERANCE_MS, Timeline
 from podcourier_schemas.messages import Run
 
 _WORST_FIRST = ("power", "shutdown", "agent")
+_OVERLAP_MS = 30_000  # Two runs can seem to overlap by this much, as a report may be stored late.
 
 
 class Downtime(NamedTuple):
@@ -79,35 +81,44 @@ def _downtime(timeline: Timeline, before: Run, after: Run, alive_at: int, now: i
     return Downtime(_kind(before, after), min(since, until), until)
 
 
+def _since_last_heard(
+    timeline: Timeline, runs: Sequence[Run], heard_at: int | None
+) -> tuple[list[Run], bool]:
+    """The last run that the cloud knew, if any, and those after it. And whether none is missing in between."""
+    if heard_at is None:
+        return list(runs), True
+    known = [Run(boot=boot, start=start) for boot, start in timeline.runs[-1:]]
+    if (
+        known
+        and known[0].boot != runs[-1].boot
+        and not _began_after(timeline, runs[-1], heard_at - _OVERLAP_MS)
+    ):
+        return [], True  # Both ran at once, so this is a second machine under one name.
+    for index, run in enumerate(runs):
+        if [[run.boot, run.start]] == timeline.runs[-1:]:
+            return list(runs[index:]), True
+    new = [run for run in runs if _began_after(timeline, run, heard_at)]
+    return known + new if new else [], not known or bool(new and new[0].first)
+
+
 def account_for(timeline: Timeline, runs: Sequence[Run], heard_at: int | None, now: int) -> Absence:
     """Take the runs that an edge lists. The present boot's origin must have been measured."""
     listed = [[run.boot, run.start] for run in runs]
     if listed == timeline.runs:
         return Absence("link")
-    known = timeline.runs[-1] if timeline.runs else None
-    before, is_continuous = None, True
-    if known in listed:
-        before, *new = runs[listed.index(known) :]
-    else:
-        before = None if known is None else Run(boot=known[0], start=known[1])
-        is_continuous = bool(runs[0].first)
-        new = [run for run in runs if heard_at is None or _began_after(timeline, run, heard_at)]
-        if new and is_continuous:
-            new = list(runs)
-    if before and timeline.said_goodbye:
-        before = before.model_copy(update={"ended": "stop"})
-    _place_boots(timeline, [*new, runs[-1]], heard_at, now)
+    told, is_whole = _since_last_heard(timeline, runs, heard_at)
+    if told and timeline.said_goodbye and timeline.runs:
+        told[0] = told[0].model_copy(update={"ended": "stop"})
+    _place_boots(timeline, [*told, runs[-1]], heard_at, now)
 
-    downtimes, alive_at = [], heard_at or 0
-    for run in new:
-        if before:
-            downtimes.append(_downtime(timeline, before, run, alive_at, now))
-            alive_at = downtimes[-1].until
-        before = run
+    downtimes: list[Downtime] = []
+    for before, after in pairwise(told):
+        alive_at = downtimes[-1].until if downtimes else heard_at or 0
+        downtimes.append(_downtime(timeline, before, after, alive_at, now))
     kinds = {each.kind for each in downtimes}
-    is_same_run = known in listed
-    kind = next((each for each in _WORST_FIRST if each in kinds), "link" if is_same_run else None)
-    if downtimes and known and not (is_same_run or is_continuous):
+    is_same_agent = bool(timeline.runs and told)
+    kind = next((each for each in _WORST_FIRST if each in kinds), "link" if is_same_agent else None)
+    if downtimes and not is_whole:
         downtimes[0] = downtimes[0]._replace(kind="gap")
 
     timeline.runs, boots = listed, {str(run.boot) for run in runs}
