@@ -25,7 +25,7 @@ def after_a_boot(tmp_path):
     """The command, on a machine that booted about a second ago: it has another boot id and uptime."""
 
     def command():
-        save(boot_id := tmp_path / "boot_id", uuid.uuid4())
+        save(boot_id := tmp_path / "boot_id", str(uuid.uuid4()))
         uptime = f"--boottime={1 - int(time.clock_gettime(time.CLOCK_BOOTTIME))}"
         script = f'mount --bind {boot_id} /proc/sys/kernel/random/boot_id && exec "$@"'
         return [find_program("unshare"), "-rmTf", uptime, "sh", "-c", script, "sh"]

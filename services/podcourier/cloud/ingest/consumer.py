@@ -31,6 +31,7 @@ from podcourier.logs import FaultLog
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.5
+_FROZEN_BROKER_S = 2.0
 _LONGEST_RETRY_S = 5.0
 _SHARE_PROBE_S = 3.0
 _FLOOD_PAUSE_S = 0.005
@@ -60,7 +61,7 @@ class Consumer:
         self._all_reports = self._our_share = self._subscribed = broker.topics.up("+")
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
-        self._store_retry_at = 0.0
+        self._store_retry_at = self._received_at = 0.0
         self._window = ListeningWindow(time.time(), time.monotonic())
         stats.problems["broker"] = "not connected yet"
 
@@ -90,7 +91,8 @@ class Consumer:
         elif topic.startswith(self._up_prefix) and not retained:
             node = topic[len(self._up_prefix) :].decode(errors="replace")
             if "/" not in node:
-                self._inbox.add(node, payload, time.time())
+                self._received_at = time.time()
+                self._inbox.add(node, payload, self._received_at)
 
     def _receive_from_paho(self, message: MQTTMessage) -> None:
         """A broker may deliver at a higher QoS than we asked for."""
@@ -165,10 +167,7 @@ class Consumer:
                 return
             self._note_shed(stop)
             self._stats.waiting_reports = len(inbox)
-            if client.is_answered(barrier):
-                self._wills.confirm(barrier_at, time.time())
-            else:
-                self._wills.await_answer(barrier_at, time.time())
+            self._check_broker(client.is_answered(barrier), barrier_at)
             if (inbox or self._wills.are_due) and may_store:
                 self._commit(client, self._store_batch)
                 self._stats.waiting_reports = len(inbox)
@@ -178,6 +177,15 @@ class Consumer:
                 window.check_clock(time.time(), time.monotonic())
                 self._commit(client, self._expire)
                 barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
+
+    def _check_broker(self, has_answered: bool, barrier_at: float) -> None:
+        """No site is to blame for the time in which the broker passes nothing on."""
+        now = time.time()
+        if has_answered:
+            self._wills.confirm(barrier_at, now)
+        elif now - max(barrier_at, self._received_at) > _FROZEN_BROKER_S:
+            self._wills.note_frozen_broker(now)
+            self._window.restart(now)
 
     def _note_shed(self, stop: threading.Event) -> None:
         shed = self._inbox.shed

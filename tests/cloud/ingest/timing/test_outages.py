@@ -227,7 +227,7 @@ def test_a_will_waits_until_the_broker_has_outlived_it_and_a_goodbye_does_not():
 
 
 @pytest.mark.parametrize(
-    "fault", [lambda wills: wills.lose_broker(11), lambda wills: wills.await_answer(5, 10)]
+    "fault", [lambda wills: wills.lose_broker(11), lambda wills: wills.note_frozen_broker(10)]
 )
 def test_wills_from_a_broker_that_stopped_or_froze_are_marked_though_they_are_read_later(fault):
     wills = HeldWills()

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
 
-_FROZEN_AFTER_S = 2.0
-_WAKING_S = 1.0
+_WAKING_S = 1.0  # A broker that was frozen takes a moment to find the connections that have closed.
 
 
 class HeldWills:
@@ -24,9 +23,8 @@ class HeldWills:
         self._broker_alive_at = barrier_sent_at
         self._broker_lost_at = min(self._broker_lost_at, now + _WAKING_S)  # Our clock may have been set back.
 
-    def await_answer(self, barrier_sent_at: float, now: float) -> None:
-        if now - barrier_sent_at > _FROZEN_AFTER_S:
-            self._broker_lost_at = now + _WAKING_S
+    def note_frozen_broker(self, now: float) -> None:
+        self._broker_lost_at = now + _WAKING_S
 
     def lose_broker(self, now: float) -> None:
         self._broker_lost_at = now
