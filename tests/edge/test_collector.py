@@ -4,17 +4,19 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count, pairwise
 
 import pytest
 
-from podcourier.edge.collector import MAX_QUEUED_PER_SOURCE, Collector
+from podcourier.edge.collector import MAX_QUEUED_PER_SOURCE, Collector, _SourceReader
 from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import Reading, Source
 from tests.edge.sources.samples import pod, read, watching, web_server, words
 from tests.support.files import save
 from tests.support.programs import wait_until
@@ -245,3 +247,26 @@ def test_a_manifest_reads_the_same_from_a_url_as_from_a_file(tmp_path):
         snapshot = read(server.url)
     assert words(snapshot) == {"web": "Unknown"}
     assert snapshot == read(save(tmp_path / "web", manifest))
+
+
+def test_a_bug_in_a_read_shows_as_a_failure_is_logged_once_and_is_tried_again(caplog):
+    class Buggy(Source):
+        is_broken, reads = True, 0
+
+        def read(self):
+            self.reads += 1
+            if self.is_broken:
+                raise KeyError("a secret")
+            return Reading(seen(pod()))
+
+    source, readings, stop = Buggy("buggy", SourceSettings(interval=0.01)), deque(), threading.Event()
+    reader = _SourceReader(source, readings, stop)
+    reader.wake = reader.free_slots.release
+    thread = reader.start(reader.keep_reading)
+    wait_until(lambda: source.reads > 3)
+    source.is_broken = False
+    wait_until(lambda: readings[-1][1].pods)
+    stop.set()
+    thread.join()
+    assert readings[0][1].problems == ("reading it hit a bug in podcourier (KeyError). See the agent's log",)
+    assert caplog.text.count("Traceback") == 1

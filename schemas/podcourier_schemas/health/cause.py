@@ -70,7 +70,7 @@ def _condition_part(status: Json) -> _Part:
         found = condition(status, kind) or _EMPTY
         if found.get("status") != "True" and (found.get("reason") or found.get("message")):
             return found.get("reason") or "", found.get("message")
-    return f"it is not ready, in phase {status.get('phase') or 'Unknown'}", None
+    return f"its phase is {status.get('phase') or 'Unknown'}, and its status says no more", None
 
 
 def cause(status: Json, traits: Traits) -> str:

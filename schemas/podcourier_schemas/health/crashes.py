@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import (
     OOM_KILLED,
+    SIGKILL_CODE,
     SIGNAL_CODES,
     STOPPED_ON_REQUEST,
     exit_code,
@@ -132,10 +133,9 @@ class _Container:
 
     def crash(self, ended: Json, times: int = 1) -> Crash:
         at = _time(ended.get("finishedAt"))
-        # A unit's container is removed after any end, and its engine tells of a stop.
-        may_be_stop = (
-            ended is self.current and looks_stopped(ended) and Traits.SYSTEMD_UNIT not in self._traits
-        )
+        # A unit's container is removed after any end, and a stop seldom needs SIGKILL.
+        is_killed_unit = Traits.SYSTEMD_UNIT in self._traits and exit_code(ended) == SIGKILL_CODE
+        may_be_stop = ended is self.current and looks_stopped(ended) and not is_killed_unit
         reason = ended.get("reason") or None
         return Crash(self.name, self.image, exit_code(ended), reason, at, times, may_be_stop)
 
@@ -222,6 +222,8 @@ def new_crashes(
 
 def ended_in_a_crash(status: Json, traits: Traits) -> bool:
     return Traits.ONE_OFF not in traits and any(
-        each.current is not None and each.is_crash(each.current, _Runs())
+        each.current is not None
+        and each.is_crash(each.current, _Runs())
+        and not each.crash(each.current).may_be_stop
         for each in _containers(status, traits)
     )

@@ -7,7 +7,8 @@ STOPPED_ON_REQUEST = "it was stopped on request"
 MACHINE_STOPPED = "the machine or its runtime stopped under it"
 
 OOM_KILLED = "OOMKilled"
-SIGNAL_CODES = (137, 143)  # SIGKILL and SIGTERM.
+SIGKILL_CODE, SIGTERM_CODE = 137, 143
+SIGNAL_CODES = (SIGKILL_CODE, SIGTERM_CODE)
 _EMPTY: Json = {}
 
 

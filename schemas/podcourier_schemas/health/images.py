@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.restart_policy import is_sidecar
 
 _HUB = "docker.io"
 _HUB_NAMES = (_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
@@ -82,9 +83,7 @@ def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
     spec = (pod or {}).get("spec") or {}
     declared = spec.get("containers") or []
     containers = status.get("containerStatuses") or declared
-    if sidecars := [
-        each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"
-    ]:
+    if sidecars := [each for each in spec.get("initContainers") or () if is_sidecar(each)]:
         names = {each.get("name") for each in sidecars}
         declared = declared + sidecars
         containers = containers + [

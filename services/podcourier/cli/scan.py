@@ -12,7 +12,7 @@ from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
 
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS")
-_WIDE_HEADERS = (*_HEADERS, "IP", "UID")
+_WIDE_HEADERS = (*_HEADERS, "IP", "UID", "HEALTH", "CAUSE")
 
 
 def _row(record: Json) -> tuple[object, ...]:
@@ -26,13 +26,16 @@ def _row(record: Json) -> tuple[object, ...]:
 def _print(records: list[Json], output: str) -> None:
     from podcourier.cli.output.formats import print_json, print_yaml
     from podcourier.cli.output.tables import print_table
+    from podcourier_schemas.health.siblings import site_health
 
     if output in ("json", "yaml"):
         with_sorted_keys = (orjson.loads(orjson.dumps(each, option=orjson.OPT_SORT_KEYS)) for each in records)
         (print_json if output == "json" else print_yaml)(with_sorted_keys)
     elif records:
         headers = _WIDE_HEADERS if output == "wide" else _HEADERS
-        print_table(headers, (_row(record)[: len(headers)] for record in records))
+        judged = site_health("", records)
+        rows = ((*_row(each), judged[each["UID"]].health, judged[each["UID"]].cause) for each in records)
+        print_table(headers, (row[: len(headers)] for row in rows))
     else:
         click.echo("No pods found.", err=True)
 
@@ -71,5 +74,5 @@ def command(named: tuple[str, ...], output: str, sources: SourceSettings) -> Non
     snapshot = Collector(replace(sources, specs=specs)).read_once()
     if snapshot.records or not snapshot.error:
         _print(sorted(snapshot.records.values(), key=itemgetter("Namespace", "Name", "UID")), output)
-    if snapshot.error:
-        raise PodcourierError(f"{snapshot.error}.")
+    if error := snapshot.any_error:
+        raise PodcourierError(f"{error}.")

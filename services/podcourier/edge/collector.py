@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -19,6 +19,7 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
 from podcourier.terminal import printable
+from podcourier_schemas.health.own import why_unreadable
 from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,24 @@ class SiteSnapshot:
     error: str | None
     read_at: float = field(compare=False)
 
+    @property
+    def any_error(self) -> str | None:
+        """`error`, else why single pods cannot be read. Those are no failure of the site."""
+        whys = (why_unreadable(record.get("Status") or {}) for record in self.records.values())
+        return self.error or _summarize(sorted(filter(None, whys)))
+
+
+class _BugLog:
+    """Logs each traceback once."""
+
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
+    def log(self, activity: str, bug: Exception) -> None:
+        if (stack := "".join(traceback.format_tb(bug.__traceback__))) not in self._logged:
+            self._logged.add(stack)
+            log.error("%s hit a bug in podcourier. Please report it.", activity, exc_info=bug)
+
 
 class _SourceReader:
     """The part that runs on a source's thread."""
@@ -49,16 +68,12 @@ class _SourceReader:
         self.free_slots = threading.Semaphore(MAX_QUEUED_PER_SOURCE - 1)
         self.last_queued: Reading | None = None
         self.busy_since: float | None = None
+        self._bugs = _BugLog()
 
     def start(self, work: Callable[[], object]) -> threading.Thread:
         def run() -> None:
-            try:
+            with closing(self.source):
                 work()
-            except Exception as error:  # Python logs the traceback. The source's pods must not look current.
-                self._fail(f"its reader stopped on a bug ({type(error).__name__}). See the agent's log")
-                raise
-            finally:
-                self.source.close()
 
         thread = threading.Thread(target=run, name="source", daemon=True)
         thread.start()
@@ -70,6 +85,9 @@ class _SourceReader:
             self._enqueue(self.source.read())
         except SourceError as error:
             self._fail(str(error))
+            return False
+        except Exception as error:  # noqa: BLE001 - the source shows as failing, and is read again.
+            self._fail_on_bug(error)
             return False
         return True
 
@@ -85,6 +103,15 @@ class _SourceReader:
             except SourceError as error:  # Only logged: the next full read shows whether the source is down.
                 log.debug("%s: %s", self.source.label, error)
                 self._stop.wait(retry_after)
+            except Exception as error:  # noqa: BLE001 - as in `read`.
+                self._fail_on_bug(error)
+                self._stop.wait(retry_after)
+
+    def _fail_on_bug(self, bug: Exception) -> None:
+        """The error's message may quote a pod, so only its type leaves the site."""
+        self._bugs.log(f"Reading {self.source.label}", bug)
+        self.source.close()
+        self._fail(f"reading it hit a bug in podcourier ({type(bug).__name__}). See the agent's log")
 
     def _fail(self, problem: str) -> None:
         failure, last = Reading({}, (problem,)), self.last_queued
@@ -117,7 +144,7 @@ class Collector:
         reports_manifests = not any(source.sees_static_pods for source in sources)
         self._registry = Registry(len(sources), known, reports_manifests)
         self._last: SiteSnapshot | None = None
-        self._logged_tracebacks: set[str] = set()
+        self._bugs = _BugLog()
 
     def read_once(self) -> SiteSnapshot:
         """Read all sources in parallel, and block until they have answered or timed out."""
@@ -178,9 +205,7 @@ class Collector:
         registry = self._registry
         registry.merge(datetime.fromtimestamp(read_at, UTC))
         for bug in registry.bugs:
-            if (stack := "".join(traceback.format_tb(bug.__traceback__))) not in self._logged_tracebacks:
-                self._logged_tracebacks.add(stack)
-                log.error("Merging a pod hit a bug in podcourier. Please report it.", exc_info=bug)
+            self._bugs.log("Merging a pod", bug)
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers

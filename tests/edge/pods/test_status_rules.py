@@ -137,7 +137,7 @@ def test_a_readiness_gate_holds_ready_back():
 
 def test_a_transition_time_moves_only_on_a_change():
     steps = [runs("app"), exited("app", 1), exited("app", 1, attempt=1), runs("app", attempt=2)]
-    steps.append(runs("app", attempt=2, healthy=False))
+    steps.append(runs("app", attempt=2, why_unready="is paused"))
     status, times = {}, []
     for container in steps:
         status = status_of(spec(), container, previous=status)

@@ -7,18 +7,15 @@ import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import grpc
 import pytest
-from cri_api.v1 import api_pb2 as api
-from google.protobuf.json_format import ParseDict
 
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
 from podcourier_schemas.limits import MIB
+from tests.edge.sources.runtimes import RecordedEngine, cri_server, grpc_server
 from tests.edge.sources.samples import (
     CANARY,
     pod,
@@ -55,73 +52,6 @@ def test_another_programs_socket_is_a_failure_that_quotes_nothing(socket_path, k
         snapshot = read(f"{kind}:{socket_path}", known=KNOWN)
     assert CANARY not in snapshot.error
     assert (snapshot.records, snapshot.whole) == (KNOWN, False)
-
-
-class RecordedEngine:
-    """Answers from a recording."""
-
-    def __init__(self, scenario):
-        recorded = recording(scenario)
-        self.rows = recorded.get("libpod_list", recorded["list"])
-        self.inspections = {each["Id"]: (each, 200) for each in recorded["inspect"]}
-        self.event = b""
-
-    def __call__(self, request):
-        match request.path.partition("?")[0].split("/"):
-            case ["", "events"]:
-                request.reply(self.event)
-            case ["", *_, "containers", "json"]:
-                request.reply(self.rows)
-            case ["", "containers", container_id, "json"]:
-                request.reply(*self.inspections.get(container_id, (b"", 404)))
-
-
-def test_a_container_that_cannot_be_inspected_hides_no_other_and_stays(socket_path):
-    engine = RecordedEngine("docker/compose")
-    broken, other, *_ = engine.inspections
-    with web_server(engine, socket_path), watching(f"docker:{socket_path}") as sightings:
-        before = sightings.until(lambda now: now.whole)
-        engine.inspections[broken] = {"message": CANARY}, 500
-        engine.inspections[other][0]["State"]["Status"] = "exited"
-        during = sightings.until(lambda now: now.error and "Completed" in words(now).values())
-        assert during.error.endswith(
-            "cannot be inspected: it answers 500 Internal Server Error. See its own log"
-        )
-        assert during.records[broken] is before.records[broken]
-
-        engine.rows = [row for row in engine.rows if row["Id"] != broken]
-        sightings.until(lambda now: broken not in now.records and not now.error)
-
-
-@pytest.mark.parametrize("fault", ["hangs", "is cut short"])
-def test_a_container_whose_inspection_never_ends_hides_no_other(socket_path, fault):
-    engine, over = RecordedEngine("docker/compose"), threading.Event()
-    stuck, *others = sorted(engine.inspections)
-
-    def answer(request):
-        if stuck not in request.path:
-            engine(request)
-        elif fault == "hangs":
-            over.wait()
-        else:
-            request.reply(b'{"Id": "')
-
-    with web_server(answer, socket_path):
-        snapshot = read(f"docker:{socket_path}", timeout=2)
-        over.set()
-    assert (sorted(snapshot.records), snapshot.whole) == (others, False)
-    assert f"container {stuck[:12]} cannot be inspected" in snapshot.error
-
-
-@pytest.mark.parametrize("member", range(3))
-def test_a_podman_pod_does_not_shrink_when_a_member_cannot_be_inspected_at_the_start(socket_path, member):
-    engine = RecordedEngine("podman/pod")
-    with web_server(engine, socket_path):
-        known = read(f"podman:{socket_path}").records
-        engine.inspections[engine.rows[member]["Id"]] = b"", 500
-        snapshot = read(f"podman:{socket_path}", known=known)
-    assert words(snapshot) == {"sensors": "Running"}
-    assert (snapshot.records, snapshot.whole) == (known, False)
 
 
 @pytest.mark.parametrize(
@@ -207,80 +137,6 @@ def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
             assert all("uid-other" in reading.pods for reading in readings)
 
 
-@contextlib.contextmanager
-def grpc_server(socket_path, service, handlers):
-    with ThreadPoolExecutor(16) as threads:
-        server = grpc.server(threads, [grpc.method_handlers_generic_handler(service, handlers)])
-        server.add_insecure_port(f"unix:{socket_path}")
-        server.start()
-        try:
-            yield
-        finally:
-            server.stop(0).wait()
-
-
-@contextlib.contextmanager
-def cri_server(socket_path, scenarios, version="v1"):
-    """Answers from recordings. `errors` maps a container's id to the error that its status call returns."""
-    recorded = [recording(f"cri/{scenario}")["cri"] for scenario in scenarios]
-    sandboxes = {each["id"]: each for answers in recorded for each in answers["sandboxes"]}
-    containers = {each["id"]: each for answers in recorded for each in answers["containers"]}
-    errors, hung, over = {}, set(), threading.Event()
-
-    def container_status(request, call):
-        if request.container_id in hung:
-            over.wait()
-        if request.container_id in errors:
-            call.abort(errors[request.container_id], CANARY)
-        return {"status": containers[request.container_id]}
-
-    methods = {
-        "Version": lambda *_: {"runtimeName": "cri-o"},
-        "ListPodSandbox": lambda *_: {"items": list(sandboxes.values())},
-        "ListContainers": lambda *_: {"containers": list(containers.values())},
-        "PodSandboxStatus": lambda request, _: {"status": sandboxes[request.pod_sandbox_id]},
-        "ContainerStatus": container_status,
-    }
-
-    def handler(name):
-        return grpc.unary_unary_rpc_method_handler(
-            lambda *call: ParseDict(methods[name](*call), getattr(api, f"{name}Response")(), True),
-            getattr(api, f"{name}Request").FromString,
-            lambda response: response.SerializeToString(),
-        )
-
-    with grpc_server(
-        socket_path, f"runtime.{version}.RuntimeService", {name: handler(name) for name in methods}
-    ):
-        try:
-            yield SimpleNamespace(containers=containers, errors=errors, hung=hung)
-        finally:
-            over.set()
-
-
-@pytest.mark.parametrize("version", ["v1", "v1alpha2"])
-def test_a_container_with_no_status_hides_no_other_pod_and_is_asked_for_again(socket_path, version):
-    [broken] = recording("cri/crash-loop")["cri"]["containers"]
-    with cri_server(socket_path, ["running", "crash-loop"], version) as runtime:
-        runtime.errors[broken["id"]] = grpc.StatusCode.UNKNOWN
-        with watching(f"cri:{socket_path}") as sightings:
-            first = sightings.until(lambda now: now.records)
-            assert (words(first), first.whole) == ({"running-edge-1": "Running"}, False)
-            assert first.error.endswith(f"it gives no status for app ({broken['id'][:12]}). See its log")
-            runtime.errors.clear()
-            assert words(sightings.until(lambda now: now.whole))["crash-loop-edge-1"] == "CrashLoopBackOff"
-
-
-def test_statuses_that_hang_hide_no_other_pod(socket_path):
-    with cri_server(socket_path, ["crash-loop", "oom-killed", "running"]) as runtime:
-        runtime.hung.update(list(runtime.containers)[:-1])
-        with watching(f"cri:{socket_path}", timeout=1) as sightings:
-            during = sightings.until(lambda now: now.records and "gives no status" in now.error)
-            assert (words(during), during.whole) == ({"running-edge-1": "Running"}, False)
-            runtime.hung.clear()
-            assert len(sightings.until(lambda now: now.whole).records) == 3
-
-
 def test_an_answer_larger_than_http2s_window_arrives_and_one_past_the_limit_does_not(socket_path):
     with cri_server(socket_path, ["running"]) as runtime:
         [container] = runtime.containers.values()
@@ -349,3 +205,11 @@ for spec in "file:a", "kubelet", "kubernetes:a", "docker:a", "cri:a":
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == ["False", "False", "False", "False", "True"]
+
+
+def test_dockers_api_version_is_negotiated_again_after_an_upgrade(socket_path):
+    engine = RecordedEngine("docker/running")
+    with web_server(engine, socket_path), watching(f"docker:{socket_path}") as sightings:
+        sightings.until(lambda now: now.records and not now.error)
+        engine.version, engine.rows = "1.52", []
+        sightings.until(lambda now: not now.records and not now.error)

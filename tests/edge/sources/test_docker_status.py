@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.edge.pods.registry import Registry
-from podcourier.edge.sources.docker import group_into_pods, missed_exit, parse_list_row
+from podcourier.edge.sources.docker.api import parse_list_row
+from podcourier.edge.sources.docker.events import Event, missed_exit
 from podcourier.edge.sources.formats.docker_inspect import parse_inspection
+from podcourier.edge.sources.formats.docker_pods import group_into_pods
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.workloads import workload_of
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, read, recording
@@ -46,13 +48,14 @@ EXPECTED = {
 
 def records_of(scenario, keep_labels=()):
     answers = recording(scenario)
+    engine, rows = scenario.partition("/")[0], answers.get("libpod_list", answers["list"])
+    pods = {row["Id"]: parse_list_row(row, engine, ()).sketch.pod for row in rows}
     containers = {
-        each["Id"]: parse_inspection(each, scenario.partition("/")[0], keep_labels)
+        each["Id"]: parse_inspection(each, engine, keep_labels)._replace(pod=pods[each["Id"]])
         for each in answers["inspect"]
     }
-    listing = {row["Id"]: parse_list_row(row) for row in answers.get("libpod_list", answers["list"])}
     registry = Registry(1, {})
-    registry.replace(0, group_into_pods(containers, listing))
+    registry.replace(0, group_into_pods(containers, {}))
     registry.merge(datetime(2027, 1, 1, tzinfo=UTC))
     return {record["Name"]: record for record in registry.records.values()}
 
@@ -128,7 +131,7 @@ def test_an_exit_that_no_inspection_saw_is_taken_from_its_event():
         "State": inspection["State"] | {"StartedAt": "2026-12-25T06:06:30Z"},
     }
     held, fresh = parse_inspection(earlier, "podman", ()), parse_inspection(inspection, "podman", ())
-    event = {"timeNano": 1798178794_743500299, "Actor": {"Attributes": {"exitCode": "7"}}}
+    event = Event.of({"timeNano": 1798178794_743500299, "Actor": {"Attributes": {"exitCode": "7"}}})
     ended = missed_exit(held, fresh, event).container
     assert (ended.exit_code, ended.restarting) == (7, True)
     assert missed_exit(held, None, event).container.restarting is False

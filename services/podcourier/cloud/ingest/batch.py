@@ -53,10 +53,12 @@ class StoredPod:
     def update(self, record: DecodedRecord, stream: str, when: Timing) -> None:
         transition, health = record.details.ready_transition, record.health.health or "unknown"
         is_judged_anew = health != self.health and "unknown" not in (health, self.health)
+        has_changed = self.ready != record.columns.ready or is_judged_anew
+        guess = record.details.ready_guess if has_changed else None
         self.ready_since = ready_since(
             None if self.ready is None else self.ready_since,
-            None if transition == self.ready_transition else transition,
-            self.ready != record.columns.ready or is_judged_anew,
+            guess or (None if transition == self.ready_transition else transition),
+            has_changed,
             when,
         )
         self.ready_transition, self.health = transition, health

@@ -9,6 +9,7 @@ import orjson
 from podcourier.cloud.store.tables import ContainerRow
 from podcourier.cloud.store.timestamps import sql_milliseconds
 from podcourier_schemas.columns import condition
+from podcourier_schemas.health.exits import OOM_KILLED, exit_in
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.times import EPOCH, LAST_MILLISECOND, parse_time
@@ -31,6 +32,7 @@ class Details(NamedTuple):
     created_at: int | None = None
     deleting_at: int | None = None
     containers_json: str = "[]"
+    ready_guess: int | None = None  # From the containers' times, where the Ready condition has none.
 
 
 def _milliseconds(text: str | None) -> int | None:
@@ -63,7 +65,7 @@ def _container(name: str | None, kind: str, spec: Json, status: Json) -> Contain
         image=spec.get("image") or status.get("image") or None,
         image_id=status.get("imageID") or None,
         state=state,
-        reason=detail.get("reason") or None,
+        reason=detail.get("reason") or (OOM_KILLED if ended.get("reason") == OOM_KILLED else None),
         exit_code=ended.get("exitCode"),
         ready=bool(status.get("ready")),
         restarts=status.get("restartCount") or 0,
@@ -82,13 +84,30 @@ def _containers_json(status: Json, spec: Json) -> str:
     return orjson.dumps(containers, default=tuple).decode()
 
 
+def _ready_guess(status: Json, metadata: Json) -> int | None:
+    """When the first failing container ended, else when the last one started, else when the pod did."""
+    containers = status.get("containerStatuses") or status.get("initContainerStatuses") or ()
+    unready = (each for each in containers if not each.get("ready"))
+    ends = ((exit_in(each) or exit_in(each, "lastState") or _EMPTY).get("finishedAt") for each in unready)
+    starts = (
+        ((each.get("state") or _EMPTY).get("running") or _EMPTY).get("startedAt") for each in containers
+    )
+    return (
+        min(filter(None, map(_milliseconds, ends)), default=None)
+        or max(filter(None, map(_milliseconds, starts)), default=None)
+        or _milliseconds(str(status.get("startTime") or metadata.get("creationTimestamp") or ""))
+    )
+
+
 def details(status: Json, pod: Json | None, content: str) -> Details:
     """`content` is hashed into the digest, so it must differ whenever the record does."""
     pod = pod or _EMPTY
     metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
+    transition = _milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime"))
     return Details(
         digest=_digest(content),
-        ready_transition=_milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime")),
+        ready_transition=transition,
+        ready_guess=_ready_guess(status, metadata) if transition is None else None,
         pod_ip=_indexable(status.get("podIP")),
         host_ip=_indexable(status.get("hostIP")),
         kube_node=_indexable(spec.get("nodeName")),

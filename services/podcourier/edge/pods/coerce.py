@@ -28,11 +28,20 @@ def coerce_times(fields: Json, *keys: str) -> None:
             fields[key] = instant.isoformat().replace("+00:00", "Z")
 
 
+def as_integer(value: Any) -> Any:
+    """Any value that is not a whole number in quotes or with a point is returned as it is."""
+    number = _INTEGER.fullmatch(str(value)) if isinstance(value, str | float) else None
+    return int(number[1]) if number else value
+
+
+def as_flag(value: Any) -> Any:
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
 def _coerce_numbers(fields: Json, *keys: str) -> None:
     for key in keys:
-        value = fields.get(key)
-        if isinstance(value, str | float) and (number := _INTEGER.fullmatch(str(value))):
-            fields[key] = int(number[1])
+        if key in fields:
+            fields[key] = as_integer(fields[key])
 
 
 def _coerce_enum(fields: Json, key: str, allowed: tuple[str, ...]) -> None:
@@ -44,8 +53,8 @@ def _coerce_container(container: Json) -> None:
     container.pop("volumeMounts", None)
     _coerce_numbers(container, "restartCount")
     for key in ("ready", "started"):
-        if isinstance(flag := container.get(key), str) and flag.lower() in ("true", "false"):
-            container[key] = flag.lower() == "true"
+        if key in container:
+            container[key] = as_flag(container[key])
     for states in objects_in([container.get("state"), container.get("lastState")]):
         for state in objects_in(list(states.values())):
             _coerce_numbers(state, "exitCode", "signal")

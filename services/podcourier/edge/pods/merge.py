@@ -5,6 +5,7 @@ gives only containers. The record's status comes from the first row that fits:
 
 | when                                                                     | the status is           |
 |--------------------------------------------------------------------------|-------------------------|
+| the runtime cannot read this pod, and no reported status is fresh        | the last one, marked    |
 | the runtime is unavailable, and the reported status holds nothing new    | the previous record's   |
 | the runtime's view is fresh, or is cached while no reported one is fresh | derived in `runtime/`   |
 | otherwise                                                                | reported, else Unknown  |
@@ -17,6 +18,7 @@ from podcourier.edge.pods.corrections import correct_epoch_starts, sort_init_con
 from podcourier.edge.pods.runtime.status import StatusInputs, pod_status
 from podcourier.edge.pods.seen_pod import SeenPod, declared_images
 from podcourier.edge.pods.truncate import truncate_record
+from podcourier.edge.pods.unreadable import marked_unreadable, unmarked
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.records import BadRecord
 
@@ -40,6 +42,8 @@ class BestViews(NamedTuple):
     runtime: SeenPod | None
     spec_is_gone: bool  # Every source is healthy, and none has the pod's spec.
     runtime_is_unavailable: bool  # A runtime that has this pod, or may have it, is failing or unread.
+    unreadable: str | None
+    static_at: str | None  # The node, if it is a static pod and a source tells.
 
     @classmethod
     def of(cls, views: list[PodView], all_healthy: bool, unread: set[int]) -> Self:
@@ -52,9 +56,42 @@ class BestViews(NamedTuple):
         unavailable = not runtime.is_fresh if runtime else bool(unread - {view.source for view in views})
         if runtime and reporter and reporter.is_fresh and not runtime.is_fresh:
             runtime = None
+        unreadable = None if runtime else next(filter(None, (view.pod.unreadable for view in valid)), None)
+        if unreadable and reporter and reporter.is_fresh:
+            unavailable, unreadable = True, None
         identity = min(valid or views, key=lambda view: not view.pod.has_own_uid).pod
         reported, runtime_pod = reporter.pod.status if reporter else None, runtime.pod if runtime else None
-        return cls(identity, spec, reported, runtime_pod, all_healthy and not spec, unavailable)
+        return cls(
+            identity,
+            spec,
+            reported,
+            runtime_pod,
+            all_healthy and not spec,
+            unavailable,
+            unreadable,
+            _static_at(identity.name, valid),
+        )
+
+
+def _static_at(name: str, views: list[PodView]) -> str | None:
+    """A kubelet names a static pod after its manifest, plus -NODE."""
+    pods = [view.pod for view in views]
+    if not any(pod.is_static for pod in pods):
+        return None
+    nodes = [
+        *((pod.pod.get("spec") or {}).get("nodeName") for pod in pods),
+        *(name.removeprefix(f"{pod.name}-") for pod in pods if not pod.has_own_uid),
+        *(pod.host for pod in pods),
+    ]
+    return next((node for node in nodes if node and name.endswith(f"-{node}")), None)
+
+
+def _owned_by_node(pod: Json, node: str | None) -> Json:
+    """Name a static pod's node as its owner, as its mirror does. The workload's name depends on it."""
+    metadata = pod.get("metadata") or {}
+    if node is None or metadata.get("ownerReferences"):
+        return pod
+    return pod | {"metadata": metadata | {"ownerReferences": [{"kind": "Node", "name": node}]}}
 
 
 def _status_rank(view: PodView) -> tuple[bool, bool]:
@@ -90,11 +127,13 @@ def merged_record(
     identity, previous = views.identity, previous or {}
     if identity.error:
         raise BadRecord(identity.error)
-    previous_status, previous_pod = previous.get("Status") or {}, previous.get("Pod") or {}
+    previous_status, previous_pod = unmarked(previous.get("Status") or {}), previous.get("Pod") or {}
     pod = _choose_pod(views, previous_pod)
     status = views.reported
-    if keep_status and previous_status:
-        status = previous_status
+    if views.unreadable:
+        status, pod = marked_unreadable(previous_status, views.unreadable), previous_pod or pod
+    elif keep_status and previous_status:
+        status = previous["Status"]
         pod = pod if views.spec else previous_pod
     elif views.runtime and (runtime := views.runtime.runtime):
         if not views.spec and not status and runtime.sandbox_ready is False and not runtime.containers:
@@ -112,5 +151,6 @@ def merged_record(
         )
         status = pod_status(runtime, inputs, now)
     status = sort_init_containers(correct_epoch_starts(status or _NO_STATUS), pod)
+    pod = _owned_by_node(pod, views.static_at)
     record = {"UID": uid, "Name": identity.name, "Namespace": identity.namespace, "Status": status}
     return truncate_record(record | {"Pod": pod} if pod else record)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from podcourier.edge.pods.coerce import coerce_status, coerce_times, objects_in
+from podcourier.edge.pods.coerce import as_integer, coerce_status, coerce_times, objects_in
 from podcourier.edge.pods.runtime.model import RuntimePod
 from podcourier.edge.pods.truncate import truncate_record
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
@@ -32,9 +32,13 @@ class SeenPod:
     """Containers whose readiness only the kubelet knows."""
     has_own_uid: bool = True
     is_static: bool = False
+    host: str = ""
+    """The machine's host name, which its kubelet takes as the node's name unless told otherwise."""
     is_mirror: bool = False
     error: str | None = None
     """Why the pod is invalid. It still exists, so it must not be reported as removed."""
+    unreadable: str | None = None
+    """Why the runtime, which lists the pod, gives no status for it."""
 
     @property
     def images(self) -> dict[str, str]:
@@ -88,6 +92,14 @@ def _trimmed_metadata(metadata: Json) -> Json:
     return trimmed
 
 
+def _trimmed_rule(rule: Json) -> Json:
+    exit_codes = _pick(rule.get("exitCodes"), "operator", "values")
+    if isinstance(exit_codes, dict) and isinstance(values := exit_codes.get("values"), list):
+        exit_codes["values"] = list(map(as_integer, values))
+    trimmed: Json = _pick(rule, "action")
+    return trimmed | {"exitCodes": exit_codes} if exit_codes else trimmed
+
+
 def _trimmed_spec(spec: Json) -> Json:
     trimmed: Json = _pick(spec, "nodeName", "restartPolicy")
     if isinstance(policy := trimmed.get("restartPolicy"), dict):
@@ -97,6 +109,9 @@ def _trimmed_spec(spec: Json) -> Json:
     for key in ("initContainers", "containers", "ephemeralContainers"):
         if containers := spec.get(key):
             trimmed[key] = _pick(containers, "name", "image", "restartPolicy")
+            for kept, container in zip(objects_in(trimmed[key]), objects_in(containers), strict=False):
+                if rules := objects_in(container.get("restartPolicyRules")):
+                    kept["restartPolicyRules"] = list(map(_trimmed_rule, rules))
     return trimmed
 
 

@@ -1,9 +1,11 @@
 """The `cri` source: containerd or CRI-O. Each poll lists all, and fetches the statuses that changed."""
 
+import dataclasses
 import os
-import time
+import socket
+import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -22,6 +24,7 @@ from podcourier.edge.pods.runtime.errors import redact_error
 from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
 from podcourier.edge.pods.seen_pod import SeenPod, is_static
 from podcourier.edge.sources.http_client import connection_error, unix_connection
+from podcourier.edge.sources.lookups import GRACE_S, Lookups
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import (
     SOURCE_BYTES,
@@ -68,8 +71,9 @@ def _time(nanoseconds: int) -> datetime | None:
 
 
 def sandbox_of(status: Any) -> Sandbox:
-    """Converts the CRI's PodSandboxStatus."""
-    ips = (status.network.ip, *(extra.ip for extra in status.network.additional_ips))
+    """Converts the CRI's PodSandboxStatus, or a PodSandbox of its list, which has no addresses."""
+    network: Any = getattr(status, "network", None) or api.PodSandboxNetworkStatus()
+    ips = (network.ip, *(extra.ip for extra in network.additional_ips))
     return Sandbox(
         attempt=status.metadata.attempt,
         created_at=_time(status.created_at),
@@ -115,6 +119,7 @@ def cri_pod(sandboxes: Sequence[Sandbox], containers: Sequence[RuntimeContainer]
         pod=non_empty(metadata={"labels": current.labels} if current.labels else None),
         runtime=RuntimePod(in_order, created_at, current.ips, current.ready),
         is_static=current.is_static,
+        host=socket.gethostname().lower(),
     )
 
 
@@ -125,27 +130,27 @@ class _ErrorStatus(SourceError):
 
 
 class _CriClient:
-    """Opens a new channel after a broken one, because grpc's reconnect backoff grows to two minutes."""
+    """Is closed after a failed read and opens a new channel, because grpc's reconnect backoff grows to two minutes."""
 
     def __init__(self, socket_path: str, timeout: float) -> None:
         self._socket_path, self._timeout = socket_path, timeout
         self._channel: grpc.Channel | None = None
         self._version = _VERSIONS[0]
 
-    def call(self, method: str, **fields: str) -> Any:
+    def call(self, method: str, timeout: float | None = None, **fields: str) -> Any:
         request = getattr(api, f"{method}Request")(**fields).SerializeToString()
-        if self._channel is None:
+        if (channel := self._channel) is None:
             target = f"unix:{quote(os.fsencode(os.path.abspath(self._socket_path)))}"
-            self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+            channel = self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
         # The generated stub is of no use here: it knows one API version, and logs a reply it cannot parse.
-        send = self._channel.unary_unary(f"/runtime.{self._version}.RuntimeService/{method}")
+        send = channel.unary_unary(f"/runtime.{self._version}.RuntimeService/{method}")
         try:
-            return getattr(api, f"{method}Response").FromString(send(request, timeout=self._timeout))
+            return getattr(api, f"{method}Response").FromString(
+                send(request, timeout=timeout or self._timeout)
+            )
         except DecodeError:
             raise SourceError(_NOT_GRPC) from None
         except grpc.RpcError as error:
-            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-                self.close()
             raise self._source_error(error.code(), error.details() or "") from None
 
     def _source_error(self, code: grpc.StatusCode, details: str) -> SourceError:
@@ -177,79 +182,105 @@ class _CriClient:
         self._channel = None
 
 
+class _Listed(NamedTuple):
+    """A sandbox or a container in one state. Its status does not change until the state does."""
+
+    id: str
+    state: int
+    name: str
+    is_sandbox: bool
+
+
 class CriSource(Source):
     sees_static_pods = True
 
     def __init__(self, socket_path: str, settings: SourceSettings) -> None:
         super().__init__(f"cri:{socket_path}", settings)
         self._client = _CriClient(socket_path, settings.timeout)
-        self._runtime_name: str | None = None
-        self._statuses: dict[tuple[str, int], Sandbox | RuntimeContainer] = {}  # A cache, by id and state.
-        self._pending: dict[tuple[str, int], float] = {}  # Missing statuses, and when each was last tried.
+        self._runtime_name = ""
+        self._is_connected = False
+        self._statuses: dict[_Listed, Sandbox | RuntimeContainer] = {}
+        self._lookups = Lookups(self._status, settings.timeout)
         self._last: Reading | None = None
 
     def read(self) -> Reading:
         try:
-            if self._runtime_name is None:
-                self._runtime_name = self._client.runtime_name()
-            return self._read(self._runtime_name)
+            if not self._is_connected:
+                self._runtime_name, self._is_connected = self._client.runtime_name(), True
+            return self._read()
         except SourceError:
             self.close()
             raise
 
-    def _read(self, runtime_name: str) -> Reading:
-        sandboxes = self._client.call("ListPodSandbox").items
+    def follow(self, stop: threading.Event) -> Iterable[Reading]:
+        self._lookups.retry()
+        return super().follow(stop)
+
+    def _read(self) -> Reading:
+        sandboxes = {row.id: row for row in self._client.call("ListPodSandbox").items}
         containers = self._client.call("ListContainers").containers
-        listed = {(each.id, each.state) for rows in (sandboxes, containers) for each in rows}
-        if self._last and not self._last.problems and listed == self._statuses.keys():
+        uids = {row.id: row.metadata.uid or row.id for row in sandboxes.values()}
+        listed = {
+            _Listed(row.id, row.state, row.metadata.name, True): uids[row.id] for row in sandboxes.values()
+        }
+        for row in containers:
+            if uid := uids.get(row.pod_sandbox_id):
+                listed[_Listed(row.id, row.state, row.metadata.name, False)] = uid
+        if self._last and not self._lookups.failing and listed.keys() == self._statuses.keys():
             return self._last
-        uids = {sandbox.id: sandbox.metadata.uid or sandbox.id for sandbox in sandboxes}
         if len(set(uids.values())) > PODS_PER_NODE:
             raise SourceError(TOO_MANY_PODS)
 
-        self._statuses = {key: status for key, status in self._statuses.items() if key in listed}
-        sandboxes_of: dict[str, list[Sandbox]] = defaultdict(list)
-        containers_of: dict[str, list[RuntimeContainer]] = defaultdict(list)
-        problems = {}
-        rows = [(row, uids[row.id]) for row in sandboxes]
-        rows += [(row, uids[row.pod_sandbox_id]) for row in containers if row.pod_sandbox_id in uids]
-        self._fetch_statuses([row for row, _ in rows], runtime_name)
-        for row, uid in rows:
-            status = self._statuses.get((row.id, row.state))
-            if isinstance(status, Sandbox):
-                sandboxes_of[uid].append(status)
-            elif status:
-                containers_of[uid].append(status)
-            elif (row.id, row.state) in self._pending:
-                problems[uid] = f"it gives no status for {row.metadata.name} ({row.id[:12]}). See its log"
-        pods = {
-            uid: cri_pod(sandboxes_of[uid], containers_of[uid]) for uid in sandboxes_of if uid not in problems
+        self._lookups.forget(key for key in self._lookups.failing if key not in listed)
+        # At the first read there is nothing to show in the meantime, so a failure counts at once.
+        fetched = self._lookups.fetch(
+            (key for key in listed if key not in self._statuses), GRACE_S if self._last else 0
+        )
+        self._statuses = {
+            key: status for key, status in (self._statuses | fetched).items() if status and key in listed
         }
-        self._last = Reading(pods, tuple(sorted(problems.values())))
+        pods, problems = self._readable_pods(listed), self._lookups.problems()
+        for key, problem in problems.items():
+            rows = [sandbox_of(row) for row in sandboxes.values() if uids[row.id] == listed[key]]
+            pods[listed[key]] = dataclasses.replace(cri_pod(rows, ()), runtime=None, unreadable=problem)
+        self._last = Reading(pods, warnings=tuple(sorted(problems.values())))
         return self._last
 
-    def _fetch_statuses(self, rows: list[Any], runtime_name: str) -> None:
-        """Stops after two time-outs, to keep the poll short. The next poll starts with those not tried."""
-        missing = {key: row for row in rows if (key := (row.id, row.state)) not in self._statuses}
-        self._pending = {key: self._pending.get(key, 0.0) for key in missing}
-        failed_s = 0.0
-        for key in sorted(missing, key=self._pending.__getitem__):
-            if failed_s > 1.5 * self.settings.timeout:
-                return
-            started = self._pending[key] = time.monotonic()
-            try:
-                self._statuses[key] = self._status(missing[key], runtime_name)
-            except SourceError as error:
-                if not isinstance(error, _ErrorStatus) or error.code is not grpc.StatusCode.NOT_FOUND:
-                    failed_s += time.monotonic() - started
-                    continue
-            del self._pending[key]
+    def _readable_pods(self, listed: dict[_Listed, str]) -> dict[str, SeenPod]:
+        """A pod that lacks a status stays as it was, since it would seem to have lost a container."""
+        sandboxes_of: dict[str, list[Sandbox]] = defaultdict(list)
+        containers_of: dict[str, list[RuntimeContainer]] = defaultdict(list)
+        for key, status in self._statuses.items():
+            if isinstance(status, Sandbox):
+                sandboxes_of[listed[key]].append(status)
+            else:
+                containers_of[listed[key]].append(status)
+        incomplete, before = (
+            {listed[key] for key in self._lookups.failing},
+            self._last.pods if self._last else {},
+        )
+        pods = {
+            uid: cri_pod(each, containers_of[uid])
+            for uid, each in sandboxes_of.items()
+            if uid not in incomplete
+        }
+        return pods | {uid: before[uid] for uid in incomplete if uid in before}
 
-    def _status(self, row: Any, runtime_name: str) -> Sandbox | RuntimeContainer:
-        if isinstance(row, api.PodSandbox):
-            return sandbox_of(self._client.call("PodSandboxStatus", pod_sandbox_id=row.id).status)
-        return container_of(self._client.call("ContainerStatus", container_id=row.id).status, runtime_name)
+    def _status(self, key: _Listed, timeout: float) -> Sandbox | RuntimeContainer | None:
+        try:
+            if key.is_sandbox:
+                return sandbox_of(
+                    self._client.call("PodSandboxStatus", timeout, pod_sandbox_id=key.id).status
+                )
+            status = self._client.call("ContainerStatus", timeout, container_id=key.id).status
+        except SourceError as error:
+            if isinstance(error, _ErrorStatus) and error.code is grpc.StatusCode.NOT_FOUND:
+                return None
+            raise SourceError(
+                f"the runtime gives no status for {key.name} ({key.id[:12]}). See its log"
+            ) from None
+        return container_of(status, self._runtime_name)
 
     def close(self) -> None:
         self._client.close()
-        self._runtime_name = None
+        self._is_connected = False

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from podcourier.edge.pods.runtime.containers import non_empty
+from podcourier.edge.pods.runtime.model import RuntimePod
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, parse_time
@@ -17,10 +18,15 @@ def make_condition(kind: str, is_true: bool, reason: str = "", message: str = ""
     return non_empty(type=kind, status="False", reason=reason, message=message)
 
 
-def ready_conditions(phase: str, unready: list[str], unmet_gates: list[str]) -> list[Json]:
+def ready_conditions(
+    phase: str, unready: list[str], unmet_gates: list[str], runtime: RuntimePod
+) -> list[Json]:
     """The conditions Ready and ContainersReady."""
     if phase != "Running" or unready:
         message = f"containers with unready status: [{' '.join(unready)}]" if unready else ""
+        message += "".join(
+            f"; container {each.name} {each.why_unready}" for each in runtime.running() if each.why_unready
+        )
         why = (_TERMINAL_REASONS[phase],) if phase in _TERMINAL_REASONS else ("ContainersNotReady", message)
         return [make_condition("Ready", False, *why), make_condition("ContainersReady", False, *why)]
     message = f"readiness gates that are not True: [{' '.join(unmet_gates)}]"

@@ -75,7 +75,7 @@ def container_status(instances: list[RuntimeContainer], policy: str | None, befo
         case State.EXITED:
             state = _terminated_state(newest, before)
         case State.CREATED:
-            state = {"waiting": {"reason": "ContainerCreating"}}
+            state = {"waiting": non_empty(reason="ContainerCreating", message=newest.message)}
         case State.UNKNOWN:
             state = {"waiting": {"reason": "ContainerStatusUnknown"}}
     runs = newest.state is State.RUNNING
@@ -83,7 +83,9 @@ def container_status(instances: list[RuntimeContainer], policy: str | None, befo
         "name": newest.name,
         "state": state,
         "lastState": last_state or _last_state(instances, state, before),
-        "ready": runs and newest.healthy and newest.started_at != EPOCH,  # A start in 1970 means restarting.
+        "ready": runs
+        and not newest.why_unready
+        and newest.started_at != EPOCH,  # A start in 1970 means restarting.
         "started": runs,
         "restartCount": newest.attempt,
         "image": newest.image,

@@ -1,14 +1,21 @@
 """Redacts a runtime's error. It may quote commands, variables and paths, so only known phrases are kept."""
 
+import errno
+import os
 import re
 
-_CAUSES = re.compile(
-    "error mounting|chdir to cwd|invalid environment variable|unable to find (?:user|group)"
-    "|executable file not found|exec format error|no such file or directory|no such device"
-    "|(?:not|is) a directory|permission denied|operation not permitted|read-only file system"
-    "|no space left on device|cannot allocate memory|oom-killed|too many open files|invalid argument"
-    "|port is already allocated|address already in use|could not select device driver|deadline exceeded"
+_RUNTIME_PHRASES = (
+    "error mounting|chdir to cwd|invalid environment variable|unable to find user|unable to find group"
+    "|executable file not found|oom-killed|deadline exceeded|no such image|no such container|no such host"
+    "|port is already allocated|could not select device driver|error gathering device information"
+    "|failed to initialize logging driver|bind source path does not exist|error while mounting volume"
+    "|unknown or invalid runtime|cannot join network|failed to create endpoint|no available ipv4 addresses"
+    "|apparmor failed to apply profile|no command specified|not found"
+    # These are Go's words for system errors that the C library may word otherwise.
+    "|cannot assign requested address|address already in use|cannot allocate memory|too many open files"
 )
+_PHRASES = {*_RUNTIME_PHRASES.split("|"), *(os.strerror(code).lower() for code in errno.errorcode)}
+_CAUSES = re.compile("|".join(map(re.escape, sorted(_PHRASES, key=lambda phrase: (-len(phrase), phrase)))))
 
 
 def redact_error(error: str) -> str:

@@ -31,8 +31,8 @@ class RuntimeContainer:
     exit_code: int = 0
     reason: str = ""
     message: str = ""
-    healthy: bool = True
-    """False while it is paused, or has a health check that has not passed."""
+    why_unready: str = ""
+    """Set while it runs and is not ready, to words such as `is paused`."""
     restarting: bool | None = None
     """Whether it will be restarted. None if the kubelet decides that, and not the runtime."""
 

@@ -18,6 +18,7 @@ from podcourier.edge.pods.runtime.containers import (
 from podcourier.edge.pods.runtime.model import RuntimePod, State
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.restart_policy import is_sidecar, matches_restart_rule
 from podcourier_schemas.times import EPOCH
 
 _TERMINAL_PHASES = ("Succeeded", "Failed")
@@ -56,10 +57,6 @@ def lags_behind(reported: Json, previous: Json) -> bool:
     )
 
 
-def _is_sidecar(init: Json) -> bool:
-    return init.get("restartPolicy") == "Always"
-
-
 def _status_of(
     declared: Json, policy: str | None, if_absent: Json, runtime: RuntimePod, inputs: StatusInputs
 ) -> Json:
@@ -68,7 +65,10 @@ def _status_of(
     instances = runtime.instances(name)
     if reported and is_up_to_date(reported, runtime.find(name)):
         return reported
-    policy = "Never" if inputs.terminating else policy
+    if inputs.terminating:
+        policy = "Never"
+    elif instances and matches_restart_rule(declared, instances[0].exit_code):
+        policy = "Always"
     if instances and not is_earlier_run(instances[0], previous):
         status = container_status(instances, policy, previous or reported)
         if inputs.reported and name in inputs.probed:
@@ -123,10 +123,10 @@ def _derive_with_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Json, 
         status = _status_of(init, retries, if_absent, runtime, inputs)
         return status | {"ready": succeeded(status)}
 
-    steps = [step_status(init) for init in inits if not _is_sidecar(init)]
+    steps = [step_status(init) for init in inits if not is_sidecar(init)]
     sidecar_policy = "Never" if _phase(steps, [], apps) in _TERMINAL_PHASES else "Always"
     sidecars = [
-        _status_of(init, sidecar_policy, not_created, runtime, inputs) for init in inits if _is_sidecar(init)
+        _status_of(init, sidecar_policy, not_created, runtime, inputs) for init in inits if is_sidecar(init)
     ]
     phase = _phase(steps, sidecars, apps)
 
@@ -138,11 +138,11 @@ def _derive_with_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Json, 
     message = f"containers with incomplete status: [{' '.join(map(str, incomplete))}]"
     conditions = [
         make_condition("Initialized", apps_started or not incomplete, "ContainersNotInitialized", message),
-        *ready_conditions(phase, unready, unmet),
+        *ready_conditions(phase, unready, unmet, runtime),
         make_condition("PodScheduled", True),
     ]
     next_step, next_sidecar = iter(steps), iter(sidecars)
-    in_order = [next(next_sidecar if _is_sidecar(init) else next_step) for init in inits]
+    in_order = [next(next_sidecar if is_sidecar(init) else next_step) for init in inits]
     return non_empty(phase=phase, initContainerStatuses=in_order, containerStatuses=apps), conditions
 
 
@@ -172,7 +172,7 @@ def _derive_without_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Jso
     else:
         phase = _phase([], [], apps)
     unready = [app["name"] for app in apps if not app.get("ready") and not _looks_like_init(app, runtime)]
-    return non_empty(phase=phase, containerStatuses=apps), ready_conditions(phase, unready, [])
+    return non_empty(phase=phase, containerStatuses=apps), ready_conditions(phase, unready, [], runtime)
 
 
 def _kubelet_is_up_to_date(runtime: RuntimePod, inputs: StatusInputs) -> bool:

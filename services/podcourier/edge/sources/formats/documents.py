@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podcourier.edge.pods.seen_pod import SeenPod, seen_pod
-from podcourier.edge.sources.formats.docker_inspect import engine_pod, parse_inspection
+from podcourier.edge.sources.formats.docker_inspect import Inspection, parse_inspection
+from podcourier.edge.sources.formats.docker_pods import pod_of
 from podcourier.edge.sources.formats.json_reader import is_json, json_objects
 from podcourier.edge.sources.formats.parsed_object import ParsedObject
 from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
@@ -15,11 +16,14 @@ from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
 
 _SAVE_IT = "Save the output of `kubectl get pods -o json` or `docker inspect`"
+_USE_CRI = "Read the runtime itself, with the `cri` source"
 _NOT_A_POD = f"it is not a Pod, a list of pods or a container. {_SAVE_IT}"
+_FROM_CRICTL = f"it is crictl's output, which lacks most of a status. {_USE_CRI}"
 _NO_PODS = "A site with no pods is an empty list, []"
 _COMMON_MISTAKES = {
     r"(?:NAMESPACE\s+)?NAME\s+READY\s+STATUS\b": f"starts kubectl's table, which lacks most of a status. {_SAVE_IT}",
     r"CONTAINER ID\s+IMAGE\b": f"starts the table of `docker ps`, which lacks most of a status. {_SAVE_IT}",
+    r"(?:POD ID|CONTAINER\s+IMAGE)\s+CREATED\b": f"starts crictl's table. {_USE_CRI}",
     r"Name: +\S+\s+Namespace: ": f"starts the output of `kubectl describe`, which is for people. {_SAVE_IT}",
     r"(?:\$|PS [^\n>]{0,200}>) *(?:sudo )?(?:kubectl|docker|podman) ": "is a shell's prompt. Delete that line",
     r"(?i:<!doctype html|<html)": "starts a web page, not a list of pods. Check the address",
@@ -31,6 +35,13 @@ _MAX_PROBLEMS = 20
 
 class OnlyOtherKinds(SourceError):
     """The file holds Kubernetes objects, but no Pod."""
+
+
+def _is_from_crictl(value: Json) -> bool:
+    """Whether it is an item of `crictl pods`, or the output of `crictl ps`, `inspect` or `inspectp`."""
+    first = next(iter(field(value, "containers", list)), None)
+    states = (field(each, "state", str) for each in (value, value.get("status"), first))
+    return any(state.startswith(("SANDBOX_", "CONTAINER_")) for state in states)
 
 
 def _parse(text: str) -> Iterator[ParsedObject]:
@@ -53,6 +64,8 @@ class _PodFinder:
         self._keep_labels = keep_labels
         self.pods: dict[str, SeenPod] = {}
         self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self.kubernetes_containers: dict[str, dict[str, Inspection]] = {}  # By their pod's UID, and their id.
         self.repeated: dict[str, SeenPod] = {}
         self.has_list = self.has_other_kinds = False
         # A list's items wait here until its `kind` is known, which may come after them.
@@ -81,11 +94,13 @@ class _PodFinder:
         kind = str(value.get("kind") or "").strip().lower()
         if "items" in value or kind in ("list", "podlist"):
             self._end_list(value, kind, in_list)
+        elif not kind and _is_from_crictl(value):
+            raise BadRecord(_FROM_CRICTL)
         elif kind == "pod" or (not kind and "metadata" in value):
             return seen_pod(value)
         elif not kind and "Id" in value:
             one = parse_inspection(value, "podman" if "OCIRuntime" in value else "docker", self._keep_labels)
-            return None if value.get("IsInfra") else engine_pod(one.id, one.container.name, [one])
+            return None if value.get("IsInfra") else self._container_pod(one)
         elif kind == "status":
             raise BadRecord("it is an API server's error, not a list of pods")
         elif kind and (not _KIND.fullmatch(kind) or field(value, "status.containerStatuses", list)):
@@ -94,6 +109,16 @@ class _PodFinder:
             raise BadRecord(_NOT_A_POD)
         else:
             self.has_other_kinds = True
+        return None
+
+    def _container_pod(self, one: Inspection) -> SeenPod | None:
+        if one.warning and len(self.warnings) < _MAX_PROBLEMS:
+            self.warnings.append(one.warning)
+        if not one.kubernetes:
+            return pod_of([one])
+        self.kubernetes_containers.setdefault(one.kubernetes.uid, {})[one.id] = one
+        if len(self.kubernetes_containers) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
         return None
 
     def _end_list(self, envelope: Json, kind: str, in_list: bool) -> None:
@@ -120,6 +145,8 @@ def read_pods(data: bytes, keep_labels: Sequence[str] = ()) -> Reading:
         if count > SOURCE_OBJECTS:
             raise SourceError(f"it has more than the limit of {SOURCE_OBJECTS:,} objects. Keep only the pods")
         finder.add(parsed)
+    for uid, containers in finder.kubernetes_containers.items():
+        finder.pods.setdefault(uid, pod_of(list(containers.values())))
     if not finder.pods:
         if finder.problems:
             raise SourceError(finder.problems[0])
@@ -127,7 +154,7 @@ def read_pods(data: bytes, keep_labels: Sequence[str] = ()) -> Reading:
             raise OnlyOtherKinds(f"it holds other kinds of object, and no Pod. {_NO_PODS}")
         if not finder.has_list:
             raise SourceError(f"it is empty. {_NO_PODS}")
-    warnings = tuple(map(repeat_warning, finder.repeated.values()))
+    warnings = (*finder.warnings, *map(repeat_warning, finder.repeated.values()))
     return Reading(finder.pods, tuple(finder.problems), warnings)
 
 

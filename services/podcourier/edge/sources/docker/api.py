@@ -1,0 +1,98 @@
+"""The calls of Docker's API that the source makes. Podman serves them too, beside a list of its own."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from podcourier.edge.sources.formats.docker_inspect import Inspection, PodmanPod, parse_inspection, sketch
+from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
+from podcourier.edge.sources.replies import parse_reply
+from podcourier.edge.sources.source import TOO_MANY_PODS, SourceError, field
+from podcourier_schemas.limits import PODS_PER_NODE
+from podcourier_schemas.records import BadRecord
+
+PODMAN_HEADER = "Libpod-Api-Version"
+_LIBPOD_LIST = "/v4.0.0/libpod/containers/json?all=1"
+_PAST_EVENTS_TIMEOUT_S = 0.5
+_NOT_AN_ENGINE = "its answer is not a list of containers. Check that this is Docker's or Podman's socket"
+
+
+class ListRow(NamedTuple):
+    state: str
+    summary: tuple[str, int]
+    """A change of the row triggers an inspection."""
+    sketch: Inspection
+    """What the list alone says of the container."""
+
+
+def parse_list_row(row: Any, engine: str, keep_labels: Sequence[str]) -> ListRow:
+    name = next((each for each in field(row, "Names", list) if isinstance(each, str)), "")
+    pod_id = field(row, "Pod", str)
+    pod = PodmanPod(pod_id, field(row, "PodName", str) or pod_id[:12], field(row, "IsInfra", bool))
+    container = sketch(row["Id"], name, field(row, "Image", str), field(row, "Labels", dict))
+    return ListRow(
+        field(row, "State", str),
+        (field(row, "Status", str), field(row, "StartedAt", int)),
+        parse_inspection(container, engine, keep_labels)._replace(pod=pod if pod_id else None),
+    )
+
+
+class EngineApi:
+    def __init__(self, engine: str, socket_path: str, timeout: float, keep_labels: Sequence[str]) -> None:
+        self.engine = engine
+        self._socket_path, self._timeout, self._keep_labels = socket_path, timeout, keep_labels
+        self._prefix = ""  # The API's version, as the start of a path.
+        self._last_list_worked = False
+
+    def _open(self, path: str, timeout: float | None = None) -> HttpReply:
+        return HttpClient(self._socket_path, timeout or self._timeout).open(path)
+
+    def _negotiate(self) -> str:
+        """Use the engine's own version, which it cannot refuse. The fields that we read are in all of them."""
+        try:
+            reply = self._open("/_ping")
+        except (
+            HttpStatusError
+        ):  # A proxy in front of the socket may allow only the calls that read containers.
+            return ""
+        reply.close()
+        if PODMAN_HEADER in reply.headers:  # Podman may be serving Docker's socket.
+            self.engine = "podman"
+        version = reply.headers.get("Api-Version", "")
+        return f"/v{version}" if re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}", version) else ""
+
+    def containers(self) -> dict[str, ListRow]:
+        if not self._last_list_worked:  # An upgrade may have replaced the engine.
+            self._prefix = self._negotiate()
+        self._last_list_worked = False
+        path = _LIBPOD_LIST if self.engine == "podman" else f"{self._prefix}/containers/json?all=1"
+        rows = parse_reply(self._open(path).body())
+        if not isinstance(rows, list) or not all(field(row, "Id", str) for row in rows):
+            raise SourceError(_NOT_AN_ENGINE)
+        if len(rows) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+        self._last_list_worked = True
+        return {row["Id"]: parse_list_row(row, self.engine, self._keep_labels) for row in rows}
+
+    def inspect(self, container_id: str, timeout: float) -> Inspection | None:
+        """Returns None if the container is gone."""
+        path = f"{self._prefix}/containers/{quote(container_id, safe='', errors='replace')}/json"
+        try:
+            return parse_inspection(
+                parse_reply(self._open(path, timeout).body()), self.engine, self._keep_labels
+            )
+        except (SourceError, BadRecord) as error:
+            if isinstance(error, HttpStatusError) and error.status == 404:
+                return None
+            raise SourceError(f"container {container_id[:12]} cannot be inspected: {error}") from None
+
+    def events(self) -> HttpReply:
+        return self._open(f"{self._prefix}/events?" + urlencode({"filters": '{"type":["container"]}'}))
+
+    def past_kills(self) -> list[Any]:
+        """Docker remembers its last few hundred events."""
+        query = urlencode({"since": 1, "until": f"{time.time():.6f}", "filters": '{"event":["kill","oom"]}'})
+        reply = self._open(f"{self._prefix}/events?{query}", _PAST_EVENTS_TIMEOUT_S)
+        return [parse_reply(line) for line in reply.lines(_PAST_EVENTS_TIMEOUT_S)]

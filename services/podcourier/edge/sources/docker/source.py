@@ -1,0 +1,182 @@
+"""Follows Docker or Podman. An event triggers an inspection, and a periodic list catches the rest."""
+
+import contextlib
+import dataclasses
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from podcourier.edge.sources.docker.api import EngineApi, ListRow
+from podcourier.edge.sources.docker.events import (
+    EXITS,
+    REMOVALS,
+    Event,
+    EventStream,
+    ExitCauses,
+    missed_exit,
+    unseen_container,
+)
+from podcourier.edge.sources.formats.docker_inspect import Inspection
+from podcourier.edge.sources.formats.docker_pods import group_into_pods
+from podcourier.edge.sources.lookups import GRACE_S, Lookups
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier_schemas.health.exits import MACHINE_STOPPED, SIGNAL_CODES
+
+_INTERVALS_PER_LIST = 5
+_LISTS_PER_INSPECTION = 12
+_RECHECK_S = 1.0  # The longest wait for the next list while a container is in doubt.
+_STOP_EVENT_DELAY = 0.2  # Podman logs a `stop` after the exit that it caused.
+_LOST_EXIT_CODE = 255  # Docker gives it to the containers that were running when it last stopped.
+
+
+class DockerSource(Source):
+    def __init__(self, engine: str, socket_path: str, settings: SourceSettings) -> None:
+        super().__init__(f"{engine}:{socket_path}", settings)
+        self._socket_path = socket_path
+        self._api = EngineApi(engine, socket_path, settings.timeout, settings.keep_labels)
+        self._lookups = Lookups(self._api.inspect, settings.timeout)
+        self._causes = ExitCauses()
+        self._events: EventStream | None = None
+        self._listing: dict[str, ListRow] = {}
+        self._containers: dict[str, Inspection] = {}
+        self._unlisted_since: dict[str, float] = {}
+        self._inspect_all = True
+        self._lists = 0
+        self._last: tuple[object, Reading] | None = None
+
+    def _was_lost(self, one: Inspection) -> bool:
+        """Whether the run began before the engine made its socket, and so was ended by the engine's start."""
+        run = one.container
+        if run.exit_code != _LOST_EXIT_CODE or run.message or not (run.started_at and run.finished_at):
+            return False
+        try:
+            engine_started_at = datetime.fromtimestamp(os.stat(self._socket_path).st_mtime, UTC)
+        except OSError:
+            return False
+        return run.started_at < engine_started_at <= run.finished_at
+
+    def _store(self, container_id: str, one: Inspection) -> None:
+        if self._was_lost(one):
+            run = dataclasses.replace(one.container, message=MACHINE_STOPPED)
+        else:
+            run = self._causes.explain(container_id, one.container)
+        known = row.sketch if (row := self._listing.get(container_id)) else self._containers.get(container_id)
+        self._containers[container_id] = one._replace(container=run, pod=known.pod if known else None)
+
+    def _reading(self) -> Reading:
+        problems = self._lookups.problems()
+        sketches = {key: self._listing[key].sketch for key in problems if key in self._listing}
+        containers = sketches | self._containers
+        if self._last is None or self._last[0] != (containers, problems):
+            warnings = {
+                *problems.values(),
+                *(one.warning for one in self._containers.values() if one.warning),
+            }
+            reading = Reading(group_into_pods(containers, problems), warnings=tuple(sorted(warnings)))
+            self._last = (containers, problems), reading
+        return self._last[1]
+
+    def _drop_unlisted(self) -> None:
+        """A container stays for a moment while events flow, since the one with its exit may be on its way."""
+        now, unlisted = time.monotonic(), self._containers.keys() - self._listing.keys()
+        self._unlisted_since = {key: self._unlisted_since.get(key, now) for key in unlisted}
+        for container_id, since in self._unlisted_since.items():
+            if self._events is None or (now - since > _RECHECK_S and self._events.queued.empty()):
+                del self._containers[container_id]
+        self._lookups.forget(key for key in self._lookups.failing if key not in self._listing)
+        if self._events is None or self._events.queued.empty():
+            self._causes.keep_only([*self._listing, *self._containers])
+
+    def read(self) -> Reading:
+        before, self._listing = self._listing, self._api.containers()
+        self._lists += 1
+        self._drop_unlisted()
+        for container_id, row in self._listing.items():
+            if row.state == "stopping":  # Podman may log no event for a stop.
+                self._causes.note(Event("stop", container_id, datetime.now(UTC), {}))
+        if self._events is None and self._api.engine == "docker":
+            self._recall_kills()
+        due = [
+            container_id
+            for position, container_id in enumerate(sorted(self._listing), self._lists)
+            if self._inspect_all
+            or container_id not in self._containers
+            or container_id in self._lookups.failing
+            or position % _LISTS_PER_INSPECTION == 0
+            or self._listing[container_id] != before.get(container_id)
+        ]
+        self._inspect_all = False
+        # At the first read there is nothing to show in the meantime, so a failure counts at once.
+        for container_id, one in self._lookups.fetch(due, GRACE_S if self._last else 0).items():
+            if one:  # If it has just gone, the next list will say so.
+                self._store(container_id, one)
+        for container_id in [key for key in self._lookups.failing if self._listing[key].state == "removing"]:
+            del self._listing[container_id]
+        self._drop_unlisted()
+        return self._reading()
+
+    def _recall_kills(self) -> None:
+        """Learn which containers were stopped on request while nobody followed the events."""
+        if any(row.state == "exited" for row in self._listing.values()):
+            with contextlib.suppress(SourceError):
+                for event in self._api.past_kills():
+                    self._causes.note(Event.of(event))
+
+    def follow(self, stop: threading.Event) -> Iterator[Reading]:
+        self._lookups.retry()
+        if (events := self._events) is None:
+            self._events = EventStream(self._api.events(), self._causes)
+            self._inspect_all = True
+            return  # The next read catches the changes from before the stream opened.
+        list_at = time.monotonic() + self.settings.interval * _INTERVALS_PER_LIST
+        while not stop.is_set():
+            if self._lookups.failing or self._unlisted_since:
+                list_at = min(list_at, time.monotonic() + _RECHECK_S)
+            if (left := list_at - time.monotonic()) <= 0:
+                return
+            try:
+                event = events.queued.get(timeout=left)
+            except queue.Empty:
+                return
+            if event is None:
+                self._events = None
+                raise SourceError("its stream of events ended")
+            if (
+                self._api.engine == "podman"
+                and event.action in EXITS
+                and event.exit_code in (0, *SIGNAL_CODES)
+            ):
+                age = (datetime.now(UTC) - event.at).total_seconds()
+                stop.wait(min(max(_STOP_EVENT_DELAY - age, 0), _STOP_EVENT_DELAY))
+            yield from self._handle_event(event)
+
+    def _handle_event(self, event: Event) -> Iterator[Reading]:
+        container_id, fresh = event.container_id, None
+        cached = self._containers.get(container_id)
+        if event.action in REMOVALS:
+            self._containers.pop(container_id, None)
+            self._unlisted_since.pop(container_id, None)
+            self._lookups.forget([container_id])
+        elif cached is None and self._api.engine == "podman":
+            self.read()  # Only the list says which pod it belongs to.
+            fresh = self._containers.get(container_id)
+        else:
+            fresh = self._lookups.fetch([container_id]).get(container_id)
+        if event.action in EXITS:
+            if not cached and not fresh:
+                cached = unseen_container(event, self._api.engine, self.settings.keep_labels)
+            if cached and (ended := missed_exit(cached, fresh, event)):
+                self._store(container_id, ended)
+                yield self._reading()
+        if fresh:
+            self._store(container_id, fresh)
+        yield self._reading()
+
+    def close(self) -> None:
+        if self._events:
+            self._events.reply.close()
+        self._events = None
