@@ -42,11 +42,6 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
     link = status["link"]
     if status["link_since"]:
         link += f", for {age(now - status['link_since'])}"
-    backlog = "empty: the cloud has confirmed everything"
-    if status["backlog"]:
-        backlog = f"{counted(status['backlog'], 'record')}, {status['backlog_bytes'] / 1024:.1f} KiB"
-    if status["oldest_at"] is not None:
-        backlog += f", the oldest {age(now - status['oldest_at'])} old"
     lines = {
         "Node": status["node"],
         "Agent": "running" if status["running"] else "not running: the pods below are as it last saw them",
@@ -54,7 +49,7 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
         "Stuck": status["stuck_error"],
         "Source": status["source_error"],
         "Disk": status["disk_error"],
-        "Backlog": backlog,
+        "Backlog": _backlog(status, now),
         "Dropped": status["dropped"] and f"{counted(status['dropped'], 'change')} will not reach history",
     }
     for label, text in lines.items():
@@ -62,6 +57,18 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
             print(f"{label + ':':9}{printable(text)}")
     print()
     print_table(_HEADERS, (_row(pod, now) for pod in status["pods"]))
+
+
+def _backlog(status: dict[str, Any], now: float) -> str:
+    if status["disk_error"]:
+        outdated = "The pods below are as last saved, and may be out of date."
+        if status["link"] == "unknown" or not status["running"]:
+            return f"unknown. {outdated}"
+        return f"{counted(status['backlog'], 'record')}; a restart would lose {status['unsaved']}. {outdated}"
+    if not status["backlog"]:
+        return "empty: the cloud has confirmed everything"
+    text = f"{counted(status['backlog'], 'record')}, {status['backlog_bytes'] / 1024:.1f} KiB"
+    return text if status["oldest_at"] is None else f"{text}, the oldest {age(now - status['oldest_at'])} old"
 
 
 def _row(pod: dict[str, Any], now: float) -> tuple[object, ...]:

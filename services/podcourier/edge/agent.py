@@ -13,15 +13,15 @@ from podcourier import __version__
 from podcourier.edge.collector import Collector, SiteSnapshot
 from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.state.database import open_state, require_state
 from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import LockFile, locked
-from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.state.recovery import StateRecovery
 from podcourier.edge.state.runs import RunLog, read_boot, read_clocks
+from podcourier.edge.state.storage import Storage, open_storage
 from podcourier.edge.uplink.connection import Uplink
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
+from podcourier.edge.uplink.machine import MachineFacts
 from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.logs import FaultLog
@@ -33,7 +33,8 @@ from podcourier_schemas.records import clean_text
 log = logging.getLogger(__name__)
 
 _DISK_RETRY_S = 1.0
-_SOURCE_ERROR_LENGTH = 500
+_FIRST_READING_WAIT_S = 3.0
+_ERROR_LENGTH = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +48,11 @@ class EdgeSettings(DeliverySettings):
 
 
 class _Agent:
-    def __init__(self, settings: EdgeSettings, outbox: Outbox, lock_file: LockFile) -> None:
-        self._settings, self._outbox, self._lock_file = settings, outbox, lock_file
+    def __init__(self, settings: EdgeSettings, storage: Storage, lock_file: LockFile) -> None:
+        self._settings, self._storage, self._lock_file = settings, storage, lock_file
+        self._outbox = outbox = storage.outbox
+        self._machine = MachineFacts(settings.state_dir, settings.broker.cert_file)
+        self._has_read = asyncio.Event()
         self._recorder = Recorder(outbox)
         self._runs = RunLog(outbox, read_boot(), read_clocks())
         self._collector = Collector(settings.sources, self._recorder.pods)
@@ -59,6 +63,7 @@ class _Agent:
         self._snapshot = SiteSnapshot({}, whole=False, error=None, read_at=0)
         self._health = EdgeHealth(node=settings.node, broker=str(settings.broker))
         self.save_running_time()
+        storage.keep_writable(time.monotonic())
         self._publish_health()
 
     def save_running_time(self) -> None:
@@ -69,6 +74,9 @@ class _Agent:
     def save_stop(self) -> None:
         self._runs.stop(read_clocks())
         self.save_running_time()
+        if self._storage.error:
+            self._storage.write_back()
+            self._publish_health()
 
     async def run(self) -> None:
         with ExitStack() as running:
@@ -76,7 +84,14 @@ class _Agent:
                 from podcourier.edge.monitor import serving
 
                 running.enter_context(serving(self._settings.http, lambda: self._health))
-            await first_to_finish(self._keep_recording(), self._track_uplink(), self._uplink.run())
+            await first_to_finish(self._keep_recording(), self._track_uplink(), self._deliver())
+
+    async def _deliver(self) -> None:
+        # The cloud may ask for every pod at once, and the saved statuses may be older than its own.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_READING_WAIT_S):
+                await self._has_read.wait()
+        await self._uplink.run()
 
     async def run_once(self, timeout: float) -> None:
         snapshot = await asyncio.to_thread(self._collector.read_once)
@@ -84,22 +99,24 @@ class _Agent:
         self._health = replace(self._health, source_error=snapshot.error)
         self._record([snapshot])
         if self._recorder.has_unwritten:
-            raise PodcourierError(self._outbox.disk_error)
+            raise PodcourierError(self._storage.error)
         # Fail at once on unreadable credentials. Only a long-running agent retries them.
         self._settings.broker.tls()
         self._settings.broker.password()
 
         def is_done() -> bool:
             # A run that has already failed does not wait for a link that is down.
-            return self._delivery.is_settled or bool(snapshot.error and self._uplink.error)
+            return self._delivery.is_settled or bool(
+                (snapshot.error or self._storage.error) and self._uplink.error
+            )
 
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await first_to_finish(self._track_uplink(until=is_done), self._uplink.run())
-                if not snapshot.error:
+                if not (snapshot.error or self._storage.error):
                     return
-        if snapshot.error:
-            raise PodcourierError(snapshot.error)
+        if error := snapshot.error or self._storage.error:
+            raise PodcourierError(error)
         advice = "Check that the broker and `podcourier cloud` run, or raise --timeout."
         raise NotDelivered(
             f"Not delivered yet: {counted(self._outbox.counters.held, 'record')} kept in {self._settings.state_dir} "
@@ -141,22 +158,30 @@ class _Agent:
         """Write the snapshots' changes in one transaction, or retry a write that failed."""
         self._runs.tick(read_clocks())
         self._delivery.node_info["runs"] = self._runs.for_report()
-        if not (snapshots or self._outbox.disk_error or self._recorder.has_unwritten):
+        if not (snapshots or self._storage.error or self._recorder.has_unwritten):
             return
         for snapshot in snapshots:
             was_watching = self._snapshot.whole and not self._snapshot.error
             stamp = self._runs.stamp(snapshot.read_at, missed=not was_watching)
             self._recorder.observe(snapshot.records, snapshot.read_at, stamp)
             self._snapshot = snapshot
-        if self._outbox.disk_error and not self._recorder.has_unwritten:
-            self.save_running_time()  # Only a write shows that the disk works again.
-        self._recorder.write()
+        if self._snapshot.whole or self._snapshot.error:
+            self._has_read.set()
+        self._write()
         self._delivery.outbox_is_current = self._snapshot.whole and not self._recorder.has_unwritten
         self._publish_health()
         self._uplink.wake()
 
+    def _write(self) -> None:
+        if not self._outbox.disk_error:
+            self._recorder.write()
+        self._storage.keep_writable(time.monotonic())
+        if self._outbox.disk_error and not self._recorder.has_unwritten:
+            self.save_running_time()  # Only a write shows that the disk works again.
+        self._recorder.write()
+
     def _publish_health(self) -> None:
-        require_state(self._settings.state_dir)
+        self._storage.check_file_exists()
         old, outbox, uplink = self._health, self._outbox, self._uplink
         oldest_at = old.oldest_at
         with suppress(DiskFault):
@@ -169,14 +194,18 @@ class _Agent:
             link_error=uplink.error,
             stuck_error=self._delivery.stuck_error,
             source_error=self._snapshot.error,
-            disk_error=outbox.disk_error,
+            disk_error=self._storage.error,
+            unsaved=self._storage.unsaved(self._recorder.unwritten),
         )
         log_changes(old, health)
         self._lock_file.write(health.for_lock_file())
         if self._delivery.is_settled:
             self._runs.forget_earlier()
-        problem = health.source_error or health.disk_error
-        self._delivery.node_info["source_error"] = problem and clean_text(problem[:_SOURCE_ERROR_LENGTH])
+        # A disk's fault keeps the present from the cloud only if the outbox could not move to memory.
+        errors = {"source_error": health.source_error or outbox.disk_error}
+        errors["disk_error"] = health.disk_error if self._storage.is_in_memory else None
+        errors = {key: error and clean_text(error[:_ERROR_LENGTH]) for key, error in errors.items()}
+        self._delivery.node_info |= errors | self._machine.read()
 
 
 async def _with_agent(
@@ -189,8 +218,8 @@ async def _with_agent(
         try:
             with locked(settings.state_dir) as lock_file:
                 try:
-                    with open_state(settings.state_dir) as connection:
-                        agent = _Agent(settings, Outbox(connection, settings.outbox_limit), lock_file)
+                    with open_storage(settings.state_dir, settings.outbox_limit, lock_file) as storage:
+                        agent = _Agent(settings, storage, lock_file)
                         try:
                             return await job(agent)
                         finally:

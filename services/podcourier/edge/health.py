@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from podcourier.edge.state.outbox import Counters
+from podcourier.edge.state.unsaved import Unsaved
 from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class EdgeHealth:
     stuck_error: str | None = None  # Heartbeats reach the cloud, and records do not.
     source_error: str | None = None
     disk_error: str | None = None
+    unsaved: Unsaved | None = None  # Set with `disk_error`.
     pods: int = 0
     backlog: int = 0
     backlog_bytes: int = 0
@@ -49,7 +51,8 @@ class EdgeHealth:
         return health if running else replace(health, link="offline", since=None, stuck_error=None)
 
     def for_lock_file(self) -> Json:
-        return {key: getattr(self, key) for key in _LOCK_FILE_KEYS}
+        content = {key: getattr(self, key) for key in _LOCK_FILE_KEYS}
+        return content | {"unsaved": self.unsaved._asdict()} if self.unsaved else content
 
     def with_outbox(self, counters: Counters, pods: int, oldest_at: float | None) -> Self:
         # A new stream drops the unacknowledged records too, but not for lack of room.

@@ -12,6 +12,7 @@ from podcourier.edge.state.errors import StateDamaged, StateGone, translate_erro
 from podcourier.edge.state.migrations import MIGRATIONS, Migrations, check_format, migrate, read_pragma
 
 STATE_FILE = "state.db"
+SQLITE_SUFFIXES = ("", "-wal", "-shm")
 _LIMIT_CACHE = "PRAGMA cache_size = -512"  # A negative size is in KiB.
 _WRITE_VERSION_OFFSET = 18  # A byte of SQLite's file header, whose valid values are 1 and 2.
 
@@ -37,6 +38,45 @@ def prepare(connection: sqlite3.Connection, migrations: Migrations = MIGRATIONS)
     migrate(connection, migrations)
 
 
+def delete_file(path: Path) -> None:
+    for suffix in SQLITE_SUFFIXES:
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def in_memory() -> sqlite3.Connection:
+    """An empty state in the current format."""
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    prepare(connection)
+    return connection
+
+
+def _tables(connection: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
+    """Make the target equal the source in one transaction, which writes only the rows that differ."""
+    tables = _tables(source) & _tables(target)  # The file may have others, as ANALYZE makes.
+    target.execute("PRAGMA synchronous = FULL")
+    target.execute("PRAGMA secure_delete = OFF")  # Else deleting a backlog needs as much room again.
+    target.execute("BEGIN IMMEDIATE")
+    with target:
+        # Inserting into the outbox changes sqlite_sequence, so that comes last.
+        for table in sorted(tables, key=lambda name: name == "sqlite_sequence"):
+            select = f"SELECT rowid, * FROM {table}"
+            differing, same = [], set()
+            for row in target.execute(select):
+                if source.execute(f"{select} WHERE rowid = ?", row[:1]).fetchone() == row:
+                    same.add(row[0])
+                else:
+                    differing.append(row[:1])
+            target.executemany(f"DELETE FROM {table} WHERE rowid = ?", differing)
+            rows = source.execute(select)
+            columns = ["rowid", *(column[0] for column in rows.description[1:])]
+            insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+            target.executemany(insert, (row for row in rows if row[0] not in same))
+
+
 def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:
     with translate_errors():
         connection = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, isolation_level=None)
@@ -45,10 +85,14 @@ def _connect(path: Path, options: str) -> closing[sqlite3.Connection]:
 
 
 @contextmanager
-def _read_only(path: Path) -> Iterator[sqlite3.Connection]:
+def _read_only(path: Path, without_locks: bool = False) -> Iterator[sqlite3.Connection]:
     # Without a WAL the file is complete, and `immutable` keeps SQLite from creating one.
     has_wal = path.with_name(f"{path.name}-wal").exists()
-    with _connect(path, f"mode=ro&immutable={int(not has_wal)}") as connection, translate_errors():
+    # While nothing can write to the file, a reader needs no locks, nor their index file, which takes room.
+    options = f"mode=ro&immutable={int(not has_wal)}{'&vfs=unix-none' if without_locks else ''}"
+    with _connect(path, options) as connection, translate_errors():
+        if without_locks:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         connection.execute(_LIMIT_CACHE)
         connection.execute("BEGIN")
         yield connection
@@ -87,10 +131,12 @@ def open_state(state_dir: Path, migrations: Migrations = MIGRATIONS) -> Iterator
 
 
 @contextmanager
-def read_state(state_dir: Path, migrations: Migrations = MIGRATIONS) -> Iterator[sqlite3.Connection]:
+def read_state(
+    state_dir: Path, migrations: Migrations = MIGRATIONS, without_locks: bool = False
+) -> Iterator[sqlite3.Connection]:
     """One consistent view in the current format, whether or not the agent runs. It changes nothing."""
     path = state_dir / STATE_FILE
-    with _read_only(path) as connection:
+    with _read_only(path, without_locks) as connection:
         if check_format(connection, path, migrations) == len(migrations):
             yield connection
             return

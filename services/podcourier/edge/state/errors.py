@@ -2,7 +2,7 @@
 
 | error                   | is                                 | and the agent                          |
 |-------------------------|------------------------------------|----------------------------------------|
-| DiskFault               | a disk that is full or failing     | retries                                |
+| DiskFault               | a disk that is full or failing     | goes on in memory, and retries         |
 | StateDamaged            | corruption                         | sets the file aside, and starts afresh |
 | any other sqlite3.Error | a bug that a new file cannot cure  | leaves the file where it is, and exits |
 """
@@ -37,6 +37,10 @@ class DiskFault(PodcourierError):
     """A write failed and changed nothing. It may work later."""
 
 
+def cannot_write(cause: str) -> DiskFault:
+    return DiskFault(f"Cannot write the edge's state: {cause}. Free some disk space, or mend --state-dir.")
+
+
 @contextmanager
 def translate_errors() -> Iterator[None]:
     """Turn SQLite's disk errors into DiskFault, and corruption into StateDamaged. Others pass unchanged."""
@@ -47,9 +51,7 @@ def translate_errors() -> Iterator[None]:
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary result code.
         if code in _DISK_FAULTS:
-            raise DiskFault(
-                f"Cannot write the edge's state: {error}. Free some disk space, or mend --state-dir."
-            ) from error
+            raise cannot_write(str(error)) from error
         if code in _CORRUPTION or str(error) == _BAD_HEADER:
             raise StateDamaged(str(error)) from error
         raise

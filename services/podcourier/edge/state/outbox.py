@@ -111,6 +111,10 @@ class Outbox:
         with self._writing():
             pass
 
+    def move_to(self, connection: sqlite3.Connection, limit: int) -> None:
+        """Go on in another database, which has the same rows."""
+        self._db, self._limit, self.disk_error = connection, limit, None
+
     def pods(self) -> dict[str, Json]:
         with translate_errors():
             return read_pods(self._db)
@@ -227,11 +231,36 @@ class Outbox:
             if read_pragma(self._db, "freelist_count") > _MOST_FREE_PAGES:
                 self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def start_new_stream(self, replaces: str | None, daily: bool = False) -> None:
-        """Keep the changes that were never sent, count the others as dropped, and queue every pod again."""
+    def note_lost_copy(self, dropped: int, sent_id: int | None) -> None:
+        """An agent stopped while it ran on a copy, from which it had sent the records up to `sent_id`."""
+        with self._writing() as counters:
+            counters.dropped = max(counters.dropped, dropped)
+            if sent_id is not None:
+                (sent,) = self._db.execute("SELECT count(*) FROM outbox WHERE id <= ?", [sent_id]).fetchone()
+                self._delete_oldest(counters, sent)
+                # The copy has used this stream's next numbers.
+                counters.stream, counters.acked, counters.sent = self._new_stream_id(), 0, 0
+                counters.replaces, counters.must_restate = None, True
+
+    def _mark_possible_repeats(self, counters: Counters) -> None:
+        """Each pod's first change is against a status that the cloud's may be ahead of."""
+        firsts = "SELECT min(id) FROM outbox GROUP BY uid"
+        for (row_id,) in self._db.execute(firsts).fetchall():
+            (old,) = self._db.execute("SELECT record FROM outbox WHERE id = ?", [row_id]).fetchone()
+            new = encode_value(decode_value(old) | {"Restated": True})
+            self._db.execute("UPDATE outbox SET record = ? WHERE id = ?", [new, row_id])
+            counters.change_bytes += len(new) - len(old)
+
+    def start_new_stream(self, replaces: str | None, daily: bool = False, may_repeat: bool = False) -> None:
+        """Keep the changes that were never sent, count the others as dropped, and queue every pod again.
+
+        `may_repeat`: the cloud has had records that this outbox does not know of.
+        """
         with self._writing() as counters:
             counters.dropped += self._delete_oldest(counters, counters.sent - counters.acked)
             counters.held -= self._db.execute("DELETE FROM outbox WHERE restated").rowcount
+            if may_repeat:
+                self._mark_possible_repeats(counters)
             counters.held += self._db.execute(_QUEUE_EVERY_POD).rowcount
             counters.stream, counters.replaces, counters.daily = self._new_stream_id(), replaces, daily
             counters.acked = counters.sent = 0

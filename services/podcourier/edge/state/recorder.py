@@ -1,4 +1,4 @@
-"""Writes what changed to the outbox, and buffers it in memory while the disk refuses writes."""
+"""Writes what changed to the outbox, and buffers it while the outbox takes no writes."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,6 +31,10 @@ class Recorder:
     @property
     def has_unwritten(self) -> bool:
         return bool(self._unwritten or self._lost)
+
+    @property
+    def unwritten(self) -> int:
+        return len(self._unwritten) + self._lost
 
     def observe(self, pods: Mapping[str, Json], wall: float, stamp: Json | None = None) -> None:
         """Take all of the site's pods, and buffer what changed. `write` makes it durable."""

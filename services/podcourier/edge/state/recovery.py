@@ -13,7 +13,7 @@ import msgpack
 
 from podcourier.backoff import backoff
 from podcourier.edge.state.checksums import CHECKSUM_BYTES, decode_value
-from podcourier.edge.state.database import STATE_FILE
+from podcourier.edge.state.database import SQLITE_SUFFIXES, STATE_FILE, delete_file
 from podcourier.edge.state.errors import StateDamaged, StateGone
 from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import KIB, MIB
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 _COPIES = 3
 _LONGEST_DELAY_S = 60
 _BACKOFF_RESET_S = 600
-_SQLITE_SUFFIXES = ("", "-wal", "-shm")
 _KEY_IN_EACH_RECORD = msgpack.packb("UID")
 _FIRST_KEY_OF_COUNTERS = msgpack.packb("stream")
 
@@ -83,10 +82,9 @@ def set_aside(state_dir: Path) -> Path | None:
     paths = [state_dir / STATE_FILE, *(state_dir / f"{STATE_FILE}.damaged-{n + 1}" for n in range(_COPIES))]
     try:
         deleted = _index_to_delete(paths)
-        for suffix in _SQLITE_SUFFIXES:
-            Path(f"{paths[deleted]}{suffix}").unlink(missing_ok=True)
+        delete_file(paths[deleted])
         for index in range(deleted, 0, -1):
-            for suffix in _SQLITE_SUFFIXES:
+            for suffix in SQLITE_SUFFIXES:
                 with suppress(FileNotFoundError):
                     Path(f"{paths[index - 1]}{suffix}").replace(f"{paths[index]}{suffix}")
     except OSError as error:

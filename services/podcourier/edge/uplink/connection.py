@@ -106,6 +106,7 @@ class Uplink:
             else:
                 self.changed.set()
             if payload:
+                await asyncio.sleep(0)  # The agent first notes what is sent, if its outbox is only in memory.
                 # No timeout, because the link may be slow. MQTT's keep-alive detects a dead one.
                 await client.publish(up, payload, timeout=math.inf)
             with suppress(TimeoutError):

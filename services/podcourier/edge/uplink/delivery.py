@@ -177,7 +177,7 @@ class Delivery:
             elif ack.stream == counters.stream and counters.acked <= ack.seq <= counters.sent:
                 self._accept_ack(ack, now)
             else:
-                self._start_new_stream(ack.stream, now)
+                self._start_new_stream(ack.stream, now, may_repeat=ack.stream is not None)
         except DiskFault:
             self._handshake_at(now + self._retry_delay(3))
 
@@ -217,8 +217,10 @@ class Delivery:
             self._round_trip = now - sent.header.at
             self._size.note_timing(len(sent.report.payload), self._round_trip, self._latency)
 
-    def _start_new_stream(self, replaces: str | None, now: float, daily: bool = False) -> None:
-        self._outbox.start_new_stream(replaces, daily)
+    def _start_new_stream(
+        self, replaces: str | None, now: float, daily: bool = False, may_repeat: bool = False
+    ) -> None:
+        self._outbox.start_new_stream(replaces, daily, may_repeat)
         self._last_acked = self._in_flight = None
         self._latest = LatestQueue(self._outbox)
         self._stuck.clear()

@@ -1,0 +1,53 @@
+"""What the edge tells the cloud of its machine: how full the disk is, and when its certificate ends."""
+
+import math
+import os
+import ssl
+from contextlib import suppress
+from pathlib import Path
+
+from podcourier.edge.state.recorder import clock_milliseconds
+from podcourier.edge.state.storage import disk_stats
+from podcourier_schemas.kubernetes import Json
+
+_STEP_PCT = 5
+_NEARLY_FULL_PCT = 95
+
+
+def percent_to_report(reported: int | None, used: int) -> int:
+    """Each new figure costs a message, so small moves are left out, unless they make the disk nearly full or not."""
+    if reported is None or abs(used - reported) >= _STEP_PCT:
+        return used
+    return used if (used >= _NEARLY_FULL_PCT) != (reported >= _NEARLY_FULL_PCT) else reported
+
+
+class MachineFacts:
+    def __init__(self, state_dir: Path, cert_file: Path | None) -> None:
+        self._state_dir, self._cert_file = state_dir, cert_file
+        self._disk_used_pct: int | None = None
+        self._certificate_until: int | None = None
+        self._certificate_changed_at: int | None = None
+
+    def read(self) -> Json:
+        """The keys for a report's `node`. What cannot be read keeps its last value."""
+        with suppress(OSError):
+            self._read_disk()
+        with suppress(OSError, ValueError):
+            self._read_certificate()
+        return {"disk_used_pct": self._disk_used_pct, "certificate_until": self._certificate_until}
+
+    def _read_disk(self) -> None:
+        disk = disk_stats(self._state_dir)
+        used = disk.f_blocks - disk.f_bfree
+        if usable := used + disk.f_bavail:  # As `df` does, leave out the blocks that are reserved for root.
+            self._disk_used_pct = percent_to_report(self._disk_used_pct, math.ceil(100 * used / usable))
+
+    def _read_certificate(self) -> None:
+        if (
+            self._cert_file
+            and (changed_at := os.stat(self._cert_file).st_ctime_ns) != self._certificate_changed_at
+        ):
+            # The ssl module's only reader of a certificate file. `cryptography` would add to the edge's memory.
+            fields = ssl._ssl._test_decode_cert(self._cert_file)  # type: ignore[attr-defined]
+            self._certificate_until = clock_milliseconds(ssl.cert_time_to_seconds(fields["notAfter"]))
+            self._certificate_changed_at = changed_at
