@@ -14,8 +14,9 @@ from tests.support.subscriber import ROOT
 TOPICS = [
     *(f"{ROOT}/{kind}/{site}" for kind in ("up", "down", "nodes") for site in ("shop-1", "shop-2")),
     *(f"{ROOT}/pods/shop-1/default/web", f"{ROOT}/up/podcourier:feed"),
+    *(f"{ROOT}/workloads/shop-1/default/web", f"{ROOT}/incidents/1"),
 ]
-FEED = {topic for topic in TOPICS if "/pods/" in topic or "/nodes/" in topic}
+FEED = {topic for topic in TOPICS if topic.split("/")[2] in ("pods", "nodes", "workloads", "incidents")}
 
 
 @pytest.fixture(params=["newest", "debian"])

@@ -1,5 +1,8 @@
 """The broker's retained messages follow the store."""
 
+import json
+from datetime import datetime
+
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask
 from tests.support.sites import pod
@@ -92,3 +95,29 @@ def test_more_leftovers_than_the_broker_will_queue_are_all_emptied(
     wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/nodes/+"), {})
     for node in nodes:
         wait_for_value(lambda node=node: len(retained(mosquitto.port, f"{ROOT}/pods/{node}/#")), 0)
+
+
+def test_health_and_labels_reach_the_feed_as_sql_has_them(
+    db, site, mosquitto, start_edge, start_cloud, subscribe
+):
+    def shown(*keys):
+        rows = [live.view().get(f"{ROOT}/{topic}", {}) for topic in topics]
+        return [tuple(row.get(key) for key in keys) for row in rows]
+
+    topics = ["nodes/shop-1", "workloads/shop-1/default/till", "pods/shop-1/default/till"]
+    live = subscribe(f"{ROOT}/nodes/#", f"{ROOT}/workloads/#", f"{ROOT}/pods/#")
+    start_cloud(db)
+    site.change("till", "old")
+    edge = start_edge(site)
+    wait_for_value(lambda: shown("health"), [("healthy",), ("up",), ("up",)])
+    podcourier("label", site.node, "region=north", "--db", db)
+    wait_for_value(lambda: shown("labels")[:2], [({"region": "north"},)] * 2)
+    [row] = json.loads(podcourier("get", "workloads", "till", "-o", "json", "--db", db).stdout)
+    fed = live.view()[f"{ROOT}/{topics[1]}"]
+    assert datetime.fromisoformat(fed.pop("since")) == datetime.fromisoformat(row.pop("since"))
+    assert fed == row | {"labels": {"region": "north"}}
+
+    site.play(remove=["old"])
+    wait_for_value(lambda: sorted(live.view()), sorted(f"{ROOT}/{topic}" for topic in topics))
+    edge.stop()
+    wait_for_value(lambda: shown("health"), [("offline",), ("unknown",), ("unknown",)])

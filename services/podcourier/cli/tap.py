@@ -27,7 +27,7 @@ _RECORD_LISTS = ("latest", "records")
 def _decoded(topic: str, payload: bytes) -> Json:
     event: Json = {"time": format_precise_time(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
     try:
-        # The feed empties a topic when its pod or node is gone.
+        # The feed empties a topic when its pod, workload or node is gone.
         event["encoding"] = encoding_of(payload) if payload else None
         event["message"] = decode(payload) if payload else None
     except DecodeError as error:
@@ -111,5 +111,5 @@ def command(broker: Broker, node: str | None, feed: bool, count: int | None, out
     level, topics = node.lower() if node else "+", broker.topics
     filters = [topics.up(level), topics.down(level)]
     if feed:
-        filters += [topics.pod(level, "+", "+"), topics.node(level)]
+        filters += topics.feed_filters(level)
     asyncio.run(_tap(broker, filters, output, count))

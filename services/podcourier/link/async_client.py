@@ -24,9 +24,9 @@ _MAX_QUEUED_MESSAGES = 10_000
 _SILENT = logging.Logger("mqtt", logging.CRITICAL)
 
 
-def client_id(role: str) -> str:
-    """Random for each connection, or the broker would disconnect one of two machines that share a name."""
-    return f"podcourier-{role}-{secrets.token_hex(6)}"
+def client_id(role: str, session: str | None = None) -> str:
+    """By default random for each connection, or the broker would disconnect one of two machines that share a name."""
+    return f"podcourier-{role}-{session or secrets.token_hex(6)}"
 
 
 class AsyncClient(aiomqtt.Client):

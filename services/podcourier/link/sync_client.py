@@ -32,7 +32,7 @@ def _in_requests(filters: Sequence[str]) -> list[list[str]]:
 class SyncClient:
     """Uses QoS 0 throughout, since delivery relies on the cloud's own acks. A lost connection raises LinkDown."""
 
-    def __init__(self, broker: Broker, role: str, on_message: OnMessage) -> None:
+    def __init__(self, broker: Broker, role: str, on_message: OnMessage, session: str | None = None) -> None:
         self._broker = broker
         self._on_message = on_message
         self._packets_read = 0
@@ -43,7 +43,7 @@ class SyncClient:
         self._denied = False
         self._client = client = SplittingClient(
             CallbackAPIVersion.VERSION2,
-            client_id(role),
+            client_id(role, session),
             protocol=MQTTProtocolVersion.MQTTv311,
             transport="websockets" if broker.websocket_path else "tcp",
             reconnect_on_failure=False,
@@ -175,8 +175,11 @@ class SyncClient:
 
 
 @contextmanager
-def connect_sync(broker: Broker, role: str, on_message: OnMessage) -> Iterator[SyncClient]:
-    link = SyncClient(broker, role, on_message)
+def connect_sync(
+    broker: Broker, role: str, on_message: OnMessage, session: str | None = None
+) -> Iterator[SyncClient]:
+    """The broker ends any earlier connection that has the same `role` and `session`."""
+    link = SyncClient(broker, role, on_message, session)
     try:
         link.connect()
         yield link

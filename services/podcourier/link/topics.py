@@ -1,8 +1,19 @@
 """The MQTT topics."""
 
+import re
 from dataclasses import dataclass
 
+from podcourier_schemas.names import NAME_PATTERN
+
 DEFAULT_PREFIX = "podcourier"
+_LEVEL = re.compile(NAME_PATTERN)
+
+
+def _level(text: str) -> str:
+    """Percent-encode what one level of a topic may not hold, and % itself so that names stay distinct."""
+    if "%" not in text and _LEVEL.fullmatch(text):
+        return text
+    return "".join(c if c != "%" and _LEVEL.fullmatch(c) else "%" + c.encode().hex("%").upper() for c in text)
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,14 @@ class Topics:
 
     def node(self, node: str) -> str:
         return f"{self.root}/nodes/{node}"
+
+    def workload(self, node: str, namespace: str, workload: str) -> str:
+        """A workload's name comes from a label or a rule, so unlike a pod's it may be any text."""
+        return f"{self.root}/workloads/{node}/{_level(namespace)}/{_level(workload)}"
+
+    def feed_filters(self, node: str) -> list[str]:
+        """For all of a node's topics on the feed, or with "+" for every node's."""
+        return [self.pod(node, "+", "+"), f"{self.root}/workloads/{node}/+/+", self.node(node)]
 
     def levels(self, topic: str) -> list[str]:
         """The levels after the root, such as ["up", "shop-1"]. Empty for a topic outside the root."""

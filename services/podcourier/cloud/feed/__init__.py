@@ -1,0 +1,5 @@
+"""The feed: the store's pods, workloads and nodes, as retained JSON on the broker."""
+
+from podcourier.cloud.feed.publisher import Feed
+
+__all__ = ["Feed"]

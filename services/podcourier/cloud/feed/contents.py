@@ -1,0 +1,151 @@
+"""What the broker should hold, read from the store. Health comes from the public views, as in SQL."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import func, select
+
+from podcourier.cloud.queries import following
+from podcourier.cloud.queries.fetching.rows import fetch_all
+from podcourier.cloud.queries.nodes import select_nodes
+from podcourier.cloud.queries.selection.filters import Filter
+from podcourier.cloud.store import views
+from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
+from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.tables import history_rows, node_history_rows, settings, workload_history_rows
+from podcourier.link.topics import Topics
+from podcourier_schemas.times import from_milliseconds
+
+_JSON = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS  # Column names are a subclass of str.
+# A node's row goes out when one of its other columns changes.
+_EVER_CHANGING = ("last_seen", "pods", "backlog", "history_dropped", "clock_skew_s")
+_PODS_AT_ONCE = 500
+_FORMER_TOPICS = 10_000
+_SESSION = "feed's session"
+
+
+class Message(NamedTuple):
+    topic: str
+    version: int  # A hash that changes when the message must go out again.
+    payload: bytes
+
+
+class Entry(NamedTuple):
+    """A topic that should hold a message. A pod's payload is large, so it is read only if it is needed."""
+
+    version: int
+    content: bytes | following.PodKey
+
+
+class _PodHealth(NamedTuple):
+    node: str
+    uid: str
+    health: str
+    cause: str | None
+
+
+class _Workload(NamedTuple):
+    node: str
+    namespace: str
+    workload: str
+    health: str
+    since: int
+    cause: str | None
+    pods: int
+    up_pods: int
+    expected: int
+    images: str | list[str]  # JSON text, from SQLite.
+
+
+class _Setting(NamedTuple):
+    name: str
+    value: str
+
+
+def node_version(payload: bytes) -> int:
+    try:
+        row = orjson.loads(payload)
+    except orjson.JSONDecodeError:
+        row = None
+    kept = {key: row[key] for key in row if key not in _EVER_CHANGING} if isinstance(row, dict) else None
+    return hash(orjson.dumps(kept, option=orjson.OPT_SORT_KEYS))
+
+
+def _workload_payload(row: _Workload, labels: object) -> bytes:
+    images = orjson.loads(row.images) if isinstance(row.images, str) else row.images
+    typed = {"since": from_milliseconds(row.since), "images": images, "labels": labels}
+    return orjson.dumps(row._asdict() | typed, option=_JSON)
+
+
+class Contents:
+    def __init__(self, database: Database, topics: Topics) -> None:
+        self._database, self._topics = database, topics
+
+    def of_nodes(self, nodes: Collection[str]) -> dict[str, dict[str, Entry]]:
+        """By node, then by topic. A node that the store lacks has no topics."""
+        with self._database.reading(snapshot=True) as connection:
+            rows = {
+                row["node"]: row for row in fetch_all(connection, select_nodes(Filter(nodes=tuple(nodes))))
+            }
+            pods = following.newest_of_each_name(following.pod_keys(connection, rows))
+            healths = {row[:2]: row for row in rows_of_nodes(connection, views.pods, _PodHealth, rows)}
+            workloads = rows_of_nodes(connection, views.workloads, _Workload, rows)
+        topics = self._topics
+        entries: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for name, pod in pods.items():
+            entries[pod.node][topics.pod(*name)] = Entry(hash((pod.digest, healths[pod.node, pod.uid])), pod)
+        for each in workloads:
+            payload = _workload_payload(each, rows[each.node]["labels"])
+            entries[each.node][topics.workload(*each[:3])] = Entry(hash(payload), payload)
+        for node, row in rows.items():
+            payload = orjson.dumps(row, option=_JSON)
+            entries[node][topics.node(node)] = Entry(node_version(payload), payload)
+        return entries
+
+    def pod_messages(self, pods: list[following.PodKey]) -> Iterator[list[tuple[str, Message]]]:
+        """In batches, each with its node. A pod that has gone or was renamed is left out: its node is announced."""
+        for start in range(0, len(pods), _PODS_AT_ONCE):
+            batch = {(pod.node, pod.uid): pod for pod in pods[start : start + _PODS_AT_ONCE]}
+            with self._database.reading(snapshot=True) as connection:
+                healths = rows_by_key(connection, views.pods, _PodHealth, batch)
+                records = following.pod_records(connection, batch)
+            messages = []
+            for health in healths:
+                pod, (digest, record) = batch[health[:2]], records[health[:2]]
+                if (record["Namespace"], record["Name"]) == (pod.namespace, pod.name):
+                    payload = orjson.dumps(record | {"health": health.health, "cause": health.cause})
+                    topic = self._topics.pod(pod.node, pod.namespace, pod.name)
+                    messages.append((pod.node, Message(topic, hash((digest, health)), payload)))
+            yield messages
+
+    def former_topics(self, node: str) -> set[str]:
+        """The topics that the node's pods and workloads have had, the most recent first if there are many."""
+        topics: set[str] = set()
+        with self._database.reading() as connection:
+            for table, name, topic in (
+                (history_rows, "name", self._topics.pod),
+                (workload_history_rows, "workload", self._topics.workload),
+            ):
+                names = table.c.namespace, table.c[name]
+                query = select(*names).where(table.c.node == node).group_by(*names)
+                query = query.order_by(func.max(table.c.id).desc()).limit(_FORMER_TOPICS)
+                topics.update(topic(node, *row) for row in connection.execute(query))
+        return topics
+
+    def former_nodes(self) -> list[str]:
+        """Every node that has a history, forgotten or not."""
+        with self._database.reading() as connection:
+            return list(connection.scalars(select(node_history_rows.c.node).distinct()))
+
+    def session(self) -> str:
+        """A random name that all processes on this store share, and that a site cannot guess."""
+        query = select(settings.c.value).where(settings.c.name == _SESSION)
+        with self._database.reading() as connection:
+            if (stored := connection.scalar(query)) is not None:
+                return str(stored)
+        with self._database.writing() as connection:
+            insert(connection, settings, [_Setting(_SESSION, secrets.token_hex(6))], "skip")
+            return str(connection.scalar(query))

@@ -1,0 +1,58 @@
+"""Reads back the messages that the broker retains for the feed.
+
+MQTT does not say when they have all come, or whether some were dropped. The answer to an UNSUBSCRIBE comes after
+them, but Mosquitto silently drops those that exceed its queue, and some brokers send none for a wildcard.
+"""
+
+from collections.abc import Callable, Iterable
+
+from paho.mqtt.client import MQTTMessage
+
+from podcourier.link.sync_client import SyncClient
+from podcourier.link.topics import Topics
+from podcourier_schemas.names import is_node_name
+
+_FILTERS_AT_ONCE = 8  # AWS IoT Core takes no more in one SUBSCRIBE.
+_LEVELS = {"pods": 4, "workloads": 4, "nodes": 2}
+
+
+class RetainedReader:
+    def __init__(self, topics: Topics) -> None:
+        self._topics = topics
+        self._collect: Callable[[str, MQTTMessage], None] | None = None
+
+    def receive(self, message: MQTTMessage) -> None:
+        levels = self._topics.levels(message.topic)
+        is_ours = levels and _LEVELS.get(levels[0]) == len(levels) and is_node_name(levels[1])
+        if is_ours and message.payload and self._collect:
+            self._collect(levels[1], message)
+
+    def nodes(self, client: SyncClient, of_all_topics: bool) -> set[str]:
+        """The nodes that have their own topic, or with `of_all_topics` any topic."""
+        found: set[str] = set()
+        filters = self._topics.feed_filters("+") if of_all_topics else [self._topics.node("+")]
+        self._read(client, filters, lambda node, _: found.add(node))
+        return found
+
+    def messages(self, client: SyncClient, node: str, filters: Iterable[str]) -> dict[str, bytes]:
+        """The payloads of this node's topics that match, by topic."""
+        found: dict[str, bytes] = {}
+
+        def collect(of: str, message: MQTTMessage) -> None:
+            if of == node:
+                found[message.topic] = bytes(message.payload)
+
+        self._read(client, list(filters), collect)
+        return found
+
+    def _read(
+        self, client: SyncClient, filters: list[str], collect: Callable[[str, MQTTMessage], None]
+    ) -> None:
+        self._collect = collect
+        try:
+            for start in range(0, len(filters), _FILTERS_AT_ONCE):
+                some = filters[start : start + _FILTERS_AT_ONCE]
+                client.subscribe(some)  # If the ACL denies this, everything is published again.
+                client.wait_for(client.unsubscribe(some))
+        finally:
+            self._collect = None
