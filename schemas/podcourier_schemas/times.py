@@ -5,6 +5,7 @@ from functools import lru_cache
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LAST_MILLISECOND = 253_402_300_799_000  # The end of the year 9999.
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 @lru_cache(maxsize=1024)
@@ -30,3 +31,10 @@ def format_precise_time(instant: datetime) -> str:
 
 def from_milliseconds(milliseconds: int) -> datetime:
     return EPOCH + timedelta(milliseconds=milliseconds)
+
+
+def to_milliseconds(text: str | None) -> int | None:
+    instant = parse_time(text) if text else None
+    if instant is None or instant.year == 1:  # That is how Go writes a time that is not set.
+        return None
+    return min((instant - EPOCH) // _MILLISECOND, LAST_MILLISECOND)

@@ -5,6 +5,7 @@ import time
 from sqlalchemy import text
 
 from podcourier.cloud.assess.assessor import Assessor
+from podcourier.cloud.assess.backfill import Backfill
 from podcourier.cloud.assess.rules import Rules
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
@@ -62,7 +63,9 @@ def rows(database, query, **parameters):
 
 def assess(database, now=None, rules=None, **options):
     """Run the assessor until it has caught up. `now` is in Unix seconds."""
-    assessor = Assessor(database, **options)
+    assessor, backfill = Assessor(database, **options), Backfill(database, **options)
+    while backfill.step():
+        pass
     while assessor.step(rules or Rules(), time.time() if now is None else now):
         pass
     assert assessor.problem is None, assessor.problem

@@ -1,9 +1,13 @@
 """Health: the judgement of pods, workloads and nodes, with crashes, sites' labels and true times.
 
-No statement here rewrites a table, so a large store migrates at once. The cloud fills the new columns afterwards.
+No statement here rewrites a large table: a large store takes as long as one read of its history, for an index.
+The cloud fills the new columns afterwards, in small steps.
 """
 
+import json
+
 from alembic import op
+from sqlalchemy import Connection, text
 
 revision = "0002"
 down_revision = "0001"
@@ -308,6 +312,32 @@ _POSTGRES = {
 }
 
 
+_EPOCH = "'1970-01-01 00:00:00.000'"
+# Until a node has been judged, it reads `unknown`. The rules count from when the cloud first reads them.
+_OLD_NODES = (
+    "UPDATE node_rows SET current_at = last_seen",
+    f"""INSERT INTO assessed_nodes (node, problem, assessed_at, token, version, history_id, downtime_id,
+        behind, forgotten, stale, rules_digest, node_version, node_seq, pods_mark, reconciled_mark)
+    SELECT node, 'the store is being upgraded', {_EPOCH}, 0, 0, 0, 0, true, false, false, 0, 0, 0, '', ''
+    FROM node_rows""",
+    f"INSERT INTO assessed_rules (node, since, rules_json) SELECT node, {_EPOCH}, '' FROM node_rows",
+)
+
+
+def _start_backfill(connection: Connection) -> None:
+    last_spell, last_change = (
+        connection.scalar(text(f"SELECT max(id) FROM {table}")) or 0
+        for table in ("node_spells", "history_rows")
+    )
+    if last_spell or last_change:
+        progress = json.dumps({"stage": "pods", "last_spell_id": last_spell, "last_history_id": last_change})
+        connection.execute(
+            text("INSERT INTO settings VALUES ('backfill', :progress)"), {"progress": progress}
+        )
+    for statement in _OLD_NODES:
+        connection.exec_driver_sql(statement)
+
+
 def upgrade() -> None:
     connection = op.get_bind()
     words = _SQLITE if connection.dialect.name == "sqlite" else _POSTGRES
@@ -331,3 +361,4 @@ def upgrade() -> None:
     )
     for statement in statements.split(";"):
         connection.exec_driver_sql(statement)
+    _start_backfill(connection)

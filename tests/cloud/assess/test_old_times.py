@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier.cloud.assess.old_times import old_ready_since, old_times, outage_since
+from podcourier.cloud.assess.backfill.old_times import old_ready_since, old_times, outage_since
 from tests.support.sites import HOUR, YEAR
 
 START = 1_800_000_000

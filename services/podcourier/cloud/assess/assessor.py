@@ -18,7 +18,7 @@ from podcourier.cloud.assess.judge.step import judge
 from podcourier.cloud.assess.reading import read_news, read_workloads
 from podcourier.cloud.assess.rules import Rules
 from podcourier.cloud.assess.writing import write, write_problem
-from podcourier.cloud.store.backfill_state import Stage, stage_of
+from podcourier.cloud.store.backfill_state import Stage, read_progress
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError, StoreUnavailable
@@ -134,7 +134,7 @@ class Assessor:
         at = round(now * 1000)
         times = {"now": at, "late": at - LATE_MS, "future": at + CLOCK_SET_BACK_MS}
         with self._database.reading() as connection:
-            if (stage := stage_of(connection)) is Stage.PODS:
+            if (stage := read_progress(connection).stage) is Stage.PODS:
                 return
             values = {name: from_milliseconds(time) for name, time in times.items()}
             others = {"rules_digest": self._digest(rules), "reads_history": stage is Stage.DONE}
@@ -181,7 +181,7 @@ class Assessor:
 
     def _assess(self, names: list[str], rules: Rules, now: int) -> None:
         with self._database.reading(snapshot=True) as connection:
-            if (stage := stage_of(connection)) is Stage.PODS:
+            if (stage := read_progress(connection).stage) is Stage.PODS:
                 return
             limit = max(self._rows_per_step // len(names), 1) if stage is Stage.DONE else 0
             news = read_news(connection, names, limit)

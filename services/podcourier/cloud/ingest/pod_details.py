@@ -1,7 +1,6 @@
 """The values of a record that `pod_rows` stores and history does not. Times are Unix milliseconds."""
 
 import hashlib
-from datetime import timedelta
 from typing import NamedTuple
 
 import orjson
@@ -12,7 +11,7 @@ from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import OOM_KILLED, exit_in
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
-from podcourier_schemas.times import EPOCH, LAST_MILLISECOND, parse_time
+from podcourier_schemas.times import to_milliseconds
 
 _KINDS = (
     ("init", "initContainers", "initContainerStatuses"),
@@ -20,7 +19,6 @@ _KINDS = (
     ("ephemeral", "ephemeralContainers", "ephemeralContainerStatuses"),
 )
 _EMPTY: Json = {}
-_MILLISECOND = timedelta(milliseconds=1)
 
 
 class Details(NamedTuple):
@@ -33,13 +31,6 @@ class Details(NamedTuple):
     deleting_at: int | None = None
     containers_json: str = "[]"
     ready_guess: int | None = None  # From the containers' times, where the Ready condition has none.
-
-
-def _milliseconds(text: str | None) -> int | None:
-    instant = parse_time(text) if text else None
-    if instant is None or instant.year == 1:  # That is how Go writes a time that is not set.
-        return None
-    return min((instant - EPOCH) // _MILLISECOND, LAST_MILLISECOND)
 
 
 def _indexable(text: str | None) -> str | None:
@@ -58,7 +49,7 @@ def _container(name: str | None, kind: str, spec: Json, status: Json) -> Contain
     # A container that waits or runs again still shows how its last run ended.
     last_state = status.get("lastState") or _EMPTY
     ended = detail if state == "terminated" else last_state.get("terminated") or _EMPTY
-    started_at = _milliseconds(detail.get("startedAt"))
+    started_at = to_milliseconds(detail.get("startedAt"))
     return ContainerRow(
         name=name,
         kind="sidecar" if kind == "init" and spec.get("restartPolicy") == "Always" else kind,
@@ -93,9 +84,9 @@ def _ready_guess(status: Json, metadata: Json) -> int | None:
         ((each.get("state") or _EMPTY).get("running") or _EMPTY).get("startedAt") for each in containers
     )
     return (
-        min(filter(None, map(_milliseconds, ends)), default=None)
-        or max(filter(None, map(_milliseconds, starts)), default=None)
-        or _milliseconds(str(status.get("startTime") or metadata.get("creationTimestamp") or ""))
+        min(filter(None, map(to_milliseconds, ends)), default=None)
+        or max(filter(None, map(to_milliseconds, starts)), default=None)
+        or to_milliseconds(str(status.get("startTime") or metadata.get("creationTimestamp") or ""))
     )
 
 
@@ -103,7 +94,7 @@ def details(status: Json, pod: Json | None, content: str) -> Details:
     """`content` is hashed into the digest, so it must differ whenever the record does."""
     pod = pod or _EMPTY
     metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
-    transition = _milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime"))
+    transition = to_milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime"))
     return Details(
         digest=_digest(content),
         ready_transition=transition,
@@ -111,7 +102,13 @@ def details(status: Json, pod: Json | None, content: str) -> Details:
         pod_ip=_indexable(status.get("podIP")),
         host_ip=_indexable(status.get("hostIP")),
         kube_node=_indexable(spec.get("nodeName")),
-        created_at=_milliseconds(metadata.get("creationTimestamp")),
-        deleting_at=_milliseconds(metadata.get("deletionTimestamp")),
+        created_at=to_milliseconds(metadata.get("creationTimestamp")),
+        deleting_at=to_milliseconds(metadata.get("deletionTimestamp")),
         containers_json=_containers_json(status, spec),
     )
+
+
+def past_details(pod: Json | None) -> Details:
+    """For a record that goes to history alone."""
+    metadata = (pod or _EMPTY).get("metadata") or _EMPTY
+    return Details(created_at=to_milliseconds(metadata.get("creationTimestamp")))

@@ -1,7 +1,7 @@
 """How far the new columns of a 0.1.0 store have been filled. The migration starts it, in a row of `settings`."""
 
-from enum import Enum
-from typing import Any
+from enum import StrEnum
+from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection, select
@@ -12,24 +12,29 @@ _IS_BACKFILL = settings.c.name == "backfill"
 _READ = select(settings.c.value).where(_IS_BACKFILL)
 
 
-class Stage(Enum):
-    PODS = "pods"  # Nothing can be judged yet.
-    HISTORY = "history"  # The present can be judged, and the past cannot.
+class Stage(StrEnum):
+    PODS = "pods"  # Nothing can be judged until this is over, and only the present until all are.
+    OUTAGES = "outages"
+    HISTORY = "history"
     DONE = "done"
 
 
-def read_state(connection: Connection, *, lock: bool = False) -> tuple[Stage, Any]:
-    """The stage, and the key of the last row that it has filled."""
-    value = connection.scalar(_READ.with_for_update() if lock else _READ)
-    stage, after = orjson.loads(value) if value else (Stage.DONE.value, None)
-    return Stage(stage), after
+class Progress(NamedTuple):
+    stage: Stage = Stage.DONE
+    last_spell_id: int = 0  # The last that 0.1.0 stored.
+    last_history_id: int = 0
+    # The last row that the stage has filled: a pod's key, or an id.
+    node: str = ""
+    uid: str = ""
+    id: int = 0
 
 
-def stage_of(connection: Connection) -> Stage:
-    return read_state(connection)[0]
+def read_progress(connection: Connection, *, lock: bool = False) -> Progress:
+    stored = Progress(**orjson.loads(connection.scalar(_READ.with_for_update() if lock else _READ) or "{}"))
+    return stored._replace(stage=Stage(stored.stage))
 
 
-def write_state(connection: Connection, stage: Stage, after: Any = None) -> None:
-    value = orjson.dumps([stage.value, after]).decode()
-    change = settings.delete() if stage is Stage.DONE else settings.update().values(value=value)
+def write_progress(connection: Connection, progress: Progress) -> None:
+    value = orjson.dumps(progress._asdict()).decode()
+    change = settings.delete() if progress.stage is Stage.DONE else settings.update().values(value=value)
     connection.execute(change.where(_IS_BACKFILL))

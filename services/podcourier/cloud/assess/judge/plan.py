@@ -78,11 +78,10 @@ def _stale_since(node: NodeRow, now: int) -> int | None:
 
 def _unknown_from(news: News, node: NodeRow, now: int) -> int | None:
     """From when on the site's history is still to come, or to be judged."""
-    starts = [_stale_since(node, now), node.over_budget_since]
-    if node.backlog or news.behind or starts != [None, None]:
-        starts.append(news.cursor.unknown_from)
-    if node.backlog and (node.current_at or 0) < now - LATE_MS:
-        starts.append(node.current_at or 0)
+    earlier, current_at = news.cursor.unknown_from, node.current_at or 0
+    starts = [_stale_since(node, now), node.over_budget_since, earlier if news.behind else None]
+    if node.backlog and (earlier is not None or current_at < now - LATE_MS):
+        starts.append(current_at)
     if news.behind and (judged := news.changes[-1].at if news.changes else 0) < now - LATE_MS:
         starts.append(judged)
     return min((start for start in starts if start is not None), default=None)

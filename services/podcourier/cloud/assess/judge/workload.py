@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from podcourier.cloud.store.tables import AssessedPodRow
 from podcourier_schemas.health import Traits
+from podcourier_schemas.health.siblings import is_retired
 
 Pod = AssessedPodRow
 Key = tuple[str, str]  # A namespace and a workload.
 
 # As plain numbers, which are much quicker to test than flags.
-ONE_OFF, DELETING, HAS_CONTROLLER = int(Traits.ONE_OFF), int(Traits.DELETING), int(Traits.HAS_CONTROLLER)
+ONE_OFF, DELETING = int(Traits.ONE_OFF), int(Traits.DELETING)
 _ENDING = int(Traits.FINISHED | Traits.DELETING)
 _age = attrgetter("created", "first_seen")
 _by_age = attrgetter("created", "first_seen", "uid")
@@ -53,7 +54,7 @@ class Pods:
         self.all[pod.uid] = pod
         if not pod.done and pod.health != "done":
             self._by_health[pod.health][pod.uid] = pod
-            if pod.traits & _ENDING:
+            if pod.traits & _ENDING and pod.health != "unknown":
                 self._ending[pod.uid] = pod
         if self._newest is None or _age(pod) >= _age(self._newest):
             self._newest = pod
@@ -84,9 +85,8 @@ class Pods:
 
     def _retire(self, ending: list[Pod]) -> list[Pod]:
         for pod in ending:
-            is_replaced = pod.traits & HAS_CONTROLLER and self._newest and _age(self._newest) > _age(pod)
-            another_is_up = self.up > (pod.health == "up")
-            if is_replaced or (pod.traits & DELETING and another_is_up):
+            has_newer = self._newest is not None and _age(self._newest) > _age(pod)
+            if is_retired(pod.traits, has_newer, another_is_up=self.up > (pod.health == "up")):
                 self._stop_counting(pod.uid)
                 pod.done = True
         return [pod for pod in ending if pod.done]
