@@ -13,6 +13,7 @@ from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.consumer import Consumer
 from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
+from podcourier.cloud.ingest.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
@@ -115,7 +116,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor.start("consumer", consumer.run)
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
         if settings.group:
-            supervisor.start("peers", consumer.peers.run)
+            supervisor.start("peers", partial(watch_peers, database, consumer.peers))
         supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
         if settings.rules:
             supervisor.start("rules", partial(rules_file.run, stats))

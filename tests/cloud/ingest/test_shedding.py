@@ -80,13 +80,16 @@ def test_a_paused_sites_newest_message_is_stored_within_ten_seconds(sqlite_datab
     assert rows(sqlite_database, "SELECT name FROM pods") == [("till",)]
 
 
-def test_reports_that_take_long_leave_time_for_others_and_none_is_shed(sqlite_database):
-    consumer = Consumer(sqlite_database, decoding_s=1.4)
-    consumer.send("heavy", *(report(after, 1) for after in range(5)))
-    for second in range(1, 5):
-        assert consumer.handled["heavy"] == second
-        consumer.send("heavy", now=second)
-    assert rows(sqlite_database, "SELECT count(*) FROM history") == [(5,)]
+def test_other_sites_are_served_while_a_long_report_is_decoded(sqlite_database):
+    consumer, latest = Consumer(sqlite_database), [record(f"pod-{number}") for number in range(150)]
+    consumer.inbox.add("heavy", report(count=250, latest=latest), 0)
+    consumer.inbox.add("heavy", report(after=250, count=1), 0)
+    for _ in range(3):
+        consumer.inbox.add("quiet", report(), 0)
+        assert [message.node for message in consumer.inbox.take_batch()] == ["quiet"]
+    consumer.send("heavy")
+    assert rows(sqlite_database, "SELECT restarts FROM history ORDER BY id") == [(n,) for n in range(251)]
+    assert rows(sqlite_database, "SELECT count(*) FROM pods") == [(151,)]
 
 
 def test_a_nodes_waiting_messages_keep_it_online_and_no_other(sqlite_database):

@@ -12,7 +12,7 @@ from podcourier.backoff import backoff
 from podcourier.cloud.ingest.history_budget import BudgetLog, HistoryBudget
 from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.listening_window import ListeningWindow
-from podcourier.cloud.ingest.peers import Peers
+from podcourier.cloud.ingest.peers import PeerWatch
 from podcourier.cloud.ingest.shedding import ShedLog
 from podcourier.cloud.ingest.stuck import log_stuck
 from podcourier.cloud.ingest.timing.wills import HeldWills
@@ -55,7 +55,7 @@ class Consumer:
         )
         self._budget_log = BudgetLog()
         self._inbox, self._wills, self._shed_log = Inbox(), HeldWills(), ShedLog()
-        self.peers = Peers(database)  # In a group, the caller runs it.
+        self.peers = PeerWatch()  # In a group, the caller keeps it up to date.
         self._up_prefix = broker.topics.up("").encode()
         self._probe_topic: bytes | None = None
         self._all_reports = self._our_share = self._subscribed = broker.topics.up("+")
@@ -160,7 +160,7 @@ class Consumer:
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
             client.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
-            if self.peers.took_our_share():
+            if self.peers.took_our_share(time.monotonic()):
                 log.warning("this process was frozen, so it reconnects: the group has taken its reports")
                 self._inbox = Inbox()  # An old heartbeat would mark a node online after its bye.
                 self._wills = HeldWills()

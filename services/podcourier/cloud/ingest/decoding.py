@@ -18,7 +18,7 @@ from podcourier_schemas.columns import Columns, kubectl_columns
 from podcourier_schemas.health import PodHealth, pod_health
 from podcourier_schemas.health.workloads import workload_of
 from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.limits import NAME_LENGTH
+from podcourier_schemas.limits import NAME_LENGTH, REPORT_RECORDS
 from podcourier_schemas.messages import DEFAULT_NAMESPACE, describe
 from podcourier_schemas.names import NODE_RULE, is_node_name
 from podcourier_schemas.records import BadRecord, checked, clean_text
@@ -125,7 +125,7 @@ def _decode_record(node: str, raw: Any, may_be_past: bool) -> DecodedRecord | Re
 class DecodedMessage:
     node: str
     size: int  # In bytes, once decompressed.
-    report: Report | None = None  # Without its records.
+    report: Report | None = None  # Without its records, once those are decoded.
     records: list[DecodedRecord | Reject] = field(default_factory=list)
     latest: list[DecodedRecord | Reject] = field(default_factory=list)
     ack_encoding: Encoding = "json"
@@ -137,7 +137,8 @@ class DecodedMessage:
     arrived_at: float | None = None  # In Unix seconds.
 
     @classmethod
-    def of(cls, node: str, payload: bytes) -> Self:
+    def of(cls, node: str, payload: bytes, most_records: int = 2 * REPORT_RECORDS) -> Self:
+        """Records past `most_records` are left for `decode_records`."""
         decoded = cls(node, len(payload))
         if not is_node_name(node):
             decoded.node = printable(node)[:NAME_LENGTH]
@@ -152,7 +153,27 @@ class DecodedMessage:
             decoded.rejected = reject_for_error(error)
         else:
             decoded.ack_encoding = "json" if encoding_of(payload) == "json" else "msgpack"
+            decoded.decode_records(most_records)
         return decoded
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.report and (self.report.records or self.report.latest))
+
+    def decode_records(self, count: int) -> None:
+        if self.report is None or self.is_whole:
+            return
+        records, latest = self.report.records or [], self.report.latest or []
+        next_records = records[len(self.records) : len(self.records) + count]
+        next_latest = latest[len(self.latest) : len(self.latest) + count - len(next_records)]
+        try:
+            self.records += [_decode_record(self.node, each, may_be_past=True) for each in next_records]
+            self.latest += [_decode_record(self.node, each, may_be_past=False) for each in next_latest]
+        except Exception as error:  # noqa: BLE001 - a bug that one site triggers must not stop the others.
+            self.report, self.records, self.latest, self.rejected = None, [], [], reject_for_error(error)
+            return
+        if (len(self.records), len(self.latest)) == (len(records), len(latest)):
+            self.report.records = self.report.latest = None
 
     def _read(self, message: Json) -> None:
         if message.get("bye") is True and isinstance(message.get("conn"), str | int | None):
@@ -170,10 +191,4 @@ class DecodedMessage:
             if info is not None and all(each["loc"][:1] == ("node",) for each in error.errors()):
                 self._read(message | {"node": None})  # Only `node` is invalid, so keep the records.
             return
-        self.records = [
-            _decode_record(self.node, record, may_be_past=True) for record in report.records or ()
-        ]
-        self.latest = [_decode_record(self.node, record, may_be_past=False) for record in report.latest or ()]
-        if self.records or self.latest:
-            report.records = report.latest = None
         self.report = report

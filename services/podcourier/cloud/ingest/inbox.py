@@ -1,6 +1,7 @@
-"""Queues messages for ingest. Nodes take turns, and small messages never wait behind another node's backlog.
+"""Queues messages for ingest, so that no node's messages wait long for another's.
 
-A node that has had more than its share is paused: see `shedding.py`.
+Nodes take turns, and small messages have a lane of their own. A report that takes long to decode is decoded over
+several turns. A node that has had more than its share is paused: see `shedding.py`.
 """
 
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
-from podcourier.cloud.ingest.shedding import Pause, Shares, Work
+from podcourier.cloud.ingest.shedding import Shares, Work
 from podcourier_schemas.limits import KIB, MIB, REPORT_WIRE_BYTES
 
 TOTAL_BYTES = 128 * MIB
@@ -17,7 +18,10 @@ BYTES_PER_NODE = 8 * MIB
 _OVERHEAD_BYTES = 512  # Added to each payload's size, for the memory and the work that any message takes.
 _SMALL_BYTES = 2 * KIB
 _LANE_BYTES = 2 * MIB  # Decompressed bytes that one batch takes from each lane.
-_TURN_S = 0.02  # A batch takes no more from a node once its messages are this much work.
+_TURN_S = 0.02  # A batch takes no further message from a node once its messages are this much work.
+_DECODING_TURN_S = 0.1
+_RECORDS_AT_ONCE = 100
+_HALF_DECODED_BYTES = 32 * MIB  # Decompressed. Past it, a report is decoded in one turn, to bound the memory.
 
 
 class _Queued(NamedTuple):
@@ -32,11 +36,12 @@ class Inbox:
         self._bytes_of: dict[str, int] = {}
         self._bytes = 0
         self._count = 0
-        # A node with queued messages is in one of two lanes, by the size of its next message, or is paused.
+        # A node with queued messages is in one of two lanes, by the size of its next message.
         self._small: deque[str] = deque()
         self._large: deque[str] = deque()
-        self._pauses: dict[str, Pause] = {}
-        # For a node whose pause sheds: its newest message, and when the pause's first one arrived.
+        self._half_decoded: dict[str, Work] = {}  # Each is still the first of its node's queue.
+        # A paused node has no queue: only its newest message, and when the pause's first one arrived.
+        self._paused_until: dict[str, float] = {}
         self._newest: dict[str, tuple[bytes, float]] = {}
         self._unheard_since: dict[str, float] = {}
         self._shares = Shares()
@@ -45,7 +50,7 @@ class Inbox:
 
     def __len__(self) -> int:
         """The messages that can be taken."""
-        return self._count - sum(len(self._queues.get(node, ())) for node in self._pauses)
+        return self._count
 
     def has_room(self) -> bool:
         return self._bytes < TOTAL_BYTES
@@ -58,7 +63,7 @@ class Inbox:
         """False if a message was shed. It gets no ack, so an edge sends it again."""
         if node in self._newest:
             self._newest[node] = payload, at
-        elif node in self._pauses and self._pauses[node].sheds:
+        elif node in self._paused_until:
             self._newest[node], self._unheard_since[node] = (payload, at), at
             return True
         elif self._bytes_of.get(node, 0) <= BYTES_PER_NODE:
@@ -68,45 +73,41 @@ class Inbox:
         return False
 
     def take_batch(self) -> list[DecodedMessage]:
-        """Decode the next messages, as many as can be stored in a fraction of a second."""
+        """Decode the next messages, as many as can be stored in a fraction of a second. There may be none yet."""
         self._batch = []
         worked: dict[str, float] = defaultdict(float)
         for node in [*self._take(self._small, worked), *self._take(self._large, worked)]:
-            self._join_lane(node)
+            self._lane(node).append(node)
         return [work.message for work in self._batch]
 
     def settle(self, acks: Iterable[tuple[str, bytes]], now: float) -> None:
         """Call this once the last batch is stored. `now` is monotonic, here and in `resume`."""
         batch, self._batch = self._batch, []
-        for node, pause in self._shares.charge(batch, acks, now).items():
-            self._pauses[node] = pause
-            if queue := self._queues.get(node):
-                self._lane(queue[0].payload).remove(node)
-                while pause.sheds and node in self._queues:
-                    self.add(node, *self._pop(node))
+        for node, until in self._shares.charge(batch, acks, now).items():
+            self._paused_until[node] = until
+            self._half_decoded.pop(node, None)
+            if node in self._queues:
+                self._lane(node).remove(node)
+            while node in self._queues:
+                self.add(node, *self._pop(node))
 
     def resume(self, now: float) -> None:
         """End the pauses that are over."""
-        for node in [node for node, pause in self._pauses.items() if pause.until <= now]:
-            del self._pauses[node]
+        for node in [node for node, until in self._paused_until.items() if until <= now]:
+            del self._paused_until[node]
             if node in self._newest:
                 del self._unheard_since[node]
                 self.add(node, *self._newest.pop(node))
-            elif node in self._queues:
-                self._join_lane(node)
 
-    def _lane(self, payload: bytes) -> deque[str]:
-        return self._small if len(payload) <= _SMALL_BYTES else self._large
-
-    def _join_lane(self, node: str) -> None:
-        self._lane(self._queues[node][0].payload).append(node)
+    def _lane(self, node: str) -> deque[str]:
+        return self._small if len(self._queues[node][0].payload) <= _SMALL_BYTES else self._large
 
     def _append(self, node: str, payload: bytes, at: float) -> None:
-        if node not in self._queues:
-            self._queues[node], self._bytes_of[node] = deque(), 0
-            if node not in self._pauses:
-                self._lane(payload).append(node)
-        self._queues[node].append(_Queued(payload, at))
+        if node in self._queues:
+            self._queues[node].append(_Queued(payload, at))
+        else:
+            self._queues[node], self._bytes_of[node] = deque([_Queued(payload, at)]), 0
+            self._lane(node).append(node)
         self._account(node, payload, 1)
 
     def _pop(self, node: str) -> _Queued:
@@ -124,20 +125,39 @@ class Inbox:
 
     def _take(self, lane: deque[str], worked: dict[str, float]) -> list[str]:
         """Add to the batch. Return the nodes that left the lane with messages, because their turn is over."""
-        room, turn_over, started = _LANE_BYTES, [], self._cpu_clock()
+        room, turn_over = _LANE_BYTES, []
         while lane and room > 0:
-            node = lane.popleft()
-            payload, at = self._pop(node)
-            message = DecodedMessage.of(node, payload)
-            message.arrived_at = at
-            ended = self._cpu_clock()
-            self._batch.append(work := Work.of(node, message, ended - started))
-            started = ended
-            worked[node] += work.seconds
-            if node in self._queues and worked[node] < _TURN_S:
-                self._join_lane(node)
-            elif node in self._queues:
+            work = self._decode(node := lane.popleft())
+            if not work.message.is_whole:
+                self._half_decoded[node] = work
                 turn_over.append(node)
+                room -= _LANE_BYTES // 2
+                continue
+            self._pop(node)
+            self._batch.append(work)
+            worked[node] += work.seconds
+            if node in self._queues:
+                (self._lane(node) if worked[node] < _TURN_S else turn_over).append(node)
             # Four records take about as much work as one message.
-            room -= message.size + _OVERHEAD_BYTES * (1 + len(message.records) // 4)
+            room -= work.message.size + _OVERHEAD_BYTES * (1 + len(work.message.records) // 4)
         return turn_over
+
+    def _decode(self, node: str) -> Work:
+        """Decode a node's next message, or as much of it as a turn allows."""
+        started = self._cpu_clock()
+        if node in self._half_decoded:
+            _, message, earlier_s = self._half_decoded.pop(node)
+            message.decode_records(_RECORDS_AT_ONCE)
+        else:
+            payload, at = self._queues[node][0]
+            message, earlier_s = DecodedMessage.of(node, payload, _RECORDS_AT_ONCE), 0.0
+            message.arrived_at = at
+        while True:
+            spent_s = self._cpu_clock() - started
+            if message.is_whole or (spent_s > _DECODING_TURN_S and self._may_hold(message)):
+                return Work(node, message, earlier_s + spent_s)
+            message.decode_records(_RECORDS_AT_ONCE)
+
+    def _may_hold(self, message: DecodedMessage) -> bool:
+        held = sum(work.message.size for work in self._half_decoded.values())
+        return held + message.size <= _HALF_DECODED_BYTES

@@ -16,8 +16,9 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
@@ -25,7 +26,7 @@ from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
 
-_BEAT_S = 0.5
+BEAT_S = 0.5
 SILENT_S = 1.5
 _DISCONNECTED_S = 60  # By then the broker has closed a silent member's connection.
 _AWAY_S = 5.0
@@ -45,39 +46,41 @@ _END_BLOCKERS = text(
 )
 
 
-class Peers:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._fault = FaultLog(log)
+class PeerWatch:
+    """What this member concludes from the others' silences. No I/O; `now` is monotonic."""
+
+    def __init__(self) -> None:
         self.one_is_silent = False
         self._away_at = math.inf  # If we send no heartbeat by then, the others have been taking our share.
         self._was_away = False
 
-    def took_our_share(self) -> bool:
+    def beat(self, silences: Sequence[float], now: float) -> None:
+        """`silences` has the seconds since each other member's last heartbeat."""
+        self._was_away = self.took_our_share(now)
+        self._away_at = now + _AWAY_S if silences else math.inf
+        self.one_is_silent = any(SILENT_S < silence < _DISCONNECTED_S for silence in silences)
+
+    def took_our_share(self, now: float) -> bool:
         """True once after this process was frozen while the group had other members."""
-        was_away = self._was_away or time.monotonic() > self._away_at
+        was_away = self._was_away or now > self._away_at
         if was_away:
             self._was_away, self._away_at = False, math.inf
         return was_away
 
-    def run(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            try:
-                with self._database.dedicated() as connection:
-                    connection.execution_options(isolation_level="AUTOCOMMIT")
-                    while not stop.is_set():
-                        self._beat(connection)
-                        stop.wait(_BEAT_S)
-            except StoreError as error:
-                self._fault.report(f"Cannot watch the group's other members. {error}")
-                self._was_away, self._away_at = self.took_our_share(), math.inf
-                stop.wait(_BEAT_S)
 
-    def _beat(self, connection: Connection) -> None:
-        silences = connection.scalars(_SILENCES).all()
-        self._was_away = self.took_our_share()
-        self._away_at = time.monotonic() + _AWAY_S if silences else math.inf
-        self.one_is_silent = any(SILENT_S < silence < _DISCONNECTED_S for silence in silences)
-        if self.one_is_silent and any(connection.scalars(_END_BLOCKERS).all()):
-            log.warning("ended the transaction of a silent member of the group, since it blocked others")
-        self._fault.clear("watching the group's other members again")
+def watch_peers(database: Database, watch: PeerWatch, stop: threading.Event) -> None:
+    fault = FaultLog(log)
+    while not stop.is_set():
+        try:
+            with database.dedicated() as connection:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+                while not stop.is_set():
+                    watch.beat(connection.scalars(_SILENCES).all(), time.monotonic())
+                    if watch.one_is_silent and any(connection.scalars(_END_BLOCKERS).all()):
+                        log.warning("ended the transaction of a silent member, since it blocked the group")
+                    fault.clear("watching the group's other members again")
+                    stop.wait(BEAT_S)
+        except StoreError as error:
+            fault.report(f"Cannot watch the group's other members. {error}")
+            watch.beat([], time.monotonic())
+            stop.wait(BEAT_S)

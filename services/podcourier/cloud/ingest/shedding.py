@@ -2,13 +2,10 @@
 
 Work that stores new records is never limited, so a backlog goes at full speed. All other work is
 *waste*: heartbeats, probes, byes, junk, rejected records, and reports that repeat or skip records.
-After each batch, a site's work decides whether it is paused:
+A site may waste WASTE_SHARE of the time, and WASTE_BURST_S beyond that. Past this it is paused until it is
+within them again. Of what it sends in a pause only the newest message is kept, and the rest are shed undecoded.
 
-    the site                                        its pause                 its messages meanwhile
-    has wasted more than its share and its burst    until it is within them   only the newest is kept
-    sent a message that took unusually long         as long as the excess     all wait
-
-An edge has one report in flight and a heartbeat every few seconds, so it meets neither case.
+An edge has one report in flight and a heartbeat every few seconds, so it wastes a small part of its share.
 """
 
 import logging
@@ -28,7 +25,6 @@ log = logging.getLogger(__name__)
 WASTE_SHARE = 0.05
 WASTE_BURST_S = 2.0
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 10.0
-_USUAL_MESSAGE_S = 0.5  # An edge's fullest report takes less.
 # The time of decoding is measured. The transaction's is shared by the batch, so these estimate it.
 _MESSAGE_S, _RECORD_S = 100e-6, 20e-6
 _FAILURE_S = 0.01  # A report that fails in the transaction is isolated in several more.
@@ -40,18 +36,12 @@ _SITES_LOGGED = 5
 class Work(NamedTuple):
     node: str  # As in the topic. The message's is cleaned if it is no node's name.
     message: DecodedMessage
-    seconds: float
+    decoding_s: float
 
-    @classmethod
-    def of(cls, node: str, message: DecodedMessage, decoding_s: float) -> "Work":
-        return cls(
-            node, message, decoding_s + _MESSAGE_S + _RECORD_S * (len(message.records) + len(message.latest))
-        )
-
-
-class Pause(NamedTuple):
-    until: float
-    sheds: bool
+    @property
+    def seconds(self) -> float:
+        records = len(self.message.records) + len(self.message.latest)
+        return self.decoding_s + _MESSAGE_S + _RECORD_S * records
 
 
 @dataclass(slots=True)
@@ -63,7 +53,8 @@ class _Account:
 
     def waste(self, works: Sequence[Work], acks: Sequence[bytes]) -> float:
         wasted, position = 0.0, None
-        for _, message, seconds in works:
+        for work in works:
+            message, seconds = work.message, work.seconds
             wasted += seconds
             if (report := message.report) is None:
                 continue
@@ -91,8 +82,8 @@ class Shares:
 
     def charge(
         self, batch: Iterable[Work], acks: Iterable[tuple[str, bytes]], now: float
-    ) -> dict[str, Pause]:
-        """Account for a batch that was stored, and return the sites to pause. `now` is monotonic."""
+    ) -> dict[str, float]:
+        """Account for a batch that was stored, and return until when to pause which sites. `now` is monotonic."""
         if now >= self._forget_at:
             self._forget_at = now + _FORGET_EVERY_S
             for node in [node for node, account in self._accounts.items() if account.paid_at < now]:
@@ -108,9 +99,7 @@ class Shares:
             account.paid_at = max(account.paid_at, now) + account.waste(works, acks_of[node]) / WASTE_SHARE
             if (owed := account.paid_at - now - WASTE_BURST_S / WASTE_SHARE) > 0:
                 account.paid_at -= max(owed - _LONGEST_PAUSE_S, 0)
-                pauses[node] = Pause(now + min(max(owed, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S), sheds=True)
-            elif (excess := works[-1].seconds - _USUAL_MESSAGE_S) > 0:  # Such a message ends its site's turn.
-                pauses[node] = Pause(now + min(excess, _LONGEST_PAUSE_S), sheds=False)
+                pauses[node] = now + min(max(owed, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
         return pauses
 
 
