@@ -6,6 +6,7 @@ import sqlite3
 from podcourier.edge.state.database import prepare
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
+from podcourier.edge.state.runs import Clocks, RunLog
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier_schemas import Ack, decode
 from tests.simulation.network import START
@@ -21,15 +22,17 @@ def record(uid, version):
 
 
 class Edge:
-    def __init__(self, node, world, settings, outbox_limit):
+    def __init__(self, node, world, settings, outbox_limit, as_record=record):
+        self._as_record = as_record
         self.node, self.settings, self._outbox_limit = node, settings, outbox_limit
         self._timeline, self._broker, self._rng = world.timeline, world.broker, world.rng
         self.site = {}  # What really runs: each pod's version, by UID.
         self.recorded = []  # The expected history, as (uid, version). It does not rely on the agent's diff.
         self._on_disk, self._in_memory, self._unwritten = {}, {}, []
         self.clock_error = 0.0
+        self._boot, self._booted_at = 1, -100
         self.kill_chance = 0.0
-        self.source_works = True
+        self.source_works = self.has_link = True
         self.delivery = self._conn = self.outbox = None
         self._wakes = itertools.count()
         self.replace_disk(None)
@@ -56,6 +59,9 @@ class Edge:
         self.outbox = Outbox(self.disk, self._outbox_limit, self._token)
         self._recorder = Recorder(self.outbox)
         self.delivery = Delivery(self.outbox, self.settings, self._timeline.now, self._rng)
+        self._runs = RunLog(self.outbox, self._boot, self._clocks())
+        self.delivery.node_info |= {"version": "1", "runs": self._runs.for_report()}
+        self.delivery.uptime_at = self._runs.uptime_at
         self._in_memory, self._unwritten, self._has_read = dict(self._on_disk), [], False
         self.read_source()
         self.connect()
@@ -63,6 +69,22 @@ class Edge:
     def kill(self):
         self.disconnect()
         self.delivery = None
+
+    def shut_down(self):
+        """The agent stops cleanly, and the machine with it. The next `start` is in a new boot."""
+        self._runs.stop(self._clocks())
+        self.outbox.save()
+        if self._conn:
+            self._will = self.delivery.bye(self._conn, clean=True)
+        self.kill()
+        self.reboot()
+
+    def reboot(self):
+        self.kill()
+        self._boot, self._booted_at = self._boot + self._rng.randrange(1, 10**6), self._timeline.now
+
+    def _clocks(self):
+        return Clocks(self._timeline.now - self._booted_at, self._timeline.now, self._wall())
 
     def _dies_here(self):
         """Maybe kill the agent between two steps, and return whether it is dead."""
@@ -72,25 +94,26 @@ class Edge:
         return self.delivery is None
 
     def connect(self):
-        if self.delivery and not self._conn:
+        if self.delivery and self.has_link and not self._conn:
             self._conn = self._token()
             self._will = self.delivery.bye(self._conn)
             self.delivery.connected(self._conn, self._timeline.now)
             self.send()
 
-    def disconnect(self):
+    def disconnect(self, is_noticed=True):
         if self._conn:
             self._conn = None
             self.delivery.disconnected()
-            self._broker.up(self.node, self._will)
+            if is_noticed:
+                self._broker.up(self.node, self._will)
 
     def read_source(self):
         if not self.delivery:
             return
+        self._runs.tick(self._clocks())
         if self.source_works:
-            self._recorder.observe(
-                {uid: record(uid, version) for uid, version in self.site.items()}, self._wall()
-            )
+            pods = {uid: self._as_record(uid, version) for uid, version in self.site.items()}
+            self._recorder.observe(pods, self._wall(), self._runs.stamp(self._wall(), not self._has_read))
             self._unwritten += [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
             self._unwritten += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
             self._in_memory, self._has_read = dict(self.site), True
@@ -110,11 +133,14 @@ class Edge:
     def send(self):
         if not self._conn:
             return
+        if self.delivery.is_settled:
+            self._runs.forget_earlier()
+            self.delivery.node_info["runs"] = self._runs.for_report()
         payload = self.delivery.next_report(self._timeline.now, self._wall())
         if payload and self._dies_here():
             return
         if payload:
-            self._broker.up(self.node, payload)
+            self._broker.report(self, payload)
         self._wake = next(self._wakes)
         self._timeline.after(self.delivery.wake_at - self._timeline.now + 1e-6, self._woken, self._wake)
 

@@ -3,6 +3,8 @@
 import heapq
 import itertools
 
+from podcourier_schemas import decode
+
 START = 1_800_000_000
 
 
@@ -36,7 +38,8 @@ class Broker:
         self.loss = self.repeats = self.long_delays = 0.0
         self.latency = 0.05
         self.in_flight = 0
-        self.reports = []
+        self.refuses_records = None  # Or what it does with a report that has some: "drop" or "disconnect".
+        self.refused = 0
 
     def _transmit(self, deliver, *message):
         rng = self._rng
@@ -47,15 +50,30 @@ class Broker:
                 self._timeline.after(self.latency * rng.uniform(0.5, 1.5) + extra, deliver, *message)
 
     def up(self, node, payload):
-        self.reports.append(payload)
         self._transmit(self._to_a_consumer, node, payload)
+
+    def report(self, edge, payload):
+        if not (self.refuses_records and decode(payload).get("records")):
+            return self.up(edge.node, payload)
+        self.refused += 1
+        if self.refuses_records == "disconnect":
+            self._timeline.after(self.latency, edge.disconnect)
+            self._timeline.after(self.latency + 1, edge.connect)
 
     def down(self, node, payload):
         self._transmit(self._to_edges, node, payload)
 
     def _to_a_consumer(self, node, payload):
         self.in_flight -= 1
-        self._rng.choice(self.consumers).receive(node, payload)
+        self.to_consumers(node, payload)
+
+    def to_consumers(self, node, payload):
+        """One of those that share the subscription gets it, and each that covers for a silent one."""
+        connected = [each for each in self.consumers if each.is_connected]
+        sharing = [each for each in connected if not each.peers.one_is_silent]
+        covering = [each for each in connected if each.peers.one_is_silent]
+        for consumer in covering + self._rng.sample(sharing, min(len(sharing), 1)):
+            consumer.receive(node, payload)
 
     def _to_edges(self, node, payload):
         self.in_flight -= 1

@@ -43,9 +43,8 @@ def check_history(store, edge, may_drop):
     if not may_drop:
         assert history == wanted, f"history is {history}, not {wanted}"
         assert dropped == 0, f"{dropped} changes count as dropped"
-        refused = {
-            int(re.search(r"bad (-\d+)", text)[1]) for (text,) in store.rows("SELECT excerpt FROM rejects")
-        }
+        excerpts = store.rows("SELECT excerpt FROM rejects WHERE reason LIKE 'bad record%'")
+        refused = {int(re.search(r"bad (-\d+)", text)[1]) for (text,) in excerpts}
         assert refused == {version for _, version in edge.recorded if _is_rejected(version)}, (
             "a bad record is missing from rejects"
         )

@@ -1,13 +1,18 @@
 import inspect
-import sys
 import textwrap
 
 import pytest
 
+from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.batch import Batch
+from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.peers import PeerWatch
+from podcourier.cloud.ingest.shedding import Shares
+from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import Delivery
+from podcourier.edge.uplink.stuck import StuckDetector
 from tests.simulation.cloud import Store
 from tests.simulation.world import run_seed
 
@@ -64,16 +69,44 @@ SAFEGUARDS = {
         "self._outbox.counters.sent = max(report.last_seq, self._outbox.counters.sent)",
         "history|dropped|stepped back|came back",
     ),
+    "the cloud marks a node stuck": (
+        stuck.note_report,
+        "node.stuck_since is None and",
+        "False and",
+        "read stuck",
+    ),
+    "stuck ends with a record": (stuck.note_report, "_set(node, None, None, now)", "pass", "stays stuck"),
+    "a stuck edge waits": (StuckDetector.note_lost, "now + backoff", "0 * backoff", "does not back off"),
+    "a member covers for a silent one": (
+        PeerWatch.beat,
+        "SILENT_S < silence",
+        "99 < silence",
+        "frozen consumer",
+    ),
+    "a frozen member drops its messages": (
+        PeerWatch.took_our_share,
+        "return was_away",
+        "return False",
+        "old messages",
+    ),
+    "noise is shed": (Inbox.settle, "self._shares.charge(batch, acks, now)", "{}", "more than its share"),
+    "a turn is short": (Inbox._take, "worked[node] < _TURN_S", "True", "holds up another"),
+    "new records are no waste": (Shares.charge, "acks_of[node])", "[])", "a backlog is shed"),
+    "waiting messages delay one node's expiry": (
+        Ingest._expire,
+        "waiting.get(node.node, handled_through)",
+        "*waiting.values(), handled_through",
+        "stops offline detection",
+    ),
 }
 
 
 def _take_out(monkeypatch, function, safeguard, replacement):
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(safeguard) == 1
-    module, defined = sys.modules[function.__module__], {}
-    exec(source.replace(safeguard, replacement), vars(module), defined)
-    class_name, name = function.__qualname__.split(".")
-    monkeypatch.setattr(getattr(module, class_name), name, defined[name])
+    defined = {}
+    exec(source.replace(safeguard, replacement), function.__globals__, defined)
+    monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)

@@ -2,12 +2,13 @@
 
 import itertools
 import random
+from functools import partial
 
 from podcourier.edge.uplink.delivery import DAY_S, DeliverySettings
-from tests.simulation import promises
+from tests.simulation import episodes, promises
 from tests.simulation.cloud import Consumer
 from tests.simulation.edge import Edge
-from tests.simulation.network import Broker, Timeline
+from tests.simulation.network import START, Broker, Timeline
 
 NODE = "site"
 HEARTBEAT_S = 60
@@ -20,7 +21,7 @@ class World:
     def __init__(self, seed, store):
         self.rng = rng = random.Random(seed)
         self.store, self.timeline = store, Timeline()
-        store.restore(store.empty)
+        store.reset(self.cloud_wall)
         self.broker = Broker(self.timeline, rng)
         self.cloud_clock_error = 0.0
         self.consumers = [Consumer(self) for _ in range(rng.choice([1, 2]))]
@@ -33,10 +34,13 @@ class World:
         self._may_damage = rng.sample(_DAMAGE, rng.choice([0, 0, 0, 1, 1, 5]))
         self.damage = set()
         self._reject_chance = rng.choice([0, 0, 0.1])
-        self._numbers = itertools.count(1)
+        self.next_version = itertools.count(1).__next__
         self._edge_backup, self._store_backup = None, store.empty
         self._rows = promises.RowsNeverRegress()
         self._tick()
+
+    def cloud_wall(self):
+        return START + self.timeline.now + self.cloud_clock_error
 
     def _tick(self):
         self.rng.choice(self.consumers).expire()
@@ -49,7 +53,7 @@ class World:
     def change(self, edge):
         rng, site = self.rng, edge.site
         for _ in range(rng.choice([1, 1, 2])):
-            version = next(self._numbers) * (-1 if rng.random() < self._reject_chance else 1)
+            version = self.next_version() * (-1 if rng.random() < self._reject_chance else 1)
             chance = rng.random()
             if not site or (chance < 0.2 and len(site) < 6):
                 site[f"u{abs(version)}"] = version
@@ -81,6 +85,28 @@ class World:
     def kill_edge(self):
         self.edge.kill()
         self._undo_later(self.edge.start)
+
+    def reboot_edge(self):
+        self.edge.reboot()
+        self._undo_later(self.edge.start)
+
+    def refuse_records(self):
+        self.broker.refuses_records = self.rng.choice(["drop", "disconnect"])
+        self._undo_later(lambda: setattr(self.broker, "refuses_records", None))
+
+    def freeze_consumer(self):
+        consumer = self.rng.choice(self.consumers)
+        consumer.freeze()
+        self._undo_later(consumer.thaw)
+
+    def make_noise(self):
+        """Under the site's own name, it gets the site's real reports shed too."""
+        node, noise = self.rng.choice([NODE, "noisy"]), self.rng.choice(episodes.HARMLESS_NOISE)
+        for consumer in self.consumers:
+            consumer.decoding_s = 1
+            self._undo_later(partial(setattr, consumer, "decoding_s", 0))
+        for _ in range(20):
+            self.broker.to_consumers(node, noise)
 
     def fail_source(self):
         self.edge.source_works = False
@@ -128,6 +154,8 @@ class World:
         rng = self.rng
         faults = [self.draw_fault_rates, self.cut_link, self.kill_edge, self.fail_source, self.fill_disk]
         faults += [self.jump_clocks, self.pass_a_day, self.back_up, self.burst, self.burst]
+        rarer = [self.reboot_edge, self.refuse_records, self.freeze_consumer, self.make_noise]
+        faults += rng.sample(rarer, 2)
         self.draw_fault_rates()
         self.edge.start()
         for _ in range(rng.randint(10, 50)):
@@ -151,7 +179,8 @@ class World:
         self.timeline.run(45)
         self.edge.read_source()
         self.timeline.run(
-            300, lambda: not broker.in_flight and not any(each.inbox for each in self.consumers)
+            300,
+            lambda: not broker.in_flight and not any(each.inbox.waiting_since() for each in self.consumers),
         )
 
     def settle(self, edge):
@@ -190,6 +219,10 @@ class World:
             "it stays not online"
         )
         if not self.damage:
+            if episode := self.rng.choice([*episodes.ALL, None, None, None]):
+                episode(self)
+                self.settle(self.edge)
+            assert self.store.node(NODE, "health") != "stuck", "it stays stuck"
             promises.check_history(self.store, self.edge, may_drop=self.outbox_limit != NO_LIMIT)
 
 
