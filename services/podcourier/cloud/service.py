@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from podcourier.cloud.assess.job import keep_assessing
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
@@ -76,10 +77,11 @@ def _open_with_retries(settings: CloudSettings, database: Database, changes: Cha
 
 
 def _leader_jobs(
-    settings: CloudSettings, database: Database, changes: Changes, stats: Stats
+    settings: CloudSettings, database: Database, rules_file: RulesFile, changes: Changes, stats: Stats
 ) -> dict[str, Work]:
     jobs: dict[str, Work] = {
-        "retention": partial(keep_pruning, database, settings.keep_history, settings.keep_incidents)
+        "retention": partial(keep_pruning, database, settings.keep_history, settings.keep_incidents),
+        "assessor": partial(keep_assessing, database, rules_file, changes, stats, bool(settings.group)),
     }
     if settings.feed:
         jobs["feed"] = Feed(settings.broker, database, changes, stats).run
@@ -102,7 +104,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             raise UsageError(
                 "--group shares one store between processes, which needs Postgres. Give --db postgres://…"
             )
-        jobs = _leader_jobs(settings, database, changes, stats)
+        jobs = _leader_jobs(settings, database, rules_file, changes, stats)
         if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
         consumer = Consumer(
@@ -117,7 +119,9 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
         if settings.group:
             supervisor.start("peers", partial(watch_peers, database, consumer.peers))
-        supervisor.start("watch", partial(watch_store, database, changes, settings.group is not None))
+        supervisor.start(
+            "watch", partial(watch_store, database, changes, bool(settings.group), stats.problems)
+        )
         if settings.rules:
             supervisor.start("rules", partial(rules_file.run, stats))
         for job, work in jobs.items():

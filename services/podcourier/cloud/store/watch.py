@@ -67,10 +67,10 @@ def watch_store(
     database: Database,
     changes: Changes,
     in_group: bool,
+    problems: MutableMapping[str, str | None],
     stop: threading.Event,
-    problems: MutableMapping[str, str | None] | None = None,
 ) -> None:
-    fault, problems = FaultLog(log), {} if problems is None else problems
+    fault = FaultLog(log)
 
     def poll_once() -> float:
         pause = poll(database, changes)
