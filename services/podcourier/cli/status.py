@@ -55,6 +55,10 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
     for label, text in lines.items():
         if text:
             print(f"{label + ':':9}{printable(text)}")
+    for pod in status["pods"]:
+        if pod["cause"]:
+            why = f"{pod['namespace']}/{pod['name']}: {pod['cause']}"
+            print(f"{pod['health'].title() + ':':9}{printable(why)}")
     print()
     print_table(_HEADERS, (_row(pod, now) for pod in status["pods"]))
 

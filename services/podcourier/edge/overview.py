@@ -13,12 +13,15 @@ from podcourier.edge.state.outbox import Counters, oldest_time, read_pods, uncon
 from podcourier.edge.state.unsaved import FileState, Unsaved
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns
+from podcourier_schemas.health import PodHealth
+from podcourier_schemas.health.siblings import site_health
 from podcourier_schemas.kubernetes import Json
 
 
-def _pod(record: Json, confirmed: bool) -> Json:
+def _pod(record: Json, judged: PodHealth, confirmed: bool) -> Json:
     names = {"uid": record["UID"], "namespace": record["Namespace"], "name": record["Name"]}
     columns = kubectl_columns(record["Status"], record.get("Pod"))._asdict()
+    columns |= {"health": judged.health, "cause": judged.cause}
     return names | columns | {"changed_at": record["At"] / 1000, "confirmed": confirmed}
 
 
@@ -71,7 +74,8 @@ def overview(state_dir: Path) -> Json:
             "Restart the agent: it sets the file aside and starts a new one."
         ) from damage
     may_be_outdated = health.resync_due or health.disk_error
-    pods = [_pod(record, uid not in unconfirmed and not may_be_outdated) for uid, record in records.items()]
+    judged = site_health(health.node, records.values())
+    pods = [_pod(record, judged[uid], uid not in unconfirmed and not may_be_outdated) for uid, record in records.items()]
     return {
         "node": health.node,
         "running": health.running,
