@@ -99,7 +99,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Requests from {{ $labels.instance }} to the API server keep failing. See `pods.forward_error`."
+          summary: "Requests from {{ $labels.instance }} to the API server keep failing. Its log has the causes."
 
   # For a Prometheus at a site, which scrapes `edge --http`.
   - name: podcourier-edge

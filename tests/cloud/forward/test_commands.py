@@ -119,6 +119,9 @@ def test_doctor_warns_of_what_sites_cost_a_shared_cluster(rig, cluster):
     ("flags", "cure"),
     [
         (["--create-nodes"], "Give --kubeconfig or --in-cluster"),
+        (["--in-cluster", "--allow-namespace", "pos"], "limits --keep-namespaces"),
+        (["--in-cluster", "--keep-namespaces", "--allow-namespace", "pos,Shop_1"], "'Shop_1' is not a valid"),
+        (["--in-cluster", "--keep-namespaces", "--allow-namespace", ""], "'' is not a valid"),
         (["--kubeconfig=config", "--in-cluster"], "Give one of them"),
         (["--context=prod"], "Give --kubeconfig"),
         (["--kubeconfig=config", "--mirror-namespace=Edge_Pods"], "lower-case"),
