@@ -1,0 +1,117 @@
+"""Slow links, resets and long backlogs, on the test's clock."""
+
+import random
+from itertools import product
+
+import pytest
+
+from podcourier.edge.uplink.delivery import DAY_S, DeliveryState, daily_restatement_after
+from podcourier_schemas import decode
+from podcourier_schemas.limits import KIB
+from tests.support.sites import record
+
+
+def _with_noise(name, **details):
+    return record(name, labels={"noise": random.Random(name).randbytes(100).hex()}, **details)
+
+
+def _job(number, phase):
+    job = _with_noise(f"job-{number}")
+    job["Status"]["phase"], job["Pod"]["spec"]["restartPolicy"] = phase, "Never"
+    return job
+
+
+class SlowLink:
+    """Carries 2 kB a second, and is reset every `period` seconds. Counts the bytes that arrive."""
+
+    def __init__(self, pair, period):
+        self._pair, self._period, self.sizes = pair, period, []
+        pair.passes = self._carry
+
+    def _carry(self, payload):
+        pair = self._pair
+        reset_at = (pair.now // self._period + 1) * self._period
+        pair.now += 0.2 + len(payload) / 2000
+        if pair.now < reset_at:
+            self.sizes.append(len(payload))
+            return True
+        pair.now = reset_at + 1
+        pair.delivery.disconnected()
+        pair.delivery.connected(str(reset_at), pair.now)
+        return False
+
+
+def test_a_slow_link_that_is_reset_is_kept_busy_and_is_not_stuck(pair):
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(4000)))
+    link = SlowLink(pair, period=20)
+    while pair.now < 200:
+        pair.step()
+        assert pair.delivery.stuck_error is None
+    assert sum(link.sizes) > 0.7 * 2000 * 200
+    assert pair.rows("SELECT health FROM nodes") == [("healthy",)]
+
+
+def test_no_heartbeat_waits_long_behind_a_report_on_a_slow_link(pair):
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(2000)))
+    link = SlowLink(pair, period=DAY_S)
+    pair.run(60)
+    assert max(link.sizes) / 2000 < 10
+
+
+def test_one_loss_of_a_size_that_has_passed_shrinks_nothing(pair):
+    pair.restart(max_report=8 * KIB)
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(1500)))
+    fates = iter([True] * 9 + [False])
+    pair.passes = lambda _: next(fates, True)
+    pair.settle()
+    assert min(len(payload) for payload in pair.reports[11:-1]) > 6 * KIB
+
+
+def test_reports_grow_quickly_on_a_fast_link(pair):
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(3000)))
+    pair.settle()
+    assert len(pair.reports[3]) > 64 * KIB
+
+
+@pytest.mark.parametrize(
+    ("jobs", "change"),
+    [*product(["Succeeded", "removed", "seen only finished"], ["crash", "removal"]), ("Failed", "crash")],
+)
+def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
+    pair.see(record("till"))
+    pair.settle()
+    phase = "Failed" if jobs == "Failed" else "Succeeded"
+    kept = [] if jobs == "removed" else [_job(number, phase) for number in range(600)]
+    if jobs != "seen only finished":
+        pair.see(record("till"), *(_job(number, "Running") for number in range(600)))
+    pair.see(record("till"), *kept)
+    pair.see(*kept, *([record("till", waiting="CrashLoopBackOff")] if change == "crash" else []))
+
+    pair.step()
+    expected = [("CrashLoopBackOff",)] if change == "crash" else []
+    assert pair.rows("SELECT status FROM pods WHERE name = 'till'") == expected
+    assert len(pair.reports[-1]) <= 16 * KIB
+    pair.settle()
+    assert pair.rows("SELECT count(*) FROM pods") == [(len(kept) + len(expected),)]
+
+
+def test_a_first_listing_is_not_sent_twice(pair):
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(1000)))
+    pair.settle()
+    assert not [report for report in map(decode, pair.reports) if "latest" in report]
+
+
+def test_sites_that_started_together_restate_at_different_times():
+    hours = [daily_restatement_after(f"{number:012x}") / 3600 for number in range(1000)]
+    assert 21.5 < min(hours) < 22 and 23.9 < max(hours) <= 24
+
+
+def test_the_edge_backs_off_from_new_streams_that_it_starts_itself(pair):
+    pair.settle()
+    waits = []
+    for _ in range(5):
+        pair.outbox.counters.must_restate, started = True, pair.now
+        pair.step()
+        waits.append(pair.now - started)
+        assert pair.delivery.state is DeliveryState.IDLE
+    assert waits[:2] == [0, 0] and 0 < waits[2] < waits[4]
