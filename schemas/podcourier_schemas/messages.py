@@ -10,6 +10,8 @@ from podcourier_schemas.names import NAME_PATTERN, NAME_RULE
 from podcourier_schemas.times import LAST_MILLISECOND
 
 DEFAULT_NAMESPACE = "default"
+# What a stuck edge tells a 0.1.0 cloud. It is short, since the heartbeat must pass a size limit.
+STUCK_SOURCE_ERROR = "stuck: changes do not arrive"
 
 _NameOrEmpty = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
 _Name = Annotated[_NameOrEmpty, Field(min_length=1)]
@@ -93,8 +95,8 @@ class NodeInfo(_Message):
     """Changes that this edge has dropped so far."""
     source_error: str | None = None
     """Why its pods' statuses are not current. It is ignored if it only repeats `stuck` or `disk_error`."""
-    stuck: str | None = None
-    """Set while its heartbeats are answered and its records are lost, with what it knows of the cause."""
+    stuck: _Count | None = None
+    """Set while its heartbeats are answered and its records are lost: the bytes of the smallest lost report."""
     disk_error: str | None = None
     """Why it cannot write its state. It goes on delivering, from memory."""
     disk_used_pct: Annotated[int, Field(ge=0, le=100)] | None = None

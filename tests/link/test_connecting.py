@@ -26,20 +26,16 @@ import asyncio, gc, sys, threading
 from pathlib import Path
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
-from podcourier.tasks import DaemonThreads, first_to_finish
+from podcourier.tasks import first_to_finish
 
 async def connect():
     files = dict(zip(("ca_file", "cert_file", "key_file"), map(Path, sys.argv[2:])))
     async with connect_async(Broker.parse(sys.argv[1], **files), "test"):
         pass
 
-async def main():
-    asyncio.get_running_loop().set_default_executor(DaemonThreads())
-    await first_to_finish(connect(), asyncio.sleep(0.2))
-    while threading.active_count() > 1:
-        await asyncio.sleep(0.01)
-
-asyncio.run(main())
+asyncio.run(first_to_finish(connect(), asyncio.sleep(0.2)))
+for thread in set(threading.enumerate()) - {threading.current_thread()}:
+    thread.join()
 gc.collect()
 """
 

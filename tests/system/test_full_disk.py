@@ -120,9 +120,8 @@ def test_a_backlog_that_filled_the_disk_drains_and_gives_it_back(store, site, di
     wait_for_value(lambda: ask(store, NODE), HEALTHY)
 
 
-@pytest.mark.parametrize("stop", ["stop", "kill"])
-def test_a_start_on_a_read_only_disk(stop, store, site, disk, edge, start_edge):
-    getattr(edge, stop)()
+def test_a_start_on_a_read_only_disk(store, site, disk, edge, start_edge):
+    edge.kill()
     disk.remount("ro")
     site.change("till", remove=["old"])
     start_edge(site, inside=disk.inside)

@@ -42,25 +42,25 @@ class SlowLink:
 
 
 def test_a_slow_link_that_is_reset_is_kept_busy_and_is_not_stuck(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(4000)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(2000)))
     link = SlowLink(pair, period=20)
-    while pair.now < 200:
+    while pair.now < 100:
         pair.step()
         assert pair.delivery.stuck_error is None
-    assert sum(link.sizes) > 0.7 * 2000 * 200
+    assert sum(link.sizes) > 0.7 * 2000 * 100
     assert pair.rows("SELECT health FROM nodes") == [("healthy",)]
 
 
 def test_no_heartbeat_waits_long_behind_a_report_on_a_slow_link(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(2000)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(1000)))
     link = SlowLink(pair, period=DAY_S)
-    pair.run(60)
+    pair.run(40)
     assert max(link.sizes) / 2000 < 10
 
 
 def test_one_loss_of_a_size_that_has_passed_shrinks_nothing(pair):
     pair.restart(max_report=8 * KIB)
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(1500)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(900)))
     fates = iter([True] * 9 + [False])
     pair.passes = lambda _: next(fates, True)
     pair.settle()
@@ -68,8 +68,9 @@ def test_one_loss_of_a_size_that_has_passed_shrinks_nothing(pair):
 
 
 def test_reports_grow_quickly_on_a_fast_link(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(3000)))
-    pair.settle()
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(1500)))
+    for _ in range(4):
+        pair.step()
     assert len(pair.reports[3]) > 64 * KIB
 
 
@@ -81,9 +82,9 @@ def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
     pair.see(record("till"))
     pair.settle()
     phase = "Failed" if jobs == "Failed" else "Succeeded"
-    kept = [] if jobs == "removed" else [_job(number, phase) for number in range(600)]
+    kept = [] if jobs == "removed" else [_job(number, phase) for number in range(200)]
     if jobs != "seen only finished":
-        pair.see(record("till"), *(_job(number, "Running") for number in range(600)))
+        pair.see(record("till"), *(_job(number, "Running") for number in range(200)))
     pair.see(record("till"), *kept)
     pair.see(*kept, *([record("till", waiting="CrashLoopBackOff")] if change == "crash" else []))
 

@@ -24,11 +24,12 @@ def current(pair):
 
 
 def test_a_record_that_never_passes_makes_the_site_stuck_until_it_does(current):
-    current.passes = lambda payload: len(payload) < 2 * KIB
+    current.passes = lambda payload: len(payload) < 200  # The heartbeat that says so must still pass.
     current.see(BIG)
     current.run(20)
     assert current.rows(HEALTH) == STUCK
-    assert current.rows("SELECT cause, source_error FROM nodes") == [(current.delivery.stuck_error, None)]
+    [(cause, source_error)] = current.rows("SELECT cause, source_error FROM nodes")
+    assert "bytes is lost" in cause and source_error is None
     assert current.rows("SELECT status, health FROM pods") == [("Running", "unknown")]
     assert "limit on a message's size" in current.delivery.stuck_error
 
@@ -53,7 +54,7 @@ def test_a_cloud_of_0_1_0_is_told_in_the_one_key_that_it_knows(current):
     current.see(BIG)
     current.run(20)
     told = [report["node"] for report in map(decode, current.reports) if "node" in report][-1]
-    assert told["source_error"] == current.delivery.stuck_error
+    assert told["source_error"].startswith("stuck")
 
 
 def test_the_records_before_the_one_that_is_lost_arrive(current):

@@ -40,6 +40,7 @@ from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS, Timeline
 from podcourier.cloud.store.tables import DowntimeRow, NodeHistoryRow, NodeRow
 from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
+from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
 CONFLICT_MS = 10 * 60 * 1000
 MAX_CLOCK_SKEW_MS = 60 * 1000  # Between the machines of a group.
@@ -48,7 +49,7 @@ CONFLICT_ERROR = (
     "Give each machine its own --node."
 )
 _GAP = "the edge sent all its pods again, as after a reset of its state or the store: history may have a gap"
-ERROR_LENGTH = 1000
+_ERROR_LENGTH = 1000
 _DISK_ERROR_START = "Cannot write the edge's state"
 _LATE_HEARTBEAT_MS = 500  # A heartbeat that is later than this was missed.
 _RESTARTS = {"agent": "the agent restarted", **dict.fromkeys(("power", "shutdown"), "the machine restarted")}
@@ -211,11 +212,11 @@ class NodeState(NodeRow):
 def _errors(info: NodeInfo) -> tuple[str | None, str | None]:
     """The fault that keeps the edge from reporting its pods' present state, and the fault of its disk."""
     source, disk = info.source_error or "", info.disk_error or ""
-    if source in (info.stuck, disk):  # It only repeats another key, for a 0.1.0 cloud.
+    if source in (STUCK_SOURCE_ERROR, disk):  # It only repeats another key, for a 0.1.0 cloud.
         source = ""
     elif source.startswith(_DISK_ERROR_START):  # This edge cannot deliver without its disk.
         disk = source
-    return source[:ERROR_LENGTH] or None, disk[:ERROR_LENGTH] or None
+    return source[:_ERROR_LENGTH] or None, disk[:_ERROR_LENGTH] or None
 
 
 def conn_text(conn: object) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
-from podcourier.cloud.ingest.node_state import ERROR_LENGTH, NodeState
+from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.store.tables import reject_rows
 from podcourier_schemas import Report
 from podcourier_schemas.limits import MISSED_HEARTBEATS
@@ -24,7 +24,8 @@ EMPTY_REPORTS = 8
 _LONGEST_WAIT_S = 30
 _NODES_LOGGED_BY_NAME = 20
 _SUMMARY = "The site is stuck: its heartbeats reach the cloud, and its changes do not."
-_CAUSE_UNKNOWN = f"{_SUMMARY} Check the broker's limit on a message's size, and the log of the site's agent."
+_ADVICE = "Check the broker's limit on a message's size, and the log of the site's agent."
+_CAUSE_UNKNOWN = f"{_SUMMARY} {_ADVICE}"
 
 
 def note_report(node: NodeState, report: Report, has_new_records: bool, now: int) -> None:
@@ -40,9 +41,14 @@ def note_report(node: NodeState, report: Report, has_new_records: bool, now: int
         has_waited = now - node.waiting_since >= 1000 * min(
             MISSED_HEARTBEATS * node.heartbeat_s, _LONGEST_WAIT_S
         )
-        told = report.node and report.node.stuck
-        if told and node.stuck_error in (None, _CAUSE_UNKNOWN):
-            _set(node, node.waiting_since, told[:ERROR_LENGTH], now)
+        lost_bytes = report.node and report.node.stuck
+        if lost_bytes and node.stuck_error in (None, _CAUSE_UNKNOWN):
+            _set(
+                node,
+                node.waiting_since,
+                f"{_SUMMARY} A report of {lost_bytes:,} bytes is lost. {_ADVICE}",
+                now,
+            )
         elif node.stuck_since is None and has_waited and node.empty_reports == EMPTY_REPORTS:
             _set(node, node.waiting_since, _CAUSE_UNKNOWN, now)
 

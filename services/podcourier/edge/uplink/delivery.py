@@ -39,6 +39,7 @@ from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
+from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
 DAY_S = 86_400
 _DAILY_JITTER = 0.1
@@ -286,9 +287,13 @@ class Delivery:
 
     def _node(self, backlog: int) -> Json:
         counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
-        node = self.node_info | {"heartbeat": self._settings.heartbeat, "stuck": self._stuck.error} | counts
+        node = (
+            self.node_info | {"heartbeat": self._settings.heartbeat, "stuck": self._stuck.lost_bytes} | counts
+        )
         # A 0.1.0 cloud knows no other key for a fault.
-        node["source_error"] = node.get("source_error") or node["stuck"] or node.get("disk_error")
+        node["source_error"] = (
+            node.get("source_error") or (node["stuck"] and STUCK_SOURCE_ERROR) or node.get("disk_error")
+        )
         return {key: value for key, value in node.items() if value}
 
     def _has_node_update(self) -> bool:

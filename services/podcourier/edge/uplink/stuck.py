@@ -21,6 +21,7 @@ class StuckDetector:
 
     def clear(self) -> None:
         self._losses = 0
+        self.lost_bytes: int | None = None  # Set with `error`.
         self.error: str | None = None
         self.retry_at = -math.inf
 
@@ -30,7 +31,8 @@ class StuckDetector:
         if self._losses >= _LOSSES_THAT_SHOW_IT:
             retries = self._losses - _LOSSES_THAT_SHOW_IT + 1
             self.retry_at = now + backoff(retries, _FIRST_RETRY_S, self._longest_retry, self._rng)
-            self.error = self.error or _explain(report, was_disconnected)
+            if self.error is None:
+                self.error, self.lost_bytes = _explain(report, was_disconnected), len(report.payload)
 
     def retry_at_once(self) -> None:
         self.retry_at = -math.inf
