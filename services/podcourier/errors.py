@@ -15,6 +15,10 @@ class NotDelivered(PodcourierError):
     exit_code = 75  # EX_TEMPFAIL
 
 
+class Undecided(PodcourierError):
+    exit_code = 75
+
+
 class MissingExtra(PodcourierError):
     def __init__(self, extra: str, needed_for: str) -> None:
         super().__init__(

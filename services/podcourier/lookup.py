@@ -78,6 +78,7 @@ class PodIndex:
         selector: str | None = None,
         namespace: str | None = None,
         node: str | None = None,
+        node_selector: str | None = None,
     ) -> str:
         """The one value of `want` among the Running pods that match all that is given.
 
@@ -88,14 +89,16 @@ class PodIndex:
         keys = {"pod_ip": pod_ip, "host_ip": host_ip, "kube_node": kube_node, "uid": uid}
         if all(key is None for key in keys.values()):
             raise UsageError("Nothing to look up by. Give a pod IP, a host IP, a Kubernetes node or a UID.")
-        keys |= {"namespace": namespace, "node": node}
+        keys |= {"namespace": namespace, "node": node, "node_selector": node_selector}
         given = {name: value for name, value in keys.items() if value is not None}
         for value in given.values():
             if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in value):
                 raise UsageError(f"{value!r} holds a character that no name has. Check how it was typed.")
         nodes = () if node is None else (node,)
         wanted = Filter(pod_ip=pod_ip, host_ip=host_ip, kube_node=kube_node, uid_or_mirror_uid=uid)
-        wanted = replace(wanted, nodes=nodes, namespace=namespace, selector=selector)
+        wanted = replace(
+            wanted, nodes=nodes, node_selector=node_selector, namespace=namespace, selector=selector
+        )
         columns = views.pods.c["node", "namespace", "name", "uid", "phase", want.replace("-", "_")]
         query = select_pods(wanted).with_only_columns(*columns)
         with self._database.reading() as connection:

@@ -1,4 +1,7 @@
-"""Formats text for a terminal."""
+"""Text for a terminal, or for a pipe."""
+
+import os
+import sys
 
 
 def printable(text: str) -> str:
@@ -15,3 +18,8 @@ def counted(count: int, noun: str) -> str:
 def some_of(names: list[str], most: int = 10) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def discard_stdout() -> None:
+    """Point stdout at /dev/null, or Python would flush it again at exit and print the error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -45,7 +45,10 @@ def test_bash_completes_with_the_line_that_the_overview_gives(run):
     """
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(["bash", "-c", script], env=environment(PATH=path), capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("scan status sql\n--node --not-ready --no-headers\njson\n", "")
+    assert (done.stdout, done.stderr) == (
+        "scan status sql\n--node --node-selector --not-ready --no-headers\njson\n",
+        "",
+    )
 
 
 def test_names_are_completed_from_the_store(run, fleet, monkeypatch):

@@ -29,6 +29,24 @@ def test_labels_are_set_and_removed_before_and_after_a_site_reports(label, label
     }
 
 
+def test_every_command_that_reads_chooses_sites_by_label(label, run, db, database):
+    for node, address in (("a", "10.0.0.1"), ("b", "10.0.0.2")):
+        till = record("till")
+        till["Status"]["podIP"] = address
+        FakeSite(database, node).report(till)
+    label("b", "empty", "city=Mo i Rana")
+
+    def ask(*command, selector="city=Mo i Rana"):
+        return run(*command, "--node-selector", selector, "--db", db)
+
+    for command in (["get", "pods"], ["get", "containers"], ["history"], ["history", "--at", "now"]):
+        assert ask(*command, "-o", "json").column("node") == ["b"]
+    assert ask("get", "nodes", "-o", "json").column("node") == ["b", "empty"]
+    assert ask("lookup", "pod-ip", "--uid", "uid-till", selector="!city").out == "10.0.0.1\n"
+    assert "No site matches 'city=Oslo'" in ask("get", "pods", selector="city=Oslo").err
+    assert ask("get", "pods", selector="city=a=b").code == 2
+
+
 def test_a_file_changes_only_its_own_columns_and_sites(label, labels, tmp_path):
     label("a", "b", "kind=shop", "pilot=yes")
     (tmp_path / "sites.csv").write_text("node;region;pilot\nA;north;\n")

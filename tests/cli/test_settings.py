@@ -14,13 +14,19 @@ from tests.support.sites import pod
 
 NEEDED = {
     "get": ["pods"],
+    "availability": ["--since=2026-01-01"],
+    "rollout": ["status", "till", "--image=till:2"],
     "sql": ["SELECT 1"],
     "lookup": ["uid"],
     "forget": ["shop-1"],
     "enroll": ["--out=a"],
 }
 # These set up neither a connection nor a long-running process.
-NO_VARIABLE = {"--file", "--node-selector"}
+NO_VARIABLE = {
+    "label": {"--file"},
+    "availability": {"--since", "--until", "--by"},
+    "rollout": {"--image", "--for", "--min", "--timeout"},
+}
 SAMPLES = {"duration": "7s", "size": "7KB", "time": "2026-03-01T14:30Z", "host:port": "[::1]:7"}
 
 
@@ -35,7 +41,7 @@ def sample(flag):
 def test_each_flag_is_also_a_variable(name, monkeypatch):
     for flag in flags_of(command_named(name)):
         (long,) = (spelling for spelling in flag.opts if spelling.startswith("--"))
-        if long in NO_VARIABLE:
+        if long == "--node-selector" or long in NO_VARIABLE.get(name, ()):
             assert flag.envvar is None
             continue
         needed = [] if flag.required else NEEDED.get(name, [])

@@ -9,17 +9,31 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
+import yaml
 
-from tests.support.manual import DOCS
+from podcourier.cloud.assess.rules import parse_rules
+from podcourier.cloud.labels.writing import label_sites
+from tests.support.manual import DOCS, blocks
 from tests.support.ports import free_port
-from tests.support.programs import SEARCH_PATH, environment, find_program, wait_for_value, wait_until
+from tests.support.programs import (
+    SEARCH_PATH,
+    environment,
+    find_program,
+    podcourier,
+    wait_for_value,
+    wait_until,
+)
+from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record
 
 # Times, Unix milliseconds and ages differ from run to run, and with them the columns' widths.
 _VARIES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+Z|\b\d{13}\b|\b(\d+[smhdy])+\b")
+on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
 
 def steady(output):
@@ -40,11 +54,11 @@ def follow(tmp_path, db, mosquitto):
         done = subprocess.run(["bash", "-c", command], capture_output=True, timeout=60, **here)
         return steady(done.stdout + done.stderr)
 
-    def follow_page(page):
+    def follow_page(page, least_steps=6):
         ports = {"1883": str(mosquitto.port), "8080": str(free_port())}
         text = re.sub("|".join(ports), lambda port: ports[port[0]], (DOCS / page).read_text())
         steps = re.findall(r"^```(sh|python|console)\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
-        assert len(steps) > 5
+        assert len(steps) >= least_steps
         for number, (language, block) in enumerate(steps):
             if language == "python":
                 (tmp_path / block.split()[1]).write_text(block)
@@ -71,3 +85,58 @@ def test_the_publishers_and_subscribers_of_the_page_work(follow, start, db, mosq
     find_program("mosquitto_sub")
     start("cloud", "--broker", mosquitto.url, "--db", db).wait_for_log("listening")
     follow("guides/integrating.md")
+
+
+def yaml_of(page):
+    (text,) = blocks((DOCS / page).read_text(), "yaml")
+    return text
+
+
+def service(name, at=None, **details):
+    return record(f"{name}-1", at=at, labels={"com.docker.compose.service": name}, **details)
+
+
+@on_sqlite
+def test_the_guide_to_expected_workloads(follow, database):
+    FakeSite(database, "shop-17").report(service("till"), record("debug-1", waiting="CrashLoopBackOff"))
+    FakeSite(database, "shop-18").report()
+    FakeSite(database, "depot-1").report(service("scanner"))
+    follow("guides/expected.md")
+
+
+@on_sqlite
+def test_the_guide_to_availability(follow, database):
+    label_sites(database, {"shop-17": {"region": "north"}, "shop-18": {"region": "south"}})
+    rules, march = (
+        parse_rules(yaml_of("guides/availability.md")),
+        datetime(2026, 3, 1, tzinfo=UTC).timestamp(),
+    )
+    north, south = (FakeSite(database, node, heartbeat=DAY) for node in ("shop-17", "shop-18"))
+    down = (9 * 24 + 12, 19 * 24 + 1)
+    for hour in sorted({*range(-48, 33 * 24, 48), *down, *(each + 1 for each in down)}):
+        at = march + hour * HOUR
+        north.report(
+            service("till", at, namespace="shop", waiting="Starting" if hour in down else None), now=at
+        )
+        if hour <= 30 * 24:
+            south.report(service("till", at, namespace="shop"), now=at)
+        assess(database, rules=rules, now=at)
+    follow("guides/availability.md", least_steps=4)
+
+
+@on_sqlite
+def test_the_guide_to_gating_a_roll_out(follow, db, database):
+    then = time.time() - 25 * MINUTE
+    for node, version in (("shop-17", 2), ("shop-18", 2), ("shop-19", 1)):
+        FakeSite(database, node).report(service("till", then, image=f"shop/till:{version}"), now=then)
+    assess(database)
+    follow("guides/rollouts.md", least_steps=5)
+
+    (play,) = yaml.safe_load(yaml_of("guides/rollouts.md"))
+    command = play["tasks"][0]["ansible.builtin.command"].replace("{{ image }}", play["vars"]["image"])
+    command = command.replace("{{ ansible_play_batch | join(',') }}", "shop-17,shop-18")
+    assert "2 passed" in podcourier(*command.split()[1:], "--db", db).stderr
+
+
+def test_the_rules_of_the_reference_are_valid():
+    assert parse_rules(yaml_of("reference/rules.md")).at_site({"kind": "shop"}).expected("shop", "till") == 1

@@ -26,7 +26,7 @@ def row_of(text, first_cell):
 def test_the_commands_and_flags_are_those_of_the_cli():
     assert write_reference.PAGE.read_text() == write_reference.page(), "Run scripts/write_reference.py."
     listed = set(re.findall(r"\| `(PODCOURIER_\w+)` \|", PARTS["Commands"] + PARTS["Shared flags"]))
-    assert listed == {flag.envvar for name in COMMANDS for flag in flags_of(command_named(name))}
+    assert listed | {None} == {flag.envvar for name in COMMANDS for flag in flags_of(command_named(name))}
 
 
 @pytest.mark.parametrize("kind", [DURATION, SIZE, TIME])

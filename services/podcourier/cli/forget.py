@@ -17,7 +17,7 @@ from podcourier.errors import PodcourierError, UsageError
 _Emit = Callable[[str], None]
 
 
-@click.command()
+@click.command(short_help="Retire a site: revoke it, and clear it everywhere.")
 @click.argument("site")
 @option("--out", type=PATH, metavar="DIR", help="The folder that `enroll` wrote: revoke the site there.")
 @db_option

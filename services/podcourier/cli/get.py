@@ -70,7 +70,7 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
         yield row
 
 
-@click.command(short_help="List the pods, containers, nodes, workloads or crashes in the store.")
+@click.command(short_help="List pods, containers, nodes, workloads or crashes.")
 @click.argument(
     "kind",
     metavar="|".join(_SINGULARS),

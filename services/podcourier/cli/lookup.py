@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from podcourier.cli.options.common import db_option, option
+from podcourier.cli.options.read import node_selector_option
 from podcourier.terminal import printable
 
 
@@ -17,6 +18,7 @@ from podcourier.terminal import printable
 @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)'.")
 @option("-n", "--namespace", help="Only this namespace.  [default: all]")
 @option("--node", help="Only this site.")
+@node_selector_option
 @db_option
 def command(want: Any, db: str | None, node: str | None, **given: str | None) -> None:
     """Print one fact about a Running pod, found by another.

@@ -3,7 +3,6 @@
 import errno
 import importlib
 import io
-import os
 import re
 import sys
 from typing import Any
@@ -12,13 +11,13 @@ import click
 
 from podcourier import __version__
 from podcourier.errors import PodcourierError
-from podcourier.terminal import printable
+from podcourier.terminal import discard_stdout, printable
 
 # Each is a module of this package with a click command named `command`.
 COMMANDS = (
     *("demo", "edge", "cloud"),
     *("scan", "status"),
-    *("get", "history", "sql", "lookup"),
+    *("get", "history", "availability", "rollout", "sql", "lookup"),
     *("tap", "doctor", "enroll", "label", "forget"),
 )
 _INTERRUPTED = 130
@@ -47,19 +46,14 @@ class _LazyGroup(click.Group):
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:  # `| head` has read enough. click would count that as a failure.
-            _discard_stdout()
+            discard_stdout()
             return 0
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            _discard_stdout()
+            discard_stdout()
             what = error.filename or "the output"
             raise PodcourierError(f"Cannot write {what}: {error.strerror}. Free some space.") from error
-
-
-def _discard_stdout() -> None:
-    """Point stdout at /dev/null, or Python would flush it again at exit and print the error."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -15,7 +15,7 @@ _FORMATS = click.Choice(["table", "json"], case_sensitive=False)
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")
 
 
-@click.command()
+@click.command(short_help="Show a site's pods, link and backlog, even offline.")
 @option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
 @option("--node", help="Finds the default state folder.  [default: the host name]")
 @option("-o", "--output", type=_FORMATS, default="table", help="JSON is one object, for scripts.")

@@ -1,4 +1,4 @@
-"""Flags that several commands share. Declare every flag with `option`, which adds its environment variable."""
+"""Flags that several commands share. `option` declares a flag that is also an environment variable."""
 
 import functools
 import logging
@@ -77,6 +77,7 @@ class _Quantity(click.ParamType[float]):
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 DURATION = _Quantity("duration", _SECONDS, ("1ms", "36500d"), "500ms, 30s, 10m or 7d")
+DURATION_OR_ZERO = _Quantity("duration", _SECONDS, ("0s", "36500d"), "0, 30s or 10m")
 PAUSE = _Quantity("duration", _SECONDS, ("0s", "1h"), "0, 500ms or 5s")
 SIZE = _Quantity(
     "size",

@@ -3,6 +3,7 @@
 import functools
 import re
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +15,10 @@ from podcourier.errors import PodcourierError
 from podcourier_schemas.times import parse_time
 
 if TYPE_CHECKING:
+    from podcourier.cloud.queries.selection.filters import Filter
     from podcourier.cloud.store.database import Database
 
 _MAX_COMPLETIONS = 200
-_PLAIN_FILTERS = ("node_selector", "selector", "workload", "uid")
 _UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")
 
 
@@ -98,8 +99,16 @@ def output_options(command: Command) -> Command:
     return db_option(output(no_headers(command)))
 
 
-def filter_options(command: Command) -> Command:
-    """Add the filtering flags, and pass them to the command as `wanted: Filter`."""
+node_selector_option = click.option(
+    "--node-selector", help="Only sites with these labels: region=north,'kind in (shop,kiosk)'."
+)
+workload_option = option(
+    "--workload", type=NAME, help="Only this workload, such as a Deployment or a Compose service."
+)
+
+
+def site_options(command: Command) -> Command:
+    """Add the flags that choose sites and a namespace, and pass them to the command as `wanted: Filter`."""
 
     @option(
         "--node",
@@ -109,24 +118,34 @@ def filter_options(command: Command) -> Command:
         shell_complete=complete_names,
         help="Only this node. For several, repeat it or use commas.",
     )
-    @option("--node-selector", help="Only sites with these labels: region=north,'kind in (shop,kiosk)'.")
+    @node_selector_option
     @option("-n", "--namespace", type=NAME, help="Only this namespace.  [default: all]")
     @option("-A", "--all-namespaces", is_flag=True, help="Every namespace, whatever --namespace says.")
+    @functools.wraps(command)
+    def with_sites(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
+        from podcourier.cloud.queries.selection.filters import Filter
+
+        wanted = Filter(
+            nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),
+            node_selector=flags.pop("node_selector") or None,
+            namespace=None if all_namespaces else namespace or None,
+        )
+        return command(wanted=wanted, **flags)
+
+    return with_sites
+
+
+def filter_options(command: Command) -> Command:
+    """As `site_options`, with the flags that choose pods."""
+
+    @site_options
     @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)','!canary'.")
-    @option(
-        "--workload",
-        type=NAME,
-        help="Only this workload, such as a Deployment or a Compose service.",
-    )
+    @workload_option
     @option("--uid", type=NAME, help="Only the pod with this UID.")
     @option("-w", "--watch", is_flag=True, help="Then print each change. JSON comes as one row on each line.")
     @functools.wraps(command)
-    def with_filter(nodes: tuple[str, ...], namespace: str | None, all_namespaces: bool, **flags: Any) -> Any:
-        from podcourier.cloud.queries.selection.filters import Filter
-
-        given: dict[str, Any] = {name: flags.pop(name) or None for name in _PLAIN_FILTERS}
-        given["nodes"] = tuple(",".join(nodes).lower().replace(",", " ").split())
-        given["namespace"] = None if all_namespaces else namespace or None
-        return command(wanted=Filter(**given), **flags)
+    def with_filter(wanted: "Filter", **flags: Any) -> Any:
+        given: dict[str, Any] = {name: flags.pop(name) or None for name in ("selector", "workload", "uid")}
+        return command(wanted=replace(wanted, **given), **flags)
 
     return with_filter

@@ -121,6 +121,11 @@ HISTORY: Layout = {
     **_columns("node", "namespace", "name", "ready", "status", "restarts"),
     "DELAY": lambda change: age((change["received_at"] - change["happened_at"]).total_seconds()),
 }
+ROLLOUT: Layout = {
+    **_columns("node", "state"),
+    "SINCE": lambda site: _age_since(site["since"]),
+    **_columns("detail"),
+}
 
 NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES}
 WIDE: dict[str, Layout] = {

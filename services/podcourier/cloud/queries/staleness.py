@@ -4,9 +4,12 @@ A row is stale unless its node is online, on time with its heartbeats, not stuck
 The views have the same rule as stored SQL, and a test keeps `IS_STALE` equal to their `stale`.
 """
 
-from sqlalchemy import case, func
+from datetime import datetime
+
+from sqlalchemy import Connection, case, func, select, type_coerce
 
 from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.timestamps import Timestamp
 from podcourier.cloud.store.views import PerDialect
 
 _node = node_rows.c
@@ -32,6 +35,10 @@ STALE_SINCE = case(
 )
 # The store has every pod of the site, as of its last report.
 IS_COMPLETE = _node.was_live & _node.source_error.is_(None) & (_node.backlog == 0)
+
+
+def store_time(connection: Connection) -> datetime:
+    return connection.execute(select(type_coerce(_NOW, Timestamp))).scalar_one()
 
 
 def is_reporting(present: bool, overdue_at: float, now: float) -> bool:
