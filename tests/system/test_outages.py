@@ -1,5 +1,6 @@
 """Real agents lose their link, their power, themselves and their broker. Times are Unix seconds."""
 
+import json
 import signal
 import subprocess
 import time
@@ -11,7 +12,7 @@ import pytest
 
 from podcourier_schemas.times import format_precise_time, parse_time
 from tests.support.files import save
-from tests.support.programs import PODCOURIER, find_program, wait_for_value, wait_until
+from tests.support.programs import PODCOURIER, find_program, podcourier, wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
 from tests.support.sites import HOUR
@@ -35,10 +36,14 @@ def after_a_boot(tmp_path):
     return lambda: [*command(), *PODCOURIER]
 
 
+def _text(moment):
+    return format_precise_time(datetime.fromtimestamp(moment, UTC))
+
+
 def _set_till(site, runs):
     """Start or crash the till, as its runtime would report it. Return when."""
     now = time.time()
-    stamp = format_precise_time(datetime.fromtimestamp(now, UTC))
+    stamp = _text(now)
     state = (
         {"running": {"startedAt": stamp}} if runs else {"terminated": {"exitCode": 1, "finishedAt": stamp}}
     )
@@ -57,6 +62,12 @@ def _outages(db):
     return _timed(db, query)
 
 
+def _availability(db, since, until):
+    period = ("--since", _text(since), "--until", _text(until))
+    rows = json.loads(podcourier("availability", *period, "--db", db, "-o", "json").stdout)
+    return {row["node"]: (row["up_s"], row["down_s"], row["unknown_s"]) for row in rows}
+
+
 def _near(moment):
     """The cloud knows of a silent fault only that it came after the last heartbeat."""
     return pytest.approx(moment, abs=HEARTBEAT + 0.5)
@@ -66,7 +77,7 @@ def _all_heard_after(db, moment):
     wait_until(lambda: all(at > moment for _, at in _timed(db, "SELECT node, last_seen FROM nodes")))
 
 
-def test_each_outage_has_its_true_start_and_kind(
+def test_each_outage_has_its_true_start_and_kind_and_availability_is_true(
     tmp_path, store, mosquitto, cleanup, start_cloud, start_edge, after_a_boot
 ):
     sites = {name: ScriptedSite(tmp_path / name, name) for name in ("agent", "link", "nothing", "power")}
@@ -87,7 +98,7 @@ def test_each_outage_has_its_true_start_and_kind(
     edges = {name: run(name) for name in ("agent", "nothing", "power")}
     run("link", env={"PYTHONPATH": SHIFTED_CLOCK, "SHIFT": shift})
     wait_for_value(lambda: ask(store, "SELECT count(*) FROM pods WHERE NOT stale"), [(4,)])
-    _all_heard_after(store, time.time())
+    _all_heard_after(store, began := time.time())
 
     links["link"].stall()
     link_lost = time.time()
@@ -117,7 +128,7 @@ def test_each_outage_has_its_true_start_and_kind(
     mended_unheard = change("nothing", runs=True)
     mosquitto.start()
     sites["nothing"].converges(store)
-    _all_heard_after(store, time.time())
+    _all_heard_after(store, ended := time.time())
 
     assert _outages(store) == [
         ("agent", _near(agent_lost), "agent"),
@@ -138,6 +149,15 @@ def test_each_outage_has_its_true_start_and_kind(
         ("nothing", _near(mended_unheard), True),
         ("power", _near(booted), True),
     ]
+
+    down_for = {
+        "agent": mended - crashed_unseen,
+        "link": mended_offline - crashed_offline,
+        "nothing": mended_unheard - crashed_unheard,
+        "power": booted - power_lost,
+    }
+    truth = {name: (_near(ended - began - down), _near(down), _near(0)) for name, down in down_for.items()}
+    wait_for_value(lambda: _availability(store, began, ended), truth)
 
 
 def test_a_broker_that_stops_makes_rows_stale_at_once_and_no_site_offline(

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from podcourier.edge.state.checksums import decode_value
 from podcourier.edge.state.database import STATE_FILE, open_state, read_state
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.migrations import MIGRATIONS, read_pragma
@@ -39,6 +40,20 @@ def _files(folder):
 def _format_and_dump(folder):
     with closing(sqlite3.connect(folder / STATE_FILE)) as connection:
         return read_pragma(connection, "user_version"), list(connection.iterdump())
+
+
+def test_the_state_of_0_1_0_gets_an_empty_list_of_runs_and_keeps_the_rest(released):
+    def content(migrations):
+        with open_state(released, migrations) as connection:
+            [(ledger,)] = connection.execute("SELECT fields FROM ledger")
+            records = [
+                connection.execute(f"SELECT * FROM {table}").fetchall() for table in ("outbox", "pods")
+            ]
+            return read_pragma(connection, "user_version"), decode_value(ledger), records
+
+    version, counters, records = content(MIGRATIONS[:1])
+    assert (version, counters["held"]) == (1, 5)
+    assert content(MIGRATIONS[:2]) == (2, counters | {"runs": []}, records)
 
 
 def test_an_older_file_gets_each_step_once_and_keeps_its_records(released):

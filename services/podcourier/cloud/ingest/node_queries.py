@@ -7,8 +7,8 @@ from itertools import pairwise
 import orjson
 from sqlalchemy import Connection, bindparam, select
 
-from podcourier.cloud.ingest.batch import StoredPod, removal_row
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
+from podcourier.cloud.ingest.rows import StoredPod, removal_row
 from podcourier.cloud.store import bulk, tables
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import NodeHistoryRow, node_history_rows, node_rows

@@ -172,6 +172,9 @@ class Outbox:
                     break
                 if restated:
                     record["Restated"] = True
+                if restated and self.counters.daily:  # The cloud has dated it before.
+                    record.pop("Uptime", None)
+                    record.pop("Missed", None)
                 if past:
                     record["Past"] = True
                 chosen.append(OutboxRow(row_id, size, record))

@@ -74,6 +74,7 @@ class _Header(NamedTuple):
     live: bool
     node: Json
     sends_node: bool  # False if the cloud already has this `node`.
+    sends_runs: bool
     has_records: bool
 
 
@@ -314,9 +315,8 @@ class Delivery:
             and not (count and self.features)  # The ack then shows whether the cloud was rolled back.
             and abs(acked.wall - acked.at - wall + now) < _CLOCK_JUMP_S
         )
-        return _Header(
-            self._n + 1, now, wall, live, node, sends_node=not cloud_has_node, has_records=count > 0
-        )
+        cloud_has_runs = acked and acked is self._last_sent and acked.node.get("runs") == node.get("runs")
+        return _Header(self._n + 1, now, wall, live, node, not cloud_has_node, not cloud_has_runs, count > 0)
 
     def _position(self, conn: str | None) -> Json:
         return {"stream": self._outbox.counters.stream, "after": self._outbox.counters.acked, "conn": conn}
@@ -329,10 +329,12 @@ class Delivery:
             keys["replaces"] = counters.replaces
         if header.live:
             keys["live"] = True
-        if (header.sends_node or header.has_records) and (uptime := self.uptime_at(header.at)):
+        if (header.sends_runs or header.has_records) and (uptime := self.uptime_at(header.at)):
             keys["uptime"] = uptime
         if header.sends_node:
             keys["node"] = header.node | {"clock": clock_milliseconds(header.wall)}
+            if not header.sends_runs:
+                keys["node"].pop("runs", None)
             if counters.daily and not counters.acked:
                 keys["node"]["daily"] = True
         return keys

@@ -3,7 +3,7 @@ import pytest
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.node_queries import enroll_nodes
 from podcourier.cloud.ingest.timing.wills import HeldWills
-from podcourier.cloud.store import views
+from podcourier.cloud.store import tables, views
 from podcourier_schemas import decode, encode
 from podcourier_schemas.limits import REPORT_RUNS
 from tests.cloud.ingest.timing.machine import Machine, changes, downtimes, outages, read
@@ -62,7 +62,7 @@ def test_each_way_to_go_has_its_start_and_kind(shop, end, reboots, away, since, 
         shop.wipe()
     shop.start()
     assert outages(shop.database) == [(since, 100 + away, kind)]
-    assert downtimes(shop.database) == [(kind, since, 100 + away)]
+    assert downtimes(shop.database) == [(kind, since, 100 + away)] + [("gap", 90, 300)] * wiped
     assert read(shop.database, views.nodes, "booted_at") == [(90 + away if reboots else -3600,)]
 
 
@@ -206,6 +206,35 @@ def test_an_idle_edge_writes_nothing_and_its_heartbeats_have_no_times(shop):
     heartbeat = shop.delivery.next_report(shop.delivery.wake_at, START + shop.clock_error + 330)
     assert shop.disk.total_changes == written
     assert set(decode(heartbeat)) == {"stream", "after", "conn", "n", "live"}
+
+
+def test_a_site_with_no_pods_lists_its_runs_only_once(sqlite_database):
+    shop = Machine(sqlite_database)
+    shop.pods = {}
+    shop.start().wait(100)
+    heartbeat = decode(shop.delivery.next_report(shop.delivery.wake_at, START + 120))
+    assert "uptime" not in heartbeat and "runs" not in heartbeat["node"]
+    assert read(shop.database, views.nodes, "booted_at") == [(-3600,)]
+
+
+def test_the_daily_restatement_has_no_uptimes(shop):
+    shop.outbox.start_new_stream(None, daily=True)
+    [row] = shop.outbox.oldest(10**6, 10)
+    assert {"Restated", "Uptime", "Missed"} & row.record.keys() == {"Restated"}
+
+
+@pytest.mark.parametrize(("reboots", "kind"), [(False, "link"), (True, "power")])
+def test_a_run_that_only_an_older_cloud_heard_still_gives_the_kind(shop, reboots, kind):
+    with shop.database.writing() as connection:
+        connection.execute(tables.node_rows.update().values(timeline_json=None))
+    shop.is_heard = False
+    shop.wait(200)
+    if reboots:
+        shop.boot(ago=10)
+        shop.start()
+    shop.restore_link()
+    assert outages(shop.database) == [(90, 300, kind)]
+    assert downtimes(shop.database) == [("power", 90, 300)] * reboots
 
 
 def _arrives(node, at, **keys):

@@ -81,7 +81,7 @@ def _by_the_runtime(
 ) -> tuple[int, int] | None:
     """The time and the clock's offset, if the runtime dates the change in the time that was not watched."""
     bounds = [at for at in (timeline.caught_up_at, last.happened_at if last else None) if at is not None]
-    if record.at is None or not bounds:
+    if record.at is None or not bounds or (last and last.status_json == record.status_json):
         return None
     earlier = _runtime_times(last.status_json, record.at) if last else set()
     new = _runtime_times(record.status_json, record.at) - earlier

@@ -43,7 +43,7 @@ def note_report(node: NodeRow, timeline: Timeline, arrival: Arrival, now: int) -
             timeline.earlier_skew = timeline.skew
 
     runs = (info and info.runs) or []
-    if info and not runs:
+    if info and not runs and not same_conn:  # An edge lists its runs on each new connection.
         timeline.runs, timeline.origins, timeline.guessed = [], {}, []
     boot = runs[-1].boot if runs else timeline.runs[-1][0] if timeline.runs else None
     unchanged = Absence("link" if same_conn and timeline.runs else None)

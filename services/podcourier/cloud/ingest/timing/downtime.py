@@ -98,6 +98,10 @@ def _since_last_heard(
         if [[run.boot, run.start]] == timeline.runs[-1:]:
             return list(runs[index:]), True
     new = [run for run in runs if _began_after(timeline, run, heard_at)]
+    if not known and runs[0] not in new:  # A 0.1.0 cloud heard that run.
+        for origin in _origins_by_wall_clock(timeline, runs[0]):
+            timeline.origins.setdefault(str(runs[0].boot), origin)
+        return [runs[0], *new], True
     return known + new if new else [], not known or bool(new and new[0].first)
 
 
@@ -116,8 +120,8 @@ def account_for(timeline: Timeline, runs: Sequence[Run], heard_at: int | None, n
         alive_at = downtimes[-1].until if downtimes else heard_at or 0
         downtimes.append(_downtime(timeline, before, after, alive_at, now))
     kinds = {each.kind for each in downtimes}
-    is_same_agent = bool(timeline.runs and told)
-    kind = next((each for each in _WORST_FIRST if each in kinds), "link" if is_same_agent else None)
+    was_running = bool(told) and (bool(timeline.runs) or not _began_after(timeline, told[0], heard_at or 0))
+    kind = next((each for each in _WORST_FIRST if each in kinds), "link" if was_running else None)
     if downtimes and not is_whole:
         downtimes[0] = downtimes[0]._replace(kind="gap")
 
