@@ -28,6 +28,8 @@ class Edge:
         self._timeline, self._broker, self._rng = world.timeline, world.broker, world.rng
         self.site = {}  # What really runs: each pod's version, by UID.
         self.recorded = []  # The expected history, as (uid, version). It does not rely on the agent's diff.
+        # Each change's place in history. Those that the agent finds as it starts have no order among themselves.
+        self.rank, self._ranks = {}, itertools.count()
         self._on_disk, self._in_memory, self._unwritten = {}, {}, []
         self.clock_error = 0.0
         self._boot, self._booted_at = 1, -100
@@ -60,6 +62,8 @@ class Edge:
         self._recorder = Recorder(self.outbox)
         self.delivery = Delivery(self.outbox, self.settings, self._timeline.now, self._rng)
         self._runs = RunLog(self.outbox, self._boot, self._clocks())
+        self._ticked_at = self._timeline.now
+        self.outbox.save()
         self.delivery.node_info |= {"version": "1", "runs": self._runs.for_report()}
         self.delivery.uptime_at = self._runs.uptime_at
         self._in_memory, self._unwritten, self._has_read = dict(self._on_disk), [], False
@@ -72,6 +76,7 @@ class Edge:
 
     def shut_down(self):
         """The agent stops cleanly, and the machine with it. The next `start` is in a new boot."""
+        self._tick()
         self._runs.stop(self._clocks())
         self.outbox.save()
         if self._conn:
@@ -83,8 +88,15 @@ class Edge:
         self.kill()
         self._boot, self._booted_at = self._boot + self._rng.randrange(1, 10**6), self._timeline.now
 
-    def _clocks(self):
-        return Clocks(self._timeline.now - self._booted_at, self._timeline.now, self._wall())
+    def _clocks(self, ago=0):
+        now = self._timeline.now - ago
+        return Clocks(now - self._booted_at, now, self._wall() - ago)
+
+    def _tick(self):
+        """Make up for the agent's ticks since the last call, without which it would take itself for frozen."""
+        for ago in range(int(self._timeline.now - self._ticked_at), -1, -1):
+            self._runs.tick(self._clocks(ago))
+        self._ticked_at = self._timeline.now
 
     def _dies_here(self):
         """Maybe kill the agent between two steps, and return whether it is dead."""
@@ -110,12 +122,15 @@ class Edge:
     def read_source(self):
         if not self.delivery:
             return
-        self._runs.tick(self._clocks())
+        self._tick()
         if self.source_works:
             pods = {uid: self._as_record(uid, version) for uid, version in self.site.items()}
             self._recorder.observe(pods, self._wall(), self._runs.stamp(self._wall(), not self._has_read))
-            self._unwritten += [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
-            self._unwritten += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
+            changes = [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
+            changes += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
+            self._unwritten += changes
+            reading = next(self._ranks)
+            self.rank |= {change: next(self._ranks) if self._has_read else reading for change in changes}
             self._in_memory, self._has_read = dict(self.site), True
         if self._dies_here():
             return

@@ -41,7 +41,8 @@ def check_history(store, edge, may_drop):
     wanted = [change for change in edge.recorded if not _is_rejected(change[1])]
     dropped = store.node(edge.node, "history_dropped")
     if not may_drop:
-        assert history == wanted, f"history is {history}, not {wanted}"
+        is_in_order = [edge.rank.get(row) for row in history] == [edge.rank[change] for change in wanted]
+        assert is_in_order and set(history) == set(wanted), f"history is {history}, not {wanted}"
         assert dropped == 0, f"{dropped} changes count as dropped"
         excerpts = store.rows("SELECT excerpt FROM rejects WHERE reason LIKE 'bad record%'")
         refused = {int(re.search(r"bad (-\d+)", text)[1]) for (text,) in excerpts}

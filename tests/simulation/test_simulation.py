@@ -3,12 +3,15 @@ import textwrap
 
 import pytest
 
+from podcourier.cloud.assess.judge import plan
+from podcourier.cloud.assess.judge.crash_log import CrashLog
 from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.batch import Batch
 from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.ingest.peers import PeerWatch
 from podcourier.cloud.ingest.shedding import Shares
+from podcourier.cloud.ingest.timing import changes
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import Delivery
@@ -99,6 +102,26 @@ SAFEGUARDS = {
         "stops offline detection",
     ),
 }
+HEALTH_SAFEGUARDS = {
+    "a change is dated by its uptime": (
+        changes.timing,
+        "min(max(at, floor), now)",
+        "now",
+        "workload_history has|crashes are",
+    ),
+    "a stop takes back the crash of an earlier step": (
+        CrashLog.note_stop,
+        "self.withdrawn.append(withdrawal)",
+        "pass",
+        "crashes are",
+    ),
+    "a late shutdown is judged from its start": (
+        plan.plan_step,
+        'if each.kind != "agent"',
+        "if False",
+        "workload_history has",
+    ),
+}
 
 
 def _take_out(monkeypatch, function, safeguard, replacement):
@@ -109,11 +132,11 @@ def _take_out(monkeypatch, function, safeguard, replacement):
     monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
 
 
-@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+@pytest.mark.parametrize("safeguard", [*SAFEGUARDS, *HEALTH_SAFEGUARDS])
 def test_the_simulation_finds_the_fault_when_a_safeguard_is_out(store, monkeypatch, safeguard):
-    *mutation, fault = SAFEGUARDS[safeguard]
+    *mutation, fault = (SAFEGUARDS | HEALTH_SAFEGUARDS)[safeguard]
     _take_out(monkeypatch, *mutation)
     with pytest.raises(AssertionError, match=fault) as failure:
         for seed in range(1000):
-            run_seed(seed, store)
+            run_seed(seed, store, protocol=safeguard in SAFEGUARDS, health=safeguard in HEALTH_SAFEGUARDS)
     assert f"--first {seed} " in failure.value.__notes__[0]

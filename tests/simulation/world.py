@@ -8,6 +8,7 @@ from podcourier.edge.uplink.delivery import DAY_S, DeliverySettings
 from tests.simulation import episodes, promises
 from tests.simulation.cloud import Consumer
 from tests.simulation.edge import Edge
+from tests.simulation.health import compare_live_and_late
 from tests.simulation.network import START, Broker, Timeline
 
 NODE = "site"
@@ -15,6 +16,7 @@ HEARTBEAT_S = 60
 NO_LIMIT = 10**9
 _DAMAGE = ("wipe_edge", "roll_back_edge", "wipe_store", "roll_back_store", "clone_edge")
 _SETTLE_TIMEOUT_S = 3600
+_HEALTH_EVERY = 5  # One seed in this many, since it takes longer than all the rest.
 
 
 class World:
@@ -226,9 +228,12 @@ class World:
             promises.check_history(self.store, self.edge, may_drop=self.outbox_limit != NO_LIMIT)
 
 
-def run_seed(seed, store):
+def run_seed(seed, store, protocol=True, health=True):
     try:
-        World(seed, store).run()
+        if protocol:
+            World(seed, store).run()
+        if health and seed % _HEALTH_EVERY == 0:
+            compare_live_and_late(seed, store)
     except Exception as error:
         error.add_note(f"seed {seed}: repeat it with `python -m tests.simulation --first {seed} --seeds 1`")
         raise

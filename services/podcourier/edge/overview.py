@@ -75,7 +75,10 @@ def overview(state_dir: Path) -> Json:
         ) from damage
     may_be_outdated = health.resync_due or health.disk_error
     judged = site_health(health.node, records.values())
-    pods = [_pod(record, judged[uid], uid not in unconfirmed and not may_be_outdated) for uid, record in records.items()]
+    pods = [
+        _pod(record, judged[uid], uid not in unconfirmed and not may_be_outdated)
+        for uid, record in records.items()
+    ]
     return {
         "node": health.node,
         "running": health.running,

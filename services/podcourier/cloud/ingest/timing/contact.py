@@ -51,7 +51,7 @@ def note_report(node: NodeRow, timeline: Timeline, arrival: Arrival, now: int) -
         return unchanged
     # An edge sends records only after an ack, so after the report before was handled.
     sent_after = node.last_seen if has_records else None
-    timeline.measure_origin(report.uptime[0], report.uptime[1], sent_after, arrived_at)
+    timeline.measure_origin(report.uptime[0], report.uptime[1], sent_after, node.backlog > 0, arrived_at)
     if not runs:
         return unchanged
     # An early will, like a goodbye, shows that the machine was alive.

@@ -31,10 +31,15 @@ class Timeline:
     caught_up_at: int | None = None  # The store had every change up to this time.
     newest: int = 0  # No row of the site's history happened later.
 
-    def measure_origin(self, boot: int, uptime: int, sent_after: int | None, now: int) -> int:
+    def measure_origin(
+        self, boot: int, uptime: int, sent_after: int | None, has_backlog: bool, now: int
+    ) -> int:
         """`sent_after` corrects an origin that is too early, as after a virtual machine was paused."""
         origin = now - uptime
         if (known := self.origins.get(str(boot))) is not None:
+            # The changes of one reading may be in several reports, and must all get the same time.
+            if has_backlog and abs(origin - known) < TOLERANCE_MS:
+                return known
             known += int(abs(now - self.measured_at) * _DRIFT)
             origin = min(origin, known if sent_after is None else max(known, sent_after - uptime))
         self.origins[str(boot)], self.measured_at = origin, now
