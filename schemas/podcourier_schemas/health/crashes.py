@@ -91,6 +91,12 @@ class _Container:
         instant = _time(run.get("startedAt")) or _time(run.get("finishedAt"))
         return f"{instance}@{instant.timestamp():.0f}" if instant else f"#{self.restarts - (not is_current)}"
 
+    def counts_current_exit(self) -> bool:
+        """A restart is counted when the next run starts. Docker counts it at once, as does a kubelet a lost run."""
+        return (self.backs_off and self.instance.startswith("docker://")) or is_unrecorded(
+            self.current or _EMPTY
+        )
+
     def _pod_ends_it(self, ended: Json) -> bool:
         if Traits.EVICTED in self._traits:
             return True
@@ -135,7 +141,8 @@ class _Container:
         at = _time(ended.get("finishedAt"))
         # A unit's container is removed after any end, and a stop seldom needs SIGKILL.
         is_killed_unit = Traits.SYSTEMD_UNIT in self._traits and exit_code(ended) == SIGKILL_CODE
-        may_be_stop = ended is self.current and looks_stopped(ended) and not is_killed_unit
+        stays_ended = ended is self.current and not self.backs_off
+        may_be_stop = stays_ended and looks_stopped(ended) and not is_killed_unit
         reason = ended.get("reason") or None
         return Crash(self.name, self.image, exit_code(ended), reason, at, times, may_be_stop)
 
@@ -188,14 +195,15 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
         if verdict:
             crashes.append(container.crash(run))
 
-    # Docker counts a restart when the run ends, and the others when the next one starts.
-    counted_early = container.backs_off and container.instance.startswith("docker://")
-    unseen = container.restarts + (has_new_current and not counted_early) - ended
+    unseen = container.restarts + (has_new_current and not container.counts_current_exit()) - ended
     if unseen > 0 and crashes:
         crashes[0] = crashes[0]._replace(times=1 + unseen, may_be_stop=False)
     elif unseen > 0 and before:
         shown = container.current if container.backs_off else None
-        crashes.append(container.crash(shown, unseen) if shown else container.unseen_crashes(unseen))
+        if shown and container.is_crash(shown, before) is not False:
+            crashes.append(container.crash(shown, unseen))
+        else:
+            crashes.append(container.unseen_crashes(unseen))
     at_most = container.restarts + (not running and not undecided)
     ended = min(ended + max(unseen, 0), at_most)
     return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:])
@@ -211,6 +219,8 @@ def new_crashes(
     """
     flags = Traits(traits)
     containers = [] if Traits.ONE_OFF in flags else _containers(status, flags)
+    if len(containers) == len(memory) == 1 and containers[0].instance.startswith(_ENGINES):
+        memory = dict.fromkeys([containers[0].name], *memory.values())  # The container may have been renamed.
     crashes, after = [], {}
     for container in containers:
         before = memory.get(container.name)

@@ -78,8 +78,8 @@ def _image(container: Json, declared: list[Json]) -> str:
     return next((each.get("image") for each in declared if each.get("name") == name), None) or reported
 
 
-def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
-    """Those of the app containers and the sidecars. A pod that has no containers yet shows its spec's."""
+def _long_running(status: Json, pod: Json | None) -> tuple[list[Json], list[Json]]:
+    """The statuses and specs of the app containers and the sidecars. With no statuses, the specs stand in."""
     spec = (pod or {}).get("spec") or {}
     declared = spec.get("containers") or []
     containers = status.get("containerStatuses") or declared
@@ -89,6 +89,11 @@ def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
         containers = containers + [
             each for each in status.get("initContainerStatuses") or () if each.get("name") in names
         ]
+    return containers, declared
+
+
+def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
+    containers, declared = _long_running(status, pod)
     return [
         ContainerImage(each.get("name") or "", image, str(each.get("imageID") or ""))
         for each in containers
@@ -98,4 +103,5 @@ def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
 
 def running_images(status: Json, pod: Json | None) -> tuple[str, ...]:
     """Each once, as its source spells it."""
-    return tuple(dict.fromkeys([each.image for each in container_images(status, pod)]))
+    containers, declared = _long_running(status, pod)
+    return tuple({image: None for each in containers if (image := _image(each, declared))})

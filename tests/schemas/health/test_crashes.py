@@ -51,6 +51,11 @@ STORIES = {
         [(137, 1)],
     ),
     "it is evicted": (pod(), [running(0), exited(ended(0, 137)) | {"reason": "Evicted"}], []),
+    "a kubelet loses the container": (
+        pod(),
+        [running(0), backing_off(ended(0, 137, reason="ContainerStatusUnknown"), 1)],
+        [],
+    ),
     "the CRI shows a deletion": (pod(), [running(0), backing_off(ended(0, 137)) | FROM_CRI], []),
     "the CRI shows a kill": (
         pod(),
@@ -131,3 +136,9 @@ def test_a_sidecar_that_is_killed_once_the_job_is_over_did_not_crash():
     inits = {"initContainerStatuses": [sidecar | {"name": "proxy"}]}
     assert crashes_in(pod("Never"), [exited(ended(0, 0)) | inits]) == []
     assert [crash.container for crash in crashes_in(pod("Never"), [running(0) | inits])] == ["proxy"]
+
+
+def test_a_container_that_is_renamed_does_not_crash_again():
+    status, renamed = exited(docker_ended(0, 1)), exited(docker_ended(0, 1))
+    renamed["containerStatuses"][0]["name"] = "c0ffee_app"
+    assert len(crashes_in(pod("Never"), [status, renamed])) == 1

@@ -1,7 +1,7 @@
 """Asks a runtime about single containers, so that one that fails or hangs holds up no other.
 
 A first try blocks, for half the time-out. After a failure, each further try runs on a thread of its own, and
-a later read collects its result. A failure counts only once it has lasted, because a container that is being
+a later read collects its result. A failure counts only if a later try fails too, because a container that is being
 removed fails for a moment.
 """
 
@@ -27,6 +27,7 @@ class _Failure:
     problem: str
     counts_from: float
     tried_at: float
+    has_lasted: bool = False
 
 
 class Lookups(Generic[Key, Value]):
@@ -42,8 +43,7 @@ class Lookups(Generic[Key, Value]):
 
     def problems(self) -> dict[Key, str]:
         """The failures that have lasted."""
-        now = time.monotonic()
-        return {key: each.problem for key, each in self._failures.items() if each.counts_from <= now}
+        return {key: each.problem for key, each in self._failures.items() if each.has_lasted}
 
     def forget(self, keys: Iterable[Key]) -> None:
         for key in list(keys):
@@ -64,11 +64,11 @@ class Lookups(Generic[Key, Value]):
                 elif failed_s < 0.9 * self._timeout:
                     found[key] = self._look_up(key, self._timeout / 2)
                 else:
-                    self._failures[key] = _Failure(_TOO_SLOW, started + grace, 0.0)
+                    self._failures[key] = _Failure(_TOO_SLOW, started + grace, 0.0, has_lasted=not grace)
             except SourceError as error:
                 failed_s += time.monotonic() - started
                 failure = self._failures.setdefault(key, _Failure("", started + grace, started))
-                failure.problem = str(error)
+                failure.problem, failure.has_lasted = str(error), failure.counts_from <= failure.tried_at
         return found
 
     def retry(self) -> None:

@@ -29,6 +29,7 @@ from podcourier_schemas.health.exits import MACHINE_STOPPED, SIGNAL_CODES
 _INTERVALS_PER_LIST = 5
 _LISTS_PER_INSPECTION = 12
 _RECHECK_S = 1.0  # The longest wait for the next list while a container is in doubt.
+_REMOVAL_S = 10.0  # Podman cannot inspect a container while it removes it, which follows many exits.
 _STOP_EVENT_DELAY = 0.2  # Podman logs a `stop` after the exit that it caused.
 _LOST_EXIT_CODE = 255  # Docker gives it to the containers that were running when it last stopped.
 
@@ -44,6 +45,7 @@ class DockerSource(Source):
         self._listing: dict[str, ListRow] = {}
         self._containers: dict[str, Inspection] = {}
         self._unlisted_since: dict[str, float] = {}
+        self._exited_at: dict[str, float] = {}
         self._inspect_all = True
         self._lists = 0
         self._last: tuple[object, Reading] | None = None
@@ -68,7 +70,9 @@ class DockerSource(Source):
         self._containers[container_id] = one._replace(container=run, pod=known.pod if known else None)
 
     def _reading(self) -> Reading:
-        problems = self._lookups.problems()
+        recently = time.monotonic() - _REMOVAL_S
+        self._exited_at = {key: at for key, at in self._exited_at.items() if at > recently}
+        problems = {key: why for key, why in self._lookups.problems().items() if key not in self._exited_at}
         sketches = {key: self._listing[key].sketch for key in problems if key in self._listing}
         containers = sketches | self._containers
         if self._last is None or self._last[0] != (containers, problems):
@@ -167,6 +171,8 @@ class DockerSource(Source):
         else:
             fresh = self._lookups.fetch([container_id]).get(container_id)
         if event.action in EXITS:
+            if container_id not in self._lookups.problems():
+                self._exited_at[container_id] = time.monotonic()
             if not cached and not fresh:
                 cached = unseen_container(event, self._api.engine, self.settings.keep_labels)
             if cached and (ended := missed_exit(cached, fresh, event)):
