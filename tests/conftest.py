@@ -38,6 +38,7 @@ SLOW_PREFIXES = (
     "tests/edge/sources/test_fuzz",
     "tests/edge/sources/test_limits",
     "tests/edge/sources/test_live",
+    "tests/edge/sources/test_unreadable",
     "tests/enroll/test_forget",
     "tests/enroll/test_rollout",
     "tests/link/test_connecting",

@@ -38,8 +38,8 @@ def _check_source(settings: SourceSettings) -> Finding:
         snapshot = Collector(settings).read_once()
     except PodcourierError as error:
         return Finding("source", "failed", str(error))
-    if error := snapshot.any_error:
-        return Finding("source", "failed", error)
+    if problem := snapshot.any_error:
+        return Finding("source", "failed", problem)
     return Finding("source", "ok", f"{label} can be read; pods: {len(snapshot.records)}.")
 
 

@@ -74,7 +74,7 @@ def overview(state_dir: Path) -> Json:
             "Restart the agent: it sets the file aside and starts a new one."
         ) from damage
     may_be_outdated = health.resync_due or health.disk_error
-    judged = site_health(health.node, records.values())
+    judged = site_health(health.node or "", records.values())
     pods = [
         _pod(record, judged[uid], uid not in unconfirmed and not may_be_outdated)
         for uid, record in records.items()
