@@ -181,7 +181,7 @@ class DecodedMessage:
             self.clean = message.get("clean") is True
             return
         info = message.get("node")
-        for key in ("source_error", "disk_error", "stuck") if isinstance(info, dict) else ():
+        for key in ("source_error", "disk_error") if isinstance(info, dict) else ():
             if info and isinstance(info.get(key), str):
                 info[key] = clean_text(info[key])
         try:

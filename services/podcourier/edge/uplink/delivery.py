@@ -24,29 +24,23 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from podcourier.backoff import backoff
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
-from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier.edge.uplink.clones import CloneDetector
-from podcourier.edge.uplink.latest import LatestQueue
-from podcourier.edge.uplink.packing import FilledReport, pack
-from podcourier.edge.uplink.sizing import ReportSize
-from podcourier.edge.uplink.stuck import StuckDetector
+from podcourier.edge.uplink.headers import Header, node_keys, position
+from podcourier.edge.uplink.in_flight import InFlight, SentReport
+from podcourier.edge.uplink.packing import pack
 from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
-from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
 DAY_S = 86_400
 _DAILY_JITTER = 0.1
 _RUN_TIME_PER_START_S = 60  # Added at each start, so that even `--once` runs reach the daily resend.
-_SHORTEST_TIMEOUT_S = 5.0
 _FIRST_RETRY_S = 1.0
-_CLOCK_JUMP_S = 2.0
 _STREAM_BACKOFF_RESET_S = 600
 
 
@@ -65,25 +59,6 @@ class DeliverySettings:
     max_report: int = 128 * KIB
 
 
-class _Header(NamedTuple):
-    """What one report says besides its records."""
-
-    n: int
-    at: float
-    wall: float
-    live: bool
-    node: Json
-    sends_node: bool  # False if the cloud already has this `node`.
-    sends_runs: bool
-    has_records: bool
-
-
-class _InFlight(NamedTuple):
-    report: FilledReport
-    header: _Header
-    conn: str | None
-
-
 def daily_restatement_after(stream: str) -> float:
     """Seconds of running time. The stream's random id spreads out the sites that started together."""
     return DAY_S * (1 - _DAILY_JITTER * zlib.crc32(stream.encode()) / 2**32)
@@ -98,11 +73,7 @@ class Delivery:
         self.state = DeliveryState.DISCONNECTED
         self.wake_at = self._heartbeat_at = self._stream_started_at = self._counted_until = now
         self._recent_streams = 0
-        self._round_trip = self._latency = 0.0  # Of the last report, and of the last heartbeat.
-        self._in_flight: _InFlight | None = None  # The last report with records, until an ack follows it.
-        self._latest = LatestQueue(outbox)
-        self._size = ReportSize(settings.max_report, settings.heartbeat)
-        self._stuck = StuckDetector(settings.heartbeat, rng)
+        self._in_flight = InFlight(outbox, settings.max_report, settings.heartbeat, rng)
         self._reset_connection(None)
         outbox.counters.ran_s += _RUN_TIME_PER_START_S
 
@@ -114,8 +85,8 @@ class Delivery:
         self._n = 0  # The number of the last report sent.
         self._answered_n = 0  # Acks up to this number are late or repeated.
         self._features_n = 0  # Only an ack above this number may change `features`.
-        self._last_sent: _Header | None = None
-        self._last_acked: _Header | None = None
+        self._last_sent: Header | None = None
+        self._last_acked: Header | None = None
         self._clones = CloneDetector(self._settings.heartbeat)
 
     @property
@@ -124,7 +95,7 @@ class Delivery:
 
     @property
     def stuck_error(self) -> str | None:
-        return self._stuck.error
+        return self._in_flight.stuck.error
 
     @property
     def is_settled(self) -> bool:
@@ -140,12 +111,12 @@ class Delivery:
 
     def disconnected(self) -> None:
         self.state, self.features = DeliveryState.DISCONNECTED, frozenset()
-        if not self._in_flight:  # The broker may be restarting with another limit.
-            self._stuck.retry_at_once()
+        self._in_flight.note_disconnected()
 
     def bye(self, conn: str, clean: bool = False) -> bytes:
         """`clean`: the agent is stopping, and this is not its will."""
-        return self._encode_small(self._position(conn) | {"bye": True} | ({"clean": True} if clean else {}))
+        keys = position(self._outbox.counters, conn) | {"bye": True}
+        return self._encode_small(keys | {"clean": True} if clean else keys)
 
     def count_running_time(self, now: float) -> None:
         """The count reaches the disk with the next write, so that an idle edge writes nothing."""
@@ -197,35 +168,19 @@ class Delivery:
         has_advanced = ack.seq > self._outbox.counters.acked
         self._outbox.acknowledge(ack.seq)
         self.state = DeliveryState.IDLE
-        sent, self._in_flight = self._in_flight, None
         if last := self._last_sent:
             self.wake_at = self._heartbeat_at = last.at + self._settings.heartbeat
             if ack.n == last.n:
-                self._last_acked, self._round_trip = last, now - last.at
-                if not (sent and sent.header is last):
-                    self._latency = self._round_trip
-        if sent and ack.seq < sent.report.last_seq:
-            self._size.note_lost(len(sent.report.payload), could_be_smaller=not sent.report.is_smallest)
-            self._stuck.note_lost(sent.report, sent.conn != self._conn, now)
-        elif sent:
-            self._note_delivered(sent, ack, now)
-        if has_advanced:
-            self._stuck.clear()
-
-    def _note_delivered(self, sent: _InFlight, ack: Ack, now: float) -> None:
-        self._latest.note_delivered(sent.report.latest_ids)
-        self._size.note_delivered(len(sent.report.payload))
-        if (ack.conn, ack.n) == (sent.conn, sent.header.n):
-            self._round_trip = now - sent.header.at
-            self._size.note_timing(len(sent.report.payload), self._round_trip, self._latency)
+                self._last_acked = last
+                self._in_flight.note_round_trip(last, now)
+        self._in_flight.note_ack(ack, has_advanced, now)
 
     def _start_new_stream(
         self, replaces: str | None, now: float, daily: bool = False, may_repeat: bool = False
     ) -> None:
         self._outbox.start_new_stream(replaces, daily, may_repeat)
-        self._last_acked = self._in_flight = None
-        self._latest = LatestQueue(self._outbox)
-        self._stuck.clear()
+        self._last_acked = None
+        self._in_flight.note_new_stream()
         self._clones = CloneDetector(self._settings.heartbeat)
         is_recent = now - self._stream_started_at < _STREAM_BACKOFF_RESET_S
         self._recent_streams, self._stream_started_at = self._recent_streams + 1 if is_recent else 1, now
@@ -241,21 +196,21 @@ class Delivery:
         return backoff(failures, _FIRST_RETRY_S, self._settings.heartbeat, self._rng)
 
     def _send_if_due(self, now: float, wall: float) -> bytes | None:
-        counters = self._outbox.counters
+        counters, retry_at = self._outbox.counters, self._in_flight.stuck.retry_at
         needs_resync = counters.must_restate or self._clones.has_found_clone()
         is_a_day_old = counters.ran_s >= daily_restatement_after(counters.stream)
         try:
             if counters.sent == counters.acked and (needs_resync or is_a_day_old):
                 self._start_new_stream(counters.stream, now, daily=not needs_resync)
                 return self.next_report(now, wall)
-            if counters.held and now >= self._stuck.retry_at:
+            if counters.held and now >= retry_at:
                 return self._send_records(now, wall)
         except DiskFault:
             self._handshake_at(now + self._retry_delay(3))
             return None
         if now >= self._heartbeat_at or self._has_node_update():
             return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
-        self.wake_at = min(self._heartbeat_at, self._stuck.retry_at) if counters.held else self._heartbeat_at
+        self.wake_at = min(self._heartbeat_at, retry_at) if counters.held else self._heartbeat_at
         return None
 
     def _send_heartbeat(self, now: float, wall: float, next_state: DeliveryState) -> bytes:
@@ -267,20 +222,21 @@ class Delivery:
         report = pack(
             self._outbox,
             lambda count: self._keys(self._header(count, now, wall)),
-            self._size.bytes,
+            self._in_flight.size.bytes,
             self._settings.encoding,
-            self._latest,
+            self._in_flight.latest,
         )
         self._outbox.mark_sent(report.last_seq)
-        self._in_flight = _InFlight(report, self._header(report.records, now, wall), self._conn)
-        self._await_ack(self._in_flight.header, DeliveryState.REPORT_SENT)
+        header = self._header(report.records, now, wall)
+        self._in_flight.sent = SentReport(report, header, self._conn)
+        self._await_ack(header, DeliveryState.REPORT_SENT)
         return report.payload
 
-    def _await_ack(self, header: _Header, state: DeliveryState) -> None:
+    def _await_ack(self, header: Header, state: DeliveryState) -> None:
         if state is DeliveryState.HANDSHAKE_SENT:
             timeout = self._retry_delay(self.unanswered + 2)
         else:
-            timeout = max(_SHORTEST_TIMEOUT_S, 3 * self._round_trip)
+            timeout = self._in_flight.timeout
         self.state, self.wake_at = state, header.at + min(timeout, self._settings.heartbeat)
         self._n, self._last_sent = header.n, header
         if not header.sends_node:  # The cloud lists its features only in answer to `node`.
@@ -288,14 +244,8 @@ class Delivery:
 
     def _node(self, backlog: int) -> Json:
         counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
-        node = (
-            self.node_info | {"heartbeat": self._settings.heartbeat, "stuck": self._stuck.lost_bytes} | counts
-        )
-        # A 0.1.0 cloud knows no other key for a fault.
-        node["source_error"] = (
-            node.get("source_error") or (node["stuck"] and STUCK_SOURCE_ERROR) or node.get("disk_error")
-        )
-        return {key: value for key, value in node.items() if value}
+        own = {"heartbeat": self._settings.heartbeat, "stuck": self._in_flight.stuck.lost_bytes}
+        return node_keys(self.node_info | own | counts)
 
     def _has_node_update(self) -> bool:
         """The cloud lacks the current `node`, or has yet to get a `live` report."""
@@ -303,7 +253,7 @@ class Delivery:
         is_live = self.outbox_is_current and not held
         return acked is None or acked.node != self._node(held) or (is_live and not acked.live)
 
-    def _header(self, count: int, now: float, wall: float) -> _Header:
+    def _header(self, count: int, now: float, wall: float) -> Header:
         """The header of the next report, if that carries `count` records."""
         counters, acked = self._outbox.counters, self._last_acked
         node, live = self._node(counters.held - count), self.outbox_is_current and count == counters.held
@@ -313,31 +263,13 @@ class Delivery:
             and acked.node == node
             and counters.acked > 0
             and not (count and self.features)  # The ack then shows whether the cloud was rolled back.
-            and abs(acked.wall - acked.at - wall + now) < _CLOCK_JUMP_S
+            and acked.has_same_clock(now, wall)
         )
         cloud_has_runs = acked and acked is self._last_sent and acked.node.get("runs") == node.get("runs")
-        return _Header(self._n + 1, now, wall, live, node, not cloud_has_node, not cloud_has_runs, count > 0)
+        return Header(self._n + 1, now, wall, live, node, not cloud_has_node, not cloud_has_runs, count > 0)
 
-    def _position(self, conn: str | None) -> Json:
-        return {"stream": self._outbox.counters.stream, "after": self._outbox.counters.acked, "conn": conn}
-
-    def _keys(self, header: _Header) -> Json:
-        """The header as it goes on the wire."""
-        counters, keys = self._outbox.counters, self._position(self._conn)
-        keys["n"] = header.n
-        if counters.replaces:
-            keys["replaces"] = counters.replaces
-        if header.live:
-            keys["live"] = True
-        if (header.sends_runs or header.has_records) and (uptime := self.uptime_at(header.at)):
-            keys["uptime"] = uptime
-        if header.sends_node:
-            keys["node"] = header.node | {"clock": clock_milliseconds(header.wall)}
-            if not header.sends_runs:
-                keys["node"].pop("runs", None)
-            if counters.daily and not counters.acked:
-                keys["node"]["daily"] = True
-        return keys
+    def _keys(self, header: Header) -> Json:
+        return header.keys(self._outbox.counters, self._conn, self.uptime_at(header.at))
 
     def _encode_small(self, report: Json) -> bytes:
         """Skip compression, which would make a heartbeat longer."""
