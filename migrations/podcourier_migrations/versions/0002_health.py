@@ -83,6 +83,9 @@ CREATE TABLE assessed_nodes (
     began_at {time},
     unknown_from {time},
     due_at {time},
+    pending_json TEXT NOT NULL,
+    redo_from {time},
+    unknown_since {time},
     rules_digest BIGINT NOT NULL,
     node_version BIGINT NOT NULL,
     node_seq BIGINT NOT NULL,
@@ -253,7 +256,8 @@ _NEW_VIEWS = {
     "workloads": """
 SELECT w.node, w.namespace, w.workload,
     CASE WHEN {stale} OR a.problem IS NOT NULL THEN 'unknown' ELSE w.health END AS health,
-    CASE WHEN {stale} THEN {stale_since} WHEN a.problem IS NOT NULL THEN a.unknown_from ELSE w.since END AS since,
+    CASE WHEN {stale} THEN {stale_since} WHEN a.problem IS NULL THEN w.since
+        ELSE coalesce(a.unknown_from, w.since) END AS since,
     coalesce(a.problem, w.cause) AS cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
 FROM workload_rows w
 JOIN node_rows n ON n.node = w.node
@@ -317,8 +321,8 @@ _EPOCH = "'1970-01-01 00:00:00.000'"
 _OLD_NODES = (
     "UPDATE node_rows SET current_at = last_seen",
     f"""INSERT INTO assessed_nodes (node, problem, assessed_at, token, version, history_id, downtime_id,
-        behind, forgotten, stale, rules_digest, node_version, node_seq, pods_mark, reconciled_mark)
-    SELECT node, 'the store is being upgraded', {_EPOCH}, 0, 0, 0, 0, true, false, false, 0, 0, 0, '', ''
+        behind, forgotten, stale, rules_digest, node_version, node_seq, pods_mark, reconciled_mark, pending_json)
+    SELECT node, 'the store is being upgraded', {_EPOCH}, 0, 0, 0, 0, true, false, false, 0, 0, 0, '', '', '[]'
     FROM node_rows""",
     f"INSERT INTO assessed_rules (node, since, rules_json) SELECT node, {_EPOCH}, '' FROM node_rows",
 )

@@ -63,7 +63,7 @@ def _judged_but_not_stored(database, at):
     now = round((START + at) * 1000)
     with database.reading(snapshot=True) as connection:
         planned = [(news, plan_step(news, RULES, 1, now)) for news in read_news(connection, ["shop"], 100)]
-        results = [judge(reading, now) for reading in read_workloads(connection, planned)]
+        results = [judge(reading, now) for reading in read_workloads(connection, planned, 100)]
 
     def store(into):
         with into.writing() as connection:
@@ -98,6 +98,7 @@ def test_a_step_does_not_move_the_cursor_past_the_history_of_a_restored_store(st
         assert shop.crashes() == [("till", 30, 1, 1)]
 
 
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
 def test_a_row_that_commits_after_another_nodes_higher_id_is_judged(database):
     early, late = Shop(database, "early"), Shop(database, "late")
     early.send(10, up("till", 10))
@@ -173,8 +174,31 @@ def test_a_change_reads_and_writes_only_its_own_workload(sqlite_database):
     now = round((START + 20) * 1000)
     with sqlite_database.reading(snapshot=True) as connection:
         [news] = read_news(connection, ["shop"], 100)
-        [reading] = read_workloads(
-            connection, [(news, plan_step(news, RULES, news.cursor.rules_digest, now))]
-        )
+        plan = plan_step(news, RULES, news.cursor.rules_digest, now)
+        [reading] = read_workloads(connection, [(news, plan)], 100)
     read = [*reading.pods, *reading.present_pods, *reading.present_workloads, *reading.stretches]
     assert [row.workload for row in read] == ["web-7"] * 4
+
+
+def test_a_pass_over_a_large_site_takes_turns_with_the_others(sqlite_database):
+    large, small = Shop(sqlite_database, "large"), Shop(sqlite_database, "small")
+    large.send(10, *(up(f"web-{number}", 10) for number in range(20)))
+    large.falls_silent(100)
+    large.was_away("power", 100, 200)
+    large.send(300)
+    assessor = Assessor(sqlite_database, rows_per_step=2)
+    assessor.step(RULES, START + 300)
+    small.send(301, exited("till", 301, 1))
+    assessor.wake(["small"])
+    assessor.step(RULES, START + 301)
+    assert small.workloads() == {"till": "down"}
+    assert ("unknown", 100, None) in large.stretches()
+
+    large.live(exited("web-9", 310, 1))
+    assert large.stretches("web-9") == [
+        ("up", 10, 100),
+        ("down", 100, 200),
+        ("up", 200, 310),
+        ("down", 310, None),
+    ]
+    assert large.stretches().count(("up", 200, None)) == 19

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from podcourier.cloud.ingest.node_queries import forget_node
 from tests.cloud.assess.shop import START, UNIT, Shop, exited, removed, time_of, up
-from tests.support.sites import HOUR
+from tests.support.sites import DAY, HOUR
 
 CLOSED = 'closed: [{time_zone: UTC, from: "01:00", to: "02:00"}]'
 COMPOSE = {"labels": {"com.docker.compose.service": "till"}}
@@ -130,6 +130,27 @@ def test_a_new_stream_leaves_a_gap_unless_it_is_the_daily_one(shop, daily, healt
     shop.site.send(report | {"records": [up("till", 10) | {"Restated": True}]}, START + 200)
     shop.assess(200)
     assert [health for health, *_ in shop.stretches()] == healths
+
+
+def test_an_emptied_store_knows_nothing_of_the_time_before(shop):
+    shop.rules = "expect: [{workload: till}]"
+    shop.send(500, *(each | {"Restated": True} for each in (up("web", 10), up("till", 300))))
+    shop.assess(500)
+    assert shop.stretches("till") == [("unknown", 10, 500), ("up", 500, None)]
+
+
+def test_the_time_over_the_history_budget_is_unknown(shop):
+    shop.live(up("till", 10))
+    with shop.database.writing() as connection:
+        connection.exec_driver_sql("UPDATE node_rows SET budget_used = 1000000000")
+    shop.live(up("till", 100, ready=False), exited("till", 200, 1))
+    assert (shop.workloads(), shop.stretches()) == (
+        {"till": "down"},
+        [("up", 10, 100), ("unknown", 100, None)],
+    )
+    shop.send(DAY + 20)
+    shop.assess(DAY + 20)
+    assert shop.stretches() == [("up", 10, 100), ("unknown", 100, DAY + 20), ("down", DAY + 20, None)]
 
 
 def test_closed_hours_split_a_stretch_as_they_pass_and_leave_since_alone(database):

@@ -65,6 +65,12 @@ def test_a_done_pod_that_is_started_again_counts_again(shop):
     assert (shop.workloads(), shop.pods()["till-a"]) == ({"till": "degraded"}, "down")
 
 
+def test_trouble_that_is_older_than_the_agent_counts_from_when_it_began(shop):
+    shop.live(exited("till", 100, 1) | {"At": round((START + 5000) * 1000)})
+    assert shop.workloads("health", "since") == {"till": ("down", 100)}
+    assert shop.crashes() == [("till", 100, 1, 1)]
+
+
 def test_a_one_off_never_counts(shop):
     labels = {"com.docker.compose.service": "till", "com.docker.compose.oneoff": "True"}
     shop.live(up("pos-till-run-0123456789ab", 10, labels=labels))

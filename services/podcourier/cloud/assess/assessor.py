@@ -42,7 +42,7 @@ _is_stale: ColumnElement[bool] = or_(
     _node.source_error.is_not(None),
 )
 _is_unknown = _cursor.unknown_from.is_not(None)
-_is_behind = _cursor.behind & bindparam("reads_history")
+_is_behind = (_cursor.behind & bindparam("reads_history")) | (_cursor.pending_json != "[]")
 _WITH_WORK = (
     select(_node.node, _cursor.behind)
     .outerjoin(assessed_nodes, _cursor.node == _node.node)
@@ -97,7 +97,7 @@ class Assessor:
         changes: Changes | None = None,
         *,
         in_group: bool = False,
-        rows_per_step: int = 1000,
+        rows_per_step: int = 500,
     ) -> None:
         self._database, self._changes, self._in_group = database, changes or Changes(), in_group
         self._rows_per_step = rows_per_step
@@ -183,11 +183,12 @@ class Assessor:
         with self._database.reading(snapshot=True) as connection:
             if (stage := read_progress(connection).stage) is Stage.PODS:
                 return
-            limit = max(self._rows_per_step // len(names), 1) if stage is Stage.DONE else 0
-            news = read_news(connection, names, limit)
+            share = max(self._rows_per_step // len(names), 1)
+            news = read_news(connection, names, share if stage is Stage.DONE else 0)
             planned = [(each, plan_step(each, rules, self._digest(rules), now)) for each in news]
-            planned = [(each, plan) for each, plan in planned if plan.cursor != each.cursor or plan.reads_all]
-            readings = read_workloads(connection, planned)
+            readings = read_workloads(
+                connection, [(each, plan) for each, plan in planned if plan.has_work], share
+            )
         results = [judge(reading, now) for reading in readings]
         if not results:
             return
@@ -199,5 +200,6 @@ class Assessor:
         self._changes.announce(versions, assessed=True)
         for name in names:
             self._failed.pop(name, None)
-        if stage is Stage.DONE:
-            self._behind |= {each.cursor.node: None for each in stored if each.cursor.behind}
+        for cursor in (each.cursor for each in stored):
+            if cursor.behind and (stage is Stage.DONE or cursor.pending_json != "[]"):
+                self._behind[cursor.node] = None

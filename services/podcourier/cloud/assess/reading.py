@@ -71,29 +71,41 @@ def read_news(connection: Connection, names: Collection[str], limit: int) -> lis
     ]
 
 
-def _workloads_that_may_change(connection: Connection, readings: dict[str, Reading]) -> set[tuple[str, str]]:
-    """By node and name: those that the new history names, and those that decide what is missing."""
+def _workloads_to_judge(
+    connection: Connection, readings: dict[str, Reading], limit: int
+) -> set[tuple[str, str]]:
+    """By node and name: those that the new history names, those that decide what is missing, and a pass's next."""
     changes = [change for each in readings.values() for change in each.news.changes]
     uids = {(change.node, change.uid) for change in changes}
-    found: list[Change | _Name] = [
-        *changes,
-        *keyed.rows(connection, tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids),
-    ]
+    before = keyed.rows(connection, tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids)
     expected = {(name, rule.workload) for name, each in readings.items() for rule in each.conditions.expect}
-    whole = {name for name, each in readings.items() if each.plan.reads_all}
-    listed = [(name,) for name in whole | {name for name, workload in expected if "*" in workload}]
-    for row in keyed.rows(
-        connection, tables.assessed_workloads, _Name, "node = {0} AND gone = false", listed
-    ):
-        if row.node in whole or readings[row.node].conditions.may_expect((row.namespace, row.workload)):
-            found.append(row)
-    for table in (tables.pod_rows, tables.workload_rows, tables.assessed_pods):
-        found += bulk.rows_of_nodes(connection, table, _Name, whole)
-    done = bulk.rows_of_nodes(connection, tables.done_pod_rows, tables.DonePodRow, whole)
-    return expected | {(row.node, row.workload) for row in found} | {(row.node, row.workload) for row in done}
+    chosen = expected | {(row.node, row.workload) for rows in (changes, before) for row in rows}
+
+    passing = {name for name, each in readings.items() if each.plan.starts_pass}
+    with_patterns = {name for name, workload in expected if "*" in workload}
+    listed, not_gone = passing | with_patterns, "node = {0} AND gone = false"
+    known = keyed.rows(connection, tables.assessed_workloads, _Name, not_gone, [(name,) for name in listed])
+    known += bulk.rows_of_nodes(connection, tables.workload_rows, _Name, listed)
+    known += bulk.rows_of_nodes(connection, tables.pod_rows, _Name, passing)
+    done = _by_node(bulk.rows_of_nodes(connection, tables.done_pod_rows, tables.DonePodRow, passing))
+    by_node = _by_node(set(known))
+    for name, each in readings.items():
+        rows = by_node[name]
+        if name in with_patterns:
+            chosen |= {
+                (name, row.workload)
+                for row in rows
+                if each.conditions.may_expect((row.namespace, row.workload))
+            }
+        every = (
+            {row.workload for row in rows} | {row.workload for row in done[name]} if name in passing else ()
+        )
+        chosen |= {(name, workload) for workload in each.plan.take_pending(every, limit)}
+    return chosen
 
 
-def read_workloads(connection: Connection, planned: list[tuple[News, Plan]]) -> list[Reading]:
+def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], limit: int) -> list[Reading]:
+    """`limit` is for how many more of each node's workloads a pass judges."""
     keys = [(plan.cursor.node, max(plan.earliest - AFTER_BOOT_MS, 0)) for _, plan in planned]
     recent = "node = {0} AND until >= {1:time}"
     downtimes = _by_node(keyed.rows(connection, tables.downtime_rows, tables.DowntimeRow, recent, keys))
@@ -107,7 +119,7 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]]) -> 
         conditions = Conditions(plan.rules_in_force(), downtimes[name] + plan.open_downtimes, earliest[name])
         readings[name] = Reading(news, plan, conditions)
 
-    workloads = _workloads_that_may_change(connection, readings)
+    workloads = _workloads_to_judge(connection, readings, limit)
 
     def of_workloads(table: Table, row_type: type[_Row]) -> dict[str, list[_Row]]:
         return _by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))

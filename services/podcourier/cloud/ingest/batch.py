@@ -73,7 +73,7 @@ class Batch:
         verdict = node.handle_report(report, bool(message.records), arrived_at, self.now)
         if verdict is Verdict.ACCEPTED:
             self._accept(node, report, message)
-            completeness.note_report(node, report, self.now)
+            completeness.note_report(node, report, message.records, self.now)
         elif verdict is Verdict.REFUSED:
             ack["error"] = CONFLICT_ERROR
         return ack | {"stream": node.stream, "seq": node.seq}

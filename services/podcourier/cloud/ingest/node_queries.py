@@ -7,6 +7,7 @@ from itertools import pairwise
 import orjson
 from sqlalchemy import Connection, bindparam, select
 
+from podcourier.cloud.ingest.completeness import untold_time
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
 from podcourier.cloud.ingest.rows import StoredPod, removal_row
 from podcourier.cloud.store import bulk, tables
@@ -92,7 +93,8 @@ def forget_node(database: Database, name: str) -> bool:
     """Remove a node and its pods, and say whether the store had it. Its history stays."""
     now = time.time_ns() // 10**6
     with database.writing() as connection:
-        known = bool(lock(connection, [name]))
+        known = lock(connection, [name])
+        bulk.insert(connection, tables.downtime_rows, [untold_time(node, now) for node in known.values()])
         pods = bulk.rows_of_nodes(connection, tables.pod_rows, StoredPod, [name])
         bulk.insert(connection, tables.history_rows, [removal_row(pod, now) for pod in pods])
         connection.execute(_END_CURRENT_STATE, _end(name, now))
@@ -105,4 +107,4 @@ def forget_node(database: Database, name: str) -> bool:
             node_rows,
         ):
             connection.execute(table.delete().where(table.c.node == name))
-    return known
+    return bool(known)

@@ -241,7 +241,7 @@ class AssessedNodeRow:
     version: int = 0  # Rises when the node's workloads or done pods change.
     history_id: int = 0  # The last row that was judged.
     downtime_id: int = 0
-    behind: bool = False  # More history waits.
+    behind: bool = False  # More history waits, or `pending_json` is not empty.
     forgotten: bool = False
     stale: bool = False
     problem: str | None = None  # Why the node is not judged. Its workloads then read `unknown`.
@@ -249,6 +249,10 @@ class AssessedNodeRow:
     began_at: Millis | None = None  # When the site was first seen. Nothing is missing before that.
     unknown_from: Millis | None = None  # The stretches read `unknown` from here, until history fills them in.
     due_at: Millis | None = None  # When the site next closes or opens.
+    # A pass over all of a large site's workloads takes several steps: see assess/judge/plan.py.
+    pending_json: str = "[]"
+    redo_from: Millis | None = None
+    unknown_since: Millis | None = None
     # What the assessor last read. A difference means that there is work.
     rules_digest: int = 0
     node_version: int = 0

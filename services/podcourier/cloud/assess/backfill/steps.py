@@ -21,9 +21,11 @@ from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.backfill_state import Progress, Stage, read_progress, write_progress
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.tables import (
+    AssessedNodeRow,
     DowntimeRow,
     NodeRow,
     PodRow,
+    assessed_nodes,
     downtime_rows,
     history_rows,
     node_history_rows,
@@ -165,6 +167,9 @@ def _filled_history(connection: Connection, progress: Progress, count: int) -> l
 
 def _store_history(connection: Connection, progress: Progress, filled: list[FilledChange]) -> Progress:
     bulk.insert(connection, history_rows, filled, if_exists="update", unchanged=_UNCHANGED_IN_HISTORY)
+    # A node that was forgotten has no cursor yet, and retention spares history until it is judged.
+    cursors = [AssessedNodeRow(node, behind=True) for node in sorted({row.node for row in filled})]
+    bulk.insert(connection, assessed_nodes, cursors, if_exists="skip")
     return progress._replace(id=filled[-1].id) if filled else Progress(Stage.DONE)
 
 

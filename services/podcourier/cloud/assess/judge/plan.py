@@ -1,9 +1,23 @@
-"""Decides how much of a node one step must judge, from what has changed since the last."""
+"""Decides how much of a node one step must judge, from what has changed since the last.
 
-from collections.abc import Mapping, Sequence
+Most steps judge only the workloads that the new history names. A *pass* over all of them starts when:
+
+| this happens                                                        | and stretches are redone from |
+|---------------------------------------------------------------------|-------------------------------|
+| a downtime is reported                                              | its start                     |
+| the site's rules change, or it closes or opens                      | then                          |
+| the site turns stale, or its history is complete again              | when it was last current      |
+| its pods may have changed with no row of history, or are ahead of it | nowhere: only the present is  |
+
+A pass takes several steps at a large site. The cursor then keeps the names that are left, and the times.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
+
+import orjson
 
 from podcourier.cloud.assess.judge.changes import Change
 from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES, RulesInForce
@@ -12,6 +26,7 @@ from podcourier.cloud.store.tables import AssessedNodeRow, AssessedRulesRow, Dow
 
 LATE_MS = 60_000  # With history further behind than this, the time since is unknown.
 CLOCK_SET_BACK_MS = 60_000  # Less is the difference between the machines of a group.
+_FIRST_RULES_MS = 90 * 86_400_000
 _FORGOTTEN = parse_rules('ignore: [{workload: "*"}]').at_site({})
 
 
@@ -43,15 +58,32 @@ class News:
 @dataclass
 class Plan:
     cursor: AssessedNodeRow  # As it is to be stored.
+    before: AssessedNodeRow
     rules: list[AssessedRulesRow]
-    open_downtimes: list[DowntimeRow]  # Those that have no row.
+    open_downtimes: list[DowntimeRow]  # Those that have no row yet.
+    starts_pass: bool
     redo_all: bool  # The conditions of the whole site have changed.
     redo_from: int  # Stretches may be outdated from here on.
     unknown_since: int  # The start of the earliest new time that cannot be known.
-    reads_all: bool  # Workloads may have changed that the new history does not name.
     catches_up: bool  # History may have lost changes, and no more is coming.
     clock_went_back: bool
     earliest: int  # No time before this is judged.
+
+    @property
+    def has_work(self) -> bool:
+        return self.starts_pass or self.cursor != self.before or self.before.pending_json != "[]"
+
+    def take_pending(self, added: Iterable[str], count: int) -> list[str]:
+        """Add workloads' names to the pass, and take those that this step judges."""
+        pending = list(dict.fromkeys([*orjson.loads(self.before.pending_json), *sorted(added)]))
+        cursor = self.cursor
+        cursor.pending_json = orjson.dumps(pending[count:]).decode()
+        if len(pending) > count:
+            cursor.behind, cursor.problem = True, self.before.problem
+            cursor.reconciled_mark = self.before.reconciled_mark
+        else:
+            cursor.redo_from = cursor.unknown_since = None
+        return pending[:count]
 
     def rules_in_force(self) -> list[RulesInForce]:
         return [
@@ -76,6 +108,10 @@ def _stale_since(node: NodeRow, now: int) -> int | None:
     return min(starts, default=None)
 
 
+def _earliest(*times: int | None) -> int | None:
+    return min((at for at in times if at is not None), default=None)
+
+
 def _unknown_from(news: News, node: NodeRow, now: int) -> int | None:
     """From when on the site's history is still to come, or to be judged."""
     earlier, current_at = news.cursor.unknown_from, node.current_at or 0
@@ -84,88 +120,94 @@ def _unknown_from(news: News, node: NodeRow, now: int) -> int | None:
         starts.append(current_at)
     if news.behind and (judged := news.changes[-1].at if news.changes else 0) < now - LATE_MS:
         starts.append(judged)
-    return min((start for start in starts if start is not None), default=None)
+    return _earliest(*starts)
 
 
-def _with_rules(
-    stored: Sequence[AssessedRulesRow], node: str, rules: SiteRules, at: int
-) -> list[AssessedRulesRow]:
-    kept = [each for each in stored if each.since < at]
-    if kept and _parsed(kept[-1].rules_json) == rules:
-        return [*kept[:-1], kept[-1]._replace(until=None)]
-    ended = [*kept[:-1], kept[-1]._replace(until=at)] if kept else []
-    return [*ended, AssessedRulesRow(node, at if kept else 0, None, rules.to_json())]
+def _next_cursor(news: News, rules_digest: int, now: int) -> AssessedNodeRow:
+    old, node, changes = news.cursor, news.node, news.changes
+    new = replace(old, behind=news.behind, forgotten=node is None, problem=None, rules_digest=rules_digest)
+    new.history_id = changes[-1].id if changes else old.history_id
+    new.downtime_id = max((each.id for each in news.downtimes), default=old.downtime_id)
+    new.unknown_from = None if node is None else _unknown_from(news, node, now)
+    if old.began_at is None and changes:
+        new.began_at = changes[0].noticed_at
+    if node is None:
+        return new
+    if new.began_at is None and node.was_live and not news.behind:  # A site with no pods.
+        new.began_at = node.state_since
+    new.stale, new.node_version, new.node_seq = _stale_since(node, now) is not None, node.version, node.seq
+    # While the first stays the same, history loses nothing. While the second does, it is not behind either.
+    losses = f"{node.history_dropped} {node.was_live} {node.stream}"
+    new.pods_mark = f"{node.times_ahead} {losses}"
+    if not (node.backlog or news.behind):
+        new.reconciled_mark = losses
+    return new
 
 
-def _rules_from(news: News, began: int | None, now: int) -> int:
+def _rules_from(news: News, now: int) -> int:
     """When the present rules take effect, if they are new."""
-    if began is None and not news.behind:  # A site's first rules also hold for the backlog that it brings.
-        return 0
+    if not news.rules or (news.cursor.began_at is None and not (news.changes or news.behind)):
+        return max(now - _FIRST_RULES_MS, 0)  # A site's first rules also hold for the backlog that it brings.
     if news.node is None and news.changes and news.changes[-1].removed:
         return min(news.changes[-1].at, now)  # When it was forgotten, which removed its pods.
     return now
 
 
-def plan_step(news: News, rules: Rules, rules_digest: int, now: int) -> Plan:
-    old, node, changes = news.cursor, news.node, news.changes
-    new = replace(old, behind=news.behind, forgotten=node is None, problem=None, rules_digest=rules_digest)
-    new.history_id = changes[-1].id if changes else old.history_id
-    new.downtime_id = max((each.id for each in news.downtimes), default=old.downtime_id)
-    if old.began_at is None and changes:
-        new.began_at = changes[0].noticed_at
-    elif old.began_at is None and node and node.was_live and not news.behind:  # A site with no pods.
-        new.began_at = node.state_since
+def _with_rules(
+    stored: Sequence[AssessedRulesRow], node: str, rules: SiteRules, at: int
+) -> list[AssessedRulesRow]:
+    *ended, last = [each for each in stored if each.since < at] or [AssessedRulesRow(node, 0, None, "")]
+    if _parsed(last.rules_json) == rules:
+        return [*ended, last._replace(until=None)]
+    return [*ended, last._replace(until=at), AssessedRulesRow(node, at, None, rules.to_json())]
 
-    clock_went_back = old.assessed_at > now + CLOCK_SET_BACK_MS
-    site_rules = _FORGOTTEN if node is None else rules.at_site(news.labels)
-    in_force, rules_from = news.rules, _rules_from(news, new.began_at, now)
-    if clock_went_back or not in_force or _parsed(in_force[-1].rules_json) != site_rules:
-        in_force = _with_rules(in_force, old.node, site_rules, rules_from)
 
-    open_downtimes, catches_up = [], False
-    if node:
-        new.stale = _stale_since(node, now) is not None
-        new.unknown_from = _unknown_from(news, node, now)
-        new.node_version, new.node_seq = node.version, node.seq
-        # While this stays the same, each change of a pod has its row of history.
-        new.pods_mark = f"{node.times_ahead} {node.history_dropped} {node.was_live} {node.stream}"
-        if not (node.backlog or news.behind):
-            new.reconciled_mark = new.pods_mark.partition(" ")[2]
-            catches_up = old.reconciled_mark not in ("", new.reconciled_mark)
-        failing = {"source": node.source_failing_since, "dropped": node.over_budget_since}
-        open_downtimes = [
-            DowntimeRow(old.node, kind, at, FOREVER) for kind, at in failing.items() if at is not None
-        ]
-    elif old.unknown_from is not None and not news.behind:  # What it had yet to tell stays unknown.
-        new.unknown_from = None
-        open_downtimes.append(DowntimeRow(old.node, "gap", old.unknown_from, FOREVER))
+def _open_downtimes(node: NodeRow) -> list[DowntimeRow]:
+    starts = {"source": node.source_failing_since, "dropped": node.over_budget_since}
+    return [DowntimeRow(node.node, kind, at, FOREVER) for kind, at in starts.items() if at is not None]
 
-    is_due = old.due_at is not None and old.due_at <= now
-    reasons = [each.since for each in news.downtimes if each.kind != "agent"]
-    reasons += [rules_from if len(in_force) > 1 else 0] if in_force != news.rules else []
-    reasons += [new.began_at] if new.began_at != old.began_at and new.began_at is not None else []
-    reasons += [old.due_at or 0] if is_due else []
-    reasons += [now] if clock_went_back else []
+
+def _outdated_from(news: News, new: AssessedNodeRow, now: int) -> list[int | None]:
+    """The times from which all of the site's stretches must be redone, for reasons other than its rules."""
+    old = news.cursor
+    times: list[int | None] = [each.since for each in news.downtimes if each.kind != "agent"]
+    if new.began_at != old.began_at:
+        times.append(new.began_at)
+    if old.due_at is not None and old.due_at <= now:
+        times.append(old.due_at)
     if new.unknown_from != old.unknown_from:
-        reasons += [start for start in (old.unknown_from, new.unknown_from) if start is not None]
-    if reasons:
+        times += [old.unknown_from, new.unknown_from]
+    return times
+
+
+def plan_step(news: News, rules: Rules, rules_digest: int, now: int) -> Plan:
+    old, new, node = news.cursor, _next_cursor(news, rules_digest, now), news.node
+    outdated, in_force = _outdated_from(news, new, now), news.rules
+    site_rules = _FORGOTTEN if node is None else rules.at_site(news.labels)
+    clock_went_back = old.assessed_at > now + CLOCK_SET_BACK_MS
+    if clock_went_back or not in_force or _parsed(in_force[-1].rules_json) != site_rules:
+        outdated.append(rules_from := _rules_from(news, now))
+        in_force = _with_rules(in_force, old.node, site_rules, rules_from)
+    if outdated:
         new.due_at = site_rules.next_change(now)
-    redo_from = min([*reasons, FOREVER if old.unknown_from is None else old.unknown_from])
-    unknown = [each.since for each in news.downtimes if each.kind in UNKNOWN_CAUSES]
-    pods_changed = node is not None and node.version != old.node_version
+    new.redo_from = _earliest(old.redo_from, *outdated)
+    unknown = (each.since for each in news.downtimes if each.kind in UNKNOWN_CAUSES)
+    new.unknown_since = _earliest(old.unknown_since, *unknown)
+
+    redo_from = _earliest(new.redo_from, old.unknown_from)
+    catches_up = old.reconciled_mark not in ("", new.reconciled_mark)
+    is_ahead = new.pods_mark != old.pods_mark or (news.behind and new.node_version != old.node_version)
+    times = [redo_from, *(each.at for each in news.changes), node.last_seen if node and catches_up else None]
     return Plan(
         cursor=new,
+        before=old,
         rules=in_force,
-        open_downtimes=open_downtimes,
-        redo_all=bool(reasons),
-        redo_from=redo_from,
-        unknown_since=min(unknown, default=FOREVER),
-        reads_all=bool(reasons or catches_up or old.problem)
-        or new.pods_mark != old.pods_mark
-        or (news.behind and pods_changed),
+        open_downtimes=_open_downtimes(node) if node else [],
+        starts_pass=bool(outdated or is_ahead or (old.pending_json == "[]" and (catches_up or old.problem))),
+        redo_all=new.redo_from is not None,
+        redo_from=FOREVER if redo_from is None else redo_from,
+        unknown_since=FOREVER if new.unknown_since is None else new.unknown_since,
         catches_up=catches_up,
         clock_went_back=clock_went_back,
-        earliest=min(
-            now, redo_from, *(each.at for each in changes), (catches_up and node and node.last_seen) or now
-        ),
+        earliest=_earliest(now, *times) or 0,
     )

@@ -13,6 +13,8 @@ from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods, Verd
 from podcourier.cloud.assess.rules import SiteRules
 from podcourier.cloud.store.tables import DonePodRow, WorkloadRow
 
+_FIRST_READING_MS = 10_000
+
 
 class Past(NamedTuple):
     """What history says, as far as it has been judged."""
@@ -35,11 +37,14 @@ def _images_json(pods: Iterable[Pod]) -> str:
     return orjson.dumps(sorted({image for each in lists for image in orjson.loads(each)})).decode()
 
 
-def _since(
-    health: str, pods: Pods, stretches: Sequence[Stretch], stored: WorkloadRow | None, now: int
-) -> int:
+def _since(key: Key, health: str, pods: Pods, past: Past, stored: WorkloadRow | None, now: int) -> int:
+    stretches = past.stretches.get(key)
     if stretches and (stretches[-1].until, stretches[-1].health) == (None, health):
-        return stretches[-1].health_since
+        since, down = stretches[-1].health_since, pods.unfinished() if health == "down" else []
+        if down and since <= min(past.site.began + _FIRST_READING_MS, *(pod.first_seen for pod in down)):
+            # It was down before the site was first read. History starts later, but the pods tell since when.
+            return min(since, max(pod.changed_at for pod in down))
+        return since
     if stored and stored.health == health:
         return stored.since
     # Until history has caught up, the last change of a pod is the best guess.
@@ -82,7 +87,7 @@ def judge_present(
             continue
         pods, expected = present.get(key) or Pods(), rules.expected(*key)
         health, cause = absent.get(key) or pods.verdict(expected)
-        since = _since(health, pods, past.stretches.get(key, ()), stored.get(key), now)
+        since = _since(key, health, pods, past, stored.get(key), now)
         counted = pods.unfinished()
         workloads[key] = WorkloadRow(
             node, *key, health, since, cause, len(counted), pods.up, expected, _images_json(counted)

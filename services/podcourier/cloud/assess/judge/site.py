@@ -43,7 +43,7 @@ class Site:
         """
         self.workloads = {each.key: each for each in workloads}
         self.conditions = conditions
-        self._began = FOREVER if began is None else began
+        self.began = FOREVER if began is None else began
         self._redo_from = redo_from
         covered = [each for each in self.workloads.values() if conditions.may_expect(each.key)]
         self._present = {each.key for each in covered if each.pods.all}
@@ -113,7 +113,7 @@ class Site:
                 set_from(timeline, start, None)
             elif not pods.all:
                 set_from(timeline, start, None)
-                if (known := max(start, self._began)) < end:
+                if (known := max(start, self.began)) < end:
                     set_from(timeline, known, self._verdict_with_no_pod(workload, rules, known))
             else:
                 expected = rules.expected(*key)
