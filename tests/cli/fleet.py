@@ -7,7 +7,7 @@ shop-19 has been offline for an hour.
 
 from datetime import UTC, datetime
 
-from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, record, removal
+from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, removal
 
 
 def stamp(seconds):
@@ -35,14 +35,16 @@ def _shop_17(database, now):
         return till("pos-0", at, born, version=1, **details)
 
     site.report(pos(born, restarts=4), record("migrate", at=born), now=born)
+    site.report(now=now - 2 * DAY)
     site.bye(now=now - 2 * DAY)
     site.report(now=now - 2 * DAY + 30 * MINUTE)
+    site.report(now=now - 5 * HOUR)
     site.bye(now=now - 5 * HOUR)
     crash = (137, now - 4 * HOUR)
     site.report(
         pos(now - 4 * HOUR, restarts=5, waiting="CrashLoopBackOff", exited=crash),
         removal("migrate", at=now - 3.75 * HOUR),
-        pos(now - 3.5 * HOUR, restarts=7, exited=crash),
+        pos(now - 3.5 * HOUR, restarts=7, exited=(137, now - 3.6 * HOUR)),
         now=now - 3 * HOUR,
     )
 
@@ -70,3 +72,4 @@ def _shop_19(database, now):
 def fill(database, now):
     for shop in (_shop_17, _shop_18, _shop_19):
         shop(database, now)
+    assess(database, now)

@@ -18,9 +18,9 @@ def table(outcome):
 
 
 def test_pods_print_as_kubectl_prints_them(ask):
-    assert ask("get", "pods", "--node", "shop-17").out == (
-        "NODE      NAMESPACE   NAME    READY   STATUS    RESTARTS     AGE   HEALTH\n"
-        "shop-17   shop        pos-0   1/1     Running   7 (4h ago)   3d    up\n"
+    assert re.sub("3h[34].m", "3h36m", ask("get", "pods", "--node", "shop-17").out) == (
+        "NODE      NAMESPACE   NAME    READY   STATUS    RESTARTS        AGE   HEALTH\n"
+        "shop-17   shop        pos-0   1/1     Running   7 (3h36m ago)   3d    up\n"
     )
 
 
@@ -47,7 +47,9 @@ def test_json_is_a_list_of_rows_with_real_types(ask, fleet):
     assert pod["deleting_at"] is None
 
 
-@pytest.mark.parametrize("command", ["get pods", "get containers", "get nodes", "history"])
+@pytest.mark.parametrize(
+    "command", ["get pods", "get containers", "get nodes", "get workloads", "get crashes", "history"]
+)
 def test_every_format_has_the_same_rows(ask, command):
     words = command.split()
     rows = ask(*words, "-o", "json").json
@@ -149,6 +151,10 @@ def test_nothing_found_is_no_failure_and_keeps_stdout_clean(ask):
     ("arguments", "code", "words"),
     [
         (["pods", "nope"], 1, "pods 'nope' not found"),
+        (["workloads", "nope"], 1, "workloads 'nope' not found"),
+        (["pods", "--since", "1h"], 2, "--since is for crashes"),
+        (["crashes", "--not-ready"], 2, "Narrow them by --since"),
+        (["crashes", "--node-selector", "a=b,"], 2, "site selector"),
         (["services"], 2, "Get pods, containers, nodes, workloads or crashes"),
         (["pods", "bad\udcffname"], 2, "no name has"),
         (["pods", "-o", "xml"], 2, "'xml' is not one of"),

@@ -1,10 +1,12 @@
 import json
+import time
 
 from sqlalchemy import text
 
 from podcourier.cloud.ingest.node_queries import forget_node
+from tests.cloud.web.shops import crashing
 from tests.support.programs import wait_for_value
-from tests.support.sites import FakeSite, record, removal
+from tests.support.sites import FakeSite, assess, record, removal
 
 
 def test_a_watch_prints_each_change_once(start, db, database):
@@ -51,6 +53,23 @@ def test_a_watch_prints_each_change_once(start, db, database):
     then_shows(pods="db Running?", down="db Running", nodes="a offline")
     forget_node(database, "a")
     then_shows(pods="db Removed", down="db Removed", nodes="a Removed", history="db Removed")
+
+
+def test_a_watch_sees_what_the_assessor_writes_later(start, db, database):
+    site = FakeSite(database, "a")
+    site.report(record("web"), record("gone"))
+    assess(database)
+    site.report(crashing("web", "web:1", time.time(), 1) | {"Namespace": "default"}, removal("gone"))
+    workloads, crashes = (
+        start("get", kind, "-w", "--db", db, "-o", "csv") for kind in ("workloads", "crashes")
+    )
+    workloads.wait_for_log("web,up")
+    assess(database)
+
+    crashes.wait_for_log("OOMKilled")
+    workloads.wait_for_log("web,down")
+    workloads.wait_for_log("gone,Removed")
+    assert crashes.log.count("OOMKilled") == 1
 
 
 def test_a_watch_sees_a_pod_reach_the_cluster(start, db, database):

@@ -79,7 +79,11 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
 )
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=read.NAME, shell_complete=read.complete_names)
 @read.filter_options
-@option("--not-ready", is_flag=True, help="Only what is in trouble, or whose health is unknown.")
+@option(
+    "--not-ready",
+    is_flag=True,
+    help="Only what is down or unknown. A node that is only degraded is left out.",
+)
 @option("--since", type=read.TIME, help="Only crashes from this time on.")
 @option("--show-labels", is_flag=True, help="Add the pods' or the nodes' labels to the table.")
 @read.output_options
@@ -119,8 +123,7 @@ def command(
         raise click.UsageError(
             "--not-ready is not for crashes, which are in the past. Narrow them by --since."
         )
-    unhealthy = ("trouble" if kind == "nodes" else "down", "stale")
-    wanted = replace(wanted, names=names, since=since, health=unhealthy if not_ready else ())
+    wanted = replace(wanted, names=names, since=since, health=("down", "stale") if not_ready else ())
 
     database = read.open_database(db, wanted.nodes, wanted.node_selector)
     query_of = _query_of(kind, for_table=output in TABLES)

@@ -3,7 +3,7 @@
 import time
 
 from podcourier.cloud.ingest.node_queries import enroll_nodes
-from tests.support.sites import HOUR, MINUTE, FakeSite, record, removal
+from tests.support.sites import HOUR, MINUTE, FakeSite, assess, record, removal
 
 OLD_POS, NEW_POS = "shop/pos:2.9.4", "shop/pos:2.10.0"
 ON_OLD_POS = ["shop-002", "shop-009", "shop-011"]
@@ -66,4 +66,5 @@ def open_shops(database, count=12):
     sites[6].report(source_error="docker: permission denied on /var/run/docker.sock", version="0.1.0")
     sites[7].report(backlog=1280, dropped=35, clock=round((time.time() - 3 * HOUR) * 1000), version="0.1.0")
     enroll_nodes(database, ["shop-new"])
+    assess(database)
     return {site.node: site for site in sites.values()}

@@ -45,7 +45,10 @@ def test_f19_a_stale_pod_is_never_counted_as_well(shops):
 def test_a_pod_that_is_down_says_why_and_since_when(shops):
     printer, pos = shops.api("pods", show="not-ready")["items"]
 
-    assert (printer["node"], printer["cause"]) == ("shop-005", "container app waits: manifest unknown")
+    assert (printer["node"], printer["cause"]) == (
+        "shop-005",
+        "container app waits (ImagePullBackOff): manifest unknown",
+    )
     assert (pos["node"], pos["cause"]) == ("shop-004", "container app last exited with code 137 (OOMKilled)")
     assert seconds(printer["since"]) - seconds(pos["since"]) == pytest.approx(35 * MINUTE, abs=1)
     assert shops.column("nodes", "since", health="degraded") == [pos["since"], printer["since"]]
@@ -145,7 +148,9 @@ def test_the_first_page_does_not_read_the_pods_that_are_well(database, endpoint,
 
 def test_f06_times_are_right_though_the_sites_clock_is_years_behind(db, database, serve):
     site, now, skew = FakeSite(database, "shop"), int(time.time()), -20 * YEAR
-    site.report(record("pos", at=now - 3 * HOUR + skew), now=now - 3 * HOUR)
+    site.report(
+        record("pos", at=now - 3 * HOUR + skew), now=now - 3 * HOUR, clock=(now - 3 * HOUR + skew) * 1000
+    )
     site.bye(now - 2 * HOUR)
     site.report(crashing("pos", "pos:1", now - HOUR + skew, 1), now=now, clock=(now + skew) * 1000)
     client = serve(db)

@@ -36,6 +36,7 @@ _node, _interval = views.nodes.c, node_history_rows.c
 _HEALTH_FILTERS = {
     **{health: _node.health == health for health in WORST_FIRST},
     "trouble": _node.health.not_in(["healthy", "unseen"]),
+    "down": _node.health.not_in(["healthy", "degraded"]),  # The node itself, and not one of its workloads.
     "stale": _node.stale,
     "backlog": _node.backlog > 0,
 }

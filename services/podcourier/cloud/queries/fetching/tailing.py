@@ -14,9 +14,10 @@ from sqlalchemy import func, select
 
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, stream
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.queries.staleness import IS_STALE
+from podcourier.cloud.queries.staleness import STALE_REASON
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import forward_rows, node_rows
+from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.tables import assessed_nodes, forward_rows, node_rows
 from podcourier.cloud.store.views import crashes, history
 
 QueryOf = Callable[[Filter], Query]
@@ -30,13 +31,15 @@ _HEARTBEAT_COLUMNS = ("last_seen", "clock_skew_s", "silent_since")  # A change i
 def _changed_nodes(database: Database, only: Sequence[str], with_forwarding: bool) -> Iterator[list[str]]:
     """Each `next` gives the nodes whose rows may have changed since the previous one."""
     node, forwarded = node_rows.c, forward_rows.c
-    query = select(node.node, node.version, node.stream, node.seq, node.backlog, IS_STALE)
+    query = select(node.node, node.version, node.stream, node.seq, node.backlog, STALE_REASON)
+    query = query.add_columns(assessed_nodes.c.version, assessed_nodes.c.problem)
+    query = query.outerjoin_from(node_rows, assessed_nodes, assessed_nodes.c.node == node.node)
     if with_forwarding:  # The forwarder's writes do not change a node's version.
         text_length = func.length(forwarded.state + func.coalesce(forwarded.error, ""))
         checksum = select(func.sum(forwarded.digest % 1_000_003 + text_length))
         query = query.add_columns(checksum.where(forwarded.node == node.node).scalar_subquery())
     if only:
-        query = query.where(node.node.in_(only))
+        query = query.where(among(node.node, only))
     before: dict[str, tuple[object, ...]] = {}
     while True:
         with database.reading() as connection:
