@@ -48,7 +48,15 @@ def test_json_is_a_list_of_rows_with_real_types(ask, fleet):
 
 
 @pytest.mark.parametrize(
-    "command", ["get pods", "get containers", "get nodes", "get workloads", "get crashes", "history"]
+    "command",
+    [
+        "get pods",
+        "get containers",
+        "get nodes",
+        "get workloads",
+        "get crashes",
+        "history",
+    ],
 )
 def test_every_format_has_the_same_rows(ask, command):
     words = command.split()

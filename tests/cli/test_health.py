@@ -19,7 +19,9 @@ RULES = parse_rules("expect: [{workload: till, nodes: kind=shop}]")
 def exited(name, code, *, policy, owner=None, created="2026-01-01T00:00:00Z", **details):
     made = record(name, waiting="-", **details)
     made["Status"]["phase"] = "Failed" if code else "Succeeded"
-    made["Status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": code}}
+    made["Status"]["containerStatuses"][0]["state"] = {
+        "terminated": {"exitCode": code, "reason": "Error" if code else "Completed"}
+    }
     made["Pod"]["spec"]["restartPolicy"] = policy
     made["Pod"]["metadata"] |= {"creationTimestamp": created, "ownerReferences": [owner] if owner else []}
     return made
@@ -86,7 +88,7 @@ def test_the_api_and_the_metrics_agree_with_get(chain):
     assert fleet["pods"] == {"ok": 3, "not_ready": 2, "stale": 0}
     assert fleet["workloads"] == {"missing": 1, "down": 2, "degraded": 0, "unknown": 0, "up": 1, "done": 1}
     assert {health: metrics[f"workloads {health}"] for health in fleet["workloads"]} == fleet["workloads"]
-    assert (metrics["pods not_ready"], metrics["node_health removed degraded"]) == (2, 1)
+    assert (metrics["pods not_ready"], metrics["node_health degraded removed"]) == (2, 1)
 
 
 def test_a_roll_out_spans_namespaces_and_counts_no_finished_pod_and_no_other_spelling(chain):
@@ -144,12 +146,14 @@ def test_history_at_tells_a_power_cut_from_a_cut_link_and_from_an_outage_that_go
     shop.start()
     shop.restore_link()
     shop.wait(100)
+    shop.is_heard = False
+    shop.wait(200)
 
     def at(seconds):
         (row,) = run("history", "--at", START + seconds, "--db", db, "-o", "json").json
         return row["status"], row["ready"]
 
-    assert [at(seconds) for seconds in (150, 250, 350, 5000)] == [
+    assert [at(seconds) for seconds in (150, 250, 350, 450)] == [
         ("Running", True),
         ("PoweredOff", False),
         ("Running", True),
