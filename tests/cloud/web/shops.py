@@ -37,6 +37,7 @@ def _open_shop(database, number, at):
 
 def _had_an_outage(site, now):
     """For 90 minutes, in which the till crashed twice and came back; then it was heard again."""
+    site.report(now=now - 4 * HOUR)
     site.bye(now - 4 * HOUR)
     site.report(
         crashing("pos", NEW_POS, now - 3.7 * HOUR, 1),

@@ -54,7 +54,7 @@ def test_the_first_page_says_what_is_down_since_when_and_why(page, fleet):
     nodes, pods = (card(page, title).locator("tbody tr") for title in ("Nodes in trouble", "Pods not ready"))
     expect(nodes.locator(".name")).to_have_text([f"shop-00{number}" for number in (3, 2, 8, 6, 4, 5)])
     expect(nodes.nth(1)).to_contain_text(re.compile("Offline3h.*lost its link"))
-    expect(nodes.nth(4)).to_contain_text(re.compile(r"Degraded4\dm.*1 pod not ready"))
+    expect(nodes.nth(4)).to_contain_text(re.compile(r"Degraded4\dm.*pos is down"))
     expect(pods.last).to_contain_text(re.compile(r"shop-004CrashLoopBackOff4\dm.*code 137"))
 
 
@@ -242,5 +242,5 @@ def test_a_sites_text_stays_text_and_fits_on_each_page(page, db, database, serve
         f"pod?{urlencode({'node': node, 'uid': name})}",
         f"workload?{urlencode({'workload': name})}",
     ]
-    bare_pages = {f"pod?node={node}&uid=..": "time of arrival", "workload?workload=bare": "no image"}
+    bare_pages = {f"pod?node={node}&uid=..": "the time is a guess", "workload?workload=bare": "no image"}
     visit_each(page, serve(db), dict.fromkeys(addresses, MARKUP) | bare_pages)

@@ -6,13 +6,14 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.process.stats import Stats
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeHealth
 from tests.cloud.web.shops import cause_conflict, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
-from tests.support.sites import FakeSite, pod
+from tests.support.sites import FakeSite, assess, pod
 from tests.support.web import Client
 
 ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"
@@ -39,6 +40,9 @@ def troubled(db, database, serve):
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()
+    FakeSite(database, "full").report(disk_error="No space left on device")
+    FakeSite(database, "empty").report_live()
+    assess(database, rules=parse_rules("expect: [{workload: pos, namespace: shop}]"))
     stats = Stats(problems={"broker": None, "feed": "down"}, leading={"feed": True})
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
@@ -99,6 +103,7 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
             *(f"NodeOffline {node}" for node in ("gone", "shop-002", "shop-003", "shop-008")),
             *("ManyNodesOffline", "NodeConflict twins", "SourceFailing shop-006", "ClockSkew shop-007"),
             *("PodsNotReady shop-004", "PodsNotReady shop-005", "HistoryDropped shop-009"),
+            *("NodeFailing full", "WorkloadAbsent empty"),
             *("PartFailing", "IngestBehind", "Rejects", "ForwardingErrors", "EdgeCutOff", "EdgeDiskFailing"),
         }
         wait_for_value(alerts, expected)
