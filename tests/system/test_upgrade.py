@@ -87,6 +87,9 @@ def test_every_change_arrives_once_through_an_outage(
     )
     assert (ask(store, "SELECT agent_version FROM nodes") == [(__version__,)]) == (older_side == "cloud")
     assert ask(store, "SELECT reason FROM rejects") == []
+    if older_side == "edge":
+        assert ask(store, "SELECT outage_kind FROM node_history WHERE state = 'offline'") == [(None,)]
+        assert ask(store, "SELECT offline FROM history ORDER BY id")[2:] == [(True,)] * 4
     assert edge.stop() == 0
 
 

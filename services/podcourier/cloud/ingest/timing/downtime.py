@@ -128,4 +128,4 @@ def account_for(timeline: Timeline, runs: Sequence[Run], heard_at: int | None, n
     timeline.runs, boots = listed, {str(run.boot) for run in runs}
     timeline.origins = {boot: origin for boot, origin in timeline.origins.items() if boot in boots}
     timeline.guessed = [boot for boot in timeline.guessed if boot in boots]
-    return Absence(kind, downtimes)
+    return Absence(kind, list(dict.fromkeys(downtimes)))  # Runs that fit nowhere collapse into one instant.
