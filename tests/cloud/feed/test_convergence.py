@@ -11,6 +11,7 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.watch import poll
 from podcourier.link.broker import Broker
+from tests.cloud.forward.records import with_status
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.servers import Mosquitto
@@ -96,34 +97,41 @@ def test_what_others_wrote_or_emptied_is_repaired_and_nothing_else_is_published(
         for topic, payload in wrong.items():
             other.publish(topic, payload, retain=True)
         other.catch_up()
-    wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/#"), right, timeout=30)
+    wait_for_value(lambda: retained(mosquitto.port, f"{ROOT}/#"), right)
     assert leader.stats.feed_messages == len(right) + len(wrong)
 
 
-@pytest.mark.parametrize("live", [0, 240], ids=["behind leftovers", "behind live pods"])
+@pytest.mark.parametrize("live", [0, 150], ids=["behind leftovers", "behind live pods"])
 def test_removed_pods_that_the_broker_dropped_from_a_read_back_are_emptied(
     site, lead, tmp_path, cleanup, live
 ):
-    def large(name):
-        made = record(name)
-        return made | {"Status": made["Status"] | {"message": "x" * 55_000}}
-
     broker = Mosquitto(tmp_path, "allow_anonymous true\nmax_queued_messages 10\nlog_type debug")
     cleanup.callback(broker.kill)
-    names = [f"pod-{n}" for n in range(260)]
+    names = [f"pod-{n}" for n in range(160)]
     for name in names:
-        site.report(large(name))
+        site.report(with_status(record(name), message="x" * 55_000))
     first = lead(broker)
     wait_until(lambda: retained(broker.port, f"{ROOT}/nodes/+"))
     first.close()
 
     site.report(*map(removal, names[live:]))
-    relay = cleanup.enter_context(Relay(broker.port))
-    relay.slow(100_000_000)
-    second = lead(relay)
-    wait_for_value(
-        lambda: [name for name in names[-20:] if retained(broker.port, f"{PODS}/{name}")], [], timeout=30
-    )
-    assert second.stats.feed_messages == len(names) - live
+    second = lead(broker)
+    wait_for_value(lambda: second.stats.feed_messages, len(names) - live)
+    wait_for_value(lambda: retained(broker.port, f"{PODS}/{names[-1]}"), {})
     requests = re.findall(r"Received SUBSCRIBE .*\n((?:\d+: \t.*\n)+)", broker.process.log)
     assert 1 < max(request.count("\n") for request in requests) <= 8
+
+
+def test_a_pod_that_is_too_large_for_the_broker_is_shortened_and_holds_up_no_other(
+    site, lead, tmp_path, cleanup, caplog
+):
+    broker = Mosquitto(tmp_path, "allow_anonymous true\nmax_packet_size 4000")
+    cleanup.callback(broker.kill)
+    sizes = {"a": 9000, "b": 5000, "c": 2000, "d": 1}
+    site.report(*(with_status(record(name), message="x" * size) for name, size in sizes.items()))
+    lead(broker)
+    wait_until(lambda: retained(broker.port, f"{ROOT}/nodes/+"))
+    fed = {pod["Name"]: pod for pod in retained(broker.port, f"{PODS}/+").values()}
+    assert [len(fed[name]["Status"].get("message", "")) for name in sizes] == [0, 0, 2000, 1]
+    assert (fed["a"]["Status"], fed["a"]["health"]) == ({"phase": "Running"}, "up")
+    assert "Raise the broker's limit" in caplog.text

@@ -38,7 +38,7 @@ def test_a_list_goes_on_from_the_page_that_failed(rig, start_behind, monkeypatch
     monkeypatch.setattr(client, "_PAGE_SIZE", 2)
     site.report(record("new"))
     balancer = start_behind(every(5, 503, lambda request: is_list(request) and request.path == PODS))
-    wait_for_value(lambda: rig.states(site)["uid-new"], "done", timeout=30)
+    wait_for_value(lambda: rig.states(site)["uid-new"], "done")
     assert balancer.lists_begun.count(PODS) == 1 and f"cannot list {PODS}" in caplog.text
 
 
@@ -73,7 +73,6 @@ def test_a_few_refused_writes_delay_only_their_own_pods(rig, start_behind):
             site.report(*(record(name, restarts=next(restarts)) for name in ("pos", "refused")))
             and len(answered_between_refusals()) >= 3
         ),
-        timeout=30,
     )
     refusals = [at for at, was_refused in writes if was_refused]
     assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(refusals))

@@ -74,6 +74,13 @@ def node_version(payload: bytes) -> int:
     return hash(orjson.dumps(kept, option=orjson.OPT_SORT_KEYS))
 
 
+def shortened(pod_payload: bytes) -> bytes:
+    """For a broker that refuses the whole: no Pod, and of the status only the phase."""
+    record = orjson.loads(pod_payload)
+    record.pop("Pod", None)
+    return orjson.dumps(record | {"Status": {"phase": record["Status"].get("phase")}})
+
+
 def _workload_payload(row: _Workload, labels: object) -> bytes:
     images = orjson.loads(row.images) if isinstance(row.images, str) else row.images
     typed = {"since": from_milliseconds(row.since), "images": images, "labels": labels}

@@ -18,8 +18,9 @@ from itertools import islice
 
 from podcourier.backoff import backoff
 from podcourier.cloud.feed.audit import Audit
-from podcourier.cloud.feed.contents import Contents, Entry, node_version
+from podcourier.cloud.feed.contents import Contents, Entry, node_version, shortened
 from podcourier.cloud.feed.retained import RetainedReader
+from podcourier.cloud.feed.size_limit import SizeLimit
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey
@@ -38,6 +39,10 @@ _NODES_AT_ONCE = 20
 _IDLE_S = 0.5
 _LONGEST_RETRY_S = 5.0
 _MOST_TOPICS_READ_AT_ONCE = 20_000  # The broker copies them all into its queue for us.
+_TOO_LARGE = (
+    "The broker closes the connection for a message of %d bytes, on %s. The feed shortens pods of that size, "
+    "and leaves out other rows. Raise the broker's limit on a message."
+)
 
 
 class Feed:
@@ -45,7 +50,7 @@ class Feed:
         self._broker, self._topics = broker, broker.topics
         self._changes, self._stats = changes, stats
         self._contents, self._reader = Contents(database, broker.topics), RetainedReader(broker.topics)
-        self._fault = FaultLog(log)
+        self._fault, self._size_limit = FaultLog(log), SizeLimit()
         self._lock, self._has_work = threading.Lock(), threading.Event()
         self._changed: dict[str, None] = {}  # An ordered set.
 
@@ -85,6 +90,7 @@ class Feed:
     def _reset(self, client: SyncClient) -> None:
         self._published, self._strangers, self._audit = {}, set(), Audit(time.monotonic())
         self._unchecked = set(self._changes.known())
+        self._size_limit.connected()
         self._broker_was_empty = not self._search_for_strangers(client)
 
     def _topic_count(self) -> int:
@@ -187,7 +193,8 @@ class Feed:
                 if isinstance(content, PodKey) and published.get(topic) != version:
                     outdated.append(content)
         for messages in self._contents.pod_messages(outdated):
-            for node, (topic, version, payload) in messages:
+            for node, (topic, version, whole) in messages:
+                payload = shortened(whole) if self._is_too_large(topic, whole) else whole
                 if retained[node].get(topic) != payload:
                     self._publish(client, topic, payload)
                 self._published[node][topic] = version
@@ -209,6 +216,19 @@ class Feed:
         if not wanted:
             del self._published[node]
 
+    def _is_too_large(self, topic: str, payload: bytes) -> bool:
+        return self._size_limit.refuses(len(topic) + len(payload), time.monotonic())
+
     def _publish(self, client: SyncClient, topic: str, payload: bytes) -> None:
+        """A message that is too large empties its topic, which would otherwise keep an outdated one."""
+        payload = b"" if self._is_too_large(topic, payload) else payload
         client.publish(topic, payload, retain=True)
         self._stats.feed_messages += 1
+        if self._size_limit.is_trial(size := len(topic) + len(payload)):
+            try:
+                client.wait_for(client.send_barrier())
+            except LinkDown:
+                if self._size_limit.failed(size, time.monotonic()):
+                    log.warning(_TOO_LARGE, size, topic)
+                raise
+            self._size_limit.passed(size)

@@ -49,7 +49,7 @@ class StoreView:
         def on_commit(nodes: set[str]) -> None:
             loop.call_soon_threadsafe(self._add_changed, nodes)
 
-        with changes.listening(on_commit):
+        with changes.listening(on_commit, assessed=False):
             if not self._cache.settings.dry_run:
                 await self._query_with_retry(queries.begin_forwarding, self._cache.states.bookmark)
             nodes = await self._query_with_retry(queries.every_node)
