@@ -6,12 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from podcourier.cloud.queries import following
-from podcourier.cloud.queries.fetching.rows import fetch_all
-from podcourier.cloud.queries.nodes import select_nodes
-from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
@@ -25,6 +22,7 @@ _EVER_CHANGING = ("last_seen", "pods", "backlog", "history_dropped", "clock_skew
 _PODS_AT_ONCE = 500
 _FORMER_TOPICS = 10_000
 _SESSION = "feed's session"
+_NODES = select(views.nodes).where(views.nodes.c.node.in_(bindparam("nodes", expanding=True)))
 
 
 class Message(NamedTuple):
@@ -92,11 +90,9 @@ class Contents:
         self._database, self._topics = database, topics
 
     def of_nodes(self, nodes: Collection[str]) -> dict[str, dict[str, Entry]]:
-        """By node, then by topic. A node that the store lacks has no topics."""
+        """By node, then by topic. A node that the store lacks has no topics. Pass at most a few hundred nodes."""
         with self._database.reading(snapshot=True) as connection:
-            rows = {
-                row["node"]: row for row in fetch_all(connection, select_nodes(Filter(nodes=tuple(nodes))))
-            }
+            rows = {row.node: row._asdict() for row in connection.execute(_NODES, {"nodes": list(nodes)})}
             pods = following.newest_of_each_name(following.pod_keys(connection, rows))
             healths = {row[:2]: row for row in rows_of_nodes(connection, views.pods, _PodHealth, rows)}
             workloads = rows_of_nodes(connection, views.workloads, _Workload, rows)

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 _NODES_AT_ONCE = 20
 _IDLE_S = 0.5
 _LONGEST_RETRY_S = 5.0
-_MOST_TOPICS_READ_AT_ONCE = 20_000  # The broker copies them all into its queue for us.
+_MOST_TOPICS_READ_AT_ONCE = 5000  # The broker copies them all into its queue for us.
 _TOO_LARGE = (
     "The broker closes the connection for a message of %d bytes, on %s. The feed shortens pods of that size, "
     "and leaves out other rows. Raise the broker's limit on a message."
