@@ -148,7 +148,7 @@ def test_the_files_of_kubeconfig_are_merged_as_kubectl_merges_them(cluster, tmp_
         (tmp_path / name / "config").write_text(yaml.safe_dump(content) if content else "")
     (tmp_path / "user" / "token").write_text(cluster.token)
     (tmp_path / "cluster" / "ca.crt").write_bytes(Path(cluster.authority).read_bytes())
-    listed = ":" + ":".join(f"{tmp_path}/{name}/config" for name in ("missing", *files))
+    listed = "::".join(f"{tmp_path}/{name}/config" for name in ("missing", *files))
     monkeypatch.setenv("KUBECONFIG", listed)
 
     whoami = [find_program("kubectl"), "auth", "whoami", f"--cache-dir={tmp_path}/cache"]
