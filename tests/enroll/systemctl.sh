@@ -21,6 +21,8 @@ set -a
 eval "$(setting Environment)"
 for file in $(setting EnvironmentFile); do . "$file"; done
 limits=
-! grep -qx CapabilityBoundingSet= "$unit" || limits="setpriv --bounding-set=-all --no-new-privs"
+if grep -q ^CapabilityBoundingSet= "$unit"; then
+  limits="setpriv --bounding-set=-all$(setting CapabilityBoundingSet | sed 's/CAP_/,+/' | tr A-Z a-z) --no-new-privs"
+fi
 setsid flock --no-fork "/run/$2.running" $limits $(setting ExecStart) </dev/null >>"/var/log/$2.unit" 2>&1 &
 echo $! >"/run/$2.unit"

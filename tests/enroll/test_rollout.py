@@ -99,6 +99,31 @@ def test_the_broker_runs_as_its_own_user_with_a_private_key(machine):
     assert set(user[1:]) == {user[-1]}
 
 
+def test_the_broker_gets_more_open_files_and_its_folder_is_added_to_its_apparmor_profile(machine):
+    machine.run(
+        "mkdir -p /etc/apparmor.d; echo 'include if exists <local/mosquitto>' >/etc/apparmor.d/mosquitto"
+    )
+    for _ in range(2):
+        machine.run(*SITES["Start the broker"])
+    assert machine.run("grep . /etc/apparmor.d/local/mosquitto").stdout == "/etc/mosquitto/podcourier/* r,\n"
+    unit = machine.run(
+        f"SYSTEMD_LOG_LEVEL=debug {find_program('systemd-analyze')} verify mosquitto.service", check=False
+    )
+    assert "LimitNOFILE: 131072" in unit.stdout
+
+
+def test_a_systemd_site_reads_a_rootless_socket_that_its_settings_name(machine):
+    machine.run(
+        "install -d -m 700 -o 1000 /run/user/1000; ln -s /run/docker.sock /run/user/1000/docker.sock; "
+        "cp -r fleet/sites/shop-1 rootless; "
+        "echo PODCOURIER_SOURCE=docker:/run/user/1000/docker.sock >>rootless/local.env"
+    )
+    machine.run(SITES["A systemd site"][0], "rootless")
+    machine.wait_for_pod("shop-1")
+    machine.run("systemctl stop podcourier-edge")
+    wait_for_value(lambda: machine.rows("SELECT state FROM nodes WHERE node = 'shop-1'"), [("offline",)])
+
+
 def test_a_systemd_site_is_installed_checked_and_renewed(machine):
     install, check = SITES["A systemd site"]
     machine.run(install, "fleet/sites/shop-1")
@@ -106,6 +131,7 @@ def test_a_systemd_site_is_installed_checked_and_renewed(machine):
         f"{find_program('systemd-analyze')} verify /etc/systemd/system/podcourier-edge.service"
     )
     assert "podcourier" not in unit.stderr
+    machine.run("grep -x CapabilityBoundingSet= /etc/systemd/system/podcourier-edge.service")
     machine.wait_for_pod("shop-1")
     assert verdicts(machine.run(check)) == {"ok"}
 
@@ -139,6 +165,11 @@ def test_a_compose_site_reports_as_the_images_user_until_it_is_retired(machine):
     assert verdicts(machine.run(check)) == {"ok"}
     assert machine.run("docker exec podcourier-edge-edge-1 id -u").stdout == "65532\n"
     assert machine.run("stat -c '%u %a' /etc/podcourier/site.key").stdout == "65532 600\n"
+
+    # A socket that is made after the container has started, as on an upgrade of Docker, must show in it.
+    machine.run(
+        "touch /run/later.sock; docker exec podcourier-edge-edge-1 python -c 'open(\"/run/host/later.sock\")'"
+    )
 
     [retire] = SITES["Retire a site"]
     machine.run(retire)

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,16 +13,18 @@ from podcourier.cli.options.common import (
     PATH,
     broker_options,
     db_option,
+    is_from_variable,
     option,
     text_or_json_option,
     warn_if_env_file_not_loaded,
 )
+from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.source import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.doctor.findings import Finding
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.enroll.identities import CLOUD
+from podcourier.enroll.identities import CLOUD, is_enrolled_site
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
@@ -37,8 +40,10 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option("--node", help="This site's name.  [default: the host name]")
 @source_options
 @option("--state-dir", type=PATH, help="The edge's state folder.")
+@delivery_options
 @db_option
 @option("--group", help="The cloud's group: check shared subscriptions too.")
+@option("--no-feed", is_flag=True, help="The cloud publishes no feed: do not check retained messages.")
 @option("--rules", type=PATH, help="The cloud's rules file.")
 @forward_options
 @option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
@@ -51,10 +56,12 @@ def command(
     state_dir: Path | None,
     db: str | None,
     group: str | None,
+    no_feed: bool,
     rules: Path | None,
     forwarding: ForwardSettings | None,
     timeout: float,
     output: str,
+    **delivery: Any,
 ) -> None:
     """Check everything that `edge` or `cloud` depends on, and say how to fix each fault. It changes nothing.
 
@@ -72,18 +79,14 @@ def command(
 
     configure_logs("warning", "text")
     warn_if_env_file_not_loaded()
-    if side is None:
-        own = CertificateInfo.read(broker.cert_file)
-        is_cloud = bool(db or forwarding or group or rules or (own and own.name == CLOUD))
-        # The container image sets PODCOURIER_STATE_DIR for the cloud too, so that alone does not mean an edge.
-        is_edge = bool(node or sources.specs or (state_dir and not is_cloud))
-    else:
-        is_edge, is_cloud = side == "edge", side == "cloud"
+    is_edge, is_cloud = (side == "edge", side == "cloud") if side else _infer_sides(broker)
     edge = None
     if is_edge:
         name = node_name(node)
-        edge = EdgeSetup(name, sources, state_dir or default_state_dir(name))
-    cloud = CloudSetup(db, forwarding, in_group=bool(group), rules=rules) if is_cloud else None
+        edge = EdgeSetup(name, sources, state_dir or default_state_dir(name), **delivery)
+    cloud = (
+        CloudSetup(db, forwarding, in_group=bool(group), rules=rules, feed=not no_feed) if is_cloud else None
+    )
 
     findings = []
     for finding in run_checks(broker, edge, cloud, timeout, datetime.now(UTC)):
@@ -94,8 +97,28 @@ def command(
         click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
     if not edge and not cloud:
         click.echo("Only the link was checked. `doctor edge` and `doctor cloud` check the rest.", err=True)
+    elif not cloud and not side and (db or forwarding or group or rules):
+        click.echo(
+            "This is a site, so the cloud's variables were not used. `doctor cloud` checks those.", err=True
+        )
     if failed := dict.fromkeys(finding.check for finding in findings if finding.verdict == "failed"):
         raise PodcourierError(f"Failed: {', '.join(failed)}. Each one's line says how to fix it.")
+
+
+def _infer_sides(broker: Broker) -> tuple[bool, bool]:
+    """Whether to check an edge, and a cloud. A variable counts only if nothing surer names the other side."""
+    given = {name for name, value in click.get_current_context().params.items() if value}
+    of_edge = given & {"node", "source", "state_dir"}
+    of_cloud = given & {"db", "group", "rules", "kubeconfig", "in_cluster"}
+    edge_flag, cloud_flag = (not all(map(is_from_variable, names)) for names in (of_edge, of_cloud))
+    own = CertificateInfo.read(broker.cert_file)
+    if own and own.name == CLOUD:
+        return edge_flag and of_edge != {"state_dir"}, True
+    # The container image sets PODCOURIER_STATE_DIR for the cloud too, so that alone does not mean a site.
+    is_named_site = bool(of_edge - {"state_dir"})
+    is_site = is_named_site or edge_flag or bool(own and is_enrolled_site(own))
+    is_cloud = cloud_flag or (bool(of_cloud) and not is_site)
+    return is_named_site or (bool(of_edge) and not is_cloud), is_cloud
 
 
 def _line(finding: Finding) -> str:

@@ -10,14 +10,13 @@ from podcourier.cli.options.common import (
     ADDRESS,
     DURATION,
     PATH,
-    SIZE,
     broker_options,
     log_options,
     option,
     warn_if_env_file_not_loaded,
 )
+from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.source import source_options
-from podcourier.errors import UsageError
 
 
 @click.command()
@@ -25,15 +24,7 @@ from podcourier.errors import UsageError
 @source_options
 @broker_options
 @option("--state-dir", type=PATH, help="Holds the outbox.  [default: in your state folder, by node]")
-@option("--heartbeat", type=DURATION, default="30s", help="After three missed ones, the node is offline.")
-@option(
-    "--encoding",
-    type=click.Choice(["packed", "msgpack", "json"], case_sensitive=False),
-    default="packed",
-    help="How reports are written. Packed is the smallest; any MQTT client can read JSON.",
-)
-@option("--outbox-limit", type=SIZE, default="64MB", help="Past this, the oldest history is dropped.")
-@option("--max-report", type=SIZE, default="128KiB", help="The largest message; at most 1MiB.")
+@delivery_options
 @option("--once", is_flag=True, help="Read once. Exit 0 when all is acknowledged, else 75.")
 @option("--timeout", type=DURATION, default="30s", help="How long --once waits for the cloud.")
 @option("--http", type=ADDRESS, help="Serve /metrics and /healthz here.")
@@ -41,8 +32,6 @@ from podcourier.errors import UsageError
 def command(
     node: str | None,
     state_dir: Path | None,
-    outbox_limit: float,
-    max_report: float,
     once: bool,
     timeout: float,
     **rest: Any,
@@ -60,19 +49,12 @@ def command(
     from podcourier.edge.agent import EdgeSettings, run_edge, run_edge_once
     from podcourier.edge.node_name import node_name
     from podcourier.edge.state.database import default_state_dir
-    from podcourier_schemas.limits import LONGEST_HEARTBEAT_S, REPORT_WIRE_BYTES
 
     warn_if_env_file_not_loaded()
-    if max_report > REPORT_WIRE_BYTES:
-        raise UsageError("--max-report is over the cloud's limit for a report. Give at most 1MiB.")
-    if rest["heartbeat"] > LONGEST_HEARTBEAT_S:
-        raise UsageError("--heartbeat is over the limit of a day. Give at most 1d.")
     node = node_name(node)
     settings = EdgeSettings(
         node=node,
         state_dir=state_dir or default_state_dir(node),
-        outbox_limit=int(outbox_limit),
-        max_report=int(max_report),
         **rest,
     )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options.common import DURATION, PATH, option
+from podcourier.cli.options.common import DURATION, PATH, is_from_variable, option
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, EnrollFlags
 from podcourier.link.topics import DEFAULT_PREFIX
@@ -53,8 +53,11 @@ def command(
     from podcourier.enroll.fleet import enroll
 
     nodes = list(dict.fromkeys(map(site_name, sites)))
-    flags = EnrollFlags.parse(broker, broker_name, topic_prefix, image)
-    is_new_fleet = not os.path.exists(out / "ca")
+    is_new_fleet = not os.path.exists(out / "ca" / "ledger.json")
+    given = {"broker": broker, "topic_prefix": topic_prefix, "image": image}
+    # Changing one of these rewrites every site's folder, so in a fleet that exists it takes a flag.
+    ignored = {name: given.pop(name) for name in list(given) if is_from_variable(name) and not is_new_fleet}
+    flags = EnrollFlags.parse(given.get("broker"), broker_name, given.get("topic_prefix"), given.get("image"))
     with ExitStack() as cleanup:
         database = None
         if db is not None:
@@ -72,6 +75,10 @@ def command(
         click.echo(f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}")
     if is_new_fleet:
         click.echo(f"\nThis is a new fleet, with a new CA. Back up {out / 'ca'}.", err=True)
+    kept = {"broker": settings.url, "topic_prefix": settings.topic_prefix, "image": settings.image}
+    for name in [name for name, value in ignored.items() if value != kept[name]]:
+        cure = f"To change that for every site, give --{name.replace('_', '-')}."
+        click.echo(f"PODCOURIER_{name.upper()} was not used: the fleet keeps {kept[name]}. {cure}", err=True)
     for step in _next_steps(settings.url, written, has_store=db is not None):
         click.echo(step, err=True)
 

@@ -1,7 +1,7 @@
 """Which checks apply to this machine, and their order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,9 @@ from podcourier.doctor.probe import BrokerProbe
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
+from podcourier.link.certificate_info import CertificateInfo
+from podcourier_schemas.codec import Encoding
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB, MIB
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class EdgeSetup:
     node: str
     sources: SourceSettings
     state_dir: Path
+    heartbeat: float = DEFAULT_HEARTBEAT_S
+    encoding: Encoding = "packed"
+    outbox_limit: int = 64 * MIB
+    max_report: int = 128 * KIB
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class CloudSetup:
     forwarding: ForwardSettings | None
     in_group: bool
     rules: Path | None = None
+    feed: bool = True
 
 
 def run_checks(
@@ -37,7 +45,7 @@ def run_checks(
     yield check_clock(now)
     if edge:
         yield from check_sources(edge.sources)
-        yield from check_state(edge.state_dir)
+        yield from check_state(edge.state_dir, edge.outbox_limit)
     yield from _check_link(broker, edge, cloud, timeout, now)
     if cloud:
         from podcourier.doctor.cloud import check_api_server, check_database  # A site never loads SQLAlchemy.
@@ -56,7 +64,15 @@ def _check_link(
 ) -> Iterator[Finding]:
     """Each step depends on the one before. The steps are generators, so none runs after a failure."""
     probe, node = BrokerProbe(broker, timeout), edge.node if edge else None
-    exchange = probe.check_as_cloud(cloud.in_group) if cloud else probe.check_as_site(node)
+    own = CertificateInfo.read(broker.cert_file)
+    if cloud and not (
+        edge and own and own.name == node
+    ):  # With a site's certificate, only that site's link can be tried.
+        exchange = probe.check_as_cloud(cloud.in_group, cloud.feed)
+    elif edge:
+        exchange = replace(probe, encoding=edge.encoding).check_as_site(node, edge.heartbeat, edge.max_report)
+    else:
+        exchange = probe.check_as_site(None, DEFAULT_HEARTBEAT_S, max_report=0)
     for finding in chain(check_credentials(broker, node, now), check_route(broker, timeout, now), exchange):
         yield finding
         # Continue after a failed "certificate" check: only the broker's clock decides whether it is valid.

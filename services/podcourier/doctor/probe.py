@@ -6,19 +6,23 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import aiomqtt
 from pydantic import ValidationError
 
 from podcourier.doctor.findings import Finding
+from podcourier.edge.uplink.connection import keepalive_for
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import AsyncClient, connect_async
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier_schemas import Ack, DecodeError, decode, encode
+from podcourier_schemas.codec import Encoding
 from podcourier_schemas.names import is_node_name
 
 _NOBODY_SUBSCRIBED = "No matching subscribers"
+_SHORT_KEEPALIVE_S = 10
 _ALLOWED = ("Success", _NOBODY_SUBSCRIBED)
 
 
@@ -32,18 +36,23 @@ class BrokerProbe:
 
     broker: Broker
     timeout: float
+    encoding: Encoding = "json"
     conn: str = field(default_factory=_random_name)
 
     @property
-    def _report(self) -> bytes:
-        return encode({"stream": self.conn, "after": 1, "conn": self.conn, "n": 1, "probe": True}, "json")
+    def _fields(self) -> dict[str, Any]:
+        return {"stream": self.conn, "after": 1, "conn": self.conn, "n": 1, "probe": True}
 
-    def check_as_site(self, node: str | None) -> Iterator[Finding]:
+    @property
+    def _report(self) -> bytes:
+        return encode(self._fields, self.encoding)
+
+    def check_as_site(self, node: str | None, heartbeat: float, max_report: int) -> Iterator[Finding]:
         """`node` defaults to the name in the client certificate, or else to a random name."""
         own_name = (certificate := CertificateInfo.read(self.broker.cert_file)) and certificate.name
         node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
-        yield asyncio.run(self._check_login())
         up = self.broker.topics.up(node)
+        yield asyncio.run(self._check_site_login(up, keepalive_for(heartbeat)))
         puback = asyncio.run(self._publish_result(up))
         if puback is None:
             yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tests it.")
@@ -59,16 +68,60 @@ class BrokerProbe:
             advice = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
             yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {advice}")
         else:
-            yield asyncio.run(self._check_round_trip(node))
+            small = asyncio.run(self._check_round_trip(node, self._report))
+            yield (small.verdict == "ok" and asyncio.run(self._check_size(node, max_report))) or small
 
-    def check_as_cloud(self, in_group: bool) -> Iterator[Finding]:
+    def check_as_cloud(self, in_group: bool, feed: bool) -> Iterator[Finding]:
         yield asyncio.run(self._check_login())
         yield asyncio.run(self._check_cloud_acl(in_group))
-        yield asyncio.run(self._check_round_trip(self.conn))
+        if feed and (finding := asyncio.run(self._check_retain())):
+            yield finding
+        yield asyncio.run(self._check_round_trip(self.conn, self._report))
 
-    async def _check_login(self) -> Finding:
+    async def _check_site_login(self, up: str, keepalive: int) -> Finding:
+        """Log in as the agent does. If that fails and a plainer login does not, name the setting at fault."""
+        real = await self._check_login(keepalive=keepalive, will=aiomqtt.Will(up, self._report))
+        if (
+            real.verdict == "ok"
+            or (await self._check_login(keepalive=min(keepalive, _SHORT_KEEPALIVE_S))).verdict != "ok"
+        ):
+            return real
+        if (await self._check_login(keepalive=keepalive)).verdict != "ok":
+            detail = "The broker refuses the agent's keep-alive, which is twice --heartbeat. Give a shorter --heartbeat"
+            return Finding(
+                "login", "failed", f"{detail}, or raise the broker's limit (Mosquitto: max_keepalive)."
+            )
+        cure = "Check that it supports wills, and that --node and its ACL let this login write there."
+        return Finding("login", "failed", f"The broker refuses the agent's will, on {up}. {cure}")
+
+    async def _check_size(self, node: str, max_report: int) -> Finding | None:
+        """A warning, if a report of the largest size gets no answer. The cloud ignores the padding."""
+        padding = max_report - len(encode(self._fields | {"padding": ""}, "json"))
+        report = encode(self._fields | {"padding": "x" * padding}, "json")
+        if padding <= 0 or (await self._check_round_trip(node, report)).verdict == "ok":
+            return None
+        detail = (
+            f"The cloud answers a small report, but not one of {max_report:,} bytes in {self.timeout:g} s. "
+            "Set --max-report below the broker's limit on a message's size. On a slow link, raise --timeout."
+        )
+        return Finding("round trip", "warning", detail)
+
+    async def _check_retain(self) -> Finding | None:
+        """A warning, if the broker takes no retained message. An empty one is not kept."""
+        with suppress(PodcourierError, TimeoutError):
+            async with asyncio.timeout(self.timeout), connect_async(self.broker, "doctor") as client:
+                await client.subscribe(echo := self.broker.topics.down(self.conn))
+                await client.publish(self.broker.topics.node(self.conn), b"", retain=True)
+                await client.publish(echo, b"")  # It returns only if the broker has kept the connection.
+                await anext(client.messages)
+                return None
+        return Finding(
+            "feed", "warning", "The broker takes no retained messages. Allow them, or give --no-feed."
+        )
+
+    async def _check_login(self, **settings: Any) -> Finding:
         try:
-            async with connect_async(self.broker, "doctor"):
+            async with connect_async(self.broker, "doctor", **settings):
                 return Finding("login", "ok", "The broker accepts this client.")
         except PodcourierError as error:
             return Finding("login", "failed", str(error))
@@ -110,14 +163,15 @@ class BrokerProbe:
             detail += "; --group also needs a broker with shared subscriptions"
         return Finding("acl", "failed" if missing.keys() & needed.keys() else "warning", f"{detail}.")
 
-    async def _check_round_trip(self, node: str) -> Finding:
+    async def _check_round_trip(self, node: str, report: bytes) -> Finding:
         up, down = self.broker.topics.up(node), self.broker.topics.down(node)
         try:
             async with connect_async(self.broker, "doctor") as client:
                 await client.subscribe(down)
                 sent_at = time.monotonic()
-                await client.publish(up, self._report)
-                ack = await asyncio.wait_for(self._wait_for_ack(client), self.timeout)
+                async with asyncio.timeout(self.timeout):
+                    await client.publish(up, report)
+                    ack = await self._wait_for_ack(client)
                 took = time.monotonic() - sent_at
         except PodcourierError as error:
             return Finding("round trip", "failed", str(error))

@@ -20,7 +20,7 @@ from podcourier.edge.state.outbox import read_pods
 from podcourier.errors import PodcourierError
 from podcourier_schemas.limits import MIB
 
-_LOW_DISK = 100 * MIB
+_SPARE_DISK = 36 * MIB  # Beside the outbox, for the pods' records and SQLite's log.
 
 
 def check_sources(settings: SourceSettings) -> Iterator[Finding]:
@@ -43,13 +43,13 @@ def _check_source(settings: SourceSettings) -> Finding:
     return Finding("source", "ok", f"{label} can be read; pods: {len(snapshot.records)}.")
 
 
-def check_state(state_dir: Path) -> Iterator[Finding]:
-    yield _check_disk(state_dir)
+def check_state(state_dir: Path, outbox_limit: int = 64 * MIB) -> Iterator[Finding]:
+    yield _check_disk(state_dir, outbox_limit)
     if os.path.exists(state_dir / STATE_FILE):
         yield _check_outbox(state_dir)
 
 
-def _check_disk(state_dir: Path) -> Finding:
+def _check_disk(state_dir: Path, outbox_limit: int) -> Finding:
     """If the folder is missing, check its nearest existing parent: the agent will create it there."""
     nearest = next(path for path in (state_dir, *state_dir.absolute().parents) if os.path.lexists(path))
     try:
@@ -60,7 +60,7 @@ def _check_disk(state_dir: Path) -> Finding:
         cure = "Run as the agent's user, free some space, or give another --state-dir."
         return Finding("state folder", "failed", f"Cannot write in {nearest}: {error.strerror}. {cure}")
     room = f"{state_dir} can be written, with {free // MIB:,} MiB free."
-    if free < _LOW_DISK:
+    if free < outbox_limit + _SPARE_DISK:
         return Finding("state folder", "warning", f"{room} Free more, or keep --outbox-limit below that.")
     return Finding("state folder", "ok", room)
 
@@ -77,6 +77,9 @@ def _check_outbox(state_dir: Path) -> Finding:
         return Finding("outbox", "failed", str(error))
     agent = "An agent runs here" if health.running else "No agent runs here now"
     detail = f"{agent}; undelivered records: {health.backlog}."
+    # The agent may lack what this command has: its unit's sandbox takes root's capabilities away.
+    if health.running and (fault := health.source_error or health.disk_error or health.stuck_error):
+        return Finding("outbox", "warning", f"{detail} It reports: {fault}")
     if health.dropped:
         cure = "To keep the history of longer outages, raise --outbox-limit."
         return Finding("outbox", "warning", f"{detail} Changes dropped so far: {health.dropped}. {cure}")

@@ -44,7 +44,7 @@ class Authority:
 
 @contextmanager
 def open_authority(out: Path, flags: EnrollFlags | None, now: datetime) -> Iterator[Authority]:
-    """Lock and load the CA. With `flags`, also update its settings, and create it if it is missing."""
+    """Lock and load the CA. With `flags`, create it if it is missing."""
     folder = out / "ca"
     try:
         if flags is None and not folder.is_dir():
@@ -56,8 +56,6 @@ def open_authority(out: Path, flags: EnrollFlags | None, now: datetime) -> Itera
             fcntl.flock(lock, fcntl.LOCK_EX)
             is_new = not (folder / "ledger.json").exists()
             authority = _create(folder, flags, now) if flags and is_new else _load(folder)
-            if flags:
-                authority.ledger.settings = flags.apply_to(authority.ledger.settings)
             yield authority
     except OSError as error:
         raise PodcourierError(

@@ -32,7 +32,7 @@ def write_acl_and_crl(folder: Path, authority: Authority) -> bool:
 
 
 def write_configuration(folder: Path, authority: Authority) -> bool:
-    """Write one config to run from this folder, and one for install.sh. Return whether either changed."""
+    """Write one config to run from this folder, and one for install.sh. Return whether anything changed."""
     settings = authority.ledger.settings
     is_local = set(settings.hosts) == set(LOOPBACK)
     values = {
@@ -42,8 +42,8 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
     in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": _user()})
     installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALL_DIR, "user": "mosquitto"})
     script = files.render("broker/install.sh", {"folder": _INSTALL_DIR})
-    files.write(folder / "install.sh", script, files.EXECUTABLE)
-    changed = files.write(folder / "installed.conf", installed)
+    changed = files.write(folder / "install.sh", script, files.EXECUTABLE)
+    changed |= files.write(folder / "installed.conf", installed)
     return files.write(folder / "mosquitto.conf", in_place) or changed
 
 

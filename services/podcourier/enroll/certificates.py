@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from podcourier.enroll.identities import AUTHORITY
 from podcourier_schemas.times import EPOCH
 
 PEM = serialization.Encoding.PEM
@@ -106,7 +107,7 @@ def _host_name(host: str) -> x509.GeneralName:
 
 def new_authority(now: datetime) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
-    name = f"podcourier CA {secrets.token_hex(4)}"
+    name = f"{AUTHORITY} {secrets.token_hex(4)}"
     builder = _certificate_builder(name, key, now + _AUTHORITY_LIFETIME, is_authority=True)
     return KeyPair(builder.issuer_name(_subject(name)).sign(key, hashes.SHA256()), key)
 

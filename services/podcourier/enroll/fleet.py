@@ -1,5 +1,6 @@
 """Enrolling and revoking sites. A run reconciles the folders with the ledger, so it is safe to repeat."""
 
+import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +10,9 @@ from typing import Literal
 from podcourier.enroll import broker_folder, client_folders, files, identities
 from podcourier.enroll.authority import Authority, open_authority
 from podcourier.enroll.certificates import KeyPair
+from podcourier.enroll.ledger import Ledger
 from podcourier.enroll.settings import EnrollFlags, FleetSettings
+from podcourier.errors import PodcourierError
 
 _SERVICES = {identities.BROKER: "broker", identities.CLOUD: "cloud", identities.FEED: "feed"}
 _SITE_SECRETS = ("site.key", "k3s.yaml")
@@ -57,8 +60,10 @@ def enroll(
     for node in nodes:
         identities.require_fits_certificate(node)
     holders = [Holder.named(name, out) for name in dict.fromkeys((*_SERVICES, *nodes))]
-    with open_authority(out, flags, now) as authority:
-        settings = authority.ledger.settings
+    with open_authority(out, None if renew else flags, now) as authority:  # A renewal makes no new fleet.
+        if renew:
+            _require_enrolled(nodes, authority.ledger)
+        settings = authority.ledger.settings = flags.apply_to(authority.ledger.settings)
         pairs = []
         for holder in holders:
             hosts = settings.hosts if holder.name == identities.BROKER else []
@@ -68,6 +73,17 @@ def enroll(
         authority.save()
         written = [_write(*held, authority) for held in zip(holders, pairs, strict=True)]
         return settings, [*written, *_update_other_sites(out, holders, authority, now)]
+
+
+def _require_enrolled(nodes: Sequence[str], ledger: Ledger) -> None:
+    """A renewal must neither add a mistyped site nor bring back a retired one."""
+    sites = ledger.names() - _SERVICES.keys() - set(ledger.forgotten())
+    if node := next((node for node in nodes if node not in sites), None):
+        problem = "was retired with `forget`" if node in ledger.names() else "is not a site of this fleet"
+        guess = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(node, sites, 1))
+        raise PodcourierError(
+            f"{node} {problem}, so nothing was renewed.{guess} To enroll it, leave out --renew."
+        )
 
 
 def _update_other_sites(

@@ -1,12 +1,14 @@
 """The certificates' common names. The broker uses a client's common name as its user name."""
 
 from podcourier.errors import UsageError
+from podcourier.link.certificate_info import CertificateInfo
 from podcourier_schemas.names import NODE_RULE, is_node_name
 
 # No node name holds a colon, so no site can be enrolled under one of these.
 BROKER = "podcourier:broker"
 CLOUD = "podcourier:cloud"
 FEED = "podcourier:feed"
+AUTHORITY = "podcourier CA"  # The start of a fleet's CA's name.
 
 _MAX_COMMON_NAME = 64
 
@@ -17,6 +19,10 @@ def site_name(given: str) -> str:
     if not given.isascii() or not is_node_name(name):
         raise UsageError(f"{given!r} cannot name a site. A name is {NODE_RULE}.")
     return name
+
+
+def is_enrolled_site(certificate: CertificateInfo) -> bool:
+    return certificate.issuer.startswith(f"CN={AUTHORITY}") and is_node_name(certificate.name or "")
 
 
 def require_fits_certificate(name: str) -> None:

@@ -1,4 +1,4 @@
-"""Reads a certificate's common name and validity period."""
+"""Reads a certificate's common name, validity period and issuer."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +10,7 @@ class CertificateInfo:
     name: str | None
     not_before: datetime
     not_after: datetime
+    issuer: str
 
     @classmethod
     def from_pem(cls, pem: bytes) -> "CertificateInfo | None":
@@ -22,7 +23,12 @@ class CertificateInfo:
         except ValueError:
             return None
         name = str(names[0].value) if names else None
-        return cls(name, certificate.not_valid_before_utc, certificate.not_valid_after_utc)
+        return cls(
+            name,
+            certificate.not_valid_before_utc,
+            certificate.not_valid_after_utc,
+            certificate.issuer.rfc4514_string(),
+        )
 
     @classmethod
     def read(cls, path: Path | None) -> "CertificateInfo | None":

@@ -125,6 +125,11 @@ def broker_options(command: Command) -> Command:
     return with_broker
 
 
+def is_from_variable(name: str) -> bool:
+    """A variable may have been exported for another command, so it says less of the user's intent than a flag."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.ENVIRONMENT
+
+
 def broker_was_given() -> bool:
     return click.get_current_context().params["broker"] is not None
 

@@ -25,14 +25,13 @@ def first_present(paths: list[str]) -> str | None:
     return next(filter(os.path.exists, paths), None)
 
 
-def engine_sockets(engine: str) -> list[str]:
-    """Returns the socket in DOCKER_HOST or CONTAINER_HOST, else the user's rootless one and the system's."""
-    named = os.environ.get("DOCKER_HOST" if engine == "docker" else "CONTAINER_HOST", "")
-    if named.startswith("unix://"):
-        return [named.removeprefix("unix://")]
-    name = "docker.sock" if engine == "docker" else "podman/podman.sock"
-    runtime_dir = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.geteuid()}")
-    return [*filter(os.path.exists, [f"{runtime_dir}/{name}"]), f"/run/{name}", f"/var/run/{name}"]
+def is_forbidden(path: str) -> bool:
+    """Whether a folder on the way is closed to us, so that the file may well exist."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def in_a_pod() -> bool:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from podcourier.edge.sources import default_paths
 from podcourier.edge.sources.docker import PODMAN_HEADER
+from podcourier.edge.sources.engine_address import engine_sockets
 from podcourier.edge.sources.http_client import HttpClient
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import SourceError
@@ -39,12 +40,19 @@ def _may_be_podman(path: str, settings: SourceSettings) -> bool:
         return True
 
 
+def _engine_socket(engine: str) -> str | None:
+    """A socket that the user chose counts even if it cannot be seen, so that reading it gives the cause."""
+    paths = engine_sockets(engine)
+    return (
+        paths[0]
+        if len(paths) == 1 and default_paths.is_forbidden(paths[0])
+        else default_paths.first_present(paths)
+    )
+
+
 def _engines(settings: SourceSettings, used_before: set[str]) -> list[str]:
     """Includes an engine that the last run used but has no socket yet, or its pods would count as removed."""
-    sockets = {
-        engine: default_paths.first_present(default_paths.engine_sockets(engine))
-        for engine in ("docker", "podman")
-    }
+    sockets = {engine: _engine_socket(engine) for engine in ("docker", "podman")}
     # Docker's socket may be a link to Podman's.
     found = {os.path.realpath(path): f"{engine}:{path}" for engine, path in sockets.items() if path}
     not_started = [engine for engine, path in sockets.items() if engine in used_before and not path]
@@ -91,5 +99,6 @@ def discover(settings: SourceSettings, known: Iterable[Json] = ()) -> tuple[str,
     if found := (*kubernetes, *engines):
         return found
     raise PodcourierError(
-        f"Found no Docker, Podman, containerd, CRI-O, k3s or MicroK8s here. Start it, or give a --source: {KINDS}."
+        f"Found no Docker, Podman, containerd, CRI-O, k3s or MicroK8s here. Start it, or give a --source: {KINDS}. "
+        "Another user's rootless engine needs its socket, as in docker:/run/user/1000/docker.sock."
     )

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import io
+import os
 import socket
 import ssl
 import time
@@ -31,9 +32,9 @@ class HttpLogin(Protocol):
 
 
 class HttpStatusError(SourceError):
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, advice: str | None = None) -> None:
         status_line = f"{status} {http.client.responses.get(status, '')}".strip()
-        super().__init__(f"it answers {status_line}. {_ADVICE.get(status, 'See its own log')}")
+        super().__init__(f"it answers {status_line}. {advice or _ADVICE.get(status, 'See its own log')}")
         self.status = status
 
 
@@ -44,6 +45,11 @@ def connection_error(error: OSError | http.client.HTTPException) -> SourceError:
             cause = "it does not answer in time. Check that it is healthy, or raise --source-timeout"
         case FileNotFoundError():
             cause = "there is no such socket. Check the path, and that the runtime is started"
+        case PermissionError() if os.geteuid() == 0:
+            cause = (
+                "permission denied, even to root. Another user's socket needs CAP_DAC_OVERRIDE, which "
+                "`install.sh systemd` grants when local.env names that socket. Or SELinux or AppArmor denies it"
+            )
         case PermissionError():
             cause = "permission denied. Run the agent as root, or in the socket's group"
         case ConnectionRefusedError():

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from podcourier.edge.sources import default_paths
+from podcourier.edge.sources.engine_address import engine_sockets
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import Source
 from podcourier.errors import MissingExtra, UsageError
@@ -65,7 +66,7 @@ def open_source(spec: str, settings: SourceSettings) -> Source:
         case "docker" | "podman":
             from podcourier.edge.sources.docker import DockerSource
 
-            return DockerSource(kind, _socket(location, default_paths.engine_sockets(kind)), settings)
+            return DockerSource(kind, _socket(location, [] if location else engine_sockets(kind)), settings)
         case "kubernetes":
             from podcourier.edge.sources.kubernetes import KubernetesSource
 

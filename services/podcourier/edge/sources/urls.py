@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.formats.documents import read_pods
-from podcourier.edge.sources.http_client import HttpClient
+from podcourier.edge.sources.http_client import HttpClient, HttpStatusError
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
@@ -20,6 +20,7 @@ from podcourier_schemas.limits import PODS_PER_NODE
 
 _POD_LIST_START = b'{"kind":"PodList"'
 _POD_START = b'{"metadata":{"name":'
+_KUBELET_GRANT = "Grant these credentials `get` on nodes/pods, or before Kubernetes 1.33 on nodes/proxy"
 _STARTING = "it has just started, and may not list all its pods yet"
 
 
@@ -113,8 +114,10 @@ class KubeletSource(UrlSource):
     def read(self) -> Reading:
         try:
             reading = super().read()
-        except SourceError:
+        except SourceError as error:
             self._was_down = True
+            if isinstance(error, HttpStatusError) and error.status == 403:
+                raise HttpStatusError(403, _KUBELET_GRANT) from None
             raise
         if self._was_down:
             self._was_down, self._grace_until = False, time.monotonic() + self.settings.timeout

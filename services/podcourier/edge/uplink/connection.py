@@ -42,6 +42,10 @@ def _own_addresses(broker: Broker) -> list[str]:
     return []
 
 
+def keepalive_for(heartbeat: float) -> int:
+    return math.ceil(2 * heartbeat)
+
+
 class Uplink:
     def __init__(self, node: str, broker: Broker, delivery: Delivery, heartbeat: float) -> None:
         self._node, self._broker, self._delivery, self._heartbeat = node, broker, delivery, heartbeat
@@ -79,7 +83,7 @@ class Uplink:
     async def _run_connection(self) -> None:
         conn, topics = secrets.token_hex(4), self._broker.topics
         up, down = topics.up(self._node), topics.down(self._node)
-        keepalive = math.ceil(2 * self._heartbeat)
+        keepalive = keepalive_for(self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
             is_stopping = False

@@ -8,13 +8,14 @@ services:
     restart: unless-stopped
     env_file: [edge.env, local.env]
     environment:
-      PODCOURIER_SOURCE: docker:/var/run/docker.sock
+      PODCOURIER_SOURCE: "docker:/run/host/${DOCKER_SOCKET_NAME:-docker.sock}"
       PODCOURIER_STATE_DIR: /var/lib/podcourier
     working_dir: /etc/podcourier
     volumes:
       # The folder and not its files, so that a replaced certificate is seen with no restart.
       - .:/etc/podcourier:ro
-      - /var/run/docker.sock:/var/run/docker.sock:ro
+      # Here too: Docker makes its socket anew when it restarts, and a mount of the old one would stay dead.
+      - "${DOCKER_SOCKET_FOLDER:-/var/run}:/run/host:ro"
       - state:/var/lib/podcourier
     group_add: ["${DOCKER_GID:-0}"]
     read_only: true

@@ -25,6 +25,10 @@ with_systemd() {
     fail "podcourier is not in /usr/local/bin or /usr/bin. Install it, and link it there."
   place_files 0
   install -m 644 podcourier-edge.service /etc/systemd/system/
+  # A rootless runtime's socket is in a user's private folder, which root cannot enter without this capability.
+  if grep -Eq '^[[:space:]]*(PODCOURIER_SOURCE|DOCKER_HOST|CONTAINER_HOST|XDG_RUNTIME_DIR)=.*/(run/user|home)/' local.env; then
+    sed -i 's/^CapabilityBoundingSet=$/&CAP_DAC_OVERRIDE/' /etc/systemd/system/podcourier-edge.service
+  fi
   systemctl daemon-reload
   systemctl enable podcourier-edge
   systemctl restart podcourier-edge
@@ -35,7 +39,9 @@ with_compose() {
   place_files "$image_user"
   place 644 0 compose.yaml
   cd "$target"
-  echo "DOCKER_GID=$(stat -L -c %g /var/run/docker.sock)" >.env
+  socket=$(readlink -f /var/run/docker.sock)
+  printf 'DOCKER_GID=%s\nDOCKER_SOCKET_FOLDER=%s\nDOCKER_SOCKET_NAME=%s\n' \
+    "$(stat -c %g "$socket")" "${socket%/*}" "${socket##*/}" >.env
   if docker compose version >/dev/null 2>&1; then docker compose up -d; else docker-compose up -d; fi
 }
 
