@@ -55,7 +55,7 @@ groups:
         expr: max by (node) (increase(podcourier_node_history_dropped_total[1h])) > 0
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.node }} gave up part of its history. If its outbox was full, raise --outbox-limit."
+          summary: "{{ $labels.node }} lost part of its history. Raise its --outbox-limit, or the cloud's --history-budget."
       - alert: PodcourierClockSkew
         expr: max by (node) (abs(podcourier_node_clock_skew_seconds)) > 300
         for: 30m
@@ -88,7 +88,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} gets more reports than it can store. Nothing is lost, but statuses are late."
+          summary: "{{ $labels.instance }} discards reports, which agents send again. Its log names their sites."
       - alert: PodcourierRejects
         expr: increase(podcourier_rejects_total[15m]) > 0
         labels: {severity: info}

@@ -16,8 +16,10 @@ from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.edge.uplink.stuck import StuckDetector
+from tests.simulation import episodes
 from tests.simulation.cloud import Store
-from tests.simulation.world import run_seed
+from tests.simulation.health import compare_live_and_late
+from tests.simulation.world import World, run_seed
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +74,8 @@ SAFEGUARDS = {
         "self._outbox.counters.sent = max(report.last_seq, self._outbox.counters.sent)",
         "history|dropped|stepped back|came back",
     ),
+}
+STUCK_SAFEGUARDS = {
     "the cloud marks a node stuck": (
         stuck.note_report,
         "node.stuck_since is None and",
@@ -80,6 +84,8 @@ SAFEGUARDS = {
     ),
     "stuck ends with a record": (stuck.note_report, "_set(node, None, None, now)", "pass", "stays stuck"),
     "a stuck edge waits": (StuckDetector.note_lost, "now + backoff", "0 * backoff", "does not back off"),
+}
+GROUP_SAFEGUARDS = {
     "a member covers for a silent one": (
         PeerWatch.beat,
         "SILENT_S < silence",
@@ -92,6 +98,8 @@ SAFEGUARDS = {
         "return False",
         "old messages",
     ),
+}
+NOISE_SAFEGUARDS = {
     "noise is shed": (Inbox.settle, "self._shares.charge(batch, acks, now)", "{}", "more than its share"),
     "a turn is short": (Inbox._take, "worked[node] < _TURN_S", "True", "holds up another"),
     "new records are no waste": (Shares.charge, "acks_of[node])", "[])", "a backlog is shed"),
@@ -132,11 +140,34 @@ def _take_out(monkeypatch, function, safeguard, replacement):
     monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
 
 
-@pytest.mark.parametrize("safeguard", [*SAFEGUARDS, *HEALTH_SAFEGUARDS])
-def test_the_simulation_finds_the_fault_when_a_safeguard_is_out(store, monkeypatch, safeguard):
-    *mutation, fault = (SAFEGUARDS | HEALTH_SAFEGUARDS)[safeguard]
+def _with(*choices):
+    return lambda seed, store: World(seed, store).run(choices)
+
+
+@pytest.mark.parametrize(
+    ("run", "safeguard"),
+    [
+        pytest.param(run, safeguard, id=name)
+        for run, safeguards in (
+            (_with(None), SAFEGUARDS),
+            (_with(episodes.stuck), STUCK_SAFEGUARDS),
+            (_with(episodes.frozen_consumer), GROUP_SAFEGUARDS),
+            (_with(episodes.noisy_site), NOISE_SAFEGUARDS),
+            (compare_live_and_late, HEALTH_SAFEGUARDS),
+        )
+        for name, safeguard in safeguards.items()
+    ],
+)
+def test_the_simulation_finds_the_fault_when_a_safeguard_is_out(store, monkeypatch, run, safeguard):
+    *mutation, fault = safeguard
     _take_out(monkeypatch, *mutation)
-    with pytest.raises(AssertionError, match=fault) as failure:
+    with pytest.raises(AssertionError, match=fault):
         for seed in range(1000):
-            run_seed(seed, store, protocol=safeguard in SAFEGUARDS, health=safeguard in HEALTH_SAFEGUARDS)
-    assert f"--first {seed} " in failure.value.__notes__[0]
+            run(seed, store)
+
+
+def test_a_failure_names_its_seed(store, monkeypatch):
+    _take_out(monkeypatch, Batch._accept, "self._upsert(node, report.stream, record, when)", "False")
+    with pytest.raises(AssertionError) as failure:
+        run_seed(7, store)
+    assert "--first 7 " in failure.value.__notes__[0]

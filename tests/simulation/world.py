@@ -206,7 +206,8 @@ class World:
         assert self.store.node(NODE, "state") == "conflict", "the conflict does not show"
         self.clone.kill()
 
-    def run(self):
+    def run(self, choices=(*episodes.ALL, None, None, None)):
+        """One of `choices` follows the mixed faults, unless they damaged a disk."""
         self.run_faults()
         self.end_faults()
         if self.clone:
@@ -221,18 +222,17 @@ class World:
             "it stays not online"
         )
         if not self.damage:
-            if episode := self.rng.choice([*episodes.ALL, None, None, None]):
+            if episode := self.rng.choice(choices):
                 episode(self)
                 self.settle(self.edge)
             assert self.store.node(NODE, "health") != "stuck", "it stays stuck"
             promises.check_history(self.store, self.edge, may_drop=self.outbox_limit != NO_LIMIT)
 
 
-def run_seed(seed, store, protocol=True, health=True):
+def run_seed(seed, store):
     try:
-        if protocol:
-            World(seed, store).run()
-        if health and seed % _HEALTH_EVERY == 0:
+        World(seed, store).run()
+        if seed % _HEALTH_EVERY == 0:
             compare_live_and_late(seed, store)
     except Exception as error:
         error.add_note(f"seed {seed}: repeat it with `python -m tests.simulation --first {seed} --seeds 1`")
