@@ -75,7 +75,7 @@ def test_what_was_recorded_offline_stands_apart(page, fleet):
     expect(card(page, "Ups and downs")).to_contain_text("1 outage, 1h 30m in all")
     follow(page, "What happened", "shop-001")
     expect(card(page, "Changes during that outage").locator(".badge")).to_have_text(offline)
-    follow(page, "pos", "pos")
+    card(page, "Pods").get_by_role("link", name="pos", exact=True).click()
     expect(page.locator(".offline .badge")).to_have_text(offline)
     expect(page.locator(".change")).to_have_count(4)
     expect(page.locator(".lane .outage")).to_have_count(1)

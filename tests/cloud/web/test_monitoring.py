@@ -35,14 +35,14 @@ def names_in(text):
 @pytest.fixture
 def troubled(db, database, serve):
     """A cloud and an edge for which most alerts hold."""
-    open_shops(database)
+    sites = open_shops(database)
     cause_conflict(database, "twins")
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()
-    FakeSite(database, "full").report(disk_error="No space left on device")
-    FakeSite(database, "empty").report_live()
-    assess(database, rules=parse_rules("expect: [{workload: pos, namespace: shop}]"))
+    sites["shop-010"].report(disk_error="No space left on device")
+    sites["shop-001"].report_live()
+    assess(database, rules=parse_rules("expect: [{workload: printer}]"))
     stats = Stats(problems={"broker": None, "feed": "down"}, leading={"feed": True})
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
@@ -103,7 +103,7 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
             *(f"NodeOffline {node}" for node in ("gone", "shop-002", "shop-003", "shop-008")),
             *("ManyNodesOffline", "NodeConflict twins", "SourceFailing shop-006", "ClockSkew shop-007"),
             *("PodsNotReady shop-004", "PodsNotReady shop-005", "HistoryDropped shop-009"),
-            *("NodeFailing full", "WorkloadAbsent empty"),
+            *("NodeFailing shop-010", "WorkloadAbsent shop-001"),
             *("PartFailing", "IngestBehind", "Rejects", "ForwardingErrors", "EdgeCutOff", "EdgeDiskFailing"),
         }
         wait_for_value(alerts, expected)

@@ -25,7 +25,10 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
         "When the node last reported.",
         lambda n: n.last_seen.timestamp() if n.last_seen else None,
     ),
-    "source_failing": ("1 while one of its sources cannot be read.", lambda n: n.source_error is not None),
+    "source_failing": (
+        "1 while one of its sources cannot be read.",
+        lambda n: n.source_error is not None and n.health != "disk-failing",
+    ),
     "pods_not_ready": (
         "Its pods that are down; absent while it is stale.",
         lambda n: None if n.stale else n.not_ready,
