@@ -17,6 +17,8 @@ STRETCHES = {
     ("a", "backup"): "20 done 9 up 8 done 5 done* 2 done",
     ("a", "migrate"): "20 done",
     ("b", "till"): "6 up",
+    ("b", "test/backup"): "3 down",
+    ("b", "backup"): "2 up",
     ("c", "=till"): "20 unknown",
     ("overdue", "till"): "20 up",
 }
@@ -32,7 +34,7 @@ def past(module_db):
         label_sites(database, {node: {"region": "north"} for node in ("a", "overdue")})
         with database.writing() as connection:
             for (node, workload), text in STRETCHES.items():
-                key, words = (node, "shop", workload), text.split()
+                key, words = (node, *f"shop/{workload}".split("/")[-2:]), text.split()
                 starts = [(NOW - int(hours) * HOUR) * 1000 for hours in words[::2]]
                 stretches = [
                     tables.WorkloadHistoryRow(*key, word.rstrip("*"), None, since, until, "*" in word)
@@ -64,7 +66,9 @@ def test_each_health_counts_in_its_column_and_only_up_and_down_in_the_percentage
     assert hours(*WINDOW) == [
         ("a", "shop", "backup", 1, 0, 0, 0, 100),
         ("a", "shop", "till", 3, 2, 1, 3, 60),
+        ("b", "shop", "backup", 1, 0, 0, 0, 100),
         ("b", "shop", "till", 5, 0, 0, 0, 100),
+        ("b", "test", "backup", 0, 2, 0, 0, 0),
         ("c", "shop", "=till", 0, 0, 9, 0, None),
         ("overdue", "shop", "till", 6, 0, 3, 0, 100),
     ]
@@ -86,11 +90,13 @@ def test_rows_add_up_by_workload_node_or_label(hours):
         ("a", 4, 2, 1, 3, 66.666),
         ("overdue", 6, 0, 3, 0, 100),
     ]
-    assert hours(*WINDOW, "--by", "region") == [("north", 10, 2, 4, 3, 83.333), (None, 5, 0, 9, 0, 100)]
+    assert hours(*WINDOW, "--by", "region") == [("north", 10, 2, 4, 3, 83.333), (None, 6, 2, 9, 0, 75)]
 
 
 def test_the_future_is_not_counted(ask):
-    (row,) = ask("--since", NOW - HOUR, "--until", "2200-01-01", "--node", "b", "-o", "json").json
+    (row,) = ask(
+        "--since", NOW - HOUR, "--until", "2200-01-01", "--node=b", "--workload=till", "-o", "json"
+    ).json
     assert HOUR <= row["up_s"] <= time.time() - NOW + HOUR + 1
 
 

@@ -18,6 +18,7 @@ SAVED = {
     "typed": ' Node , city , tills\n SHOP-1 , "Tromsø, øst" , 02\n\nShop-2\xa0, Mo i Rana'.encode(),
     "moved": ";tills;city;NODE;\n;02;Tromsø, øst;shop-1;\n;;Mo i Rana;shop-2;".encode(),
     "site": PLAIN.replace("node", "Site").encode(),
+    "total": f"{PLAIN}Total,,2\n,,\n".encode(),
     "joined": PLAIN.encode("utf-8-sig") * 2,
 }
 
@@ -45,8 +46,8 @@ def test_each_way_of_saving_reads_the_same(way):
         (f"node,kind\na,{'ø' * 253}\nb,{'ø' * 254}", "csv, line 3: The value of kind has 254"),
         ('node,kind\na,"x\nb,y\n', "line 2: A quote is never closed"),
         (f"node,kind\na,{'x' * 200_000}", "line 2: .* far too long"),
-        ("PK\x03\x04", "Save it as CSV"),
-        ("node,kind\na,b\0\0", "not text"),
+        ("PK\x03\x04", "Save its sheet as CSV"),
+        ("node,kind\na,b\0\0", "line 2: .* not text"),
     ],
     ids=lambda text: text[:30],
 )

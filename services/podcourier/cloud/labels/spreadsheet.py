@@ -9,7 +9,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from podcourier.cloud.labels.edits import MAX_LABELS, Edit, checked_key, checked_node, checked_value, is_key
@@ -23,6 +23,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\r\n])', re.IGNORECASE)
 _NODE_HEADING = re.compile("nodes?|node[-_ ]?name", re.IGNORECASE)
 # Further right, one of these is more likely a label.
 _FIRST_HEADING = re.compile("(?:site|host|shop|store)(?:s|[-_ ]?name)?|name", re.IGNORECASE)
+_TOTAL = re.compile("(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = "\ufeff\u200b\x1a"
 _MAX_TITLE_ROWS = 50
@@ -109,12 +110,19 @@ def _node_and_edit(header: _Header, cells: list[str]) -> tuple[str, Edit]:
     return checked_node(node), edit
 
 
+def _is_total(header: _Header, cells: list[str]) -> bool:
+    name, *numbers = cells[header.node_column :] or [""]
+    return _TOTAL.fullmatch(name) is not None and not any(map(str.isalpha, "".join(numbers)))
+
+
 def _edits(text: str) -> dict[str, Edit]:
     header = _find_header(text)
     edits: dict[str, Edit] = {}
     first_lines: dict[str, int] = {}
     problems: list[str] = []
-    for line, cells in _rows(text, header.delimiter):
+    for (line, cells), following in pairwise(chain(_rows(text, header.delimiter), [(0, list[str]())])):
+        if not following[1] and _is_total(header, cells):
+            break
         if line <= header.line or cells == header.cells:  # Files that were joined repeat the header.
             continue
         try:
@@ -135,9 +143,14 @@ def read_spreadsheet(saved: bytes, name: str) -> dict[str, Edit]:
     """Each node's edit. A bad file raises UsageError, which starts with `name`."""
     if len(saved) > MAX_BYTES:
         raise UsageError(f"{name} is over the limit of 16 MiB for labels. Split it into several files.")
-    text = "\0" if saved.startswith(_WORKBOOKS) else re.sub("\r\r?\n|\r", "\n", decode_saved(saved))
+    if saved.startswith(_WORKBOOKS):
+        raise UsageError(f"{name} is a workbook. Save its sheet as CSV.")
+    text = re.sub("\r\r?\n|\r", "\n", decode_saved(saved))
     if "\0" in text:
-        raise UsageError(f"{name} is a workbook, or another file that is not text. Save it as CSV.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UsageError(
+            f"{name}, line {line}: It holds a NUL, which is not text. Save the file again as CSV."
+        )
     try:
         return _edits(text if text.endswith("\n") else f"{text}\n")
     except UsageError as error:

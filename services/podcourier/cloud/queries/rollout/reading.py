@@ -12,6 +12,7 @@ from podcourier.cloud.queries.rollout.verdict import Crash, Pod, Site, Workload
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.views import PerDialect
 from podcourier_schemas.health.images import ContainerImage, container_images
 from podcourier_schemas.health.workloads import is_one_off, swarm_service, systemd_unit
 
@@ -30,18 +31,19 @@ _pod, _container, _crash, _change = views.pods.c, views.containers.c, views.cras
 def _steady_since() -> ColumnElement[datetime]:
     """When the pod's last unbroken run of history began: ready, with the same images and no restart."""
 
-    def of_pod(*columns: Any, row: Any) -> Any:
-        return select(*columns).where(row.node == _pod.node, row.uid == _pod.uid).correlate(views.pods)
+    def one(column: Any, row: Any, *conditions: Any, newest: bool) -> ColumnElement[Any]:
+        # `id + 0` keeps Postgres from searching all history in the order of its primary key.
+        order = PerDialect(row.id, row.id + 0)
+        query = select(column).where(row.node == _pod.node, row.uid == _pod.uid, *conditions)
+        return (
+            query.correlate(views.pods).order_by(order.desc() if newest else order).limit(1).scalar_subquery()
+        )
 
     last, other, first = (views.history.alias().c for _ in range(3))
-    # `id + 0` keeps Postgres from searching all history in the order of its primary key.
-    images = (
-        of_pod(cast(last.images, Text), row=last).order_by((last.id + 0).desc()).limit(1).scalar_subquery()
-    )
+    images = one(cast(last.images, Text), last, newest=True)
     differs = ~other.ready | (other.restarts != _pod.restarts) | (cast(other.images, Text) != images)
-    last_break = of_pod(func.coalesce(func.max(other.id + 0), 0), row=other).where(differs).scalar_subquery()
-    run = of_pod(first.happened_at, row=first).where(first.id > last_break).order_by(first.id + 0).limit(1)
-    return func.coalesce(run.scalar_subquery(), _pod.received_at)
+    last_break = func.coalesce(one(other.id, other, differs, newest=True), 0)
+    return func.coalesce(one(first.happened_at, first, first.id > last_break, newest=False), _pod.received_at)
 
 
 def _blocked(containers: list[NamedRow], running: list[ContainerImage]) -> list[ContainerImage]:
