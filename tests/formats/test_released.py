@@ -14,6 +14,7 @@ from tests.formats import RELEASED, content
 from tests.support.pair import Pair
 from tests.support.ports import free_port
 from tests.support.programs import podcourier
+from tests.support.sites import assess
 
 
 @pytest.fixture(params=sorted(folder.name for folder in RELEASED.iterdir()))
@@ -39,6 +40,26 @@ def test_a_released_store_opens_with_every_row_and_column(db, released):
     for view, then in json.loads((released / "content.json").read_text()).items():
         kept = [{column: row[column] for column in then[0]} for row in now[view]]
         assert sorted(kept, key=str) == sorted(then, key=str)
+
+
+def test_a_released_store_is_judged_and_keeps_every_row(db, released):
+    with closing(open_store(db)) as database:
+        assess(database)
+        now = content(database)
+    then = json.loads((released / "content.json").read_text())
+    for view in ("pods", "history"):
+        kept = [
+            {column: row[column] for column in ("uid", "status_json", "received_at")} for row in then[view]
+        ]
+        assert sorted(kept, key=str) == sorted(
+            ({key: row[key] for key in kept[0]} for row in now[view]), key=str
+        )
+    assert all(row["images"] for row in now["history"] if not row["removed"])
+    names = {(row["node"], row["workload"]) for row in then["pods"]}
+    assert {(row["node"], row["workload"]) for row in now["workloads"]} == names
+    assert {
+        (row["node"], row["workload"]) for row in now["workload_history"] if row["until"] is None
+    } == names
 
 
 def test_a_released_edge_delivers_its_backlog_once_and_in_its_own_stream(db, released):

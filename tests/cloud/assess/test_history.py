@@ -198,6 +198,12 @@ def test_a_kill_counts_unless_a_pod_with_another_image_takes_over(shop):
     assert shop.crashes() == [("killed", 110, 137, 1)]
 
 
+def test_a_kill_that_a_restart_followed_stands_when_the_pod_is_then_stopped(shop):
+    shop.live(up("till", 10), exited("till", 20, 137), up("till", 22, started=22))
+    shop.live(exited("till", 30, 143, started=22), removed("till", 31))
+    assert shop.crashes() == [("till", 20, 137, 1)]
+
+
 def test_a_pod_that_is_listed_again_does_not_crash_again(database):
     shop = Shop(database)
     crashed = exited("till", 10, 1)

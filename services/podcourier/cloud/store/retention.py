@@ -56,7 +56,7 @@ _STEP = (
 
 def _is_needed(row: Any, cutoff: datetime, incidents_cutoff: datetime) -> bool:
     """Whether to keep a row that was received before the cut-off."""
-    # The assessor compares each row with the one before. What it makes of them lasts as long as incidents do.
+    # The assessor has yet to read the row, or the pod's next. What it makes of them lasts as long as incidents do.
     if (row.next_id or row.id) > (row.judged_id or 0) and row.received_at >= incidents_cutoff:
         return True
     # A pod's last row before the cut-off shows what was running then.

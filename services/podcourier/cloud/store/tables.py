@@ -278,7 +278,7 @@ class AssessedPodRow:
     changed_at: Millis = 0
     done: bool = False  # Because of its siblings.
     runs_json: str = "{}"  # The memory of podcourier_schemas/health/crashes.py.
-    stopped_at: Millis | None = None  # The time of its last crash that may have been a stop.
+    stopped_at: Millis | None = None  # Its first crash since it was up that may have been a stop.
 
 
 class AssessedWorkloadRow(NamedTuple):

@@ -69,7 +69,10 @@ class CrashLog:
             self.added = [row for row in self.added if (row.uid, row.container, row.happened_at) not in keys]
             self.maybe_repeated += rows
         self.added += rows
-        pod.stopped_at = max((row.happened_at for row in rows if row.may_be_stop), default=pod.stopped_at)
+        if change.health == "up":  # It was restarted, so it had not been stopped.
+            pod.stopped_at = None
+        elif pod.stopped_at is None:
+            pod.stopped_at = min((row.happened_at for row in rows if row.may_be_stop), default=None)
         return rows
 
     def _machine_ended(self, crash: CrashRow, shown_at: int) -> bool:
@@ -85,8 +88,8 @@ class CrashLog:
 
     def note_stop(self, pod: Pod, at: int) -> None:
         """The pod is removed, marked for deletion or replaced."""
-        if pod.stopped_at is not None and pod.stopped_at >= at - STOP_MS:
-            withdrawal = Withdrawal(at - STOP_MS, max(at, pod.stopped_at), pod.workload, pod.uid)
+        if pod.stopped_at is not None:
+            withdrawal = Withdrawal(max(at - STOP_MS, pod.stopped_at), at, pod.workload, pod.uid)
             self.added = [each for each in self.added if not withdrawal.covers(each)]
             self.withdrawn.append(withdrawal)
             pod.stopped_at = None
