@@ -130,6 +130,15 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(
     assert ask(db, "SELECT history_dropped, agent_version FROM nodes") == [(0, __version__)]
     assert [reason for (reason,) in ask(db, "SELECT reason FROM node_history") if "gap" in reason] == []
 
+    # What 0.1.0 stored is judged too, and the outage is filled in. The printer went during it.
+    stretches = "SELECT workload, health, until IS NULL FROM workload_history ORDER BY 1, since"
+    wait_for_value(
+        lambda: ask(db, stretches), [("printer", "up", False), ("scale", "up", True), ("till", "up", True)]
+    )
+    assert ask(db, "SELECT workload, health FROM workloads ORDER BY 1") == [("scale", "up"), ("till", "up")]
+    assert ask(db, "SELECT health FROM nodes") == [("healthy",)]
+    assert ask(db, "SELECT count(*) FROM history_rows WHERE happened_at IS NULL") == [(0,)]
+
 
 def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store, tmp_path, cleanup):
     class OldFleet(EnrolledFleet):
