@@ -39,6 +39,7 @@ SLOW_PREFIXES = (
     "tests/edge/sources/test_limits",
     "tests/edge/sources/test_live",
     "tests/edge/sources/test_unreadable",
+    "tests/edge/uplink/test_bad_links",
     "tests/enroll/test_forget",
     "tests/enroll/test_rollout",
     "tests/link/test_connecting",

@@ -2,6 +2,7 @@
 
 import pytest
 
+from podcourier.doctor.site import check_state
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask, noise
 from tests.support.web import Client
@@ -26,6 +27,7 @@ def test_both_ends_say_so_until_the_limit_is_lifted(
         process.wait_for_log("The site is stuck")
     wait_for_value(lambda: ask(store, NODE), [("stuck", True)])
     assert "Stuck:   The site is stuck" in podcourier("status", "--state-dir", site.state_dir).stdout
+    assert "The site is stuck" in list(check_state(site.state_dir))[-1].detail
     assert monitor.metrics()["edge_stuck"] == 1
 
     broker.kill()
