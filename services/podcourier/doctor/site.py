@@ -80,8 +80,6 @@ def _check_outbox(state_dir: Path) -> Finding:
     # The agent may lack what this command has: its unit's sandbox takes root's capabilities away.
     if health.running and (fault := health.source_error or health.disk_error or health.stuck_error):
         return Finding("outbox", "warning", f"{detail} It reports: {fault}")
-    if health.running and (fault := health.stuck_error or health.disk_error):
-        return Finding("outbox", "failed", f"{detail} {fault}")
     if health.dropped:
         cure = "To keep the history of longer outages, raise --outbox-limit."
         return Finding("outbox", "warning", f"{detail} Changes dropped so far: {health.dropped}. {cure}")
