@@ -170,7 +170,8 @@ CREATE TABLE workload_history_rows (
     health_since {time}
 );
 CREATE INDEX workload_history_rows_node ON workload_history_rows (node, until);
-CREATE INDEX workload_history_rows_workload ON workload_history_rows (workload, node, until);
+CREATE INDEX workload_history_rows_workload ON workload_history_rows
+    (workload, node, until, since, health, planned, namespace);
 
 CREATE TABLE crash_rows (
     id {row_id},

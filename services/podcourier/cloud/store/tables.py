@@ -368,7 +368,17 @@ workload_history_rows = _table(
     "workload_history_rows",
     WorkloadHistoryRow,
     Index("workload_history_rows_node", "node", "until"),
-    Index("workload_history_rows_workload", "workload", "node", "until"),
+    # With the columns after `until`, availability reads this index alone.
+    Index(
+        "workload_history_rows_workload",
+        "workload",
+        "node",
+        "until",
+        "since",
+        "health",
+        "planned",
+        "namespace",
+    ),
 )
 crash_rows = _table(
     "crash_rows",
