@@ -15,7 +15,7 @@ the first row that fits, and restarts that no exit explains are crashes that wer
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from podcourier_schemas.columns import condition
@@ -34,6 +34,7 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import parse_time
 
 _EXITS_REMEMBERED = 4
+_ONE_LOOP = timedelta(minutes=1)  # Docker's longest back-off.
 _ENGINES = ("docker://", "podman://")
 _EMPTY: Json = {}
 
@@ -146,9 +147,15 @@ class _Container:
         reason = ended.get("reason") or None
         return Crash(self.name, self.image, exit_code(ended), reason, at, times, may_be_stop)
 
-    def unseen_crashes(self, times: int) -> Crash:
-        """They ended before the newest run started."""
+    def unseen_crashes(self, times: int, before: _Runs) -> Crash:
+        """They ended before the newest run started. In a crash loop, they are taken to end as its last exit."""
+        if self.current and self.backs_off and self.is_crash(self.current, before) is not False:
+            return self.crash(self.current, times)
         at = _time((self.running or self.current or _EMPTY).get("startedAt"))
+        if self.previous and self.is_crash(self.previous, before):
+            last = self.crash(self.previous, times)
+            if at and last.at and at - last.at <= _ONE_LOOP:
+                return last._replace(at=at)
         return Crash(self.name, self.image, None, None, at, times)
 
 
@@ -199,11 +206,7 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
     if unseen > 0 and crashes:
         crashes[0] = crashes[0]._replace(times=1 + unseen, may_be_stop=False)
     elif unseen > 0 and before:
-        shown = container.current if container.backs_off else None
-        if shown and container.is_crash(shown, before) is not False:
-            crashes.append(container.crash(shown, unseen))
-        else:
-            crashes.append(container.unseen_crashes(unseen))
+        crashes.append(container.unseen_crashes(unseen, before))
     at_most = container.restarts + (not running and not undecided)
     ended = min(ended + max(unseen, 0), at_most)
     return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:])

@@ -94,7 +94,7 @@ def _name(node: str, uid: str, name: str, pod: Json) -> str:
     labels, static_at = metadata.get("labels") or _EMPTY, None
     for owner in metadata.get("ownerReferences") or ():
         if owner.get("kind") == "Node":
-            static_at = owner.get("name")
+            static_at = owner.get("name") or node
         elif owner.get("name"):
             return _owner_name(owner.get("kind"), owner["name"], labels)
     if named := labels.get(COMPOSE_SERVICE) or systemd_unit(labels) or controller_name(name, labels):

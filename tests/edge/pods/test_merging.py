@@ -99,12 +99,12 @@ def test_a_pod_whose_manifest_is_removed_does_not_take_its_neighbours(container)
     registry = site([manifest("web"), manifest("web-db", container, "postgres")], running)
     before = registry.records
     assert after(registry, FILE, manifest("web")) == before
-    assert "Pod" not in site([manifest("web")], running).records["uid-web-db-till"]
+    assert "spec" not in site([manifest("web")], running).records["uid-web-db-till"]["Pod"]
 
 
 def test_a_prefix_of_the_name_is_not_enough_to_join_a_static_pod():
     cache = in_the_cri("web-cache-till", runs("redis"))
-    assert "Pod" not in site([manifest("web")], [cache]).records[cache.uid]
+    assert "spec" not in site([manifest("web")], [cache]).records[cache.uid]["Pod"]
 
     cache = in_the_cri("web-cache-till", runs("app"))
     with_a_status = replace(manifest("web"), status={"phase": "Running"})

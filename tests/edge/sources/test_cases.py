@@ -156,3 +156,13 @@ def test_scan_and_status_show_the_health_and_the_cause(tmp_path):
     assert f"Down:    default/pos: {cause}\n" in podcourier("status", *state).stdout
     pods = json.loads(podcourier("status", *state, "-o", "json").stdout)["pods"]
     assert [(each["health"], each["cause"]) for each in pods] == [("done", None), ("down", cause)]
+
+
+def test_a_static_pod_that_was_replaced_is_done_even_if_no_source_names_its_node(tmp_path):
+    old, new = (
+        pod("till-x", "Failed", startTime="2026-03-01T08:00:00Z"),
+        pod("till-x", startTime="2026-03-02T08:00:00Z"),
+    )
+    for uid, each in enumerate([old, new]):
+        each["metadata"] |= {"uid": str(uid), "annotations": {"kubernetes.io/config.source": "file"}}
+    assert [health for _, health, _ in judged(save(tmp_path / "pods", [old, new]))] == ["done", "up"]

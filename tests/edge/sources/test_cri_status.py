@@ -142,7 +142,7 @@ def test_with_no_spec_it_says_what_the_runtime_shows(scenario, phase, ready, sho
     record = merged(from_the_cri(scenario))
     status = record["Status"]
     assert (status["phase"], condition(status, "Ready")["status"], columns(record)) == (phase, ready, shown)
-    assert record["Pod"] == {"metadata": {"labels": {"app": scenario}}}
+    assert record["Pod"] == {"metadata": {"labels": {"app": scenario}, "ownerReferences": [{"kind": "Node"}]}}
     assert not {"qosClass", "initContainerStatuses"} & status.keys()
 
 

@@ -82,6 +82,11 @@ STORIES = {
         [docker_running(0), docker_running(9, 2)],
         [(None, 2)],
     ),
+    "Docker restarts it faster than it is inspected": (
+        pod(),
+        [backing_off(docker_ended(0, 3), 1), docker_running(5, 3, docker_ended(0, 3))],
+        [(3, 1), (3, 2)],
+    ),
     "a service is stopped and started": (
         pod(),
         [docker_running(0, 2), exited(docker_ended(0, 1), 2), docker_running(5, 0, docker_ended(0, 1))],

@@ -49,7 +49,7 @@ class DecodedRecord(NamedTuple):
     pod_json: str | None = None
     labels_json: str | None = None
     pod_digest: int = 0
-    details: Details = _NO_DETAILS  # Only `created_at`, in a record that does not go to `pods`.
+    details: Details = _NO_DETAILS  # Only `began_at`, in a record that does not go to `pods`.
     health: PodHealth = _NO_HEALTH
     images_json: str | None = None
 
@@ -115,7 +115,9 @@ def _decode_record(node: str, raw: Any, may_be_past: bool) -> DecodedRecord | Re
         pod_json=pod_json.decode() or None,
         labels_json=None if removed else orjson.dumps(labels).decode(),
         pod_digest=pod_digest,
-        details=past_details(pod) if removed or past else details(status, pod, f"{pod_digest}{status_json}"),
+        details=past_details(status, pod)
+        if removed or past
+        else details(status, pod, f"{pod_digest}{status_json}"),
         health=health,
         images_json=None if removed else orjson.dumps(health.images).decode(),
     )

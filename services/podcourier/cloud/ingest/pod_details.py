@@ -30,6 +30,7 @@ class Details(NamedTuple):
     created_at: int | None = None
     deleting_at: int | None = None
     containers_json: str = "[]"
+    began_at: int | None = None  # Orders a workload's pods. The CRI gives no time of creation.
     ready_guess: int | None = None  # From the containers' times, where the Ready condition has none.
 
 
@@ -75,6 +76,10 @@ def _containers_json(status: Json, spec: Json) -> str:
     return orjson.dumps(containers, default=tuple).decode()
 
 
+def _began_at(status: Json, metadata: Json) -> int | None:
+    return to_milliseconds(metadata.get("creationTimestamp") or str(status.get("startTime") or ""))
+
+
 def _ready_guess(status: Json, metadata: Json) -> int | None:
     """When the first failing container ended, else when the last one started, else when the pod did."""
     containers = status.get("containerStatuses") or status.get("initContainerStatuses") or ()
@@ -86,7 +91,7 @@ def _ready_guess(status: Json, metadata: Json) -> int | None:
     return (
         min(filter(None, map(to_milliseconds, ends)), default=None)
         or max(filter(None, map(to_milliseconds, starts)), default=None)
-        or to_milliseconds(str(status.get("startTime") or metadata.get("creationTimestamp") or ""))
+        or _began_at(status, metadata)
     )
 
 
@@ -98,6 +103,7 @@ def details(status: Json, pod: Json | None, content: str) -> Details:
     return Details(
         digest=_digest(content),
         ready_transition=transition,
+        began_at=_began_at(status, metadata),
         ready_guess=_ready_guess(status, metadata) if transition is None else None,
         pod_ip=_indexable(status.get("podIP")),
         host_ip=_indexable(status.get("hostIP")),
@@ -108,7 +114,7 @@ def details(status: Json, pod: Json | None, content: str) -> Details:
     )
 
 
-def past_details(pod: Json | None) -> Details:
+def past_details(status: Json, pod: Json | None) -> Details:
     """For a record that goes to history alone."""
     metadata = (pod or _EMPTY).get("metadata") or _EMPTY
-    return Details(created_at=to_milliseconds(metadata.get("creationTimestamp")))
+    return Details(began_at=_began_at(status, metadata))

@@ -108,7 +108,7 @@ def history_row(node: str, record: DecodedRecord, when: Timing, now: int) -> His
         cause=record.health.cause,
         images_json=record.images_json,
         traits=record.health.traits,
-        created_at=record.details.created_at,
+        created_at=record.details.began_at,
     )
 
 

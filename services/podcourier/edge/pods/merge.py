@@ -15,6 +15,7 @@ from datetime import datetime
 from typing import NamedTuple, Self
 
 from podcourier.edge.pods.corrections import correct_epoch_starts, sort_init_containers
+from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.status import StatusInputs, pod_status
 from podcourier.edge.pods.seen_pod import SeenPod, declared_images
 from podcourier.edge.pods.truncate import truncate_record
@@ -43,7 +44,7 @@ class BestViews(NamedTuple):
     spec_is_gone: bool  # Every source is healthy, and none has the pod's spec.
     runtime_is_unavailable: bool  # A runtime that has this pod, or may have it, is failing or unread.
     unreadable: str | None
-    static_at: str | None  # The node, if it is a static pod and a source tells.
+    static_at: str | None  # A static pod's node, which is empty if no source tells.
 
     @classmethod
     def of(cls, views: list[PodView], all_healthy: bool, unread: set[int]) -> Self:
@@ -83,15 +84,17 @@ def _static_at(name: str, views: list[PodView]) -> str | None:
         *(name.removeprefix(f"{pod.name}-") for pod in pods if not pod.has_own_uid),
         *(pod.host for pod in pods),
     ]
-    return next((node for node in nodes if node and name.endswith(f"-{node}")), None)
+    return next((node for node in nodes if node and name.endswith(f"-{node}")), "")
 
 
-def _owned_by_node(pod: Json, node: str | None) -> Json:
-    """Name a static pod's node as its owner, as its mirror does. The workload's name depends on it."""
-    metadata = pod.get("metadata") or {}
+def _owned_by_node(pod: Json, previous_pod: Json, node: str | None) -> Json:
+    """Name a static pod's node as its owner, as its mirror does. It stays so when the source that told fails."""
+    metadata, earlier = pod.get("metadata") or {}, (previous_pod.get("metadata") or {}).get("ownerReferences")
+    if not node and earlier and earlier[0].get("kind") == "Node":
+        node = earlier[0].get("name") or ""
     if node is None or metadata.get("ownerReferences"):
         return pod
-    return pod | {"metadata": metadata | {"ownerReferences": [{"kind": "Node", "name": node}]}}
+    return pod | {"metadata": metadata | {"ownerReferences": [non_empty(kind="Node", name=node)]}}
 
 
 def _status_rank(view: PodView) -> tuple[bool, bool]:
@@ -151,6 +154,6 @@ def merged_record(
         )
         status = pod_status(runtime, inputs, now)
     status = sort_init_containers(correct_epoch_starts(status or _NO_STATUS), pod)
-    pod = _owned_by_node(pod, views.static_at)
+    pod = _owned_by_node(pod, previous_pod, views.static_at)
     record = {"UID": uid, "Name": identity.name, "Namespace": identity.namespace, "Status": status}
     return truncate_record(record | {"Pod": pod} if pod else record)
