@@ -78,8 +78,8 @@ SAFEGUARDS = {
 STUCK_SAFEGUARDS = {
     "the cloud marks a node stuck": (
         stuck.note_report,
-        "node.stuck_since is None and",
-        "False and",
+        "elif report.after == node.seq",
+        "elif False",
         "read stuck",
     ),
     "stuck ends with a record": (stuck.note_report, "_set(node, None, None, now)", "pass", "stays stuck"),
@@ -124,7 +124,7 @@ HEALTH_SAFEGUARDS = {
         "crashes are",
     ),
     "a late shutdown is judged from its start": (
-        plan.plan_step,
+        plan._outdated_from,
         'if each.kind != "agent"',
         "if False",
         "workload_history has",
