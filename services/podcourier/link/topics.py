@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from podcourier_schemas.names import NAME_PATTERN
 
@@ -9,6 +10,7 @@ DEFAULT_PREFIX = "podcourier"
 _LEVEL = re.compile(NAME_PATTERN)
 
 
+@lru_cache(maxsize=4096)
 def _level(text: str) -> str:
     """Percent-encode what one level of a topic may not hold, and % itself so that names stay distinct."""
     if "%" not in text and _LEVEL.fullmatch(text):

@@ -3,19 +3,21 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
-from podcourier.cloud.feed import Feed
+from podcourier.cloud.feed import Feed, audit
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.watch import poll
 from podcourier.link.broker import Broker
+from podcourier.link.topics import Topics
 from tests.cloud.forward.records import with_status
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.relay import Relay
 from tests.support.servers import Mosquitto
-from tests.support.sites import FakeSite, record, removal
+from tests.support.sites import FakeSite, assess, record, removal
 from tests.support.subscriber import ROOT, Subscriber, fed_pods, retained
 
 pytestmark = pytest.mark.slow
@@ -25,18 +27,12 @@ PODS = f"{ROOT}/pods/shop-1/default"
 class Leader:
     """The feed of one cloud process."""
 
-    def __init__(self, database, via):
-        self.stats, self._database, self._changes, self._stop = (
-            Stats(),
-            database,
-            Changes(),
-            threading.Event(),
-        )
+    def __init__(self, database, broker):
+        self.stats, self._changes = Stats(), Changes()
+        self._database, self._stop = database, threading.Event()
         self.notice_changes()
         thread = ThreadPoolExecutor(1)
-        self._ended = thread.submit(
-            Feed(Broker.parse(via.url), database, self._changes, self.stats).run, self._stop
-        )
+        self._ended = thread.submit(Feed(broker, database, self._changes, self.stats).run, self._stop)
         thread.shutdown(wait=False)
 
     def notice_changes(self):
@@ -49,8 +45,8 @@ class Leader:
 
 @pytest.fixture
 def lead(sqlite_database, cleanup):
-    def start(via):
-        leader = Leader(sqlite_database, via)
+    def start(via, **settings):
+        leader = Leader(sqlite_database, replace(Broker.parse(via.url), **settings))
         cleanup.callback(leader.close)
         return leader
 
@@ -81,16 +77,41 @@ def test_what_a_former_leader_wrote_late_does_not_replace_its_successors(site, m
     assert fed_pods(mosquitto.port, "shop-1") == {"till": 2}
 
 
-def test_what_others_wrote_or_emptied_is_repaired_and_nothing_else_is_published(site, mosquitto, lead):
+def test_feeds_of_one_store_under_two_prefixes_have_different_client_ids(site, mosquitto, lead):
+    """As for a copy of the store. With one id, the broker would disconnect each in turn."""
+    site.report(record("till"))
+    for prefix in ("live", "copy"):
+        lead(mosquitto, topics=Topics(prefix))
+        wait_until(lambda prefix=prefix: retained(mosquitto.port, f"{prefix}/v1/nodes/+"))
+    assert len(set(re.findall("podcourier-feed-[0-9a-f]+", mosquitto.process.log))) == 2
+
+
+@pytest.mark.parametrize(
+    ("topics", "pauses"),
+    [(4, [10, 20, 30, 30]), (400, [10, 20, 40, 80]), (100_000, [2000, 3600, 3600, 3600])],
+)
+def test_a_larger_feed_is_audited_less_often(topics, pauses):
+    schedule = audit.Audit(0)
+    for pause in pauses:
+        schedule.begin_round([], topics, 0)
+        assert schedule.due_at == pause
+
+
+def test_what_others_wrote_or_emptied_is_repaired_and_nothing_else_is_published(
+    site, sqlite_database, mosquitto, lead, monkeypatch
+):
+    monkeypatch.setattr(audit, "_FIRST_PAUSE_S", 0.5)
     site.report(*map(record, ("till", "scale", "door")))
+    assess(sqlite_database)
     leader = lead(mosquitto)
-    wait_for_value(lambda: len(retained(mosquitto.port, f"{ROOT}/#")), 4)
+    wait_for_value(lambda: len(retained(mosquitto.port, f"{ROOT}/#")), 7)
     right = retained(mosquitto.port, f"{ROOT}/#")
     wrong = {
         f"{PODS}/till": record("till", restarts=9),
         f"{PODS}/scale": b"",
         f"{PODS}/removed": record("removed"),
         f"{ROOT}/nodes/shop-1": {"state": "offline"},
+        f"{ROOT}/workloads/shop-1/default/door": {"health": "down"},
         f"{ROOT}/workloads/forgotten/default/till": {"health": "up"},
     }
     with Subscriber(mosquitto.port) as other:

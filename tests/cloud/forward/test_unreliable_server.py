@@ -54,27 +54,20 @@ def test_a_watch_that_is_cut_or_refused_is_resumed_with_no_list(rig, cluster, st
 
 def test_a_few_refused_writes_delay_only_their_own_pods(rig, start_behind):
     def refuse_one_pod(request):
+        is_refused = "/pods/refused" in request.path
         if request.method != "GET":
-            writes.append((time.monotonic(), "/pods/refused" in request.path))
-        return 429 if "/pods/refused" in request.path else None
+            (refusals if is_refused else answers).append(time.monotonic())
+        return 429 if is_refused else None
 
-    def answered_between_refusals():
-        refusals = [at for at, was_refused in writes if was_refused]
-        return [
-            at for at, was_refused in writes if not was_refused and refusals[-1] < at < refusals[-1] + 0.9
-        ]
+    def others_pass_during_a_retry_after():
+        site.report(*(record(name, restarts=next(restarts)) for name in ("pos", "refused")))
+        return len(refusals) > 1 and sum(refusals[-1] < at < refusals[-1] + 0.9 for at in answers) >= 3
 
-    writes, site, restarts = [], rig.site(), itertools.count()
+    refusals, answers, site, restarts = [], [], rig.site(), itertools.count()
     start_behind(refuse_one_pod)
     site.report(record("refused"))
     wait_until(lambda: rig.error(site, "uid-refused"))
-    wait_until(
-        lambda: (
-            site.report(*(record(name, restarts=next(restarts)) for name in ("pos", "refused")))
-            and len(answered_between_refusals()) >= 3
-        ),
-    )
-    refusals = [at for at, was_refused in writes if was_refused]
+    wait_until(others_pass_during_a_retry_after)
     assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(refusals))
 
 

@@ -1,15 +1,17 @@
 """When the feed compares its nodes with the broker again, though the store has not changed.
 
-A round takes the nodes one by one, in a small share of the feed's time. The first rounds of a connection follow
-each other closely, and then the pause grows with the number of topics, since a broker may charge by the message.
+A round takes the nodes one by one, with a rest after each. The first round comes soon after connecting. The pause
+between rounds then doubles up to a limit. A larger feed pauses longer, since a broker may charge by the message.
 """
 
 from collections.abc import Iterable
 
 _FIRST_PAUSE_S = 5.0
-_LONGEST_PAUSE_S = 30.0, 3600.0  # For the smallest feed, and for the largest.
-_TOPICS_PER_S = 2
-_REST_FACTOR = 20
+_SMALL_FEED_PAUSE_S = 30.0
+_LONGEST_PAUSE_S = 3600.0
+# How many topics are read in a second, on average: while the pause still doubles, and from then on.
+_MOST_TOPICS_PER_S, _USUAL_TOPICS_PER_S = 50, 2
+_REST_FACTOR = 20  # A rest is this many times as long as the work before it.
 
 
 class Audit:
@@ -24,8 +26,9 @@ class Audit:
         return not self._nodes
 
     def begin_round(self, nodes: Iterable[str], topics: int, now: float) -> None:
-        least, most = _LONGEST_PAUSE_S
-        self._pause_s = min(self._pause_s * 2, max(topics / _TOPICS_PER_S, least), most)
+        doubled = max(self._pause_s * 2, topics / _MOST_TOPICS_PER_S)
+        usual = max(_SMALL_FEED_PAUSE_S, topics / _USUAL_TOPICS_PER_S)
+        self._pause_s = min(doubled, usual, _LONGEST_PAUSE_S)
         self._nodes = sorted(nodes, reverse=True)
         self.rounds += 1
         self.rest(0, now)

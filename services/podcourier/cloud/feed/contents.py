@@ -1,8 +1,10 @@
 """What the broker should hold, read from the store. Health comes from the public views, as in SQL."""
 
+import hashlib
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import orjson
@@ -32,10 +34,10 @@ class Message(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A topic that should hold a message. A pod's payload is large, so it is read only if it is needed."""
+    """A topic that should hold a message. Most are up to date, so a payload is made only when it is needed."""
 
     version: int
-    content: bytes | following.PodKey
+    content: Callable[[], bytes] | following.PodKey  # Pass a pod's key to `pod_messages`.
 
 
 class _PodHealth(NamedTuple):
@@ -64,6 +66,7 @@ class _Setting(NamedTuple):
 
 
 def node_version(payload: bytes) -> int:
+    """The payload may come from the broker, and so be anything."""
     try:
         row = orjson.loads(payload)
     except orjson.JSONDecodeError:
@@ -100,12 +103,14 @@ class Contents:
         entries: dict[str, dict[str, Entry]] = defaultdict(dict)
         for name, pod in pods.items():
             entries[pod.node][topics.pod(*name)] = Entry(hash((pod.digest, healths[pod.node, pod.uid])), pod)
+        label_texts = {node: orjson.dumps(row["labels"]) for node, row in rows.items()}
         for each in workloads:
-            payload = _workload_payload(each, rows[each.node]["labels"])
-            entries[each.node][topics.workload(*each[:3])] = Entry(hash(payload), payload)
+            version = hash((each[:-1], str(each.images), label_texts[each.node]))
+            make_payload = partial(_workload_payload, each, rows[each.node]["labels"])
+            entries[each.node][topics.workload(*each[:3])] = Entry(version, make_payload)
         for node, row in rows.items():
-            payload = orjson.dumps(row, option=_JSON)
-            entries[node][topics.node(node)] = Entry(node_version(payload), payload)
+            make_payload = partial(orjson.dumps, row, option=_JSON)
+            entries[node][topics.node(node)] = Entry(node_version(make_payload()), make_payload)
         return entries
 
     def pod_messages(self, pods: list[following.PodKey]) -> Iterator[list[tuple[str, Message]]]:
@@ -144,7 +149,13 @@ class Contents:
             return list(connection.scalars(select(node_history_rows.c.node).distinct()))
 
     def session(self) -> str:
-        """A random name that all processes on this store share, and that a site cannot guess."""
+        """A name that all feeds of this store and topic prefix share, and that a site cannot guess.
+
+        A copy of the store has the same secret. Its feed, under another prefix, must not disconnect this one.
+        """
+        return hashlib.blake2b(f"{self._secret()}/{self._topics.prefix}".encode(), digest_size=6).hexdigest()
+
+    def _secret(self) -> str:
         query = select(settings.c.value).where(settings.c.name == _SESSION)
         with self._database.reading() as connection:
             if (stored := connection.scalar(query)) is not None:

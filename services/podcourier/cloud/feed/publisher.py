@@ -12,7 +12,6 @@ The feed stores no record of what it published. Three things make it converge:
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection
 from itertools import islice
 
@@ -56,9 +55,10 @@ class Feed:
 
         # The rest holds for one connection.
         self._unchecked: set[str] = set()  # Nodes not yet compared with the broker.
-        self._published: dict[str, dict[str, int]] = {}  # The version of each topic of the nodes that were.
+        # The other nodes' topics on the broker, each with its version if that is known.
+        self._published: dict[str, dict[str, int | None]] = {}
         self._broker_was_empty = False
-        self._strangers: set[str] = set()  # Nodes that the broker had and the store had not.
+        self._orphans: set[str] = set()  # Nodes that the broker had and the store had not.
         self._must_search = False
         self._audit = Audit(time.monotonic())
 
@@ -88,21 +88,21 @@ class Feed:
         self._has_work.set()
 
     def _reset(self, client: SyncClient) -> None:
-        self._published, self._strangers, self._audit = {}, set(), Audit(time.monotonic())
+        self._published, self._orphans, self._audit = {}, set(), Audit(time.monotonic())
         self._unchecked = set(self._changes.known())
         self._size_limit.connected()
-        self._broker_was_empty = not self._search_for_strangers(client)
+        self._broker_was_empty = not self._search_for_orphans(client)
 
     def _topic_count(self) -> int:
         return sum(map(len, self._published.values()))
 
-    def _search_for_strangers(self, client: SyncClient) -> set[str]:
+    def _search_for_orphans(self, client: SyncClient) -> set[str]:
         """Queue the nodes that only the broker has. Return all that it has."""
-        # Pods whose node has no topic are rare, so the costly search for them waits for the first audit.
-        of_all_topics = self._audit.rounds == 1 and self._topic_count() <= _MOST_TOPICS_READ_AT_ONCE
+        # Pods whose node has no topic are rare, so the costly search for them is left to the audit.
+        of_all_topics = self._audit.rounds > 0 and self._topic_count() <= _MOST_TOPICS_READ_AT_ONCE
         found = self._reader.nodes(client, of_all_topics)
-        new = found - self._changes.known().keys() - self._strangers
-        self._strangers |= new
+        new = found - self._changes.known().keys() - self._orphans
+        self._orphans |= new
         self._unchecked |= new
         self._broker_was_empty &= not new
         self._must_search = bool(new)  # The broker may have dropped the rest. They come once these are gone.
@@ -126,7 +126,7 @@ class Feed:
             self._reconcile(client, nodes)
         if not self._unchecked:
             if self._must_search:
-                self._search_for_strangers(client)
+                self._search_for_orphans(client)
             elif (idle_s := self._audit.due_at - time.monotonic()) <= 0:
                 self._audit_next(client)
             elif not nodes:
@@ -142,14 +142,12 @@ class Feed:
             nodes = {*self._changes.known(), *self._published}
             nodes.update(() if audit.rounds else self._contents.former_nodes())
             audit.begin_round(nodes, self._topic_count(), started)
-            self._strangers, self._must_search = set(), True
+            self._orphans, self._must_search = set(), True
         else:
             self._reconcile(client, [audit.next_node()], is_audit=True)
             audit.rest(time.monotonic() - started, time.monotonic())
 
-    def _read_back(
-        self, client: SyncClient, node: str, wanted: Collection[str], is_first: bool
-    ) -> dict[str, bytes]:
+    def _read_back(self, client: SyncClient, node: str, wanted: Collection[str]) -> dict[str, bytes]:
         """Empty the node's leftover topics, and return the payloads of the others."""
         reader, node_topic, emptied = self._reader, self._topics.node(node), set[str]()
 
@@ -169,24 +167,24 @@ class Feed:
             return {}
         # If wanted messages alone fill its queue, the rest can only be asked for by name.
         unseen = reader.messages(client, node, {node_topic, *wanted} - retained.keys())
-        if unseen and is_first:
-            empty_leftovers(
-                reader.messages(client, node, self._contents.former_topics(node) - {*wanted, *emptied})
-            )
+        if unseen and self._audit.rounds <= 1:  # This search is costly, so later rounds skip it.
+            former = self._contents.former_topics(node) - {*wanted, *emptied}
+            empty_leftovers(reader.messages(client, node, former))
         return {topic: payload for topic, payload in (retained | unseen).items() if topic not in emptied}
 
     def _reconcile(self, client: SyncClient, nodes: Collection[str], is_audit: bool = False) -> None:
         wanted = self._contents.of_nodes(nodes)
-        retained: dict[str, dict[str, bytes]] = defaultdict(dict)
+        retained: dict[str, bytes] = {}  # By topic, for the nodes that are read back.
         outdated: list[PodKey] = []
         for node in nodes:
             if is_audit or node not in self._published:
-                if is_audit or not self._broker_was_empty:
-                    retained[node] = self._read_back(client, node, wanted[node], self._audit.rounds <= 1)
-                # A pod's version is not in its payload, so it counts as outdated until the payloads are compared.
+                must_read = is_audit or not self._broker_was_empty
+                found = self._read_back(client, node, wanted[node]) if must_read else {}
+                retained |= found
+                # Only a node's payload gives its version. The others are compared whole, below.
                 self._published[node] = {
-                    topic: node_version(payload) if topic == self._topics.node(node) else hash(payload)
-                    for topic, payload in retained[node].items()
+                    topic: node_version(payload) if topic == self._topics.node(node) else None
+                    for topic, payload in found.items()
                 }
             published = self._published[node]
             for topic, (version, content) in wanted[node].items():
@@ -195,23 +193,26 @@ class Feed:
         for messages in self._contents.pod_messages(outdated):
             for node, (topic, version, whole) in messages:
                 payload = shortened(whole) if self._is_too_large(topic, whole) else whole
-                if retained[node].get(topic) != payload:
+                if retained.get(topic) != payload:
                     self._publish(client, topic, payload)
                 self._published[node][topic] = version
             client.flush()
         for node in nodes:
-            self._publish_rows(client, node, wanted[node])
+            self._publish_rows(client, node, wanted[node], retained)
         client.flush()
 
-    def _publish_rows(self, client: SyncClient, node: str, wanted: dict[str, Entry]) -> None:
+    def _publish_rows(
+        self, client: SyncClient, node: str, wanted: dict[str, Entry], retained: dict[str, bytes]
+    ) -> None:
         """Empty the topics that have gone, and publish the workloads. The node's own topic comes last."""
         published = self._published[node]
         for topic in sorted(published.keys() - wanted.keys(), key=self._topics.node(node).__eq__):
             self._publish(client, topic, b"")
             del published[topic]
         for topic, (version, content) in wanted.items():
-            if isinstance(content, bytes) and published.get(topic) != version:
-                self._publish(client, topic, content)
+            if published.get(topic) != version and not isinstance(content, PodKey):
+                if retained.get(topic) != (payload := content()):
+                    self._publish(client, topic, payload)
                 published[topic] = version
         if not wanted:
             del self._published[node]

@@ -12,7 +12,7 @@ from podcourier.link.sync_client import SyncClient
 from podcourier.link.topics import Topics
 from podcourier_schemas.names import is_node_name
 
-_FILTERS_AT_ONCE = 8  # AWS IoT Core takes no more in one SUBSCRIBE.
+_FILTERS_AT_ONCE = 8  # One SUBSCRIBE at a time, or the messages for many could overflow the queue.
 _LEVELS = {"pods": 4, "workloads": 4, "nodes": 2}
 
 

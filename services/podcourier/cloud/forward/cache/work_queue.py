@@ -24,11 +24,9 @@ class WorkQueue:
         return len(self._waiting) + len(self._taken)
 
     def add(self, key: Key) -> None:
-        if (
-            key in self._held_until
-            and (left := self._held_until[key] - asyncio.get_running_loop().time()) > 0
-        ):
-            self.add_after(key, left)
+        held_s = self._held_until[key] - asyncio.get_running_loop().time() if key in self._held_until else 0
+        if held_s > 0:
+            self.add_after(key, held_s)
         elif key not in self._waiting:
             self._held_until.pop(key, None)
             self._waiting.add(key)

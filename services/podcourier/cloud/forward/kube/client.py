@@ -20,7 +20,7 @@ from podcourier.tasks import DaemonThreads
 from podcourier_schemas.kubernetes import Json
 
 _PAGE_SIZE = 250
-# A load balancer drops a connection that has been idle for as little as 20 s, often without a word.
+# A load balancer drops a connection that has been idle for as little as 20 s, often with no reset.
 _WATCH_S = 15
 _CREDENTIALS_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
 _LONGEST_RETRY_AFTER_S = 600

@@ -114,11 +114,10 @@ def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -
         return _creation(site, now) if create_nodes and site.wants_node(now.timestamp()) else None
     is_ours = node.is_ours and role is Role.MIRRORING
     # A kubelet's Ready=False is noted once the kubelet is cut off, so that it outlasts a restart of the cloud.
-    is_unready = node.said_not_ready and role is not Role.MIRRORING
+    is_unready = site.kubelet_is_unready
     until_cut_off = _stand_in_at(site) - monotonic if role is Role.STANDING_BY else 0
-    note = plan_not_ready_annotation(
-        name, node, is_unready and (until_cut_off <= 0 or node.has_not_ready_annotation)
-    )
+    wants_note = is_unready and (until_cut_off <= 0 or node.has_not_ready_annotation)
+    note = plan_not_ready_annotation(name, node, wants_note)
     if site.forgotten and is_ours:
         if not node.terminating:
             return deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}")
@@ -136,8 +135,7 @@ def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -
 
 
 def _plan_status(site: Site, node: ApiNode, now: datetime) -> Write | None:
-    role = site.role
-    if not site.is_current or role is Role.STANDING_BY or (role is Role.STANDING_IN and node.said_not_ready):
+    if not site.is_current or site.role is Role.STANDING_BY or site.kubelet_is_unready:
         return None
     parts, addresses = node.parts(), _addresses(site)
     status: Json = {}

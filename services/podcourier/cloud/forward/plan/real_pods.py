@@ -13,6 +13,7 @@ restart policy nor a probe's result, so its phase and its readiness are only cla
 A finished pod is never written to. Conditions that a kubelet does not own stay as the API server has them.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from podcourier.cloud.forward.plan.status import normalize
@@ -23,6 +24,7 @@ from podcourier_schemas.restart_policy import is_restarted, is_sidecar, matches_
 _EMPTY: Json = {}
 _FINISHED = ("Succeeded", "Failed")
 _GUESSED = "ContainerStatusUnknown"  # The reason of an exit that nobody saw.
+_SPEC_KEYS = ("name", "restartPolicy", "restartPolicyRules")
 _KUBELET_ONLY = ("allocatedResources", "resources", "user", "stopSignal")
 _UNREADY_REASONS = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}
 
@@ -32,12 +34,9 @@ def spec_summary(spec: Json) -> Json:
 
     def summary(container: Json) -> Json:
         # A kubelet does not count a container as started until its postStart hook has returned.
-        checks_start = container.get("startupProbe") or (container.get("lifecycle") or _EMPTY).get(
-            "postStart"
-        )
-        kept = {
-            key: container[key] for key in ("name", "restartPolicy", "restartPolicyRules") if key in container
-        }
+        hooks = container.get("lifecycle") or _EMPTY
+        checks_start = container.get("startupProbe") or hooks.get("postStart")
+        kept = {key: container[key] for key in _SPEC_KEYS if key in container}
         is_probed = checks_start or container.get("readinessProbe")
         return kept | {"checks_start": bool(checks_start), "is_probed": bool(is_probed)}
 
@@ -156,6 +155,18 @@ def _conditions(reported: Json, shown: Json, denials: dict[str, str | None], now
     return list(conditions.values())
 
 
+def _keys_from_site(reported: Json, shown: Json, phase: str) -> Iterator[str]:
+    """The fields that are written as the site has them. `phase` is the one that is written."""
+    if phase == reported["phase"]:
+        yield from ("reason", "message")
+    if reported["podIP"]:  # A runtime has none for a pod on the host's network.
+        yield from ("podIP", "podIPs")
+    if not shown["hostIP"]:
+        yield from ("hostIP", "hostIPs")
+    if not shown["startTime"]:  # activeDeadlineSeconds counts from it.
+        yield "startTime"
+
+
 def certain_status(reported: Json, spec: Json, shown: Json, may_raise: bool, now: str) -> Json:
     """`reported` is the site's status and `shown` the API server's, both normalized, as the result is.
 
@@ -177,18 +188,15 @@ def certain_status(reported: Json, spec: Json, shown: Json, may_raise: bool, now
     if reported["phase"] in _FINISHED:
         phase = _final_phase(inits, apps, policy) or phase
 
-    is_initialized = steps_are_done and any(each.has_run for each in apps)
+    is_initialized = _is_true(shown, "Initialized") or (steps_are_done and any(each.has_run for each in apps))
     all_are_ready = steps_are_done and all(each.status.get("ready") for each in serving)
     unready = None if all_are_ready else _UNREADY_REASONS.get(phase, "ContainersNotReady")
     unmet = None if all(_is_true(shown, gate) for gate in spec["gates"]) else "ReadinessGatesNotReady"
-    unproven = (
-        None if may_raise and not any(each.spec["is_probed"] for each in serving) else "ReadinessUnknown"
-    )
+    is_probed = any(each.spec["is_probed"] for each in serving)
+    unproven = "ReadinessUnknown" if is_probed or not may_raise else None
     denials = {
         "PodReadyToStartContainers": None,
-        "Initialized": None
-        if is_initialized or _is_true(shown, "Initialized")
-        else "ContainersNotInitialized",
+        "Initialized": None if is_initialized else "ContainersNotInitialized",
         "Ready": unready or unmet or (None if _is_true(shown, "Ready") else unproven),
         "ContainersReady": unready or (None if _is_true(shown, "ContainersReady") else unproven),
     }
@@ -196,12 +204,4 @@ def certain_status(reported: Json, spec: Json, shown: Json, may_raise: bool, now
     lists = zip(STATUS_LISTS, (inits, apps, containers("ephemeralContainers")), strict=True)
     status = shown | {key: [each.status for each in listed if each.status] for key, listed in lists}
     status |= {"phase": phase, "conditions": _conditions(reported, shown, denials, now)}
-    from_site = [
-        *(("reason", "message") if phase == reported["phase"] else ()),
-        *(
-            ("podIP", "podIPs") if reported["podIP"] else ()
-        ),  # A runtime has none for a pod on the host's network.
-        *(() if shown["hostIP"] else ("hostIP", "hostIPs")),
-        *(() if shown["startTime"] else ("startTime",)),  # activeDeadlineSeconds counts from it.
-    ]
-    return normalize(status | {key: reported[key] for key in from_site})
+    return normalize(status | {key: reported[key] for key in _keys_from_site(reported, shown, phase)})

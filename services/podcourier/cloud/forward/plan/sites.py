@@ -100,12 +100,13 @@ class Site:
         return not self.is_current and self.node is not None and self.node.marked_offline
 
     @property
+    def kubelet_is_unready(self) -> bool:
+        return self.node is not None and self.node.said_not_ready and self.role is not Role.MIRRORING
+
+    @property
     def may_raise_ready(self) -> bool:
         """Whether a real pod may be made ready, and so be sent traffic."""
-        kubelet_is_unready = (
-            self.node is not None and self.node.said_not_ready and self.role is not Role.MIRRORING
-        )
-        return self.is_current and not kubelet_is_unready
+        return self.is_current and not self.kubelet_is_unready
 
     @property
     def is_empty(self) -> bool:
