@@ -119,7 +119,7 @@ class Consumer:
     def _store_batch(self):
         messages = self.inbox.take_batch()
         outcome = self._ingest.store(messages, self._wall())
-        self.inbox.settle(outcome.acks, self._timeline.now)
+        self.inbox.settle(outcome, self._timeline.now)
         self.handled.update(message.node for message in messages)
         if outcome.changed:
             self._world.after_commit()

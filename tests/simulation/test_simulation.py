@@ -100,7 +100,7 @@ GROUP_SAFEGUARDS = {
     ),
 }
 NOISE_SAFEGUARDS = {
-    "noise is shed": (Inbox.settle, "self._shares.charge(batch, acks, now)", "{}", "more than its share"),
+    "noise is shed": (Inbox.settle, "self._shares.charge(batch, outcome, now)", "{}", "more than its share"),
     "a turn is short": (Inbox._take, "worked[node] < _TURN_S", "True", "holds up another"),
     "new records are no waste": (Shares.charge, "acks_of[node])", "[])", "a backlog is shed"),
     "waiting messages delay one node's expiry": (

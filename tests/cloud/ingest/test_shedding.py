@@ -31,7 +31,7 @@ class Consumer:
         self.inbox.resume(now)
         while self.inbox:
             batch = self.inbox.take_batch()
-            self.inbox.settle(self.ingest.store(batch, now).acks, now)
+            self.inbox.settle(self.ingest.store(batch, now), now)
             self.handled.update(message.node for message in batch)
 
 
@@ -62,6 +62,12 @@ def test_rejected_records_are_noise_though_they_move_the_position(sqlite_databas
     consumer = Consumer(sqlite_database)
     consumer.send("noisy", *(report(after, records=[{"UID": "nameless"}]) for after in range(100)))
     assert consumer.handled["noisy"] == WASTE_BURST_S / DECODING_S
+
+
+def test_a_site_that_comes_and_goes_cannot_fill_node_history(sqlite_database):
+    consumer = Consumer(sqlite_database, decoding_s=0)
+    consumer.send("noisy", *[report(), report(bye=True)] * 2000)
+    assert 500 < len(rows(sqlite_database, "SELECT state FROM node_history")) < 1300
 
 
 def test_a_backlog_is_never_paused_even_if_another_consumer_stores_it_first(sqlite_database):

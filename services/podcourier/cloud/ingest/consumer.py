@@ -203,7 +203,7 @@ class Consumer:
         started = time.monotonic()
         messages = self._wills.sift(self._inbox.take_batch())
         outcome = self._ingest.store(messages, time.time())
-        self._inbox.settle(outcome.acks, time.monotonic())
+        self._inbox.settle(outcome, time.monotonic())
         self._stats.reports += len(messages)
         self._stats.records += outcome.records
         self._stats.rejects += outcome.rejects

@@ -6,11 +6,12 @@ several turns. A node that has had more than its share is paused: see `shedding.
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.shedding import Shares, Work
+from podcourier.cloud.ingest.transaction import Outcome
 from podcourier_schemas.limits import KIB, MIB, REPORT_WIRE_BYTES
 
 TOTAL_BYTES = 128 * MIB
@@ -80,10 +81,10 @@ class Inbox:
             self._lane(node).append(node)
         return [work.message for work in self._batch]
 
-    def settle(self, acks: Iterable[tuple[str, bytes]], now: float) -> None:
+    def settle(self, outcome: Outcome, now: float) -> None:
         """Call this once the last batch is stored. `now` is monotonic, here and in `resume`."""
         batch, self._batch = self._batch, []
-        for node, until in self._shares.charge(batch, acks, now).items():
+        for node, until in self._shares.charge(batch, outcome, now).items():
             self._paused_until[node] = until
             self._half_decoded.pop(node, None)
             if node in self._queues:

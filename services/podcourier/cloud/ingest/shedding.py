@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage, Reject
+from podcourier.cloud.ingest.transaction import Outcome
 from podcourier.terminal import printable
 from podcourier_schemas import decode
 from podcourier_schemas.limits import NAME_LENGTH
@@ -28,6 +29,8 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 10.0
 # The time of decoding is measured. The transaction's is shared by the batch, so these estimate it.
 _MESSAGE_S, _RECORD_S = 100e-6, 20e-6
 _FAILURE_S = 0.01  # A report that fails in the transaction is isolated in several more.
+# For a row of node_history or of downtimes. No budget counts those, so this bounds them, to about 250 MB a day.
+_STATE_ROW_S = 0.002
 _FORGET_EVERY_S = 600
 _LOG_EVERY_S = 60
 _SITES_LOGGED = 5
@@ -80,9 +83,7 @@ class Shares:
         self._accounts: dict[str, _Account] = defaultdict(_Account)
         self._forget_at = -math.inf
 
-    def charge(
-        self, batch: Iterable[Work], acks: Iterable[tuple[str, bytes]], now: float
-    ) -> dict[str, float]:
+    def charge(self, batch: Iterable[Work], outcome: Outcome, now: float) -> dict[str, float]:
         """Account for a batch that was stored, and return until when to pause which sites. `now` is monotonic."""
         if now >= self._forget_at:
             self._forget_at = now + _FORGET_EVERY_S
@@ -91,12 +92,14 @@ class Shares:
         works_of, acks_of = defaultdict(list), defaultdict(list)
         for work in batch:
             works_of[work.node].append(work)
-        for node, ack in acks:
+        for node, ack in outcome.acks:
             acks_of[node].append(ack)
+        state_rows = {node.node: len(node.transitions) + len(node.downtimes) for node in outcome.changed}
         pauses = {}
         for node, works in works_of.items():
             account = self._accounts[node]
-            account.paid_at = max(account.paid_at, now) + account.waste(works, acks_of[node]) / WASTE_SHARE
+            wasted = account.waste(works, acks_of[node]) + _STATE_ROW_S * state_rows.get(node, 0)
+            account.paid_at = max(account.paid_at, now) + wasted / WASTE_SHARE
             if (owed := account.paid_at - now - WASTE_BURST_S / WASTE_SHARE) > 0:
                 account.paid_at -= max(owed - _LONGEST_PAUSE_S, 0)
                 pauses[node] = now + min(max(owed, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
