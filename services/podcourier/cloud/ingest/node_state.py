@@ -52,7 +52,6 @@ _GAP = "the edge sent all its pods again, as after a reset of its state or the s
 _ERROR_LENGTH = 1000
 _DISK_ERROR_START = "Cannot write the edge's state"
 _LATE_HEARTBEAT_MS = 500  # A heartbeat that is later than this was missed.
-_RESTARTS = {"agent": "the agent restarted", **dict.fromkeys(("power", "shutdown"), "the machine restarted")}
 
 
 class Verdict(Enum):
@@ -95,6 +94,8 @@ class NodeState(NodeRow):
             self._switch_stream(report, by_holder, now)
         elif report.after > self.seq:
             return Verdict.IGNORED
+        if self.timeline.said_goodbye and self.timeline.runs and conn == self.conn:
+            return Verdict.ACCEPTED  # It was sent before the goodbye, which another member of a group stored.
         arrival = Arrival(report, has_records, same_conn=conn == self.conn, at=arrived_at)
         back_at = self._end_absence(note_report(self, self.timeline, arrival, now), now)
         if report.node:
@@ -146,21 +147,32 @@ class NodeState(NodeRow):
     def _end_absence(self, absence: Absence, now: int) -> int:
         """Store what the site did since it was last heard, and return when its outage ended."""
         self.downtimes += [DowntimeRow(self.node, *downtime) for downtime in absence.downtimes]
-        self.timeline.said_goodbye, kind, back_at = False, absence.outage_kind, now
+        self.timeline.said_goodbye = False
         booted_at = self.timeline.booted_at()
         if abs((booted_at or 0) - (self.booted_at or 0)) > TOLERANCE_MS:
             self.booted_at = booted_at
             self.mark_changed(now)
-        if self.state == "online" and kind in _RESTARTS:
-            since = self.last_seen or now
-            if kind == "agent" and now > since + self._timeout_ms:  # The rest of the silence was ours.
-                since, back_at = absence.downtimes[0].since, absence.downtimes[-1].until
-            self._go_offline(since, _RESTARTS[kind], now)
-        if self.state == "offline" and self.transitions:
-            self.transitions[-1] = self.transitions[-1]._replace(outage_kind=kind)
-        elif self.state == "offline":
-            self.ended_outage_kind = kind
+        kind, back_at = absence.outage_kind, now
+        if self.state == "offline":
+            self._set_outage_kind(kind)
+        elif self.state == "online" and kind in ("power", "shutdown"):
+            self._go_offline(self.last_seen or now, "the machine restarted", now)
+            self._set_outage_kind(kind)
+        elif self.state == "online" and kind == "agent":
+            # Only the restarts are outages. The broker or the cloud may have caused the rest of the silence.
+            for restart in absence.downtimes:
+                self.present = True
+                self._update_state(now, "reporting", back_at)
+                self._go_offline(restart.since, "the agent restarted", now)
+                self._set_outage_kind(kind)
+                back_at = restart.until
         return back_at
+
+    def _set_outage_kind(self, kind: str | None) -> None:
+        if self.transitions:
+            self.transitions[-1] = self.transitions[-1]._replace(outage_kind=kind)
+        else:
+            self.ended_outage_kind = kind
 
     def _is_contested(self, now: int) -> bool:
         return _is_recent(self.switched_before_at, now) or _is_recent(self.refused_at, now)

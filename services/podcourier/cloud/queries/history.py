@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, false, func, select
+from sqlalchemy import ColumnElement, Connection, case, exists, false, func, select
 
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
@@ -14,7 +14,8 @@ from podcourier.cloud.store.tables import downtime_rows, history_rows, node_hist
 
 _change = views.history.c
 _MAX_LIVE_DELAY = timedelta(seconds=15)
-_OFF_CAUSES = {"power": "the machine had lost power", "shutdown": "the machine was shut down"}
+# The kinds of downtime in which nothing ran, each with its `cause`.
+OFF_CAUSES = {"power": "the machine lost power", "shutdown": "the machine was shut down"}
 _UNKNOWN_CAUSE = "nothing is known of the site at that time"
 
 
@@ -42,13 +43,18 @@ def _corrections_at(at: datetime) -> dict[str, ColumnElement[Any]]:
     kinds = select(downtime.kind).where(
         downtime.node == _change.node, downtime.since <= at, downtime.until > at
     )
-    off_kind = kinds.where(downtime.kind.in_(_OFF_CAUSES)).limit(1).scalar_subquery()
-    stale_since = select(STALE_SINCE).where(node_rows.c.node == _change.node).scalar_subquery()
+    # A downtime lasts until the agent is back, and a pod may start before that.
+    was_off = downtime.kind.in_(OFF_CAUSES) & (downtime.since >= _change.happened_at)
+    off_kind = kinds.where(was_off).limit(1).scalar_subquery()
+    # While only the agent was stopped, the runtime's own times fill history in.
+    has_gap = kinds.where(downtime.kind.not_in(["agent", *OFF_CAUSES])).exists()
+    node_is_behind = exists().where(
+        node_rows.c.node == _change.node, (at > STALE_SINCE) | (node_rows.c.over_budget_since <= at)
+    )
     has_not_ended = func.coalesce(_change.phase, "").not_in(["Succeeded", "Failed"])
     is_off = has_not_ended & off_kind.is_not(None)
-    # While only the agent was stopped, the runtime's own times fill history in.
-    is_unknown = has_not_ended & ((stale_since < at) | kinds.where(downtime.kind != "agent").exists())
-    off_cause = case(_OFF_CAUSES, value=off_kind)
+    is_unknown = is_off | (has_not_ended & (has_gap | node_is_behind))
+    off_cause = case(OFF_CAUSES, value=off_kind)
     return {
         "phase": case((is_unknown, "Unknown"), else_=_change.phase),
         "status": case((is_off, "PoweredOff"), (is_unknown, "Unknown"), else_=_change.status),

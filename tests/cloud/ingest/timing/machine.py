@@ -89,7 +89,7 @@ class Machine:
     def stop(self):
         self.runs.stop(self._clocks())
         self.outbox.save()
-        self._send(self.delivery.bye(self._conn, clean=True))
+        self.send(self.delivery.bye(self._conn, clean=True))
         self.delivery = None
 
     def kill(self):
@@ -110,7 +110,7 @@ class Machine:
         self.connect()
 
     def send_will(self):
-        self._send(self.delivery.bye(self._conn))
+        self.send(self.delivery.bye(self._conn))
 
     def connect(self):
         self._conn = f"conn-{next(self._ids)}"
@@ -152,7 +152,7 @@ class Machine:
             self._recorder.write()
             self._talk()
 
-    def _send(self, payload):
+    def send(self, payload):
         if not (self.is_heard and self.cloud_runs):
             return []
         message = DecodedMessage.of("shop", payload)
@@ -166,7 +166,7 @@ class Machine:
             self.delivery.node_info["runs"] = self.runs.for_report()
             if not (payload := self.delivery.next_report(clocks.monotonic, clocks.wall)):
                 return
-            for _, ack in self._send(payload):
+            for _, ack in self.send(payload):
                 self.delivery.handle_ack(Ack.model_validate(decode(ack)), clocks.monotonic)
             if self.delivery.is_settled:
                 self.runs.forget_earlier()

@@ -67,6 +67,33 @@ def test_what_the_agent_missed_has_the_runtimes_own_time_and_order(database, bef
     assert ("scale", 50) in read(database, views.pods, "name", "ready_since")
 
 
+def test_a_container_that_started_before_the_clock_was_set_is_not_dated_before_the_boot(sqlite_database):
+    shop = Machine(sqlite_database).start()
+    shop.wait(100)
+    shop.lose_power()
+    shop.wait(500)
+    shop.boot(ago=10)
+    shop.clock_error = -490  # With no hardware clock, it goes on from the time that it last saved.
+    shop.run_pod("till")
+    shop.wait(10)
+    shop.clock_error = 0
+    shop.start()
+    assert changes(shop.database)[-1][:2] == ("till", 610)
+    assert read(shop.database, views.pods, "ready_since") == [(610,)]
+
+
+def test_a_pod_is_not_replaced_by_its_namesake_in_another_namespace(sqlite_database):
+    shop = Machine(sqlite_database).start()
+    shop.stop()
+    shop.wait(20)
+    shop.run_pod("till", uid="another")
+    shop.pods["another"]["Namespace"] = "staging"
+    shop.wait(50)
+    del shop.pods["uid-till"]
+    shop.start()
+    assert read(shop.database, views.history, "removed", "happened_at")[1:] == [(False, 20), (True, 70)]
+
+
 def test_what_a_frozen_agent_missed_has_the_runtimes_own_time(sqlite_database):
     shop = Machine(sqlite_database).start()
     with shop.frozen():

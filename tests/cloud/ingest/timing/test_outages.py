@@ -190,6 +190,34 @@ def test_a_restart_while_the_cloud_was_away_shows(shop, reboots, outage):
     assert (outages(shop.database), downtimes(shop.database)) == ([outage], [(outage[2], 400, 420)])
 
 
+def test_each_restart_of_the_agent_while_the_cloud_was_briefly_away_has_its_own_length(shop):
+    shop.cloud_runs = False
+    for _ in range(2):
+        shop.wait(20)
+        shop.stop()
+        shop.wait(5)
+        shop.start()
+    shop.wait(20)
+    shop.start_cloud()
+    shop.connect()
+    assert outages(shop.database) == [(120, 125, "agent"), (145, 150, "agent")]
+
+
+def test_a_report_that_is_stored_after_its_agents_goodbye_ends_no_outage(shop):
+    """Two members of a group may store them in that order."""
+    on_the_way, send = [], shop.send
+    shop.send = lambda payload: on_the_way.append(payload) or []
+    shop.crash("till")
+    shop.send = send
+    shop.stop()
+    send(*on_the_way)
+    assert outages(shop.database) == [(100, None, None)]
+    assert changes(shop.database)[-1] == ("till", 100, False)
+    shop.wait(200)
+    shop.start()
+    assert outages(shop.database) == [(100, 300, "agent")]
+
+
 def test_the_wait_after_enrolment_is_no_outage_and_a_scripts_outage_has_no_kind(database):
     enroll_nodes(database, ["shop"])
     site = FakeSite(database, "shop", heartbeat=30)

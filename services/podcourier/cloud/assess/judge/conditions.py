@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from podcourier.cloud.assess.rules import SiteRules
+from podcourier.cloud.queries.history import OFF_CAUSES
 from podcourier.cloud.store.tables import DowntimeRow
 
 FOREVER = 2**62
 Interval = tuple[int, int]
-_OFF_CAUSES = {"power": "the machine lost power", "shutdown": "the machine was shut down"}
 UNKNOWN_CAUSES = {
     "source": "the site could not read a source",
     "gap": "history has a gap",
@@ -29,7 +29,7 @@ class Conditions:
         self.recent_rules = [each for each in rules if each.until > since]
         self.expect = {rule for each in self.recent_rules for rule in each.rules.expect}
         self.downtimes = sorted(downtimes, key=lambda each: (each.since, each.until))
-        self.machine_off = [each for each in self.downtimes if each.kind in _OFF_CAUSES]
+        self.machine_off = [each for each in self.downtimes if each.kind in OFF_CAUSES]
         self._unknown = [each for each in self.downtimes if each.kind in UNKNOWN_CAUSES]
 
     def may_expect(self, key: tuple[str, str]) -> bool:
@@ -46,7 +46,7 @@ class Conditions:
             if off.since < until and off.until > max(since, off.since):
                 if off.since > since:
                     yield since, off.since, 0, None
-                yield max(since, off.since), min(off.until, until), off.since, _OFF_CAUSES[off.kind]
+                yield max(since, off.since), min(off.until, until), off.since, OFF_CAUSES[off.kind]
                 since = off.until
         if since < until:
             yield since, until, 0, None

@@ -29,6 +29,7 @@ class Timing(NamedTuple):
     offline: bool = False
     clock_offset: int = 0  # Add it to a time in the record, for that time on the cloud's clock.
     is_guess: bool = False
+    rebooted_at: int | None = None  # For a pod that runs again after a boot that the edge did not watch.
 
 
 def _seen_at(timeline: Timeline, record: DecodedRecord, now: int) -> tuple[int, bool]:
@@ -76,12 +77,25 @@ def _runtime_times(status_json: str | None, seen_by_site: int) -> set[int]:
     return _milliseconds(of_containers) | {at for at in of_readiness if at < seen_by_site - TOLERANCE_MS}
 
 
+def _last_watched(timeline: Timeline, last: HistoryRow | None) -> int | None:
+    """The latest time at which the store is known to have had the pod's state."""
+    times = (timeline.caught_up_at, last.happened_at if last else None)
+    return max((at for at in times if at is not None), default=None)
+
+
+def _rebooted_at(timeline: Timeline, record: DecodedRecord, watched_at: int) -> int | None:
+    """A pod that runs has started since the boot. An earlier time is from a clock that was not yet set."""
+    if record.phase != "Running" or not record.uptime:
+        return None
+    origin = timeline.origins.get(str(record.uptime[0]))
+    return origin if origin is not None and origin > watched_at else None
+
+
 def _by_the_runtime(
-    timeline: Timeline, record: DecodedRecord, last: HistoryRow | None, seen_at: int
+    timeline: Timeline, record: DecodedRecord, last: HistoryRow | None, earliest: int, seen_at: int
 ) -> tuple[int, int] | None:
-    """The time and the clock's offset, if the runtime dates the change in the time that was not watched."""
-    bounds = [at for at in (timeline.caught_up_at, last.happened_at if last else None) if at is not None]
-    if record.at is None or not bounds or (last and last.status_json == record.status_json):
+    """The time and the clock's offset, if the runtime dates the change between `earliest` and `seen_at`."""
+    if record.at is None or (last and last.status_json == record.status_json):
         return None
     earlier = _runtime_times(last.status_json, record.at) if last else set()
     new = _runtime_times(record.status_json, record.at) - earlier
@@ -89,9 +103,9 @@ def _by_the_runtime(
         (at + offset, offset)
         for offset in (seen_at - record.at, -timeline.earlier_skew)
         for at in sorted(new, reverse=True)
-        if max(bounds) - TOLERANCE_MS <= at + offset <= seen_at + TOLERANCE_MS
+        if earliest - TOLERANCE_MS <= at + offset <= seen_at + TOLERANCE_MS
     ]
-    return (min(max(fitting[0][0], *bounds), seen_at), fitting[0][1]) if fitting else None
+    return (min(max(fitting[0][0], earliest), seen_at), fitting[0][1]) if fitting else None
 
 
 def _before_the_start(timeline: Timeline, record: DecodedRecord, seen_at: int) -> int:
@@ -106,26 +120,31 @@ def _before_the_start(timeline: Timeline, record: DecodedRecord, seen_at: int) -
 def timing(
     timeline: Timeline, record: DecodedRecord, last: HistoryRow | None, floor: int, from_edge: bool, now: int
 ) -> Timing:
-    """`last` is the pod's last row, if that was read, and `floor` a time that it did not happen after."""
+    """`last` is the pod's last row, if that was read. The result is never before `floor`."""
     at, is_guess = _seen_at(timeline, record, now)
     offset = 0 if record.at is None else at - record.at
     # A 0.1.0 edge does not say what it missed, so any change from an outage may be one.
     may_be_missed = from_edge and not record.uptime and last is not None and timeline.was_unheard(at)
+    rebooted_at = own = None
     if record.missed or may_be_missed:
-        own = _by_the_runtime(timeline, record, last, at)
+        if (watched_at := _last_watched(timeline, last)) is not None:
+            rebooted_at = _rebooted_at(timeline, record, watched_at)
+            own = _by_the_runtime(timeline, record, last, rebooted_at or watched_at, at)
         at, offset = own or (_before_the_start(timeline, record, at), offset)
         at = min(at, record.replaced_at or at)
     at = min(max(at, floor), now)
     offline = bool(timeline.gaps) and ((is_guess and from_edge) or timeline.was_unheard(at))
     if record.restated and timeline.caught_up_at is None:  # An emptied store does not know how it arrived.
         offline = False
-    return Timing(at, offline, offset if abs(offset) > TOLERANCE_MS else 0, is_guess)
+    return Timing(at, offline, offset if abs(offset) > TOLERANCE_MS else 0, is_guess, rebooted_at)
 
 
 def ready_since(stored: int | None, new_transition: int | None, has_changed: bool, when: Timing) -> int:
     """The Ready condition's own time is best. Where it has no newer one, use the time of the change."""
     if new_transition is not None:
         at = new_transition + when.clock_offset
+        if when.rebooted_at is not None and at < when.rebooted_at - TOLERANCE_MS:
+            return when.happened_at
         if (stored or when.happened_at - _OLDEST_POD_MS) < at <= when.happened_at + TOLERANCE_MS:
             return at
     return when.happened_at if has_changed or stored is None else stored
@@ -150,10 +169,12 @@ def in_order_of_time(
             continue
         reading = [record for record in group if isinstance(record, DecodedRecord)]
         started = {
-            each.workload: happened_at(each) for each in reading if not (each.removed or last_row(each))
+            (each.namespace, each.workload): happened_at(each)
+            for each in reading
+            if not (each.removed or last_row(each))
         }
         for index, record in enumerate(reading):
             if record.removed and (last := last_row(record)):
-                reading[index] = record._replace(replaced_at=started.get(last.workload))
+                reading[index] = record._replace(replaced_at=started.get((last.namespace, last.workload)))
         has_repeats = len({record.uid for record in reading}) < len(reading)
         yield from reading if has_repeats else sorted(reading, key=happened_at)
