@@ -130,6 +130,11 @@ def test_a_real_pod_becomes_ready_only_on_a_ready_node_of_a_current_site(fields,
     assert write.body["metadata"]["resourceVersion"] == "1"
 
 
+def test_a_real_pod_that_is_being_deleted_does_not_become_ready():
+    write = plan(site(real_pod({}, **deleting(30)), Role.STANDING_IN))
+    assert write.body["status"]["conditions"][0]["status"] == "False"
+
+
 def test_a_real_pod_that_the_site_cannot_read_is_left_as_it_is():
     unknown = with_status(RECORD, conditions=[{"type": "Ready", "status": "Unknown", "reason": "Unreadable"}])
     assert plan(site(real_pod(), Role.STANDING_IN), unknown) == Done(DIGEST)
