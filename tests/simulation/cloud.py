@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from sqlalchemy import event
 
-from podcourier.cloud.ingest.inbox import Inbox
-from podcourier.cloud.ingest.listening_window import ListeningWindow
-from podcourier.cloud.ingest.peers import BEAT_S, PeerWatch
+from podcourier.cloud.ingest.receiving.inbox import Inbox
+from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
+from podcourier.cloud.ingest.receiving.peers import BEAT_S, PeerWatch
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.database import open_store
 

@@ -1,7 +1,7 @@
 """One fault alone, on a system that has settled, so that what it must look like meanwhile can be checked."""
 
-from podcourier.cloud.ingest.peers import BEAT_S, SILENT_S
-from podcourier.cloud.ingest.shedding import WASTE_BURST_S, WASTE_SHARE
+from podcourier.cloud.ingest.receiving.peers import BEAT_S, SILENT_S
+from podcourier.cloud.ingest.receiving.shedding import WASTE_BURST_S, WASTE_SHARE
 from podcourier_schemas import encode
 from tests.simulation import promises
 from tests.simulation.edge import record

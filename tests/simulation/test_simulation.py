@@ -7,10 +7,10 @@ from podcourier.cloud.assess.judge import plan
 from podcourier.cloud.assess.judge.crash_log import CrashLog
 from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.batch import Batch
-from podcourier.cloud.ingest.inbox import Inbox
 from podcourier.cloud.ingest.node_state import NodeState
-from podcourier.cloud.ingest.peers import PeerWatch
-from podcourier.cloud.ingest.shedding import Shares
+from podcourier.cloud.ingest.receiving.inbox import Inbox
+from podcourier.cloud.ingest.receiving.peers import PeerWatch
+from podcourier.cloud.ingest.receiving.shedding import Shares
 from podcourier.cloud.ingest.timing import changes
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox

@@ -12,9 +12,9 @@ from podcourier.cloud.assess.job import keep_assessing
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.ingest.consumer import Consumer
 from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
-from podcourier.cloud.ingest.peers import watch_peers
+from podcourier.cloud.ingest.receiving.consumer import Consumer
+from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading

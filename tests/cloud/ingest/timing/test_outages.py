@@ -2,7 +2,7 @@ import pytest
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.node_queries import enroll_nodes
-from podcourier.cloud.ingest.timing.wills import HeldWills
+from podcourier.cloud.ingest.receiving.wills import HeldWills
 from podcourier.cloud.store import tables, views
 from podcourier_schemas import decode, encode
 from podcourier_schemas.limits import REPORT_RUNS

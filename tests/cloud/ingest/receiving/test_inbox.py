@@ -1,4 +1,4 @@
-from podcourier.cloud.ingest.inbox import BYTES_PER_NODE, Inbox
+from podcourier.cloud.ingest.receiving.inbox import BYTES_PER_NODE, Inbox
 from podcourier_schemas import encode
 from tests.support.sites import record
 

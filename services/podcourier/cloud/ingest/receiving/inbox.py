@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
-from podcourier.cloud.ingest.shedding import Shares, Work
+from podcourier.cloud.ingest.receiving.shedding import Shares, Work
 from podcourier.cloud.ingest.transaction import Outcome
 from podcourier_schemas.limits import KIB, MIB, REPORT_WIRE_BYTES
 

@@ -10,12 +10,12 @@ from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
 from podcourier.cloud.ingest.history_budget import BudgetLog, HistoryBudget
-from podcourier.cloud.ingest.inbox import Inbox
-from podcourier.cloud.ingest.listening_window import ListeningWindow
-from podcourier.cloud.ingest.peers import PeerWatch
-from podcourier.cloud.ingest.shedding import ShedLog
+from podcourier.cloud.ingest.receiving.inbox import Inbox
+from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
+from podcourier.cloud.ingest.receiving.peers import PeerWatch
+from podcourier.cloud.ingest.receiving.shedding import ShedLog
+from podcourier.cloud.ingest.receiving.wills import HeldWills
 from podcourier.cloud.ingest.stuck import log_stuck
-from podcourier.cloud.ingest.timing.wills import HeldWills
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.store_health import StoreHealth

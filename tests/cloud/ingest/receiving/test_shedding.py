@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from podcourier.cloud.ingest.inbox import Inbox
-from podcourier.cloud.ingest.shedding import WASTE_BURST_S, WASTE_SHARE, ShedLog
+from podcourier.cloud.ingest.receiving.inbox import Inbox
+from podcourier.cloud.ingest.receiving.shedding import WASTE_BURST_S, WASTE_SHARE, ShedLog
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import encode
 from tests.support.sites import FakeSite, record, rows

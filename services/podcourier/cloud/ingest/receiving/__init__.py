@@ -1,0 +1,1 @@
+"""Takes messages from the broker, and decides which are stored next and when silence counts."""
