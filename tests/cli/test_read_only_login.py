@@ -18,8 +18,15 @@ _NEED_ONLY_VIEWS = [
         for kind in ("pods", "containers", "nodes", "workloads", "crashes")
         for output in ("wide", "json")
     ),
-    "get pods --not-ready -l app=pos --node nowhere",
-    "get nodes --not-ready",
+    "get pods --not-ready -l app=pos --node-selector !ring",
+    "get pods --uid uid-18 --show-labels",
+    "get containers --not-ready -l app=pos",
+    "get workloads --not-ready -l app=pos",
+    "get nodes --not-ready --workload pos",
+    "availability --since 7d",
+    "availability --since 7d --by ring --node-selector !ring -o json",
+    "rollout status pos --image shop/pos:1 --node shop-17 --timeout 0",
+    "rollout status pos --image shop/pos:2 --node shop-18 --timeout 0 -o json",
     "history -o wide --since 1d",
     "history -o json",
     "sql TABLE\tnodes",
@@ -41,15 +48,20 @@ def _login(owner, grants):
     return owner.replace("postgres@", f"{name}@")
 
 
+@pytest.fixture(scope="module")
+def reader(owner):
+    return _login(owner, _ON_VIEWS)
+
+
 @pytest.mark.parametrize("command", _NEED_ONLY_VIEWS)
-def test_a_login_that_may_read_only_the_views_gets_every_row(run, owner, command):
-    theirs, owners = (run(*command.split(" "), "--db", db) for db in (_login(owner, _ON_VIEWS), owner))
-    assert theirs.code == 0, theirs.err
-    assert len(theirs.out.splitlines()) == len(owners.out.splitlines())
+def test_a_login_that_may_read_only_the_views_gets_every_row(run, owner, reader, command):
+    theirs, owners = (run(*command.split(" "), "--db", db) for db in (reader, owner))
+    assert theirs.code == owners.code, theirs.err
+    assert len(theirs.out.splitlines()) == len(owners.out.splitlines()) > 1, theirs.err
 
 
-def test_a_command_that_reads_private_tables_names_the_grant_that_allows_it(run, owner):
+def test_a_command_that_reads_private_tables_names_the_grant_that_allows_it(run, owner, reader):
     command = ["history", "-l", "app=pos", "--db"]
-    refused = run(*command, _login(owner, _ON_VIEWS))
+    refused = run(*command, reader)
     assert refused.code == 1 and "docs/guides/postgres.md" in refused.err
     assert run(*command, _login(owner, _ON_ALL)).code == 0

@@ -65,3 +65,13 @@ def test_a_value_is_any_text(text, matches):
 def test_a_bad_selector_is_refused(text):
     with pytest.raises(UsageError, match="site selector"):
         site_selector(text)
+
+
+@pytest.mark.parametrize(
+    ("operator", "chosen"), [("in", [True, False, False]), ("notin", [False, True, True])]
+)
+def test_a_list_may_be_longer_than_an_old_sqlite_has_variables(connection, operator, chosen):
+    selector = site_selector(f"a {operator} ({','.join(map(str, range(1200)))})")
+    sites = ['{"a": "1199"}', '{"a": "x"}', "{}"]
+    query = select(*(selector.condition(literal(site, Text)).label(None) for site in sites))
+    assert list(map(bool, connection.execute(query).one())) == chosen

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import orjson
-from sqlalchemy import ARRAY, ColumnElement, any_, func, literal, select
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Text, any_, func, literal, select
 
 from podcourier.cloud.store.views import PerDialect
 
@@ -25,4 +25,5 @@ def among(column: ColumnElement[Any], values: Collection[str] | Collection[int])
     if len(listed) <= _SHORT:
         return column.in_(listed)
     items = func.json_each(orjson.dumps(listed).decode()).table_valued("value")
-    return PerDialect(column.in_(select(items.c.value)), column == any_(literal(listed, ARRAY(column.type))))
+    array = literal(listed, ARRAY(Text if isinstance(listed[0], str) else BigInteger))
+    return PerDialect(column.in_(select(items.c.value)), column == any_(array))

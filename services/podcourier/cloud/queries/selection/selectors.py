@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, literal, or_, select, true
 from sqlalchemy.dialects.postgresql import JSONB
 
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.views import PerDialect, nodes
 from podcourier.errors import UsageError
 
@@ -52,9 +53,9 @@ class _Requirement(NamedTuple):
             case "absent":
                 return label.is_(None)
             case "in":
-                return label.in_(self.values)
+                return among(label, self.values)
             case "notin":  # As in kubectl, what lacks the label matches.
-                return or_(label.is_(None), label.not_in(self.values))
+                return or_(label.is_(None), ~among(label, self.values))
         number = case((label.regexp_match(rf"^{_INTEGER}\Z"), cast(label, BigInteger)))
         bound = int(self.values[0])
         return number > bound if self.operator == ">" else number < bound
