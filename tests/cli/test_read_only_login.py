@@ -29,6 +29,8 @@ _NEED_ONLY_VIEWS = [
     "rollout status pos --image shop/pos:2 --node shop-18 --timeout 0 -o json",
     "history -o wide --since 1d",
     "history -o json",
+    "availability --since 30d --by region",
+    "rollout status pos --image shop/pos:2 --for 0 --min 1% --node-selector !region",
     "sql TABLE\tnodes",
 ]
 
