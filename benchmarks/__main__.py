@@ -11,7 +11,19 @@ from benchmarks.support.environment import Environment
 from benchmarks.support.figures import Figure, machine, markdown, rewrite
 from tests.support.manual import DOCS
 
-NAMES = ("ingest", "region", "group", "noise", "sizing", "questions", "forwarding", "latency", "link", "edge")
+NAMES = (
+    "ingest",
+    "region",
+    "group",
+    "noise",
+    "sizing",
+    "questions",
+    "reports",
+    "forwarding",
+    "latency",
+    "link",
+    "edge",
+)
 _PAGE = DOCS / "development/performance.md"
 
 
