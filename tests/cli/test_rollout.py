@@ -56,12 +56,17 @@ class Shop(FakeSite):
         return self
 
 
-def spec_is_ahead(pod, _):
+def spec_is_ahead(pod, container):
+    container["imageID"] = "sha256:" + "ef" * 32
     pod["Pod"]["spec"]["containers"][0]["image"] = NEW
 
 
 def has_digest(_, container):
     container["imageID"] = f"docker-pullable://shop/till@{DIGEST}"
+
+
+def has_another_tag(_, container):
+    container |= {"image": "shop/till:candidate", "imageID": "sha256:" + "cd" * 32}
 
 
 def has_proxy(pod, container):
@@ -82,6 +87,9 @@ ONE_OFF = COMPOSE | {"com.docker.compose.oneoff": "True"}
 CASES = {
     "passed-respelt": lambda shop: shop.runs(11, "docker.io/shop/till:2"),
     "passed-by-digest": lambda shop: shop.runs(11, change=has_digest),
+    "passed-retagged": lambda shop: shop.runs(12, waiting="ContainerCreating").runs(
+        11, change=has_another_tag
+    ),
     "passed-in-place": lambda shop: shop.runs(90, OLD).runs(11),
     "passed-beside-finished": lambda shop: shop.runs(90, OLD).runs(30, OLD, exited=0).runs(29, uid="b"),
     "passed-beside-one-off": lambda shop: shop.runs(30).runs(2, OLD, uid="b", labels=ONE_OFF),

@@ -28,22 +28,29 @@ _BACKS_OFF = "CrashLoopBackOff"
 _pod, _container, _crash, _change = views.pods.c, views.containers.c, views.crashes.c, views.history.c
 
 
+def _in_history(column: Any, row: Any, *conditions: Any, newest: bool) -> ColumnElement[Any]:
+    """The column of the pod's oldest or newest row that meets the conditions."""
+    # `id + 0` keeps Postgres from searching all history in the order of its primary key.
+    order = PerDialect(row.id, row.id + 0)
+    query = select(column).where(row.node == _pod.node, row.uid == _pod.uid, *conditions)
+    return query.correlate(views.pods).order_by(order.desc() if newest else order).limit(1).scalar_subquery()
+
+
+def _first_images() -> ColumnElement[Any]:
+    """The first that the pod showed since its last restart."""
+    row = views.history.alias().c
+    return _in_history(row.images, row, row.restarts == _pod.restarts, newest=False)
+
+
 def _steady_since() -> ColumnElement[datetime]:
     """When the pod's last unbroken run of history began: ready, with the same images and no restart."""
-
-    def one(column: Any, row: Any, *conditions: Any, newest: bool) -> ColumnElement[Any]:
-        # `id + 0` keeps Postgres from searching all history in the order of its primary key.
-        order = PerDialect(row.id, row.id + 0)
-        query = select(column).where(row.node == _pod.node, row.uid == _pod.uid, *conditions)
-        return (
-            query.correlate(views.pods).order_by(order.desc() if newest else order).limit(1).scalar_subquery()
-        )
-
     last, other, first = (views.history.alias().c for _ in range(3))
-    images = one(cast(last.images, Text), last, newest=True)
+    images = _in_history(cast(last.images, Text), last, newest=True)
     differs = ~other.ready | (other.restarts != _pod.restarts) | (cast(other.images, Text) != images)
-    last_break = func.coalesce(one(other.id, other, differs, newest=True), 0)
-    return func.coalesce(one(first.happened_at, first, first.id > last_break, newest=False), _pod.received_at)
+    last_break = func.coalesce(_in_history(other.id, other, differs, newest=True), 0)
+    return func.coalesce(
+        _in_history(first.happened_at, first, first.id > last_break, newest=False), _pod.received_at
+    )
 
 
 def _blocked(containers: list[NamedRow], running: list[ContainerImage]) -> list[ContainerImage]:
@@ -65,6 +72,13 @@ def _as_pod(row: NamedRow, containers: list[NamedRow]) -> Pod:
         elif each.kind != "init":
             spec["containers"].append({"name": each.name, "image": each.image})
     images = container_images(row.status_json, {"spec": spec})
+    # Of a build's several tags, containerd reports the first. While it was created, the pod showed the right one.
+    started_as = {each.name: each.image for each in containers if each.image in (row.first_images or ())}
+    images += [
+        each._replace(image=started_as[each.container])
+        for each in images
+        if each.image_id and started_as.get(each.container, each.image) != each.image
+    ]
     return Pod(
         uid=row.uid,
         name=row.name,
@@ -87,7 +101,9 @@ def _pods(connection: Connection, wanted: Filter) -> dict[str, list[Pod]]:
         containers[row.node, row.uid].append(row)
     pods = defaultdict(list)
     query = select(*_pod["node", "uid", "name", "health", "cause", "phase", "labels", "status_json"])
-    query = query.add_columns(_steady_since().label("steady_since")).order_by(_pod.node, _pod.name)
+    query = query.add_columns(
+        _steady_since().label("steady_since"), _first_images().label("first_images")
+    ).order_by(_pod.node, _pod.name)
     for row in connection.execute(query.where(*wanted.by_pod(views.pods), _pod.health != "done")):
         if not is_one_off(row.name, row.labels):
             pods[row.node].append(_as_pod(row, containers[row.node, row.uid]))

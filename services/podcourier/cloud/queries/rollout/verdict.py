@@ -97,8 +97,12 @@ def _any_runs(containers: Sequence[ContainerImage], image: str) -> bool:
 
 
 def _spellings(site: Site, image: str) -> set[str]:
-    """History and crashes have no image ids, so a digest is known there by the tag that it runs under."""
-    return {image} | {each.image for pod in site.pods for each in pod.images if each.runs(image)}
+    """History and crashes have no image ids, so a build is known there by the tags that it runs under."""
+    spellings = {image}
+    for pod in site.pods:
+        containers = {each.container for each in pod.images if each.runs(image)}
+        spellings |= {each.image for each in pod.images if each.container in containers}
+    return spellings
 
 
 def _is_one_of(image: str, spellings: set[str]) -> bool:
