@@ -12,11 +12,13 @@ from podcourier.cloud.assess.judge.step import judge
 from podcourier.cloud.assess.reading import read_news, read_workloads
 from podcourier.cloud.assess.rules import Rules
 from podcourier.cloud.assess.writing import write
+from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.watch import poll
 from tests.cloud.assess.shop import START, Shop, exited, up
 from tests.support.sites import rows
+from tests.support.web import served
 
 RULES = Rules()
 
@@ -202,3 +204,12 @@ def test_a_pass_over_a_large_site_takes_turns_with_the_others(sqlite_database):
         ("down", 310, None),
     ]
     assert large.stretches().count(("up", 200, None)) == 19
+
+
+@pytest.mark.parametrize(("part", "status"), [("assessor", 503), ("workloads", 200)])
+def test_readyz_names_a_failing_assessor_and_one_sites_data_leaves_it_ready(
+    sqlite_database, store, part, status
+):
+    with served(store, stats=Stats(problems={"broker": None, part: "it met a bug"})) as client:
+        reply = client.get("/readyz")
+    assert (reply.status, reply.json["assessor"]) == (status, "failing")

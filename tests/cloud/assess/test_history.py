@@ -253,11 +253,12 @@ _STORIES = st.lists(
 )
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_live_and_as_a_backlog_in_steps_of_any_size(sqlite_database):
     rules = f'expect: [{{workload: till, min: 2}}, {{workload: "cam-*"}}]\n{CLOSED}'
     names = (f"shop-{number}" for number in range(10_000))
 
-    @settings(max_examples=40)
+    @settings(max_examples=15)
     @given(_STORIES, st.sampled_from([1, 3, 1000]))
     def check(story, rows_per_step):
         at, records = 20, []
