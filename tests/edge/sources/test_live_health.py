@@ -45,6 +45,10 @@ class Fleet:
 
         wait_for_value(health, expected, timeout=120)
 
+    def gate(self, workload, image, *flags):
+        command = ["rollout", "status", workload, "--image", image, "--for=0", "--db", self.db]
+        return podcourier(*command, *flags, check=False).returncode
+
     def reads_everywhere(self, **expected):
         """These are all the workloads, and `updated` runs the new image."""
         self.wait_for("SELECT workload, health FROM workloads ORDER BY 1", sorted(expected.items()))
@@ -130,6 +134,11 @@ def test_on_podman(fleet):
         fleet.wait_for(
             CRASHES, [("job", 3, "Error", 1), *[("meter", 7, "Error", 1)] * 3, ("quick", 1, "Error", 1)]
         )
+        assert fleet.gate("updated", NEW_IMAGE, "--timeout=1m") == 0
+        assert fleet.gate("updated", "localhost/busybox:next") == 75
+        [(image_id,)] = ask(fleet.db, f"SELECT image_id FROM containers WHERE image = '{NEW_IMAGE}'")
+        assert fleet.gate("updated", f"localhost/busybox@sha256:{image_id[-64:]}") == 0
+        assert fleet.gate("meter", IMAGE) == 1
         assert ask(fleet.db, "SELECT workload, cause FROM workload_history WHERE health = 'unknown'") == []
 
 
