@@ -130,7 +130,7 @@ class _Agent:
             self._publish_health()
 
     async def _keep_recording(self) -> None:
-        """Merge and record readings. A bug here ends the agent, or heartbeats would hide that it is stuck."""
+        """Merge and record readings. A bug here ends the agent, or heartbeats would hide that it records nothing."""
         loop, has_readings = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:

@@ -51,3 +51,19 @@ def test_a_backlog_that_is_too_large_stays_on_the_disk_and_a_loss_is_still_count
     assert refusing.error and not refusing.is_in_memory
     unsaved = refusing.unsaved(buffered=3)
     assert (unsaved.backlog, unsaved.at_risk, unsaved.sent_id) == (5, 3, None)
+
+
+def test_a_large_backlog_loses_nothing_by_moving_to_memory(refusing, monkeypatch):
+    monkeypatch.setattr(storage_module, "_GROWTH_IN_MEMORY", refusing.outbox.counters.change_bytes - 1)
+    refusing.keep_writable(0)
+    refusing.outbox.add([record("till", at=2)])
+    assert (refusing.outbox.counters.held, refusing.outbox.counters.dropped) == (3, 0)
+    refusing.outbox.add([record("till", at=3), record("till", at=4)])
+    assert refusing.outbox.counters.dropped
+
+
+def test_the_room_that_a_failed_write_took_is_given_back(refusing, tmp_path):
+    wal = tmp_path / f"{STATE_FILE}-wal"
+    assert wal.stat().st_size
+    refusing.keep_writable(0)
+    assert refusing.is_in_memory and not wal.exists()

@@ -96,6 +96,17 @@ def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
     assert pair.rows("SELECT count(*) FROM pods") == [(len(kept) + len(expected),)]
 
 
+def test_an_earlier_backlog_does_not_keep_a_crash_from_going_ahead(pair):
+    pair.restart(max_report=4 * KIB)
+    pods = [_with_noise(f"pod-{number}") for number in range(200)]
+    pair.see(record("till"), *pods)
+    pair.settle()
+    pods += [_job(number, "Succeeded") for number in range(200)]
+    pair.see(record("till"), *pods)
+    pair.see(record("till", waiting="CrashLoopBackOff"), *pods)
+    assert [each["Name"] for each in pair.step().get("latest", [])] == ["till"]
+
+
 def test_a_first_listing_is_not_sent_twice(pair):
     pair.see(*(_with_noise(f"pod-{number}") for number in range(1000)))
     pair.settle()

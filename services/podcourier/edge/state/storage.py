@@ -1,9 +1,9 @@
 """Keeps the outbox writable: on the disk, or in a copy in memory while the disk refuses writes.
 
-| the outbox is | event                                      | then it is                                        |
-|---------------|--------------------------------------------|---------------------------------------------------|
-| on the disk   | a write fails, or the file cannot be opened | in memory, unless it is unreadable or too large  |
-| in memory     | the disk has room, and takes the difference | on the disk                                      |
+| the outbox is | event                                       | then it is                                      |
+|---------------|---------------------------------------------|-------------------------------------------------|
+| on the disk   | a write fails, or the file cannot be opened | in memory, unless it is unreadable or too large |
+| in memory     | the disk has room, and takes the difference | on the disk                                     |
 
 Recording and delivery go on in the copy, so nothing is lost unless the agent stops with changes undelivered.
 For that case `unsaved` says how the copy differs from the file. The agent keeps it in the lock file, which can
@@ -36,8 +36,8 @@ from podcourier_schemas.limits import MIB
 log = logging.getLogger(__name__)
 
 _LARGEST_BACKLOG_TO_COPY = 64 * MIB
-_BACKLOG_IN_MEMORY = 8 * MIB  # Or as much as it had when it was copied.
-_RETRY_S = 1.0  # And as long again for each MiB of backlog, since an attempt reads all of it.
+_GROWTH_IN_MEMORY = 8 * MIB  # By how much the backlog may grow beyond what the file holds.
+_RETRY_S = 1.0  # And as long again for each MiB of backlog, since an attempt reads all of both copies.
 
 
 class Storage:
@@ -76,7 +76,8 @@ class Storage:
             self.write_back()
         else:
             return
-        self._retry_at = now + _RETRY_S * (1 + self.outbox.counters.change_bytes / MIB)
+        backlog_bytes = max(self.outbox.counters.change_bytes, self._file.backlog_bytes)
+        self._retry_at = now + _RETRY_S * (1 + backlog_bytes / MIB)
 
     def write_back(self) -> None:
         if self._copy is None:
@@ -89,10 +90,13 @@ class Storage:
             with translate_errors():
                 copy_rows(self._copy, self._disk)
         except (DiskFault, OSError):
+            self._close_file()
             return
         except StateDamaged as damage:
             log.warning("The state's file is damaged (%s). It is replaced by the copy in memory.", damage)
+            self._close_file()
             set_aside(self._state_dir)
+            self._file = FileState()
             return
         self.outbox.move_to(self._disk, self._limit)
         self._copy.close()
@@ -112,8 +116,11 @@ class Storage:
         if self._copy:
             self._copy.close()
 
-    def _open_file(self) -> None:
+    def _close_file(self) -> None:
+        """This deletes SQLite's WAL, in which a failed write may have taken all the room that was left."""
         self._files.close()
+
+    def _open_file(self) -> None:
         self._lock_file.require_writable()
         self._disk = self._files.enter_context(open_state(self._state_dir))
 
@@ -122,7 +129,7 @@ class Storage:
             self.outbox.note_lost_copy(left.dropped + left.at_risk, left.sent_id)
 
     def _start_in_memory(self, fault: DiskFault) -> None:
-        self._files.close()
+        self._close_file()
         exists = os.path.exists(self._state_dir / STATE_FILE)
         with read_state(self._state_dir, without_locks=True) if exists else closing(in_memory()) as saved:
             self._file = FileState.read(saved)
@@ -133,6 +140,7 @@ class Storage:
     def _move_to_memory(self, saved: sqlite3.Connection, fault: str) -> None:
         self._copy, self._fault = self._copy_of(saved, fault), fault
         self.outbox.move_to(self._copy, self._limit_in_memory())
+        self._close_file()
 
     def _copy_of(self, saved: sqlite3.Connection, fault: str) -> sqlite3.Connection:
         if self._file.backlog_bytes > _LARGEST_BACKLOG_TO_COPY:
@@ -143,18 +151,18 @@ class Storage:
         return copy
 
     def _limit_in_memory(self) -> int:
-        return min(self._limit, max(_BACKLOG_IN_MEMORY, self._file.backlog_bytes))
+        return min(self._limit, self._file.backlog_bytes + _GROWTH_IN_MEMORY)
 
     def _make_room(self) -> bool:
-        """Whether the disk has some to spare. With less, the outbox would go to and fro at each change."""
+        """Whether the copy fits with room to spare. With less, the outbox would move back at the next change."""
         disk = disk_stats(self._state_dir)
         spare = min(MIB, disk.f_blocks * disk.f_frsize // 10)
-        if disk.f_frsize * (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) >= spare:
+        growth = max(self.outbox.counters.change_bytes - self._file.backlog_bytes, 0)
+        if disk.f_frsize * (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) >= spare + growth:
             return True
         if self.outbox.counters.held or self._file.backlog_bytes < 2 * spare:
             return False
         # The backlog filled the disk, and is delivered. SQLite would need more room to delete it.
-        self._files.close()
         delete_file(self._state_dir / STATE_FILE)
         self._file = FileState()
         return True

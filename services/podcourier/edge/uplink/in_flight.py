@@ -1,4 +1,4 @@
-"""Follows each report of records to its fate, and learns from that how to fill the next and when to send it."""
+"""Notes whether each report of records arrived. That sets the next one's size, its `latest`, and when it is sent."""
 
 import random
 from typing import NamedTuple
@@ -54,9 +54,8 @@ class InFlight:
             self.stuck.clear()
 
     def note_disconnected(self) -> None:
-        if (
-            not self.sent
-        ):  # No report of ours was the cause, so the broker may be restarting with another limit.
+        # If no report of ours was the cause, the broker may be restarting with another limit.
+        if not self.sent:
             self.stuck.retry_at_once()
 
     def note_new_stream(self) -> None:

@@ -32,12 +32,14 @@ class LatestQueue:
         self._queued_through = 0
         self._delivered: set[int] = set()  # Dropped from `_ids` when they reach the front.
 
-    def choose(self, room: int, most: int) -> list[OutboxRow]:
-        """As many as fit in `room` bytes. They stay queued until `note_delivered`."""
+    def choose(self, room: int, most: int, oldest_id: int) -> list[OutboxRow]:
+        """As many as fit in `room` bytes. They stay queued until `note_delivered`, or they leave the outbox."""
         self._queue_new_records()
         counters, chosen = self._outbox.counters, list[OutboxRow]()
         has_past = self._outbox.has_past()
         for rank, ids in self._ids.items():
+            while ids and (ids[0] < oldest_id or ids[0] in self._delivered):
+                self._delivered.discard(ids.popleft())
             # Without past records the backlog is all current statuses, and only a few are worth sending twice.
             if not has_past and (rank is _Rank.FINISHED or len(ids) > counters.held // 4):
                 continue

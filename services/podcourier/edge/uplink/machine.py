@@ -43,10 +43,9 @@ class MachineFacts:
             self._disk_used_pct = percent_to_report(self._disk_used_pct, math.ceil(100 * used / usable))
 
     def _read_certificate(self) -> None:
-        if (
-            self._cert_file
-            and (changed_at := os.stat(self._cert_file).st_ctime_ns) != self._certificate_changed_at
-        ):
+        if self._cert_file is None:
+            return
+        if (changed_at := os.stat(self._cert_file).st_ctime_ns) != self._certificate_changed_at:
             # The ssl module's only reader of a certificate file. `cryptography` would add to the edge's memory.
             fields = ssl._ssl._test_decode_cert(self._cert_file)  # type: ignore[attr-defined]
             self._certificate_until = clock_milliseconds(ssl.cert_time_to_seconds(fields["notAfter"]))

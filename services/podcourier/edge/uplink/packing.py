@@ -37,7 +37,7 @@ def pack(
         latest = []
         # A report still in flight could arrive after `latest`, and take a pod back to an older status.
         if len(rows) < counters.held and counters.sent == counters.acked:
-            latest = queue.choose(room // 2, _MOST_RECORDS)
+            latest = queue.choose(room // 2, _MOST_RECORDS, oldest_id=rows[0].id)
             left = room - sum(row.size for row in latest)
             fitting = sum(total <= left for total in accumulate(row.size for row in rows))
             rows = rows[: max(fitting, 1)]

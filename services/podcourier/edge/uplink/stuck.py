@@ -9,7 +9,7 @@ import random
 from podcourier.backoff import backoff
 from podcourier.edge.uplink.packing import FilledReport
 
-_LOSSES_THAT_SHOW_IT = 3
+_STUCK_AFTER_LOSSES = 3
 _FIRST_RETRY_S = 12.0
 _LONGEST_RETRY_S = 30.0  # Or two heartbeats, if that is longer.
 
@@ -28,8 +28,8 @@ class StuckDetector:
     def note_lost(self, report: FilledReport, was_disconnected: bool, now: float) -> None:
         """The cloud has answered a later heartbeat, and does not have this report."""
         self._losses += report.is_smallest
-        if self._losses >= _LOSSES_THAT_SHOW_IT:
-            retries = self._losses - _LOSSES_THAT_SHOW_IT + 1
+        if self._losses >= _STUCK_AFTER_LOSSES:
+            retries = self._losses - _STUCK_AFTER_LOSSES + 1
             self.retry_at = now + backoff(retries, _FIRST_RETRY_S, self._longest_retry, self._rng)
             if self.error is None:
                 self.error, self.lost_bytes = _explain(report, was_disconnected), len(report.payload)
@@ -46,5 +46,5 @@ def _explain(report: FilledReport, was_disconnected: bool) -> str:
     return (
         "The site is stuck: its heartbeats reach the cloud, and its changes do not. "
         f"A report of {len(report.payload):,} bytes, with only the next change, {fate}. "
-        f"Check the broker's limit on a message's size, and {other_cause}. No change is lost meanwhile."
+        f"Check the broker's limit on a message's size, and {other_cause}. Changes wait in the outbox."
     )
