@@ -8,8 +8,9 @@ import pytest
 from podcourier.errors import UsageError
 from podcourier.link.broker import Broker
 from podcourier.link.proxy import Proxy
+from podcourier.link.sync_client import connect_sync
 from tests.enroll.fleets import DEBIAN_MOSQUITTO
-from tests.link.test_failures import failure
+from tests.link.test_failures import connect, failure
 from tests.support.files import save
 from tests.support.ports import free_port
 from tests.support.programs import podcourier
@@ -40,19 +41,14 @@ class TunnelProxy(Relay):
         super()._relay(near) if status == b"200 OK" else near.close()
 
 
-@pytest.mark.parametrize("scheme", ["mqtts", "wss"])
-def test_each_command_connects_through_the_proxy(
-    scheme, fleet, tmp_path, cleanup, start, store, sqlite_database
-):
+def test_each_command_connects_through_the_proxy(fleet, tmp_path, cleanup, start, store, sqlite_database):
     def settings(holder):
         given = fleet.run_settings(holder)
         # Nothing listens on the URL's port, so only the proxy leads to the broker.
-        given["env"] |= {"PODCOURIER_BROKER": f"{scheme}://{target}", "PODCOURIER_PROXY": proxy.address()}
+        given["env"] |= {"PODCOURIER_BROKER": f"mqtts://{target}", "PODCOURIER_PROXY": proxy.address()}
         return given
 
-    if scheme == "wss":
-        fleet.use_websockets()
-    proxy = cleanup.enter_context(TunnelProxy(fleet.start(DEBIAN_MOSQUITTO).port))
+    proxy = cleanup.enter_context(TunnelProxy(fleet.start().port))
     target = f"127.0.0.1:{free_port()}"
     cloud = start("cloud", "--db", store, "--log-level", "debug", **settings("cloud"))
     cloud.wait_for_log("listening")
@@ -65,6 +61,17 @@ def test_each_command_connects_through_the_proxy(
     assert set(proxy.targets) == {target}
     for secret in ("same", TOKEN.decode()):
         assert secret not in cloud.log + edge.stderr + doctor.stdout + doctor.stderr
+
+
+def test_a_websocket_passes_through_the_proxy(fleet):
+    fleet.use_websockets()
+    target = f"127.0.0.1:{free_port()}"
+    with TunnelProxy(fleet.start(DEBIAN_MOSQUITTO).port) as proxy:
+        broker = replace(fleet.broker("cloud", f"wss://{target}"), proxy=Proxy.parse(proxy.address()))
+        connect(broker)
+        with connect_sync(broker, "cloud", print):
+            pass
+    assert proxy.targets == [target, target]
 
 
 def test_the_proxy_resolves_the_name_and_tls_checks_it(fleet):

@@ -170,12 +170,15 @@ def test_f08_on_a_full_disk_the_agent_stays_up_says_why_and_catches_up(
 
     site.change("till", "new", remove=["old"], message=noise(20_000))
     edge.wait_for_log("Free some disk space")
+    site.converges(store)
+    wait_for_value(lambda: ask(store, "SELECT health, stale FROM nodes"), [("disk-failing", False)])
     if when == "while it runs":
-        wait_until(lambda: "disk is full" in str(ask(store, "SELECT source_error FROM nodes")))
+        assert "disk is full" in str(ask(store, "SELECT source_error FROM nodes"))
         assert "disk is full" in disk.podcourier("status", "--state-dir", site.state_dir).stdout
+    elif when == "before its first start":
+        assert "Free some disk space" in disk.podcourier("status", "--state-dir", site.state_dir).stdout
 
     disk.run("rm", site.state_dir / "filler")
-    site.converges(store)
     wait_for_value(lambda: ask(store, "SELECT state, source_error FROM nodes"), [("online", None)])
     assert "set aside" not in edge.log
     if when != "before its first start":

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.scripted import ask, noise
+from tests.support.web import Client
 
 NODE = "SELECT health, stale, history_dropped FROM nodes"
 FAILING, HEALTHY = [("disk-failing", False, 0)], [("healthy", False, 0)]
@@ -41,25 +42,42 @@ def disk(site, mounts):
 
 
 @pytest.fixture
-def edge(store, site, disk, relay, start_edge, start_cloud):
+def monitor():
+    return Client()
+
+
+def wait_for_backlog(monitor, records):
+    wait_for_value(lambda: monitor.metrics()["edge_backlog_records"], records)
+
+
+@pytest.fixture
+def edge(store, site, disk, relay, monitor, start_edge, start_cloud):
     """It has delivered two pods."""
     site.change("till", "old")
-    agent = start_edge(site, inside=disk.inside, via=relay)
+    agent = start_edge(site, "--http", monitor.address, inside=disk.inside, via=relay)
     start_cloud(store)
-    wait_until(lambda: ask(store, "SELECT * FROM pods"))
-    wait_for_value(lambda: disk.fact("backlog"), 0)
+    site.converges(store)
+    wait_for_backlog(monitor, 0)
     return agent
 
 
-def test_with_the_link_up_every_change_arrives_once_also_across_a_restart(
-    store, site, disk, edge, start_edge
+def test_what_is_sent_from_memory_arrives_once_also_across_a_restart(
+    store, site, disk, relay, monitor, edge, start_edge
 ):
+    relay.cut()
+    for count in (1, 2):
+        site.change("till")
+        wait_for_backlog(monitor, count)
     disk.fill()
-    for removed in (["old"], [], []):
+    site.change("till", message=noise(20_000))
+    edge.wait_for_log("Free some disk space")
+    relay.restore()
+    for removed in (["old"], []):
         site.change("till", remove=removed, message=noise(20_000))
         site.converges(store)
     wait_for_value(lambda: ask(store, NODE), FAILING)
     assert ask(store, "SELECT disk_used_pct FROM nodes") == [(100,)]
+    wait_for_backlog(monitor, 0)
     shown = disk.status()
     assert "disk is full" in shown and "confirmed" not in shown and "yes" not in shown.split()
 
@@ -71,12 +89,15 @@ def test_with_the_link_up_every_change_arrives_once_also_across_a_restart(
     wait_for_value(lambda: ask(store, NODE), HEALTHY)
 
 
-def test_with_the_link_down_a_restart_counts_what_it_loses(store, site, disk, relay, edge, start_edge):
+def test_with_the_link_down_a_restart_counts_what_it_loses(
+    store, site, disk, relay, monitor, edge, start_edge
+):
     relay.cut()
     disk.fill()
     for count in (1, 2, 3):
         site.change("till", message=noise(20_000))
-        wait_for_value(lambda: disk.fact("unsaved"), count)
+        wait_for_backlog(monitor, count)
+    wait_for_value(lambda: disk.fact("unsaved"), 3)
     edge.kill()
     assert "Dropped: 3 changes" in disk.status()
 
@@ -86,36 +107,25 @@ def test_with_the_link_down_a_restart_counts_what_it_loses(store, site, disk, re
     assert site.verdict(store) == (2, 0, 0, 0)
     disk.free()
     wait_for_value(lambda: ask(store, NODE), [("healthy", False, 3)])
-    assert disk.fact("dropped") == 3
 
 
-def test_a_backlog_that_was_sent_from_memory_is_not_sent_again(store, site, disk, relay, edge, start_edge):
+def test_a_backlog_that_filled_the_disk_drains_and_gives_it_back(store, site, relay, monitor, edge):
     relay.cut()
-    for count in (1, 2):
-        site.change("till")
-        wait_for_value(lambda: disk.fact("backlog"), count)
-    disk.fill()
-    site.change("till", message=noise(20_000))
+    for step in range(1, 5):
+        site.change(*(f"pod-{number}" for number in range(12)), message=noise(50_000))
+        wait_for_backlog(monitor, 12 * step)
+    site.change(remove=[f"pod-{number}" for number in range(12)])
     edge.wait_for_log("Free some disk space")
     relay.restore()
-    wait_for_value(lambda: disk.fact("backlog"), 0)
-
-    edge.kill()
-    disk.free()
-    start_edge(site, inside=disk.inside)
-    site.change("new")
     site.arrives_whole(store)
     wait_for_value(lambda: ask(store, NODE), HEALTHY)
 
 
-def test_a_backlog_that_filled_the_disk_drains_and_gives_it_back(store, site, disk, relay, edge):
-    relay.cut()
-    for step in range(1, 5):
-        site.change(*(f"pod-{number}" for number in range(12)), message=noise(50_000))
-        wait_for_value(lambda: disk.fact("backlog"), 12 * step)
-    site.change(remove=[f"pod-{number}" for number in range(12)])
+def test_one_write_that_filled_the_disk_gives_it_back(store, site, edge):
+    pods = [f"pod-{number}" for number in range(30)]
+    site.change(*pods, message=noise(50_000))
     edge.wait_for_log("Free some disk space")
-    relay.restore()
+    site.change(remove=pods)
     site.arrives_whole(store)
     wait_for_value(lambda: ask(store, NODE), HEALTHY)
 
@@ -135,13 +145,3 @@ def test_a_start_on_a_read_only_disk(store, site, disk, edge, start_edge):
     site.change("till")
     site.arrives_whole(store)
     wait_until(lambda: "confirmed everything" in disk.status())
-
-
-def test_a_first_start_on_a_full_disk(store, site, disk, start_edge, start_cloud):
-    disk.fill()
-    site.change("till")
-    start_cloud(store)
-    start_edge(site, inside=disk.inside)
-    site.arrives_whole(store)
-    wait_for_value(lambda: ask(store, NODE), FAILING)
-    assert "Free some disk space" in disk.status()

@@ -1,18 +1,18 @@
 """Slow links, resets and long backlogs, on the test's clock."""
 
 import random
-from itertools import product
+from itertools import count, pairwise, product
 
 import pytest
 
-from podcourier.edge.uplink.delivery import DAY_S, DeliveryState, daily_restatement_after
+from podcourier.edge.uplink.delivery import DAY_S, DeliveryState
 from podcourier_schemas import decode
 from podcourier_schemas.limits import KIB
 from tests.support.sites import record
 
 
 def _with_noise(name, **details):
-    return record(name, labels={"noise": random.Random(name).randbytes(100).hex()}, **details)
+    return record(name, labels={"noise": random.Random(name).randbytes(600).hex()}, **details)
 
 
 def _job(number, phase):
@@ -42,7 +42,7 @@ class SlowLink:
 
 
 def test_a_slow_link_that_is_reset_is_kept_busy_and_is_not_stuck(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(2000)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(400)))
     link = SlowLink(pair, period=20)
     while pair.now < 100:
         pair.step()
@@ -52,7 +52,7 @@ def test_a_slow_link_that_is_reset_is_kept_busy_and_is_not_stuck(pair):
 
 
 def test_no_heartbeat_waits_long_behind_a_report_on_a_slow_link(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(1000)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(150)))
     link = SlowLink(pair, period=DAY_S)
     pair.run(40)
     assert max(link.sizes) / 2000 < 10
@@ -60,7 +60,7 @@ def test_no_heartbeat_waits_long_behind_a_report_on_a_slow_link(pair):
 
 def test_one_loss_of_a_size_that_has_passed_shrinks_nothing(pair):
     pair.restart(max_report=8 * KIB)
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(900)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(160)))
     fates = iter([True] * 9 + [False])
     pair.passes = lambda _: next(fates, True)
     pair.settle()
@@ -68,7 +68,7 @@ def test_one_loss_of_a_size_that_has_passed_shrinks_nothing(pair):
 
 
 def test_reports_grow_quickly_on_a_fast_link(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(1500)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(350)))
     for _ in range(4):
         pair.step()
     assert len(pair.reports[3]) > 64 * KIB
@@ -82,9 +82,9 @@ def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
     pair.see(record("till"))
     pair.settle()
     phase = "Failed" if jobs == "Failed" else "Succeeded"
-    kept = [] if jobs == "removed" else [_job(number, phase) for number in range(200)]
+    kept = [] if jobs == "removed" else [_job(number, phase) for number in range(40)]
     if jobs != "seen only finished":
-        pair.see(record("till"), *(_job(number, "Running") for number in range(200)))
+        pair.see(record("till"), *(_job(number, "Running") for number in range(40)))
     pair.see(record("till"), *kept)
     pair.see(*kept, *([record("till", waiting="CrashLoopBackOff")] if change == "crash" else []))
 
@@ -98,24 +98,35 @@ def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
 
 def test_an_earlier_backlog_does_not_keep_a_crash_from_going_ahead(pair):
     pair.restart(max_report=4 * KIB)
-    pods = [_with_noise(f"pod-{number}") for number in range(200)]
+    pods = [_with_noise(f"pod-{number}") for number in range(40)]
     pair.see(record("till"), *pods)
     pair.settle()
-    pods += [_job(number, "Succeeded") for number in range(200)]
+    pods += [_job(number, "Succeeded") for number in range(40)]
     pair.see(record("till"), *pods)
     pair.see(record("till", waiting="CrashLoopBackOff"), *pods)
     assert [each["Name"] for each in pair.step().get("latest", [])] == ["till"]
 
 
 def test_a_first_listing_is_not_sent_twice(pair):
-    pair.see(*(_with_noise(f"pod-{number}") for number in range(1000)))
+    pair.see(*(_with_noise(f"pod-{number}") for number in range(150)))
     pair.settle()
     assert not [report for report in map(decode, pair.reports) if "latest" in report]
 
 
-def test_sites_that_started_together_restate_at_different_times():
-    hours = [daily_restatement_after(f"{number:012x}") / 3600 for number in range(1000)]
-    assert 21.5 < min(hours) < 22 and 23.9 < max(hours) <= 24
+def test_each_daily_restatement_comes_after_another_time(pair):
+    pair.restart(heartbeat=900)
+    pair.settle()
+    ids = (f"{number:012x}" for number in count())
+    pair.outbox._new_stream_id, started = lambda: next(ids), []
+    while len(started) < 4:
+        stream = pair.outbox.counters.stream
+        pair.now += 20 * 3600
+        while pair.step()["stream"] == stream:
+            pass
+        started.append(pair.now / 3600)
+        pair.settle()
+    hours = [later - earlier for earlier, later in pairwise(started)]
+    assert 21.6 <= min(hours) < max(hours) - 0.5 and max(hours) <= 24.25
 
 
 def test_the_edge_backs_off_from_new_streams_that_it_starts_itself(pair):

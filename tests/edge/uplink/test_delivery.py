@@ -174,3 +174,14 @@ def test_while_the_disk_refuses_memory_is_bounded_and_the_end_is_right(pair):
     pair.settle()
     assert pair.rows("SELECT name, restarts FROM pods") == [("busy", changes)]
     assert pair.rows("SELECT count(*) + (SELECT history_dropped FROM nodes) FROM history") == [(changes + 3,)]
+
+
+def test_a_wiped_edge_adds_history_only_for_what_changed(pair):
+    pair.see(record("till"), record("scale"))
+    pair.settle()
+    pair.disk.executescript("DELETE FROM outbox; DELETE FROM pods; DELETE FROM ledger")
+    pair.restart()
+    pair.see(record("till"), record("scale", restarts=1))
+    pair.settle()
+    history = pair.rows("SELECT name, restarts FROM history ORDER BY id")
+    assert history == [("till", 0), ("scale", 0), ("scale", 1)]

@@ -43,6 +43,17 @@ def delete_file(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
+def file_bytes(path: Path) -> int:
+    """With its WAL."""
+    files = (Path(f"{path}{suffix}") for suffix in SQLITE_SUFFIXES)
+    return sum(file.stat().st_size for file in files if file.exists())
+
+
+def used_bytes(connection: sqlite3.Connection) -> int:
+    pages = read_pragma(connection, "page_count") - read_pragma(connection, "freelist_count")
+    return pages * read_pragma(connection, "page_size")
+
+
 def in_memory() -> sqlite3.Connection:
     """An empty state in the current format."""
     connection = sqlite3.connect(":memory:", isolation_level=None)

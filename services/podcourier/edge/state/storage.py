@@ -21,10 +21,12 @@ from podcourier.edge.state.database import (
     STATE_FILE,
     copy_rows,
     delete_file,
+    file_bytes,
     in_memory,
     open_state,
     read_state,
     require_state,
+    used_bytes,
 )
 from podcourier.edge.state.errors import DiskFault, StateDamaged, translate_errors
 from podcourier.edge.state.lock import LockFile
@@ -83,7 +85,7 @@ class Storage:
         if self._copy is None:
             return
         try:
-            if not self._make_room():
+            if not self._make_room(self._copy):
                 return
             self.outbox.save()
             self._open_file()
@@ -117,7 +119,7 @@ class Storage:
             self._copy.close()
 
     def _close_file(self) -> None:
-        """This deletes SQLite's WAL, in which a failed write may have taken all the room that was left."""
+        """SQLite then deletes its WAL if it can. A failed write may have filled the disk with that."""
         self._files.close()
 
     def _open_file(self) -> None:
@@ -153,17 +155,18 @@ class Storage:
     def _limit_in_memory(self) -> int:
         return min(self._limit, self._file.backlog_bytes + _GROWTH_IN_MEMORY)
 
-    def _make_room(self) -> bool:
+    def _make_room(self, copy: sqlite3.Connection) -> bool:
         """Whether the copy fits with room to spare. With less, the outbox would move back at the next change."""
-        disk = disk_stats(self._state_dir)
+        disk, path = disk_stats(self._state_dir), self._state_dir / STATE_FILE
+        free = disk.f_frsize * (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail)
         spare = min(MIB, disk.f_blocks * disk.f_frsize // 10)
-        growth = max(self.outbox.counters.change_bytes - self._file.backlog_bytes, 0)
-        if disk.f_frsize * (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) >= spare + growth:
+        if free >= spare + max(self.outbox.counters.change_bytes - self._file.backlog_bytes, 0):
             return True
-        if self.outbox.counters.held or self._file.backlog_bytes < 2 * spare:
+        # A new file is written twice: to its WAL, and then to itself.
+        if self.outbox.counters.held or file_bytes(path) < 2 * (spare + used_bytes(copy)):
             return False
-        # The backlog filled the disk, and is delivered. SQLite would need more room to delete it.
-        delete_file(self._state_dir / STATE_FILE)
+        # Our own file fills the disk, and all is delivered. SQLite would need more room to shrink it.
+        delete_file(path)
         self._file = FileState()
         return True
 
