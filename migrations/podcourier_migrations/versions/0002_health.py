@@ -169,7 +169,7 @@ CREATE TABLE workload_history_rows (
     planned BOOLEAN NOT NULL,
     health_since {time}
 );
-CREATE INDEX workload_history_rows_node ON workload_history_rows (node, until);
+CREATE INDEX workload_history_rows_node ON workload_history_rows (node, workload, until);
 CREATE INDEX workload_history_rows_workload ON workload_history_rows
     (workload, node, until, since, health, planned, namespace);
 

@@ -367,7 +367,7 @@ workload_rows = _table(
 workload_history_rows = _table(
     "workload_history_rows",
     WorkloadHistoryRow,
-    Index("workload_history_rows_node", "node", "until"),
+    Index("workload_history_rows_node", "node", "workload", "until"),
     # With the columns after `until`, availability reads this index alone.
     Index(
         "workload_history_rows_workload",
