@@ -4,6 +4,7 @@ A new stream reports all of a site's pods again. Once it has, the *sweep* remove
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import orjson
@@ -95,11 +96,7 @@ class Batch:
         new_records = message.records[node.seq - report.after :]
         node.seq += len(new_records)
         self._budget.renew(node, self.now)
-        for record in in_order_of_time(
-            new_records,
-            lambda each: self._timing(node, each).happened_at,
-            lambda each: self.last_history.get((node.node, each.uid)),
-        ):
+        for record in self._in_order(node, new_records):
             if isinstance(record, Reject):
                 self.rejects[node.node].append(record)
                 self._mark_reported(node, report.stream, record.uid)
@@ -132,10 +129,21 @@ class Batch:
                 node.mark_changed(self.now)
         stuck.note_report(node, report, bool(new_records), self.now)
 
+    def _in_order(
+        self, node: NodeState, records: Sequence[DecodedRecord | Reject]
+    ) -> Iterable[DecodedRecord | Reject]:
+        if len(records) < 2:
+            return records
+        return in_order_of_time(
+            records,
+            lambda each: self._timing(node, each).happened_at,
+            lambda each: self.last_history.get((node.node, each.uid)),
+        )
+
     def _timing(self, node: NodeState, record: DecodedRecord) -> Timing:
         if last := self.last_history.get(key := (node.node, record.uid)):
             floor = last.received_at if last.happened_at is None else last.happened_at
-        else:
+        else:  # If its last row was not read, the site's newest row stands in for it.
             floor = 0 if key in self.history_read else self._newest_stored[node.node]
         return timing(node.timeline, record, last, floor, node.agent_version is not None, self.now)
 

@@ -182,10 +182,10 @@ class DecodedMessage:
             self.bye, self.bye_conn = True, conn_text(message.get("conn"))
             self.clean = message.get("clean") is True
             return
-        info = message.get("node")
-        for key in ("source_error", "disk_error") if isinstance(info, dict) else ():
-            if info and isinstance(info.get(key), str):
-                info[key] = clean_text(info[key])
+        if isinstance(info := message.get("node"), dict):
+            for key in ("source_error", "disk_error"):
+                if isinstance(info.get(key), str):
+                    info[key] = clean_text(info[key])
         try:
             report = Report.model_validate(message)
         except ValidationError as error:

@@ -12,7 +12,7 @@ from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, N
 from podcourier.cloud.ingest.rows import StoredPod, removal_row
 from podcourier.cloud.store import bulk, tables
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import NodeHistoryRow, node_history_rows, node_rows
+from podcourier.cloud.store.tables import NodeHistoryRow, NodeRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
 
@@ -26,7 +26,7 @@ _END_CURRENT_STATE = node_history_rows.update().where(
 
 def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
     """Call this before `lock`, never after it: that order keeps writers from deadlocking."""
-    rows = [NodeState(name, state_since=now) for name in sorted(names)]
+    rows = [NodeRow(name, state_since=now) for name in sorted(names)]
     bulk.insert(connection, node_rows, rows, if_exists="skip")
 
 

@@ -18,7 +18,7 @@ from podcourier.cloud.ingest.decoding import DecodedRecord, Reject
 from podcourier.cloud.ingest.timing.timeline import OLDEST_MS, TOLERANCE_MS, Timeline
 from podcourier.cloud.store.tables import HistoryRow
 from podcourier_schemas.columns import condition, init_and_app_statuses
-from podcourier_schemas.times import parse_time
+from podcourier_schemas.times import to_milliseconds
 
 _OLDEST_POD_MS = 2 * OLDEST_MS
 _FIRST_READING_MS = 60_000  # A change that was missed and is seen this soon after a start came before it.
@@ -57,8 +57,7 @@ def needs_last_row(timeline: Timeline, record: DecodedRecord, now: int) -> bool:
 
 
 def _milliseconds(texts: list[object]) -> set[int]:
-    instants = (parse_time(text) for text in texts if isinstance(text, str))
-    return {round(instant.timestamp() * 1000) for instant in instants if instant}
+    return {at for text in texts if isinstance(text, str) and (at := to_milliseconds(text)) is not None}
 
 
 def _runtime_times(status_json: str | None, seen_by_site: int) -> set[int]:

@@ -84,7 +84,7 @@ def _downtime(timeline: Timeline, before: Run, after: Run, alive_at: int, now: i
 def _since_last_heard(
     timeline: Timeline, runs: Sequence[Run], heard_at: int | None
 ) -> tuple[list[Run], bool]:
-    """The last run that the cloud knew, if any, and those after it. And whether none is missing in between."""
+    """The last run that the cloud knew, if any, and those after it; and whether that list is complete."""
     if heard_at is None:
         return list(runs), True
     known = [Run(boot=boot, start=start) for boot, start in timeline.runs[-1:]]
@@ -110,19 +110,21 @@ def account_for(timeline: Timeline, runs: Sequence[Run], heard_at: int | None, n
     listed = [[run.boot, run.start] for run in runs]
     if listed == timeline.runs:
         return Absence("link")
-    told, is_whole = _since_last_heard(timeline, runs, heard_at)
-    if told and timeline.said_goodbye and timeline.runs:
-        told[0] = told[0].model_copy(update={"ended": "stop"})
-    _place_boots(timeline, [*told, runs[-1]], heard_at, now)
+    recent, is_complete = _since_last_heard(timeline, runs, heard_at)
+    if recent and timeline.said_goodbye and timeline.runs:
+        recent[0] = recent[0].model_copy(update={"ended": "stop"})
+    _place_boots(timeline, [*recent, runs[-1]], heard_at, now)
 
     downtimes: list[Downtime] = []
-    for before, after in pairwise(told):
+    for before, after in pairwise(recent):
         alive_at = downtimes[-1].until if downtimes else heard_at or 0
         downtimes.append(_downtime(timeline, before, after, alive_at, now))
     kinds = {each.kind for each in downtimes}
-    was_running = bool(told) and (bool(timeline.runs) or not _began_after(timeline, told[0], heard_at or 0))
+    was_running = bool(recent) and (
+        bool(timeline.runs) or not _began_after(timeline, recent[0], heard_at or 0)
+    )
     kind = next((each for each in _WORST_FIRST if each in kinds), "link" if was_running else None)
-    if downtimes and not is_whole:
+    if downtimes and not is_complete:
         downtimes[0] = downtimes[0]._replace(kind="gap")
 
     timeline.runs, boots = listed, {str(run.boot) for run in runs}

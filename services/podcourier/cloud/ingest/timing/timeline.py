@@ -33,17 +33,16 @@ class Timeline:
 
     def measure_origin(
         self, boot: int, uptime: int, sent_after: int | None, has_backlog: bool, now: int
-    ) -> int:
+    ) -> None:
         """`sent_after` corrects an origin that is too early, as after a virtual machine was paused."""
         origin = now - uptime
         if (known := self.origins.get(str(boot))) is not None:
             # The changes of one reading may be in several reports, and must all get the same time.
             if has_backlog and abs(origin - known) < TOLERANCE_MS:
-                return known
+                return
             known += int(abs(now - self.measured_at) * _DRIFT)
             origin = min(origin, known if sent_after is None else max(known, sent_after - uptime))
         self.origins[str(boot)], self.measured_at = origin, now
-        return origin
 
     def measure_skew(self, skew: int, longest_delay: int) -> None:
         """A report that took long to arrive makes the clock look slow, by up to `longest_delay`."""
