@@ -26,10 +26,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SLOW_FIXTURES = {"control_plane", "cluster", "own_cluster", "engine_host", "browser"}
 SLOW_PREFIXES = (
     "tests/cli/test_demo",
+    "tests/cli/test_long_lists",
     "tests/cli/test_stalled_pager",
     "tests/cli/test_watch",
     "tests/cloud/ingest/test_limits",
-    "tests/cloud/process/test_supervisor.py::test_a_job_that_keeps_failing",
     "tests/cloud/store/test_deadlines",
     "tests/cloud/web/test_access",
     "tests/cloud/web/test_monitoring",

@@ -5,14 +5,17 @@ import json
 import pytest
 
 from tests.support.files import save
-from tests.support.programs import podcourier
 from tests.support.servers import Mosquitto
 from tests.support.sites import pod
 
 
-def _doctor(*flags, **settings):
-    done = podcourier("doctor", *flags, "-o", "json", check=False, **settings)
-    return {each["check"]: f"{each['verdict']}: {each['detail']}" for each in json.loads(done.stdout)}
+@pytest.fixture
+def doctor(run_with):
+    def findings(*flags, **settings):
+        done = run_with("doctor", *flags, "-o", "json", **settings)
+        return {each["check"]: f"{each['verdict']}: {each['detail']}" for each in json.loads(done.out)}
+
+    return findings
 
 
 @pytest.fixture
@@ -21,7 +24,7 @@ def site_flags(tmp_path):
 
 
 def test_a_brokers_limits_on_keep_alive_size_and_retaining_are_found(
-    tmp_path, db, site_flags, start, cleanup
+    doctor, tmp_path, db, site_flags, start, cleanup
 ):
     limits = "max_keepalive 100\nmax_packet_size 20000\nretain_available false"
     broker = Mosquitto(tmp_path, f"allow_anonymous true\n{limits}")
@@ -29,26 +32,28 @@ def test_a_brokers_limits_on_keep_alive_size_and_retaining_are_found(
     start("cloud", "--broker", broker.url, "--db", db, "--no-feed").wait_for_log("listening")
     site = ["--broker", broker.url, "--node", "shop-1", *site_flags]
 
-    login = _doctor(*site, env={"PODCOURIER_HEARTBEAT": "10m"})["login"]
+    login = doctor(*site, env={"PODCOURIER_HEARTBEAT": "10m"})["login"]
     assert login.startswith("failed") and "shorter --heartbeat" in login
-    too_large = _doctor(*site)["round trip"]
+    too_large = doctor(*site)["round trip"]
     assert too_large.startswith("warning") and "--max-report" in too_large
-    assert _doctor(*site, "--max-report", "19KB")["round trip"].startswith("ok")
+    assert doctor(*site, "--max-report", "19KB")["round trip"].startswith("ok")
 
     cloud = ["--broker", broker.url, "--db", db]
-    assert "--no-feed" in _doctor(*cloud)["feed"]
-    assert "feed" not in _doctor(*cloud, "--no-feed")
+    assert "--no-feed" in doctor(*cloud)["feed"]
+    assert "feed" not in doctor(*cloud, "--no-feed")
 
 
-def test_a_site_with_the_clouds_variables_is_checked_as_a_site_and_the_reverse(fleet, db, site_flags, start):
+def test_a_site_with_the_clouds_variables_is_checked_as_a_site_and_the_reverse(
+    doctor, fleet, db, site_flags, start
+):
     cloud, site = fleet.start().run_settings("cloud"), fleet.run_settings("shop-1")
     start("cloud", "--db", db, **cloud).wait_for_log("listening")
     site["env"]["PODCOURIER_DB"] = db
-    found = _doctor(*site_flags, **site)
+    found = doctor(*site_flags, **site)
     assert "database" not in found and found["acl"].startswith("ok")
-    found = _doctor(*site_flags, "--db", db, **site)
+    found = doctor(*site_flags, "--db", db, **site)
     assert found["database"].startswith("ok") and found["acl"].startswith("ok")
 
     cloud["env"] |= {"PODCOURIER_NODE": "shop-1", "PODCOURIER_DB": db}
-    found = _doctor(**cloud)
+    found = doctor(**cloud)
     assert "source" not in found and found["database"].startswith("ok")

@@ -1,6 +1,11 @@
+import logging
+import os
+
 import pytest
 
+from tests.cli.conftest import run  # noqa: F401
 from tests.enroll.fleets import EnrolledFleet
+from tests.support.programs import environment
 
 
 @pytest.fixture
@@ -15,3 +20,20 @@ def fleet(tmp_path):
 def db(store):
     """Nothing here depends on the kind of database."""
     return store
+
+
+@pytest.fixture
+def run_with(run, monkeypatch, caplog):  # noqa: F811
+    """Run a command in this process, with these variables and in this folder."""
+    # `doctor` sets up logging. These lines have pytest undo that.
+    monkeypatch.setattr(logging.root, "handlers", [])
+    for logger in (None, "podcourier"):
+        caplog.set_level(logging.WARNING, logger)
+
+    def run_command(*arguments, env=None, cwd="."):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", environment(**env or {}))
+            patch.chdir(cwd)
+            return run(*arguments)
+
+    return run_command

@@ -8,6 +8,14 @@ from tests.support.relay import Relay
 from tests.support.web import Client
 
 
+def _is_never_ready_while_the_site_retries(web, site):
+    def has_gone_unanswered():
+        assert web.get("/readyz").status == 503
+        return site.status()["link"] in ("unanswered", "stuck")
+
+    wait_until(has_gone_unanswered)
+
+
 @pytest.mark.parametrize(
     ("fault", "logged"),
     [("mute", "does not answer"), ("locked", "lock timeout"), ("read-only", "read-only transaction")],
@@ -34,8 +42,7 @@ def test_a_store_that_cannot_be_written_is_logged_and_not_ready(
         site.play("till")
         cloud.wait_for_log(logged, timeout=30)
         wait_until(lambda: "store" in web.api("cloud")["problems"])
-        wait_until(lambda: site.status()["link"] == "unanswered" or web.get("/readyz").status != 503)
-        assert web.get("/readyz").status == 503
+        _is_never_ready_while_the_site_retries(web, site)
         assert "the database is back" not in cloud.log
         proxy.restore()
         postgres.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
@@ -54,7 +61,7 @@ def test_a_full_disk_shows_until_it_has_room_though_no_site_reports_by_then(
     site.change(*(f"pod-{index}" for index in range(200)))
     edge = start_edge(site)
     cloud.wait_for_log("disk is full")
+    _is_never_ready_while_the_site_retries(web, site)
     edge.kill()
-    assert web.get("/readyz").status == 503
     disk.run("rm", folder / "ballast")
     wait_until(lambda: web.get("/readyz").status == 200)

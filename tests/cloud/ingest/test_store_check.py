@@ -30,6 +30,16 @@ def test_an_idle_cloud_notices_a_standby_and_its_promotion(postgres):
         assert not _is_failing_after_check(database, health)
 
 
+def test_the_check_of_a_store_that_works_writes_nothing(sqlite_database, tmp_path):
+    def contents():
+        return [(tmp_path / name).read_bytes() for name in ("store.db", "store.db-wal")]
+
+    FakeSite(sqlite_database, "shop").report(record("web"))
+    before = contents()
+    assert not _is_failing_after_check(sqlite_database, StoreHealth(Stats()))
+    assert contents() == before
+
+
 def test_a_check_ends_a_failure_only_if_a_report_could_be_stored_and_leaves_nothing(database):
     health = StoreHealth(Stats())
     FakeSite(database, "shop").report(record("web"))

@@ -48,7 +48,7 @@ def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(sqlite
         stop.wait()
 
     with Supervisor(threading.Event()) as threads:
-        threads.start("retention", while_leading(sqlite_database, "retention", retention, stats))
+        threads.start("retention", while_leading(sqlite_database, "retention", retention, stats, poll_s=0.2))
         wait_until(lambda: len(seen_at_start) == 3 and stats.problems["retention"] is None)
     assert seen_at_start == [None, "No grant.", "No grant."]
     assert caplog.text.count("The retention is paused, and retries. No grant.") == 1

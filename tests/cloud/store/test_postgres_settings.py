@@ -1,12 +1,13 @@
 """Postgres as others set it up: its settings, its encoding, several hosts, and a pooler in front."""
 
+import secrets
 import subprocess
 from contextlib import closing
 
 import psycopg
 import pytest
 
-from podcourier.cloud.store.database import Database, database_url, open_store, prepare, read_store
+from podcourier.cloud.store.database import Database, database_url, open_store, read_store
 from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.store.schema import weaknesses
 from podcourier.lookup import PodIndex
@@ -18,10 +19,8 @@ from tests.support.sites import FakeSite, record, rows
 
 
 def _new_database(postgres, setting=None, encoding="UTF8"):
-    name = postgres.new_database().rpartition("/")[2]
-    if encoding != "UTF8":
-        postgres.execute(f"DROP DATABASE {name}")
-        postgres.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    name = f"test_{secrets.token_hex(4)}"
+    postgres.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
     if setting:
         postgres.execute(f"ALTER DATABASE {name} SET {setting}")
     return postgres.url(name)
@@ -38,7 +37,7 @@ def _new_database(postgres, setting=None, encoding="UTF8"):
 )
 def test_a_write_runs_with_the_settings_that_it_needs(postgres, name, theirs, ours):
     db = _new_database(postgres, f"{name} = '{theirs}'")
-    with closing(open_store(db)) as database, database.writing() as connection:
+    with closing(Database(db)) as database, database.writing() as connection:
         assert connection.exec_driver_sql(f"SHOW {name.removeprefix('default_')}").scalar() == ours
 
 
@@ -47,11 +46,17 @@ def test_no_store_is_made_in_a_database_that_lacks_some_characters(postgres):
         open_store(_new_database(postgres, encoding="LATIN1"))
 
 
+@pytest.fixture(scope="module")
+def dump(postgres):
+    """Of an empty store."""
+    db = postgres.new_database()
+    open_store(db).close()
+    return subprocess.run([find_program("pg_dump"), db], check=True, capture_output=True).stdout
+
+
 @pytest.mark.parametrize(("encoding", "stored"), [("LATIN1", "é?"), ("WIN1252", "é?"), ("SQL_ASCII", "é☃")])
-def test_a_store_that_exists_in_another_encoding_holds_up_no_site(postgres, encoding, stored):
-    source, db = postgres.new_database(), _new_database(postgres, encoding=encoding)
-    open_store(source).close()
-    dump = subprocess.run([find_program("pg_dump"), source], check=True, capture_output=True).stdout
+def test_a_store_that_exists_in_another_encoding_holds_up_no_site(postgres, dump, encoding, stored):
+    db = _new_database(postgres, encoding=encoding)
     subprocess.run([find_program("psql"), db], input=dump, check=True, capture_output=True)
     with closing(open_store(db)) as database:
         FakeSite(database, "shop").report(record("web", labels={"sign": "é☃"}), {"UID": "☃"})
@@ -112,16 +117,18 @@ def test_commands_leave_nothing_in_a_poolers_session(postgres, tmp_path):
         assert other.execute(state).fetchall() == before
 
 
-@pytest.mark.parametrize("settings", ["", "server_round_robin = 1\nmin_pool_size = 2"])
+@pytest.mark.parametrize(
+    "settings", ["", "server_round_robin = 1\nmin_pool_size = 2"], ids=["reuse", "in turn"]
+)
 @pytest.mark.parametrize("mode", ["transaction", "statement", "session"])
 def test_the_cloud_takes_a_pooler_only_in_session_mode(postgres, tmp_path, mode, settings):
     with (
         closing(PgBouncer(tmp_path, postgres, mode, settings)) as pooler,
-        closing(Database(pooler.url(postgres.new_database()), needs_sessions=True)) as database,
+        closing(Database(pooler.url(postgres.url()), needs_sessions=True)) as database,
     ):
         if mode == "session":
-            prepare(database)
-            assert FakeSite(database, "shop").report(record("web"))["seq"] == 1
-        else:
+            assert rows(database, "SELECT 1") == [(1,)]
+            return
+        for _ in range(5):  # The pool grows meanwhile.
             with pytest.raises(StoreUnavailable, match=r"pooler in transaction mode|statement pooling"):
-                prepare(database)
+                rows(database, "SELECT 1")

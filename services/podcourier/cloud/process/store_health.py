@@ -12,8 +12,8 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.errors import StoreError, StoreFull
 from podcourier.logs import FaultLog
 
-_FULL_FOR_S = 12.0  # A disk that refuses batches may have room for the check. Sites retry sooner than this.
-_INGEST_SPEAKS_FOR_S = 30.0
+_FULL_FOR_S = 12.0  # A disk that refuses batches may have room for the check, so wait for sites to retry.
+_PREFER_INGESTS_ERROR_S = 30.0
 
 
 class StoreHealth:
@@ -42,8 +42,8 @@ class StoreHealth:
 
     def check_failed(self, error: StoreError, now: float) -> None:
         with self._lock:
-            # The two word one fault differently, and would take turns in the log.
-            if not self.is_failing or now > self._ingest_failed_at + _INGEST_SPEAKS_FOR_S:
+            # Ingest and the check describe one fault in different words, which would alternate in the log.
+            if not self.is_failing or now > self._ingest_failed_at + _PREFER_INGESTS_ERROR_S:
                 self._show(str(error))
 
     def wants_a_write(self, now: float) -> bool:

@@ -15,9 +15,8 @@ from podcourier.logs import FaultLog
 log = logging.getLogger(__name__)
 
 Work = Callable[[threading.Event], None]
-_LOCK_POLL_S = 1.0
 _SHUTDOWN_S = 5.0
-_PROBATION_S = 3.0
+_PROBATION_POLLS = 3
 _SOON_S = 90.0  # A job that fails this soon after its start may well do so each time.
 
 
@@ -57,12 +56,14 @@ class Supervisor:
 class _Leader:
     """A job that fails is restarted, and shows as failing until it has run for longer than it did before."""
 
-    def __init__(self, database: Database, job: str, work: Work, stats: Stats, restart_s: float) -> None:
+    def __init__(
+        self, database: Database, job: str, work: Work, stats: Stats, restart_s: float, poll_s: float
+    ) -> None:
         self._database, self._job, self._work = database, job, work
-        self._stats, self._restart_s = stats, restart_s
+        self._stats, self._restart_s, self._poll_s = stats, restart_s, poll_s
         self._outage = FaultLog(log)
         self._problem: str | None = None
-        self._probation_s = _PROBATION_S
+        self._last_run_s = 0.0  # How long the job ran before it failed.
 
     def run(self, stop: threading.Event) -> None:
         job, restart_s = self._job, self._restart_s
@@ -72,16 +73,16 @@ class _Leader:
                 with leader_lock(self._database, job) as lock:
                     while not lock.try_acquire():
                         self._recovered()
-                        self._stats.problems.pop(job, None)  # The leader answers for the job.
-                        if stop.wait(_LOCK_POLL_S):
+                        self._stats.problems.pop(job, None)  # Only the leader reports the job's state.
+                        if stop.wait(self._poll_s):
                             return
                     self._lead(lock, stop)
             except StoreUnavailable as error:
                 if self._stats.problems.get("store"):  # That is logged already, and is no fault of the job.
-                    self._probation_s = _PROBATION_S
+                    self._last_run_s = 0.0
                 else:
                     self._outage.report(f"The {job} is paused, and retries. {error}")
-                self._failed(str(error), _LOCK_POLL_S, stop)
+                self._failed(str(error), self._poll_s, stop)
             except StoreError as error:
                 log.error("The %s failed, and starts again in %d s. %s", job, restart_s, error)
                 self._failed(str(error), restart_s, stop)
@@ -98,12 +99,12 @@ class _Leader:
         try:
             with Supervisor(job_ended := threading.Event()) as supervisor:
                 supervisor.start(self._job, self._work)
-                while not (stop.wait(_LOCK_POLL_S) or job_ended.is_set()):
+                while not (stop.wait(self._poll_s) or job_ended.is_set()):
                     lock.renew()
-                    if time.monotonic() - started > self._probation_s:
+                    if time.monotonic() - started > self._last_run_s + _PROBATION_POLLS * self._poll_s:
                         self._recovered()
                 if job_ended.is_set() and (ran_s := time.monotonic() - started) < _SOON_S:
-                    self._probation_s = _PROBATION_S + ran_s
+                    self._last_run_s = ran_s
         finally:
             self._stats.leading[self._job] = False
 
@@ -114,10 +115,12 @@ class _Leader:
     def _recovered(self) -> None:
         if self._problem and self._stats.problems.get(self._job) == self._problem:  # Else the job has set it.
             self._stats.problems[self._job] = None
-        self._problem, self._probation_s = None, _PROBATION_S
+        self._problem, self._last_run_s = None, 0.0
         self._outage.clear(f"The {self._job} works again.")
 
 
-def while_leading(database: Database, job: str, work: Work, stats: Stats, restart_s: float = 10) -> Work:
+def while_leading(
+    database: Database, job: str, work: Work, stats: Stats, restart_s: float = 10, poll_s: float = 1
+) -> Work:
     """Wrap `work` so that only the leader runs it: the one process on this store that holds the job's lock."""
-    return _Leader(database, job, work, stats, restart_s).run
+    return _Leader(database, job, work, stats, restart_s, poll_s).run

@@ -56,7 +56,7 @@ def _limited_encoding(connection: Connection) -> str | None:
 
 
 def weaknesses(connection: Connection) -> list[str]:
-    """What the server's settings take from the store's guarantees, each with its cure."""
+    """A warning for each setting of the server that weakens the store's guarantees."""
     found = []
     if encoding := _limited_encoding(connection):
         found.append(

@@ -28,7 +28,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "30000",
 }
-_WHOLE_ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes of UTF-8 as they come.
+_UNICODE_ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes of UTF-8 as they come.
 
 
 def postgres_engine(url: URL, read_only: bool, needs_sessions: bool, deadlines: Deadlines) -> Engine:
@@ -72,16 +72,18 @@ def _shares_sessions(ours: TimedConnection, options: dict[str, Any]) -> bool:
         client.rollback()
         return pid
 
-    if (pid := process_of(ours)) == ours.info.backend_pid:  # A pooler makes up the ID that it tells at login.
+    if (pid := process_of(ours)) == ours.info.backend_pid:  # A pooler makes up the ID that it sends at login.
         return False
     with closing(TimedConnection.open(options | ours.address(), ours.deadlines)) as other:
-        return process_of(ours) != pid or process_of(other) == pid or process_of(ours) != pid
+        # A pool that reuses its last process gives ours to the other client. One that takes its processes in
+        # turn gives us two different ones in a row.
+        return process_of(other) == pid or process_of(ours) != pid or process_of(ours) != pid
 
 
 def limited_encoding(connection: psycopg.Connection[Any]) -> str | None:
     """The database's encoding, if it cannot hold every character."""
     encoding = connection.info.parameter_status("server_encoding")
-    return None if encoding in _WHOLE_ENCODINGS else encoding
+    return None if encoding in _UNICODE_ENCODINGS else encoding
 
 
 def _replace_missing_characters(connection: TimedConnection, encoding: str) -> None:
