@@ -1,3 +1,3 @@
 """Pod status from edge sites to SQL and kubectl. docs/reference/compatibility.md lists the public surface."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.manual import DOCS
 from tests.support.programs import ROOT, podcourier
-from tests.support.sites import FakeSite, record
+from tests.support.sites import FakeSite, assess, record
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 INDEX = DOCS / "README.md"
@@ -56,11 +56,13 @@ def test_each_module_to_run_exists(page):
 def test_the_readmes_questions_get_their_answers(db, database):
     FakeSite(database, "shop-17").report(record("pos", waiting="CrashLoopBackOff"))
     FakeSite(database, "shop-18").report(record("pos", image="shop/pos:2"))
-    commands = re.findall(r"`podcourier ((?:get|sql|history) [^`]*)`", PAGES[0].read_text())
-    answers = [podcourier(*shlex.split(command), "--db", db).stdout for command in commands]
-    assert [re.findall(r"shop-\d+", answer) for answer in answers] == [
+    assess(database)
+    commands = re.findall(r"`podcourier ((?:get|rollout|availability|history) [^`]*)`", PAGES[0].read_text())
+    answers = [podcourier(*shlex.split(command), "--db", db, check=False).stdout for command in commands]
+    assert [sorted(set(re.findall(r"shop-\d+", answer))) for answer in answers] == [
         ["shop-17"],
         ["shop-17", "shop-18"],
-        ["shop-17"],
+        ["shop-17", "shop-18"],
+        ["shop-17", "shop-18"],
         ["shop-17"],
     ]
