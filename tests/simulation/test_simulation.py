@@ -66,7 +66,7 @@ SAFEGUARDS = {
         Delivery.handle_ack,
         "self._answered_n < ack.n",
         "0 < ack.n",
-        "spins|dropped|history",
+        "spins|dropped",
     ),
     "sent is written before sending": (
         Delivery._send_records,
