@@ -100,12 +100,14 @@ def test_on_docker(fleet):
     with DockerHost("docker") as host, ThreadPoolExecutor() as pool:
         expected = play_the_engines_story(host, fleet)
         supervised = pool.submit(host.run, "bash", "-e", CASES / "supervised-restarts.sh")
-        runs_out_once = "[ -e /tmp/tried ] && exec sleep 1d; touch /tmp/tried; exec tail /dev/zero"
+        runs_out_once = "until rm /tmp/cue; do sleep 0.2; done; exec tail /dev/zero"
         limits = ["--memory=16m", "--memory-swap=16m"]
         host.cli(
             "run", "--detach", "--name=greedy", "--restart=always", *limits, IMAGE, "sh", "-c", runs_out_once
         )
         host.cli("run", "--detach", "--name=deaf", IMAGE, "sleep", "1d")
+        fleet.wait_for_health(greedy="up", deaf="up")
+        host.cli("exec", "--detach", "greedy", "touch", "/tmp/cue")
         host.cli("stop", "--time=0", "deaf")
         supervised.result()
 

@@ -23,6 +23,7 @@ _CHANGES = ("create", "start", "restart", "stop", "pause", "unpause", "rename", 
 # How long after a run's end each of its causes may be dated. Podman's restart policy also logs a `restart`.
 _CAUSES = {"kill": 1.0, "stop": 5.0, "restart": 0.0, "oom": 1.0}
 _LONGEST_STOP_S = 120.0
+_EVENT_DELAY = timedelta(seconds=0.25)  # A very short run may end before its start is logged.
 _CAUSES_KEPT = 6
 _NOT_A_STOP = (
     "1",
@@ -87,12 +88,30 @@ class ExitCauses:
         return dataclasses.replace(run, reason=OOM_KILLED) if "oom" in causes and run.exit_code else run
 
 
+def _started_after(one: Inspection | None, event: Event) -> bool:
+    return one is not None and (one.container.started_at or EPOCH) > event.at
+
+
+def missed_start(cached: Inspection, fresh: Inspection | None, event: Event) -> Inspection | None:
+    """Rebuilds a run from its `start` event, if a later one has begun. A restart count stands for the rest."""
+    run = cached.container
+    if not fresh or not _started_after(fresh, event):
+        return None
+    had_ended = run.state is State.EXITED and (run.finished_at or event.at) <= event.at - _EVENT_DELAY
+    if run.state is not State.CREATED and not (had_ended and fresh.container.attempt == run.attempt):
+        return None
+    return cached._replace(
+        container=dataclasses.replace(run, state=State.RUNNING, started_at=event.at, reason="")
+    )
+
+
 def missed_exit(cached: Inspection, fresh: Inspection | None, event: Event) -> Inspection | None:
     """Rebuilds an exit from its `die` event, if the container was restarted or removed before we saw it."""
     run = cached.container
     runs_again = (
         fresh and fresh.container.state is State.RUNNING and fresh.container.started_at != run.started_at
     )
+    runs_again = runs_again or _started_after(fresh, event)
     if run.state is State.EXITED or (run.started_at or EPOCH) > event.at or (fresh and not runs_again):
         return None
     if event.exit_code is None:

@@ -17,6 +17,7 @@ from podcourier.edge.sources.docker.events import (
     EventStream,
     ExitCauses,
     missed_exit,
+    missed_start,
     unseen_container,
 )
 from podcourier.edge.sources.formats.docker_inspect import Inspection
@@ -140,10 +141,11 @@ class DockerSource(Source):
         while not stop.is_set():
             if self._lookups.failing or self._unlisted_since:
                 list_at = min(list_at, time.monotonic() + _RECHECK_S)
-            if (left := list_at - time.monotonic()) <= 0:
+            # Events that wait go first, within reason: a list would skip the runs that they describe.
+            if (left := list_at - time.monotonic()) <= -self.settings.timeout:
                 return
             try:
-                event = events.queued.get(timeout=left)
+                event = events.queued.get(timeout=max(left, 0))
             except queue.Empty:
                 return
             if event is None:
@@ -170,6 +172,8 @@ class DockerSource(Source):
             fresh = self._containers.get(container_id)
         else:
             fresh = self._lookups.fetch([container_id]).get(container_id)
+        if event.action == "start" and cached:
+            fresh = missed_start(cached, fresh, event) or fresh
         if event.action in EXITS:
             if container_id not in self._lookups.problems():
                 self._exited_at[container_id] = time.monotonic()
@@ -178,6 +182,8 @@ class DockerSource(Source):
             if cached and (ended := missed_exit(cached, fresh, event)):
                 self._store(container_id, ended)
                 yield self._reading()
+                if fresh and (fresh.container.started_at or event.at) > event.at:
+                    return  # The events of the runs in between are still to come, and so is that run's.
         if fresh:
             self._store(container_id, fresh)
         yield self._reading()
