@@ -1,12 +1,17 @@
 """The broker's retained messages follow the store."""
 
 import json
+from collections import Counter
 from datetime import datetime
 
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask
 from tests.support.sites import pod
 from tests.support.subscriber import ROOT, fed_pods, retained
+
+
+def kinds_retained(mosquitto):
+    return Counter(topic.split("/")[2] for topic in retained(mosquitto.port, f"{ROOT}/#"))
 
 
 def test_a_pod_is_retained_until_it_goes_and_then_its_topic_is_emptied(
@@ -36,8 +41,8 @@ def test_a_broker_that_lost_everything_is_filled_again_with_no_site_online(
     podcourier(*site.edge_arguments(mosquitto.url), "--once")
     node = f"{ROOT}/nodes/{site.node}"
     wait_for_value(lambda: retained(mosquitto.port, node).get(node, {}).get("state"), "offline")
+    wait_for_value(lambda: kinds_retained(mosquitto), {"nodes": 1, "pods": 2, "workloads": 2})
     before = retained(mosquitto.port, f"{ROOT}/#")
-    assert len(before) == 3
 
     mosquitto.kill()
     mosquitto.start()
@@ -71,7 +76,7 @@ def test_a_forgotten_site_leaves_the_feed(store, site, mosquitto, start_cloud):
     start_cloud(store)
     site.change("till")
     podcourier(*site.edge_arguments(mosquitto.url), "--once")
-    wait_for_value(lambda: len(retained(mosquitto.port, f"{ROOT}/#")), 2)
+    wait_for_value(lambda: kinds_retained(mosquitto), {"nodes": 1, "pods": 1, "workloads": 1})
     wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
 
     podcourier("forget", site.node, "--db", store)
