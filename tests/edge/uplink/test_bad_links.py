@@ -82,7 +82,7 @@ def test_a_live_pods_change_goes_ahead_of_finished_jobs(pair, jobs, change):
     pair.see(record("till"))
     pair.settle()
     phase = "Failed" if jobs == "Failed" else "Succeeded"
-    numbers = range(200 if jobs == "removed" else 40)  # They fill more than a report's `latest`.
+    numbers = range(350 if jobs == "removed" else 40)  # They fill more than a report's `latest`.
     kept = [] if jobs == "removed" else [_job(number, phase) for number in numbers]
     if jobs != "seen only finished":
         pair.see(record("till"), *(_job(number, "Running") for number in numbers))
