@@ -89,6 +89,13 @@ def _long_running(status: Json, pod: Json | None) -> tuple[list[Json], list[Json
         containers = containers + [
             each for each in status.get("initContainerStatuses") or () if each.get("name") in names
         ]
+    owners = ((pod or {}).get("metadata") or {}).get("ownerReferences")
+    if owners and owners[0].get("kind") == "Node" and spec.get("nodeName"):
+        # A kubelet never changes a static pod's spec, while containerd names a build by its first tag.
+        wanted = {each.get("name"): each.get("image") for each in declared}
+        containers = [
+            each | {"image": wanted.get(each.get("name")) or each.get("image")} for each in containers
+        ]
     return containers, declared
 
 

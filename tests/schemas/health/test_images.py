@@ -46,3 +46,9 @@ def test_the_images_are_those_that_run_and_the_spec_only_fills_gaps():
     }
     assert running_images(status, {"spec": spec}) == ("till:1", "db:9", "proxy:3")
     assert running_images({"phase": "Pending"}, {"spec": spec}) == ("till:2", "db:9")
+
+
+def test_a_static_pod_runs_its_specs_image_whichever_tag_the_runtime_names():
+    spec = {"nodeName": "edge-1", "containers": [{"name": "app", "image": "till:2"}]}
+    pod = {"metadata": {"ownerReferences": [{"kind": "Node", "name": "edge-1"}]}, "spec": spec}
+    assert running_images({"containerStatuses": [{"name": "app", "image": "till:1"}]}, pod) == ("till:2",)
