@@ -2,30 +2,42 @@
 
 import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-
-from sqlalchemy import event
 
 from podcourier.cloud.ingest.receiving.inbox import Inbox
 from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
 from podcourier.cloud.ingest.receiving.peers import BEAT_S, PeerWatch
 from podcourier.cloud.ingest.transaction import Ingest
-from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.database import Database, prepare
 
 _POLL_S = 0.5
 _KEEPALIVE_ENDS_S = 25
 
 
+class _OneConnection(Database):
+    """It skips the pool, and does not sync: crashes are simulated, so both would only cost time."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self._only = self.engine.connect()
+        self._only.connection.execute("PRAGMA synchronous = OFF")
+
+    @contextmanager
+    def _connection(self):
+        try:
+            yield self._only
+        finally:
+            self._only.rollback()
+            self._only.connection.rollback()  # After a kill in the commit, only the driver has a transaction.
+
+
 class Store:
-    """One file serves many seeds. It is not synced: crashes are simulated, so fsync would only cost time."""
+    """One file serves many seeds."""
 
     def __init__(self, folder):
-        self.database = open_store(str(folder / "store.db"))
-        self.database.engine.dispose()
-        event.listen(
-            self.database.engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF")
-        )
+        self.database = _OneConnection(str(folder / "store.db"))
+        prepare(self.database)
         self._reader = sqlite3.connect(folder / "store.db", isolation_level=None)
         self._reader.execute("PRAGMA synchronous = OFF")
         self.empty = self.back_up()

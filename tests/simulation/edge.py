@@ -28,8 +28,7 @@ class Edge:
         self._timeline, self._broker, self._rng = world.timeline, world.broker, world.rng
         self.site = {}  # What really runs: each pod's version, by UID.
         self.recorded = []  # The expected history, as (uid, version). It does not rely on the agent's diff.
-        # Each change's place in history. Those that the agent finds as it starts have no order among themselves.
-        self.rank, self._ranks = {}, itertools.count()
+        self.found_at_starts = []  # For each start of the agent, the set of changes in its first reading.
         self._on_disk, self._in_memory, self._unwritten = {}, {}, []
         self.clock_error = 0.0
         self._boot, self._booted_at = 1, -100
@@ -129,8 +128,8 @@ class Edge:
             changes = [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
             changes += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
             self._unwritten += changes
-            reading = next(self._ranks)
-            self.rank |= {change: next(self._ranks) if self._has_read else reading for change in changes}
+            if not self._has_read:
+                self.found_at_starts.append(set(changes))
             self._in_memory, self._has_read = dict(self.site), True
         if self._dies_here():
             return

@@ -1,8 +1,13 @@
 """What must hold, whatever the faults."""
 
 import re
+from collections import Counter
+from itertools import combinations
 
 from tests.simulation.edge import REMOVED
+
+_HISTORY = """SELECT uid, CASE WHEN NOT removed THEN restarts END, happened_at
+    FROM history WHERE node = ? ORDER BY id"""
 
 
 def _is_rejected(version):
@@ -35,14 +40,24 @@ def is_equal(store, edge):
     )
 
 
+def _check_order(happened_at, wanted, found_at_starts):
+    """History has the edge's order. Only a change of a first reading may pass another of it, by being older."""
+    place = {change: number for number, change in enumerate(wanted)}
+    for first, second in combinations(happened_at, 2):
+        assert place[first] < place[second] or (
+            happened_at[first] < happened_at[second]
+            and any({first, second} <= each for each in found_at_starts)
+        ), f"history has {first} before {second}"
+
+
 def check_history(store, edge, may_drop):
-    query = "SELECT uid, CASE WHEN NOT removed THEN restarts END FROM history WHERE node = ? ORDER BY id"
-    history = store.rows(query, edge.node)
+    rows = store.rows(_HISTORY, edge.node)
+    history = [(uid, version) for uid, version, _ in rows]
     wanted = [change for change in edge.recorded if not _is_rejected(change[1])]
     dropped = store.node(edge.node, "history_dropped")
     if not may_drop:
-        is_in_order = [edge.rank.get(row) for row in history] == [edge.rank[change] for change in wanted]
-        assert is_in_order and set(history) == set(wanted), f"history is {history}, not {wanted}"
+        assert Counter(history) == Counter(wanted), f"history is {history}, not {wanted}"
+        _check_order({(uid, version): at for uid, version, at in rows}, wanted, edge.found_at_starts)
         assert dropped == 0, f"{dropped} changes count as dropped"
         excerpts = store.rows("SELECT excerpt FROM rejects WHERE reason LIKE 'bad record%'")
         refused = {int(re.search(r"bad (-\d+)", text)[1]) for (text,) in excerpts}

@@ -22,6 +22,15 @@ _node, _history = node_rows.c, node_history_rows.c
 _END_CURRENT_STATE = node_history_rows.update().where(
     _history.node == bindparam("of"), _history.until.is_(None)
 )
+_IS_SILENT = (_node.overdue_at < bindparam("through")) & (_node.heartbeat_s < bindparam("max_heartbeat_s"))
+_CLOCK_WAS_SET_BACK = _node.last_seen > bindparam("future")
+_REFUSED_RECENTLY = _node.refused_at.between(bindparam("recent_from"), bindparam("recent_to"))
+_CONFLICT_IS_OVER = (_node.state == "conflict") & ~_REFUSED_RECENTLY
+_OVERDUE = (
+    select(_node.node)
+    .where((_node.present & (_IS_SILENT | _CLOCK_WAS_SET_BACK)) | _CONFLICT_IS_OVER)
+    .limit(_EXPIRED_AT_ONCE)
+)
 
 
 def add_missing(connection: Connection, names: Iterable[str], now: int) -> None:
@@ -60,15 +69,16 @@ def _end(name: str, until: int, outage_kind: str | None = None) -> dict[str, obj
 
 def overdue(connection: Connection, listening_since: int, handled_through: int, now: int) -> list[str]:
     """The nodes that `NodeState.expire` may change."""
-    at = from_milliseconds
+    times = {
+        "through": handled_through,
+        "future": now + MAX_CLOCK_SKEW_MS,
+        "recent_from": now - CONFLICT_MS + 1,
+        "recent_to": now + CONFLICT_MS - 1,
+    }
+    values = {name: from_milliseconds(at) for name, at in times.items()}
     # A node counts as silent only after we have listened for three of its heartbeats.
     max_heartbeat_s = (handled_through - listening_since) / 1000 / MISSED_HEARTBEATS
-    is_silent = (_node.overdue_at < at(handled_through)) & (_node.heartbeat_s < max_heartbeat_s)
-    clock_was_set_back = _node.last_seen > at(now + MAX_CLOCK_SKEW_MS)
-    refused_recently = _node.refused_at.between(at(now - CONFLICT_MS + 1), at(now + CONFLICT_MS - 1))
-    conflict_is_over = (_node.state == "conflict") & ~refused_recently
-    query = select(_node.node).where((_node.present & (is_silent | clock_was_set_back)) | conflict_is_over)
-    return list(connection.scalars(query.limit(_EXPIRED_AT_ONCE)))
+    return list(connection.scalars(_OVERDUE, {**values, "max_heartbeat_s": max_heartbeat_s}))
 
 
 def save_as_changed(connection: Connection, nodes: Sequence[NodeState], reason: str, now: int) -> None:

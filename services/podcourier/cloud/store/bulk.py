@@ -37,10 +37,14 @@ def _columns(row_type: Any) -> tuple[str, ...]:
     return tuple(inspect.signature(row_type).parameters)
 
 
+@cache
+def _time_positions(table: Table, names: tuple[str, ...]) -> list[int]:
+    return [position for position, name in enumerate(names) if isinstance(table.c[name].type, Timestamp)]
+
+
 def _sql_values(table: Table, names: tuple[str, ...], rows: Sequence[Any]) -> list[list[Any]]:
     values = list(map(list, rows if isinstance(rows[0], tuple) else map(attrgetter(*names), rows)))
-    times = [position for position, name in enumerate(names) if isinstance(table.c[name].type, Timestamp)]
-    for position in times:
+    for position in _time_positions(table, names):
         for row in values:
             if row[position] is not None:
                 row[position] = sql_milliseconds(row[position])
