@@ -119,7 +119,7 @@ HEALTH_SAFEGUARDS = {
     ),
     "a stop takes back the crash of an earlier step": (
         CrashLog.note_stop,
-        "self.withdrawn.append(withdrawal)",
+        "self.stops.append(window)",
         "pass",
         "crashes are",
     ),

@@ -69,6 +69,12 @@ CREATE INDEX downtime_rows_until ON downtime_rows (node, until);
 
 CREATE TABLE site_label_rows (node TEXT NOT NULL PRIMARY KEY, labels_json TEXT NOT NULL);
 
+CREATE TABLE assessor_rows (
+    judged_until {time} NOT NULL,
+    overdue_at {time} NOT NULL,
+    name TEXT NOT NULL PRIMARY KEY
+);
+
 CREATE TABLE assessed_nodes (
     node TEXT NOT NULL PRIMARY KEY,
     token BIGINT NOT NULL,
@@ -188,7 +194,8 @@ CREATE TABLE crash_rows (
     reason TEXT,
     times BIGINT NOT NULL,
     log TEXT,
-    may_be_stop BOOLEAN NOT NULL
+    may_be_stop BOOLEAN NOT NULL,
+    at_shutdown BOOLEAN NOT NULL
 );
 CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
 CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at)
@@ -233,7 +240,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
         WHEN n.stuck_since IS NOT NULL THEN 'stuck'
         WHEN n.source_error IS NOT NULL THEN 'source-failing'
         WHEN n.disk_error IS NOT NULL THEN 'disk-failing'
-        WHEN a.problem IS NOT NULL THEN 'unknown'
+        WHEN {unjudged} IS NOT NULL THEN 'unknown'
         WHEN EXISTS (
             SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')
         ) THEN 'degraded'
@@ -242,7 +249,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
     CASE WHEN n.state <> 'online' THEN (
             SELECT max(s.reason) FROM node_spells s WHERE s.node = n.node AND s.until IS NULL)
         WHEN n.overdue_at < {now} THEN 'no heartbeat arrives: the site, the broker or the cloud is down'
-        ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, a.problem, (
+        ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, {unjudged}, (
             SELECT min(w.workload || ' is ' || w.health)
                 || CASE WHEN count(*) > 1 THEN ', and ' || (count(*) - 1) || ' more' ELSE '' END
             FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')))
@@ -256,10 +263,11 @@ LEFT JOIN assessed_nodes a ON a.node = n.node""",
 _NEW_VIEWS = {
     "workloads": """
 SELECT w.node, w.namespace, w.workload,
-    CASE WHEN {stale} OR a.problem IS NOT NULL THEN 'unknown' ELSE w.health END AS health,
-    CASE WHEN {stale} THEN {stale_since} WHEN a.problem IS NULL THEN w.since
+    CASE WHEN {stale} OR {unjudged} IS NOT NULL THEN 'unknown' ELSE w.health END AS health,
+    CASE WHEN {stale} THEN {stale_since} WHEN {unjudged} IS NULL THEN w.since
+        WHEN a.problem IS NULL THEN (SELECT max(judged_until) FROM assessor_rows)
         ELSE coalesce(a.unknown_from, w.since) END AS since,
-    coalesce(a.problem, w.cause) AS cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
+    coalesce({unjudged}, w.cause) AS cause, w.pods, w.up_pods, w.expected, w.images_json{as_json} AS images
 FROM workload_rows w
 JOIN node_rows n ON n.node = w.node
 LEFT JOIN assessed_nodes a ON a.node = w.node""",
@@ -268,7 +276,7 @@ SELECT node, namespace, workload, health, cause, since, until, planned FROM work
     "crashes": """
 SELECT id, node, uid, namespace, pod, workload, container, image, happened_at, offline, exit_code, reason,
     times, log
-FROM crash_rows""",
+FROM crash_rows WHERE NOT at_shutdown""",
 }
 
 # pod_rows.containers_json holds a JSON array for each container, with these values in this order.
@@ -285,6 +293,10 @@ _STALE_SINCE = """coalesce(CASE WHEN n.state = 'offline' THEN n.last_seen
     WHEN n.state <> 'online' THEN n.state_since
     WHEN n.overdue_at < {now} THEN n.last_seen
     ELSE coalesce(n.stuck_since, n.source_failing_since) END, n.state_since)"""
+# Why the stored verdicts on a node do not hold, or NULL if they do.
+_UNJUDGED = """coalesce(a.problem, CASE WHEN EXISTS (SELECT 1 FROM assessor_rows r WHERE r.overdue_at < {now})
+    AND (a.node IS NULL OR a.node_version <> n.version OR a.pending_json <> '[]')
+    THEN 'its last change is not judged yet: the assessor of the cloud is failing, stopped or behind' END)"""
 _FORWARDING = "EXISTS (SELECT 1 FROM settings s WHERE s.name = 'forwarding' AND s.value = 'on')"
 
 _SQLITE = {
@@ -361,6 +373,7 @@ def upgrade() -> None:
         stale=stale,
         pod_stale=f"({stale} OR p.health = 'unknown')",
         stale_since=_STALE_SINCE.format(**words),
+        unjudged=_UNJUDGED.format(**words),
         forwarding=_FORWARDING,
         **words,
     )

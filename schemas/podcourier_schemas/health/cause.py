@@ -1,5 +1,7 @@
 """Says in one line why a pod is down: what befell the pod, and then each container that fails."""
 
+import re
+
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import exit_code, exit_in
 from podcourier_schemas.health.traits import Traits
@@ -10,6 +12,8 @@ _ROOM_FOR_MESSAGES = 400  # The parts of a cause share it, so that a long messag
 _SHORTEST_MESSAGE = 40
 _NOT_READY = "runs and is not ready"
 _EMPTY: Json = {}
+_BEING_CREATED = re.compile(r"container \S+ waits( \(ContainerCreating\))?|its phase is Pending, .*")
+_STARTING = re.compile(rf"container \S+ ({_NOT_READY}|has not passed its health check yet)")
 
 _Part = tuple[str, object]  # What happened, and a message that may be shortened.
 
@@ -71,6 +75,14 @@ def _condition_part(status: Json) -> _Part:
         if found.get("status") != "True" and (found.get("reason") or found.get("message")):
             return found.get("reason") or "", found.get("message")
     return f"its phase is {status.get('phase') or 'Unknown'}, and its status says no more", None
+
+
+def cause_rank(text: str) -> int:
+    """How much a cause explains: 0 if it only says "being created", 1 if only "not ready", and else 2."""
+    parts = text.split("; ")
+    return max(
+        0 if _BEING_CREATED.fullmatch(each) else 1 if _STARTING.fullmatch(each) else 2 for each in parts
+    )
 
 
 def cause(status: Json, traits: Traits) -> str:

@@ -1,6 +1,7 @@
 """The assessor's steps: kills, rival leaders, restores, faults and fairness."""
 
 import shutil
+import time
 from contextlib import closing
 
 import pytest
@@ -147,6 +148,39 @@ def test_a_node_that_cannot_be_judged_reads_unknown_stops_no_other_and_recovers(
     execute(database, "UPDATE assessed_pods SET runs_json = '{}'")
     assert assessor.step(RULES, START + 40)
     assert (assessor.problem, bad.workloads(), bad.stretches()) == (None, good.workloads(), good.stretches())
+
+
+def test_while_the_assessor_is_overdue_a_node_that_has_changed_reads_unknown(database):
+    changed, same, new = (Shop(database, name) for name in ("changed", "same", "new"))
+    for shop in (changed, same):
+        shop.live(up("till", 10))
+    changed.send(20, up("till", 20, image="shop/till:2"))
+    new.send(20, exited("till", 20, 1))
+    changes, heard = Changes(), []
+    poll(database, changes)
+    assert changed.health() == "healthy"
+
+    assessor = Assessor(database)
+    assessor.start(START + 15)
+    assessor.start(time.time())  # A job that keeps restarting must not move the deadline.
+    assert [shop.health() for shop in (changed, same, new)] == ["unknown", "healthy", "unknown"]
+    assert (changed.workloads("health", "since"), same.workloads()) == (
+        {"till": ("unknown", 15)},
+        {"till": "up"},
+    )
+    assert "assessor" in changed.workloads("cause")["till"][0]
+    with changes.listening(heard.append):
+        poll(database, changes)
+        assessor.find_work(RULES, time.time() + 600)
+        assessor.store_progress()
+        assert changed.health() == "unknown"
+
+        assessor.work(RULES, time.time())
+        assessor.store_progress()
+        poll(database, changes)
+    assert heard == [{"changed", "same", "new"}] * 2
+    same.send(30, up("till", 30, image="shop/till:2"))  # It is about to be judged, and must not flicker.
+    assert [shop.health() for shop in (changed, same, new)] == ["healthy", "healthy", "degraded"]
 
 
 @pytest.mark.parametrize("in_this_process", [True, False])

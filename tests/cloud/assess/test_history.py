@@ -62,12 +62,49 @@ def test_a_workload_is_down_from_the_last_sign_of_life_until_it_runs_again(datab
     assert shop.crashes() == []
 
 
+def test_the_restart_after_a_boot_is_no_crash_though_the_runtime_starts_after_the_agent(shop):
+    shop.live(up("till", 10), up("web", 10))
+    shop.was_away("power", 100, 200)
+    shop.live(up("till", 255, started=255, restarts=1), exited("web", 260, 1))
+    shop.live(up("till", 300, started=300, restarts=2))
+    assert shop.crashes() == [("web", 260, 1, 1), ("till", 300, None, 1)]
+
+
 def test_containers_that_were_stopped_just_before_a_shutdown_did_not_crash(database):
     shop = Shop(database)
     shop.live(up("till", 10), up("web", 10), exited("web", 190, 1), exited("till", 195, 143))
     shop.was_away("shutdown", 200, 500)
     shop.live(up("till", 500, started=500))
     assert shop.crashes() == [("web", 190, 1, 1)]
+
+
+@pytest.mark.parametrize("arrived_live", range(5))
+def test_a_kill_just_before_a_shutdown_counts_if_the_pod_was_up_again_first(database, arrived_live):
+    shop = Shop(database)
+    story = [up("till", 10), exited("till", 150, 137), up("till", 160, started=160)]
+    story += [exited("till", 195, 143, started=160), up("till", 230, started=230)]
+    shop.live(*story[:arrived_live])
+    shop.was_away("shutdown", 200, 220)
+    for record in story[arrived_live:]:
+        shop.send(240, record)
+        if arrived_live:
+            shop.assess(240)
+    shop.assess(240)
+    assert shop.crashes() == [("till", 150, 137, 1)]
+
+
+def test_a_stretch_has_the_first_cause_that_says_more_than_that_a_pod_is_starting(shop):
+    created = up("till", 10, ready=False)
+    created["Status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": "ContainerCreating"}}
+    for record, cause in (
+        (created, "waits (ContainerCreating)"),
+        (up("till", 20, started=20, ready=False), "runs and is not ready"),
+        (exited("till", 30, 7, started=20), "exited with code 7 (Error)"),
+        (up("till", 40, started=40, ready=False), "exited with code 7 (Error)"),
+        (exited("till", 50, 8, started=40), "exited with code 7 (Error)"),
+    ):
+        shop.live(record)
+        assert shop.stretches("till", "cause") == [("down", 10, None, f"container app {cause}")]
 
 
 def test_a_crash_that_the_agent_missed_was_down_until_the_restart(shop):

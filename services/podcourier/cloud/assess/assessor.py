@@ -3,6 +3,7 @@
 A step reads a few nodes from one snapshot, judges them with no lock held, and stores the results with each
 node's cursor in one short transaction. All that it knows is in the store, so it may be killed at any moment.
 Nodes with a fresh change go first, and those with a backlog take turns with what room is left.
+It keeps moving a deadline in the store. Past that, the views do not trust the verdicts on a node that has changed.
 """
 
 import logging
@@ -17,7 +18,7 @@ from podcourier.cloud.assess.judge.plan import CLOCK_SET_BACK_MS, LATE_MS, plan_
 from podcourier.cloud.assess.judge.step import judge
 from podcourier.cloud.assess.reading import read_news, read_workloads
 from podcourier.cloud.assess.rules import Rules
-from podcourier.cloud.assess.writing import write, write_problem
+from podcourier.cloud.assess.writing import write, write_problem, write_progress
 from podcourier.cloud.store.backfill_state import Stage, read_progress
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 _FRESH_NODES = 50  # In one step.
 _BEHIND_NODES = 4  # Few, because each workload that a step touches is read and written once.
 _RETRY_MS = 10_000
+_PROGRESS_EVERY_MS = 10_000
 
 _node, _cursor = node_rows.c, assessed_nodes.c
 _now, _late, _future = (bindparam(name, type_=Timestamp) for name in ("now", "late", "future"))
@@ -105,6 +107,24 @@ class Assessor:
         self._behind: dict[str, None] = {}
         self._failed: dict[str, tuple[int, str]] = {}  # When, and why.
         self._rules, self._rules_digest = Rules(), 0
+        self._searched_at = 0
+        self._awaited: set[str] | None = None  # The fresh nodes of that search which have had no step yet.
+        self._judged_until = 0
+
+    def start(self, now: float) -> None:
+        """Store a first deadline, so that an assessor that never finishes a step is overdue too."""
+        with self._database.writing() as connection:
+            write_progress(connection, round(now * 1000), if_exists="skip")
+
+    def store_progress(self) -> None:
+        """Move the deadline, once every change that a search found has been judged."""
+        if self._awaited is None or self._awaited:
+            return
+        if abs(self._searched_at - self._judged_until) >= _PROGRESS_EVERY_MS:
+            with self._database.writing() as connection:
+                write_progress(connection, self._searched_at, if_exists="update")
+            self._judged_until = self._searched_at
+        self._awaited = None
 
     @property
     def problem(self) -> str | None:
@@ -143,11 +163,15 @@ class Assessor:
         for node, is_behind in found.items():
             if node not in self._failed or abs(at - self._failed[node][0]) >= _RETRY_MS:
                 (self._behind if is_behind and stage is Stage.DONE else self._fresh)[node] = None
+        if self._awaited is None:
+            self._searched_at, self._awaited = at, set(self._fresh)
 
     def work(self, rules: Rules, now: float) -> None:
         for queue, count in ((self._fresh, _FRESH_NODES), (self._behind, _BEHIND_NODES)):
             if names := _take(queue, count):
                 self._isolating(names, rules, round(now * 1000))
+                if self._awaited:
+                    self._awaited.difference_update(names)
 
     def _digest(self, rules: Rules) -> int:
         if rules is not self._rules or not self._rules_digest:

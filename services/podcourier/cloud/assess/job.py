@@ -14,9 +14,8 @@ from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 
 _SEARCH_EVERY_S = 1.0
-_SEARCH_PAUSE_FACTOR = (
-    50  # The pause is at least this many times a search's CPU time, which grows with the fleet.
-)
+# The pause is at least this many times a search's CPU time, which grows with the fleet.
+_SEARCH_PAUSE_FACTOR = 50
 _GATHER_S = 0.1  # Changes that arrive this close together share a transaction.
 
 
@@ -29,6 +28,7 @@ def keep_assessing(
     stop: threading.Event,
 ) -> None:
     assessor = Assessor(database, changes, in_group=in_group)
+    assessor.start(time.time())
     announced: SimpleQueue[set[str]] = SimpleQueue()
     backfill, is_filling, next_search = Backfill(database), True, 0.0
     with changes.listening(announced.put, assessed=False), ExitStack() as leaving:
@@ -47,6 +47,7 @@ def keep_assessing(
             had_work, started = assessor.has_work, time.thread_time()
             is_filling = is_filling and backfill.step()
             assessor.work(rules_file.rules, time.time())
+            assessor.store_progress()
             stats.problems["workloads"] = assessor.problem
             for pause in pauses_after(time.thread_time() - started, stats):
                 if stop.wait(pause):

@@ -2,14 +2,17 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
+from podcourier.cloud.assess.judge.crash_log import CrashWindow
 from podcourier.cloud.assess.judge.step import Result, StoredStretch
 from podcourier.cloud.store import bulk, keyed, tables
 from podcourier.cloud.store.tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
+from podcourier_schemas.times import from_milliseconds
 
+_OVERDUE_MS = 30_000
 _OF_POD = "node = {0} AND uid = {1}"
 
 
@@ -50,24 +53,31 @@ def _still_valid(connection: Connection, results: Sequence[Result]) -> list[Resu
     ]
 
 
+def _covered(node: str, window: CrashWindow) -> list[ColumnElement[bool]]:
+    crash = tables.crash_rows.c
+    times = (from_milliseconds(max(at, 0)) for at in (window.since, window.until))
+    of_pod = [crash.workload == window.workload, crash.uid == window.uid] if window.uid else []
+    return [crash.node == node, crash.may_be_stop, crash.happened_at.between(*times), *of_pod]
+
+
 def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
-    withdrawn = [
-        (each.cursor.node, max(one.since, 0), one.until, one.workload, one.uid)
-        for each in results
-        for one in each.withdrawn_crashes
-    ]
-    stops = "node = {0} AND happened_at BETWEEN {1:time} AND {2:time} AND may_be_stop"
-    keyed.delete(connection, tables.crash_rows, stops, [key for key in withdrawn if key[4] is None])
-    of_pod = f"{stops} AND workload = {{3}} AND uid = {{4}}"
-    keyed.delete(connection, tables.crash_rows, of_pod, [key for key in withdrawn if key[4]])
+    update = tables.crash_rows.update()
+    for each in results:
+        for windows, statement in (
+            (each.crashes.restarts, update.values(may_be_stop=False, at_shutdown=False)),
+            (each.crashes.new_shutdowns, update.values(at_shutdown=True)),
+            (each.crashes.stops, tables.crash_rows.delete()),
+        ):
+            for window in windows:
+                connection.execute(statement.where(*_covered(each.cursor.node, window)))
     repeated = [
         (row.node, row.uid, row.workload, row.happened_at, row.container)
         for each in results
-        for row in each.repeated_crashes
+        for row in each.crashes.maybe_repeated
     ]
     same = _OF_POD + " AND workload = {2} AND happened_at = {3:time} AND container = {4}"
     keyed.delete(connection, tables.crash_rows, same, repeated)
-    bulk.insert(connection, tables.crash_rows, [row for each in results for row in each.crashes])
+    bulk.insert(connection, tables.crash_rows, [row for each in results for row in each.crashes.added])
 
 
 def write(connection: Connection, results: Sequence[Result], now: int) -> list[Result]:
@@ -97,6 +107,11 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
             _raise_version(each.cursor, now)
     _save_cursors(connection, [each.cursor for each in results], now)
     return results
+
+
+def write_progress(connection: Connection, judged_until: int, if_exists: Literal["skip", "update"]) -> None:
+    row = tables.AssessorRow(judged_until, judged_until + _OVERDUE_MS)
+    bulk.insert(connection, tables.assessor_rows, [row], if_exists)
 
 
 def write_problem(connection: Connection, node: str, problem: str, now: int) -> AssessedNodeRow:

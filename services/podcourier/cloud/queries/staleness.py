@@ -10,13 +10,11 @@ from sqlalchemy import Connection, case, func, select, type_coerce
 
 from podcourier.cloud.store.tables import node_rows
 from podcourier.cloud.store.timestamps import Timestamp
-from podcourier.cloud.store.views import PerDialect
+from podcourier.cloud.store.views import NOW
 
 _node = node_rows.c
-# The views use the database's clock, so a reader whose own clock is wrong still agrees with them.
-_NOW = PerDialect(func.strftime("%Y-%m-%d %H:%M:%f", "now"), func.statement_timestamp())
 # Only a running cloud marks a node offline, so readers check the deadline too.
-_IS_OVERDUE = _node.overdue_at < _NOW
+_IS_OVERDUE = _node.overdue_at < NOW
 
 # NULL while the rows are current.
 STALE_REASON = case(
@@ -38,7 +36,7 @@ IS_COMPLETE = _node.was_live & _node.source_error.is_(None) & (_node.backlog == 
 
 
 def store_time(connection: Connection) -> datetime:
-    return connection.execute(select(type_coerce(_NOW, Timestamp))).scalar_one()
+    return connection.execute(select(type_coerce(NOW, Timestamp))).scalar_one()
 
 
 def is_reporting(present: bool, overdue_at: float, now: float) -> bool:

@@ -230,6 +230,15 @@ class CrashRow(NamedTuple):
     times: int
     log: str | None = None
     may_be_stop: bool = False  # It is withdrawn if its pod is removed or replaced right then.
+    at_shutdown: bool = False  # The view leaves it out. A restart that is reported later can undo this.
+
+
+class AssessorRow(NamedTuple):
+    """The only row of its table. Past `overdue_at`, a node with a change that is not judged reads `unknown`."""
+
+    judged_until: Millis  # Every change to the present that was stored before this has been judged.
+    overdue_at: Millis
+    name: str = "assessor"
 
 
 @dataclass(slots=True)
@@ -343,6 +352,7 @@ downtime_rows = _table(
 site_label_rows = _table("site_label_rows", SiteLabelRow, key=("node",))
 
 # Only the assessor writes these, so it never waits for a row that ingest has locked.
+assessor_rows = _table("assessor_rows", AssessorRow, key=("name",))
 assessed_nodes = _table("assessed_nodes", AssessedNodeRow, key=("node",))
 assessed_pods = _table(
     "assessed_pods", AssessedPodRow, Index("assessed_pods_workload", "node", "workload"), key=("node", "uid")

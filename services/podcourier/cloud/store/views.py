@@ -2,11 +2,24 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, FunctionElement, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    FunctionElement,
+    MetaData,
+    Table,
+    Text,
+    exists,
+    func,
+)
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from podcourier.cloud.store.tables import assessor_rows
 from podcourier.cloud.store.timestamps import Timestamp
 
 _views = MetaData()
@@ -72,3 +85,9 @@ def _compile(element: PerDialect, compiler: SQLCompiler, **options: Any) -> str:
     for_sqlite, for_postgres = element.clauses
     chosen = for_sqlite if compiler.dialect.name == "sqlite" else for_postgres
     return f"({compiler.process(chosen, **options)})"
+
+
+# The views use the database's clock, so a reader whose own clock is wrong still agrees with them.
+NOW = PerDialect(func.strftime("%Y-%m-%d %H:%M:%f", "now"), func.statement_timestamp())
+# When this changes, `nodes` and `workloads` can change with no write.
+IS_ASSESSOR_OVERDUE = exists().where(assessor_rows.c.overdue_at < NOW)

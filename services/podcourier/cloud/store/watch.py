@@ -16,6 +16,7 @@ from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.tables import assessed_nodes, node_rows
+from podcourier.cloud.store.views import IS_ASSESSOR_OVERDUE
 from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ def poll(database: Database, changes: Changes) -> float:
     with database.reading() as connection:
         versions = dict(connection.execute(select(node_rows.c.node, node_rows.c.version)).all())
         assessed = dict(connection.execute(select(assessed_nodes.c.node, assessed_nodes.c.version)).all())
+        if connection.scalar(select(IS_ASSESSOR_OVERDUE)):
+            # No node has this version, so all are announced when the delay begins and when it ends.
+            assessed = dict.fromkeys(versions, -1)
     changes.announce({**dict.fromkeys(known), **versions})
     changes.announce(assessed, assessed=True)
     return max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)

@@ -30,8 +30,7 @@ class OldTimes(NamedTuple):
 def outage_since(since: int, reason: str | None, heartbeat_s: float, heard_at: int) -> int:
     """The start of an `offline` spell, which is also the end of the spell before. Apply it only once.
 
-    `heard_at` is the latest time before it at which the site is known to have reported: the start of the spell
-    before, or the `received_at` of a later row. The open outage starts at `last_seen` instead.
+    `heard_at` is the start of the spell before. The open outage starts at `last_seen` instead.
     """
     if reason != _NOTICED_LATE:
         return since

@@ -20,8 +20,8 @@ _ROUNDING_MS = 2000  # A status has whole seconds.
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-class Withdrawal(NamedTuple):
-    """Takes back the crashes in a time that may have been stops: one pod's, or with no `uid` the site's."""
+class CrashWindow(NamedTuple):
+    """The crashes of a time that may have been stops: one pod's, or with no `uid` the site's."""
 
     since: int
     until: int
@@ -36,18 +36,20 @@ class Withdrawal(NamedTuple):
         )
 
 
-def _around(shutdown: DowntimeRow) -> Withdrawal:
-    return Withdrawal(shutdown.since - _SHUTDOWN_MS, shutdown.until)
+def _around(shutdown: DowntimeRow) -> CrashWindow:
+    return CrashWindow(shutdown.since - _SHUTDOWN_MS, shutdown.until)
 
 
 class CrashLog:
-    """What one step adds to `crashes`, and what it takes back of earlier steps."""
+    """What one step adds to `crashes`, and what it corrects of earlier steps."""
 
     def __init__(self, conditions: Conditions, new_downtimes: list[DowntimeRow]) -> None:
         self._machine_off = conditions.machine_off
         self._shutdowns = [_around(each) for each in conditions.machine_off if each.kind == "shutdown"]
         self.added: list[CrashRow] = []
-        self.withdrawn = [_around(each) for each in new_downtimes if each.kind == "shutdown"]
+        self.stops: list[CrashWindow] = []  # These were no crashes.
+        self.restarts: list[CrashWindow] = []  # These were, even if a shutdown followed.
+        self.new_shutdowns = [_around(each) for each in new_downtimes if each.kind == "shutdown"]
         # A pod that was removed and is listed again shows its last crash again.
         self.maybe_repeated: list[CrashRow] = []
 
@@ -63,35 +65,49 @@ class CrashLog:
         crashes, memory = new_crashes(memory, status, change.traits, rebooted)
         pod.runs_json = orjson.dumps(memory).decode()
         rows = [_row(each, change, 0 if is_new else pod.first_seen) for each in crashes]
-        rows = [row for row in rows if not self._machine_ended(row, at)]
+        rows = [
+            row._replace(at_shutdown=any(each.covers(row) for each in self._shutdowns))
+            for row in rows
+            if not self._machine_ended(row, pod.changed_at, at)
+        ]
         if is_new and rows:
             keys = {(row.uid, row.container, row.happened_at) for row in rows}
             self.added = [row for row in self.added if (row.uid, row.container, row.happened_at) not in keys]
             self.maybe_repeated += rows
         self.added += rows
-        if change.health == "up":  # It was restarted, so it had not been stopped.
-            pod.stopped_at = None
+        if change.health == "up":
+            self._note_restart(pod, at)
         elif pod.stopped_at is None:
             pod.stopped_at = min((row.happened_at for row in rows if row.may_be_stop), default=None)
-        return rows
+        return [row for row in rows if not row.at_shutdown]
 
-    def _machine_ended(self, crash: CrashRow, shown_at: int) -> bool:
-        if any(each.covers(crash) for each in self._shutdowns):
-            return True
-        was_signalled = (
-            crash.exit_code in (0, *SIGNAL_CODES) and crash.reason != OOM_KILLED and crash.times == 1
-        )
-        return was_signalled and any(
-            off.since <= crash.happened_at <= off.until and shown_at <= off.until + AFTER_BOOT_MS
-            for off in self._machine_off
-        )
+    def _note_restart(self, pod: Pod, at: int) -> None:
+        """A pod that is up again with no boot in between had not been stopped for a shutdown."""
+        if pod.stopped_at is not None:
+            boots = (off.until + 1 for off in self._machine_off if off.since <= at)
+            window = CrashWindow(max(pod.stopped_at, at - _SHUTDOWN_MS, *boots), at, pod.workload, pod.uid)
+            self.added = [
+                each._replace(may_be_stop=False, at_shutdown=False) if window.covers(each) else each
+                for each in self.added
+            ]
+            self.restarts.append(window)
+            pod.stopped_at = None
+
+    def _machine_ended(self, crash: CrashRow, last_seen_at: int, shown_at: int) -> bool:
+        recent = [off for off in self._machine_off if off.since <= shown_at <= off.until + AFTER_BOOT_MS]
+        if crash.times > 1 or crash.reason == OOM_KILLED:
+            return False
+        if crash.exit_code is None:  # Only the restart count rose, and the boot explains that.
+            return any(last_seen_at <= off.since for off in recent)
+        was_signalled = crash.exit_code in (0, *SIGNAL_CODES)
+        return was_signalled and any(off.since <= crash.happened_at <= off.until for off in recent)
 
     def note_stop(self, pod: Pod, at: int) -> None:
         """The pod is removed, marked for deletion or replaced."""
         if pod.stopped_at is not None:
-            withdrawal = Withdrawal(max(at - STOP_MS, pod.stopped_at), at, pod.workload, pod.uid)
-            self.added = [each for each in self.added if not withdrawal.covers(each)]
-            self.withdrawn.append(withdrawal)
+            window = CrashWindow(max(at - STOP_MS, pod.stopped_at), at, pod.workload, pod.uid)
+            self.added = [each for each in self.added if not window.covers(each)]
+            self.stops.append(window)
             pod.stopped_at = None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.assess.judge.changes import PresentPod
 from podcourier.cloud.assess.judge.conditions import Conditions
-from podcourier.cloud.assess.judge.crash_log import CrashLog, Withdrawal
+from podcourier.cloud.assess.judge.crash_log import CrashLog
 from podcourier.cloud.assess.judge.plan import News, Plan
 from podcourier.cloud.assess.judge.present import Past, judge_present
 from podcourier.cloud.assess.judge.replay import Replay
@@ -18,7 +18,6 @@ from podcourier.cloud.store.tables import (
     AssessedNodeRow,
     AssessedRulesRow,
     AssessedWorkloadRow,
-    CrashRow,
     DonePodRow,
     WorkloadHistoryRow,
     WorkloadRow,
@@ -62,6 +61,7 @@ class Result:
     """What a step changes for a node. It is stored in one transaction, with the cursor."""
 
     cursor: AssessedNodeRow
+    crashes: CrashLog
     is_news: bool = False  # Readers would see a difference in the node's present.
     rules: list[AssessedRulesRow] | None = None  # All of the node's, if they changed.
     pods: list[Pod] = field(default_factory=list)
@@ -70,9 +70,6 @@ class Result:
     new_stretches: list[WorkloadHistoryRow] = field(default_factory=list)
     changed_stretches: list[StoredStretch] = field(default_factory=list)
     removed_stretches: list[tuple[int]] = field(default_factory=list)
-    crashes: list[CrashRow] = field(default_factory=list)
-    withdrawn_crashes: list[Withdrawal] = field(default_factory=list)
-    repeated_crashes: list[CrashRow] = field(default_factory=list)
     present_workloads: list[WorkloadRow] = field(default_factory=list)
     removed_workloads: list[tuple[str, str, str]] = field(default_factory=list)
     done_pods: list[DonePodRow] = field(default_factory=list)
@@ -160,11 +157,9 @@ def judge(reading: Reading, now: int) -> Result:
         now, plan.cursor.unknown_from, redo_all=plan.redo_all, unknown_since=plan.unknown_since
     )
 
-    result = Result(plan.cursor, rules=None if plan.rules == news.rules else plan.rules)
+    result = Result(plan.cursor, crashes, rules=None if plan.rules == news.rules else plan.rules)
     result.pods = [replay.pods[uid] for uid in sorted(replay.changed) if uid in replay.pods]
     result.removed_pods = [(name, uid) for uid in replay.changed if uid not in replay.pods]
-    result.crashes, result.withdrawn_crashes = crashes.added, crashes.withdrawn
-    result.repeated_crashes = crashes.maybe_repeated
     for key, rewritten in stretches.items():
         _compare_stretches(result, key, stored[key], rewritten)
     past = Past(site, replay.pods, {key: each.stretches for key, each in site.workloads.items()} | stretches)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.assess.judge.conditions import FOREVER, Interval
 from podcourier.cloud.assess.judge.workload import Verdict
+from podcourier_schemas.health.cause import cause_rank
 
 # A verdict holds from its time until the next one's. None means that the workload has no row.
 Timeline = list[tuple[int, Verdict | None]]
@@ -18,7 +19,7 @@ class Stretch(NamedTuple):
     since: int
     until: int | None
     health: str
-    cause: str | None  # The first, if it changed along the way.
+    cause: str | None  # If it changed along the way, the first of those that explain most.
     planned: bool
     health_since: int
 
@@ -73,7 +74,8 @@ def rewritten(stored: Iterable[Stretch], timeline: Timeline, planned: Sequence[I
         if last is None or (last.until, last.health) != (since, health):
             stretches.append(Stretch(since, until, health, cause, is_planned, since))
         elif bool(last.planned) == is_planned:
-            stretches[-1] = last._replace(until=until)
+            explains_more = cause and last.cause and cause_rank(cause) > cause_rank(last.cause)
+            stretches[-1] = last._replace(until=until, cause=cause if explains_more else last.cause)
         else:
             stretches.append(Stretch(since, until, health, cause, is_planned, last.health_since))
     return stretches

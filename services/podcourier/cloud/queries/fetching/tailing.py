@@ -18,7 +18,7 @@ from podcourier.cloud.queries.staleness import STALE_REASON
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.tables import assessed_nodes, forward_rows, node_rows
-from podcourier.cloud.store.views import crashes, history
+from podcourier.cloud.store.views import IS_ASSESSOR_OVERDUE, crashes, history
 
 QueryOf = Callable[[Filter], Query]
 Polls = Iterator[Iterator[RowDict]]  # Each `next` polls the store once. It never ends.
@@ -32,7 +32,7 @@ def _changed_nodes(database: Database, only: Sequence[str], with_forwarding: boo
     """Each `next` gives the nodes whose rows may have changed since the previous one."""
     node, forwarded = node_rows.c, forward_rows.c
     query = select(node.node, node.version, node.stream, node.seq, node.backlog, STALE_REASON)
-    query = query.add_columns(assessed_nodes.c.version, assessed_nodes.c.problem)
+    query = query.add_columns(assessed_nodes.c.version, assessed_nodes.c.problem, IS_ASSESSOR_OVERDUE)
     query = query.outerjoin_from(node_rows, assessed_nodes, assessed_nodes.c.node == node.node)
     if with_forwarding:  # The forwarder's writes do not change a node's version.
         text_length = func.length(forwarded.state + func.coalesce(forwarded.error, ""))
