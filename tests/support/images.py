@@ -14,11 +14,15 @@ import sysconfig
 import tarfile
 import tempfile
 from contextlib import contextmanager
+from importlib.metadata import distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from tests.support.programs import ROOT, find_program
 
 _PATH = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"
+_MODULES = "/opt/podcourier/lib"
 # What the libraries in binary wheels may link to without bundling it.
 _WHEEL_LIBRARIES = r"/(libstdc\+\+|libgcc_s|libz|libm|libdl|librt|libpthread|libresolv|libutil)\.so\.\d+$"
 
@@ -127,19 +131,23 @@ def _add_wheelhouse(root):
     root.write("/etc/pip.conf", "[global]\nno-index = true\nfind-links = /wheels\n")
 
 
+def _add_python(root):
+    root.shell()
+    interpreter = Path(sys.executable).resolve()
+    root.binary(interpreter)
+    root.link("/usr/local/bin/python", interpreter)
+    root.tree(sysconfig.get_path("stdlib"), without=("site-packages", "test", "config-", "idlelib"))
+    for library in _output(find_program("ldconfig"), "--print-cache").split():
+        if re.search(_WHEEL_LIBRARIES, library):
+            root.copy(library)
+
+
 def python_image(host, name="localhost/python:stand-in"):
     """For python:slim. Its pip finds podcourier's pinned dependencies with no network."""
     with _importing(host, name, "ENV LANG=C.UTF-8") as root:
-        root.shell()
-        interpreter = Path(sys.executable).resolve()
-        root.binary(interpreter)
-        root.link("/usr/local/bin/python", interpreter)
-        root.tree(sysconfig.get_path("stdlib"), without=("site-packages", "test", "config-", "idlelib"))
+        _add_python(root)
         if bundled_pip := sysconfig.get_config_var("WHEEL_PKG_DIR"):
             root.tree(bundled_pip)
-        for library in _output(find_program("ldconfig"), "--print-cache").split():
-            if re.search(_WHEEL_LIBRARIES, library):
-                root.copy(library)
         root.programs("openssl")
         settings = _output(find_program("openssl"), "version", "-d").split('"')[1]
         root.copy(Path(settings, "openssl.cnf"))
@@ -147,10 +155,29 @@ def python_image(host, name="localhost/python:stand-in"):
     return name
 
 
+def _add_installed(root, package):
+    """Copy a package from the tests' own environment, with all that it requires."""
+    installed = distribution(package)
+    for file in installed.files:
+        if ".." not in file.parts and file.locate().is_file():  # Its commands name this machine's Python.
+            root.copy(file.locate(), to=f"{_MODULES}/{file}")
+    for required in map(Requirement, installed.requires or ()):
+        if not required.marker or required.marker.evaluate({"extra": ""}):
+            _add_installed(root, required.name)
+
+
 def podcourier_image(host, name="podcourier:local"):
-    """The real Dockerfile, on a stand-in for its base."""
-    base = f"--build-arg=PYTHON_IMAGE={python_image(host)}"
-    host.cli("build", base, "--tag", name, ROOT, env={"DOCKER_BUILDKIT": 0}, timeout=800)
+    """For the Dockerfile's image, whose build takes minutes. It has that file's user, variables and entry point."""
+    last_stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    instructions = re.findall(r"^(?:ENV|USER|VOLUME|ENTRYPOINT) .*", last_stage, re.MULTILINE)
+    with _importing(host, name, f"ENV LANG=C.UTF-8 PYTHONPATH={_MODULES}", *instructions) as root:
+        _add_python(root)
+        _add_installed(root, "podcourier")
+        for folder in (ROOT / "migrations", ROOT / "schemas", ROOT / "services"):
+            for path in filter(Path.is_file, folder.rglob("*")):
+                root.copy(path, to=f"{_MODULES}/{path.relative_to(folder)}")
+        root.write("/opt/podcourier/bin/podcourier", '#!/bin/sh\nexec python -m podcourier "$@"\n')
+        root.folder("/var/lib/podcourier", owner=65532)
     return name
 
 
