@@ -136,6 +136,28 @@ def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, table, mo
     wait_until(lambda: report(5) or ask(db, "SELECT count(*) FROM history") == [(6,)])
 
 
+def test_a_member_that_cannot_reach_the_database_takes_no_reports(
+    db, postgres, mosquitto, start_cloud, cleanup
+):
+    """Each report is sent once, so one that went to the member that is cut off would be missed."""
+
+    def report(node):
+        mosquitto.publish(f"{ROOT}/up/{node}", encode({"stream": "s", "after": 0}))
+
+    cable = cleanup.enter_context(Relay(postgres.port))
+    cut_off = start_cloud(db.replace(f":{postgres.port}/", f":{cable.port}/"), "--group", "main", "--no-feed")
+    other = start_cloud(db, "--group", "main", "--no-feed")
+    cable.cut()
+    cut_off.wait_for_log("leaves its reports to the group")
+    for number in range(6):
+        report(f"shop-{number}")
+    wait_for_value(lambda: ask(db, "SELECT count(*) FROM nodes"), [(6,)])
+
+    other.kill()
+    cable.restore()
+    wait_until(lambda: report("last") or ask(db, "SELECT count(*) FROM nodes") == [(7,)])
+
+
 def test_a_broker_that_grants_share_and_delivers_nothing_is_named(db, site, start_edge, start_cloud):
     port = free_port()
     with embedded_broker(port), Relay(port) as broker:

@@ -58,7 +58,8 @@ class Consumer:
         self.peers = PeerWatch()  # In a group, the caller keeps it up to date.
         self._up_prefix = broker.topics.up("").encode()
         self._probe_topic: bytes | None = None
-        self._all_reports = self._our_share = self._subscribed = broker.topics.up("+")
+        self._all_reports = self._our_share = broker.topics.up("+")
+        self._subscribed: str | None = None
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = self._received_at = 0.0
@@ -116,18 +117,26 @@ class Consumer:
         self._link_fault.current = self._stats.problems["broker"] = None
         log.info("listening to %s on %s, storing in %s", reports, self._broker, self._database)
 
-    def _cover_for_peers(self, client: SyncClient) -> None:
-        """Take every report while another member is silent, since the broker still gives it its share."""
-        wanted = self._all_reports if self.peers.one_is_silent else self._our_share
+    def _wanted_reports(self) -> str | None:
+        """The broker gives each member its share, whether or not that member can store it."""
+        if self.peers.is_cut_off and self.store_health.is_failing:
+            return None
+        return self._all_reports if self.peers.one_is_silent else self._our_share
+
+    def _adjust_subscription(self, client: SyncClient) -> None:
+        wanted = self._wanted_reports()
         if wanted == self._subscribed:
             return
-        if not client.subscribe([wanted]):
+        if wanted and not client.subscribe([wanted]):
             raise self._refused(wanted)
-        client.unsubscribe([self._subscribed])
+        if self._subscribed:
+            client.wait_for(client.unsubscribe([self._subscribed]))
         self._subscribed = wanted
         self._window.restart(time.time())
-        if wanted == self._our_share:
-            log.info("no member of the group is silent, so this one takes only its share again")
+        if wanted is None:
+            log.warning("this member cannot reach the database, so it leaves its reports to the group")
+        elif wanted == self._our_share:
+            log.info("this member takes only its share again")
         else:
             log.warning("a member of the group is silent, so this one takes every report meanwhile")
 
@@ -154,14 +163,14 @@ class Consumer:
         window = self._window = ListeningWindow(time.time(), time.monotonic())
         barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
         while not stop.is_set():
-            self._cover_for_peers(client)
+            self._adjust_subscription(client)
             inbox.resume(time.monotonic())
             may_store = time.monotonic() >= self._store_retry_at
             if not (may_store or inbox.has_room()):
                 stop.wait(_TICK_S / 5)
             client.poll(0 if inbox and may_store else _TICK_S / 5, inbox.has_room)
             if self.peers.took_our_share(time.monotonic()):
-                log.warning("this process was frozen, so it reconnects: the group has taken its reports")
+                log.warning("this member was frozen or cut off, and the group took its reports; reconnecting")
                 self._inbox = Inbox()  # An old heartbeat would mark a node online after its bye.
                 self._wills = HeldWills()
                 return
@@ -175,7 +184,8 @@ class Consumer:
                 window.check_drops(client.dropped_answers, time.time())
                 window.confirm(barrier_at, time.time())
                 window.check_clock(time.time(), time.monotonic())
-                self._commit(client, self._expire)
+                if self._subscribed:
+                    self._commit(client, self._expire)
                 barrier, barrier_at, tick_at = client.send_barrier(), time.time(), time.monotonic() + _TICK_S
 
     def _check_broker(self, has_answered: bool, barrier_at: float) -> None:

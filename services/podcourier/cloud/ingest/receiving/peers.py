@@ -10,6 +10,9 @@ others'. While another member is silent:
 - this one takes every report, and not only its share. It is safe for two members to store one report.
 - it ends any session of ours that blocks another while it waits for its client. A time-out on the server
   would not do: none but `transaction_timeout`, which is new in Postgres 17, interrupts a stalled COPY.
+
+A member that cannot reach Postgres has no session there for the others to watch. It leaves the shared
+subscription itself.
 """
 
 import logging
@@ -51,20 +54,24 @@ class PeerWatch:
 
     def __init__(self) -> None:
         self.one_is_silent = False
+        self.is_cut_off = False  # From Postgres.
+        self._lock = threading.RLock()  # The consumer's thread asks while the watching thread beats.
         self._away_at = math.inf  # If we send no heartbeat by then, the others have been taking our share.
         self._was_away = False
 
     def beat(self, silences: Sequence[float], now: float) -> None:
         """`silences` has the seconds since each other member's last heartbeat."""
-        self._was_away = self.took_our_share(now)
-        self._away_at = now + _AWAY_S if silences else math.inf
+        with self._lock:
+            self._was_away = self.took_our_share(now)
+            self._away_at = now + _AWAY_S if silences else math.inf
         self.one_is_silent = any(SILENT_S < silence < _DISCONNECTED_S for silence in silences)
 
     def took_our_share(self, now: float) -> bool:
-        """True once after this process was frozen while the group had other members."""
-        was_away = self._was_away or now > self._away_at
-        if was_away:
-            self._was_away, self._away_at = False, math.inf
+        """True once after this member was silent while the group had other members."""
+        with self._lock:
+            was_away = self._was_away or now > self._away_at
+            if was_away:
+                self._was_away, self._away_at = False, math.inf
         return was_away
 
 
@@ -76,6 +83,7 @@ def watch_peers(database: Database, watch: PeerWatch, stop: threading.Event) -> 
                 connection.execution_options(isolation_level="AUTOCOMMIT")
                 while not stop.is_set():
                     watch.beat(connection.scalars(_SILENCES).all(), time.monotonic())
+                    watch.is_cut_off = False
                     if watch.one_is_silent and any(connection.scalars(_END_BLOCKERS).all()):
                         log.warning("ended the transaction of a silent member, since it blocked the group")
                     fault.clear("watching the group's other members again")
@@ -83,4 +91,5 @@ def watch_peers(database: Database, watch: PeerWatch, stop: threading.Event) -> 
         except StoreError as error:
             fault.report(f"Cannot watch the group's other members. {error}")
             watch.beat([], time.monotonic())
+            watch.is_cut_off = True
             stop.wait(BEAT_S)

@@ -31,7 +31,7 @@ _MESSAGE_S, _RECORD_S = 100e-6, 20e-6
 _FAILURE_S = 0.01  # A report that fails in the transaction is isolated in several more.
 # For a row of node_history or of downtimes. No budget counts those, so this bounds them, to about 250 MB a day.
 _STATE_ROW_S = 0.002
-_FORGET_EVERY_S = 600
+_FORGET_EVERY_S = 10  # Often, since a flood may use a new name for each message.
 _LOG_EVERY_S = 60
 _SITES_LOGGED = 5
 
