@@ -55,9 +55,9 @@ def _still_valid(connection: Connection, results: Sequence[Result]) -> list[Resu
 
 def _covered(node: str, window: CrashWindow) -> list[ColumnElement[bool]]:
     crash = tables.crash_rows.c
-    times = (from_milliseconds(max(at, 0)) for at in (window.since, window.until))
+    since, until = (from_milliseconds(max(at, 0)) for at in (window.since, window.until))
     of_pod = [crash.workload == window.workload, crash.uid == window.uid] if window.uid else []
-    return [crash.node == node, crash.may_be_stop, crash.happened_at.between(*times), *of_pod]
+    return [crash.node == node, crash.may_be_stop, crash.happened_at.between(since, until), *of_pod]
 
 
 def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
