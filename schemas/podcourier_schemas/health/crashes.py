@@ -136,7 +136,8 @@ class _Container:
             return True
         if self._is_init:  # Of these, only a sidecar is restarted after it has succeeded.
             return self.backs_off
-        return Traits.KEEPS_RUNNING in self._traits or restarted
+        has_run = bool(ended.get("reason") or ended.get("startedAt"))  # A failed creation has neither.
+        return Traits.KEEPS_RUNNING in self._traits or (restarted and has_run)
 
     def crash(self, ended: Json, times: int = 1) -> Crash:
         at = _time(ended.get("finishedAt"))

@@ -10,6 +10,7 @@ from podcourier_schemas.restart_policy import is_sidecar
 _HUB = "docker.io"
 _HUB_NAMES = (_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 _BARE_DIGEST = re.compile("(?:sha256:)?([0-9a-f]{64})")
+_EMPTY: Json = {}
 
 
 class Image(NamedTuple):
@@ -69,46 +70,45 @@ class ContainerImage(NamedTuple):
         )
 
 
-def _image(container: Json, declared: list[Json]) -> str:
+def _image(container: Json, declared: list[Json], spec_decides: bool) -> str:
     """The status says what runs, while the spec may be ahead of it. But the status may give only an id."""
     reported: str = container.get("image") or ""
-    if reported and not reported.startswith("sha256:"):
-        return reported
-    name = container.get("name")
-    return next((each.get("image") for each in declared if each.get("name") == name), None) or reported
+    if spec_decides or not reported or reported.startswith("sha256:"):
+        for each in declared:
+            if each.get("name") == container.get("name"):
+                return each.get("image") or reported
+    return reported
 
 
-def _long_running(status: Json, pod: Json | None) -> tuple[list[Json], list[Json]]:
-    """The statuses and specs of the app containers and the sidecars. With no statuses, the specs stand in."""
-    spec = (pod or {}).get("spec") or {}
+def _long_running(status: Json, pod: Json) -> tuple[list[Json], list[Json], bool]:
+    """The statuses and specs of the app containers and the sidecars, and whether the specs name the images.
+
+    With no statuses, the specs stand in. A kubelet never changes a static pod's spec, which is therefore
+    surer than its status: containerd names a build that has several tags by the first.
+    """
+    spec = pod.get("spec") or _EMPTY
     declared = spec.get("containers") or []
     containers = status.get("containerStatuses") or declared
-    if sidecars := [each for each in spec.get("initContainers") or () if is_sidecar(each)]:
+    if (inits := spec.get("initContainers")) and (sidecars := list(filter(is_sidecar, inits))):
         names = {each.get("name") for each in sidecars}
         declared = declared + sidecars
         containers = containers + [
             each for each in status.get("initContainerStatuses") or () if each.get("name") in names
         ]
-    owners = ((pod or {}).get("metadata") or {}).get("ownerReferences")
-    if owners and owners[0].get("kind") == "Node" and spec.get("nodeName"):
-        # A kubelet never changes a static pod's spec, while containerd names a build by its first tag.
-        wanted = {each.get("name"): each.get("image") for each in declared}
-        containers = [
-            each | {"image": wanted.get(each.get("name")) or each.get("image")} for each in containers
-        ]
-    return containers, declared
+    owners = (pod.get("metadata") or _EMPTY).get("ownerReferences")
+    return containers, declared, bool(owners and owners[0].get("kind") == "Node" and spec.get("nodeName"))
 
 
 def container_images(status: Json, pod: Json | None) -> list[ContainerImage]:
-    containers, declared = _long_running(status, pod)
+    containers, declared, is_static = _long_running(status, pod or _EMPTY)
     return [
         ContainerImage(each.get("name") or "", image, str(each.get("imageID") or ""))
         for each in containers
-        if (image := _image(each, declared))
+        if (image := _image(each, declared, is_static))
     ]
 
 
 def running_images(status: Json, pod: Json | None) -> tuple[str, ...]:
     """Each once, as its source spells it."""
-    containers, declared = _long_running(status, pod)
-    return tuple({image: None for each in containers if (image := _image(each, declared))})
+    containers, declared, is_static = _long_running(status, pod or _EMPTY)
+    return tuple({image: None for each in containers if (image := _image(each, declared, is_static))})

@@ -22,7 +22,7 @@ from podcourier_schemas.health.exits import (
     exit_in,
 )
 from podcourier_schemas.health.images import running_images
-from podcourier_schemas.health.traits import Traits, traits_of
+from podcourier_schemas.health.traits import FINISHED, Traits, traits_of
 from podcourier_schemas.kubernetes import Json
 
 UNREADABLE = "Unreadable"
@@ -60,7 +60,10 @@ def _was_stopped(container: Json) -> bool:
 def pod_health(status: Json, pod: Json | None, ready: bool) -> PodHealth:
     """`pod` is a record's trimmed Pod, and `ready` comes from `kubectl_columns`."""
     pod = pod or {}
-    traits, images = traits_of(status, pod), running_images(status, pod)
+    bits, images = traits_of(status, pod), running_images(status, pod)
+    if ready and not bits & FINISHED and status.get("phase") != "Unknown":  # The usual case.
+        return PodHealth("up", None, images, bits)
+    traits = Traits(bits)
     if not ready and (why := why_unreadable(status)):
         return PodHealth("unknown", why, images, int(traits))
     if Traits.FINISHED in traits:
@@ -68,8 +71,6 @@ def pod_health(status: Json, pod: Json | None, ready: bool) -> PodHealth:
             traits |= Traits.CRASHED
         if _is_done(status, traits):
             return PodHealth("done", None, images, int(traits))
-    elif ready and status.get("phase") != "Unknown":
-        return PodHealth("up", None, images, int(traits))
     why = cause(status, traits)
     if Traits.SWARM_TASK in traits and any(map(_was_stopped, init_and_app_statuses(status))):
         traits |= Traits.DELETING  # Swarm never starts a task again, so it is done once another is up.

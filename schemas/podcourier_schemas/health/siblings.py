@@ -34,15 +34,13 @@ def site_health(node: str, records: Iterable[Json]) -> dict[str, PodHealth]:
         uid, status, pod = record["UID"], record["Status"], record.get("Pod")
         judged[uid] = pod_health(status, pod, kubectl_columns(status, pod).ready)
         if not judged[uid].traits & Traits.ONE_OFF:
-            workloads[workload_of(node, uid, record["Namespace"], record["Name"], pod)][uid] = _created_at(
-                record
-            )
+            workload = workload_of(node, uid, record["Namespace"], record["Name"], pod)
+            workloads[workload][uid] = _created_at(record)
     for created in workloads.values():
         newest, up = max(created.values()), sum(judged[uid].health == "up" for uid in created)
         for uid, created_at in created.items():
             own = judged[uid]
-            if own.health != "unknown" and is_retired(
-                own.traits, created_at < newest, up > (own.health == "up")
-            ):
-                judged[uid], up = own._replace(health="done", cause=None), up - (own.health == "up")
+            others_up = up - (own.health == "up")
+            if own.health != "unknown" and is_retired(own.traits, created_at < newest, others_up > 0):
+                judged[uid], up = own._replace(health="done", cause=None), others_up
     return judged

@@ -24,9 +24,7 @@ class Traits(IntFlag):
 
     FINISHED = auto()
     DELETING = auto()
-    HAS_CONTROLLER = (
-        auto()
-    )  # Something replaces it with a new pod: Kubernetes, Swarm or systemd. Not Compose.
+    HAS_CONTROLLER = auto()  # Kubernetes, Swarm or systemd replaces it with a new pod. Compose does not.
     KEEPS_RUNNING = auto()  # It is meant to, by its restart policy or as a systemd unit or Swarm task.
     ONE_OFF = auto()  # From `compose run`. It never counts for its workload.
     SYSTEMD_UNIT = auto()
@@ -45,38 +43,40 @@ _POLICIES = {
     "OnFailure": int(Traits.RESTARTS_ON_FAILURE),
     "Never": int(Traits.RESTARTS_NEVER),
 }
-_CONTROLLED = int(Traits.HAS_CONTROLLER)
-_SUPERVISED = Traits.HAS_CONTROLLER | Traits.KEEPS_RUNNING
+FINISHED, _DELETING, _EVICTED = int(Traits.FINISHED), int(Traits.DELETING), int(Traits.EVICTED)
+_CONTROLLED, _ONE_OFF, _COMPOSE = int(Traits.HAS_CONTROLLER), int(Traits.ONE_OFF), int(Traits.COMPOSE_SERVICE)
+_SWARM_TASK = int(Traits.SWARM_TASK | Traits.HAS_CONTROLLER | Traits.KEEPS_RUNNING)
+_SYSTEMD_UNIT = int(Traits.SYSTEMD_UNIT | Traits.HAS_CONTROLLER | Traits.KEEPS_RUNNING)
 
 
 def _role(status: Json, metadata: Json) -> int:
-    labels = metadata.get("labels") or _EMPTY
     if metadata.get("ownerReferences"):
         return _CONTROLLED
-    # An engine's container has the name of its pod.
-    name = next((each.get("name") for each in status.get("containerStatuses") or ()), None) or ""
-    if is_one_off(name, labels):
-        return Traits.ONE_OFF
-    if labels.get(COMPOSE_SERVICE):
-        return Traits.COMPOSE_SERVICE
+    labels, containers = metadata.get("labels") or _EMPTY, status.get("containerStatuses")
+    name = (containers and containers[0].get("name")) or ""  # An engine's container is named as its pod.
+    # Swarm goes first: a container inherits Compose's labels from an image that Compose built.
     if swarm_service(name, labels):
-        return Traits.SWARM_TASK | _SUPERVISED
+        return _SWARM_TASK
+    if not labels:
+        return 0
+    if is_one_off(name, labels):
+        return _ONE_OFF
+    if labels.get(COMPOSE_SERVICE):
+        return _COMPOSE
     if systemd_unit(labels):
-        return Traits.SYSTEMD_UNIT | _SUPERVISED
+        return _SYSTEMD_UNIT
     return 0 if controller_name("", labels) is None else _CONTROLLED
 
 
-def traits_of(status: Json, pod: Json) -> Traits:
+def traits_of(status: Json, pod: Json) -> int:
     """All but CRASHED, which depends on the others."""
-    metadata = pod.get("metadata") or _EMPTY
-    traits = _role(status, metadata) | _POLICIES.get(
-        (pod.get("spec") or _EMPTY).get("restartPolicy") or "", 0
-    )
+    metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
+    traits = _role(status, metadata) | _POLICIES.get(spec.get("restartPolicy") or "", 0)
     if status.get("phase") in ("Succeeded", "Failed"):
-        traits |= Traits.FINISHED
+        traits |= FINISHED
     if metadata.get("deletionTimestamp"):
-        traits |= Traits.DELETING
-    disrupted = (condition(status, "DisruptionTarget") or _EMPTY).get("status") == "True"
-    if disrupted or status.get("reason") in _ENDED_BY_KUBELET:
-        traits |= Traits.EVICTED
-    return Traits(traits)
+        traits |= _DELETING
+    disruption = condition(status, "DisruptionTarget")
+    if (disruption and disruption.get("status") == "True") or status.get("reason") in _ENDED_BY_KUBELET:
+        traits |= _EVICTED
+    return traits

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import socket
 import subprocess
@@ -12,7 +11,6 @@ import threading
 import grpc
 import pytest
 
-from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier.edge.sources.specs import open_source
@@ -216,28 +214,3 @@ def test_dockers_api_version_is_negotiated_again_after_an_upgrade(socket_path):
         sightings.until(lambda now: now.records and not now.error)
         engine.version, engine.rows = "1.52", []
         sightings.until(lambda now: not now.records and not now.error)
-
-
-def test_each_run_is_seen_though_the_engine_is_inspected_only_after_the_last(socket_path):
-    engine = RecordedEngine("docker/exited-1")
-    [(container_id, (inspection, _))] = engine.inspections.items()
-
-    def event(action, second, **attributes):
-        actor = {"ID": container_id, "Attributes": attributes}
-        return json.dumps({"Action": action, "timeNano": (2 * 10**9 + second) * 10**9, "Actor": actor})
-
-    runs = [
-        (event("start", 10 * code), event("die", 10 * code + 5, exitCode=str(code))) for code in (2, 3, 4)
-    ]
-    source, exits = open_source(f"docker:{socket_path}", SourceSettings(interval=60)), []
-    with web_server(engine, socket_path), contextlib.closing(source):
-        source.read()
-        engine.event = "\n".join(itertools.chain(*runs)).encode()
-        last_run = {"StartedAt": "2033-05-18T03:34:00Z", "FinishedAt": "2033-05-18T03:34:05Z", "ExitCode": 4}
-        inspection["State"] |= last_run
-        with pytest.raises(SourceError, match="its stream of events ended"):
-            while True:
-                for reading in source.follow(threading.Event()):
-                    [run] = reading.pods[container_id].runtime.containers
-                    exits += [run.exit_code] if run.state is State.EXITED else []
-    assert list(dict.fromkeys(exits)) == [2, 3, 4]

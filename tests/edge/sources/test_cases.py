@@ -58,6 +58,13 @@ def test_a_case(name):
     assert judged(case(name)) == EXPECTED[name]
 
 
+def test_a_swarm_task_is_one_though_compose_built_and_labelled_its_image(tmp_path):
+    tasks = json.loads((CASES / "swarm-tasks.json").read_text())
+    for task in tasks:
+        task["Config"]["Labels"] |= {"com.docker.compose.project": "src", "com.docker.compose.service": "app"}
+    assert judged(save(tmp_path / "tasks.json", tasks)) == EXPECTED["swarm-tasks"]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_kubernetes_pod_that_docker_runs_is_one_pod(order):
     sources = [case("kubernetes-on-docker-cluster"), case("kubernetes-on-docker-engine")][::order]

@@ -99,6 +99,20 @@ def test_a_podman_pod_has_its_own_id_and_its_infra_containers_address():
     assert record["Status"]["podIP"] == "10.89.2.2"
 
 
+def test_a_podman_pods_init_container_is_known_before_the_others_start():
+    answers = recording("podman/pod")
+    pods = {row["Id"]: parse_list_row(row, "podman", ()).sketch.pod for row in answers["libpod_list"]}
+    init, app = (each for each in answers["inspect"] if not pods[each["Id"]].is_infra)
+    init["State"] |= {"Status": "exited", "FinishedAt": init["State"]["StartedAt"]}
+    app["State"] |= {"Status": "created", "StartedAt": "0001-01-01T00:00:00Z"}
+    containers = {
+        each["Id"]: parse_inspection(each, "podman", ())._replace(pod=pods[each["Id"]])
+        for each in answers["inspect"]
+    }
+    [pod] = group_into_pods(containers, {}).values()
+    assert [each["name"] for each in pod.pod["spec"]["initContainers"]] == [init["Name"].lstrip("/")]
+
+
 @pytest.mark.parametrize(
     ("state", "word"),
     [

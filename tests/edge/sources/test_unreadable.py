@@ -43,6 +43,17 @@ def test_it_keeps_its_last_status_and_holds_up_no_change_or_removal(socket_path)
     assert not any(snapshot.error for snapshot in sightings)
 
 
+def test_one_that_stays_listed_though_its_engine_cannot_find_it_is_unknown(socket_path):
+    engine = RecordedEngine("docker/compose")
+    lost, *_ = engine.inspections
+    with web_server(engine, socket_path), watching(f"docker:{socket_path}") as sightings:
+        sightings.until(lambda now: now.whole)
+        answer = engine.inspections.pop(lost)
+        assert list(unknown(sightings.until(unknown))) == ["shop-web-1"]
+        engine.inspections[lost] = answer
+        assert len(sightings.until(lambda now: not unknown(now)).records) == 3
+
+
 def test_one_that_fails_only_while_it_is_removed_is_simply_gone(socket_path):
     engine = RecordedEngine("docker/compose")
     leaving, *_ = engine.inspections

@@ -40,6 +40,11 @@ STORIES = {
     ),
     "a service ends by itself": (pod(), [running(0), running(5, 1, ended(0, 0))], [(0, 1)]),
     "a job succeeds": (pod("Never"), [running(0), exited(ended(0, 0))], []),
+    "a job's container never ran": (
+        pod("Never"),
+        [backing_off({"exitCode": 0, "containerID": "containerd://0", "startedAt": None})],
+        [],
+    ),
     "a job is retried": (pod("OnFailure"), [running(0), exited(ended(9, 0), 2, ended(5, 1))], [(1, 2)]),
     "the runtime tells of a reboot": (pod(), [running(0), running(5, 1, LOST)], []),
     "the machine shuts down": (pod(), [running(0), REBOOT, running(5, 1, ended(0, 143))], []),

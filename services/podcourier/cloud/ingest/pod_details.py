@@ -100,15 +100,16 @@ def details(status: Json, pod: Json | None, content: str) -> Details:
     pod = pod or _EMPTY
     metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
     transition = to_milliseconds((condition(status, "Ready") or _EMPTY).get("lastTransitionTime"))
+    created_at = to_milliseconds(metadata.get("creationTimestamp"))
     return Details(
         digest=_digest(content),
         ready_transition=transition,
-        began_at=_began_at(status, metadata),
+        began_at=created_at or _began_at(status, metadata),
         ready_guess=_ready_guess(status, metadata) if transition is None else None,
         pod_ip=_indexable(status.get("podIP")),
         host_ip=_indexable(status.get("hostIP")),
         kube_node=_indexable(spec.get("nodeName")),
-        created_at=to_milliseconds(metadata.get("creationTimestamp")),
+        created_at=created_at,
         deleting_at=to_milliseconds(metadata.get("deletionTimestamp")),
         containers_json=_containers_json(status, spec),
     )

@@ -53,9 +53,7 @@ class EngineApi:
         """Use the engine's own version, which it cannot refuse. The fields that we read are in all of them."""
         try:
             reply = self._open("/_ping")
-        except (
-            HttpStatusError
-        ):  # A proxy in front of the socket may allow only the calls that read containers.
+        except HttpStatusError:  # A proxy in front of the socket may allow only the containers' paths.
             return ""
         reply.close()
         if PODMAN_HEADER in reply.headers:  # Podman may be serving Docker's socket.

@@ -25,15 +25,8 @@ _CAUSES = {"kill": 1.0, "stop": 5.0, "restart": 0.0, "oom": 1.0}
 _LONGEST_STOP_S = 120.0
 _EVENT_DELAY = timedelta(seconds=0.25)  # A very short run may end before its start is logged.
 _CAUSES_KEPT = 6
-_NOT_A_STOP = (
-    "1",
-    "4",
-    "6",
-    "7",
-    "8",
-    "11",
-    "12",
-)  # The signals that ask for a reload, or stand for a fault.
+# The signals that ask for a reload, or stand for a fault.
+_NOT_A_STOP = ("1", "4", "6", "7", "8", "11", "12")
 _NOT_LABELS = ("name", "image", "exitCode", "containerExitCode", "podId", "execDuration")
 
 
@@ -92,6 +85,15 @@ def _started_after(one: Inspection | None, event: Event) -> bool:
     return one is not None and (one.container.started_at or EPOCH) > event.at
 
 
+def before_its_first_run(one: Inspection) -> Inspection:
+    run = one.container
+    attempt = run.attempt if one.kubernetes else 0  # A kubelet's container runs only once.
+    created = RuntimeContainer(
+        run.id, run.name, State.CREATED, attempt, run.image, run.image_id, run.created_at
+    )
+    return one._replace(container=created)
+
+
 def missed_start(cached: Inspection, fresh: Inspection | None, event: Event) -> Inspection | None:
     """Rebuilds a run from its `start` event, if a later one has begun. A restart count stands for the rest."""
     run = cached.container
@@ -108,14 +110,12 @@ def missed_start(cached: Inspection, fresh: Inspection | None, event: Event) -> 
 def missed_exit(cached: Inspection, fresh: Inspection | None, event: Event) -> Inspection | None:
     """Rebuilds an exit from its `die` event, if the container was restarted or removed before we saw it."""
     run = cached.container
-    runs_again = (
-        fresh and fresh.container.state is State.RUNNING and fresh.container.started_at != run.started_at
-    )
-    runs_again = runs_again or _started_after(fresh, event)
-    if run.state is State.EXITED or (run.started_at or EPOCH) > event.at or (fresh and not runs_again):
+    if run.state is State.EXITED or _started_after(cached, event) or event.exit_code is None:
         return None
-    if event.exit_code is None:
-        return None
+    if fresh and not _started_after(fresh, event):
+        now = fresh.container
+        if now.state is not State.RUNNING or now.started_at == run.started_at:
+            return None
     restarting = None if cached.kubernetes else fresh is not None and fresh.container.attempt > run.attempt
     ended = dataclasses.replace(
         run,
@@ -139,12 +139,40 @@ def unseen_container(event: Event, engine: str, keep_labels: Sequence[str]) -> I
 
 
 class EventStream:
-    """Queues the engine's events from a thread, so that none is missed during a list. None marks the end."""
+    """Queues the engine's events from a thread, so that none is missed during a list."""
 
     def __init__(self, reply: HttpReply, causes: ExitCauses) -> None:
         self.reply, self._causes = reply, causes
-        self.queued: queue.Queue[Event | None] = queue.Queue()
+        self._queue: queue.Queue[Event | None] = queue.Queue()
+        self._exits: dict[str, list[datetime]] = {}  # The times of the queued exits, by container.
+        self._exits_lock = threading.Lock()
         threading.Thread(target=self._read_events, name="events", daemon=True).start()
+
+    def is_empty(self) -> bool:
+        return self._queue.empty()
+
+    def take(self, timeout: float) -> Event | None:
+        """Returns None at the end of the stream. Raises queue.Empty if no event comes in time."""
+        event = self._queue.get(timeout=timeout)
+        if event and event.action in EXITS:
+            with self._exits_lock:
+                if later := self._exits.pop(event.container_id)[1:]:
+                    self._exits[event.container_id] = later
+        return event
+
+    def has_earlier_exit(self, container_id: str, run: RuntimeContainer) -> bool:
+        """Whether the exit of a run before this one is still in the queue."""
+        began = run.started_at or EPOCH
+        if run.state is State.EXITED:  # Podman may date a short run's start after its end.
+            began = min(began, run.finished_at or began)
+        with self._exits_lock:
+            return any(at + _EVENT_DELAY < began for at in self._exits.get(container_id, ()))
+
+    def _put(self, event: Event) -> None:
+        if event.action in EXITS:
+            with self._exits_lock:
+                self._exits.setdefault(event.container_id, []).append(event.at)
+        self._queue.put(event)
 
     def _read_events(self) -> None:
         try:
@@ -152,7 +180,7 @@ class EventStream:
                 for line in self.reply.lines(timeout=None):
                     event = Event.of(parse_reply(line))
                     self._causes.note(event)  # At once: a list may show the exit before its events' turn.
-                    if event.action in EXITS + REMOVALS + _CHANGES and self.queued.qsize() < PODS_PER_NODE:
-                        self.queued.put(event)
+                    if event.action in EXITS + REMOVALS + _CHANGES and self._queue.qsize() < PODS_PER_NODE:
+                        self._put(event)
         finally:
-            self.queued.put(None)
+            self._queue.put(None)

@@ -1,4 +1,8 @@
-"""Follows Docker or Podman. An event triggers an inspection, and a periodic list catches the rest."""
+"""Follows Docker or Podman. An event triggers an inspection, and a periodic list catches the rest.
+
+An inspection shows only a container's latest run, and may be ahead of the queued events. Then the events go
+first, and the runs in between are rebuilt from them.
+"""
 
 import contextlib
 import dataclasses
@@ -16,6 +20,7 @@ from podcourier.edge.sources.docker.events import (
     Event,
     EventStream,
     ExitCauses,
+    before_its_first_run,
     missed_exit,
     missed_start,
     unseen_container,
@@ -40,12 +45,13 @@ class DockerSource(Source):
         super().__init__(f"{engine}:{socket_path}", settings)
         self._socket_path = socket_path
         self._api = EngineApi(engine, socket_path, settings.timeout, settings.keep_labels)
-        self._lookups = Lookups(self._api.inspect, settings.timeout)
+        self._lookups = Lookups(self._inspect, settings.timeout)
         self._causes = ExitCauses()
         self._events: EventStream | None = None
         self._listing: dict[str, ListRow] = {}
         self._containers: dict[str, Inspection] = {}
         self._unlisted_since: dict[str, float] = {}
+        self._not_found: set[str] = set()  # Those that an earlier list had, and no inspection found.
         self._exited_at: dict[str, float] = {}
         self._inspect_all = True
         self._lists = 0
@@ -62,7 +68,17 @@ class DockerSource(Source):
             return False
         return run.started_at < engine_started_at <= run.finished_at
 
+    def _inspect(self, container_id: str, timeout: float) -> Inspection | None:
+        one = self._api.inspect(container_id, timeout)
+        if one is None and container_id in self._not_found:
+            raise SourceError(f"container {container_id[:12]} is listed, but its engine cannot find it")
+        return one
+
     def _store(self, container_id: str, one: Inspection) -> None:
+        if self._events and self._events.has_earlier_exit(container_id, one.container):
+            if container_id in self._containers:
+                return  # That exit's event inspects it again.
+            one = before_its_first_run(one)
         if self._was_lost(one):
             run = dataclasses.replace(one.container, message=MACHINE_STOPPED)
         else:
@@ -90,10 +106,11 @@ class DockerSource(Source):
         now, unlisted = time.monotonic(), self._containers.keys() - self._listing.keys()
         self._unlisted_since = {key: self._unlisted_since.get(key, now) for key in unlisted}
         for container_id, since in self._unlisted_since.items():
-            if self._events is None or (now - since > _RECHECK_S and self._events.queued.empty()):
+            if self._events is None or (now - since > _RECHECK_S and self._events.is_empty()):
                 del self._containers[container_id]
+        self._not_found.intersection_update(self._listing)
         self._lookups.forget(key for key in self._lookups.failing if key not in self._listing)
-        if self._events is None or self._events.queued.empty():
+        if self._events is None or self._events.is_empty():
             self._causes.keep_only([*self._listing, *self._containers])
 
     def read(self) -> Reading:
@@ -111,14 +128,18 @@ class DockerSource(Source):
             if self._inspect_all
             or container_id not in self._containers
             or container_id in self._lookups.failing
+            or container_id in self._not_found
             or position % _LISTS_PER_INSPECTION == 0
             or self._listing[container_id] != before.get(container_id)
         ]
         self._inspect_all = False
         # At the first read there is nothing to show in the meantime, so a failure counts at once.
         for container_id, one in self._lookups.fetch(due, GRACE_S if self._last else 0).items():
-            if one:  # If it has just gone, the next list will say so.
+            if one:
+                self._not_found.discard(container_id)
                 self._store(container_id, one)
+            else:  # If it has just gone, the next list will say so.
+                self._not_found.add(container_id)
         for container_id in [key for key in self._lookups.failing if self._listing[key].state == "removing"]:
             del self._listing[container_id]
         self._drop_unlisted()
@@ -145,17 +166,14 @@ class DockerSource(Source):
             if (left := list_at - time.monotonic()) <= -self.settings.timeout:
                 return
             try:
-                event = events.queued.get(timeout=max(left, 0))
+                event = events.take(max(left, 0))
             except queue.Empty:
                 return
             if event is None:
                 self._events = None
                 raise SourceError("its stream of events ended")
-            if (
-                self._api.engine == "podman"
-                and event.action in EXITS
-                and event.exit_code in (0, *SIGNAL_CODES)
-            ):
+            may_be_stop = event.action in EXITS and event.exit_code in (0, *SIGNAL_CODES)
+            if may_be_stop and self._api.engine == "podman":
                 age = (datetime.now(UTC) - event.at).total_seconds()
                 stop.wait(min(max(_STOP_EVENT_DELAY - age, 0), _STOP_EVENT_DELAY))
             yield from self._handle_event(event)

@@ -137,9 +137,7 @@ def _container(inspection: Json, engine: str) -> RuntimeContainer:
     elif state is State.EXITED and not reason and field(inspection, "State.StoppedByUser", bool):
         message = STOPPED_ON_REQUEST
     image, image_id = field(inspection, "Config.Image", str), field(inspection, "Image", str)
-    if not image and not _IMAGE_ID.fullmatch(
-        image_id
-    ):  # nerdctl gives the name where the others give the id.
+    if not image and not _IMAGE_ID.fullmatch(image_id):  # nerdctl has the name where others have the id.
         image, image_id = image_id, ""
     return RuntimeContainer(
         id=f"{engine}://{inspection['Id']}",
@@ -151,8 +149,8 @@ def _container(inspection: Json, engine: str) -> RuntimeContainer:
         created_at=_time(inspection, "Created"),
         started_at=started_at,
         finished_at=_time(inspection, "State.FinishedAt"),
-        exit_code=((exit_code or 0) + 2**31) % 2**32
-        - 2**31,  # Windows' codes are unsigned, the API's are not.
+        # Windows' codes are unsigned, and the API's are signed.
+        exit_code=((exit_code or 0) + 2**31) % 2**32 - 2**31,
         reason=reason,
         message=message,
         why_unready=_why_unready(inspection, state_name) if state is State.RUNNING else "",

@@ -21,6 +21,8 @@ def _is_init(one: Inspection, members: Sequence[Inspection]) -> bool:
     if run.state is not State.EXITED or run.exit_code or run.message or one.policy != "Never":
         return False
     others = [each.container for each in members if each is not one]
+    if others and all(each.state is State.CREATED for each in others):
+        return True
     starts = [each.started_at or EPOCH for each in others if each.state is State.RUNNING or each.exit_code]
     return bool(starts) and run.finished_at is not None and run.finished_at <= min(starts)
 

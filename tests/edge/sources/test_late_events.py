@@ -1,0 +1,54 @@
+"""An agent that lags behind its engine inspects a later run than its events describe. It must skip no exit."""
+
+import contextlib
+import json
+import threading
+
+import pytest
+
+from podcourier.edge.pods.runtime.model import State
+from podcourier.edge.sources.settings import SourceSettings
+from podcourier.edge.sources.source import SourceError
+from podcourier.edge.sources.specs import open_source
+from tests.edge.sources.runtimes import RecordedEngine
+from tests.edge.sources.samples import web_server
+from tests.support.programs import wait_until
+
+LAST_RUN = {"StartedAt": "2033-05-18T03:34:00Z", "FinishedAt": "2033-05-18T03:34:05Z", "ExitCode": 4}
+
+
+def three_runs(container_id):
+    """They end with the codes 2, 3 and 4. The third is LAST_RUN."""
+
+    def event(action, second, **attributes):
+        actor = {"ID": container_id, "Attributes": attributes}
+        return json.dumps({"Action": action, "timeNano": (2 * 10**9 + second) * 10**9, "Actor": actor}) + "\n"
+
+    return "".join(
+        event("start", 10 * code) + event("die", 10 * code + 5, exitCode=str(code)) for code in (2, 3, 4)
+    ).encode()
+
+
+@pytest.mark.parametrize("is_new", [False, True], ids=["known", "new"])
+@pytest.mark.parametrize("lists_first", [False, True], ids=["events first", "a list first"])
+def test_each_exit_is_seen_though_the_engine_is_inspected_only_after_the_last(
+    socket_path, is_new, lists_first
+):
+    engine, stop = RecordedEngine("docker/exited-1"), threading.Event()
+    [(container_id, (inspection, _))], rows = engine.inspections.items(), engine.rows
+    source = open_source(f"docker:{socket_path}", SourceSettings(interval=60))
+    with web_server(engine, socket_path), contextlib.closing(source):
+        engine.rows = [] if is_new else rows
+        source.read()
+        engine.rows, engine.event = rows, three_runs(container_id)
+        inspection["State"] |= LAST_RUN
+        threads = set(threading.enumerate())
+        readings = list(source.follow(stop))  # This only opens the stream.
+        wait_until(lambda: all(each.name != "events" for each in set(threading.enumerate()) - threads))
+        readings += [source.read()] if lists_first else []
+        with pytest.raises(SourceError, match="its stream of events ended"):
+            for reading in source.follow(stop):
+                readings.append(reading)
+    runs = [reading.pods[container_id].runtime.containers[0] for reading in readings]
+    exits = [run.exit_code for run in runs if run.state is State.EXITED and run.exit_code > 1]
+    assert list(dict.fromkeys(exits)) == [2, 3, 4]
