@@ -60,6 +60,7 @@ def test_a_full_disk_shows_until_it_has_room_though_no_site_reports_by_then(
     disk.run("cp", "/dev/zero", folder / "ballast")
     site.change(*(f"pod-{index}" for index in range(200)))
     edge = start_edge(site)
+    wait_until(lambda: web.metrics()["part_up store"] == 0)
     cloud.wait_for_log("disk is full")
     _is_never_ready_while_the_site_retries(web, site)
     edge.kill()
