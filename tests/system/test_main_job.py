@@ -122,7 +122,13 @@ def test_variables_set_every_flag_and_a_prefix_moves_every_topic(store, site, mo
     podcourier("edge", env=shared | at_the_site)
 
     assert site.stored(store) == site.present()
-    topics = ("up/shop-1", "down/shop-1", "nodes/shop-1", "pods/shop-1/default/till")
+    topics = (
+        "up/shop-1",
+        "down/shop-1",
+        "nodes/shop-1",
+        "pods/shop-1/default/till",
+        "workloads/shop-1/default/till",
+    )
     wait_for_value(
         lambda: {each.topic for each in everything.messages}, {f"acme/pods/v1/{t}" for t in topics}
     )
