@@ -46,7 +46,9 @@ groups:
         annotations:
           summary: "{{ $labels.node }} lacks pods that it should have. See `podcourier get workloads --not-ready`."
       - alert: PodcourierPodsNotReady
-        expr: max by (node) (podcourier_node_pods_not_ready) > 0
+        expr: >  # The pods of an ignored workload leave their node healthy.
+          max by (node) (podcourier_node_pods_not_ready) > 0
+          unless on (node) podcourier_node_health{health="healthy"}
         for: 15m
         labels: {severity: warning}
         annotations:

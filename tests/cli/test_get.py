@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from podcourier.cloud.store import views
+from podcourier.edge.pods.unreadable import marked_unreadable
 from tests.cli.fleet import stamp
 from tests.support.sites import DAY, FakeSite, record
 
@@ -36,6 +37,17 @@ def test_a_failing_source_marks_rows_stale_and_says_why(run, db, database):
     assert table(run("get", "pods", "--db", db))[0]["STATUS"] == "Running (stale)"
     (node,) = table(run("get", "nodes", "--not-ready", "--db", db))
     assert (node["STATE"], node["CAUSE"]) == ("online (stale)", r"docker: no\x1b[2J answer")
+    assert " ".join(node) == "NAME STATE SINCE LAST-SEEN PODS BACKLOG VERSION HEALTH CAUSE"
+
+
+def test_a_pod_that_cannot_be_read_is_not_ready_only_since_then(run, db, database):
+    web = record("web")
+    web["Status"]["conditions"][0]["lastTransitionTime"] = "2020-01-01T00:00:00Z"
+    web["Status"] = marked_unreadable(web["Status"], "no answer")
+    FakeSite(database, "a").report(web, now=time.time() - 20 * 60)
+    (pod,) = table(run("get", "pods", "--not-ready", "--db", db))
+    assert (pod["HEALTH"], pod["CAUSE"]) == ("unknown", "no answer")
+    assert re.fullmatch(r"2\dm", pod["SINCE"])
 
 
 def test_json_is_a_list_of_rows_with_real_types(ask, fleet):

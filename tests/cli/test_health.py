@@ -101,6 +101,20 @@ def test_a_roll_out_spans_namespaces_and_counts_no_finished_pod_and_no_other_spe
     ]
 
 
+def test_a_roll_out_counts_what_runs_and_no_one_off(db, database):
+    compose = {"com.docker.compose.service": "till"}
+    pulling = record("till", image="till:1")
+    pulling["Pod"]["spec"]["containers"][0]["image"] = "till:2"
+    one_off = record("run", image="till:0", labels=compose | {"com.docker.compose.oneoff": "True"})
+    FakeSite(database, "a").report(pulling)
+    FakeSite(database, "b").report(record("till", image="till:2", labels=compose), one_off)
+
+    with served(db) as client:
+        assert client.column("rollouts", "images") == [
+            [{"image": "till:2", "pods": 1}, {"image": "till:1", "pods": 1}]
+        ]
+
+
 @pytest.mark.parametrize(
     ("arguments", "nodes"),
     [

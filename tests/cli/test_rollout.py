@@ -4,11 +4,14 @@ import json
 import subprocess
 import time
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.labels.writing import label_sites
+from podcourier.cloud.queries.rollout.gate import Gate
+from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
 from tests.cli.fleet import stamp
 from tests.support.ports import free_port
@@ -161,6 +164,8 @@ def test_each_site_has_the_state_that_its_name_says(gate):
         ("--node waiting-too-new --for 8m", 0),
         ("--node waiting-one-namespace -n default", 0),
         ("--node passed-respelt,silent-offline", 75),
+        ("--node passed-respelt,mistyped", 75),
+        ("--node passed-respelt,unlisted-other,waiting-old --node-selector is!=waiting", 0),
         ("--node passed-respelt,silent-offline --min 50%", 0),
         ("--node passed-respelt,silent-offline --min 50.1%", 75),
         ("--node waiting-old,failed-crashed --min 50%", 75),
@@ -203,10 +208,21 @@ def test_it_waits_and_a_site_that_is_between_two_pods_stays_in_the_count(start, 
     waiting.wait_for_log("has passed. Of 3 sites")
 
 
-def test_neither_a_store_that_is_away_nor_a_closed_pipe_reads_as_a_verdict(run, store, sqlite_database):
+def test_a_site_whose_label_is_removed_during_the_wait_leaves_the_count(sqlite_database):
+    Shop(sqlite_database, "a").runs(30, OLD)
+    label_sites(sqlite_database, {"a": {"pilot": "yes"}})
+    gate = Gate(Filter(node_selector="pilot", workload="till"), NEW, timedelta())
+    assert [each.state for each in gate.check(sqlite_database)] == ["waiting"]
+    label_sites(sqlite_database, {"a": {"pilot": None}})
+    assert gate.check(sqlite_database) == []
+
+
+def test_a_store_that_is_away_a_closed_pipe_or_a_full_disk_is_no_verdict(run, store, sqlite_database):
     command = ("rollout", "status", "till", "--image", NEW, "--db")
     assert run(*command, f"postgres://nobody@127.0.0.1:{free_port()}/none").code == 75
     Shop(sqlite_database, "a").runs(30, OLD)
     with subprocess.Popen([*PODCOURIER, *command, store], stdout=subprocess.PIPE, env=environment()) as gate:
         gate.stdout.close()
     assert gate.returncode == 75
+    with open("/dev/full", "w") as full:
+        assert subprocess.call([*PODCOURIER, *command, store], stdout=full, env=environment()) == 75

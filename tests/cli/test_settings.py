@@ -23,6 +23,7 @@ NEEDED = {
 }
 # These set up neither a connection nor a long-running process.
 NO_VARIABLE = {
+    "get": {"--since"},
     "label": {"--file"},
     "availability": {"--since", "--until", "--by"},
     "rollout": {"--image", "--for", "--min", "--timeout"},

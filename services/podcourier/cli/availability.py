@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import click
 
 from podcourier.cli.options import read
-from podcourier.cli.output.layouts import Layout
+from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 
@@ -57,11 +56,11 @@ def command(
     label = checked_key(by) if by and by not in _GROUPS else None
     by, wanted = label or _GROUPS.get(by or ""), replace(wanted, workload=workload or None)
     database, columns = read.open_database(db, wanted.nodes, wanted.node_selector), columns_of(by)
-    layout: Layout = {column.upper().replace("_", "-"): itemgetter(column) for column in columns}
+    listing = Listing(output, columns, layouts.plain(*columns), no_headers)
     with Progress() as progress:
         with database.reading() as connection:
             rows = availability(connection, wanted, since, until, by)
-        Listing(output, columns, layout, no_headers).print(rows, "Nothing is known of that time.\n", progress)
+        listing.print(rows, "Nothing is known of that time.\n", progress)
     if label and [row[columns[0]] for row in rows] == [None]:
         click.echo(
             f"No site has the label {label}. `podcourier get nodes --show-labels` lists labels.", err=True

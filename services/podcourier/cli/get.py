@@ -84,7 +84,7 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
     is_flag=True,
     help="Only what is down or unknown. A node that is only degraded is left out.",
 )
-@option("--since", type=read.TIME, help="Only crashes from this time on.")
+@click.option("--since", type=read.TIME, help="Only crashes from this time on.")
 @option("--show-labels", is_flag=True, help="Add the pods' or the nodes' labels to the table.")
 @read.output_options
 def command(

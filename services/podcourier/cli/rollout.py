@@ -17,6 +17,7 @@ from podcourier.cli.options.common import DURATION_OR_ZERO
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
+from podcourier.cli.output.spool import StalledReader
 from podcourier.errors import PodcourierError, Undecided, UsageError
 from podcourier.terminal import counted, discard_stdout, printable
 
@@ -122,8 +123,10 @@ def command(
             listing = Listing(output, Verdict._fields, layouts.ROLLOUT, no_headers)
             listing.print((each._asdict() for each in verdicts), "", progress)
             sys.stdout.flush()
-    except BrokenPipeError:  # The exit code must still give the verdict.
+    except (OSError, StalledReader) as error:  # The exit code must still give the verdict.
         discard_stdout()
+        if not isinstance(error, BrokenPipeError):
+            click.echo(f"Cannot write the list of sites: {error}", err=True)
     if tally.has_failed:
         raise PodcourierError(f"The roll-out has failed. {_summary(tally)}")
     if not tally.has_passed:

@@ -13,7 +13,7 @@ from podcourier.edge.health import EdgeHealth
 from tests.cloud.web.shops import cause_conflict, open_shops
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
-from tests.support.sites import FakeSite, assess, pod
+from tests.support.sites import FakeSite, assess, pod, record
 from tests.support.web import Client
 
 ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"
@@ -42,7 +42,8 @@ def troubled(db, database, serve):
     gone.bye()
     sites["shop-010"].report(disk_error="No space left on device")
     sites["shop-001"].report_live()
-    assess(database, rules=parse_rules("expect: [{workload: printer}]"))
+    sites["shop-011"].report(record("debug", waiting="CrashLoopBackOff"))
+    assess(database, rules=parse_rules("expect: [{workload: printer}]\nignore: [{workload: debug}]"))
     stats = Stats(problems={"broker": None, "feed": "down"}, leading={"feed": True})
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
@@ -59,6 +60,14 @@ def test_the_fleets_metrics_count_nodes_and_pods_and_name_no_pod(shops):
     assert metrics["node_backlog_records shop-007"] == 1280
     assert "node_pods_not_ready shop-002" not in metrics
     assert not [series for series in metrics if "printer" in series]
+
+
+@on_sqlite
+def test_a_failing_disk_is_no_failing_source_whatever_else_is_wrong(db, database, serve):
+    site = FakeSite(database, "shop")
+    site.report(disk_error="No space left on device")
+    site.bye()
+    assert serve(db).metrics()["node_source_failing shop"] == 0
 
 
 @on_sqlite

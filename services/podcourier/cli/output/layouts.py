@@ -1,4 +1,4 @@
-"""The columns of the tables that `get` and `history` print."""
+"""The columns of the tables that the commands print."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -14,7 +14,8 @@ Cell = Callable[[Row], object]
 Layout = dict[str, Cell]
 
 
-def _columns(*columns: str) -> Layout:
+def plain(*columns: str) -> Layout:
+    """Columns that show a row's values as they are."""
     return {column.upper().replace("_", "-"): itemgetter(column) for column in columns}
 
 
@@ -45,7 +46,9 @@ def _restarts(pod: Row) -> object:
 
 
 def _not_ready_for(pod: Row) -> str:
-    """A pod that is only stale counts from its node's last report."""
+    """A pod that is only stale counts from its node's last report, or from when it could not be read."""
+    if pod["stale"] and not pod["node_stale"]:
+        return _age_since(pod["received_at"]) or "<unknown>"
     was_down = pod["health"] == "down" or (pod["cause"] and not pod["ready"])
     return _age_since(pod["ready_since" if was_down else "silent_since"]) or "<unknown>"
 
@@ -80,51 +83,50 @@ def _clock_skew(node: Row) -> str | None:
 
 
 PODS: Layout = {
-    **_columns("node", "namespace", "name"),
+    **plain("node", "namespace", "name"),
     "READY": _ready,
     "STATUS": lambda pod: _with_stale_mark(pod["status"], pod),
     "RESTARTS": _restarts,
     "AGE": _age_of("created_at"),
-    **_columns("health"),
+    **plain("health"),
 }
-NOT_READY: Layout = {"SINCE": _not_ready_for, **_columns("cause")}
+NOT_READY: Layout = {"SINCE": _not_ready_for, **plain("cause")}
 LABELS: Layout = {"LABELS": _labels}
 CONTAINERS: Layout = {
-    **_columns("node", "namespace", "pod", "name", "ready"),
+    **plain("node", "namespace", "pod", "name", "ready"),
     "STATE": lambda container: _with_stale_mark(container["reason"] or container["state"], container),
-    **_columns("restarts", "image"),
+    **plain("restarts", "image"),
 }
 NODES: Layout = {
     "NAME": itemgetter("node"),
     "STATE": _node_state,
-    **_columns("health"),
     "SINCE": _age_of("state_since"),
     "LAST-SEEN": lambda node: _age_since(node["last_seen"]) or "<never>",
-    **_columns("pods", "backlog"),
+    **plain("pods", "backlog"),
     "VERSION": itemgetter("agent_version"),
-    **_columns("cause"),
+    **plain("health", "cause"),
 }
 WORKLOADS: Layout = {
-    **_columns("node", "namespace"),
+    **plain("node", "namespace"),
     "NAME": itemgetter("workload"),
-    **_columns("health"),
+    **plain("health"),
     "SINCE": _age_of("since"),
     "UP": _up_pods,
-    **_columns("expected", "cause"),
+    **plain("expected", "cause"),
 }
 CRASHES: Layout = {
     "TIME": _time_of("happened_at"),
-    **_columns("node", "namespace", "workload", "container", "exit_code", "reason", "times", "offline"),
+    **plain("node", "namespace", "workload", "container", "exit_code", "reason", "times", "offline"),
 }
 HISTORY: Layout = {
     "TIME": _time_of("happened_at"),
-    **_columns("node", "namespace", "name", "ready", "status", "restarts"),
+    **plain("node", "namespace", "name", "ready", "status", "restarts"),
     "DELAY": lambda change: age((change["received_at"] - change["happened_at"]).total_seconds()),
 }
 ROLLOUT: Layout = {
-    **_columns("node", "state"),
+    **plain("node", "state"),
     "SINCE": lambda site: _age_since(site["since"]),
-    **_columns("detail"),
+    **plain("detail"),
 }
 
 NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES}
@@ -132,11 +134,11 @@ WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),
         "IP": itemgetter("pod_ip"),
-        **_columns("kube_node", "workload", "uid"),
+        **plain("kube_node", "workload", "uid"),
         "FORWARD": itemgetter("forward_state"),
-        **_columns("cause"),
+        **plain("cause"),
     },
-    "containers": {**_columns("kind", "exit_code"), "STARTED": _age_of("started_at"), **_columns("image_id")},
+    "containers": {**plain("kind", "exit_code"), "STARTED": _age_of("started_at"), **plain("image_id")},
     "nodes": {
         "DROPPED": itemgetter("history_dropped"),
         "CLOCK-SKEW": _clock_skew,
@@ -145,8 +147,8 @@ WIDE: dict[str, Layout] = {
         "CERTIFICATE-UNTIL": _time_of("certificate_until"),
     },
     "workloads": {"IMAGES": _images},
-    "crashes": _columns("pod", "image", "uid", "id"),
-    "history": {"IMAGES": _images, **_columns("phase", "workload", "uid", "id", "offline", "cause")},
+    "crashes": plain("pod", "image", "uid", "id"),
+    "history": {"IMAGES": _images, **plain("phase", "workload", "uid", "id", "offline", "cause")},
 }
 
 

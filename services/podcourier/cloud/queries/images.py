@@ -1,4 +1,4 @@
-"""Which images a workload runs, and where. A pod that has finished runs none."""
+"""Which images a workload runs, and where. Finished pods and one-offs are left out."""
 
 import re
 from collections import defaultdict
@@ -6,26 +6,42 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from sqlalchemy import Connection, func, or_, select
+import orjson
+from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store import views
 from podcourier.cloud.store.tables import done_pod_rows, pod_rows
 from podcourier_schemas.health.images import ContainerImage
+from podcourier_schemas.health.traits import Traits
 
 _container = views.containers.c
-_HAS_FINISHED = pod_rows.c.phase.in_(["Succeeded", "Failed"]) | (pod_rows.c.health == "done")
+_pod, _done = pod_rows.c, done_pod_rows.c
 
 
 def _container_conditions(wanted: Filter) -> list[Condition]:
-    of_workloads = [*wanted.by_name(_container.workload), *wanted.by_pod(views.containers)]
-    row, done = pod_rows.c, done_pod_rows.c
-    has_finished = or_(
-        select(row.uid).where(row.node == _container.node, row.uid == _container.uid, _HAS_FINISHED).exists(),
-        select(done.uid).where(done.node == _container.node, done.uid == _container.uid).exists(),
-    )
-    return [*of_workloads, _container.kind != "ephemeral", ~has_finished]
+    """They join each container to its row of `pod_rows`."""
+    return [
+        *wanted.by_name(_container.workload),
+        *wanted.by_pod(views.containers),
+        _container.kind != "ephemeral",
+        _pod.node == _container.node,
+        _pod.uid == _container.uid,
+        func.coalesce(_pod.phase, "").not_in(["Succeeded", "Failed"]),
+        _pod.health != "done",
+        _pod.traits.bitwise_and(int(Traits.ONE_OFF)) == 0,
+        ~select(_done.uid).where(_done.node == _container.node, _done.uid == _container.uid).exists(),
+    ]
+
+
+def _what_runs(row: NamedRow) -> ContainerImage:
+    """The view has the spec's image, which is ahead of what runs while a new one is pulled."""
+    declared = ContainerImage("", row.image, row.image_id or "")
+    running = [declared._replace(image=image) for image in orjson.loads(row.images_json or "[]")]
+    if row.kind == "init" or any(each.runs(row.image) for each in running):
+        return declared
+    return next((each for each in running if each.repository == declared.repository), declared)
 
 
 def _version_order(image: str) -> list[tuple[int, str]]:
@@ -33,15 +49,14 @@ def _version_order(image: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split("([0-9]+)", image)]
 
 
-def _builds(rows: Sequence[NamedRow]) -> list[RowDict]:
+def _builds(rows: Sequence[tuple[ContainerImage, NamedRow]]) -> list[RowDict]:
     """The distinct images of one repository, the newest first. Each keeps its first spelling."""
     builds: list[tuple[ContainerImage, RowDict]] = []
-    for row in sorted(rows, key=lambda row: (_version_order(row.image), row.image_id or "")):
-        image = ContainerImage("", row.image, row.image_id or "")
+    for image, row in sorted(rows, key=lambda each: (_version_order(each[0].image), each[0].image_id)):
         if same := next((summary for known, summary in builds if known.same_build(image)), None):
             same["pods"] += row.pods
         else:
-            builds.append((image, {"image": row.image, "pods": row.pods}))
+            builds.append((image, {"image": image.image, "pods": row.pods}))
     return [summary for _, summary in reversed(builds)]
 
 
@@ -50,17 +65,18 @@ def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
 
     This is slow: it reads every pod that the filter selects.
     """
-    key = _container["workload", "namespace", "name", "image", "image_id"]
+    key = *_container["workload", "namespace", "name", "kind", "image", "image_id"], _pod.images_json
     query = select(*key, func.count().label("pods")).where(
         *_container_conditions(wanted), _container.image != ""
     )
-    groups: dict[tuple[str, str], list[NamedRow]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[tuple[ContainerImage, NamedRow]]] = defaultdict(list)
     for row in connection.execute(query.group_by(*key)):
-        groups[row.workload, ContainerImage("", row.image, row.image_id or "").repository].append(row)
+        image = _what_runs(row)
+        groups[row.workload, image.repository].append((image, row))
     found = []
     for (workload, _), rows in sorted(groups.items()):
         if len(images := _builds(rows)) > 1:
-            commonest = max(rows, key=attrgetter("pods", "namespace"))
+            commonest = max((row for _, row in rows), key=attrgetter("pods", "namespace"))
             names = {
                 "workload": workload,
                 "namespace": commonest.namespace,

@@ -45,7 +45,7 @@ _HEALTH_FILTERS = {
 def _conditions(wanted: Filter) -> list[Condition]:
     """The filter's pod fields select the nodes that have such a pod."""
     conditions = [*wanted.by_name(_node.node), *wanted.by_health(_HEALTH_FILTERS)]
-    conditions += Filter(nodes=wanted.nodes, node_selector=wanted.node_selector).by_pod(views.nodes)
+    conditions += wanted.sites_only().by_pod(views.nodes)
     if of_pods := replace(wanted, nodes=(), node_selector=None).by_pod(views.pods):
         conditions.append(_node.node.in_(select(views.pods.c.node).where(*of_pods)))
     return conditions
@@ -70,7 +70,7 @@ def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
     counts = select(troubled.c.node, down, unknown).group_by(troubled.c.node).subquery()
     since = case((_node.stale, STALE_SINCE), (_node.health == "degraded", trouble_since(_node.node)))
     query = (
-        select(views.nodes, node_rows.c.heartbeat_s, _interval.reason, since.label("since"))
+        select(views.nodes, *node_rows.c["heartbeat_s", "disk_error"], _interval.reason, since.label("since"))
         .add_columns(func.coalesce(counts.c.down, 0).label("not_ready"))
         .add_columns(func.coalesce(counts.c.unknown, 0).label("unknown_pods"))
         .join_from(views.nodes, node_rows, node_rows.c.node == _node.node)

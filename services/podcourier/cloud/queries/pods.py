@@ -60,13 +60,14 @@ def _with_node(query: Query, view: Table, *columns: ColumnElement[Any]) -> Query
 
 
 def select_pods(wanted: Filter, for_table: bool = False) -> Query:
-    """The view's columns. `for_table` adds `silent_since`."""
+    """The view's columns. `for_table` adds `silent_since` and `node_stale`."""
     query = select(views.pods).where(*_conditions(wanted))
     if for_table:
         # Parsing each status would take most of the time, and a table needs it only to date a restart.
         status = case((_pod.restarts > 0, _pod.status_json)).label("status_json")
         others = (column for column in _pod if column is not _pod.status_json)
-        query = _with_node(query.with_only_columns(*others, status), views.pods, _SILENT_SINCE)
+        of_node = _SILENT_SINCE, _node.stale.label("node_stale")
+        query = _with_node(query.with_only_columns(*others, status), views.pods, *of_node)
     return query.order_by(_pod.node, _pod.namespace, _pod.name, _pod.uid)
 
 

@@ -27,14 +27,14 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     ),
     "source_failing": (
         "1 while one of its sources cannot be read.",
-        lambda n: n.source_error is not None and n.health != "disk-failing",
+        lambda n: n.source_error not in (None, n.disk_error),  # The view shows a disk's error there too.
     ),
     "pods_not_ready": (
         "Its pods that are down; absent while it is stale.",
         lambda n: None if n.stale else n.not_ready,
     ),
     "backlog_records": ("Changes waiting at the site, as of its last report.", lambda n: n.backlog),
-    "history_dropped_total": ("Changes that the site dropped.", lambda n: n.history_dropped),
+    "history_dropped_total": ("Changes that are missing from its history.", lambda n: n.history_dropped),
     "clock_skew_seconds": ("How far its clock is ahead.", lambda n: n.clock_skew_s),
 }
 

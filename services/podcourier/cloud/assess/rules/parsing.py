@@ -50,6 +50,8 @@ def _problem(error: ErrorDetails) -> str:
     keys = [key[:80] for key in error["loc"] if isinstance(key, str)]
     if not keys:
         return "the file must start with `expect:`, `ignore:` or `closed:`."
+    if keys == ["notify"]:
+        return "this release sends no notifications. Remove `notify:`, and alert on the cloud's metrics."
     if error["type"] == "extra_forbidden":
         model = _SECTIONS[keys[0]] if len(keys) > 1 else RulesDocument
         known = [field.alias or name for name, field in model.model_fields.items()]

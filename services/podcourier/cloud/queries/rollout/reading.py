@@ -129,9 +129,10 @@ def _add_crashes(connection: Connection, wanted: Filter, sites: dict[str, Site],
 
 
 def read_sites(connection: Connection, wanted: Filter, crashes_since: datetime) -> list[Site]:
-    """Every site, each with the rows that `wanted` chooses. Read them in one snapshot."""
+    """The sites that `wanted` chooses, with or without the workload. Read them in one snapshot."""
     pods = _pods(connection, wanted)
     nodes = select(*views.nodes.c["node", "health", "stale", "cause", "backlog", "last_seen"])
+    nodes = nodes.where(*wanted.sites_only().by_pod(views.nodes))
     sites = {row.node: Site(**row._asdict(), pods=pods[row.node]) for row in connection.execute(nodes)}
     workloads = select(*views.workloads.c["node", "health", "since", "cause"])
     for node, *row in connection.execute(workloads.where(*wanted.by_pod(views.workloads))):
@@ -139,3 +140,10 @@ def read_sites(connection: Connection, wanted: Filter, crashes_since: datetime) 
             sites[node].workloads.append(workload)
     _add_crashes(connection, wanted, sites, crashes_since)
     return list(sites.values())
+
+
+def unknown_nodes(connection: Connection, names: tuple[str, ...]) -> set[str]:
+    node = views.nodes.c.node
+    return (
+        set(names).difference(connection.scalars(select(node).where(among(node, names)))) if names else set()
+    )

@@ -44,6 +44,10 @@ class Filter:
     kube_node: str | None = None
     since: datetime | None = None
 
+    def sites_only(self) -> "Filter":
+        """Only the fields that choose sites."""
+        return Filter(nodes=self.nodes, node_selector=self.node_selector)
+
     def by_name(self, name: ColumnElement[str]) -> list[Condition]:
         conditions: list[Condition] = [among(name, self.names)] if self.names else []
         if self.name_contains:

@@ -51,4 +51,4 @@ export function skewText({ clock_skew_s: skew }) {
 }
 
 /** Why a node is not healthy. */
-export const nodeCause = (node) => (node.health === "unseen" ? "enrolled, and has not reported yet" : node.cause);
+export const nodeCause = (node) => (node.health === "unseen" ? "it has not reported yet" : node.cause);

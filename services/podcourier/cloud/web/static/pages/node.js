@@ -18,21 +18,21 @@ const OUTAGE_KINDS = {
 };
 const WEEK_MS = 7 * 86_400_000;
 
-export function staleNotice(node) {
-  if (node.health === "disk-failing") return notice(NODE_HEALTH[node.health].tone, "Disk failing:", node.cause);
-  if (!node.stale) return null;
+export function nodeNotice(node) {
+  if (!node.stale && !["disk-failing", "unknown"].includes(node.health)) return null;
   const { label, tone } = NODE_HEALTH[node.health];
   const lead = `${label}${node.since ? ` for ${elapsed(node)}` : ""}:`;
-  const warning = node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
+  const warning = node.stale && node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
 }
 
 function nodeFacts(node) {
   if (!node.last_seen) return null;
   const down = node.not_ready > 0 ? `, of which ${number(node.not_ready)} not ready` : "";
+  const unknown = node.unknown_pods > 0 ? `, ${number(node.unknown_pods)} unknown` : "";
   return facts({
     "Last seen": ago(node.last_seen),
-    Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}${down}`,
+    Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}${down}${unknown}`,
     Backlog: `${count(node.backlog, "change")}${node.stale ? " when last heard" : ""}`,
     "History dropped": count(node.history_dropped, "change"),
     Clock: node.clock_skew_s !== null && (skewText(node) ?? "right"),
@@ -88,7 +88,7 @@ export async function node({ node: name, offset, changes, outage, spells }) {
   ]);
   return [
     heading([link(to("nodes"), "Nodes")], found.node, nodeBadge(found)),
-    staleNotice(found),
+    nodeNotice(found),
     nodeFacts(found),
     found.workloads.length > 0 && card("Workloads", null, nodeWorkloadTable(found.workloads)),
     card(

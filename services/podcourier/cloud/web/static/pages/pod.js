@@ -5,7 +5,7 @@ import { badge, podBadge, podStatusText, podTone } from "../health.js";
 import { to } from "../routes.js";
 import { changeList, lanes, linkLane, podLane } from "../timeline.js";
 import { card, code, facts, heading, link, nodeLink, note, notice, table, workloadLink } from "../widgets.js";
-import { staleNotice } from "./node.js";
+import { nodeNotice } from "./node.js";
 
 function containerBadge({ state, reason, exit_code: exitCode, kind, ready, stale }, pod) {
   const exit = state === "terminated" ? `, code ${exitCode ?? 0}` : "";
@@ -65,7 +65,7 @@ export async function pod({ node: nodeName, uid, offset }) {
   const rawStatus = () => h("pre", JSON.stringify(live.status_json, null, 2));
   return [
     heading([link(to("nodes"), "Nodes"), nodeLink(known)], known.name, podBadge(known)),
-    live && node && staleNotice(node),
+    live && node && nodeNotice(node),
     live?.health === "down" && live.cause && notice(podTone(live), "Down:", live.cause),
     live?.forward_error && notice("warn", "Not forwarded:", live.forward_error),
     podFacts(known),
