@@ -14,7 +14,7 @@ from benchmarks.support import big_store, pods
 from benchmarks.support.environment import DATABASES, Environment, WrongResult
 from benchmarks.support.figures import Figure, at_most
 from podcourier.cloud.store.database import Database, open_store, read_store
-from podcourier.cloud.store.timestamps import sql_time
+from podcourier.cloud.store.schema.timestamps import sql_time
 from tests.support.manual import INDEXED_QUESTIONS, ten_questions
 
 _INDEXED_RUNS = 5

@@ -20,8 +20,8 @@ from podcourier.cloud.queries.availability import availability
 from podcourier.cloud.queries.fetching.rows import count_rows
 from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import Database, open_store, read_store
+from podcourier.cloud.store.schema import assessor_tables, tables
 from tests.support.sites import DAY, FakeSite, assess, record
 
 _RULES = parse_rules("closed: [{time_zone: Europe/Oslo, from: '22:00', to: '06:00'}]")
@@ -30,7 +30,7 @@ _DAYS = 30
 _TARGET_S = 5
 _COPIED = (
     *(tables.node_rows, tables.site_label_rows, tables.pod_rows, tables.history_rows),
-    *(tables.workload_rows, tables.workload_history_rows),
+    *(assessor_tables.workload_rows, assessor_tables.workload_history_rows),
 )
 
 
@@ -81,7 +81,7 @@ def _time_reports(database: Database, kind: str) -> Iterator[Figure]:
             raise WrongResult(f"{what} has no answer, so its time says nothing")
         yield at_most(f"`{what}`", time.perf_counter() - started, _TARGET_S, "{:,.1f} s", kind)
     with database.reading() as connection:
-        stretches = count_rows(connection, select(tables.workload_history_rows))
+        stretches = count_rows(connection, select(assessor_tables.workload_history_rows))
     yield Figure("rows of `workload_history`", f"{stretches:,}", kind)
 
 

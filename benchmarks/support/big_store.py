@@ -10,8 +10,8 @@ from sqlalchemy import Connection, case, insert, select
 
 from benchmarks.support import pods
 from benchmarks.support.fleet import node_names
-from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.schema import tables
 from podcourier_schemas.kubernetes import Json
 from tests.support.sites import FakeSite
 

@@ -9,8 +9,8 @@ from typing import Literal, Self, get_args
 
 from podcourier.cloud.queries.pods import select_pods
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import views
 from podcourier.cloud.store.database import read_store
+from podcourier.cloud.store.schema import views
 from podcourier.errors import PodcourierError, UsageError
 
 __all__ = ["Match", "NoMatch", "PodIndex", "SeveralMatches", "Want"]

@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from podcourier.cloud.labels.writing import label_sites
-from podcourier.cloud.store import bulk, tables
+from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.schema import assessor_tables
 from tests.support.sites import DAY, HOUR, FakeSite
 
 NOW = int(time.time())
@@ -37,12 +38,14 @@ def past(module_db):
                 key, words = (node, *f"shop/{workload}".split("/")[-2:]), text.split()
                 starts = [(NOW - int(hours) * HOUR) * 1000 for hours in words[::2]]
                 stretches = [
-                    tables.WorkloadHistoryRow(*key, word.rstrip("*"), None, since, until, "*" in word)
+                    assessor_tables.WorkloadHistoryRow(
+                        *key, word.rstrip("*"), None, since, until, "*" in word
+                    )
                     for word, since, until in zip(words[1::2], starts, [*starts[1:], None], strict=True)
                 ]
-                bulk.insert(connection, tables.workload_history_rows, stretches)
-                present = tables.WorkloadRow(*key, words[-1], starts[-1], None, 1, 1, 0, "[]")
-                bulk.insert(connection, tables.workload_rows, [present])
+                bulk.insert(connection, assessor_tables.workload_history_rows, stretches)
+                present = assessor_tables.WorkloadRow(*key, words[-1], starts[-1], None, 1, 1, 0, "[]")
+                bulk.insert(connection, assessor_tables.workload_rows, [present])
     return module_db
 
 

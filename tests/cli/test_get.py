@@ -6,7 +6,7 @@ import time
 import pytest
 import yaml
 
-from podcourier.cloud.store import views
+from podcourier.cloud.store.schema import views
 from podcourier.edge.pods.unreadable import marked_unreadable
 from tests.cli.fleet import stamp
 from tests.support.sites import DAY, FakeSite, record

@@ -6,8 +6,8 @@ import shlex
 import pytest
 from sqlalchemy import insert, select, text
 
-from podcourier.cloud.store.tables import forward_rows, pod_rows, settings
-from podcourier.cloud.store.views import ALL
+from podcourier.cloud.store.schema.tables import forward_rows, pod_rows, settings
+from podcourier.cloud.store.schema.views import ALL
 from tests.cli.fleet import stamp
 from tests.support.manual import DOCS, INDEXED_QUESTIONS, blocks, sections, ten_questions
 from tests.support.sites import HOUR, FakeSite, record

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from podcourier.cloud.store.tables import metadata
+from podcourier.cloud.store.schema.tables import metadata
 from tests.cli.fleet import stamp
 from tests.support.programs import PODCOURIER, environment
 from tests.support.sites import HOUR, rows

@@ -5,7 +5,7 @@ from pathlib import Path
 import orjson
 from sqlalchemy import select
 
-from podcourier.cloud.store import views
+from podcourier.cloud.store.schema import views
 
 RELEASED = Path(__file__).parent / "released"
 

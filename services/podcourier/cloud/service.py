@@ -18,12 +18,12 @@ from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
-from podcourier.cloud.store import tables
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, prepare
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
 from podcourier.cloud.store.retention import keep_pruning
-from podcourier.cloud.store.schema import weaknesses
+from podcourier.cloud.store.schema import tables
+from podcourier.cloud.store.schema.version import weaknesses
 from podcourier.cloud.store.watch import poll, watch_store
 from podcourier.cloud.web.settings import WebSettings
 from podcourier.errors import UsageError

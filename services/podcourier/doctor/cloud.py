@@ -6,8 +6,8 @@ from sqlalchemy import false, func, select
 
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.store.database import Database, read_store
-from podcourier.cloud.store.schema import weaknesses
-from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.schema.tables import node_rows
+from podcourier.cloud.store.schema.version import weaknesses
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 

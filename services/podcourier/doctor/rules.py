@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlalchemy import select
 
 from podcourier.cloud.assess.rules import RulesFile
-from podcourier.cloud.store import views
 from podcourier.cloud.store.database import read_store
+from podcourier.cloud.store.schema import views
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 

@@ -11,9 +11,9 @@ from sqlalchemy import MetaData, Table, select, text
 from podcourier.cloud.assess.assessor import Assessor
 from podcourier.cloud.assess.backfill import Backfill
 from podcourier.cloud.assess.rules import Rules
-from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import Database, open_store, prepare
-from podcourier.cloud.store.timestamps import sql_milliseconds
+from podcourier.cloud.store.schema import tables
+from podcourier.cloud.store.schema.timestamps import sql_milliseconds
 from tests.cloud.assess.shop import START, UNIT, Shop, exited, removed, time_of, up
 from tests.support.sites import rows
 

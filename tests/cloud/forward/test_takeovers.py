@@ -8,8 +8,8 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import text
 
-from podcourier.cloud.store import tables
 from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.watch import poll
 from tests.cloud.forward.rig import Rig, uid_of
 from tests.support.programs import wait_for_value

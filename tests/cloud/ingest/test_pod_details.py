@@ -2,7 +2,7 @@ import time
 
 from sqlalchemy import select
 
-from podcourier.cloud.store import views
+from podcourier.cloud.store.schema import views
 from podcourier.edge.pods.unreadable import marked_unreadable
 from podcourier_schemas.times import parse_time
 from tests.schemas.health.statuses import backing_off, ended, running

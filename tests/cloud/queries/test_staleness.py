@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import select, update
 
 from podcourier.cloud.queries import staleness
-from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import node_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.tables import node_rows
 from tests.support.sites import FakeSite, record
 
 NODE = node_rows.c

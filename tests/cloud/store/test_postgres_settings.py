@@ -9,7 +9,7 @@ import pytest
 
 from podcourier.cloud.store.database import Database, database_url, open_store, read_store
 from podcourier.cloud.store.errors import StoreUnavailable
-from podcourier.cloud.store.schema import weaknesses
+from podcourier.cloud.store.schema.version import weaknesses
 from podcourier.lookup import PodIndex
 from tests.support.pooler import PgBouncer
 from tests.support.ports import free_port

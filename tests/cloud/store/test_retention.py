@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from podcourier.cloud.ingest.node_queries import forget_node
-from podcourier.cloud.store import bulk, retention, tables
+from podcourier.cloud.store import bulk, retention
+from podcourier.cloud.store.schema import assessor_tables, tables
 from tests.support.sites import YEAR, FakeSite, record, removal, rows
 
 
@@ -45,7 +46,7 @@ def test_rows_stamped_in_the_future_do_not_stop_retention(database, ahead):
 
 def test_history_waits_for_the_assessor_while_its_judgement_would_be_kept(database):
     FakeSite(database, "shop").report(*(record("web", restarts=n) for n in range(5)), now=100)
-    _insert(database, tables.assessed_nodes, tables.AssessedNodeRow("shop", history_id=3))
+    _insert(database, assessor_tables.assessed_nodes, assessor_tables.AssessedNodeRow("shop", history_id=3))
     _prune(database, 200, 50)
     assert rows(database, "SELECT id FROM history ORDER BY id") == [(3,), (4,), (5,)]
     _prune(database, 200, 150)
@@ -57,17 +58,21 @@ def test_each_table_has_its_bound_and_a_longer_history_counts_for_all(
     database, history, incidents, crashes, others
 ):
     for end in (100_000, 200_000, 300_000):
-        crash = tables.CrashRow("shop", "u", "default", "web", "web", "app", None, end, False, 1, None, 1)
-        stretch = tables.WorkloadHistoryRow("shop", "default", "web", "up", None, 0, end, False)
-        _insert(database, tables.crash_rows, crash)
-        _insert(database, tables.workload_history_rows, stretch)
+        crash = assessor_tables.CrashRow(
+            "shop", "u", "default", "web", "web", "app", None, end, False, 1, None, 1
+        )
+        stretch = assessor_tables.WorkloadHistoryRow("shop", "default", "web", "up", None, 0, end, False)
+        _insert(database, assessor_tables.crash_rows, crash)
+        _insert(database, assessor_tables.workload_history_rows, stretch)
         _insert(database, tables.node_history_rows, tables.NodeHistoryRow("shop", "online", 0, end))
         _insert(database, tables.downtime_rows, tables.DowntimeRow("shop", "power", 0, end))
-        _insert(database, tables.assessed_rules, tables.AssessedRulesRow("shop", 0, end, "{}"))
+        _insert(
+            database, assessor_tables.assessed_rules, assessor_tables.AssessedRulesRow("shop", 0, end, "{}")
+        )
         _insert(
             database,
-            tables.assessed_workloads,
-            tables.AssessedWorkloadRow("shop", f"w{end}", "default", end, gone=True),
+            assessor_tables.assessed_workloads,
+            assessor_tables.AssessedWorkloadRow("shop", f"w{end}", "default", end, gone=True),
         )
     _prune(database, history, incidents)
     assert rows(database, "SELECT count(*) FROM crashes") == [(crashes,)]

@@ -79,8 +79,8 @@ def open_database(
 def complete_names(ctx: click.Context, param: click.Parameter, prefix: str) -> list[CompletionItem]:
     """Shell completion of node, workload or pod names. It offers none if the store cannot be read."""
     from podcourier.cloud.queries.fetching.rows import values_with_prefix
-    from podcourier.cloud.store import views
     from podcourier.cloud.store.database import read_store
+    from podcourier.cloud.store.schema import views
 
     kind = "no" if param.name == "nodes" else str(ctx.params.get("kind"))[:2]
     column = {"no": views.nodes.c.node, "wo": views.workloads.c.workload}.get(kind, views.pods.c.name)

@@ -23,8 +23,9 @@ from podcourier.cloud.store.backfill_state import Stage, read_progress
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError, StoreUnavailable
-from podcourier.cloud.store.tables import assessed_nodes, node_rows
-from podcourier.cloud.store.timestamps import Timestamp
+from podcourier.cloud.store.schema.assessor_tables import assessed_nodes
+from podcourier.cloud.store.schema.tables import node_rows
+from podcourier.cloud.store.schema.timestamps import Timestamp
 from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas.times import from_milliseconds
 

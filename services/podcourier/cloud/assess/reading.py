@@ -13,7 +13,8 @@ from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.crash_log import AFTER_BOOT_MS
 from podcourier.cloud.assess.judge.plan import Downtime, News, Plan
 from podcourier.cloud.assess.judge.step import Reading, StoredStretch
-from podcourier.cloud.store import bulk, keyed, tables
+from podcourier.cloud.store import bulk, keyed
+from podcourier.cloud.store.schema import assessor_tables, tables
 
 _Row = TypeVar("_Row")
 _OF_WORKLOAD = "node = {0} AND workload = {1}"
@@ -41,14 +42,17 @@ def read_news(connection: Connection, names: Collection[str], limit: int) -> lis
         return {name: row for name, (row,) in rows.items()}
 
     nodes = one_each(tables.node_rows, tables.NodeRow)
-    cursors = {name: tables.AssessedNodeRow(name) for name in nodes}
-    cursors |= one_each(tables.assessed_nodes, tables.AssessedNodeRow)
+    cursors = {name: assessor_tables.AssessedNodeRow(name) for name in nodes}
+    cursors |= one_each(assessor_tables.assessed_nodes, assessor_tables.AssessedNodeRow)
     labels = {
         name: orjson.loads(row.labels_json)
         for name, row in one_each(tables.site_label_rows, tables.SiteLabelRow).items()
     }
     rules = _by_node(
-        bulk.rows_of_nodes(connection, tables.assessed_rules, tables.AssessedRulesRow, names), "since"
+        bulk.rows_of_nodes(
+            connection, assessor_tables.assessed_rules, assessor_tables.AssessedRulesRow, names
+        ),
+        "since",
     )
     # One node's rows commit in the order of their ids, because ingest locks the node. The fleet's do not.
     following = "node {0:leading} AND id > {1:int} ORDER BY node, id"
@@ -77,17 +81,21 @@ def _workloads_to_judge(
     """By node and name: those that the new history names, those that decide what is missing, and a pass's next."""
     changes = [change for each in readings.values() for change in each.news.changes]
     uids = {(change.node, change.uid) for change in changes}
-    before = keyed.rows(connection, tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids)
+    before = keyed.rows(connection, assessor_tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids)
     expected = {(name, rule.workload) for name, each in readings.items() for rule in each.conditions.expect}
     chosen = expected | {(row.node, row.workload) for rows in (changes, before) for row in rows}
 
     passing = {name for name, each in readings.items() if each.plan.starts_pass}
     with_patterns = {name for name, workload in expected if "*" in workload}
     listed, not_gone = passing | with_patterns, "node = {0} AND gone = false"
-    known = keyed.rows(connection, tables.assessed_workloads, _Name, not_gone, [(name,) for name in listed])
-    known += bulk.rows_of_nodes(connection, tables.workload_rows, _Name, listed)
+    known = keyed.rows(
+        connection, assessor_tables.assessed_workloads, _Name, not_gone, [(name,) for name in listed]
+    )
+    known += bulk.rows_of_nodes(connection, assessor_tables.workload_rows, _Name, listed)
     known += bulk.rows_of_nodes(connection, tables.pod_rows, _Name, passing)
-    done = _by_node(bulk.rows_of_nodes(connection, tables.done_pod_rows, tables.DonePodRow, passing))
+    done = _by_node(
+        bulk.rows_of_nodes(connection, assessor_tables.done_pod_rows, assessor_tables.DonePodRow, passing)
+    )
     by_node = _by_node(set(known))
     for name, each in readings.items():
         rows = by_node[name]
@@ -124,18 +132,18 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
     def of_workloads(table: Table, row_type: type[_Row]) -> dict[str, list[_Row]]:
         return _by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))
 
-    pods = of_workloads(tables.assessed_pods, tables.AssessedPodRow)
-    assessed = of_workloads(tables.assessed_workloads, tables.AssessedWorkloadRow)
+    pods = of_workloads(assessor_tables.assessed_pods, assessor_tables.AssessedPodRow)
+    assessed = of_workloads(assessor_tables.assessed_workloads, assessor_tables.AssessedWorkloadRow)
     present_pods = of_workloads(tables.pod_rows, PresentPod)
-    present_workloads = of_workloads(tables.workload_rows, tables.WorkloadRow)
-    done_pods = of_workloads(tables.done_pod_rows, tables.DonePodRow)
+    present_workloads = of_workloads(assessor_tables.workload_rows, assessor_tables.WorkloadRow)
+    done_pods = of_workloads(assessor_tables.done_pod_rows, assessor_tables.DonePodRow)
     since = [(name, workload, max(earliest[name], 0)) for name, workload in workloads]
     stretches = _by_node(
         row
         for until in ("IS NULL", ">= {2:time}")
         for row in keyed.rows(
             connection,
-            tables.workload_history_rows,
+            assessor_tables.workload_history_rows,
             StoredStretch,
             f"{_OF_WORKLOAD} AND until {until}",
             since,

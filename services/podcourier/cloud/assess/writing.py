@@ -8,8 +8,9 @@ from sqlalchemy import ColumnElement, Connection
 
 from podcourier.cloud.assess.judge.crash_log import CrashWindow
 from podcourier.cloud.assess.judge.step import Result, StoredStretch
-from podcourier.cloud.store import bulk, keyed, tables
-from podcourier.cloud.store.tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
+from podcourier.cloud.store import bulk, keyed
+from podcourier.cloud.store.schema import assessor_tables, tables
+from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
 from podcourier_schemas.times import from_milliseconds
 
 _OVERDUE_MS = 30_000
@@ -54,19 +55,19 @@ def _still_valid(connection: Connection, results: Sequence[Result]) -> list[Resu
 
 
 def _covered(node: str, window: CrashWindow) -> list[ColumnElement[bool]]:
-    crash = tables.crash_rows.c
+    crash = assessor_tables.crash_rows.c
     since, until = (from_milliseconds(max(at, 0)) for at in (window.since, window.until))
     of_pod = [crash.workload == window.workload, crash.uid == window.uid] if window.uid else []
     return [crash.node == node, crash.may_be_stop, crash.happened_at.between(since, until), *of_pod]
 
 
 def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
-    update = tables.crash_rows.update()
+    update = assessor_tables.crash_rows.update()
     for each in results:
         for windows, statement in (
             (each.crashes.restarts, update.values(may_be_stop=False, at_shutdown=False)),
             (each.crashes.new_shutdowns, update.values(at_shutdown=True)),
-            (each.crashes.stops, tables.crash_rows.delete()),
+            (each.crashes.stops, assessor_tables.crash_rows.delete()),
         ):
             for window in windows:
                 connection.execute(statement.where(*_covered(each.cursor.node, window)))
@@ -76,8 +77,10 @@ def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
         for row in each.crashes.maybe_repeated
     ]
     same = _OF_POD + " AND workload = {2} AND happened_at = {3:time} AND container = {4}"
-    keyed.delete(connection, tables.crash_rows, same, repeated)
-    bulk.insert(connection, tables.crash_rows, [row for each in results for row in each.crashes.added])
+    keyed.delete(connection, assessor_tables.crash_rows, same, repeated)
+    bulk.insert(
+        connection, assessor_tables.crash_rows, [row for each in results for row in each.crashes.added]
+    )
 
 
 def write(connection: Connection, results: Sequence[Result], now: int) -> list[Result]:
@@ -88,20 +91,24 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
         return [row for each in results for row in getattr(each, name) or ()]
 
     new_rules = [(each.cursor.node,) for each in results if each.rules]
-    keyed.delete(connection, tables.assessed_rules, "node = {0}", new_rules)
-    bulk.insert(connection, tables.assessed_rules, every("rules"))
-    keyed.delete(connection, tables.assessed_pods, _OF_POD, every("removed_pods"))
-    bulk.insert(connection, tables.assessed_pods, every("pods"), if_exists="update")
-    bulk.insert(connection, tables.assessed_workloads, every("workloads"), if_exists="update")
-    keyed.delete(connection, tables.workload_history_rows, "id = {0:int}", every("removed_stretches"))
-    bulk.insert(connection, tables.workload_history_rows, every("changed_stretches"), if_exists="update")
-    bulk.insert(connection, tables.workload_history_rows, every("new_stretches"))
+    keyed.delete(connection, assessor_tables.assessed_rules, "node = {0}", new_rules)
+    bulk.insert(connection, assessor_tables.assessed_rules, every("rules"))
+    keyed.delete(connection, assessor_tables.assessed_pods, _OF_POD, every("removed_pods"))
+    bulk.insert(connection, assessor_tables.assessed_pods, every("pods"), if_exists="update")
+    bulk.insert(connection, assessor_tables.assessed_workloads, every("workloads"), if_exists="update")
+    keyed.delete(
+        connection, assessor_tables.workload_history_rows, "id = {0:int}", every("removed_stretches")
+    )
+    bulk.insert(
+        connection, assessor_tables.workload_history_rows, every("changed_stretches"), if_exists="update"
+    )
+    bulk.insert(connection, assessor_tables.workload_history_rows, every("new_stretches"))
     _write_crashes(connection, results)
     of_workload = "node = {0} AND namespace = {1} AND workload = {2}"
-    keyed.delete(connection, tables.workload_rows, of_workload, every("removed_workloads"))
-    bulk.insert(connection, tables.workload_rows, every("present_workloads"), if_exists="update")
-    keyed.delete(connection, tables.done_pod_rows, _OF_POD, every("undone_pods"))
-    bulk.insert(connection, tables.done_pod_rows, every("done_pods"), if_exists="update")
+    keyed.delete(connection, assessor_tables.workload_rows, of_workload, every("removed_workloads"))
+    bulk.insert(connection, assessor_tables.workload_rows, every("present_workloads"), if_exists="update")
+    keyed.delete(connection, assessor_tables.done_pod_rows, _OF_POD, every("undone_pods"))
+    bulk.insert(connection, assessor_tables.done_pod_rows, every("done_pods"), if_exists="update")
     for each in results:
         if each.is_news:
             _raise_version(each.cursor, now)
@@ -110,8 +117,8 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
 
 
 def write_progress(connection: Connection, judged_until: int, if_exists: Literal["skip", "update"]) -> None:
-    row = tables.AssessorRow(judged_until, judged_until + _OVERDUE_MS)
-    bulk.insert(connection, tables.assessor_rows, [row], if_exists)
+    row = assessor_tables.AssessorRow(judged_until, judged_until + _OVERDUE_MS)
+    bulk.insert(connection, assessor_tables.assessor_rows, [row], if_exists)
 
 
 def write_problem(connection: Connection, node: str, problem: str, now: int) -> AssessedNodeRow:
@@ -121,7 +128,7 @@ def write_problem(connection: Connection, node: str, problem: str, now: int) -> 
         _raise_version(cursor, now)
     cursor.problem = problem
     if cursor.unknown_from is None:
-        table = tables.workload_history_rows
+        table = assessor_tables.workload_history_rows
         current = keyed.rows(connection, table, StoredStretch, "node = {0} AND until IS NULL", [(node,)])
         cursor.unknown_from = at = max([now, *(each.since + 1 for each in current)])
         bulk.insert(connection, table, [each._replace(until=at) for each in current], if_exists="update")

@@ -11,10 +11,11 @@ import orjson
 from sqlalchemy import bindparam, func, select
 
 from podcourier.cloud.queries import following
-from podcourier.cloud.store import views
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import history_rows, node_history_rows, settings, workload_history_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.assessor_tables import workload_history_rows
+from podcourier.cloud.store.schema.tables import history_rows, node_history_rows, settings
 from podcourier.link.topics import Topics
 from podcourier_schemas.times import from_milliseconds
 

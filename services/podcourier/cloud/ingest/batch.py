@@ -16,7 +16,7 @@ from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
-from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
+from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE

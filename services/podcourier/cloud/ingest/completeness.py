@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 from podcourier.cloud.ingest.decoding import DecodedRecord, Reject
 from podcourier.cloud.ingest.node_state import NodeState
-from podcourier.cloud.store.tables import DowntimeRow
+from podcourier.cloud.store.schema.tables import DowntimeRow
 from podcourier_schemas import Report
 
 

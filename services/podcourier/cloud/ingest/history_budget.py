@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from podcourier.cloud.ingest.node_state import MAX_CLOCK_SKEW_MS, NodeState
-from podcourier.cloud.store.tables import HistoryRow
+from podcourier.cloud.store.schema.tables import HistoryRow
 from podcourier_schemas.limits import MIB
 
 log = logging.getLogger(__name__)

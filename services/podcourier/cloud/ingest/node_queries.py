@@ -10,9 +10,10 @@ from sqlalchemy import Connection, bindparam, select
 from podcourier.cloud.ingest.completeness import untold_time
 from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
 from podcourier.cloud.ingest.rows import StoredPod, removal_row
-from podcourier.cloud.store import bulk, tables
+from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import NodeHistoryRow, NodeRow, node_history_rows, node_rows
+from podcourier.cloud.store.schema import tables
+from podcourier.cloud.store.schema.tables import NodeHistoryRow, NodeRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
 

@@ -37,7 +37,7 @@ import orjson
 from podcourier.cloud.ingest.timing.contact import Arrival, note_report
 from podcourier.cloud.ingest.timing.downtime import Absence
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS, Timeline
-from podcourier.cloud.store.tables import DowntimeRow, NodeHistoryRow, NodeRow
+from podcourier.cloud.store.schema.tables import DowntimeRow, NodeHistoryRow, NodeRow
 from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 from podcourier_schemas.messages import STUCK_SOURCE_ERROR

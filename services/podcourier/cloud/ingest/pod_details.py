@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import orjson
 
-from podcourier.cloud.store.tables import ContainerRow
-from podcourier.cloud.store.timestamps import sql_milliseconds
+from podcourier.cloud.store.schema.tables import ContainerRow
+from podcourier.cloud.store.schema.timestamps import sql_milliseconds
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import OOM_KILLED, exit_in
 from podcourier_schemas.kubernetes import Json

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from podcourier.cloud.ingest.decoding import DecodedRecord
 from podcourier.cloud.ingest.timing.changes import Timing, ready_since
-from podcourier.cloud.store.tables import HistoryRow, PodRow
+from podcourier.cloud.store.schema.tables import HistoryRow, PodRow
 
 
 @dataclass(slots=True)

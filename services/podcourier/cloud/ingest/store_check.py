@@ -9,9 +9,10 @@ from sqlalchemy import false
 
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.process.store_health import StoreHealth
-from podcourier.cloud.store import bulk, tables
+from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database, prepare
 from podcourier.cloud.store.errors import StoreError
+from podcourier.cloud.store.schema import tables
 
 _EVERY_S = 2.0
 _TEST_BYTES = 2**18

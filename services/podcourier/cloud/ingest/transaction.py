@@ -19,7 +19,13 @@ from podcourier.cloud.store import bulk, rejects
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import DataRefused, StoreError, StoreUnavailable
 from podcourier.cloud.store.lists import in_chunks
-from podcourier.cloud.store.tables import POD_INDEXED_COLUMNS, HistoryRow, RejectRow, history_rows, pod_rows
+from podcourier.cloud.store.schema.tables import (
+    POD_INDEXED_COLUMNS,
+    HistoryRow,
+    RejectRow,
+    history_rows,
+    pod_rows,
+)
 from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas import Report, encode
 

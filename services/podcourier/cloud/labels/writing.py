@@ -10,7 +10,7 @@ from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.labels.edits import Edit, edited
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import SiteLabelRow, site_label_rows
+from podcourier.cloud.store.schema.tables import SiteLabelRow, site_label_rows
 
 
 class Labelled(NamedTuple):

@@ -25,9 +25,9 @@ from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.selection.selectors import label_value
 from podcourier.cloud.queries.staleness import store_time
-from podcourier.cloud.store import views
-from podcourier.cloud.store.timestamps import Timestamp
-from podcourier.cloud.store.views import PerDialect
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.timestamps import Timestamp
+from podcourier.cloud.store.schema.views import PerDialect
 
 _KEY = ("node", "namespace", "workload")
 _INDEXED = ("workload", "node")  # An index has the stretches in this order, so grouping needs no sort.

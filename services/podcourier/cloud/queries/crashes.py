@@ -4,8 +4,8 @@ from sqlalchemy import select
 
 from podcourier.cloud.queries.fetching.rows import Query
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import views
 from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.schema import views
 
 _crash = views.crashes.c
 

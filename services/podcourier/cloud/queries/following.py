@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import Connection
 
 from podcourier.cloud.store.bulk import rows_by_key, rows_of_nodes
-from podcourier.cloud.store.tables import pod_rows
+from podcourier.cloud.store.schema.tables import pod_rows
 from podcourier_schemas.kubernetes import Json
 
 

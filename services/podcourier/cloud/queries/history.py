@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, Connection, case, exists, false, func, sel
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import STALE_SINCE
-from podcourier.cloud.store import views
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.tables import downtime_rows, history_rows, node_history_rows, node_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.tables import downtime_rows, history_rows, node_history_rows, node_rows
 
 _change = views.history.c
 _MAX_LIVE_DELAY = timedelta(seconds=15)

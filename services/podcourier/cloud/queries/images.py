@@ -11,8 +11,9 @@ from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict
 from podcourier.cloud.queries.selection.filters import Condition, Filter
-from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import done_pod_rows, pod_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.assessor_tables import done_pod_rows
+from podcourier.cloud.store.schema.tables import pod_rows
 from podcourier_schemas.health.images import ContainerImage
 from podcourier_schemas.health.traits import Traits
 

@@ -11,8 +11,8 @@ from podcourier.cloud.queries.pods import select_troubled
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import SILENT_REASONS, STALE_SINCE
 from podcourier.cloud.queries.workloads import trouble_since
-from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import node_history_rows, node_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.tables import node_history_rows, node_rows
 
 NodeHealth = Literal[
     "conflict",

@@ -9,9 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, case, select, tex
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import SILENT_REASONS
-from podcourier.cloud.store import views
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.tables import POD_IN_TROUBLE, done_pod_rows, pod_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.assessor_tables import done_pod_rows
+from podcourier.cloud.store.schema.tables import POD_IN_TROUBLE, pod_rows
 
 _pod, _container, _node = views.pods.c, views.containers.c, views.nodes.c
 _SILENT_SINCE = case((_node.health.in_(SILENT_REASONS), _node.last_seen)).label("silent_since")

@@ -8,9 +8,9 @@ from datetime import datetime
 
 from sqlalchemy import Connection, case, func, select, type_coerce
 
-from podcourier.cloud.store.tables import node_rows
-from podcourier.cloud.store.timestamps import Timestamp
-from podcourier.cloud.store.views import NOW
+from podcourier.cloud.store.schema.tables import node_rows
+from podcourier.cloud.store.schema.timestamps import Timestamp
+from podcourier.cloud.store.schema.views import NOW
 
 _node = node_rows.c
 # Only a running cloud marks a node offline, so readers check the deadline too.

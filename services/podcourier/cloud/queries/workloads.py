@@ -7,8 +7,9 @@ from sqlalchemy import ColumnElement, Connection, case, func, select, text
 
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import views
-from podcourier.cloud.store.tables import WORKLOAD_IN_TROUBLE, pod_rows, workload_rows
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.assessor_tables import WORKLOAD_IN_TROUBLE, workload_rows
+from podcourier.cloud.store.schema.tables import pod_rows
 
 WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
 WORST_FIRST = get_args(WorkloadHealth)

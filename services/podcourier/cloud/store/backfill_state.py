@@ -6,7 +6,7 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, select
 
-from podcourier.cloud.store.tables import settings
+from podcourier.cloud.store.schema.tables import settings
 
 _IS_BACKFILL = settings.c.name == "backfill"
 _READ = select(settings.c.value).where(_IS_BACKFILL)

@@ -19,7 +19,7 @@ from typing import Any, Literal, TypeVar
 import orjson
 from sqlalchemy import Connection, Table
 
-from podcourier.cloud.store.timestamps import Timestamp, sql_milliseconds
+from podcourier.cloud.store.schema.timestamps import Timestamp, sql_milliseconds
 
 _Row = TypeVar("_Row")
 _IfExists = Literal["fail", "skip", "update"]

@@ -15,7 +15,7 @@ from podcourier.cloud.store.drivers import sqlite
 from podcourier.cloud.store.drivers.deadlines import Deadlines
 from podcourier.cloud.store.drivers.urls import database_url, describe
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable, classified
-from podcourier.cloud.store.schema import migrate, require_current
+from podcourier.cloud.store.schema.version import migrate, require_current
 from podcourier.errors import MissingExtra, PodcourierError
 
 __all__ = ["Database", "database_url", "open_store", "prepare", "read_store"]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import orjson
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Text, any_, func, literal, select
 
-from podcourier.cloud.store.views import PerDialect
+from podcourier.cloud.store.schema.views import PerDialect
 
 _Value = TypeVar("_Value")
 _CHUNK = 900

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, select, true
 
 from podcourier.cloud.store import bulk
-from podcourier.cloud.store.tables import RejectRow, reject_rows
+from podcourier.cloud.store.schema.tables import RejectRow, reject_rows
 
 KEPT_PER_NODE = 1000
 _KEPT_IN_TOTAL = 100_000

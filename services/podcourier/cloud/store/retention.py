@@ -12,10 +12,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tuple_
 
-from podcourier.cloud.store import rejects, tables
+from podcourier.cloud.store import rejects
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.tables import assessed_nodes, assessed_workloads, history_rows, pod_rows
+from podcourier.cloud.store.schema import assessor_tables, tables
+from podcourier.cloud.store.schema.assessor_tables import assessed_nodes, assessed_workloads
+from podcourier.cloud.store.schema.tables import history_rows, pod_rows
 from podcourier_schemas.times import EPOCH
 
 _STEP_ROWS = 500
@@ -25,12 +27,12 @@ _LONGEST_PAUSE_S = 3600.0
 _TRIM_REJECTS_EVERY_S = 60.0
 
 # The time from which a row's age counts.
-_AS_LONG_AS_HISTORY = (tables.reject_rows.c.received_at, tables.crash_rows.c.happened_at)
+_AS_LONG_AS_HISTORY = (tables.reject_rows.c.received_at, assessor_tables.crash_rows.c.happened_at)
 _AS_LONG_AS_INCIDENTS = (
     tables.node_history_rows.c.until,
-    tables.workload_history_rows.c.until,
+    assessor_tables.workload_history_rows.c.until,
     tables.downtime_rows.c.until,
-    tables.assessed_rules.c.until,
+    assessor_tables.assessed_rules.c.until,
 )
 
 _row, _later = history_rows.c, history_rows.alias("later").c

@@ -15,8 +15,9 @@ from sqlalchemy import ARRAY, Connection, Text, func, literal, select
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
-from podcourier.cloud.store.tables import assessed_nodes, node_rows
-from podcourier.cloud.store.views import IS_ASSESSOR_OVERDUE
+from podcourier.cloud.store.schema.assessor_tables import assessed_nodes
+from podcourier.cloud.store.schema.tables import node_rows
+from podcourier.cloud.store.schema.views import IS_ASSESSOR_OVERDUE
 from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)

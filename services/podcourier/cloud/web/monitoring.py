@@ -12,7 +12,7 @@ from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.workloads import count_by_health
-from podcourier.cloud.store import views
+from podcourier.cloud.store.schema import views
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
-from podcourier.cloud.store import tables, views
+from podcourier.cloud.store.schema import tables, views
 from podcourier.edge.state.database import prepare
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder

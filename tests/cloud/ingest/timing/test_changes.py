@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier.cloud.store import tables, views
+from podcourier.cloud.store.schema import tables, views
 from tests.cloud.ingest.timing.machine import Machine, changes, read
 from tests.support.pair import START
 from tests.support.sites import HOUR, YEAR, FakeSite, record, removal

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 from podcourier.cloud.queries.history import select_pods_at
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import tables
+from podcourier.cloud.store.schema import assessor_tables, tables
 from tests.cloud.ingest.timing.machine import Machine, read
 from tests.support.pair import START
 from tests.support.sites import assess
@@ -24,7 +24,7 @@ def test_a_pod_that_starts_before_the_agent_runs_from_then_as_its_workload_does(
     shop.wait(40)
     shop.start()
     assess(database, START + shop.now)
-    stretches = read(database, tables.workload_history_rows, "since", "health")
+    stretches = read(database, assessor_tables.workload_history_rows, "since", "health")
     assert sorted(stretches) == [(0, "up"), (30, "down"), (60, "up")]
     assert _statuses_at(database, 20, 50, 80) == ["Running", "PoweredOff", "Running"]
 

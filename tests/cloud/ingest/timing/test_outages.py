@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier.cloud.ingest.node_queries import enroll_nodes
-from podcourier.cloud.store import tables, views
+from podcourier.cloud.store.schema import tables, views
 from podcourier_schemas import decode
 from podcourier_schemas.limits import REPORT_RUNS
 from tests.cloud.ingest.timing.machine import Machine, changes, downtimes, outages, read

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from podcourier.cloud.assess.backfill.old_times import old_ready_since, old_times
-from podcourier.cloud.store.tables import PodRow
+from podcourier.cloud.store.schema.tables import PodRow
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health import PodHealth, pod_health
 from podcourier_schemas.health.workloads import COMPOSE_SERVICE, Workload, workload_of

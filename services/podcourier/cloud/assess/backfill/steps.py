@@ -20,12 +20,11 @@ from podcourier.cloud.assess.backfill.old_times import outage_since
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.backfill_state import Progress, Stage, read_progress, write_progress
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import (
-    AssessedNodeRow,
+from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, assessed_nodes
+from podcourier.cloud.store.schema.tables import (
     DowntimeRow,
     NodeRow,
     PodRow,
-    assessed_nodes,
     downtime_rows,
     history_rows,
     node_history_rows,

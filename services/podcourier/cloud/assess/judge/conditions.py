@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.assess.rules import SiteRules
 from podcourier.cloud.queries.history import OFF_CAUSES
-from podcourier.cloud.store.tables import DowntimeRow
+from podcourier.cloud.store.schema.tables import DowntimeRow
 
 FOREVER = 2**62
 Interval = tuple[int, int]

@@ -8,7 +8,8 @@ import orjson
 from podcourier.cloud.assess.judge.changes import Change
 from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.workload import Pod
-from podcourier.cloud.store.tables import CrashRow, DowntimeRow
+from podcourier.cloud.store.schema.assessor_tables import CrashRow
+from podcourier.cloud.store.schema.tables import DowntimeRow
 from podcourier_schemas.health.crashes import Crash, new_crashes
 from podcourier_schemas.health.exits import OOM_KILLED, SIGNAL_CODES
 from podcourier_schemas.times import EPOCH

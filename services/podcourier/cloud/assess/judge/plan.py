@@ -22,7 +22,8 @@ import orjson
 from podcourier.cloud.assess.judge.changes import Change
 from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES, RulesInForce
 from podcourier.cloud.assess.rules import Rules, SiteRules, parse_rules
-from podcourier.cloud.store.tables import AssessedNodeRow, AssessedRulesRow, DowntimeRow, NodeRow
+from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, AssessedRulesRow
+from podcourier.cloud.store.schema.tables import DowntimeRow, NodeRow
 
 LATE_MS = 60_000  # With history further behind than this, the time since is unknown.
 CLOCK_SET_BACK_MS = 60_000  # Less is the difference between the machines of a group.

@@ -11,7 +11,7 @@ from podcourier.cloud.assess.judge.site import Site
 from podcourier.cloud.assess.judge.stretches import Stretch
 from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods, Verdict, missing
 from podcourier.cloud.assess.rules import SiteRules
-from podcourier.cloud.store.tables import DonePodRow, WorkloadRow
+from podcourier.cloud.store.schema.assessor_tables import DonePodRow, WorkloadRow
 
 _FIRST_READING_MS = 10_000
 

@@ -7,7 +7,7 @@ from podcourier.cloud.assess.judge.changes import Change, PresentPod
 from podcourier.cloud.assess.judge.crash_log import STOP_MS, CrashLog
 from podcourier.cloud.assess.judge.site import Site, Workload
 from podcourier.cloud.assess.judge.workload import DELETING, ONE_OFF, Pod
-from podcourier.cloud.store.tables import CrashRow
+from podcourier.cloud.store.schema.assessor_tables import CrashRow
 from podcourier_schemas.health import Traits
 
 _CRASHED_UNIT = int(Traits.SYSTEMD_UNIT | Traits.CRASHED)

@@ -14,7 +14,7 @@ from podcourier.cloud.assess.judge.replay import Replay
 from podcourier.cloud.assess.judge.site import Site, Workload
 from podcourier.cloud.assess.judge.stretches import Stretch
 from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods
-from podcourier.cloud.store.tables import (
+from podcourier.cloud.store.schema.assessor_tables import (
     AssessedNodeRow,
     AssessedRulesRow,
     AssessedWorkloadRow,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from podcourier.cloud.store.tables import AssessedPodRow
+from podcourier.cloud.store.schema.assessor_tables import AssessedPodRow
 from podcourier_schemas.health import Traits
 from podcourier_schemas.health.siblings import is_retired
 

@@ -15,7 +15,7 @@ from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
 from podcourier.cloud.queries.staleness import IS_COMPLETE, STALE_REASON
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.tables import HistoryRow, forward_rows, history_rows, node_rows, settings
+from podcourier.cloud.store.schema.tables import HistoryRow, forward_rows, history_rows, node_rows, settings
 from podcourier_schemas.kubernetes import Json
 
 _BOOKMARK = "forwarder's bookmark"

@@ -16,7 +16,7 @@ import orjson
 
 from podcourier.cloud.ingest.decoding import DecodedRecord, Reject
 from podcourier.cloud.ingest.timing.timeline import OLDEST_MS, TOLERANCE_MS, Timeline
-from podcourier.cloud.store.tables import HistoryRow
+from podcourier.cloud.store.schema.tables import HistoryRow
 from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.times import to_milliseconds
 

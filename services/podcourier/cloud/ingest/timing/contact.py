@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.ingest.timing.downtime import Absence, account_for
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS, Timeline
-from podcourier.cloud.store.tables import NodeRow
+from podcourier.cloud.store.schema.tables import NodeRow
 from podcourier_schemas import Report
 
 _SLOWEST_FIRST_CONNECTION_MS = 15_000

@@ -16,8 +16,8 @@ import orjson
 from sqlalchemy import JSON, Boolean, Text
 
 from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS
-from podcourier.cloud.store import views
 from podcourier.cloud.store.database import Database
+from podcourier.cloud.store.schema import views
 from podcourier.errors import PodcourierError, UsageError
 
 _ONLY_READS = "`sql` only reads: give it one SELECT, WITH, VALUES or EXPLAIN statement."

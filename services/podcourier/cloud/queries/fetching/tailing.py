@@ -17,8 +17,9 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.staleness import STALE_REASON
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.tables import assessed_nodes, forward_rows, node_rows
-from podcourier.cloud.store.views import IS_ASSESSOR_OVERDUE, crashes, history
+from podcourier.cloud.store.schema.assessor_tables import assessed_nodes
+from podcourier.cloud.store.schema.tables import forward_rows, node_rows
+from podcourier.cloud.store.schema.views import IS_ASSESSOR_OVERDUE, crashes, history
 
 QueryOf = Callable[[Filter], Query]
 Polls = Iterator[Iterator[RowDict]]  # Each `next` polls the store once. It never ends.

@@ -10,9 +10,9 @@ from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, tupl
 from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.rollout.verdict import Crash, Pod, Site, Workload
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store import views
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.views import PerDialect
+from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.views import PerDialect
 from podcourier_schemas.health.images import ContainerImage, container_images
 from podcourier_schemas.health.workloads import is_one_off, swarm_service, systemd_unit
 

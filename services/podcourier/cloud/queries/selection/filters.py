@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 
 from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.tables import forward_rows, history_rows, pod_rows
-from podcourier.cloud.store.views import containers, crashes, history, pods, workloads
+from podcourier.cloud.store.schema.tables import forward_rows, history_rows, pod_rows
+from podcourier.cloud.store.schema.views import containers, crashes, history, pods, workloads
 
 Condition = ColumnElement[bool]
 _NOT_POD_FIELDS = ("names", "name_contains", "health")

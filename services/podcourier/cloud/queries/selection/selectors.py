@@ -14,7 +14,7 @@ from sqlalchemy import BigInteger, ColumnElement, Text, and_, case, cast, func, 
 from sqlalchemy.dialects.postgresql import JSONB
 
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.views import PerDialect, nodes
+from podcourier.cloud.store.schema.views import PerDialect, nodes
 from podcourier.errors import UsageError
 
 # This allows more than Kubernetes does, because Docker's labels can be selected too.

@@ -19,8 +19,8 @@ from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from podcourier.cloud.store.tables import assessor_rows
-from podcourier.cloud.store.timestamps import Timestamp
+from podcourier.cloud.store.schema.assessor_tables import assessor_rows
+from podcourier.cloud.store.schema.timestamps import Timestamp
 
 _views = MetaData()
 _Json = JSON().with_variant(JSONB(), "postgresql")

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 from sqlalchemy import Connection, inspect, text
 
-from podcourier.cloud.store import views
 from podcourier.cloud.store.errors import StoreUnavailable
+from podcourier.cloud.store.schema import views
 from podcourier.errors import PodcourierError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
 

@@ -1,0 +1,1 @@
+"""The store's tables and views, and the version of their format."""
