@@ -11,9 +11,9 @@ from sqlalchemy import Connection, case, insert, select
 from benchmarks.support import pods
 from benchmarks.support.fleet import node_names
 from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.schema import tables
+from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier_schemas.kubernetes import Json
-from tests.support.sites import FakeSite
+from tests.support.sites import FakeSite, assess
 
 _NODES = node_names(100)
 _PODS_EACH = 100
@@ -26,6 +26,10 @@ _COPIED = (
     tables.pod_rows,
     tables.history_rows,
     tables.forward_rows,
+    assessor_tables.assessed_nodes,
+    assessor_tables.workload_rows,
+    assessor_tables.workload_history_rows,
+    assessor_tables.crash_rows,
 )
 
 
@@ -38,6 +42,7 @@ def _simulate_week(site: FakeSite, number: int) -> None:
     node, now = site.node, time.time()
     site.report(*pods.records(node, _PODS_EACH, range(1)), now=now - 7 * _DAY)
     for days_ago in range(number % 5 + 1, 0, -1):
+        site.report(now=now - days_ago * _DAY)
         site.bye(now=now - days_ago * _DAY)
         site.report(now=now - days_ago * _DAY + _HOUR)
     crashing = range(0, _PODS_EACH, 20)
@@ -84,6 +89,7 @@ def _copy_in_postgres(connection: Connection, copies: int) -> None:
 def fill(database: Database, copies: int) -> None:
     for number, node in enumerate(_NODES):
         _simulate_week(FakeSite(database, node), number)
+    assess(database)
     with database.writing() as connection:
         _mark_forwarded(connection)
     database.close()  # SQLite leaves WAL mode only if no other connection is open.

@@ -80,12 +80,12 @@ def test_a_question_about_one_node_pod_or_workload_uses_an_index(fleet, number):
         if fleet.database.is_sqlite:
             plan = "\n".join(step.detail for step in connection.execute(text(f"EXPLAIN QUERY PLAN {query}")))
             assert "USING INDEX" in plan
-            assert not re.search(r"SCAN (?!c VIRTUAL)", plan), plan
+            assert not re.search(r"SCAN (?!(r|assessor_rows)\b)", plan), plan  # That table has one row.
         else:
             connection.execute(text("SET LOCAL enable_seqscan = off"))  # The tables are tiny.
             plan = "\n".join(connection.scalars(text(f"EXPLAIN {query}")))
             assert re.search(r"Index Cond: .*(shop-17|'pos)", plan), plan
-            assert "Seq Scan" not in plan
+            assert not re.search("Seq Scan on (?!assessor_rows)", plan), plan
 
 
 def test_the_page_lists_every_column_of_the_views(ask):
