@@ -33,6 +33,10 @@ def test_the_promises_hold(store, first):
         run_seed(seed, store)
 
 
+def test_an_exit_two_seconds_after_a_boot_is_judged_alike_live_and_late(store):
+    compare_live_and_late(2275, store)
+
+
 # Each is a method, the code that is the safeguard, what stands in for it, and the fault that follows.
 SAFEGUARDS = {
     "records up to seq are skipped": (

@@ -18,6 +18,9 @@ STOP_MS = 30_000  # A pod that goes within this long of a signal was stopped, an
 AFTER_BOOT_MS = 600_000  # A runtime may take this long to show how the runs before a boot ended.
 _SHUTDOWN_MS = 90_000  # systemd gives a unit this long to stop, and may stop the containers before the agent.
 _ROUNDING_MS = 2000  # A status has whole seconds.
+# A change this soon after the agent's start was found by its first reading. Not a whole number of seconds: a
+# runtime's times are, so a few milliseconds of network delay would decide a tie.
+_FIRST_READING_MS = 2500
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -60,7 +63,7 @@ class CrashLog:
             return []
         at = change.at
         rebooted = any(
-            pod.changed_at <= off.since < at <= off.until + _ROUNDING_MS for off in self._machine_off
+            pod.changed_at <= off.since < at <= off.until + _FIRST_READING_MS for off in self._machine_off
         )
         memory, status = orjson.loads(pod.runs_json), orjson.loads(change.status_json)
         crashes, memory = new_crashes(memory, status, change.traits, rebooted)
