@@ -56,25 +56,32 @@ _STEP = (
 )
 
 
-def _is_needed(row: Any, cutoff: datetime, incidents_cutoff: datetime) -> bool:
-    """Whether to keep a row that was received before the cut-off."""
-    # The assessor has yet to read the row, or the pod's next. What it makes of them lasts as long as incidents do.
-    if (row.next_id or row.id) > (row.judged_id or 0) and row.received_at >= incidents_cutoff:
-        return True
-    # A pod's last row before the cut-off shows what was running then.
+def _awaits_assessor(row: Any, incidents_cutoff: datetime) -> bool:
+    """The assessor has yet to read the row, or the pod's next. What it makes of them lasts as long as incidents."""
+    return bool((row.next_id or row.id) > (row.judged_id or 0) and row.received_at >= incidents_cutoff)
+
+
+def _ran_at_cutoff(row: Any, cutoff: datetime) -> bool:
+    """A pod's last row before the cut-off shows what was running then."""
     return not row.removed and bool(row.next_at >= cutoff if row.next_at else row.is_live)
 
 
-def _prune_step(database: Database, cutoff: datetime, incidents_cutoff: datetime, after: int) -> int | None:
-    """Prune the rows that follow the id `after`. Return the id to continue from, or None when done."""
+def _prune_step(
+    database: Database, cutoff: datetime, incidents_cutoff: datetime, after: int
+) -> tuple[int | None, bool]:
+    """Prune the rows that follow the id `after`.
+
+    Return the id to continue from, or None when done, and whether a row was kept only for the assessor.
+    """
     with database.reading() as connection:
         rows = connection.execute(_STEP, {"after": after}).all()
     if not (old := [row for row in rows if row.received_at < cutoff]):
-        return _skip_young_rows(database, cutoff, rows[-1].id) if rows else None
-    if expired := [row.id for row in old if not _is_needed(row, cutoff, incidents_cutoff)]:
+        return _skip_young_rows(database, cutoff, rows[-1].id) if rows else None, False
+    expired = [row for row in old if not _ran_at_cutoff(row, cutoff)]
+    if judged := [row.id for row in expired if not _awaits_assessor(row, incidents_cutoff)]:
         with database.writing() as connection:
-            connection.execute(history_rows.delete().where(_row.id.in_(expired)))
-    return int(rows[-1].id)
+            connection.execute(history_rows.delete().where(_row.id.in_(judged)))
+    return int(rows[-1].id), len(judged) < len(expired)
 
 
 def _skip_young_rows(database: Database, cutoff: datetime, after: int) -> int | None:
@@ -110,12 +117,14 @@ def _delete_all(
         _pause_after(started, stop)
 
 
-def prune(database: Database, cutoff: datetime, incidents_cutoff: datetime, stop: threading.Event) -> None:
-    incidents_cutoff = min(cutoff, incidents_cutoff)
+def prune(database: Database, cutoff: datetime, incidents_cutoff: datetime, stop: threading.Event) -> bool:
+    """Return whether rows were kept that can go once the assessor has read them."""
+    incidents_cutoff, awaits_assessor = min(cutoff, incidents_cutoff), False
     after: int | None = 0
     while after is not None and not stop.is_set():
         started = time.monotonic()
-        after = _prune_step(database, cutoff, incidents_cutoff, after)
+        after, kept = _prune_step(database, cutoff, incidents_cutoff, after)
+        awaits_assessor |= kept
         _pause_after(started, stop)
     for ended_at in _AS_LONG_AS_HISTORY:
         _delete_all(database, ended_at.table, ended_at < cutoff, stop)
@@ -123,6 +132,7 @@ def prune(database: Database, cutoff: datetime, incidents_cutoff: datetime, stop
         _delete_all(database, ended_at.table, ended_at < incidents_cutoff, stop)
     is_long_gone = assessed_workloads.c.gone & (assessed_workloads.c.through < incidents_cutoff)
     _delete_all(database, assessed_workloads, is_long_gone, stop)
+    return awaits_assessor
 
 
 def _ago(seconds: float) -> datetime:
@@ -132,11 +142,12 @@ def _ago(seconds: float) -> datetime:
 
 def keep_pruning(database: Database, history_s: float, incidents_s: float, stop: threading.Event) -> None:
     pause = min(max(history_s / 10, 1), _LONGEST_PAUSE_S)
-    due = time.monotonic()
+    due, retry = time.monotonic(), 1.0
     while not stop.is_set():
         if time.monotonic() >= due:
-            prune(database, _ago(history_s), _ago(incidents_s), stop)
-            due = time.monotonic() + pause
+            awaits_assessor = prune(database, _ago(history_s), _ago(incidents_s), stop)
+            retry = min(retry * 2, pause) if awaits_assessor else 1.0
+            due = time.monotonic() + (retry if awaits_assessor else pause)
         with database.writing() as connection:
             rejects.trim(connection)
-        stop.wait(min(pause, _TRIM_REJECTS_EVERY_S))
+        stop.wait(min(due - time.monotonic(), _TRIM_REJECTS_EVERY_S))
