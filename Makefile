@@ -26,7 +26,7 @@ check: lint
 
 test: .venv/has-dev
 	@scripts/install-tools.sh || echo 'Tests that need a missing server will be skipped.'
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(TESTS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

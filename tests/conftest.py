@@ -54,6 +54,7 @@ SLOW_PREFIXES = (
     "tests/system/",
     "tests/test_benchmarks",
 )
+LONGEST_PREFIXES = ("tests/packaging/", "tests/simulation/", "tests/system/test_upgrade")
 
 
 @event.listens_for(Engine, "connect")
@@ -65,6 +66,16 @@ def _as_few_variables_as_sqlite_before_3_32(driver, _):
 def pytest_itemcollected(item):
     if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(SLOW_PREFIXES):
         item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the workers finish together."""
+
+    def rank(item):
+        path = item.nodeid.partition("::")[0]
+        return not path.startswith(LONGEST_PREFIXES), not path.startswith((*SLOW_PREFIXES, "tests/cloud/"))
+
+    items.sort(key=rank)
 
 
 @pytest.fixture

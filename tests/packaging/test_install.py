@@ -12,6 +12,8 @@ from podcourier.cli.main import COMMANDS
 from tests.support.ports import free_port
 from tests.support.programs import ROOT, Process, environment, find_program
 
+pytestmark = pytest.mark.timeout(900)  # The first test also installs the dependencies.
+
 PACKAGES = ["services/podcourier", "schemas/podcourier_schemas", "migrations/podcourier_migrations"]
 SAMPLES = ROOT / "deploy" / "compose" / "pods"
 
@@ -35,17 +37,18 @@ def git():
 
 
 class Installation:
-    def __init__(self, folder, requirement):
+    def __init__(self, folder, venv, requirement):
         self.folder = folder
-        self.podcourier = folder / "venv" / "bin" / "podcourier"
+        self.podcourier = venv / "bin" / "podcourier"
         self.variables = {
             "PYTHONPATH": "",
             "XDG_DATA_HOME": folder / "data",
             "XDG_STATE_HOME": folder / "state",
         }
-        subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-        pip = [folder / "venv" / "bin" / "pip", "install", "--quiet", "--no-compile"]
-        subprocess.run([*pip, "--constraint", ROOT / "requirements.txt", requirement], check=True, cwd=folder)
+        pip = venv / "bin" / "pip"
+        subprocess.run([pip, "uninstall", "--quiet", "--yes", "podcourier"], check=True)
+        install = [pip, "install", "--quiet", "--no-compile", "--constraint", ROOT / "requirements.txt"]
+        subprocess.run([*install, requirement], check=True, cwd=folder)
 
     def run(self, *arguments, inside=()):
         command = [*inside, self.podcourier, *arguments]
@@ -56,9 +59,17 @@ class Installation:
         return done
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """The ways to install share it, so that the dependencies are installed once."""
+    folder = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    return folder
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp(request.param), request.getfixturevalue(request.param))
+def installed(request, venv, tmp_path_factory):
+    return Installation(tmp_path_factory.mktemp(request.param), venv, request.getfixturevalue(request.param))
 
 
 def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
