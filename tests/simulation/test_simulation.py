@@ -33,8 +33,11 @@ def test_the_promises_hold(store, first):
         run_seed(seed, store)
 
 
-def test_an_exit_two_seconds_after_a_boot_is_judged_alike_live_and_late(store):
-    compare_live_and_late(2275, store)
+@pytest.mark.parametrize(
+    "seed", [2275, 2570], ids=["an exit just after a boot", "two changes at one instant"]
+)
+def test_a_tie_is_judged_alike_live_and_late(store, seed):
+    compare_live_and_late(seed, store)
 
 
 # Each is a method, the code that is the safeguard, what stands in for it, and the fault that follows.

@@ -173,7 +173,9 @@ CREATE TABLE workload_history_rows (
     since {time} NOT NULL,
     until {time},
     planned BOOLEAN NOT NULL,
-    health_since {time}
+    health_since {time},
+    explained_at {time},
+    earlier_cause TEXT
 );
 CREATE INDEX workload_history_rows_node ON workload_history_rows (node, workload, until);
 CREATE INDEX workload_history_rows_workload ON workload_history_rows

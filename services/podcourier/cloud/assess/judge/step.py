@@ -35,10 +35,12 @@ class StoredStretch(NamedTuple):
     until: int | None
     planned: bool
     health_since: int
+    explained_at: int | None
+    earlier_cause: str | None
 
     @property
     def stretch(self) -> Stretch:
-        return Stretch(self.since, self.until, self.health, self.cause, self.planned, self.health_since)
+        return Stretch._make(getattr(self, name) for name in Stretch._fields)
 
 
 @dataclass
@@ -97,18 +99,8 @@ def _compare_stretches(
 ) -> None:
     by_start = {each.since: each for each in stored}
     for each in stretches:
-        row = WorkloadHistoryRow(
-            result.cursor.node,
-            *key,
-            each.health,
-            each.cause,
-            each.since,
-            each.until,
-            each.planned,
-            each.health_since,
-        )
         if (old := by_start.pop(each.since, None)) is None:
-            result.new_stretches.append(row)
+            result.new_stretches.append(WorkloadHistoryRow(result.cursor.node, *key, **each._asdict()))
         elif old.stretch != each:
             result.changed_stretches.append(old._replace(**each._asdict()))
     result.removed_stretches += [(each.id,) for each in by_start.values()]

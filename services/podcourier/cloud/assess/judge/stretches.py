@@ -22,6 +22,8 @@ class Stretch(NamedTuple):
     cause: str | None  # If it changed along the way, the first of those that explain most.
     planned: bool
     health_since: int
+    explained_at: int | None = None  # When `cause` took the place of `earlier_cause`.
+    earlier_cause: str | None = None
 
 
 def set_from(timeline: Timeline, at: int, verdict: Verdict | None) -> None:
@@ -61,21 +63,25 @@ def _parts(timeline: Timeline, planned: Sequence[Interval]) -> Iterator[tuple[in
             since = end
 
 
+def _ended_by(stretch: Stretch, at: int) -> Stretch:
+    """A cause from `at` or later is taken back: another change of the same instant may show that it never held."""
+    if stretch.explained_at is not None and stretch.explained_at >= at:
+        stretch = stretch._replace(cause=stretch.earlier_cause, explained_at=None, earlier_cause=None)
+    return stretch._replace(until=at) if stretch.until is None or stretch.until > at else stretch
+
+
 def rewritten(stored: Iterable[Stretch], timeline: Timeline, planned: Sequence[Interval]) -> list[Stretch]:
     """`stored`, with `timeline` in place of all that follows its start."""
     start = timeline[0][0]
-    stretches = [
-        each._replace(until=start) if each.until is None or each.until > start else each
-        for each in stored
-        if each.since < start
-    ]
+    stretches = [_ended_by(each, start) for each in stored if each.since < start]
     for since, end, (health, cause), is_planned in _parts(timeline, planned):
         until, last = None if end == FOREVER else end, stretches[-1] if stretches else None
         if last is None or (last.until, last.health) != (since, health):
             stretches.append(Stretch(since, until, health, cause, is_planned, since))
         elif bool(last.planned) == is_planned:
-            explains_more = cause and last.cause and cause_rank(cause) > cause_rank(last.cause)
-            stretches[-1] = last._replace(until=until, cause=cause if explains_more else last.cause)
+            if cause and last.cause and cause_rank(cause) > cause_rank(last.cause):
+                last = last._replace(cause=cause, explained_at=since, earlier_cause=last.cause)
+            stretches[-1] = last._replace(until=until)
         else:
             stretches.append(Stretch(since, until, health, cause, is_planned, last.health_since))
     return stretches

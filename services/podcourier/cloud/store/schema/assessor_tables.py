@@ -41,6 +41,8 @@ class WorkloadHistoryRow(NamedTuple):
     until: Millis | None
     planned: bool
     health_since: Millis | None = None  # Earlier than `since` where only `planned` changed.
+    explained_at: Millis | None = None  # See assess/judge/stretches.py.
+    earlier_cause: str | None = None
 
 
 class CrashRow(NamedTuple):
