@@ -93,5 +93,5 @@ def fill(database: Database, copies: int) -> None:
     with database.writing() as connection:
         _mark_forwarded(connection)
     database.close()  # SQLite leaves WAL mode only if no other connection is open.
-    with database.dedicated() as connection:
+    with database.engine.connect() as connection:  # The pragmas and VACUUM allow no transaction.
         (_copy_in_sqlite if database.is_sqlite else _copy_in_postgres)(connection, copies)
