@@ -1,4 +1,4 @@
-"""Health: the judgement of pods, workloads and nodes, with crashes, sites' labels and true times.
+"""Health: the judgement of pods, workloads and nodes, with crashes, incidents, sites' labels and true times.
 
 No statement here rewrites a large table: a large store takes as long as one read of its history, for an index.
 The cloud fills the new columns afterwards, in small steps.
@@ -200,7 +200,43 @@ CREATE TABLE crash_rows (
     at_shutdown BOOLEAN NOT NULL
 );
 CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
-CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at)
+CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at);
+
+CREATE TABLE incident_rows (
+    id {row_id},
+    kind TEXT NOT NULL,
+    node TEXT,
+    namespace TEXT,
+    workload TEXT,
+    started_at {time} NOT NULL,
+    ended_at {time},
+    cause TEXT,
+    offline BOOLEAN NOT NULL,
+    muted_by TEXT,
+    notified_at {time}
+);
+CREATE INDEX incident_rows_open ON incident_rows (node) WHERE ended_at IS NULL;
+CREATE INDEX incident_rows_node ON incident_rows (node, started_at);
+CREATE INDEX incident_rows_ended_at ON incident_rows (ended_at);
+
+CREATE TABLE incident_event_rows (
+    id {row_id},
+    incident_id BIGINT NOT NULL,
+    event TEXT NOT NULL,
+    created_at {time} NOT NULL,
+    occasion TEXT
+);
+
+CREATE TABLE silence_rows (
+    id {row_id},
+    node TEXT,
+    node_selector TEXT,
+    workload TEXT,
+    reason TEXT,
+    planned BOOLEAN NOT NULL,
+    since {time} NOT NULL,
+    until {time} NOT NULL
+)
 """
 
 # Postgres replaces a view in place if columns are only added at its end, and so keeps its grants and
@@ -279,6 +315,9 @@ SELECT node, namespace, workload, health, cause, since, until, planned FROM work
 SELECT id, node, uid, namespace, pod, workload, container, image, happened_at, offline, exit_code, reason,
     times, log
 FROM crash_rows WHERE NOT at_shutdown""",
+    "incidents": """
+SELECT id, kind, node, namespace, workload, started_at, ended_at, cause, offline, muted_by, notified_at
+FROM incident_rows""",
 }
 
 # pod_rows.containers_json holds a JSON array for each container, with these values in this order.

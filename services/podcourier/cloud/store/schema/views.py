@@ -32,7 +32,9 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("created_at", "deleting_at", "observed_at", "received_at", "started_at"), Timestamp()),
     **dict.fromkeys(("ready_since", "state_since", "last_seen", "since", "until"), Timestamp()),
     **dict.fromkeys(("disk_used_pct", "up_pods", "expected", "times"), BigInteger()),
-    **dict.fromkeys(("happened_at", "booted_at", "certificate_until"), Timestamp()),
+    **dict.fromkeys(
+        ("happened_at", "booted_at", "certificate_until", "ended_at", "notified_at"), Timestamp()
+    ),
     "clock_skew_s": Double(),
 }
 
@@ -70,8 +72,22 @@ crashes = _view(
     "crashes",
     "id node uid namespace pod workload container image happened_at offline exit_code reason times log",
 )
+incidents = _view(
+    "incidents", "id kind node namespace workload started_at ended_at cause offline muted_by notified_at"
+)
 
-ALL = (pods, containers, history, nodes, node_history, rejects, workloads, workload_history, crashes)
+ALL = (
+    pods,
+    containers,
+    history,
+    nodes,
+    node_history,
+    rejects,
+    workloads,
+    workload_history,
+    crashes,
+    incidents,
+)
 
 
 class PerDialect(FunctionElement[Any]):

@@ -1,0 +1,1 @@
+"""Tells people of incidents: the outbox of notifications, their words, and each kind of receiver."""
