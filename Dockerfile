@@ -1,11 +1,11 @@
-# One image for the edge and the cloud, with both extras: docker build --tag podcourier:local .
+# One image for the edge and the cloud, with all extras: docker build --tag podcourier:local .
 ARG PYTHON_IMAGE=python:3.13-slim
 
 FROM ${PYTHON_IMAGE} AS build
 COPY . /source
 RUN python -m venv /opt/podcourier \
     && /opt/podcourier/bin/pip install --no-cache-dir --disable-pip-version-check \
-        --constraint /source/requirements.txt '/source[postgres,cri]' \
+        --constraint /source/requirements.txt '/source[postgres,cri,notify]' \
     && /opt/podcourier/bin/pip uninstall --yes pip
 
 FROM ${PYTHON_IMAGE}

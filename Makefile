@@ -64,7 +64,7 @@ lock: .venv/has-uv
 
 .venv/has-dev: $(DECLARED) | .venv/has-pip
 	@echo 'Installing podcourier, its extras and the development tools into .venv'
-	@$(INSTALL) --requirement requirements.txt --editable '.[postgres,cri]'
+	@$(INSTALL) --requirement requirements.txt --editable '.[postgres,cri,notify]'
 	@touch $@ .venv/has-podcourier .venv/has-cri
 
 .venv/has-uv: | .venv/has-pip

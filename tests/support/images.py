@@ -125,7 +125,7 @@ def _importing(host, name, *instructions):
 def _add_wheelhouse(root):
     with tempfile.TemporaryDirectory() as folder:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--constraint", ROOT / "requirements.txt"]
-        subprocess.run([*pip, "--dest", folder, f"{ROOT}[postgres,cri]", "hatchling"], check=True)
+        subprocess.run([*pip, "--dest", folder, f"{ROOT}[postgres,cri,notify]", "hatchling"], check=True)
         for wheel in Path(folder).glob("*.whl"):
             root.copy(wheel, to=f"/wheels/{wheel.name}")
     root.write("/etc/pip.conf", "[global]\nno-index = true\nfind-links = /wheels\n")
