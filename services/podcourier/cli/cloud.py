@@ -7,6 +7,7 @@ import click
 
 from podcourier.cli.options.common import (
     DURATION,
+    DURATION_OR_ZERO,
     PATH,
     SIZE,
     broker_options,
@@ -35,6 +36,12 @@ from podcourier.errors import UsageError
 )
 @option("--history-budget", type=SIZE, default="256MB", help="The most history that one site adds in a day.")
 @option("--rules", type=PATH, help="YAML file of expected and ignored workloads, and of closed hours.")
+@option(
+    "--alert-after",
+    type=DURATION_OR_ZERO,
+    default="2m",
+    help="How long a trouble lasts before it is an incident, and is absent before that ends.",
+)
 @forward_options
 @web_options
 @log_options

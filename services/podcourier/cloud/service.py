@@ -46,6 +46,7 @@ class CloudSettings:
     history_budget: int = DEFAULT_HISTORY_BUDGET
     keep_incidents: float = 400 * 86_400
     rules: Path | None = None
+    alert_after: float = 120
     forwarding: ForwardSettings | None = None
     web: WebSettings | None = None
 

@@ -4,6 +4,15 @@ from dataclasses import dataclass, field
 
 
 @dataclass
+class ReceiverStats:
+    sent: int = 0  # Messages.
+    failed_attempts: int = 0
+    given_up: int = 0  # Starts and ends that were refused, or not taken in three days.
+    waiting: int = 0  # Starts and ends. Only the notifier's leader knows of them.
+    oldest_waiting_s: float = 0.0
+
+
+@dataclass
 class Stats:
     """Each field has one writing thread, so none needs a lock. Counters only rise."""
 
@@ -25,3 +34,6 @@ class Stats:
     forward_writes: int = 0
     forward_errors: int = 0
     forward_queue: int = 0
+
+    # By a receiver's name, which holds no secret.
+    receivers: dict[str, ReceiverStats] = field(default_factory=dict)
