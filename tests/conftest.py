@@ -1,4 +1,5 @@
 import csv
+import gc
 import os
 import signal
 import sqlite3
@@ -61,6 +62,17 @@ LONGEST_PREFIXES = ("tests/packaging/", "tests/simulation/", "tests/system/test_
 def _as_few_variables_as_sqlite_before_3_32(driver, _):
     if isinstance(driver, sqlite3.Connection):
         driver.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """On some builds of Python 3.11, a finalizer that logs an error while pytest parses a failed test's
+    source raises SystemError. That would end the worker, and hide the failure."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_itemcollected(item):

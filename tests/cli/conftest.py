@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import sys
 import time
@@ -48,12 +49,16 @@ def no_settings_from_the_caller(monkeypatch):
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
+def run(capsys, monkeypatch, caplog):
     """Run a command in this process, which is many times quicker than starting one."""
+    for logger in (None, "podcourier"):
+        caplog.set_level(logging.WARNING, logger)  # This has pytest undo the levels that a command sets.
 
     def run_command(*arguments):
         monkeypatch.setattr(sys, "argv", ["podcourier", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
+        with pytest.raises(SystemExit) as ending, monkeypatch.context() as patch:
+            # A handler that the command adds would outlive the captured stream that it writes to.
+            patch.setattr(logging.root, "handlers", [])
             main()
         return Outcome(ending.value.code, *capsys.readouterr())
 

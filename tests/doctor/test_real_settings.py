@@ -1,12 +1,17 @@
 """`doctor` tries what the edge or the cloud would really do, and on the side that it runs at."""
 
 import json
+import socket
 
 import pytest
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from tests.support.files import save
 from tests.support.servers import Mosquitto
 from tests.support.sites import pod
+
+LIMITS = "allow_anonymous true\nmax_keepalive 100\nmax_packet_size 20000\nretain_available false"
 
 
 @pytest.fixture
@@ -26,8 +31,7 @@ def site_flags(tmp_path):
 def test_a_brokers_limits_on_keep_alive_size_and_retaining_are_found(
     doctor, tmp_path, db, site_flags, start, cleanup
 ):
-    limits = "max_keepalive 100\nmax_packet_size 20000\nretain_available false"
-    broker = Mosquitto(tmp_path, f"allow_anonymous true\n{limits}")
+    broker = Mosquitto(tmp_path, LIMITS)
     cleanup.callback(broker.kill)
     start("cloud", "--broker", broker.url, "--db", db, "--no-feed").wait_for_log("listening")
     site = ["--broker", broker.url, "--node", "shop-1", *site_flags]
@@ -41,6 +45,24 @@ def test_a_brokers_limits_on_keep_alive_size_and_retaining_are_found(
     cloud = ["--broker", broker.url, "--db", db]
     assert "--no-feed" in doctor(*cloud)["feed"]
     assert "feed" not in doctor(*cloud, "--no-feed")
+
+
+def test_a_late_answer_to_one_probe_passes_no_later_check(doctor, tmp_path, db, site_flags, start, cleanup):
+    broker = Mosquitto(tmp_path, LIMITS)
+    cleanup.callback(broker.kill)
+    start("cloud", "--broker", broker.url, "--db", db, "--no-feed").wait_for_log("listening")
+    # This client repeats each ack that it receives, its own too, so every ack keeps arriving.
+    repeater = Client(CallbackAPIVersion.VERSION2)
+    repeater.on_message = lambda client, _, ack: ack.payload and client.publish(ack.topic, ack.payload)
+    repeater.connect("127.0.0.1", broker.port)
+    repeater.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    repeater.subscribe("podcourier/v1/down/+")
+    repeater.loop_start()
+    cleanup.callback(repeater.loop_stop)
+    cleanup.callback(repeater.disconnect)
+
+    assert "--max-report" in doctor("--broker", broker.url, "--node", "shop-1", *site_flags)["round trip"]
+    assert "--no-feed" in doctor("--broker", broker.url, "--db", db)["feed"]
 
 
 def test_a_site_with_the_clouds_variables_is_checked_as_a_site_and_the_reverse(

@@ -1,4 +1,3 @@
-import logging
 import os
 
 import pytest
@@ -23,12 +22,8 @@ def db(store):
 
 
 @pytest.fixture
-def run_with(run, monkeypatch, caplog):  # noqa: F811
+def run_with(run, monkeypatch):  # noqa: F811
     """Run a command in this process, with these variables and in this folder."""
-    # `doctor` sets up logging. These lines have pytest undo that.
-    monkeypatch.setattr(logging.root, "handlers", [])
-    for logger in (None, "podcourier"):
-        caplog.set_level(logging.WARNING, logger)
 
     def run_command(*arguments, env=None, cwd="."):
         with monkeypatch.context() as patch:

@@ -1,6 +1,7 @@
 """Connecting over a slow link, to a broker that is full, and within what managed brokers allow."""
 
 import asyncio
+import gc
 import resource
 import socket
 import ssl
@@ -76,6 +77,17 @@ def test_an_attempt_that_is_cancelled_prints_nothing(fleet, cleanup):
     command = [sys.executable, "-c", CANCEL_WHILE_CONNECTING, slow_relay.url, fleet.ca]
     command += [fleet.certificate("shop-1"), fleet.key("shop-1")]
     assert subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stderr == ""
+
+
+def test_a_loss_that_nobody_waits_for_logs_nothing(mosquitto, caplog):
+    async def outlive_the_broker():
+        async with connect_async(Broker.parse(mosquitto.url), "test") as client:
+            mosquitto.kill()
+            await asyncio.wait([client._disconnected])
+
+    asyncio.run(outlive_the_broker())
+    gc.collect()
+    assert caplog.text == ""
 
 
 @pytest.mark.parametrize("limit", ["open files", "max_connections"])

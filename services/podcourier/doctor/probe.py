@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import aiomqtt
@@ -30,27 +30,29 @@ def _random_name() -> str:
     return f"doctor-{secrets.token_hex(6)}"
 
 
+def _new_probe() -> dict[str, Any]:
+    name = _random_name()
+    return {"stream": name, "after": 1, "conn": name, "n": 1, "probe": True}
+
+
 @dataclass(frozen=True)
 class BrokerProbe:
-    """The caller of a `check_as_` method stops iterating at the first finding that failed."""
+    """The caller of a `check_as_` method stops iterating at the first finding that failed.
+
+    Each probe has a name of its own, so that the cloud's late answer to one cannot pass a later check.
+    """
 
     broker: Broker
     timeout: float
     encoding: Encoding = "json"
-    conn: str = field(default_factory=_random_name)
 
-    @property
-    def _fields(self) -> dict[str, Any]:
-        return {"stream": self.conn, "after": 1, "conn": self.conn, "n": 1, "probe": True}
-
-    @property
-    def _report(self) -> bytes:
-        return encode(self._fields, self.encoding)
+    def _new_report(self) -> bytes:
+        return encode(_new_probe(), self.encoding)
 
     def check_as_site(self, node: str | None, heartbeat: float, max_report: int) -> Iterator[Finding]:
         """`node` defaults to the name in the client certificate, or else to a random name."""
         own_name = (certificate := CertificateInfo.read(self.broker.cert_file)) and certificate.name
-        node = node or (own_name if own_name and is_node_name(own_name) else self.conn)
+        node = node or (own_name if own_name and is_node_name(own_name) else _random_name())
         up = self.broker.topics.up(node)
         yield asyncio.run(self._check_site_login(up, keepalive_for(heartbeat)))
         puback = asyncio.run(self._publish_result(up))
@@ -68,7 +70,7 @@ class BrokerProbe:
             advice = "Start `podcourier cloud` on this broker, with the same --topic-prefix."
             yield Finding("round trip", "failed", f"No cloud is subscribed to {up}. {advice}")
         else:
-            small = asyncio.run(self._check_round_trip(node, self._report))
+            small = asyncio.run(self._check_round_trip(node, _new_probe(), self.encoding))
             yield (small.verdict == "ok" and asyncio.run(self._check_size(node, max_report))) or small
 
     def check_as_cloud(self, in_group: bool, feed: bool) -> Iterator[Finding]:
@@ -76,11 +78,11 @@ class BrokerProbe:
         yield asyncio.run(self._check_cloud_acl(in_group))
         if feed and (finding := asyncio.run(self._check_retain())):
             yield finding
-        yield asyncio.run(self._check_round_trip(self.conn, self._report))
+        yield asyncio.run(self._check_round_trip(_random_name(), _new_probe(), self.encoding))
 
     async def _check_site_login(self, up: str, keepalive: int) -> Finding:
         """Log in as the agent does. If that fails and a plainer login does not, name the setting at fault."""
-        real = await self._check_login(keepalive=keepalive, will=aiomqtt.Will(up, self._report))
+        real = await self._check_login(keepalive=keepalive, will=aiomqtt.Will(up, self._new_report()))
         if (
             real.verdict == "ok"
             or (await self._check_login(keepalive=min(keepalive, _SHORT_KEEPALIVE_S))).verdict != "ok"
@@ -96,9 +98,9 @@ class BrokerProbe:
 
     async def _check_size(self, node: str, max_report: int) -> Finding | None:
         """A warning, if a report of the largest size gets no answer. The cloud ignores the padding."""
-        padding = max_report - len(encode(self._fields | {"padding": ""}, "json"))
-        report = encode(self._fields | {"padding": "x" * padding}, "json")
-        if padding <= 0 or (await self._check_round_trip(node, report)).verdict == "ok":
+        probe = _new_probe() | {"padding": ""}
+        probe["padding"] = "x" * (max_report - len(encode(probe, "json")))
+        if not probe["padding"] or (await self._check_round_trip(node, probe, "json")).verdict == "ok":
             return None
         detail = (
             f"The cloud answers a small report, but not one of {max_report:,} bytes in {self.timeout:g} s. "
@@ -110,8 +112,8 @@ class BrokerProbe:
         """A warning, if the broker takes no retained message. An empty one is not kept."""
         with suppress(PodcourierError, TimeoutError):
             async with asyncio.timeout(self.timeout), connect_async(self.broker, "doctor") as client:
-                await client.subscribe(echo := self.broker.topics.down(self.conn))
-                await client.publish(self.broker.topics.node(self.conn), b"", retain=True)
+                await client.subscribe(echo := self.broker.topics.down(_random_name()))
+                await client.publish(self.broker.topics.node(_random_name()), b"", retain=True)
                 await client.publish(echo, b"")  # It returns only if the broker has kept the connection.
                 await anext(client.messages)
                 return None
@@ -133,14 +135,14 @@ class BrokerProbe:
                 asyncio.timeout(self.timeout),
                 connect_async(self.broker, "doctor", protocol=aiomqtt.ProtocolVersion.V5) as client,
             ):
-                await client.publish(topic, self._report, qos=1)
+                await client.publish(topic, self._new_report(), qos=1)
                 return str(client.last_puback)
         return None
 
     async def _check_cloud_acl(self, in_group: bool) -> Finding:
         """Publish to each kind of topic, for a node that does not exist, and check that each message arrives."""
-        topics, node = self.broker.topics, self.conn
-        needed = {topics.up(node): self._report, topics.down(node): b""}
+        topics, node = self.broker.topics, _random_name()
+        needed = {topics.up(node): self._new_report(), topics.down(_random_name()): b""}
         missing = needed | {topics.node(node): b"", topics.pod(node, "default", "probe"): b""}
         # Use a separate share group, so that no message is diverted from the running cloud.
         share = f"$share/{node}/" if in_group else ""
@@ -163,15 +165,15 @@ class BrokerProbe:
             detail += "; --group also needs a broker with shared subscriptions"
         return Finding("acl", "failed" if missing.keys() & needed.keys() else "warning", f"{detail}.")
 
-    async def _check_round_trip(self, node: str, report: bytes) -> Finding:
+    async def _check_round_trip(self, node: str, probe: dict[str, Any], encoding: Encoding) -> Finding:
         up, down = self.broker.topics.up(node), self.broker.topics.down(node)
         try:
             async with connect_async(self.broker, "doctor") as client:
                 await client.subscribe(down)
                 sent_at = time.monotonic()
                 async with asyncio.timeout(self.timeout):
-                    await client.publish(up, report)
-                    ack = await self._wait_for_ack(client)
+                    await client.publish(up, encode(probe, encoding))
+                    ack = await self._wait_for_ack(client, probe["conn"])
                 took = time.monotonic() - sent_at
         except PodcourierError as error:
             return Finding("round trip", "failed", str(error))
@@ -185,10 +187,10 @@ class BrokerProbe:
             return Finding("round trip", "failed", f"The cloud answers: {ack.error}")
         return Finding("round trip", "ok", f"The cloud answered in {took * 1000:.0f} ms.")
 
-    async def _wait_for_ack(self, client: AsyncClient) -> Ack:
+    async def _wait_for_ack(self, client: AsyncClient, conn: str) -> Ack:
         """Skips the acks for this site's running agent, which arrive on the same topic."""
         while True:
             with suppress(DecodeError, ValidationError):
                 ack = Ack.model_validate(decode((await anext(client.messages)).payload))
-                if ack.conn == self.conn:
+                if ack.conn == conn:
                     return ack

@@ -113,6 +113,9 @@ class AsyncClient(aiomqtt.Client):
     def close(self) -> None:
         """aiomqtt leaves it open after a failed or cancelled login or exit, until the loop has closed."""
         self._client._sock_close()
+        for outcome in (self._connected, self._disconnected):
+            if outcome.done() and not outcome.cancelled():
+                outcome.exception()  # asyncio logs a traceback for an error that nobody has asked for.
 
 
 def _close_unused(opening: Future[Any]) -> None:
