@@ -98,8 +98,8 @@ def _parsed(rules_json: str) -> SiteRules:
     return SiteRules.from_json(rules_json) if rules_json else SiteRules()
 
 
-def _stale_since(node: NodeRow, now: int) -> int | None:
-    """The rule of queries/staleness.py, with the time passed in."""
+def _incomplete_since(node: NodeRow, now: int) -> int | None:
+    """None unless the node is stale. Earlier than its `STALE_SINCE` if it was last heard with a backlog."""
     is_silent = node.state in ("offline", "unseen") or (node.overdue_at is not None and node.overdue_at < now)
     starts = [
         *([node.current_at or 0] if is_silent or node.stuck_since is not None else []),
@@ -116,7 +116,7 @@ def _earliest(*times: int | None) -> int | None:
 def _unknown_from(news: News, node: NodeRow, now: int) -> int | None:
     """From when on the site's history is still to come, or to be judged."""
     earlier, current_at = news.cursor.unknown_from, node.current_at or 0
-    starts = [_stale_since(node, now), node.over_budget_since, earlier if news.behind else None]
+    starts = [_incomplete_since(node, now), node.over_budget_since, earlier if news.behind else None]
     if node.backlog and (earlier is not None or current_at < now - LATE_MS):
         starts.append(current_at)
     if news.behind and (judged := news.changes[-1].at if news.changes else 0) < now - LATE_MS:
@@ -136,7 +136,11 @@ def _next_cursor(news: News, rules_digest: int, now: int) -> AssessedNodeRow:
         return new
     if new.began_at is None and node.was_live and not news.behind:  # A site with no pods.
         new.began_at = node.state_since
-    new.stale, new.node_version, new.node_seq = _stale_since(node, now) is not None, node.version, node.seq
+    new.stale, new.node_version, new.node_seq = (
+        _incomplete_since(node, now) is not None,
+        node.version,
+        node.seq,
+    )
     # While the first stays the same, history loses nothing. While the second does, it is not behind either.
     losses = f"{node.history_dropped} {node.was_live} {node.stream}"
     new.pods_mark = f"{node.times_ahead} {losses}"

@@ -13,7 +13,7 @@ from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods, Verd
 from podcourier.cloud.assess.rules import SiteRules
 from podcourier.cloud.store.schema.assessor_tables import DonePodRow, WorkloadRow
 
-_FIRST_READING_MS = 10_000
+_FIRST_REPORT_MS = 10_000  # A new site reports the pods that it already had within this long.
 
 
 class Past(NamedTuple):
@@ -41,7 +41,7 @@ def _since(key: Key, health: str, pods: Pods, past: Past, stored: WorkloadRow | 
     stretches = past.stretches.get(key)
     if stretches and (stretches[-1].until, stretches[-1].health) == (None, health):
         since, down = stretches[-1].health_since, pods.unfinished() if health == "down" else []
-        if down and since <= min(past.site.began + _FIRST_READING_MS, *(pod.first_seen for pod in down)):
+        if down and since <= min(past.site.began + _FIRST_REPORT_MS, *(pod.first_seen for pod in down)):
             # It was down before the site was first read. History starts later, but the pods tell since when.
             return min(since, max(pod.changed_at for pod in down))
         return since

@@ -21,7 +21,7 @@ from podcourier_schemas.columns import condition, init_and_app_statuses
 from podcourier_schemas.times import to_milliseconds
 
 _OLDEST_POD_MS = 2 * OLDEST_MS
-_FIRST_READING_MS = 60_000  # A change that was missed and is seen this soon after a start came before it.
+_MISSED_AT_START_MS = 60_000  # A change that was missed and is seen this soon after a start came before it.
 
 
 class Timing(NamedTuple):
@@ -111,7 +111,7 @@ def _before_the_start(timeline: Timeline, record: DecodedRecord, seen_at: int) -
     """The latest time at which a missed change can have happened."""
     if record.uptime and (start := timeline.run_start_before(*record.uptime)) is not None:
         running_for = record.uptime[1] - start
-        if running_for < _FIRST_READING_MS:
+        if running_for < _MISSED_AT_START_MS:
             return min(max(seen_at - running_for, timeline.caught_up_at or 0), seen_at)
     return seen_at
 
