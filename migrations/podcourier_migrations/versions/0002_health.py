@@ -236,7 +236,8 @@ CREATE TABLE silence_rows (
     planned BOOLEAN NOT NULL,
     since {time} NOT NULL,
     until {time} NOT NULL
-)
+);
+CREATE INDEX silence_rows_until ON silence_rows (until)
 """
 
 # Postgres replaces a view in place if columns are only added at its end, and so keeps its grants and

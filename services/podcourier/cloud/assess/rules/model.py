@@ -3,22 +3,15 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 from podcourier.cloud.assess.rules.closings import Closing, Interval, closed_between
+from podcourier.cloud.queries.selection.patterns import fits
 from podcourier.cloud.queries.selection.selectors import Selector
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 
 WorkloadKey = tuple[str, str]  # A namespace and a workload.
 _OVER_A_WEEK_MS = 8 * 86_400_000
-
-
-def _fits(name: str, pattern: str) -> bool:
-    """Only * is special."""
-    if "*" not in pattern:
-        return name == pattern
-    return pattern == "*" or fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 class WorkloadRule(NamedTuple):
@@ -27,7 +20,7 @@ class WorkloadRule(NamedTuple):
     min: int = 0
 
     def covers(self, namespace: str, workload: str) -> bool:
-        return _fits(workload, self.workload) and _fits(namespace, self.namespace)
+        return fits(workload, self.workload) and fits(namespace, self.namespace)
 
 
 @dataclass(frozen=True)
@@ -37,6 +30,7 @@ class SiteRules:
     expect: tuple[WorkloadRule, ...] = ()
     ignore: tuple[WorkloadRule, ...] = ()
     closed: tuple[Closing, ...] = ()
+    planned: tuple[str, ...] = ()  # The workloads under a `silence --planned`. Only the assessor sets this.
 
     def to_json(self) -> str:
         """The store keeps this text, so a field may only be added at the end of a rule, with a default."""
@@ -49,10 +43,14 @@ class SiteRules:
             tuple(WorkloadRule(*rule) for rule in stored["expect"]),
             tuple(WorkloadRule(*rule) for rule in stored["ignore"]),
             tuple(Closing(zone, tuple(days), *times) for zone, days, *times in stored["closed"]),
+            tuple(stored.get("planned", ())),
         )
 
     def is_ignored(self, namespace: str, workload: str) -> bool:
         return any(rule.covers(namespace, workload) for rule in self.ignore)
+
+    def is_planned(self, workload: str) -> bool:
+        return any(fits(workload, pattern) for pattern in self.planned)
 
     def expected(self, namespace: str, workload: str) -> int:
         """How many of its pods must be up: the highest `min`, or 0 if it is ignored or not expected."""

@@ -50,4 +50,6 @@ incident_rows = table_of(
     sqlite_autoincrement=True,
 )
 incident_event_rows = table_of("incident_event_rows", IncidentEventRow, sqlite_autoincrement=True)
-silence_rows = table_of("silence_rows", SilenceRow, sqlite_autoincrement=True)
+silence_rows = table_of(
+    "silence_rows", SilenceRow, Index("silence_rows_until", "until"), sqlite_autoincrement=True
+)
