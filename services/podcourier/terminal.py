@@ -11,6 +11,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but lines and tabs stay. Each line ends with a line feed."""
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return "".join("\t".join(map(printable, line.split("\t"))) + "\n" for line in lines)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

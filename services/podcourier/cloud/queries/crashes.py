@@ -1,4 +1,8 @@
-"""Crashes of containers."""
+"""Crashes of containers, and their logs.
+
+`log` holds a crash's last lines, or `(no log: WHY)` if its site had none to send. It is null if nothing has come.
+The lines are a site's text, so whoever shows them must escape them.
+"""
 
 from sqlalchemy import select
 
@@ -6,8 +10,10 @@ from podcourier.cloud.queries.fetching.rows import Query
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
+from podcourier_schemas.crash_logs import why_missing
 
 _crash = views.crashes.c
+_NOTHING_CAME = "its site has sent none, as an edge does without --crash-logs"
 
 
 def select_crashes(wanted: Filter) -> Query:
@@ -16,3 +22,16 @@ def select_crashes(wanted: Filter) -> Query:
     if wanted.names:
         query = query.where(among(_crash.pod, wanted.names) | among(_crash.workload, wanted.names))
     return query.order_by(_crash.happened_at, _crash.id)
+
+
+def select_newest_crashes(wanted: Filter, container: str | None = None, limit: int = 1) -> Query:
+    """As `select_crashes`, but newest first."""
+    query = select_crashes(wanted)
+    if container is not None:
+        query = query.where(_crash.container == container)
+    return query.order_by(None).order_by(_crash.happened_at.desc(), _crash.id.desc()).limit(limit)
+
+
+def why_no_log(log: str | None) -> str | None:
+    """Of a row's `log`: a clause that says why it holds no lines, or None if it does."""
+    return _NOTHING_CAME if log is None else why_missing(log)
