@@ -51,6 +51,9 @@ class Crash(NamedTuple):
     times: int = 1
     may_be_stop: bool = False
     """It ended as if asked to, and has not run since. It was no crash if its pod is about to be removed."""
+    run: str = ""
+    """Names it among its container's crashes, alike at the edge and in the cloud. A crash's log carries it."""
+    ended: Json | None = None  # Its exit, unless only the restart count shows the crash.
 
 
 class _Runs(NamedTuple):
@@ -198,16 +201,18 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
         if verdict is None:
             undecided = True
             continue
+        if verdict:
+            name = f"{key}+{twins}" if (twins := exits.count(key)) else key
+            crashes.append(container.crash(run)._replace(run=name, ended=run))
         exits.append(key)
         ended, has_new_current = ended + 1, is_current
-        if verdict:
-            crashes.append(container.crash(run))
 
     unseen = container.restarts + (has_new_current and not container.counts_current_exit()) - ended
     if unseen > 0 and crashes:
         crashes[0] = crashes[0]._replace(times=1 + unseen, may_be_stop=False)
     elif unseen > 0 and before:
-        crashes.append(container.unseen_crashes(unseen, before))
+        name = f"{container.instance[-12:]}#{container.restarts}"
+        crashes.append(container.unseen_crashes(unseen, before)._replace(run=name))
     at_most = container.restarts + (not running and not undecided)
     ended = min(ended + max(unseen, 0), at_most)
     return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:])
