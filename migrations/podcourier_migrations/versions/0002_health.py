@@ -227,6 +227,47 @@ CREATE TABLE incident_event_rows (
     occasion TEXT
 );
 
+CREATE TABLE announced_rows (
+    incident_id BIGINT NOT NULL,
+    PRIMARY KEY (incident_id)
+);
+
+CREATE TABLE receiver_rows (
+    receiver TEXT NOT NULL,
+    name TEXT NOT NULL,
+    problem TEXT,
+    not_before {time},
+    PRIMARY KEY (receiver)
+);
+
+CREATE TABLE routed_rows (
+    receiver TEXT NOT NULL,
+    incident_id BIGINT NOT NULL,
+    incident_json TEXT NOT NULL,
+    accepted BOOLEAN NOT NULL,
+    PRIMARY KEY (receiver, incident_id)
+);
+
+CREATE TABLE queued_rows (
+    id {row_id},
+    receiver TEXT NOT NULL,
+    incident_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    event TEXT NOT NULL,
+    occasion TEXT,
+    incident_json TEXT NOT NULL,
+    queued_at {time} NOT NULL
+);
+CREATE INDEX queued_rows_receiver ON queued_rows (receiver, id);
+
+CREATE TABLE message_rows (
+    id {row_id},
+    receiver TEXT NOT NULL,
+    message_json TEXT NOT NULL,
+    incidents BIGINT NOT NULL,
+    queued_at {time} NOT NULL
+);
+
 CREATE TABLE silence_rows (
     id {row_id},
     node TEXT,

@@ -15,7 +15,7 @@ from sqlalchemy import select, text
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import database_url, open_store, read_store
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.schema import incident_tables, tables, views  # noqa: F401 - it declares tables.
+from podcourier.cloud.store.schema import incident_tables, notify_tables, tables, views  # noqa: F401 - it declares tables.
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
 from tests.support.sites import FakeSite, record, removal, rows
