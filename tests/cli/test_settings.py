@@ -25,6 +25,7 @@ NEEDED = {
 NO_VARIABLE = {
     "get": {"--since"},
     "label": {"--file"},
+    "silence": {"--node", "--workload", "--for", "--reason", "--planned", "--list", "--end"},
     "availability": {"--since", "--until", "--by"},
     "rollout": {"--image", "--for", "--min", "--timeout"},
 }

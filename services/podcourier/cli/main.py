@@ -18,7 +18,7 @@ COMMANDS = (
     *("demo", "edge", "cloud"),
     *("scan", "status"),
     *("get", "history", "availability", "rollout", "sql", "lookup"),
-    *("tap", "doctor", "enroll", "label", "forget"),
+    *("tap", "doctor", "enroll", "label", "silence", "forget"),
 )
 _INTERRUPTED = 130
 

@@ -107,6 +107,11 @@ workload_option = option(
 )
 
 
+def node_names(given: tuple[str, ...]) -> tuple[str, ...]:
+    """The names in the values of --node."""
+    return tuple(",".join(given).lower().replace(",", " ").split())
+
+
 def site_options(command: Command) -> Command:
     """Add the flags that choose sites and a namespace, and pass them to the command as `wanted: Filter`."""
 
@@ -126,7 +131,7 @@ def site_options(command: Command) -> Command:
         from podcourier.cloud.queries.selection.filters import Filter
 
         wanted = Filter(
-            nodes=tuple(",".join(nodes).lower().replace(",", " ").split()),
+            nodes=node_names(nodes),
             node_selector=flags.pop("node_selector") or None,
             namespace=None if all_namespaces else namespace or None,
         )

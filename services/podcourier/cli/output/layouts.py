@@ -128,6 +128,14 @@ ROLLOUT: Layout = {
     "SINCE": lambda site: _age_since(site["since"]),
     **plain("detail"),
 }
+SILENCES: Layout = {
+    **plain("id"),
+    "SITES": lambda silence: silence["node"] or silence["node_selector"] or "*",
+    **plain("workload"),
+    "SINCE": _time_of("since"),
+    "UNTIL": _time_of("until"),
+    **plain("planned", "reason"),
+}
 
 NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES}
 WIDE: dict[str, Layout] = {

@@ -12,10 +12,11 @@ import zlib
 from collections.abc import Iterable
 from itertools import islice
 
-from sqlalchemy import ColumnElement, bindparam, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, false, func, or_, select
 
 from podcourier.cloud.assess.judge.plan import CLOCK_SET_BACK_MS, LATE_MS, plan_step
 from podcourier.cloud.assess.judge.step import judge
+from podcourier.cloud.assess.planned import add_silences, silences_mark
 from podcourier.cloud.assess.reading import read_news, read_workloads
 from podcourier.cloud.assess.rules import Rules
 from podcourier.cloud.assess.writing import write, write_problem, write_progress
@@ -158,7 +159,10 @@ class Assessor:
             if (stage := read_progress(connection).stage) is Stage.PODS:
                 return
             values = {name: from_milliseconds(time) for name, time in times.items()}
-            others = {"rules_digest": self._digest(rules), "reads_history": stage is Stage.DONE}
+            others = {
+                "rules_digest": self._digest(connection, rules, at),
+                "reads_history": stage is Stage.DONE,
+            }
             found = dict(connection.execute(_WITH_WORK, values | others).all())
         self._failed = {node: failure for node, failure in self._failed.items() if node in found}
         for node, is_behind in found.items():
@@ -174,10 +178,11 @@ class Assessor:
                 if self._awaited:
                     self._awaited.difference_update(names)
 
-    def _digest(self, rules: Rules) -> int:
+    def _digest(self, connection: Connection, rules: Rules, now: int) -> int:
+        """It changes with the rules, and when a planned silence starts or ends. Every node then takes a step."""
         if rules is not self._rules or not self._rules_digest:
             self._rules, self._rules_digest = rules, zlib.crc32(repr(rules).encode()) + 1
-        return self._rules_digest
+        return self._rules_digest + silences_mark(connection, now)
 
     def _isolating(self, names: list[str], rules: Rules, now: int) -> None:
         """If the step fails, bisect, so that one node cannot stop the others."""
@@ -210,7 +215,9 @@ class Assessor:
                 return
             share = max(self._rows_per_step // len(names), 1)
             news = read_news(connection, names, share if stage is Stage.DONE else 0)
-            planned = [(each, plan_step(each, rules, self._digest(rules), now)) for each in news]
+            digest = self._digest(connection, rules, now)
+            add_silences(connection, news, digest, now)
+            planned = [(each, plan_step(each, rules, digest, now)) for each in news]
             readings = read_workloads(
                 connection, [(each, plan) for each, plan in planned if plan.has_work], share
             )

@@ -13,6 +13,7 @@ from podcourier.cloud.ingest.rows import StoredPod, removal_row
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import tables
+from podcourier.cloud.store.schema.incident_tables import silence_rows
 from podcourier.cloud.store.schema.tables import NodeHistoryRow, NodeRow, node_history_rows, node_rows
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 from podcourier_schemas.times import from_milliseconds
@@ -101,7 +102,7 @@ def enroll_nodes(database: Database, names: Collection[str]) -> None:
 
 
 def forget_node(database: Database, name: str) -> bool:
-    """Remove a node and its pods, and say whether the store had it. Its history stays."""
+    """Remove a node and its pods, and say whether the store had it. Its history stays, and its own silences end."""
     now = time.time_ns() // 10**6
     with database.writing() as connection:
         known = lock(connection, [name])
@@ -109,6 +110,9 @@ def forget_node(database: Database, name: str) -> bool:
         pods = bulk.rows_of_nodes(connection, tables.pod_rows, StoredPod, [name])
         bulk.insert(connection, tables.history_rows, [removal_row(pod, now) for pod in pods])
         connection.execute(_END_CURRENT_STATE, _end(name, now))
+        silence, ended_at = silence_rows.c, from_milliseconds(now)
+        in_force = silence_rows.update().where(silence.node == name, silence.until > ended_at)
+        connection.execute(in_force.values(until=ended_at))
         # The assessor clears its own tables when it sees that the node's row is gone.
         for table in (
             tables.pod_rows,

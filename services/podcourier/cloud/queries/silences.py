@@ -1,13 +1,16 @@
 """Silences, and the rule for what one covers. Times are Unix milliseconds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from podcourier.cloud.queries.fetching.rows import Query
 from podcourier.cloud.queries.selection.patterns import fits
 from podcourier.cloud.queries.selection.selectors import site_selector
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.incident_tables import silence_rows
+from podcourier.cloud.store.schema.views import NOW
 from podcourier_schemas.times import from_milliseconds
 
 _row = silence_rows.c
@@ -56,3 +59,8 @@ def read_silences(connection: Connection, ending_after: int) -> list[Silence]:
         Silence(id, round(since.timestamp() * 1000), round(until.timestamp() * 1000), *rest)
         for id, since, until, *rest in connection.execute(query)
     )
+
+
+def select_silences(ids: Collection[int] | None = None) -> Query:
+    """Those with these ids, or else those that are in force."""
+    return select(silence_rows).where(among(_row.id, ids) if ids else _row.until > NOW).order_by(_row.id)

@@ -60,14 +60,20 @@ class Conditions:
             if not off
         ]
 
-    def planned(self, since: int, now: int) -> list[Interval]:
-        """The planned times from `since` on. One that holds at `now` has no end yet."""
-        closed = [
-            interval
-            for each in self.rules_between(since, now + 1)
-            for interval in each.rules.closed_between(each.since, each.until)
-        ]
-        return [(start, FOREVER if end > now else end) for start, end in closed]
+    def planned(self, workloads: Iterable[str], since: int, now: int) -> dict[str, list[Interval]]:
+        """Each workload's planned times from `since` on. One that holds at `now` has no end yet."""
+        periods = list(self.rules_between(since, now + 1))
+        by_silences: dict[tuple[bool, ...], list[Interval]] = {}  # Most workloads share one list.
+        planned = {}
+        for name in workloads:
+            if (silenced := tuple(each.rules.is_planned(name) for each in periods)) not in by_silences:
+                by_silences[silenced] = [
+                    (start, FOREVER if end > now else end)
+                    for (first, last, rules), is_silenced in zip(periods, silenced, strict=True)
+                    for start, end in ([(first, last)] if is_silenced else rules.closed_between(first, last))
+                ]
+            planned[name] = by_silences[silenced]
+        return planned
 
     def agent_was_away(self, since: int, until: int) -> bool:
         return any(

@@ -5,7 +5,7 @@ Most steps judge only the workloads that the new history names. A *pass* over al
 | this happens                                                        | and stretches are redone from |
 |---------------------------------------------------------------------|-------------------------------|
 | a downtime is reported                                              | its start                     |
-| the site's rules change, or it closes or opens                      | then                          |
+| the site's rules or planned silences change, or it closes or opens  | then                          |
 | the site turns stale, or its history is complete again              | when it was last current      |
 | its pods may have changed with no row of history, or are ahead of it | nowhere: only the present is  |
 
@@ -14,14 +14,15 @@ A pass takes several steps at a large site. The cursor then keeps the names that
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
 
 from podcourier.cloud.assess.judge.changes import Change
 from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES, RulesInForce
+from podcourier.cloud.assess.judge.rule_times import brought_up_to_date, last_rules, parsed
 from podcourier.cloud.assess.rules import Rules, SiteRules, parse_rules
+from podcourier.cloud.queries.silences import Silence
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, AssessedRulesRow
 from podcourier.cloud.store.schema.tables import DowntimeRow, NodeRow
 
@@ -54,6 +55,8 @@ class News:
     changes: list[Change] = field(default_factory=list)
     behind: bool = False  # More history follows `changes`.
     downtimes: list[Downtime] = field(default_factory=list)  # Those after the cursor.
+    silences: Sequence[Silence] = ()  # The fleet's planned ones.
+    silences_from: int = FOREVER  # Their starts and ends before this are in `rules` already.
 
 
 @dataclass
@@ -88,14 +91,9 @@ class Plan:
 
     def rules_in_force(self) -> list[RulesInForce]:
         return [
-            RulesInForce(each.since, FOREVER if each.until is None else each.until, _parsed(each.rules_json))
+            RulesInForce(each.since, FOREVER if each.until is None else each.until, parsed(each.rules_json))
             for each in self.rules
         ]
-
-
-@lru_cache(maxsize=1024)
-def _parsed(rules_json: str) -> SiteRules:
-    return SiteRules.from_json(rules_json) if rules_json else SiteRules()
 
 
 def _incomplete_since(node: NodeRow, now: int) -> int | None:
@@ -158,13 +156,13 @@ def _rules_from(news: News, now: int) -> int:
     return now
 
 
-def _with_rules(
-    stored: Sequence[AssessedRulesRow], node: str, rules: SiteRules, at: int
-) -> list[AssessedRulesRow]:
-    *ended, last = [each for each in stored if each.since < at] or [AssessedRulesRow(node, 0, None, "")]
-    if _parsed(last.rules_json) == rules:
-        return [*ended, last._replace(until=None)]
-    return [*ended, last._replace(until=at), AssessedRulesRow(node, at, None, rules.to_json())]
+def _rules_in_force(
+    news: News, rules: SiteRules, clock_went_back: bool, now: int
+) -> tuple[list[AssessedRulesRow], int | None]:
+    node, are_new = news.cursor.node, clock_went_back or not news.rules or last_rules(news.rules) != rules
+    silences = [each for each in news.silences if each.is_for_site(node, news.labels)] if news.node else []
+    rules_from = _rules_from(news, now) if are_new else None
+    return brought_up_to_date(news.rules, node, rules, rules_from, silences, news.silences_from, now)
 
 
 def _open_downtimes(node: NodeRow) -> list[DowntimeRow]:
@@ -187,12 +185,12 @@ def _outdated_from(news: News, new: AssessedNodeRow, now: int) -> list[int | Non
 
 def plan_step(news: News, rules: Rules, rules_digest: int, now: int) -> Plan:
     old, new, node = news.cursor, _next_cursor(news, rules_digest, now), news.node
-    outdated, in_force = _outdated_from(news, new, now), news.rules
+    outdated = _outdated_from(news, new, now)
     site_rules = _FORGOTTEN if node is None else rules.at_site(news.labels)
     clock_went_back = old.assessed_at > now + CLOCK_SET_BACK_MS
-    if clock_went_back or not in_force or _parsed(in_force[-1].rules_json) != site_rules:
-        outdated.append(rules_from := _rules_from(news, now))
-        in_force = _with_rules(in_force, old.node, site_rules, rules_from)
+    in_force, changed_at = _rules_in_force(news, site_rules, clock_went_back, now)
+    if changed_at is not None:
+        outdated.append(changed_at)
     if outdated:
         new.due_at = site_rules.next_change(now)
     new.redo_from = _earliest(old.redo_from, *outdated)

@@ -152,5 +152,6 @@ class Site:
             if unknown_from is not None:
                 mark_unknown(each.timeline, max(unknown_from, each.through), FOREVER, None)
         first = min((at for each in chosen for at, verdict in each.timeline if verdict), default=now)
-        planned = self.conditions.planned(first, max([now, *(each.through for each in chosen)]))
-        return {each.key: rewritten(each.stretches, each.timeline, planned) for each in chosen}
+        last = max([now, *(each.through for each in chosen)])
+        planned = self.conditions.planned((each.key[1] for each in chosen), first, last)
+        return {each.key: rewritten(each.stretches, each.timeline, planned[each.key[1]]) for each in chosen}
