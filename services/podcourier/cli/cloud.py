@@ -18,6 +18,7 @@ from podcourier.cli.options.common import (
     warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.serve_logs import serve_logs_options
 from podcourier.cli.options.web import web_options
 from podcourier.errors import UsageError
 
@@ -43,6 +44,7 @@ from podcourier.errors import UsageError
     help="How long a trouble lasts before it is an incident, and is absent before that ends.",
 )
 @forward_options
+@serve_logs_options
 @web_options
 @log_options
 def command(no_feed: bool, **rest: Any) -> None:

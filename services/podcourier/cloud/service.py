@@ -18,6 +18,7 @@ from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
+from podcourier.cloud.serve_logs.settings import LogServerSettings
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, prepare
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
@@ -48,6 +49,7 @@ class CloudSettings:
     rules: Path | None = None
     alert_after: float = 120
     forwarding: ForwardSettings | None = None
+    serve_logs: LogServerSettings | None = None
     web: WebSettings | None = None
 
 
@@ -111,6 +113,10 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         consumer = Consumer(
             settings.broker, database, settings.group, changes, stats, settings.history_budget
         )
+        if settings.serve_logs:
+            from podcourier.cloud.serve_logs.server import serving_logs
+
+            running.enter_context(serving_logs(settings.serve_logs, settings.db, settings.forwarding))
         if settings.web:
             from podcourier.cloud.web.server import serving
 

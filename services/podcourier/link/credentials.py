@@ -16,29 +16,46 @@ class BadCredentials(PodcourierError):
     pass
 
 
-def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
-    """A context that always verifies the server: against `ca_file`, else the system's roots."""
-    ca_pem = "\n".join(_CERTIFICATE.findall(_read_text(ca_file, "CA file"))) if ca_file else None
-    if ca_pem == "":
-        raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give --ca-file one in PEM format.")
-    try:
-        context = ssl.create_default_context(cadata=ca_pem)
-    except ssl.SSLError as error:
-        raise BadCredentials(f"The CA file {ca_file} is damaged. Copy it again.") from error
-    # Python 3.13 turns both flags on. Strict checks refuse most home-made CAs, which lack a key usage.
-    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
-    if cert_file:
-        _load_client_certificate(context, cert_file, key_file or cert_file)
+def new_context(protocol: int) -> ssl.SSLContext:
+    """Not `create_default_context`: from Python 3.13 it refuses most home-made CAs, which lack a key usage."""
+    context = ssl.SSLContext(protocol)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # So that a CA file need not hold a root.
     return context
 
 
-def _load_client_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:
+def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    """A context that always verifies the server: against `ca_file`, else the system's roots."""
+    context = new_context(ssl.PROTOCOL_TLS_CLIENT)
+    if ca_file:
+        load_authorities(context, ca_file, "--ca-file")
+    else:
+        context.load_default_certs()
+    if cert_file:
+        load_certificate(context, cert_file, key_file or cert_file, "--")
+    return context
+
+
+def load_authorities(context: ssl.SSLContext, ca_file: Path, flag: str) -> None:
+    ca_pem = "\n".join(_CERTIFICATE.findall(_read_text(ca_file, "CA file")))
+    if not ca_pem:
+        raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give {flag} one in PEM format.")
+    try:
+        context.load_verify_locations(cadata=ca_pem)
+    except ssl.SSLError as error:
+        raise BadCredentials(f"The CA file {ca_file} is damaged. Copy it again.") from error
+
+
+def load_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path, flag_prefix: str) -> None:
     # OpenSSL's errors do not say which of the two files is at fault.
     if not _CERTIFICATE.search(_read_text(cert_file, "certificate")):
-        raise BadCredentials(f"{cert_file} holds no certificate. Give --cert-file one in PEM format.")
+        raise BadCredentials(
+            f"{cert_file} holds no certificate. Give {flag_prefix}cert-file one in PEM format."
+        )
     key = _read_text(key_file, "key")
     if "PRIVATE KEY-----" not in key:
-        raise BadCredentials(f"{key_file} holds no private key. Give --key-file one in PEM format.")
+        raise BadCredentials(
+            f"{key_file} holds no private key. Give {flag_prefix}key-file one in PEM format."
+        )
     if re.search("BEGIN ENCRYPTED|Proc-Type: 4,ENCRYPTED", key):
         raise BadCredentials(f"The key {key_file} is encrypted. Decrypt it with `openssl pkey`, mode 0600.")
     try:

@@ -57,8 +57,10 @@ class NodeReconciler:
                 queue.done(key)
 
     async def _reconcile_node(self, site: Site, key: Key) -> None:
-        queue = self._cache.node_queue
-        step = plan_node(site, self._cache.settings.create_nodes, datetime.now(UTC), time.monotonic())
+        queue, settings = self._cache.node_queue, self._cache.settings
+        step = plan_node(
+            site, settings.create_nodes, datetime.now(UTC), time.monotonic(), settings.log_endpoint
+        )
         if not isinstance(step, Write):
             queue.succeeded(key)
             if step is not None:

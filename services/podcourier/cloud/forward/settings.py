@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from podcourier.cloud.forward.plan.addresses import LogEndpoint
 from podcourier.cloud.forward.plan.names import dns_label
 
 DEFAULT_MIRROR_NAMESPACE = "podcourier"
@@ -20,6 +21,7 @@ class ForwardSettings:
     dry_run: bool = False
     rate: float = DEFAULT_RATE  # Writes a second. Lease renewals do not count.
     allowed_namespaces: tuple[str, ...] = ()  # Those that are kept, with * for any text. Empty means all.
+    log_endpoint: LogEndpoint | None = None  # The Nodes that we created point at it.
 
     def namespace_for(self, at_site: str) -> str:
         """Where the mirror of a pod goes that has this namespace at its site."""

@@ -67,6 +67,12 @@ def mirror_name(node: str, namespace: str, name: str) -> str:
     return _hashed(stem, short_hash(node, namespace, name), _SUBDOMAIN_LENGTH)
 
 
+def possible_nodes(mirror: str) -> list[str]:
+    """Every text that may be the node in this mirror's name, unless the name was cut to fit."""
+    stem = mirror.rpartition("-")[0]
+    return [stem, *(stem[separator.end() :] for separator in re.finditer("[-.]", stem))]
+
+
 def full_name(item: Json) -> str:
     return sys.intern(f"{item['metadata']['namespace']}/{item['metadata']['name']}")
 

@@ -4,6 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from podcourier.cloud.forward.plan import names
+from podcourier.cloud.forward.plan.addresses import LogEndpoint, address_changes, address_status
 from podcourier.cloud.forward.plan.sites import Role, Site
 from podcourier.cloud.forward.plan.steps import Recheck, Write, deletion
 from podcourier.cloud.forward.plan.summaries import LEASE_DURATION_S, ApiNode
@@ -46,10 +47,6 @@ def _conditions(current: list[Json], role: Role, now: datetime) -> list[Json] | 
     return list(by_type.values()) if is_due else None
 
 
-def _addresses(site: Site) -> list[Json]:
-    return [{"type": "InternalIP", "address": ip} for ip in (site.row.addresses if site.row else ())]
-
-
 def _unknown(site: Site, conditions: list[Json], now: datetime) -> list[Json]:
     why = site.row.stale_reason if site.row else None
     unknown = {
@@ -61,7 +58,7 @@ def _unknown(site: Site, conditions: list[Json], now: datetime) -> list[Json]:
     return [c | unknown if c.get("type") in _HEALTHY else c for c in conditions]
 
 
-def _creation(site: Site, now: datetime) -> Write:
+def _creation(site: Site, now: datetime, endpoint: LogEndpoint | None) -> Write:
     conditions = _conditions([], Role.MIRRORING, now) or []
     # A site that has reported and left, as `edge --once` does, is Ready until its Lease would have run out.
     if site.row and site.row.present and not site.is_current:
@@ -71,7 +68,7 @@ def _creation(site: Site, now: datetime) -> Write:
         "kind": "Node",
         "metadata": {"name": site.name, "labels": _LABELS, "annotations": _ANNOTATIONS},
         "spec": {"unschedulable": True, "taints": [_EDGE_TAINT]},
-        "status": {"conditions": conditions, "addresses": _addresses(site)},
+        "status": {"conditions": conditions} | address_status(site, endpoint),
     }
     return Write("POST", names.NODES, node, f"create Node {site.name}")
 
@@ -108,10 +105,12 @@ def plan_not_ready_annotation(name: str, node: ApiNode, is_wanted: bool) -> Writ
     return _patch(name, node, "", changes, f"note whether the kubelet of Node {name} was ready")
 
 
-def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -> Write | Recheck | None:
+def plan_node(
+    site: Site, create_nodes: bool, now: datetime, monotonic: float, endpoint: LogEndpoint | None = None
+) -> Write | Recheck | None:
     name, node, role = site.name, site.node, site.role
     if node is None:
-        return _creation(site, now) if create_nodes and site.wants_node(now.timestamp()) else None
+        return _creation(site, now, endpoint) if create_nodes and site.wants_node(now.timestamp()) else None
     is_ours = node.is_ours and role is Role.MIRRORING
     # A kubelet's Ready=False is noted once the kubelet is cut off, so that it outlasts a restart of the cloud.
     is_unready = site.kubelet_is_unready
@@ -121,7 +120,7 @@ def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -
     if site.forgotten and is_ours:
         if not node.terminating:
             return deletion(f"{names.NODES}/{name}", node.uid, f"delete Node {name}")
-    elif write := note or plan_taints(name, node, role) or _plan_status(site, node, now):
+    elif write := note or plan_taints(name, node, role) or _plan_status(site, node, now, endpoint):
         return write
     if is_unready and not node.has_not_ready_annotation:
         return Recheck(until_cut_off)
@@ -134,16 +133,12 @@ def plan_node(site: Site, create_nodes: bool, now: datetime, monotonic: float) -
     return Recheck(min(left, _NODE_HEARTBEAT_S / 2)) if left > 0 else _mark_offline(site, node, now)
 
 
-def _plan_status(site: Site, node: ApiNode, now: datetime) -> Write | None:
-    if not site.is_current or site.role is Role.STANDING_BY or site.kubelet_is_unready:
-        return None
-    parts, addresses = node.parts(), _addresses(site)
-    status: Json = {}
-    if conditions := _conditions(parts["conditions"], site.role, now):
+def _plan_status(site: Site, node: ApiNode, now: datetime, endpoint: LogEndpoint | None) -> Write | None:
+    status = address_changes(site, node, endpoint)
+    is_ready = site.is_current and site.role is not Role.STANDING_BY and not site.kubelet_is_unready
+    if is_ready and (conditions := _conditions(node.parts()["conditions"], site.role, now)):
         status["conditions"] = conditions
-    if site.role is Role.MIRRORING and (addresses or node.is_ours) and addresses != parts["addresses"]:
-        status["addresses"] = addresses or None
-    description = f"patch the status of Node {site.name} (Ready)"
+    description = f"patch the status of Node {site.name} ({'Ready' if is_ready else 'its addresses'})"
     return _patch(site.name, node, "/status", {"status": status}, description) if status else None
 
 

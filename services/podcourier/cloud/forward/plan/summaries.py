@@ -141,6 +141,9 @@ class ApiNode:
             "spec": node.get("spec") or _EMPTY,
             "conditions": status.get("conditions") or [],
             "addresses": status.get("addresses") or [],
+            "kubelet_port": ((status.get("daemonEndpoints") or _EMPTY).get("kubeletEndpoint") or _EMPTY).get(
+                "Port", 0
+            ),
         }
         return cls(
             uid=metadata["uid"],
@@ -158,7 +161,7 @@ class ApiNode:
         )
 
     def parts(self) -> Json:
-        """A mapping with the keys labels, is_annotated, spec, conditions and addresses."""
+        """A mapping with the keys labels, is_annotated, spec, conditions, addresses and kubelet_port."""
         parts: Json = orjson.loads(self._packed)
         return parts
 
