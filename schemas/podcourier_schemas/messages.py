@@ -12,6 +12,7 @@ from podcourier_schemas.times import LAST_MILLISECOND
 DEFAULT_NAMESPACE = "default"
 # What a stuck edge tells a 0.1.0 cloud. It is short, since the heartbeat must pass a size limit.
 STUCK_SOURCE_ERROR = "stuck: changes do not arrive"
+LOGS_FEATURE = "logs"
 
 _NameOrEmpty = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
 _Name = Annotated[_NameOrEmpty, Field(min_length=1)]
@@ -64,6 +65,20 @@ class PodStatusRequest(_Message):
         return self
 
 
+class ContainerLog(_Message):
+    """What a container printed: a crash's last lines, or with no `Run` the output of its failing health check."""
+
+    UID: _Name
+    Container: Annotated[_Text, Field(min_length=1)]
+    Run: Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00]*$")] | None = None
+    """Names the run that crashed, among those of its container."""
+    Text: str | None = None
+    Repeats: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")] | None = None
+    """In place of a crash's `Text` that was sent before: the first 16 hex digits of its SHA-256."""
+    Missing: str | None = None
+    """In place of a crash's `Text`: why there is none."""
+
+
 class Run(_Message):
     """One run of the agent. `start` and `end` are milliseconds since the machine booted."""
 
@@ -111,6 +126,7 @@ class NodeInfo(_Message):
 
 # Records are checked one at a time, so that a bad one does not get the whole report rejected.
 _Records = Annotated[list[SkipValidation[PodStatusRequest]], Field(max_length=limits.REPORT_RECORDS)]
+_Logs = Annotated[list[SkipValidation[ContainerLog]], Field(max_length=limits.REPORT_LOGS)]
 
 
 class Report(_Message):
@@ -122,6 +138,8 @@ class Report(_Message):
     records: _Records | None = None
     latest: _Records | None = None
     """The newest record of each pod in the backlog, sent ahead. These have no sequence numbers."""
+    logs: _Logs | None = None
+    """For a cloud that has named the feature `logs`. These have no sequence numbers either."""
     conn: _Text | _Count | None = None
     n: _Count | None = None
     replaces: str | None = None
@@ -147,6 +165,8 @@ class Ack(_Message):
     error: str | None = None
     features: list[str] | None = None
     """What this cloud understands beyond wire v1. It is in the ack of a report that has `node`."""
+    lacks: list[str] | None = None
+    """The report's `logs` are stored, except for repeats of these texts, which the cloud does not have."""
 
 
 def describe(error: ValidationError) -> str:

@@ -35,6 +35,7 @@ _NEW_COLUMNS = {
         "cause TEXT",
         "images_json TEXT",
         "traits INTEGER NOT NULL DEFAULT 0",
+        "checks_json TEXT",
     ),
     "history_rows": (
         "happened_at {time}",
@@ -181,6 +182,27 @@ CREATE INDEX workload_history_rows_node ON workload_history_rows (node, workload
 CREATE INDEX workload_history_rows_workload ON workload_history_rows
     (workload, node, until, since, health, planned, namespace);
 
+CREATE TABLE crash_log_rows (
+    node TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    container TEXT NOT NULL,
+    run TEXT NOT NULL,
+    digest TEXT,
+    note TEXT,
+    received_at {time} NOT NULL,
+    PRIMARY KEY (node, uid, container, run)
+);
+CREATE INDEX crash_log_rows_received_at ON crash_log_rows (received_at);
+
+CREATE TABLE log_text_rows (
+    node TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    text TEXT NOT NULL,
+    used_at {time} NOT NULL,
+    PRIMARY KEY (node, digest)
+);
+CREATE INDEX log_text_rows_used_at ON log_text_rows (used_at);
+
 CREATE TABLE crash_rows (
     id {row_id},
     node TEXT NOT NULL,
@@ -195,7 +217,7 @@ CREATE TABLE crash_rows (
     exit_code BIGINT,
     reason TEXT,
     times BIGINT NOT NULL,
-    log TEXT,
+    run TEXT NOT NULL,
     may_be_stop BOOLEAN NOT NULL,
     at_shutdown BOOLEAN NOT NULL
 );
@@ -354,9 +376,13 @@ LEFT JOIN assessed_nodes a ON a.node = w.node""",
     "workload_history": """
 SELECT node, namespace, workload, health, cause, since, until, planned FROM workload_history_rows""",
     "crashes": """
-SELECT id, node, uid, namespace, pod, workload, container, image, happened_at, offline, exit_code, reason,
-    times, log
-FROM crash_rows WHERE NOT at_shutdown""",
+SELECT c.id, c.node, c.uid, c.namespace, c.pod, c.workload, c.container, c.image, c.happened_at, c.offline,
+    c.exit_code, c.reason, c.times, (
+        SELECT coalesce(t.text, l.note) FROM crash_log_rows l
+        LEFT JOIN log_text_rows t ON t.node = l.node AND t.digest = l.digest
+        WHERE l.node = c.node AND l.uid = c.uid AND l.container = c.container AND l.run = c.run
+    ) AS log
+FROM crash_rows c WHERE NOT c.at_shutdown""",
     "incidents": """
 SELECT id, kind, node, namespace, workload, started_at, ended_at, cause, offline, muted_by, notified_at
 FROM incident_rows""",

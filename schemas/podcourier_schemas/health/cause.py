@@ -1,6 +1,7 @@
 """Says in one line why a pod is down: what befell the pod, and then each container that fails."""
 
 import re
+from collections.abc import Mapping
 
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import exit_code, exit_in
@@ -11,6 +12,7 @@ _MAX_LENGTH = 1000
 _ROOM_FOR_MESSAGES = 400  # The parts of a cause share it, so that a long message hides no container.
 _SHORTEST_MESSAGE = 40
 _NOT_READY = "runs and is not ready"
+FAILS_CHECK = "fails its health check"
 _EMPTY: Json = {}
 _BEING_CREATED = re.compile(r"container \S+ waits( \(ContainerCreating\))?|its phase is Pending, .*")
 _STARTING = re.compile(rf"container \S+ ({_NOT_READY}|has not passed its health check yet)")
@@ -35,6 +37,14 @@ def _why_unready(name: str, status: Json) -> str:
     return message.partition(f"; container {name} ")[2].partition("; ")[0] or _NOT_READY
 
 
+def failing_checks(status: Json) -> list[str]:
+    """The containers that run, and fail their health check."""
+    names = (
+        each.get("name") or "" for each in status.get("containerStatuses") or () if not each.get("ready")
+    )
+    return [name for name in names if _why_unready(name, status) == FAILS_CHECK]
+
+
 def _container_part(container: Json, status: Json, may_complete: bool) -> _Part | None:
     name, state = container.get("name") or "", container.get("state") or _EMPTY
     last = exit_in(container, "lastState")
@@ -56,7 +66,7 @@ def _container_part(container: Json, status: Json, may_complete: bool) -> _Part 
     return f"{text}, and last {_describe_exit(last)}" if last and exit_code(last) else text, message
 
 
-def _container_parts(status: Json, traits: Traits) -> list[_Part]:
+def _container_parts(status: Json, traits: Traits, outputs: Mapping[str, str]) -> list[_Part]:
     apps = status.get("containerStatuses") or ()
     inits = [
         each
@@ -66,7 +76,8 @@ def _container_parts(status: Json, traits: Traits) -> list[_Part]:
     found = [(each, _container_part(each, status, may_complete=True)) for each in (*inits, *apps)]
     if Traits.KEEPS_RUNNING in traits or not any(part for _, part in found):
         found[len(inits) :] = [(each, _container_part(each, status, may_complete=False)) for each in apps]
-    return [(f"container {each.get('name') or '?'} {part[0]}", part[1]) for each, part in found if part]
+    named = [(each.get("name") or "?", *part) for each, part in found if part]
+    return [(f"container {name} {what}", outputs.get(name, message)) for name, what, message in named]
 
 
 def _condition_part(status: Json) -> _Part:
@@ -85,8 +96,9 @@ def cause_rank(text: str) -> int:
     )
 
 
-def cause(status: Json, traits: Traits) -> str:
-    parts = _container_parts(status, traits)
+def cause(status: Json, traits: Traits, check_outputs: Mapping[str, str] = _EMPTY) -> str:
+    """`check_outputs` is what the failing health checks printed, by container."""
+    parts = _container_parts(status, traits, check_outputs)
     if status.get("reason") or status.get("message"):
         parts.insert(0, (status.get("reason") or "", status.get("message")))
     parts = parts or [_condition_part(status)]

@@ -13,6 +13,7 @@ from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.completeness import Completeness
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
 from podcourier.cloud.ingest.history_budget import HistoryBudget
+from podcourier.cloud.ingest.logs import BatchLogs
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
@@ -20,10 +21,11 @@ from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
+from podcourier_schemas.messages import LOGS_FEATURE
 from podcourier_schemas.normalize import normalize
 
 # An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
-FEATURES: tuple[str, ...] = ()
+FEATURES = (LOGS_FEATURE,)
 _indexed_values = attrgetter(*POD_INDEXED_COLUMNS)
 
 
@@ -47,6 +49,7 @@ class Batch:
         self.last_history: dict[tuple[str, str], HistoryRow] = {}
         self.history_read: set[tuple[str, str]] = set()  # The pods whose last row was looked for.
         self.history: list[HistoryRow] = []
+        self.logs = BatchLogs(budget, now)
         self._newest_stored = {name: node.timeline.newest for name, node in nodes.items()}
         self.removed: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
@@ -75,6 +78,9 @@ class Batch:
         if verdict is Verdict.ACCEPTED:
             self._accept(node, report, message)
             completeness.note_report(node, report, message.records, self.now)
+            if message.logs is not None:
+                is_current = report.after + len(message.records) == node.seq
+                ack["lacks"] = self.logs.add(node, message.logs, is_current)
         elif verdict is Verdict.REFUSED:
             ack["error"] = CONFLICT_ERROR
         return ack | {"stream": node.stream, "seq": node.seq}
@@ -174,6 +180,8 @@ class Batch:
             # With no clock to check it against, the sender's own time stands in `ready_since`.
             when = Timing(min(record.at, self.now))
         pod.update(record, stream, when)
+        if pod.checks_json:  # Its cause must be worked out again, with the outputs that are stored.
+            self.logs.checks.setdefault((node.node, record.uid), {})
         node.mark_changed(self.now)
         return True
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import orjson
 from pydantic import ValidationError
 
+from podcourier.cloud.ingest.logs import DecodedLog, decode_log
 from podcourier.cloud.ingest.node_state import conn_text
 from podcourier.cloud.ingest.pod_details import Details, details, past_details
 from podcourier.cloud.store.errors import StoreError
@@ -130,6 +131,7 @@ class DecodedMessage:
     report: Report | None = None  # Without its records, once those are decoded.
     records: list[DecodedRecord | Reject] = field(default_factory=list)
     latest: list[DecodedRecord | Reject] = field(default_factory=list)
+    logs: list[DecodedLog] | None = None  # The valid ones, if the report has any.
     ack_encoding: Encoding = "json"
     bye: bool = False
     bye_conn: str | None = None
@@ -193,4 +195,15 @@ class DecodedMessage:
             if info is not None and all(each["loc"][:1] == ("node",) for each in error.errors()):
                 self._read(message | {"node": None})  # Only `node` is invalid, so keep the records.
             return
+        if report.logs:
+            self._read_logs(report.logs)
+            report.logs = None
         self.report = report
+
+    def _read_logs(self, logs: list[Any]) -> None:
+        self.logs = []
+        for raw in logs:
+            try:
+                self.logs.append(decode_log(raw))
+            except BadRecord as error:
+                self.rejected = self.rejected or reject(f"bad log: {error}", raw)

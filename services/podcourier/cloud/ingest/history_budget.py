@@ -32,11 +32,17 @@ class HistoryBudget:
             node.over_budget_since = None
             node.mark_changed(now)
 
+    def charge(self, node: NodeState, row: Iterable[object], now: int) -> bool:
+        """Count a row, unless the budget is used up."""
+        if node.budget_used >= self.bytes_a_day:
+            return False
+        node.budget_day_at = node.budget_day_at or now
+        node.budget_used += _size(row)
+        return True
+
     def admit(self, node: NodeState, row: HistoryRow, last: HistoryRow | None, now: int) -> HistoryRow | None:
         """The row to store, or None if it is dropped. For a removal, `last` must be its pod's last row."""
-        if node.budget_used < self.bytes_a_day:
-            node.budget_day_at = node.budget_day_at or now
-            node.budget_used += _size(row)
+        if self.charge(node, row, now):
             return row
         # Without its removal, a pod would live in history for ever, and retention would keep its last row.
         if row.removed and last and not last.removed:
@@ -48,7 +54,7 @@ class HistoryBudget:
         return None
 
 
-def _size(row: HistoryRow) -> int:
+def _size(row: Iterable[object]) -> int:
     text = "".join([value for value in row if isinstance(value, str)])
     return _ROW_BYTES + (len(text) if text.isascii() else len(text.encode(errors="replace")))
 

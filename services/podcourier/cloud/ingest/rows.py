@@ -20,6 +20,7 @@ class StoredPod:
     ready_since: int = 0
     ready_transition: int | None = None
     health: str = "unknown"
+    checks_json: str | None = None
     # These keep their stored values. A newer value is in `record`.
     namespace: str = ""
     name: str = ""
@@ -43,6 +44,8 @@ class StoredPod:
             when,
         )
         self.ready_transition, self.health = transition, health
+        if health == "up":
+            self.checks_json = None
         self.record, self.stream = record, stream
         self.digest, self.ready = record.details.digest, record.columns.ready
 
@@ -80,6 +83,7 @@ def pod_row(pod: StoredPod, record: DecodedRecord, now: int) -> PodRow:
         cause=record.health.cause,
         images_json=record.images_json,
         traits=record.health.traits,
+        checks_json=pod.checks_json,
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam
 
-from podcourier.cloud.ingest import node_queries, stuck
+from podcourier.cloud.ingest import log_queries, node_queries, stuck
 from podcourier.cloud.ingest.batch import Batch
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
 from podcourier.cloud.ingest.history_budget import HistoryBudget
@@ -118,8 +118,10 @@ class Ingest:
             batch = Batch(node_queries.lock(connection, senders), now, self._budget)
             versions = {name: node.version for name, node in batch.nodes.items()}
             _load(connection, batch, messages)
+            log_queries.load(connection, batch.logs, messages)
             acks = [(message, batch.apply(message)) for message in messages]
             _write(connection, batch)
+            log_queries.write(connection, batch)
             stuck.name_own_faults(connection, batch.nodes.values())
             changed = self._save_nodes(connection, batch.nodes, versions)
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]

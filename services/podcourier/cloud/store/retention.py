@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tu
 from podcourier.cloud.store import rejects
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
-from podcourier.cloud.store.schema import assessor_tables, tables
+from podcourier.cloud.store.schema import assessor_tables, log_tables, tables
 from podcourier.cloud.store.schema.assessor_tables import assessed_nodes, assessed_workloads
 from podcourier.cloud.store.schema.tables import history_rows, pod_rows
 from podcourier_schemas.times import EPOCH
@@ -27,7 +27,12 @@ _LONGEST_PAUSE_S = 3600.0
 _TRIM_REJECTS_EVERY_S = 60.0
 
 # The time from which a row's age counts.
-_AS_LONG_AS_HISTORY = (tables.reject_rows.c.received_at, assessor_tables.crash_rows.c.happened_at)
+_AS_LONG_AS_HISTORY = (
+    tables.reject_rows.c.received_at,
+    assessor_tables.crash_rows.c.happened_at,
+    log_tables.crash_log_rows.c.received_at,
+    log_tables.log_text_rows.c.used_at,
+)
 _AS_LONG_AS_INCIDENTS = (
     tables.node_history_rows.c.until,
     assessor_tables.workload_history_rows.c.until,

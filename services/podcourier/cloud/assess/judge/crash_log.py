@@ -132,5 +132,6 @@ def _row(crash: Crash, change: Change, earliest: int) -> CrashRow:
         exit_code=crash.exit_code,
         reason=crash.reason,
         times=crash.times,
+        run=crash.run,
         may_be_stop=crash.may_be_stop,
     )

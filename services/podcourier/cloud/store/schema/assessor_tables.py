@@ -58,7 +58,7 @@ class CrashRow(NamedTuple):
     exit_code: int | None
     reason: str | None
     times: int
-    log: str | None = None
+    run: str = ""  # With the node, UID and container, the key of its row in `crash_log_rows`.
     may_be_stop: bool = False  # It is withdrawn if its pod is removed or replaced right then.
     at_shutdown: bool = False  # The view leaves it out. A restart that is reported later can undo this.
 

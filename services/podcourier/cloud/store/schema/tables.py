@@ -54,7 +54,7 @@ class NodeRow:
     over_budget_since: Millis | None = None  # When the first of that day's changes was dropped.
     timeline_json: str | None = None  # See ingest/timing/timeline.py.
     current_at: Millis | None = None  # The last report that left nothing waiting at the site.
-    times_ahead: int = 0  # Rises whenever `pod_rows` takes a status that history does not have yet.
+    times_ahead: int = 0  # Rises whenever `pod_rows` takes a status or a cause that history does not have.
 
 
 class PodRow(NamedTuple):
@@ -89,6 +89,9 @@ class PodRow(NamedTuple):
     cause: str | None
     images_json: str | None
     traits: Int32
+    checks_json: str | None = (
+        None  # By container, the output of its failing health check. It is in `cause` too.
+    )
 
 
 class ContainerRow(NamedTuple):

@@ -1,0 +1,114 @@
+"""Takes a report's `logs`: crashes' last lines, and the output of failing health checks. No I/O.
+
+Logs have no sequence numbers, so storing one twice must be harmless: a crash keeps the first text that it gets.
+A repeat names its text by a digest. If the store lacks that text, the ack says so and the edge sends it whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import ValidationError
+
+from podcourier.cloud.ingest.history_budget import HistoryBudget
+from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.store.schema.log_tables import CrashLogRow, LogTextRow
+from podcourier_schemas.crash_logs import digest_of, last_lines, no_log
+from podcourier_schemas.health import Traits
+from podcourier_schemas.health.cause import cause, failing_checks, one_line
+from podcourier_schemas.limits import CHECK_OUTPUT_LENGTH
+from podcourier_schemas.messages import ContainerLog, describe
+from podcourier_schemas.records import BadRecord, clean_text
+
+_NOTE_LENGTH = 300
+
+
+class DecodedLog(NamedTuple):
+    uid: str
+    container: str
+    run: str | None  # None for a health check's output.
+    text: str | None = None
+    digest: str | None = None
+    note: str | None = None
+
+
+class CheckedPod(NamedTuple):
+    """The columns of `pod_rows` that a health check's output needs."""
+
+    node: str
+    uid: str
+    status_json: str
+    traits: int
+    health: str
+    cause: str | None
+    checks_json: str | None
+
+
+def decode_log(raw: Any) -> DecodedLog:
+    """Raise BadRecord with the cause. A text over the limits is cut, and not refused."""
+    if isinstance(raw, dict):
+        raw = {key: clean_text(value) if isinstance(value, str) else value for key, value in raw.items()}
+    try:
+        log = ContainerLog.model_validate(raw)
+    except ValidationError as error:
+        raise BadRecord(describe(error)) from None
+    names = log.UID, log.Container, log.Run
+    if log.Run is None:
+        return DecodedLog(*names, one_line(log.Text or "", CHECK_OUTPUT_LENGTH))
+    if log.Text and (text := last_lines(log.Text)).strip():
+        return DecodedLog(*names, text, digest_of(log.Text))
+    if log.Repeats:
+        return DecodedLog(*names, digest=log.Repeats)
+    return DecodedLog(*names, note=no_log(one_line(log.Missing or "it printed nothing", _NOTE_LENGTH)))
+
+
+class BatchLogs:
+    """The caller fills `stored` and `texts` from the store, and writes the rest."""
+
+    def __init__(self, budget: HistoryBudget, now: int) -> None:
+        self._budget, self._now = budget, now
+        self.stored: dict[tuple[str, ...], CrashLogRow] = {}
+        self.texts: dict[tuple[str, str], str] = {}
+        self.new_rows: dict[tuple[str, ...], CrashLogRow] = {}
+        self.used_texts: dict[tuple[str, str], LogTextRow] = {}
+        self.checks: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+
+    def add(self, node: NodeState, logs: Iterable[DecodedLog], is_current: bool) -> list[str]:
+        """Return the digests whose text the store lacks. `is_current`: no later record is stored."""
+        lacking = set()
+        for log in logs:
+            if log.run is None:
+                if is_current:
+                    self.checks[node.node, log.uid][log.container] = log.text or ""
+                continue
+            key = node.node, log.uid, log.container, log.run
+            if (known := self.stored.get(key)) and (known.digest or not log.digest):
+                continue
+            if log.digest and log.text is None and (node.node, log.digest) not in self.texts:
+                lacking.add(log.digest)
+            else:
+                self._keep(node, CrashLogRow(*key, log.digest, log.note, self._now), log.text)
+        return sorted(lacking)
+
+    def _keep(self, node: NodeState, row: CrashLogRow, text: str | None) -> None:
+        """Over its budget a site gets no rows of history, and so no crashes that a log could belong to."""
+        text_key = node.node, row.digest or ""
+        new_text = None if text_key in self.texts else text
+        if not self._budget.charge(node, (*row, new_text), self._now):
+            return
+        self.stored[row[:4]] = self.new_rows[row[:4]] = row
+        if new_text:
+            self.texts[text_key] = new_text
+        if row.digest:
+            self.used_texts[text_key] = LogTextRow(*text_key, self.texts[text_key], self._now)
+
+    def with_checks(self, pod: CheckedPod) -> CheckedPod:
+        """Keep the outputs of the checks that still fail, and put them in the cause."""
+        status = orjson.loads(pod.status_json)
+        failing = failing_checks(status)
+        outputs = orjson.loads(pod.checks_json or "{}") | self.checks.get((pod.node, pod.uid), {})
+        if not (kept := {name: outputs[name] for name in failing if name in outputs}):
+            return pod._replace(checks_json=None)
+        why = cause(status, Traits(pod.traits), kept) if pod.health == "down" else pod.cause
+        return pod._replace(cause=why, checks_json=orjson.dumps(kept).decode())
