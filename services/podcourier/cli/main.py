@@ -1,6 +1,8 @@
 """The `podcourier` command."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import re
@@ -98,6 +100,9 @@ def _run() -> int:
 
 
 def main() -> None:
+    # The garbage collections at exit take up to a quarter of a short command's time.
+    # Without them no finalizer is sure to run, so each command closes its own files.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A site's text may hold any character. Files and pipes get UTF-8, as JSON and YAML require.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
