@@ -1,6 +1,7 @@
 import csv
 import gc
 import os
+import shutil
 import signal
 import sqlite3
 from contextlib import ExitStack, closing
@@ -99,21 +100,57 @@ def mosquitto(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres():
-    server = Postgres()
+    """Its files are in memory where there is room, since each new database has hundreds to write and sync."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+    server = Postgres("/dev/shm" if has_room else None)
     yield server
     server.remove()
 
 
-def _new_db(request, folder):
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "store.db"
+    open_store(str(path)).close()
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    url = postgres.new_database()
+    open_store(url).close()
+    return url
+
+
+@pytest.fixture(scope="session")
+def used_databases():
+    """Those of finished tests. The next test drops them, when no process of their own test is left."""
+    return []
+
+
+def _new_sqlite(request, folder, migrated):
+    if migrated:
+        shutil.copy(request.getfixturevalue("sqlite_template"), folder / "store.db")
+    return str(folder / "store.db")
+
+
+def _new_db(request, folder, migrated=False):
     if request.param == "sqlite":
-        return str(folder / "store.db")
-    return request.getfixturevalue("postgres").new_database()
+        return _new_sqlite(request, folder, migrated)
+    postgres, used = request.getfixturevalue("postgres"), request.getfixturevalue("used_databases")
+    while used:
+        postgres.drop_database(used.pop())
+    url = postgres.new_database(request.getfixturevalue("postgres_template") if migrated else "template1")
+    request.addfinalizer(lambda: used.append(url))
+    return url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def db(request, tmp_path):
-    """A value for --db that names a new, empty database: once SQLite and once Postgres."""
-    return _new_db(request, tmp_path)
+    """A value for --db that names a new, empty database: once SQLite and once Postgres.
+
+    `database` would migrate it before the test starts, so a test that has both gets a copy of a migrated one.
+    """
+    return _new_db(request, tmp_path, migrated="database" in request.fixturenames)
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -129,9 +166,9 @@ def database(db):
 
 
 @pytest.fixture
-def store(tmp_path):
+def store(request, tmp_path):
     """A value for --db, where SQLite alone will do."""
-    return str(tmp_path / "store.db")
+    return _new_sqlite(request, tmp_path, migrated="sqlite_database" in request.fixturenames)
 
 
 @pytest.fixture

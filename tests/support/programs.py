@@ -37,13 +37,18 @@ def environment(**extra):
 
 
 def wait_until(condition, timeout=60, what=None):
-    """Return the condition's first true value."""
+    """Return the condition's first true value.
+
+    A slow condition, such as one that runs a command, is polled less often: it takes the CPU from what it waits for.
+    """
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
+        if (now := time.monotonic()) > deadline:
             raise AssertionError(f"waited {timeout} s for {what or condition}; last saw {value!r}")
-        time.sleep(0.05)
-    return value
+        time.sleep(min(max(0.05, 3 * (now - asked_at)), 1))
 
 
 def wait_for_value(read, expected, timeout=60):

@@ -49,9 +49,9 @@ class Mosquitto:
 class Postgres:
     """Postgres refuses to run as root, so root runs it in a user namespace, where it is nobody."""
 
-    def __init__(self):
+    def __init__(self, parent=None):
         self._bin = Path(find_program("initdb")).resolve().parent
-        self.folder = Path(tempfile.mkdtemp(prefix="podcourier-pg-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="podcourier-pg-", dir=parent))
         self.port = free_port()
         self._as_user = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
         initdb = [self._bin / "initdb", "-D", self.folder / "data", "-U", "postgres", "-A", "trust"]
@@ -77,10 +77,14 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(statement)
 
-    def new_database(self):
+    def new_database(self, copy_of="template1"):
+        """Its URL. `copy_of` is a name or a URL."""
         name = f"test_{secrets.token_hex(4)}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
         return self.url(name)
+
+    def drop_database(self, url):
+        self.execute(f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
 
     def crash(self):
         """An immediate shutdown: nothing is flushed, and the next start recovers from the log."""
