@@ -11,6 +11,7 @@ import pytest
 from podcourier.cli.main import COMMANDS
 from tests.support.ports import free_port
 from tests.support.programs import ROOT, Process, environment, find_program
+from tests.support.wheels import pip_variables
 
 pytestmark = pytest.mark.timeout(900)  # The first test also installs the dependencies.
 
@@ -47,8 +48,8 @@ class Installation:
         }
         pip = venv / "bin" / "pip"
         subprocess.run([pip, "uninstall", "--quiet", "--yes", "podcourier"], check=True)
-        install = [pip, "install", "--quiet", "--no-compile", "--constraint", ROOT / "requirements.txt"]
-        subprocess.run([*install, requirement], check=True, cwd=folder)
+        install = [pip, "install", "--quiet", "--constraint", ROOT / "requirements.txt", requirement]
+        subprocess.run(install, check=True, cwd=folder, env=environment(**pip_variables()))
 
     def run(self, *arguments, inside=()):
         command = [*inside, self.podcourier, *arguments]

@@ -10,6 +10,7 @@ import pytest
 from tests.packaging.checkout import copy_checkout
 from tests.support.manual import DOCS, blocks, sections
 from tests.support.programs import environment, find_program
+from tests.support.wheels import pip_variables
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -38,6 +39,7 @@ class BareMachine:
         python = self._programs / "python3"
         python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
         python.chmod(0o755)
+        self._variables |= pip_variables()
 
     def run(self, script):
         return subprocess.run(

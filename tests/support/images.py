@@ -20,6 +20,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from tests.support.programs import ROOT, find_program
+from tests.support.wheels import wheelhouse
 
 _PATH = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"
 _MODULES = "/opt/podcourier/lib"
@@ -123,11 +124,8 @@ def _importing(host, name, *instructions):
 
 
 def _add_wheelhouse(root):
-    with tempfile.TemporaryDirectory() as folder:
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--constraint", ROOT / "requirements.txt"]
-        subprocess.run([*pip, "--dest", folder, f"{ROOT}[postgres,cri,notify]", "hatchling"], check=True)
-        for wheel in Path(folder).glob("*.whl"):
-            root.copy(wheel, to=f"/wheels/{wheel.name}")
+    for wheel in wheelhouse().glob("*.whl"):
+        root.copy(wheel, to=f"/wheels/{wheel.name}")
     root.write("/etc/pip.conf", "[global]\nno-index = true\nfind-links = /wheels\n")
 
 

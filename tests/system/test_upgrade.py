@@ -18,6 +18,7 @@ from tests.support.programs import (
     wait_until,
 )
 from tests.support.scripted import ask
+from tests.support.wheels import download_dropped_pins, pip_variables
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
 
@@ -36,16 +37,17 @@ def old(request, tmp_path_factory):
         pytest.skip(f"release {version} is not in this tree's git history")
     folder = tmp_path_factory.mktemp(version)
 
-    def run(*command):
+    def run(*command, **variables):
         return subprocess.run(
-            command, cwd=folder, env=environment(), check=True, stdout=subprocess.PIPE, text=True
+            command, cwd=folder, env=environment(**variables), check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
     run(*git, "archive", "--prefix=source/", f"--output={folder}/source.tar", commit)
     run("tar", "xf", "source.tar")
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
-    pip = [sys.executable, "-m", "pip", "--python=venv/bin/python", "install", "--quiet", "--no-compile"]
-    run(*pip, "--constraint=source/requirements.txt", "./source[postgres]")
+    pip = [sys.executable, "-m", "pip", "--python=venv/bin/python", "install", "--quiet"]
+    dropped = download_dropped_pins(folder / "source/requirements.txt", folder / "wheels")
+    run(*pip, "--constraint=source/requirements.txt", "./source[postgres]", **pip_variables(dropped))
     # -I: a PYTHONPATH or a working folder with this release's code in it must not count.
     program = [folder / "venv/bin/python", "-I", "-m", "podcourier"]
     assert version in run(*program, "--version").split()
