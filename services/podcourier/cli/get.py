@@ -25,9 +25,10 @@ _SINGULARS = {
     "nodes": "node",
     "workloads": "workload",
     "crashes": "crash",
+    "incidents": "incident",
 }
 _KINDS = {alias: kind for kind, singular in _SINGULARS.items() for alias in (kind, singular, kind[:2])}
-# It is an error if no row has a NAME that was given. Crashes are left out, since it is normal to have none.
+# It is an error if no row has a NAME that was given. It is normal to have no crash or incident.
 _NAME_COLUMNS = {"pods": "name", "containers": "pod", "nodes": "node", "workloads": "workload"}
 
 
@@ -35,7 +36,7 @@ def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, 
     alias, _, name = word.partition("/")
     if alias.lower() not in _KINDS:
         raise click.UsageError(
-            f"There is no kind {alias!r}. Get pods, containers, nodes, workloads or crashes."
+            f"There is no kind {alias!r}. Get pods, containers, nodes, workloads, crashes or incidents."
         )
     kind = _KINDS[alias.lower()]
     given = [other.removeprefix(f"{alias}/") for other in (name, *names) if other]
@@ -43,7 +44,7 @@ def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, 
 
 
 def _query_of(kind: str, for_table: bool) -> "QueryOf":
-    from podcourier.cloud.queries import crashes, nodes, pods, workloads
+    from podcourier.cloud.queries import crashes, incidents, nodes, pods, workloads
 
     queries: dict[str, QueryOf] = {
         "pods": partial(pods.select_pods, for_table=for_table),
@@ -51,6 +52,7 @@ def _query_of(kind: str, for_table: bool) -> "QueryOf":
         "nodes": nodes.select_nodes,
         "workloads": workloads.select_workloads,
         "crashes": crashes.select_crashes,
+        "incidents": incidents.select_incidents,
     }
     return queries[kind]
 
@@ -70,7 +72,7 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
         yield row
 
 
-@click.command(short_help="List pods, containers, nodes, workloads or crashes.")
+@click.command(short_help="List pods, containers, nodes, workloads, crashes or incidents.")
 @click.argument(
     "kind",
     metavar="|".join(_SINGULARS),
@@ -84,7 +86,7 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
     is_flag=True,
     help="Only what is down or unknown. A node that is only degraded is left out.",
 )
-@click.option("--since", type=read.TIME, help="Only crashes from this time on.")
+@click.option("--since", type=read.TIME, help="Only crashes from this time on. For incidents, also those that ended since.")
 @option("--show-labels", is_flag=True, help="Add the pods' or the nodes' labels to the table.")
 @read.output_options
 def command(
@@ -99,30 +101,34 @@ def command(
     output: str,
     no_headers: bool,
 ) -> None:
-    """List the pods, containers, nodes, workloads or crashes in the store, from every node and namespace.
+    """List the pods, containers, nodes, workloads, crashes or open incidents, from every node and namespace.
 
     STATUS is what the site's runtime says, and HEALTH is podcourier's judgement of it. A row marked stale is
     the last known state, and its health is unknown. With --not-ready, SINCE is how long a pod has been down;
-    a stale pod that was up counts from its node's last report. For containers NAME is their pod's name, and
-    for crashes their pod's or workload's. -l and --uid select the nodes and workloads that have such a pod.
+    a stale pod that was up counts from its node's last report. For containers NAME is their pod's name, for
+    crashes their pod's or workload's, and for incidents an id, a kind, a node or a workload. -l and --uid select
+    the nodes and workloads that have such a pod, and those workloads' incidents.
 
     \b
     Examples:
       podcourier get workloads --not-ready
       podcourier get po -n shop -l app=pos --node shop-17 -o wide
       podcourier get crashes --since 24h -o csv
+      podcourier get incidents node-offline --since 7d
       podcourier get nodes --watch
     """
     from podcourier.cloud.queries.fetching.rows import stream
-    from podcourier.cloud.queries.fetching.tailing import tail_crashes, tail_live
+    from podcourier.cloud.queries.fetching.tailing import tail_crashes, tail_incidents, tail_live
 
     kind, names = _kind_and_names(kind, names)
-    if since and kind != "crashes":
-        raise click.UsageError(f"--since is for crashes: {kind} show the present. See `podcourier history`.")
+    if since and kind not in ("crashes", "incidents"):
+        raise click.UsageError(f"--since is for crashes and incidents: {kind} show the present. See `podcourier history`.")
     if not_ready and kind == "crashes":
         raise click.UsageError(
             "--not-ready is not for crashes, which are in the past. Narrow them by --since."
         )
+    if not_ready and since:
+        raise click.UsageError("--not-ready leaves only the open incidents. Give either it or --since.")
     wanted = replace(wanted, names=names, since=since, health=("down", "stale") if not_ready else ())
 
     database = read.open_database(db, wanted.nodes, wanted.node_selector)
@@ -132,6 +138,8 @@ def command(
     listing = Listing(output, query.selected_columns.keys(), layout, no_headers)
     if watch and kind == "crashes":
         listing.watch(tail_crashes(database, query))
+    if watch and kind == "incidents":
+        listing.watch(tail_incidents(database, wanted))
     if watch:
         with_forwarding = kind == "pods" and output != "table"
         listing.watch(tail_live(database, query_of, wanted, with_forwarding))
@@ -140,7 +148,8 @@ def command(
     if missing:
         rows = _discarding_found(missing, _NAME_COLUMNS[kind], rows)
     with Progress() as progress:
-        listing.print(rows, "" if missing else f"No {kind} found.\n", progress)
+        listed = "open incidents" if kind == "incidents" and not since else kind
+        listing.print(rows, "" if missing else f"No {listed} found.\n", progress)
     if missing:
         listed = "pods" if kind == "containers" else kind
         quoted = ", ".join(map(repr, sorted(missing)))

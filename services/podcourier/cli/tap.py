@@ -27,7 +27,7 @@ _RECORD_LISTS = ("latest", "records")
 def _decoded(topic: str, payload: bytes) -> Json:
     event: Json = {"time": format_precise_time(datetime.now(UTC)), "topic": topic, "bytes": len(payload)}
     try:
-        # The feed empties a topic when its pod, workload or node is gone.
+        # The feed empties a topic when its pod, workload or node is gone, or its incident has ended.
         event["encoding"] = encoding_of(payload) if payload else None
         event["message"] = decode(payload) if payload else None
     except DecodeError as error:
@@ -73,7 +73,17 @@ def _print(event: Json, output: str) -> None:
     print(*lines, sep="\n", flush=True)
 
 
-async def _tap(broker: Broker, filters: list[str], output: str, count: int | None) -> None:
+def _is_incident_of(node: str, event: Json, shown: set[str]) -> bool:
+    """An incident's topic does not name its node, so an empty message counts if the row before it was `shown`."""
+    if (event.get("message") or {}).get("node") == node:
+        shown.add(event["topic"])
+        return True
+    was_shown = event["topic"] in shown
+    shown.discard(event["topic"])
+    return was_shown
+
+
+async def _tap(broker: Broker, filters: list[str], node: str | None, output: str, count: int | None) -> None:
     from podcourier.link.async_client import connect_async
 
     async with connect_async(broker, "tap") as client:
@@ -81,13 +91,17 @@ async def _tap(broker: Broker, filters: list[str], output: str, count: int | Non
         if all(code.is_failure for code in granted):
             raise PodcourierError(f"The broker refuses to show {filters[0]}. Log in as the cloud does.")
         print(f"listening to {', '.join(filters)} at {broker}", file=sys.stderr, flush=True)
-        printed = 0
+        printed, shown = 0, set[str]()
         async for message in client.messages:
-            if any(message.topic.matches(topic) for topic in filters):
-                _print(_decoded(message.topic.value, message.payload), output)
-                printed += 1
-                if printed == count:
-                    return
+            if not any(message.topic.matches(topic) for topic in filters):
+                continue
+            event = _decoded(message.topic.value, message.payload)
+            if node and broker.topics.is_incident(event["topic"]) and not _is_incident_of(node, event, shown):
+                continue
+            _print(event, output)
+            printed += 1
+            if printed == count:
+                return
 
 
 @click.command(short_help="Print the messages on the broker, decoded.")
@@ -111,5 +125,5 @@ def command(broker: Broker, node: str | None, feed: bool, count: int | None, out
     level, topics = node.lower() if node else "+", broker.topics
     filters = [topics.up(level), topics.down(level)]
     if feed:
-        filters += topics.feed_filters(level)
-    asyncio.run(_tap(broker, filters, output, count))
+        filters += [*topics.feed_filters(level), topics.incident("+")]
+    asyncio.run(_tap(broker, filters, node and level, output, count))

@@ -42,6 +42,12 @@ class Topics:
         """A workload's name comes from a label or a rule, so unlike a pod's it may be any text."""
         return f"{self.root}/workloads/{node}/{_level(namespace)}/{_level(workload)}"
 
+    def incident(self, incident_id: int | str) -> str:
+        return f"{self.root}/incidents/{incident_id}"
+
+    def is_incident(self, topic: str) -> bool:
+        return topic.startswith(self.incident(""))
+
     def feed_filters(self, node: str) -> list[str]:
         """For all of a node's topics on the feed, or with "+" for every node's."""
         return [self.pod(node, "+", "+"), f"{self.root}/workloads/{node}/+/+", self.node(node)]

@@ -65,6 +65,10 @@ def _time_of(column: str) -> Cell:
     return lambda row: row[column] and format_time(row[column])
 
 
+def _lasted(incident: Row) -> str:
+    return age(((incident["ended_at"] or datetime.now(UTC)) - incident["started_at"]).total_seconds())
+
+
 def _up_pods(workload: Row) -> str | None:
     return None if workload["pods"] is None else f"{workload['up_pods']}/{workload['pods']}"
 
@@ -118,6 +122,13 @@ CRASHES: Layout = {
     "TIME": _time_of("happened_at"),
     **plain("node", "namespace", "workload", "container", "exit_code", "reason", "times", "offline"),
 }
+INCIDENTS: Layout = {
+    **plain("id", "kind", "node", "namespace", "workload"),
+    "STARTED": _time_of("started_at"),
+    "FOR": _lasted,
+    "STATE": lambda incident: "ended" if incident["ended_at"] else "open",
+    **plain("muted_by", "cause"),
+}
 HISTORY: Layout = {
     "TIME": _time_of("happened_at"),
     **plain("node", "namespace", "name", "ready", "status", "restarts"),
@@ -137,7 +148,7 @@ SILENCES: Layout = {
     **plain("planned", "reason"),
 }
 
-NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES}
+NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES, "incidents": INCIDENTS}
 WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),
@@ -156,6 +167,7 @@ WIDE: dict[str, Layout] = {
     },
     "workloads": {"IMAGES": _images},
     "crashes": plain("pod", "image", "uid", "id"),
+    "incidents": {"ENDED": _time_of("ended_at"), **plain("offline"), "NOTIFIED": _time_of("notified_at")},
     "history": {"IMAGES": _images, **plain("phase", "workload", "uid", "id", "offline", "cause")},
 }
 

@@ -1,4 +1,4 @@
-"""The feed: the store's pods, workloads and nodes, as retained JSON on the broker."""
+"""The feed: the store's pods, workloads, nodes and incidents, as retained JSON on the broker."""
 
 from podcourier.cloud.feed.publisher import Feed
 

@@ -11,6 +11,7 @@ import orjson
 from sqlalchemy import bindparam, func, select
 
 from podcourier.cloud.queries import following
+from podcourier.cloud.queries.fetching.rows import RowDict
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import views
@@ -61,9 +62,13 @@ class _Workload(NamedTuple):
     images: str | list[str]  # JSON text, from SQLite.
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     name: str
     value: str
+
+
+def row_payload(row: RowDict) -> bytes:
+    return orjson.dumps(row, option=_JSON)
 
 
 def node_version(payload: bytes) -> int:
@@ -86,7 +91,7 @@ def shortened(pod_payload: bytes) -> bytes:
 def _workload_payload(row: _Workload, labels: object) -> bytes:
     images = orjson.loads(row.images) if isinstance(row.images, str) else row.images
     typed = {"since": from_milliseconds(row.since), "images": images, "labels": labels}
-    return orjson.dumps(row._asdict() | typed, option=_JSON)
+    return row_payload(row._asdict() | typed)
 
 
 class Contents:
@@ -110,7 +115,7 @@ class Contents:
             make_payload = partial(_workload_payload, each, rows[each.node]["labels"])
             entries[each.node][topics.workload(*each[:3])] = Entry(version, make_payload)
         for node, row in rows.items():
-            make_payload = partial(orjson.dumps, row, option=_JSON)
+            make_payload = partial(row_payload, row)
             entries[node][topics.node(node)] = Entry(node_version(make_payload()), make_payload)
         return entries
 
@@ -162,5 +167,5 @@ class Contents:
             if (stored := connection.scalar(query)) is not None:
                 return str(stored)
         with self._database.writing() as connection:
-            insert(connection, settings, [_Setting(_SESSION, secrets.token_hex(6))], "skip")
+            insert(connection, settings, [Setting(_SESSION, secrets.token_hex(6))], "skip")
             return str(connection.scalar(query))

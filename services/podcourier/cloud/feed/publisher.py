@@ -1,6 +1,6 @@
 """Makes the broker's retained messages agree with the store.
 
-The feed stores no record of what it published. Three things make it converge:
+Of nodes, the feed stores no record of what it published. Three things make it converge:
 
     the read-back    On each connection it reads a node's retained messages before it writes any. That covers
                      a broker that lost its data, a restored store, and a restart of the cloud.
@@ -18,6 +18,7 @@ from itertools import islice
 from podcourier.backoff import backoff
 from podcourier.cloud.feed.audit import Audit
 from podcourier.cloud.feed.contents import Contents, Entry, node_version, shortened
+from podcourier.cloud.feed.incidents import IncidentTopics
 from podcourier.cloud.feed.retained import RetainedReader
 from podcourier.cloud.feed.size_limit import SizeLimit
 from podcourier.cloud.process.stats import Stats
@@ -49,6 +50,7 @@ class Feed:
         self._broker, self._topics = broker, broker.topics
         self._changes, self._stats = changes, stats
         self._contents, self._reader = Contents(database, broker.topics), RetainedReader(broker.topics)
+        self._incidents = IncidentTopics(database, broker.topics, self._reader, self._publish)
         self._fault, self._size_limit = FaultLog(log), SizeLimit()
         self._lock, self._has_work = threading.Lock(), threading.Event()
         self._changed: dict[str, None] = {}  # An ordered set.
@@ -68,6 +70,7 @@ class Feed:
             while not stop.is_set():
                 try:
                     session = self._contents.session()
+                    self._incidents.load_position()
                     with connect_sync(self._broker, "feed", self._reader.receive, session) as client:
                         self._reset(client)
                         while not stop.is_set():
@@ -91,6 +94,7 @@ class Feed:
         self._published, self._orphans, self._audit = {}, set(), Audit(time.monotonic())
         self._unchecked = set(self._changes.known())
         self._size_limit.connected()
+        self._incidents.read_back_next()
         self._broker_was_empty = not self._search_for_orphans(client)
 
     def _topic_count(self) -> int:
@@ -122,6 +126,8 @@ class Feed:
     def _step(self, client: SyncClient, stop: threading.Event) -> None:
         client.poll(0)
         started = time.thread_time()
+        if time.monotonic() >= self._incidents.due_at:
+            self._incidents.reconcile(client)
         if nodes := self._next_nodes():
             self._reconcile(client, nodes)
         if not self._unchecked:
@@ -143,6 +149,7 @@ class Feed:
             nodes.update(() if audit.rounds else self._contents.former_nodes())
             audit.begin_round(nodes, self._topic_count(), started)
             self._orphans, self._must_search = set(), True
+            self._incidents.read_back_next()
         else:
             self._reconcile(client, [audit.next_node()], is_audit=True)
             audit.rest(time.monotonic() - started, time.monotonic())

@@ -4,15 +4,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import history, images, nodes, pods, workloads
+from podcourier.cloud.queries import history, images, incidents, nodes, pods, workloads
 from podcourier.cloud.queries.fetching.rows import Page
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.errors import PodcourierError
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.times import EPOCH, LAST_MILLISECOND, from_milliseconds
 
+_Time = Annotated[AwareDatetime, Field(ge=EPOCH, le=from_milliseconds(LAST_MILLISECOND))]
 _Text = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 _MAX_MAP_CELLS = 1200
 
@@ -153,6 +155,17 @@ class _ListRollouts(_PagedEndpoint):
         return Page(found[window], len(found))
 
 
+class _ListIncidents(_PagedEndpoint):
+    node: _Text | None = None
+    node_selector: _Text | None = None
+    namespace: _Text | None = None
+    workload: _Text | None = None
+    since: _Time | None = None
+
+    def page(self, connection: Connection, window: slice) -> Page:
+        return incidents.page(connection, self.to_filter(), window)
+
+
 ENDPOINTS: dict[str, type[Endpoint]] = {
     "fleet": _GetFleet,
     "nodes": _ListNodes,
@@ -163,4 +176,5 @@ ENDPOINTS: dict[str, type[Endpoint]] = {
     "workloads": _ListWorkloads,
     "workload": _GetWorkload,
     "rollouts": _ListRollouts,
+    "incidents": _ListIncidents,
 }

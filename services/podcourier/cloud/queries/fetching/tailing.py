@@ -12,7 +12,8 @@ from operator import itemgetter
 import orjson
 from sqlalchemy import func, select
 
-from podcourier.cloud.queries.fetching.rows import Query, RowDict, stream
+from podcourier.cloud.queries import incidents
+from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all, stream
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.staleness import STALE_REASON
 from podcourier.cloud.store.database import Database
@@ -102,6 +103,19 @@ def tail_crashes(database: Database, query: Query) -> Polls:
             newest = connection.scalar(select(func.max(crashes.c.id))) or 0
         yield stream(database, query.where(crashes.c.id > last_id, crashes.c.id <= newest))
         last_id = newest
+
+
+def tail_incidents(database: Database, wanted: Filter) -> Polls:
+    """An incident is yielded once more when it ends."""
+    with database.reading(snapshot=True) as connection:
+        rows = fetch_all(connection, incidents.select_incidents(wanted))
+        position = incidents.Position.after(incidents.newest_id(connection), rows)
+    shown: dict[int, RowDict] = {}
+    while True:
+        yield iter([row for row in rows if shown.get(row["id"]) != row])
+        shown = {row["id"]: row for row in rows}
+        with database.reading() as connection:
+            rows, position = incidents.follow(connection, position, wanted)
 
 
 def tail_history(database: Database, query: QueryOf, wanted: Filter) -> Polls:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.tables import forward_rows, history_rows, pod_rows
-from podcourier.cloud.store.schema.views import containers, crashes, history, pods, workloads
+from podcourier.cloud.store.schema.views import containers, crashes, history, incidents, pods, workloads
 
 Condition = ColumnElement[bool]
 _NOT_POD_FIELDS = ("names", "name_contains", "health")
@@ -58,7 +58,7 @@ class Filter:
         return [or_(*(definitions[word] for word in self.health))] if self.health else []
 
     def by_pod(self, view: Table) -> list[Condition]:
-        """The conditions of the fields from `nodes` on. `view` is any view of pods or of workloads."""
+        """The conditions of the fields from `nodes` on. `view` is any view of pods, workloads or incidents."""
         return [
             self._pod_condition(view, field, value)
             for field, value in vars(self).items()
@@ -72,7 +72,7 @@ class Filter:
                 return among(row.node, value)
             case "node_selector":
                 return of_sites(value, row.node)
-            case "selector" | "uid" | "image" if view is workloads:
+            case "selector" | "uid" | "image" if view in (workloads, incidents):
                 key = ("node", "namespace", "workload")
                 with_such_a_pod = select(*pods.c[key]).where(self._pod_condition(pods, field, value))
                 return tuple_(*row[key]).in_(with_such_a_pod)

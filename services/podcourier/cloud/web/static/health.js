@@ -22,6 +22,14 @@ const WORKLOAD_HEALTH = {
   up: { label: "Up", tone: "ok" },
   done: { label: "Done", tone: "done" },
 };
+const INCIDENT_KINDS = {
+  cloud: "Cloud failing",
+  "node-offline": "Site offline",
+  "node-failing": "Site failing",
+  "workload-down": "Workload down",
+  "workload-missing": "Workload missing",
+  "crash-loop": "Crash loop",
+};
 export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
 
 const TRANSITIONAL_STATUS = /^(Pending|ContainerCreating|PodInitializing|Terminating|Running|NotReady|Init:\d+\/\d+)$/;
@@ -30,6 +38,7 @@ const NOTABLE_SKEW_S = 60;
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const nodeBadge = ({ health }) => badge(NODE_HEALTH[health].tone, NODE_HEALTH[health].label);
 export const workloadBadge = ({ health }) => badge(WORKLOAD_HEALTH[health].tone, WORKLOAD_HEALTH[health].label);
+export const incidentBadge = ({ kind, muted_by: muted }) => badge(muted ? "stale" : "bad", INCIDENT_KINDS[kind]);
 
 export function podTone(pod) {
   if (pod.stale || pod.health === "unknown") return "stale";

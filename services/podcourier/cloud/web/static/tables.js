@@ -1,7 +1,7 @@
-// The tables of nodes, pods and workloads, which several pages show.
+// The tables of nodes, pods, workloads and incidents, which several pages show.
 import { h } from "./dom.js";
 import { age, ago, count, dateTime, number } from "./format.js";
-import { nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
+import { incidentBadge, nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
 import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
 
 const STALE_CAUSES = {
@@ -79,5 +79,15 @@ export function nodeWorkloadTable(workloads) {
     "For.tight": (each) => since(each.since),
     "Up.figure": (each) => each.health !== "unknown" && `${number(each.up_pods)}/${number(each.pods)}`,
     "Why.prose": (each) => each.health !== "unknown" && clipped(each.cause),
+  });
+}
+
+export function incidentTable(incidents) {
+  return table(incidents, (each) => each.id, {
+    "Incident.state": incidentBadge,
+    "Workload.name": (each) => each.workload && [workloadLink(each), note(each.namespace)],
+    "For.tight": (each) => since(each.started_at),
+    "Why.prose": (each) => each.cause,
+    "Muted by.prose": (each) => each.muted_by,
   });
 }

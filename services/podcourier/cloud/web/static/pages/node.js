@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { ago, count, duration, elapsed, number, sum, timestamp } from "../format.js";
 import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewText } from "../health.js";
 import { to, withParams } from "../routes.js";
-import { nodeWorkloadTable, podTable } from "../tables.js";
+import { incidentTable, nodeWorkloadTable, podTable } from "../tables.js";
 import { changeList, lanes, linkLane } from "../timeline.js";
 import { card, code, columns, empty, facts, heading, link, note, notice, pager, table } from "../widgets.js";
 
@@ -80,15 +80,17 @@ function rejectsCard({ rejects }) {
   return rejects.length > 0 && card("Refused by the cloud", null, table(rejects, () => null, cells));
 }
 
-export async function node({ node: name, offset, changes, outage, spells }) {
-  const [found, pods, history] = await Promise.all([
+export async function node({ node: name, offset, changes, outage, spells, incidents }) {
+  const [found, open, pods, history] = await Promise.all([
     get("node", { node: name }),
+    get("incidents", { node: name, offset: incidents, limit: ROWS }),
     get("pods", { node: name, offset, limit: ROWS }),
     get("history", { node: name, outage, offset: changes, limit: ROWS }),
   ]);
   return [
     heading([link(to("nodes"), "Nodes")], found.node, nodeBadge(found)),
     nodeNotice(found),
+    open.total > 0 && card("Open incidents", null, incidentTable(open.items), pager(open, "incidents")),
     nodeFacts(found),
     found.workloads.length > 0 && card("Workloads", null, nodeWorkloadTable(found.workloads)),
     card(

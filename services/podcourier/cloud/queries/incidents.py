@@ -1,0 +1,70 @@
+"""Incidents. Everything here reads only the views."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+from sqlalchemy import Connection, Text, cast, func, or_, select
+
+from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.selection.filters import Condition, Filter
+from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.schema import views
+
+_incident = views.incidents.c
+_IS_OPEN = _incident.ended_at.is_(None)
+
+
+class Position(NamedTuple):
+    """How far a follower has come: it has seen every incident up to `last_id`, and the end of all but `open_ids`."""
+
+    last_id: int
+    open_ids: tuple[int, ...] = ()
+
+    @classmethod
+    def after(cls, last_id: int, rows: list[RowDict]) -> Self:
+        return cls(last_id, tuple(row["id"] for row in rows if row["ended_at"] is None))
+
+
+def _conditions(wanted: Filter) -> list[Condition]:
+    """A name in the filter is an id, a kind, a node's or a workload's."""
+    conditions = replace(wanted, since=None).by_pod(views.incidents)
+    if wanted.names:
+        columns = cast(_incident.id, Text), _incident.kind, _incident.node, _incident.workload
+        conditions.append(or_(*(among(column, wanted.names) for column in columns)))
+    return conditions
+
+
+def select_incidents(wanted: Filter) -> Query:
+    """The open ones, and those that ended at the filter's `since` or later. The oldest comes first."""
+    lasts = _IS_OPEN | (_incident.ended_at >= wanted.since) if wanted.since else _IS_OPEN
+    query = select(views.incidents).where(lasts, *_conditions(wanted))
+    return query.order_by(_incident.started_at, _incident.id)
+
+
+def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+    """The newest first."""
+    query = select_incidents(wanted).order_by(None)
+    newest = query.order_by(_incident.started_at.desc(), _incident.id.desc())
+    return Page(fetch_all(connection, newest.slice(window.start, window.stop)), count_rows(connection, query))
+
+
+def newest_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(_incident.id))) or 0
+
+
+def follow(connection: Connection, position: Position, wanted: Filter) -> tuple[list[RowDict], Position]:
+    """The open incidents, those whose end is news at `position`, and the position after them.
+
+    An incident that was recorded offline is news though it was never open.
+    """
+    last_id = newest_id(connection)
+    chosen = select(views.incidents).where(*_conditions(wanted))
+    queries = [chosen.where(_IS_OPEN)]
+    if last_id > position.last_id:
+        queries.append(chosen.where(~_IS_OPEN, _incident.id > position.last_id, _incident.id <= last_id))
+    rows = {row["id"]: row for query in queries for row in fetch_all(connection, query)}
+    if others := [each for each in position.open_ids if each not in rows]:
+        earlier = fetch_all(connection, select(views.incidents).where(among(_incident.id, others)))
+        rows |= {row["id"]: row for row in earlier}
+    found = [rows[each] for each in sorted(rows)]
+    return found, Position.after(last_id, found)
