@@ -6,7 +6,9 @@ shop-19 has been offline for an hour.
 """
 
 from datetime import UTC, datetime
+from functools import partial
 
+from tests.support.incidents import add_incident
 from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, removal
 
 
@@ -69,7 +71,33 @@ def _shop_19(database, now):
     site.bye(now=then)
 
 
+def _incidents(database, now):
+    add = partial(add_incident, database)
+    add("cloud", None, now - 3 * DAY, now - 3 * DAY + MINUTE, cause="the broker is away")
+    add("node-offline", "shop-17", now - 2 * DAY, now - 2 * DAY + 30 * MINUTE)
+    add("node-offline", "shop-17", now - 5 * HOUR, now - 3 * HOUR)
+    add(
+        "workload-down",
+        "shop-17",
+        now - 4 * HOUR,
+        now - 3.5 * HOUR,
+        namespace="shop",
+        workload="pos",
+        offline=True,
+    )
+    add("node-offline", "shop-19", now - HOUR, notified_at=(now - HOUR + 3 * MINUTE) * 1000)
+    add(
+        "workload-down",
+        "shop-18",
+        now - 10 * HOUR,
+        namespace="default",
+        workload="printer",
+        muted_by="silence 1",
+    )
+
+
 def fill(database, now):
     for shop in (_shop_17, _shop_18, _shop_19):
         shop(database, now)
     assess(database, now)
+    _incidents(database, now)

@@ -15,10 +15,11 @@ _ON_VIEWS, _ON_ALL = blocks(sections("guides/postgres.md")["A login that only re
 _NEED_ONLY_VIEWS = [
     *(
         f"get {kind} -o {output}"
-        for kind in ("pods", "containers", "nodes", "workloads", "crashes")
+        for kind in ("pods", "containers", "nodes", "workloads", "crashes", "incidents")
         for output in ("wide", "json")
     ),
     "get pods --not-ready -l app=pos --node-selector !ring",
+    "get incidents --since 7d -l app=pos --node-selector !ring",
     "get pods --uid uid-18 --show-labels",
     "get containers --not-ready -l app=pos",
     "get workloads --not-ready -l app=pos",

@@ -52,6 +52,12 @@ def test_tap_shows_one_nodes_traffic_with_a_line_for_each_record(start, mosquitt
     ]
 
 
+def test_tap_shows_one_nodes_incidents_and_their_emptied_topics(start, mosquitto):
+    rows = [(1, encode({"node": "other"}, "json")), (2, encode({"node": "a"}, "json")), (1, b""), (2, b"")]
+    lines = tapped(start, mosquitto, [(f"incidents/{n}", row) for n, row in rows], 2, "--node", "a", "--feed")
+    assert [line.partition("/incidents/")[2] for line in lines] == ['2 12B json node="a"', "2 0B empty"]
+
+
 def test_tap_without_a_broker_fails_in_one_line():
     done = podcourier("tap", "--broker", f"mqtt://127.0.0.1:{free_port()}", check=False)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -125,6 +125,14 @@ def test_the_guide_to_availability(follow, database):
 
 
 @on_sqlite
+def test_the_guide_to_silences(follow, database):
+    for node in ("shop-17", "shop-18"):
+        FakeSite(database, node).report(service("till"))
+    label_sites(database, {"shop-17": {"region": "north"}})
+    follow("guides/silences.md", least_steps=2)
+
+
+@on_sqlite
 def test_the_guide_to_gating_a_roll_out(follow, db, database):
     then = time.time() - 25 * MINUTE
     for node, version in (("shop-17", 2), ("shop-18", 2), ("shop-19", 1)):

@@ -38,7 +38,7 @@ def command(
     output: str,
     no_headers: bool,
 ) -> None:
-    """Say for how many seconds workloads were up, down, unknown, and in a planned closing.
+    """Say for how many seconds workloads were up, down, unknown, and closed or in a planned silence.
 
     PERCENT is the time up, out of the time up or down. Degraded counts as up, and missing as down. A time
     is UTC unless it names a zone, and a date means the start of that day.

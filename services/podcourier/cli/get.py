@@ -86,7 +86,11 @@ def _discarding_found(missing: set[str], column: str, rows: Iterable[Any]) -> It
     is_flag=True,
     help="Only what is down or unknown. A node that is only degraded is left out.",
 )
-@click.option("--since", type=read.TIME, help="Only crashes from this time on. For incidents, also those that ended since.")
+@click.option(
+    "--since",
+    type=read.TIME,
+    help="Only crashes from this time on. For incidents, also those that ended since.",
+)
 @option("--show-labels", is_flag=True, help="Add the pods' or the nodes' labels to the table.")
 @read.output_options
 def command(
@@ -122,7 +126,9 @@ def command(
 
     kind, names = _kind_and_names(kind, names)
     if since and kind not in ("crashes", "incidents"):
-        raise click.UsageError(f"--since is for crashes and incidents: {kind} show the present. See `podcourier history`.")
+        raise click.UsageError(
+            f"--since is for crashes and incidents: {kind} show the present. See `podcourier history`."
+        )
     if not_ready and kind == "crashes":
         raise click.UsageError(
             "--not-ready is not for crashes, which are in the past. Narrow them by --since."

@@ -6,6 +6,7 @@ import pytest
 
 from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.cloud.web.shops import NEW_POS, OLD_POS, ON_OLD_POS, crashing
+from tests.support.incidents import add_incident
 from tests.support.manual import sections
 from tests.support.programs import wait_for_value
 from tests.support.sites import HOUR, MINUTE, YEAR, FakeSite, record
@@ -116,6 +117,21 @@ def test_a_bad_request_is_told_what_is_wrong(shops, path, status, words):
 
     assert reply.status == status
     assert words in reply.json["error"]
+
+
+def test_incidents_are_the_open_ones_and_those_that_ended_since(db, database, serve):
+    add_incident(database, "node-offline", "a", 10, 100)
+    add_incident(database, "cloud", None, 30)
+    add_incident(database, "workload-down", "a", 20, workload="pos")
+    client = serve(db)
+
+    assert client.column("incidents", "id") == [2, 3]
+    assert client.column("incidents", "id", node="a", since="1970-01-01T00:01:00Z") == [3, 1]
+    assert client.column("incidents", "started_at", workload="pos") == ["1970-01-01T00:00:20.000Z"]
+    page = client.api("incidents", since="1970-01-01T00:02:00Z", limit=1, offset=1)
+    assert ([each["id"] for each in page["items"]], page["total"]) == ([3], 2)
+    for bad in ("soon", "0001-01-01T00:00:00%2B01:00", "9999-12-31T23:59:59-01:00", "nan"):
+        assert client.get(f"/api/v1/incidents?since={bad}").status == 400
 
 
 def test_the_manual_names_each_endpoint_with_its_parameters():

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from podcourier.cloud.process.stats import Stats
 from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, cause_conflict, open_shops
+from tests.support.incidents import add_incident, change_incident
 from tests.support.sites import FakeSite, record
 from tests.support.web import served
 
@@ -191,6 +192,20 @@ def test_a_shared_link_opens_after_signing_in(page, db, database, serve):
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_a_sites_page_shows_its_open_incidents_with_their_causes_as_text(page, db, database, serve):
+    FakeSite(database, "shop").report(record("pos"))
+    now, cause = time.time(), f"its check says {MARKUP}\x1b[2J{'w' * 900}"
+    add_incident(database, "workload-down", "shop", now - 600, workload=MARKUP, namespace="a", cause=cause)
+    add_incident(database, "node-failing", "shop", now - 7200, cause="its disk is full", muted_by="silence 1")
+    add_incident(database, "node-offline", "other", now)
+    visit_each(page, serve(db), {"node?node=shop": "Open incidents"})
+
+    lines = card(page, "Open incidents").locator("tbody tr")
+    expect(lines).to_contain_text([cause, re.compile("Site failing2h.*its disk is fullsilence 1")])
+    change_incident(database, 1, ended=now)
+    expect(lines).to_have_count(1)
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page, db, database, serve):

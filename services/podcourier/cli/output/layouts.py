@@ -148,7 +148,14 @@ SILENCES: Layout = {
     **plain("planned", "reason"),
 }
 
-NARROW = {"pods": PODS, "containers": CONTAINERS, "nodes": NODES, "workloads": WORKLOADS, "crashes": CRASHES, "incidents": INCIDENTS}
+NARROW = {
+    "pods": PODS,
+    "containers": CONTAINERS,
+    "nodes": NODES,
+    "workloads": WORKLOADS,
+    "crashes": CRASHES,
+    "incidents": INCIDENTS,
+}
 WIDE: dict[str, Layout] = {
     "pods": {
         "SINCE": _age_of("ready_since"),

@@ -25,7 +25,9 @@ Publish = Callable[[SyncClient, str, bytes], None]
 
 _POSITION = "feed's incidents"
 _POLL_S = 0.5
-_PAUSE_FACTOR = 50  # The pause is at least this many times a poll's CPU time, which grows with the open incidents.
+_PAUSE_FACTOR = (
+    50  # The pause is at least this many times a poll's CPU time, which grows with the open incidents.
+)
 
 
 class IncidentTopics:
@@ -48,7 +50,9 @@ class IncidentTopics:
 
     def _save(self, position: Position) -> None:
         with self._database.writing() as connection:
-            insert(connection, settings, [Setting(_POSITION, orjson.dumps(tuple(position)).decode())], "update")
+            insert(
+                connection, settings, [Setting(_POSITION, orjson.dumps(tuple(position)).decode())], "update"
+            )
         self._position = position
 
     def read_back_next(self) -> None:
