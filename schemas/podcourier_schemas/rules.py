@@ -1,6 +1,6 @@
 """The shape of the file that `cloud --rules` reads. docs/reference/rules.md says what it means."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,6 +13,10 @@ _DAY = (
 _TIME = "([01]?[0-9]|2[0-3]):[0-5][0-9]"
 _Pattern = Annotated[str, Field(min_length=1, max_length=NAME_LENGTH, pattern=NAME_PATTERN)]
 _Days = Annotated[list[Annotated[str, Field(pattern=_DAY)]], Field(min_length=1)]
+_Text = Annotated[str, Field(min_length=1, pattern="^[^\\x00-\\x1f]*$")]
+IncidentKind = Literal[
+    "cloud", "node-offline", "node-failing", "workload-down", "workload-missing", "crash-loop"
+]
 
 
 class _Section(BaseModel):
@@ -47,6 +51,21 @@ class ClosedRule(_Rule):
     """The local time at which it ends: on the next day, unless it is later than `from`."""
 
 
+class NotifyRule(_Rule):
+    model_config = ConfigDict(
+        json_schema_extra={"oneOf": [{"required": ["url"]}, {"required": ["url_file"]}]}
+    )
+
+    url: _Text = Field(default_factory=str)
+    """A receiver's URL, as for --notify."""
+    url_file: _Text = Field(default_factory=str)
+    """A file with a receiver's URL on each line. A relative path starts at the rules file's folder."""
+    secret_file: _Text = Field(default_factory=str)
+    """A file with the secret that signs a webhook."""
+    kinds: list[IncidentKind] = Field(default_factory=list, min_length=1)
+    """The kinds of incident that it is told of. By default, every kind."""
+
+
 class RulesDocument(_Section):
     """The rules of podcourier's cloud."""
 
@@ -56,3 +75,5 @@ class RulesDocument(_Section):
     """Workloads that do not count."""
     closed: list[ClosedRule] | None = None
     """The hours in which sites are closed."""
+    notify: list[NotifyRule] | None = None
+    """Who is told of which incidents."""

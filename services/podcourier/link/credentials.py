@@ -36,7 +36,7 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
 
 
 def load_authorities(context: ssl.SSLContext, ca_file: Path, flag: str) -> None:
-    ca_pem = "\n".join(_CERTIFICATE.findall(_read_text(ca_file, "CA file")))
+    ca_pem = "\n".join(_CERTIFICATE.findall(read_text(ca_file, "CA file")))
     if not ca_pem:
         raise BadCredentials(f"The CA file {ca_file} holds no certificate. Give {flag} one in PEM format.")
     try:
@@ -47,11 +47,11 @@ def load_authorities(context: ssl.SSLContext, ca_file: Path, flag: str) -> None:
 
 def load_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path, flag_prefix: str) -> None:
     # OpenSSL's errors do not say which of the two files is at fault.
-    if not _CERTIFICATE.search(_read_text(cert_file, "certificate")):
+    if not _CERTIFICATE.search(read_text(cert_file, "certificate")):
         raise BadCredentials(
             f"{cert_file} holds no certificate. Give {flag_prefix}cert-file one in PEM format."
         )
-    key = _read_text(key_file, "key")
+    key = read_text(key_file, "key")
     if "PRIVATE KEY-----" not in key:
         raise BadCredentials(
             f"{key_file} holds no private key. Give {flag_prefix}key-file one in PEM format."
@@ -69,10 +69,10 @@ def load_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path, f
 
 
 def read_password(path: Path) -> str:
-    return _read_text(path, "password file").rstrip("\r\n")
+    return read_text(path, "password file").rstrip("\r\n")
 
 
-def _read_text(path: Path, role: str) -> str:
+def read_text(path: Path, role: str) -> str:
     try:
         with path.open("rb") as file:
             saved = file.read(_MAX_FILE_BYTES + 1)

@@ -35,7 +35,16 @@ closed:
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 MISSHAPEN = [
     ("expects:\n  - {workload: a}", 1, "Did you mean expect?"),
-    ("expect: []\nnotify:\n  - {url_file: a}", 2, "this release sends no notifications"),
+    ("expect: []\nnotify:\n  - {kinds: [cloud]}", 3, "needs one of `url` and `url_file`"),
+    ("notify:\n  - {url: 'http://a', url_file: a}", 2, "and not both"),
+    (
+        "notify:\n  - url: http://a\n    kinds: [offline]",
+        3,
+        "cannot be 'offline'. Give a list of kinds, from [cloud,",
+    ),
+    ("notify:\n  - url: http://a\n    kinds: []", 3, "`kinds` is empty"),
+    ("notify:\n  - url: http://a\n    secret_file:", 3, "`secret_file` is empty"),
+    ("notify:\n  - url: http://a\n    secretfile: a", 3, "Did you mean secret_file?"),
     ("expect:\n  - workload: a\n    node: kind=shop", 3, "Did you mean nodes?"),
     ("ignore:\n  - {workload: a, min: 1}", 2, "no key 'min' here, only nodes, workload, namespace"),
     ("expect:\n  - {workload: a, nodes: kind=shop,region=north}", 2, "text with a comma in quotes"),

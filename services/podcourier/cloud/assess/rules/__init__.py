@@ -1,4 +1,4 @@
-"""The rules file: which workloads are expected or ignored at each site, and when it is closed."""
+"""The rules file: which workloads are expected or ignored at each site, when it is closed, and who is told."""
 
 from podcourier.cloud.assess.rules.file import RulesFile
 from podcourier.cloud.assess.rules.model import Rules, SiteRules

@@ -3,15 +3,20 @@
 Each poll compares the file's bytes, so it does not matter how they were replaced: in place, by a rename, or
 by the swap of a symlink, as in a ConfigMap. Half a file is often valid YAML, so new bytes count only once they
 have stayed the same for a while. A bad or unreadable file leaves the last good rules in force.
+
+The files that the rules name are compared in the same way, so a new URL or secret needs no restart.
 """
 
 import logging
+import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from podcourier.cloud.assess.rules.model import Rules
 from podcourier.cloud.assess.rules.parsing import parse_rules
+from podcourier.cloud.process.routes import Route
 from podcourier.cloud.process.stats import Stats
 from podcourier.errors import PodcourierError
 from podcourier.logs import FaultLog
@@ -29,9 +34,11 @@ _SETTLE_IF_CUT_SHORT_S = 5.0
 class RulesFile:
     """Any thread may read `rules`. With no path they are empty. A file that is bad from the start raises."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, check_route: Callable[[Route], object] = id) -> None:
         self.rules = Rules()
         self._path = path
+        self._check_route = check_route
+        self._named: dict[Path, bytes | str] = {}
         self._fault = FaultLog(log)
         self._good = b""
         # The file's bytes or why it cannot be read, and since when, if that has not been acted on.
@@ -54,8 +61,9 @@ class RulesFile:
     def poll(self, now: float) -> None:
         if self._path is None:
             return
-        if (found := self._read(self._path)) != self._seen:
-            self._seen, self._unsettled_since = found, now
+        found, named = self._read(self._path), {path: self._read(path) for path in self._named}
+        if (found, named) != (self._seen, self._named):
+            self._seen, self._named, self._unsettled_since = found, named, now
         if self._unsettled_since is None or now - self._unsettled_since < self._settle_s(found):
             return
         self._unsettled_since = None
@@ -84,10 +92,19 @@ class RulesFile:
             return f"{path} is over the limit of 1 MiB for rules. Choose sites by label, not one by one."
         return saved
 
+    def _locate(self, name: str) -> Path:
+        assert self._path
+        path = self._path.parent / name
+        self._named[path] = self._read(path)
+        if os.path.exists(path) and not path.is_file():
+            raise PodcourierError(f"{path} is not a regular file.")
+        return path
+
     def _apply(self, found: bytes | str) -> None:
         if isinstance(found, str):
             raise PodcourierError(found)
-        rules = parse_rules(decode_saved(found), str(self._path))
+        self._named = {}
+        rules = parse_rules(decode_saved(found), str(self._path), self._locate, self._check_route)
         self._good = found
         if rules != self.rules:
             self.rules = rules

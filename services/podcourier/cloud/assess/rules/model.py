@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from podcourier.cloud.assess.rules.closings import Closing, Interval, closed_between
+from podcourier.cloud.process.routes import Route, SiteSelector
 from podcourier.cloud.queries.selection.patterns import fits
 from podcourier.cloud.queries.selection.selectors import Selector
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
@@ -97,6 +98,7 @@ class Rules:
     expect: tuple[tuple[Selector, WorkloadRule], ...] = ()
     ignore: tuple[tuple[Selector, WorkloadRule], ...] = ()
     closed: tuple[tuple[Selector, Closing], ...] = ()
+    notify: tuple[Route, ...] = ()
 
     def at_site(self, labels: Mapping[str, str]) -> SiteRules:
         return SiteRules(
@@ -105,7 +107,7 @@ class Rules:
             tuple(rule for nodes, rule in self.closed if nodes.matches(labels)),
         )
 
-    def selectors(self) -> list[Selector]:
+    def selectors(self) -> list[SiteSelector]:
         """Each one once, but for the empty one."""
-        every = dict.fromkeys(nodes for nodes, _ in (*self.expect, *self.ignore, *self.closed))
-        return [nodes for nodes in every if nodes.requirements]
+        of_sites = [nodes for nodes, _ in (*self.expect, *self.ignore, *self.closed) if nodes.requirements]
+        return list(dict.fromkeys([*of_sites, *(route.nodes for route in self.notify if route.nodes)]))

@@ -1,0 +1,113 @@
+"""Alerts to Alertmanager's API, one for each incident.
+
+Alertmanager knows an alert by its labels, keeps none over a restart, and resolves one at its `endsAt`. So an open
+incident is sent again and again, with an `endsAt` that stays ahead. It tells nobody of an alert that arrives resolved.
+So what began and ended offline is sent as firing, for long enough to be told, and then resolves by itself.
+"""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from podcourier.cloud.notify.message import Attempt, Incident, Message
+from podcourier.cloud.notify.receivers.http import Endpoint
+from podcourier.cloud.notify.text import drafts
+from podcourier.cloud.notify.text.escaping import escaped, one_line
+from podcourier.errors import UsageError
+from podcourier_schemas.limits import NAME_LENGTH
+from podcourier_schemas.times import format_precise_time
+
+_API = "/api/v2/alerts"
+_OPEN_FOR = timedelta(minutes=15)  # A restart of the cloud must not resolve its alerts.
+_TOLD_WITHIN = timedelta(minutes=6)  # Above Alertmanager's default group_interval.
+_OWN_LABELS = {"alertname", "severity", "kind", "node", "namespace", "workload", "incident", "offline"}
+_PLAIN_NAME = re.compile(r"[\w.: -]+((?<=\w)@(?!all|channel|everyone|here)[\w.-]+)?")
+
+
+def _label_name(key: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]", "_", key)
+    return f"site_{name}" if name in _OWN_LABELS or name[0].isdigit() else name
+
+
+def _label_value(name: str | None) -> str | None:
+    """Routes match a name exactly, but templates print labels, so a name with markup is escaped."""
+    return name if not name or _PLAIN_NAME.fullmatch(name) else escaped(one_line(name, NAME_LENGTH))
+
+
+def _labels(incident: Incident) -> dict[str, str]:
+    kind = incident["kind"]
+    labels = {_label_name(key): value for key, value in sorted((incident["labels"] or {}).items())} | {
+        "alertname": "Podcourier" + ("CloudFailing" if kind == "cloud" else kind.title().replace("-", "")),
+        "severity": "critical" if kind == "cloud" else "warning",
+        "kind": kind,
+        "node": incident["node"],
+        "namespace": _label_value(incident["namespace"]),
+        "workload": _label_value(incident["workload"]),
+        # A failure of the store is told before it has a row, and must be the same alert afterwards.
+        "incident": None if kind == "cloud" else incident["id"],
+        "offline": "true" if incident["offline"] else None,
+    }
+    return {name: str(value) for name, value in labels.items() if value}
+
+
+def _annotations(message: Message, now: datetime) -> dict[str, str]:
+    text = next(drafts(message, now))
+    return {"summary": text.title, "description": "\n".join(text.lines)}
+
+
+def _alert(message: Message, incident: Incident, now: datetime) -> dict[str, Any]:
+    if not incident["ended_at"]:
+        ends_at = format_precise_time(now + _OPEN_FOR)
+    elif incident["offline"]:
+        ends_at = format_precise_time(now + _TOLD_WITHIN)
+    else:
+        ends_at = incident["ended_at"]
+    return {
+        "labels": _labels(incident),
+        "annotations": _annotations(Message(message.id, message.timestamp, [incident]), now),
+        "startsAt": min(incident["started_at"], ends_at),  # It refuses the whole request otherwise.
+        "endsAt": ends_at,
+    } | ({"generatorURL": incident["url"]} if incident["url"] else {})
+
+
+def _test_alert(message: Message, now: datetime) -> dict[str, Any]:
+    return {
+        "labels": {"alertname": "PodcourierTest", "severity": "info"},
+        "annotations": _annotations(message, now),
+        "startsAt": format_precise_time(now),
+        "endsAt": format_precise_time(now + _TOLD_WITHIN),
+    }
+
+
+class Alertmanager:
+    repeat_s: float | None = 30.0
+
+    def __init__(self, url: str, mark: str) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise UsageError("Alertmanager's URL must start alertmanager+http://… or alertmanager+https://…")
+        self.name = f"Alertmanager {mark}"
+        address, separator, query = url.partition("?")
+        self.endpoint = Endpoint(address.rstrip("/").removesuffix(_API) + _API + separator + query)
+        self._firing: dict[int, dict[str, Any]] = {}  # The last alert of each open incident.
+
+    def send(self, message: Message) -> Attempt:
+        now = datetime.now(UTC)
+        alerts = [_alert(message, incident, now) for incident in message.incidents]
+        # An open incident's kind or its site's labels can change. That makes another alert, so the first must end.
+        replaced = [
+            earlier | {"endsAt": max(earlier["startsAt"], format_precise_time(now))}
+            for incident, alert in zip(message.incidents, alerts, strict=True)
+            if (earlier := self._firing.get(incident["id"])) and earlier["labels"] != alert["labels"]
+        ]
+        tests = [_test_alert(message, now)] if message.occasion == "test" else []
+        attempt = self.endpoint.request("POST", json.dumps(alerts + replaced + tests).encode())
+        if attempt.outcome == "delivered":
+            for incident, alert in zip(message.incidents, alerts, strict=True):
+                if incident["node"] and not incident["ended_at"]:
+                    self._firing[incident["id"]] = alert | {
+                        "annotations": {"summary": alert["annotations"]["summary"]}
+                    }
+                else:
+                    self._firing.pop(incident["id"], None)
+        return attempt
