@@ -84,6 +84,9 @@ services:
       PODCOURIER_HTTP: 0.0.0.0:8080
       PODCOURIER_HTTP_TOKEN_FILE: /secrets/dashboard-token
       PODCOURIER_KEEP_HISTORY: ${PODCOURIER_KEEP_HISTORY:-30d}
+      PODCOURIER_NOTIFY: ${PODCOURIER_NOTIFY:-}  # Empty means no receiver.
+      PODCOURIER_ALERT_AFTER: ${PODCOURIER_ALERT_AFTER:-2m}
+      PODCOURIER_DASHBOARD_URL: ${PODCOURIER_DASHBOARD_URL:-http://127.0.0.1:${DASHBOARD_PORT:-8080}}
     ports: ["127.0.0.1:${DASHBOARD_PORT:-8080}:8080"]
     tmpfs: [/tmp]
     volumes:
@@ -102,6 +105,7 @@ services:
     environment:
       PODCOURIER_NODE: ${PODCOURIER_NODE:-sample-site}
       PODCOURIER_SOURCE: file:/pods
+      PODCOURIER_CRASH_LOGS: ${PODCOURIER_CRASH_LOGS:-false}
       PODCOURIER_BROKER: mqtt://broker:1883
       PODCOURIER_HTTP: 127.0.0.1:8080
     tmpfs: [/tmp]
@@ -158,6 +162,8 @@ services:
       - --service-account-issuer=https://apiserver:6443
       - --service-account-key-file=/kubernetes/service-account.key
       - --service-account-signing-key-file=/kubernetes/service-account.key
+      - --kubelet-client-certificate=/kubernetes/kubelet-client.crt
+      - --kubelet-client-key=/kubernetes/kubelet-client.key
       - --service-cluster-ip-range=10.96.0.0/24
       - --advertise-address=127.0.0.1
       - --endpoint-reconciler-type=none

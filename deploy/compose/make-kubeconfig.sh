@@ -9,6 +9,9 @@ cd /var/lib/podcourier
   -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout apiserver.key \
   -addext subjectAltName=DNS:apiserver,DNS:localhost,IP:127.0.0.1 \
   -addext keyUsage=critical,digitalSignature,keyCertSign
+# The API server shows this certificate when it asks the cloud for a mirror's log.
+[ -s kubelet-client.crt ] || openssl req -x509 -days 3650 -subj /CN=apiserver-kubelet-client -out kubelet-client.crt \
+  -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout kubelet-client.key
 
 certificate=$(openssl base64 -A -in apiserver.crt)
 cat >kubeconfig.new <<YAML

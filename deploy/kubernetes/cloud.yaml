@@ -7,6 +7,8 @@
 #     --from-literal PODCOURIER_CREATE_NODES=true
 #   kubectl -n podcourier-system create secret generic podcourier-cloud-tls \
 #     --from-file ca.crt=CA --from-file tls.crt=CERTIFICATE --from-file tls.key=KEY
+#
+# serve-logs.yaml adds `kubectl logs`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -65,3 +67,4 @@ spec:
   selector: {app.kubernetes.io/name: podcourier-cloud}
   ports:
     - {name: http, port: 8080, targetPort: http}
+    - {name: logs, port: 10250, targetPort: logs} # It has endpoints only with serve-logs.yaml.

@@ -139,6 +139,7 @@ def test_changes_made_while_the_broker_is_down_reach_postgres_across_a_restart_o
 def test_the_kubernetes_profile_joins_a_running_stack_and_shows_the_site_in_kubectl(stack):
     add, kubectl, remove = STEPS["Add kubectl"]
     expected = [r"node/sample-site +Ready", *(rf"pod/{name}-\S+ +\S+ +{status}" for name, status in SAMPLES)]
+    expected += ["no crash is on record for container till ", "container printer of label-printer .* crashed"]
 
     def not_shown():
         printed = stack.shell(kubectl, check=False)

@@ -47,3 +47,21 @@ def test_the_forwarders_account_can_do_little_else(rig, cluster):
         "patch leases",
     ):
         assert cluster.kubectl(FORWARDER, "auth", "can-i", *action.split(), check=False) == "no\n"
+
+
+def test_the_patch_for_logs_sets_the_clouds_variables_and_a_port_of_its_service(cluster):
+    manifest, patch = MANIFESTS / "cloud.yaml", MANIFESTS / "serve-logs.yaml"
+    _, service = yaml.safe_load_all(manifest.read_text())
+    deployment = manifest.read_text().partition("\n---\n")[0]
+    patched = cluster.kubectl(
+        "patch", "--local", "-f", "-", "--patch-file", patch, "-o=yaml", input=deployment
+    )
+    assert (
+        cluster.complaint("apply", "--validate=strict", "--warnings-as-errors", "-f", "-", input=patched)
+        == ""
+    )
+
+    [container] = yaml.safe_load(patched)["spec"]["template"]["spec"]["containers"]
+    assert {each["name"] for each in container["env"]} < {flag.envvar for flag in cloud.command.params}
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    assert ports == {each["targetPort"]: each["port"] for each in service["spec"]["ports"]}
