@@ -22,7 +22,7 @@ ODD_NAMES = ["Pos_DB_1", "pos-db-1", "x" * 250, "a.b..c.", "___", "till-shop"]
 def crash(site, name, text, at=AT, container="app", **details):
     made = crashed(name, at, **details)
     made["Status"]["containerStatuses"][0]["name"] = made["Pod"]["spec"]["containers"][0]["name"] = container
-    send_logs(site, *([log_of(made, text, container)] if text else []), records=[made], now=at)
+    send_logs(site, log_of(made, text, container), records=[made], now=at)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def kubelet(module_db):
         for name in ODD_NAMES:
             crash(shop, name, f"of {name}\n", container="Main_App", uid=f"odd-{ODD_NAMES.index(name)}")
         crash(shop, "noisy", "\x1b[2Jcleared\rover\n")
-        crash(shop, "mute", None)
+        shop.report(crashed("mute", AT))
         crash(shop, "recreated", "of the earlier pod\n")
         shop.report(removal("recreated"), record("recreated", uid="new"), record("fine"))
         shop.bye()

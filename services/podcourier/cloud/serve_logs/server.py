@@ -11,7 +11,9 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import Any, NamedTuple
+
+import orjson
 
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.serve_logs.answers import LogOptions, answer
@@ -30,17 +32,28 @@ MAX_CONNECTIONS = 128  # Each takes a thread and a file descriptor. Further ones
 _READERS = 2
 _TIMEOUT_S = 5.0
 _LOGS_PATH = re.compile("/containerLogs/([^/]{1,63})/([^/]{1,253})/([^/]{1,63})")
-_ONLY_LOGS = (
-    "This Node is an edge site that podcourier mirrors, and has no kubelet. Only `kubectl logs` works: "
-    "exec, attach, cp, port-forward and metrics do not."
-)
 
-# The API server shows the user the body of a 400 or a 500, and hides that of a 404.
-_Response = tuple[HTTPStatus, bytes]
+
+class _Response(NamedTuple):
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
 
 
 def _refusal(status: HTTPStatus, message: str) -> _Response:
-    return status, message.encode()
+    """Of a request for a log. The API server shows the user the body of a 400 or a 500, and hides a 404's."""
+    return _Response(status, message.encode())
+
+
+def _only_logs() -> _Response:
+    """A Status object, whose message kubectl prints for `exec` and its like."""
+    message = (
+        "This Node is an edge site that podcourier mirrors, and has no kubelet. Only `kubectl logs` works: "
+        "exec, attach, cp, port-forward and metrics do not."
+    )
+    code = HTTPStatus.NOT_IMPLEMENTED
+    status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": message}
+    return _Response(code, orjson.dumps(status), "application/json")
 
 
 class _LogServer(ThreadingTCPServer):
@@ -88,7 +101,7 @@ class _LogServer(ThreadingTCPServer):
     def respond(self, method: str, target: str) -> _Response:
         path, _, query = target.partition("?")
         if method != "GET" or not (match := _LOGS_PATH.fullmatch(path)):
-            return _refusal(HTTPStatus.NOT_IMPLEMENTED, _ONLY_LOGS)
+            return _only_logs()
         try:
             options = LogOptions.parse(query, datetime.now(UTC))
         except UsageError as error:
@@ -111,7 +124,7 @@ class _LogServer(ThreadingTCPServer):
     def _read(self, namespace: str, mirror: str, container: str, options: LogOptions) -> _Response:
         with self._database.reading() as connection:
             if found := find_container(connection, self._forwarding, namespace, mirror, container):
-                return HTTPStatus.OK, answer(connection, found, options)
+                return _Response(HTTPStatus.OK, answer(connection, found, options))
         return _refusal(
             HTTPStatus.BAD_REQUEST,
             f"{namespace}/{mirror} is not the mirror of a pod that a site has. "
@@ -126,9 +139,9 @@ class _LogHandler(BaseHTTPRequestHandler):
     timeout = _TIMEOUT_S
 
     def do_GET(self) -> None:
-        status, body = self.server.respond(self.command, self.path)
+        status, body, content_type = self.server.respond(self.command, self.path)
         self.send_response_only(status)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
