@@ -9,11 +9,13 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
+from podcourier.edge.pods.captured import Captured
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
@@ -21,6 +23,9 @@ from podcourier.edge.sources.specs import open_source
 from podcourier.terminal import printable
 from podcourier_schemas.health.own import why_unreadable
 from podcourier_schemas.kubernetes import Json
+
+if TYPE_CHECKING:
+    from podcourier.edge.crash_logs.capture import Capture
 
 log = logging.getLogger(__name__)
 
@@ -127,8 +132,16 @@ class _SourceReader:
 
 
 class Collector:
-    def __init__(self, settings: SourceSettings, known: Mapping[str, Json] | None = None) -> None:
-        """`known` are the previous run's records. They are kept until every source has been read in full."""
+    def __init__(
+        self,
+        settings: SourceSettings,
+        known: Mapping[str, Json] | None = None,
+        logged: Collection[tuple[str, str, str]] = (),
+    ) -> None:
+        """`known` are the previous run's records. They are kept until every source has been read in full.
+
+        `logged` are the crashes whose logs that run recorded, each as its UID, container and run.
+        """
         specs, known = settings.specs, dict(known or {})
         if not specs:
             from podcourier.edge.sources.discovery import discover
@@ -145,6 +158,18 @@ class Collector:
         self._registry = Registry(len(sources), known, reports_manifests)
         self._last: SiteSnapshot | None = None
         self._bugs = _BugLog()
+        self._capture: Capture | None = None
+        if settings.crash_logs:
+            from podcourier.edge.crash_logs import capture
+
+            self._capture = capture.Capture(settings, sources, known, logged)
+
+    def take_captured(self, wait: float = 0.0) -> list[Captured]:
+        """The logs and health checks' output that are ready. Call it on a timer too.
+
+        With `wait` it blocks for up to that long. No read outlasts the sources' time-out.
+        """
+        return self._capture.take(wait) if self._capture else []
 
     def read_once(self) -> SiteSnapshot:
         """Read all sources in parallel, and block until they have answered or timed out."""
@@ -159,6 +184,8 @@ class Collector:
     @contextmanager
     def watching(self, wake: Callable[[], None]) -> Iterator[None]:
         """Run the sources' threads. They call `wake` whenever there is work for `merge_queued`."""
+        if self._capture:
+            self._capture.wake = wake
         for reader in self._readers:
             reader.wake = wake
             reader.start(reader.keep_reading)
@@ -168,6 +195,8 @@ class Collector:
             self._stop.set()
             for reader in self._readers:
                 reader.free_slots.release()
+            if self._capture:
+                self._capture.close()
 
     def merge_queued(self) -> Iterator[SiteSnapshot]:
         """Yield each snapshot that differs from the last. Call it on a timer too, to detect hung reads."""
@@ -206,6 +235,8 @@ class Collector:
         registry.merge(datetime.fromtimestamp(read_at, UTC))
         for bug in registry.bugs:
             self._bugs.log("Merging a pod", bug)
+        if self._capture:
+            self._capture.observe(registry.records, [self._readings[each].pods for each in self._readers])
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers

@@ -22,6 +22,24 @@ class _SourceType(click.types.StringParamType):
         return [spec for spec in _NEXT_SOURCE.split(rv.strip(", \t\r\n")) if spec]
 
 
+class _PatternType(click.types.StringParamType):
+    name = "regex"
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        """A pattern may hold spaces and commas."""
+        return list(filter(None, rv.splitlines()))
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            re.compile(value)
+        except (re.error, OverflowError, RecursionError) as error:
+            # The pattern is not shown, since it may be a secret itself.
+            self.fail(f"it is not a regular expression: {error}. Write it like 'card=\\d+'.", param, ctx)
+        if not value:
+            self.fail("it is empty, so it would hide nothing. Write it like 'card=\\d+'.", param, ctx)
+        return str(value)
+
+
 def reading_options(command: Command) -> Command:
     """Adds the --source-* flags, and passes them with the command's `source` and `interval` as `sources`."""
 
@@ -48,6 +66,8 @@ def reading_options(command: Command) -> Command:
             ca_file=flags.pop("source_ca_file"),
             cert_file=flags.pop("source_cert_file"),
             key_file=flags.pop("source_key_file"),
+            crash_logs=flags.pop("crash_logs", False),
+            redact=tuple(flags.pop("redact", ())),
         )
         return command(sources=settings, **flags)
 
@@ -64,6 +84,17 @@ source_option = option(
 
 
 def source_options(command: Command) -> Command:
-    """Adds --source and --interval to `reading_options`."""
+    """Adds --source, --interval and the flags of crash logs to `reading_options`."""
     interval = option("--interval", type=DURATION, default="1s", help="How often to read a polled source.")
-    return source_option(interval(reading_options(command)))
+    crash_logs = option(
+        "--crash-logs",
+        is_flag=True,
+        help="Send each crash's last lines, and a failing health check's output. Secrets are redacted.",
+    )
+    redact = option(
+        "--redact",
+        type=_PatternType(),
+        multiple=True,
+        help="With --crash-logs, also hide what this regular expression matches. Repeatable.",
+    )
+    return source_option(interval(reading_options(crash_logs(redact(command)))))

@@ -1,5 +1,6 @@
 """The `cri` source: containerd or CRI-O. Each poll lists all, and fetches the statuses that changed."""
 
+import contextlib
 import dataclasses
 import os
 import socket
@@ -7,7 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 # grpc reads these as it loads. It would write its own errors to stderr, and its fork handlers
@@ -37,6 +38,9 @@ from podcourier.edge.sources.source import (
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.times import EPOCH
+
+if TYPE_CHECKING:
+    from podcourier.edge.sources.output.reader import OutputReader
 
 _STATES = {
     api.CONTAINER_CREATED: State.CREATED,
@@ -137,7 +141,7 @@ class _CriClient:
         self._channel: grpc.Channel | None = None
         self._version = _VERSIONS[0]
 
-    def call(self, method: str, timeout: float | None = None, **fields: str) -> Any:
+    def call(self, method: str, timeout: float | None = None, **fields: object) -> Any:
         request = getattr(api, f"{method}Request")(**fields).SerializeToString()
         if (channel := self._channel) is None:
             target = f"unix:{quote(os.fsencode(os.path.abspath(self._socket_path)))}"
@@ -196,6 +200,7 @@ class CriSource(Source):
 
     def __init__(self, socket_path: str, settings: SourceSettings) -> None:
         super().__init__(f"cri:{socket_path}", settings)
+        self._socket_path = socket_path
         self._client = _CriClient(socket_path, settings.timeout)
         self._runtime_name = ""
         self._is_connected = False
@@ -280,6 +285,22 @@ class CriSource(Source):
                 f"the runtime gives no status for {key.name} ({key.id[:12]}). See its log"
             ) from None
         return container_of(status, self._runtime_name)
+
+    def output_reader(self) -> "OutputReader":
+        from podcourier.edge.sources.output.cri_files import CriFiles
+
+        return CriFiles(self._verbose_status)
+
+    def _verbose_status(self, container_id: str, timeout: float) -> Any:
+        """It has a client of its own, since the source's thread may close the other at any time."""
+        with contextlib.closing(_CriClient(self._socket_path, timeout)) as client:
+            client.runtime_name()
+            try:
+                return client.call("ContainerStatus", container_id=container_id, verbose=True)
+            except _ErrorStatus as failure:
+                if failure.code is grpc.StatusCode.NOT_FOUND:
+                    return None
+                raise
 
     def close(self) -> None:
         self._client.close()

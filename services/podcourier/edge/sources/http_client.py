@@ -145,6 +145,20 @@ class HttpReply:
                 if line.strip():
                     yield line
 
+    def read(self, size: int) -> bytes:
+        """The next bytes of the body. They are fewer only at its end."""
+        with as_source_errors():
+            return self._response.read(size)
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """Yields the lines of the body, a longer one in pieces of this size."""
+        with as_source_errors(), contextlib.closing(self):
+            while piece := self._response.readline(size):
+                yield piece
+
+    def drop_deadline(self) -> None:
+        self._reader.deadline = None
+
     def close(self) -> None:
         """Also wakes a thread that waits in `lines`."""
         with contextlib.suppress(OSError):
@@ -159,17 +173,18 @@ class HttpClient:
         self._address, self._timeout, self._login = address, timeout, login
         self._url = urlsplit(address) if address.startswith(("http://", "https://")) else None
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, timeout: float) -> socket.socket:
         if self._url is None:
-            return unix_connection(self._address, self._timeout)
+            return unix_connection(self._address, timeout)
         host, port = self._url.hostname or "", self._url.port
         if self._url.scheme == "http":
-            return socket.create_connection((host, port or 80), self._timeout)
+            return socket.create_connection((host, port or 80), timeout)
         context = self._login.ssl_context() if self._login else tls_context(None, None, None)
-        connection = socket.create_connection((host, port or 443), self._timeout)
+        connection = socket.create_connection((host, port or 443), timeout)
         return context.wrap_socket(connection, server_hostname=host)
 
-    def open(self, path: str) -> HttpReply:
+    def open(self, path: str, timeout: float | None = None) -> HttpReply:
+        timeout = timeout or self._timeout
         with as_source_errors(), contextlib.ExitStack() as on_failure:
             headers: Mapping[str, str] = {
                 "Host": self._url.netloc.encode("idna").decode() if self._url else "localhost",
@@ -177,9 +192,9 @@ class HttpClient:
                 "User-Agent": f"podcourier/{__version__}",
                 **(self._login.headers() if self._login else {}),
             }
-            deadline = time.monotonic() + self._timeout
+            deadline = time.monotonic() + timeout
             client = http.client.HTTPConnection("localhost")
-            client.sock = on_failure.enter_context(self._connect())
+            client.sock = on_failure.enter_context(self._connect(timeout))
             client.request("GET", path, headers=headers)
             reply = HttpReply(client.sock, deadline)
             on_failure.pop_all()

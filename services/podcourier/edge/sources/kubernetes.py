@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
 from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError, as_source_errors
@@ -14,10 +14,18 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier.kubeconfig import ClusterAccess, load_access
 
+if TYPE_CHECKING:
+    from podcourier.edge.sources.output.reader import OutputReader, Run
+
 _PAGE_SIZE = 100
 _MAX_PAGES = 1000
 _FULL_READ_EVERY_S = 300.0
 _GONE = 410
+_LOG_ADVICE = {
+    403: "Grant these credentials `get` on pods/log",
+    404: "The pod or its Node is gone",
+    500: "Check that the API server can reach that kubelet",
+}
 _NOT_KUBERNETES = "its answer is not a list of pods. Check the server in the kubeconfig"
 
 
@@ -39,6 +47,9 @@ class KubernetesSource(Source):
         self._list_version = ""
 
     def _open(self, **query: object) -> HttpReply:
+        return self._get(f"pods?{urlencode(query, errors='replace')}")
+
+    def _get(self, path: str, timeout: float | None = None) -> HttpReply:
         with as_source_errors():
             self._access = access = self._access or load_access(self._kubeconfig)
         server = urlsplit(access.server)
@@ -46,7 +57,7 @@ class KubernetesSource(Source):
             f"{server.scheme}://{server.netloc.rpartition('@')[2]}", self.settings.timeout, access
         )
         try:
-            return client.open(f"{server.path}/api/v1/pods?{urlencode(query, errors='replace')}")
+            return client.open(f"{server.path}/api/v1/{path}", timeout)
         except SourceError:
             self._access = None  # Reload it: k3s rewrites its kubeconfig when it rotates its certificates.
             raise
@@ -104,3 +115,19 @@ class KubernetesSource(Source):
                     yield Reading(dict(self._pods), self._problems)
             if stop.wait(max(0, began + min(self.settings.interval, seconds) - time.monotonic())):
                 return
+
+    def output_reader(self) -> "OutputReader":
+        from podcourier.edge.sources.output.kubelet import KubeletLogs
+
+        return KubeletLogs(self._list_pod, self._open_log, _LOG_ADVICE)
+
+    def _list_pod(self, run: "Run", timeout: float) -> list[Any]:
+        """A list of one, since the agent has no right to `get` a pod."""
+        query = urlencode({"fieldSelector": f"metadata.name={run.pod}"})
+        reply = self._get(f"namespaces/{quote(run.namespace, safe='')}/pods?{query}", timeout)
+        pods: list[Any] = field(parse_reply(reply.body()), "items", list)
+        return pods
+
+    def _open_log(self, run: "Run", query: str, timeout: float) -> HttpReply:
+        namespace, pod, container = (quote(name, safe="") for name in (run.namespace, run.pod, run.container))
+        return self._get(f"namespaces/{namespace}/pods/{pod}/log?container={container}&{query}", timeout)

@@ -20,3 +20,5 @@ class SourceSettings:
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+    crash_logs: bool = False
+    redact: tuple[str, ...] = ()

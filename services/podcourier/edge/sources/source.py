@@ -4,11 +4,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier_schemas.limits import MIB, PODS_PER_NODE
+
+if TYPE_CHECKING:
+    from podcourier.edge.sources.output.reader import OutputReader
 
 SOURCE_BYTES = 64 * MIB
 SOURCE_OBJECTS = 200_000
@@ -59,6 +62,10 @@ class Source(ABC):
         """Yield a Reading for each event until the next full read is due. A polled source only waits."""
         stop.wait(self.settings.interval)
         return ()
+
+    def output_reader(self) -> "OutputReader | None":
+        """For `--crash-logs`, which calls it once, before the first read. None if this source has no logs."""
+        return None
 
     def close(self) -> None:  # noqa: B027 (most sources keep no connection)
         """Close any connections. A later `read` opens them again."""

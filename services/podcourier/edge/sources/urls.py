@@ -6,21 +6,27 @@ import hashlib
 import ssl
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.formats.documents import read_pods
-from podcourier.edge.sources.http_client import HttpClient, HttpStatusError
+from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
 from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier.edge.sources.source import Reading, Source, SourceError, field
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
 from podcourier_schemas.limits import PODS_PER_NODE
 
+if TYPE_CHECKING:
+    from podcourier.edge.sources.output.reader import OutputReader, Run
+
 _POD_LIST_START = b'{"kind":"PodList"'
 _POD_START = b'{"metadata":{"name":'
 _KUBELET_GRANT = "Grant these credentials `get` on nodes/pods, or before Kubernetes 1.33 on nodes/proxy"
+_NO_LOGS_HERE = "A kubelet's read-only port has no logs. Add the source cri, or use port 10250"
+_LOG_ADVICE = {403: "Grant these credentials `get` on nodes/proxy", 404: _NO_LOGS_HERE, 405: _NO_LOGS_HERE}
 _STARTING = "it has just started, and may not list all its pods yet"
 
 
@@ -107,6 +113,7 @@ class KubeletSource(UrlSource):
         path = url.path.rstrip("/").removesuffix("/pods")
         super().__init__(url._replace(path=f"{path}/pods"), settings)
         self.label = f"kubelet:{self.label}"
+        self._root = quote(path, safe="/%")
         self._last_complete = Reading({})
         self._was_down = False
         self._grace_until = 0.0
@@ -137,3 +144,16 @@ class KubeletSource(UrlSource):
         pods: dict[str, SeenPod] = {}
         problems = add_pods(pods, filter(None, items))
         return Reading(pods, problems)
+
+    def output_reader(self) -> "OutputReader":
+        from podcourier.edge.sources.output.kubelet import KubeletLogs
+
+        return KubeletLogs(self._list_pods, self._open_log, _LOG_ADVICE)
+
+    def _list_pods(self, _: "Run", timeout: float) -> list[Any]:
+        pods: list[Any] = field(parse_reply(self._client.open(self._path, timeout).body()), "items", list)
+        return pods
+
+    def _open_log(self, run: "Run", query: str, timeout: float) -> HttpReply:
+        names = "/".join(quote(name, safe="") for name in (run.namespace, run.pod, run.container))
+        return self._client.open(f"{self._root}/containerLogs/{names}?{query}", timeout)

@@ -1,8 +1,9 @@
 """The calls of Docker's API that the source makes. Podman serves them too, beside a list of its own."""
 
+import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -42,12 +43,13 @@ def parse_list_row(row: Any, engine: str, keep_labels: Sequence[str]) -> ListRow
 class EngineApi:
     def __init__(self, engine: str, socket_path: str, timeout: float, keep_labels: Sequence[str]) -> None:
         self.engine = engine
-        self._socket_path, self._timeout, self._keep_labels = socket_path, timeout, keep_labels
+        self._socket_path, self.timeout, self._keep_labels = socket_path, timeout, keep_labels
         self._prefix = ""  # The API's version, as the start of a path.
         self._last_list_worked = False
+        self.on_inspection: Callable[[Any, Inspection], None] = lambda *_: None
 
     def _open(self, path: str, timeout: float | None = None) -> HttpReply:
-        return HttpClient(self._socket_path, timeout or self._timeout).open(path)
+        return HttpClient(self._socket_path, timeout or self.timeout).open(path)
 
     def _negotiate(self) -> str:
         """Use the engine's own version, which it cannot refuse. The fields that we read are in all of them."""
@@ -74,23 +76,45 @@ class EngineApi:
         self._last_list_worked = True
         return {row["Id"]: parse_list_row(row, self.engine, self._keep_labels) for row in rows}
 
+    def _container_path(self, container_id: str) -> str:
+        return f"{self._prefix}/containers/{quote(container_id, safe='', errors='replace')}"
+
+    def raw_inspection(self, container_id: str, timeout: float) -> Any:
+        return parse_reply(self._open(f"{self._container_path(container_id)}/json", timeout).body())
+
     def inspect(self, container_id: str, timeout: float) -> Inspection | None:
         """Returns None if the container is gone."""
-        path = f"{self._prefix}/containers/{quote(container_id, safe='', errors='replace')}/json"
         try:
-            return parse_inspection(
-                parse_reply(self._open(path, timeout).body()), self.engine, self._keep_labels
-            )
+            inspection = self.raw_inspection(container_id, timeout)
+            one = parse_inspection(inspection, self.engine, self._keep_labels)
         except (SourceError, BadRecord) as error:
             if isinstance(error, HttpStatusError) and error.status == 404:
                 return None
             raise SourceError(f"container {container_id[:12]} cannot be inspected: {error}") from None
+        self.on_inspection(inspection, one)
+        return one
+
+    def logs(self, container_id: str, timeout: float, **query: object) -> HttpReply:
+        """A parameter that is None is left out, and a float is a Unix time."""
+        given = {
+            key: f"{max(at, 1e-6):.6f}" if isinstance(at, float) else at for key, at in query.items() if at
+        }
+        return self._open(
+            f"{self._container_path(container_id)}/logs?stdout=1&stderr=1&{urlencode(given)}", timeout
+        )
 
     def events(self) -> HttpReply:
         return self._open(f"{self._prefix}/events?" + urlencode({"filters": '{"type":["container"]}'}))
 
+    def _past_events(self, timeout: float, **filters: list[str]) -> list[Any]:
+        """Docker remembers its last few hundred events. Podman, given `until`, stops before it has read any."""
+        end = {"stream": "false"} if self.engine == "podman" else {"until": f"{time.time():.6f}"}
+        query = urlencode({"since": 1, **end, "filters": json.dumps(filters)})
+        reply = self._open(f"{self._prefix}/events?{query}", timeout)
+        return [parse_reply(line) for line in reply.lines(timeout)]
+
     def past_kills(self) -> list[Any]:
-        """Docker remembers its last few hundred events."""
-        query = urlencode({"since": 1, "until": f"{time.time():.6f}", "filters": '{"event":["kill","oom"]}'})
-        reply = self._open(f"{self._prefix}/events?{query}", _PAST_EVENTS_TIMEOUT_S)
-        return [parse_reply(line) for line in reply.lines(_PAST_EVENTS_TIMEOUT_S)]
+        return self._past_events(_PAST_EVENTS_TIMEOUT_S, event=["kill", "oom"])
+
+    def past_exits(self, container_id: str, timeout: float) -> list[Any]:
+        return self._past_events(timeout, event=["die", "died"], container=[container_id])

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import queue
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
@@ -141,8 +141,9 @@ def unseen_container(event: Event, engine: str, keep_labels: Sequence[str]) -> I
 class EventStream:
     """Queues the engine's events from a thread, so that none is missed during a list."""
 
-    def __init__(self, reply: HttpReply, causes: ExitCauses) -> None:
-        self.reply, self._causes = reply, causes
+    def __init__(self, reply: HttpReply, note: Callable[[Event], None]) -> None:
+        """`note` gets each event at once, on that thread."""
+        self.reply, self._note = reply, note
         self._queue: queue.Queue[Event | None] = queue.Queue()
         self._exits: dict[str, list[datetime]] = {}  # The times of the queued exits, by container.
         self._exits_lock = threading.Lock()
@@ -179,7 +180,7 @@ class EventStream:
             with contextlib.suppress(SourceError):
                 for line in self.reply.lines(timeout=None):
                     event = Event.of(parse_reply(line))
-                    self._causes.note(event)  # At once: a list may show the exit before its events' turn.
+                    self._note(event)  # At once: a list may show the exit before its events' turn.
                     if event.action in EXITS + REMOVALS + _CHANGES and self._queue.qsize() < PODS_PER_NODE:
                         self._put(event)
         finally:

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from podcourier.edge.sources.docker.api import EngineApi, ListRow
 from podcourier.edge.sources.docker.events import (
@@ -31,6 +32,9 @@ from podcourier.edge.sources.lookups import GRACE_S, Lookups
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier_schemas.health.exits import MACHINE_STOPPED, SIGNAL_CODES
+
+if TYPE_CHECKING:
+    from podcourier.edge.sources.output.engine import EngineOutput
 
 _INTERVALS_PER_LIST = 5
 _LISTS_PER_INSPECTION = 12
@@ -56,6 +60,19 @@ class DockerSource(Source):
         self._inspect_all = True
         self._lists = 0
         self._last: tuple[object, Reading] | None = None
+        self._output: EngineOutput | None = None
+
+    def output_reader(self) -> "EngineOutput":
+        from podcourier.edge.sources.output.engine import EngineOutput
+
+        self._output = EngineOutput(self._api)
+        self._api.on_inspection = self._output.note_inspection
+        return self._output
+
+    def _note_event(self, event: Event) -> None:
+        self._causes.note(event)
+        if self._output:
+            self._output.note_event(event)
 
     def _was_lost(self, one: Inspection) -> bool:
         """Whether the run began before the engine made its socket, and so was ended by the engine's start."""
@@ -116,6 +133,8 @@ class DockerSource(Source):
     def read(self) -> Reading:
         before, self._listing = self._listing, self._api.containers()
         self._lists += 1
+        if self._output:
+            self._output.keep_only(set(self._listing))
         self._drop_unlisted()
         for container_id, row in self._listing.items():
             if row.state == "stopping":  # Podman may log no event for a stop.
@@ -155,7 +174,7 @@ class DockerSource(Source):
     def follow(self, stop: threading.Event) -> Iterator[Reading]:
         self._lookups.retry()
         if (events := self._events) is None:
-            self._events = EventStream(self._api.events(), self._causes)
+            self._events = EventStream(self._api.events(), self._note_event)
             self._inspect_all = True
             return  # The next read catches the changes from before the stream opened.
         list_at = time.monotonic() + self.settings.interval * _INTERVALS_PER_LIST

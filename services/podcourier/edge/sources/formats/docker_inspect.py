@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from podcourier.edge.pods.coerce import as_flag, as_integer
 from podcourier.edge.pods.runtime.errors import redact_error
-from podcourier.edge.pods.runtime.model import RuntimeContainer, State
+from podcourier.edge.pods.runtime.model import FAILS_HEALTH_CHECK, RuntimeContainer, State
 from podcourier.edge.pods.seen_pod import is_static
 from podcourier.edge.sources.source import field
 from podcourier_schemas.health import workloads
@@ -112,7 +112,7 @@ def _why_unready(inspection: Json, state_name: str) -> str:
     )
     if state_name == "running" and health in ("", "none", "healthy"):
         return ""
-    return _WHY_UNREADY.get(state_name) or _WHY_UNREADY.get(health, "fails its health check")
+    return _WHY_UNREADY.get(state_name) or _WHY_UNREADY.get(health, FAILS_HEALTH_CHECK)
 
 
 def _container(inspection: Json, engine: str) -> RuntimeContainer:
