@@ -79,7 +79,7 @@ def start_silence(
         row = {"node_selector": scope.node_selector, "workload": scope.workload, "reason": reason}
         insert = silence_rows.insert().values(since=since, until=until, planned=planned, **row)
         inserted = [connection.execute(insert.values(node=node)) for node in scope.nodes or [None]]
-        ids = [each.inserted_primary_key_rows[0].id for each in inserted]
+        ids = [key.id for each in inserted for key in each.inserted_primary_key_rows if key]
     return Started(ids, until, len(states), all_sites)
 
 

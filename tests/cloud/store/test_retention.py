@@ -6,6 +6,13 @@ import pytest
 from podcourier.cloud.ingest.node_queries import forget_node
 from podcourier.cloud.store import bulk, retention
 from podcourier.cloud.store.schema import assessor_tables, tables
+from podcourier.cloud.store.schema.incident_tables import (
+    IncidentEventRow,
+    SilenceRow,
+    incident_event_rows,
+    silence_rows,
+)
+from tests.support.incidents import add_incident
 from tests.support.sites import YEAR, FakeSite, record, removal, rows
 
 
@@ -84,6 +91,17 @@ def test_each_table_has_its_bound_and_a_longer_history_counts_for_all(
         "assessed_workloads",
     ):
         assert rows(database, f"SELECT count(*) FROM {table}") == [(others,)], table
+
+
+def test_incidents_and_silences_age_from_their_end_and_an_end_that_waits_to_be_told_stays(database):
+    for node, ended in (("old", 100), ("waiting", 100), ("recent", 300), ("open", None)):
+        add_incident(database, "node-offline", node, 1, ended)
+    _insert(database, incident_event_rows, IncidentEventRow(2, "ended", 100_000))
+    for node, until in (("old", 100_000), ("recent", 300_000)):
+        _insert(database, silence_rows, SilenceRow(node, None, None, None, False, 0, until))
+    _prune(database, 400, 200)
+    assert rows(database, "SELECT node FROM incidents ORDER BY id") == [("waiting",), ("recent",), ("open",)]
+    assert rows(database, "SELECT node FROM silence_rows") == [("recent",)]
 
 
 def test_a_site_that_was_forgotten_returns_without_its_labels(database):

@@ -17,6 +17,7 @@ from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import assessor_tables, log_tables, tables
 from podcourier.cloud.store.schema.assessor_tables import assessed_nodes, assessed_workloads
+from podcourier.cloud.store.schema.incident_tables import incident_event_rows, incident_rows, silence_rows
 from podcourier.cloud.store.schema.tables import history_rows, pod_rows
 from podcourier_schemas.times import EPOCH
 
@@ -38,6 +39,7 @@ _AS_LONG_AS_INCIDENTS = (
     assessor_tables.workload_history_rows.c.until,
     tables.downtime_rows.c.until,
     assessor_tables.assessed_rules.c.until,
+    silence_rows.c.until,
 )
 
 _row, _later = history_rows.c, history_rows.alias("later").c
@@ -135,6 +137,9 @@ def prune(database: Database, cutoff: datetime, incidents_cutoff: datetime, stop
         _delete_all(database, ended_at.table, ended_at < cutoff, stop)
     for ended_at in _AS_LONG_AS_INCIDENTS:
         _delete_all(database, ended_at.table, ended_at < incidents_cutoff, stop)
+    # The notifier copies an incident when it takes the event, and needs the row until then.
+    is_queued = incident_rows.c.id.in_(select(incident_event_rows.c.incident_id))
+    _delete_all(database, incident_rows, (incident_rows.c.ended_at < incidents_cutoff) & ~is_queued, stop)
     is_long_gone = assessed_workloads.c.gone & (assessed_workloads.c.through < incidents_cutoff)
     _delete_all(database, assessed_workloads, is_long_gone, stop)
     return awaits_assessor

@@ -40,7 +40,7 @@ function nodeFacts(node) {
     Agent: node.agent_version,
     Booted: node.booted_at && ago(node.booted_at),
     Disk: node.disk_used_pct !== null && `${node.disk_used_pct}% used`,
-    Labels: Object.entries(node.labels).map(([key, value]) => `${key}=${value}`).join(", "),
+    Labels: Object.entries(node.labels).map(([key, value]) => `${key}=${value}`).join(", ") || null,
   });
 }
 
