@@ -21,8 +21,7 @@ _TITLE_MARKUP_BYTES = 20
 
 # These log URLs and tokens, some of them as errors.
 for _library in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
-    logging.getLogger(_library).propagate = False
-    logging.getLogger(_library).addHandler(logging.NullHandler())
+    logging.getLogger(_library).setLevel(logging.CRITICAL + 1)
 
 
 def _body(text: Text, form: NotifyFormat) -> str:
@@ -71,18 +70,24 @@ class AppriseService:
             service.socket_read_timeout = DEADLINE_S
         if "cto=" not in url:  # SMTP uses this one for every reply.
             service.socket_connect_timeout = DEADLINE_S
-        self._sending: Future[Attempt] | None = None
+        self._overdue: tuple[str, Future[Attempt]] | None = None  # A message's id, and its send.
 
     def send(self, message: Message) -> Attempt:
-        """A send that passes its deadline cannot be stopped. No other starts until it has ended."""
-        if self._sending is None or self._sending.done():
-            self._sending = DaemonThreads().submit(self._send, message)
-            if wait([self._sending], self.deadline_s).done:
-                # Apprise leaves it to its caller to catch what a service's module raises.
-                if error := self._sending.exception():
-                    return Attempt("failed", f"Apprise failed with {type(error).__name__}.")
-                return self._sending.result()
-        return Attempt("failed", "It did not answer in time.")
+        """A send that passes its deadline cannot be stopped. The next attempt waits for it, and does not repeat it."""
+        if self._overdue:
+            overdue_id, sending = self._overdue
+            attempt = self._outcome(overdue_id, sending)
+            if self._overdue or (overdue_id == message.id and attempt.outcome == "delivered"):
+                return attempt
+        return self._outcome(message.id, DaemonThreads().submit(self._send, message))
+
+    def _outcome(self, message_id: str, sending: Future[Attempt]) -> Attempt:
+        self._overdue = None if wait([sending], self.deadline_s).done else (message_id, sending)
+        if self._overdue:
+            return Attempt("failed", "It did not answer in time.")
+        if error := sending.exception():  # Apprise lets through whatever a service's module raises.
+            return Attempt("failed", f"Sending it failed with {type(error).__name__}.")
+        return sending.result()
 
     def _send(self, message: Message) -> Attempt:
         form = self.service.resolve_format(NotifyFormat.TEXT)

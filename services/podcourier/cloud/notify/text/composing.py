@@ -143,4 +143,4 @@ def drafts(message: Message, now: datetime) -> Iterator[Text]:
         for detail, summed_up in plans:
             lines = [escaped(one_line(line, 1000)) for line in _body(message, now, detail, summed_up)]
             yield Text(title, "\n".join(lines).strip().splitlines(), link)
-    yield Text(title, [], None)
+    yield from (Text(title, [], link), Text(title, [], None))

@@ -33,13 +33,14 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 def one_line(text: str, most: int) -> str:
     """With no colours or control characters, and cut to `most` characters."""
-    spaced = re.sub(r"\s", " ", _TERMINAL_CODES.sub("", text))
-    line = "".join(filter(str.isprintable, spaced)).rstrip()
+    if not text.isprintable():
+        text = "".join(filter(str.isprintable, re.sub(r"\s", " ", _TERMINAL_CODES.sub("", text))))
+    line = text.rstrip()
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
 def escaped(line: str) -> str:
-    plain = _EMPHASIS.sub("\u02cd", line.translate(_LOOKALIKES))
+    plain = _EMPHASIS.sub("\u02cd", line.strip().translate(_LOOKALIKES))
     return _SPLIT_AFTER.sub(rf"\g<0>{_SPLIT}", plain)
 
 

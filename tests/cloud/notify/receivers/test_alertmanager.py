@@ -1,0 +1,114 @@
+"""A real Alertmanager routes, inhibits, tells and resolves our alerts."""
+
+import pytest
+
+from podcourier.cloud.notify.receivers import open_receiver
+from tests.support.messages import ago, incident, message
+from tests.support.programs import wait_until
+from tests.support.receivers import Alertmanager, Hook
+
+
+@pytest.fixture(scope="module")
+def pager():
+    with Hook() as hook:
+        yield hook
+
+
+@pytest.fixture(scope="module")
+def alertmanager(pager, tmp_path_factory):
+    north = {"matchers": ["region=north", "site_kind=shop"], "receiver": "north"}
+    timing = {"group_by": ["..."], "group_wait": "50ms", "group_interval": "100ms"}
+    config = {
+        "route": {"receiver": "nobody", "routes": [north], **timing},
+        "receivers": [{"name": "nobody"}, {"name": "north", "webhook_configs": [{"url": pager.url}]}],
+        "inhibit_rules": [
+            {"source_matchers": ["kind=node-offline"], "target_matchers": ["workload=~.+"], "equal": ["node"]}
+        ],
+    }
+    with Alertmanager(tmp_path_factory.mktemp("alertmanager"), config) as server:
+        yield server
+
+
+@pytest.fixture
+def send(alertmanager):
+    receiver = open_receiver(alertmanager.url + "/")
+
+    def send(*incidents, **options):
+        assert receiver.send(message(*incidents, **options)) == ("delivered", None, None)
+
+    return send
+
+
+def told(pager, node, status):
+    alerts = [alert for request in list(pager.requests) for alert in request.json["alerts"]]
+    return [each for each in alerts if each["labels"]["node"] == node and each["status"] == status]
+
+
+def test_an_incident_is_routed_by_its_sites_labels_kept_by_repeats_and_resolved(send, alertmanager, pager):
+    down = incident(node="shop-1", cause="<!channel> exited", log="panic: locked")
+    down["labels"] |= {"example.com/tier": "gold", "24h": "yes", "node": "other"}
+    send(down)
+    (alert,) = wait_until(lambda: told(pager, "shop-1", "firing"))
+    assert alert["labels"] == {
+        "alertname": "PodcourierWorkloadDown",
+        "severity": "warning",
+        "kind": "workload-down",
+        "node": "shop-1",
+        "namespace": "default",
+        "workload": "till",
+        "incident": str(down["id"]),
+        "region": "north",
+        "site_kind": "shop",
+        "example_com_tier": "gold",
+        "site_24h": "yes",
+        "site_node": "other",
+    }
+    assert (alert["annotations"]["summary"], alert["generatorURL"]) == ("till is down at shop-1", down["url"])
+    assert "panic: locked" in alert["annotations"]["description"]
+    assert "<!" not in alert["annotations"]["description"]
+
+    (before,) = alertmanager.alerts("node=shop-1")
+    send(down)
+    (after,) = alertmanager.alerts("node=shop-1")
+    assert after["endsAt"] > before["endsAt"]
+
+    send(down | {"ended_at": ago(1)})
+    wait_until(lambda: told(pager, "shop-1", "resolved"))
+    assert alertmanager.alerts("node=shop-1") == []
+
+
+def test_a_silent_site_can_inhibit_its_workloads(send, alertmanager):
+    send(incident("node-offline", "shop-2"), incident(node="shop-2"), incident(node="shop-3"))
+    inhibited = wait_until(lambda: alertmanager.alerts("--inhibited"))
+    assert [(each["labels"]["node"], each["labels"]["kind"]) for each in inhibited] == [
+        ("shop-2", "workload-down")
+    ]
+
+
+def test_what_began_and_ended_offline_is_told_and_will_resolve_by_itself(send, alertmanager, pager):
+    send(incident("crash-loop", "shop-4", started=90, ended=60, offline=True), occasion="return")
+    (alert,) = wait_until(lambda: told(pager, "shop-4", "firing"))
+    assert alert["labels"]["offline"] == "true"
+    assert "kept crashing at shop-4 for 30 min" in alert["annotations"]["summary"]
+
+
+def test_an_incident_that_changes_its_kind_leaves_one_alert(send, alertmanager):
+    down = incident(node="shop-5", workload="<@everyone>")
+    send(down)
+    send(down | {"kind": "crash-loop"})
+    (alert,) = alertmanager.alerts("node=shop-5")
+    assert alert["labels"]["alertname"] == "PodcourierCrashLoop"
+    assert "@everyone" not in alert["labels"]["workload"]
+
+
+def test_a_failure_of_the_store_is_resolved_by_the_row_that_it_later_gets(send, alertmanager):
+    failure = incident("cloud", workload="store")
+    send(failure | {"id": None})
+    assert len(alertmanager.alerts("kind=cloud", "severity=critical")) == 1
+    send(failure | {"ended_at": ago(1)})
+    assert alertmanager.alerts("kind=cloud") == []
+
+
+def test_a_test_message_is_an_alert_of_its_own(send, alertmanager):
+    send(occasion="test")
+    assert len(alertmanager.alerts("alertname=PodcourierTest")) == 1

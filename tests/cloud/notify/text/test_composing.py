@@ -1,0 +1,98 @@
+"""Each kind of message, as its reader sees it."""
+
+from typing import get_args
+
+import pytest
+
+from podcourier.cloud.notify.text import drafts, title_of
+from podcourier.cloud.notify.text.wording import duration
+from podcourier_schemas.rules import IncidentKind
+from tests.support.messages import DASHBOARD, NOW, ago, crash, incident, message
+
+EXITED = "container till exited with code 2"
+
+
+def read(*incidents, **options):
+    text = next(drafts(message(*incidents, **options), NOW))
+    return [text.title, *text.lines, text.link]
+
+
+def test_a_start_says_what_where_why_and_since_when():
+    assert read(incident(cause=EXITED, log="starting\n\npanic: locked\n")) == [
+        "till is down at shop-17",
+        f"Cause: {EXITED}",
+        "Since: 9 Mar 14:26 UTC (4 min ago)",
+        "Labels: kind=shop, region=north",
+        "Last lines:",
+        "│ starting",
+        "│ panic: locked",
+        f"{DASHBOARD}#/node?node=shop-17",
+    ]
+
+
+def test_an_end_says_how_long_it_lasted_and_does_not_repeat_the_lines():
+    ended = incident(started=1000, ended=2, log="panic", notified_at=ago(998), labels={}, url=None)
+    assert read(ended) == [
+        "Resolved: till was down at shop-17 for 16 h 38 min",
+        "When: 8 Mar 21:50 to 9 Mar 14:28 UTC",
+        None,
+    ]
+
+
+def test_every_kind_has_words():
+    assert [title_of(message(incident(kind, workload="feed"))) for kind in get_args(IncidentKind)] == [
+        "podcourier's feed is failing",
+        "shop-17 is offline",
+        "shop-17 needs attention",
+        "feed is down at shop-17",
+        "feed is missing at shop-17",
+        "feed keeps crashing at shop-17",
+    ]
+
+
+def test_a_return_says_how_long_and_why_what_is_still_down_and_what_crashed():
+    crashes = [crash("scale", 50, "no device"), crash("till", 60, "panic")]
+    back = incident("node-offline", started=130, ended=2, cause="it lost power", log="no device", labels={})
+    loop = incident("crash-loop", started=80, ended=60, offline=True, log="panic")
+    still = incident(workload="printer", started=20)
+    assert read(loop, still, back | {"crashes": crashes, "crashes_total": 7}, occasion="return")[:-1] == [
+        "shop-17 is back after 2 h 8 min; printer is still down; "
+        "while offline, till kept crashing for 20 min; and 1 more",
+        *("Cause: it lost power", "When: 9 Mar 12:20 to 14:28 UTC", "Crashes while offline: 7", ""),
+        *("Still down:", "• printer is down", "Since: 9 Mar 14:10 UTC (20 min ago)", ""),
+        *("While offline:", "• till kept crashing for 20 min", "When: 9 Mar 13:10 to 13:30 UTC"),
+        *("Last lines:", "│ panic", ""),
+        *("• scale crashed", "Cause: container scale exited with code 3 (Error)", "When: 9 Mar 13:40 UTC"),
+        *("Last lines:", "│ no device"),
+    ]
+
+
+def test_a_long_list_is_summed_up_by_kind_and_label():
+    def labels(n):
+        return {"kind": "shop", "region": "north" if n % 3 else "west", "city": f"city-{n}"}
+
+    silent = [incident("node-offline", f"shop-{n}", labels=labels(n)) for n in range(120, 0, -1)]
+    looping = [incident("crash-loop", f"depot-{n}", cause=EXITED, log="panic", labels={}) for n in range(4)]
+    assert read(*looping, *silent) == [
+        "120 sites are offline; till keeps crashing at 4 sites",
+        *("• 120 sites are offline", "Since: 9 Mar 14:26 UTC (4 min ago)"),
+        *("Labels: kind=shop", "By region: north 80, west 40"),
+        *(f"Sites: {', '.join(f'shop-{n}' for n in range(1, 11))} and 110 more", ""),
+        *("• till keeps crashing at 4 sites", f"Cause: {EXITED}", "Since: 9 Mar 14:26 UTC (4 min ago)"),
+        *("Sites: depot-0, depot-1, depot-2, depot-3", "Last lines at depot-0:", "│ panic"),
+        DASHBOARD,
+    ]
+
+
+def test_old_troubles_are_marked_as_such_with_their_year():
+    old = [incident(workload=f"app{n}", started=200_000) for n in range(11)]
+    title, *lines = read(*old, occasion="summary")
+    assert title == "Already open: 11 workloads are down at shop-17"
+    assert "Since: 21 Oct 2025 17:10 UTC (138 d 21 h ago)" in lines
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(-5, "1 s"), (59.7, "1 min"), (3599, "59 min"), (3600, "1 h"), (90_060, "1 d 1 h")]
+)
+def test_durations(seconds, words):
+    assert duration(seconds) == words
