@@ -2,14 +2,16 @@
 
 import json
 import time
+from operator import itemgetter
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import click
 
 from podcourier.cli.options.common import PATH, option
 from podcourier.cli.output.tables import age, print_table
-from podcourier.terminal import counted, printable
+from podcourier.terminal import counted, printable, printable_lines
 
 _FORMATS = click.Choice(["table", "json"], case_sensitive=False)
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")
@@ -50,6 +52,7 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
         "Source": status["source_error"],
         "Disk": status["disk_error"],
         "Backlog": _backlog(status, now),
+        "Logs": status["logs_waiting"] and _waiting_logs(status),
         "Dropped": status["dropped"] and f"{counted(status['dropped'], 'change')} will not reach history",
     }
     for label, text in lines.items():
@@ -61,6 +64,24 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
             print(f"{pod['health'].title() + ':':9}{printable(why)}")
     print()
     print_table(_HEADERS, (_row(pod, now) for pod in status["pods"]))
+    _print_logs(status["logs"], now)
+
+
+def _waiting_logs(status: dict[str, Any]) -> str:
+    text = f"{status['logs_waiting']:,} not delivered yet; each container's newest is below"
+    is_idle = status["link"] == "online" and not status["backlog"]
+    return f"{text}. If they stay, the cloud is too old to take logs: upgrade it" if is_idle else text
+
+
+def _print_logs(logs: list[dict[str, Any]], now: float) -> None:
+    """The lines are indented, so that none can pass for one of ours."""
+    newest = {(log["uid"], log["container"], log["kind"]): log for log in reversed(logs)}
+    for log in sorted(newest.values(), key=itemgetter("read_at")):
+        pod = f"{log['namespace']}/{log['name']}" if log["name"] else log["uid"]
+        what = "crashed" if log["kind"] == "crash" else "failed its health check"
+        print()
+        print(printable(f"{pod}: container {log['container']} {what}, read {age(now - log['read_at'])} ago"))
+        print(indent(printable_lines(log["log"]), "  | ", lambda _: True), end="")
 
 
 def _backlog(status: dict[str, Any], now: float) -> str:
@@ -70,7 +91,7 @@ def _backlog(status: dict[str, Any], now: float) -> str:
             return f"unknown. {outdated}"
         return f"{counted(status['backlog'], 'record')}; a restart would lose {status['unsaved']}. {outdated}"
     if not status["backlog"]:
-        return "empty: the cloud has confirmed everything"
+        return f"empty: the cloud has confirmed {'every change' if status['logs_waiting'] else 'everything'}"
     text = f"{counted(status['backlog'], 'record')}, {status['backlog_bytes'] / 1024:.1f} KiB"
     return text if status["oldest_at"] is None else f"{text}, the oldest {age(now - status['oldest_at'])} old"
 

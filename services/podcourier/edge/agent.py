@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 from podcourier import __version__
 from podcourier.edge.collector import Collector, SiteSnapshot
 from podcourier.edge.health import EdgeHealth, log_changes
+from podcourier.edge.pods.captured import Captured
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import LockFile, locked
@@ -118,8 +119,10 @@ class _Agent:
         if error := snapshot.error or self._storage.error:
             raise PodcourierError(error)
         advice = "Check that the broker and `podcourier cloud` run, or raise --timeout."
+        counters = self._outbox.counters
+        logs = f" and {counted(counters.logs_held, 'log')}" if counters.logs_held else ""
         raise NotDelivered(
-            f"Not delivered yet: {counted(self._outbox.counters.held, 'record')} kept in {self._settings.state_dir} "
+            f"Not delivered yet: {counted(counters.held, 'record')}{logs} kept in {self._settings.state_dir} "
             f"for the next run. {self._delivery.stuck_error or advice}"
         )
 
@@ -154,17 +157,18 @@ class _Agent:
                 finally:
                     self._record(snapshots)
 
-    def _record(self, snapshots: list[SiteSnapshot]) -> None:
-        """Write the snapshots' changes in one transaction, or retry a write that failed."""
+    def _record(self, snapshots: list[SiteSnapshot], captured: Sequence[Captured] = ()) -> None:
+        """Write the snapshots' changes and the logs in one transaction, or retry a write that failed."""
         self._runs.tick(read_clocks())
         self._delivery.node_info["runs"] = self._runs.for_report()
-        if not (snapshots or self._storage.error or self._recorder.has_unwritten):
+        if not (snapshots or captured or self._storage.error or self._recorder.has_work):
             return
         for snapshot in snapshots:
             was_watching = self._snapshot.whole and not self._snapshot.error
             stamp = self._runs.stamp(snapshot.read_at, missed=not was_watching)
             self._recorder.observe(snapshot.records, snapshot.read_at, stamp)
             self._snapshot = snapshot
+        self._recorder.capture(captured, time.time())
         if self._snapshot.whole or self._snapshot.error:
             self._has_read.set()
         self._write()

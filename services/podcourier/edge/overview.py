@@ -4,18 +4,40 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from podcourier.edge.health import EdgeHealth
 from podcourier.edge.state.database import STATE_FILE, in_memory, read_state
 from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import read_lock_file
-from podcourier.edge.state.outbox import Counters, oldest_time, read_pods, unconfirmed_uids
+from podcourier.edge.state.logs.queue import WaitingLog, newest_logs
+from podcourier.edge.state.outbox import Counters, oldest_time, read_counters, read_pods, unconfirmed_uids
 from podcourier.edge.state.unsaved import FileState, Unsaved
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns
+from podcourier_schemas.crash_logs import no_log
 from podcourier_schemas.health import PodHealth
 from podcourier_schemas.health.siblings import site_health
 from podcourier_schemas.kubernetes import Json
+
+_LOGS_OF_EACH, _MOST_LOGS = 10, 500
+
+
+class _State(NamedTuple):
+    health: EdgeHealth
+    records: dict[str, Json]  # Each pod's last.
+    unconfirmed: set[str]  # The pods whose last record is not acknowledged.
+    logs_held: int
+    logs: list[WaitingLog]
+
+
+def _log(log: Json) -> Json:
+    return {
+        **{key.lower(): log[key] for key in ("UID", "Namespace", "Name", "Container")},
+        "kind": "crash" if "Run" in log else "health-check",
+        "read_at": log["At"] / 1000,
+        "log": log["Text"] if "Text" in log else no_log(log["Missing"]),
+    }
 
 
 def _pod(record: Json, judged: PodHealth, confirmed: bool) -> Json:
@@ -36,12 +58,12 @@ def read_health(state_dir: Path, connection: sqlite3.Connection, pods: int) -> E
     return replace(health, dropped=unsaved.dropped + unsaved.at_risk)
 
 
-def _read(state_dir: Path) -> tuple[EdgeHealth, dict[str, Json], set[str]]:
-    """The site's health, each pod's last record, and the pods whose last record is not acknowledged."""
-
-    def read(connection: sqlite3.Connection) -> tuple[EdgeHealth, dict[str, Json], set[str]]:
-        records = read_pods(connection)
-        return read_health(state_dir, connection, len(records)), records, unconfirmed_uids(connection)
+def _read(state_dir: Path) -> _State:
+    def read(connection: sqlite3.Connection) -> _State:
+        records, counters = read_pods(connection), read_counters(connection) or Counters("")
+        health = read_health(state_dir, connection, len(records))
+        logs = newest_logs(connection, _LOGS_OF_EACH, _MOST_LOGS)
+        return _State(health, records, unconfirmed_uids(connection), counters.logs_held, logs)
 
     try:
         (state_dir / STATE_FILE).stat()
@@ -59,7 +81,7 @@ def _read(state_dir: Path) -> tuple[EdgeHealth, dict[str, Json], set[str]]:
 def overview(state_dir: Path) -> Json:
     """What `status -o json` prints. Times are Unix seconds."""
     try:
-        health, records, unconfirmed = _read(state_dir)
+        health, records, unconfirmed, logs_held, logs = _read(state_dir)
     except (FileNotFoundError, NotADirectoryError):
         raise PodcourierError(
             f"There is no edge state in {state_dir}. Give the agent's --state-dir."
@@ -88,4 +110,6 @@ def overview(state_dir: Path) -> Json:
         **{key: getattr(health, key) for key in ("backlog", "backlog_bytes", "oldest_at", "dropped")},
         "unsaved": health.unsaved.at_risk if health.unsaved else 0,
         "pods": sorted(pods, key=lambda pod: (pod["namespace"], pod["name"])),
+        "logs_waiting": logs_held,
+        "logs": [_log(each.log) for each in logs],
     }

@@ -36,14 +36,30 @@ def _create_tables(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-def _add_runs(connection: sqlite3.Connection) -> None:
+def _add_runs_and_logs(connection: sqlite3.Connection) -> None:
+    for statement in (
+        """CREATE TABLE logs (
+            id INTEGER PRIMARY KEY,
+            uid TEXT NOT NULL,
+            container TEXT NOT NULL,
+            is_check INTEGER NOT NULL,
+            digest TEXT,
+            log BLOB NOT NULL
+        )""",
+        "CREATE INDEX logs_digest ON logs (digest)",
+        """CREATE TABLE log_texts (
+            digest TEXT PRIMARY KEY, used INTEGER NOT NULL, delivered INTEGER NOT NULL, content BLOB
+        )""",
+        "CREATE TABLE logged_runs (uid TEXT NOT NULL, container TEXT NOT NULL, run TEXT NOT NULL)",
+    ):
+        connection.execute(statement)
     for (stored,) in connection.execute("SELECT fields FROM ledger").fetchall():
         connection.execute(
             "UPDATE ledger SET fields = ?", [encode_value(decode_value(stored) | {"runs": []})]
         )
 
 
-MIGRATIONS: Migrations = (_create_tables, _add_runs)
+MIGRATIONS: Migrations = (_create_tables, _add_runs_and_logs)
 
 
 def read_pragma(connection: sqlite3.Connection, name: str) -> int:

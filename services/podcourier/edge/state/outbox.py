@@ -3,21 +3,24 @@
 A record's sequence number is its position: the oldest one is `acked + 1`. So an unsent record can be dropped
 at the size limit without leaving a gap. A record is a change, or is `restated`: a copy of a pod's last record,
 with which a new stream (a numbering that starts again at 1) begins. A record is `past` once its pod changes again.
+Logs wait beside the records, and are written in the same transactions: see logs/queue.py.
 """
 
 import secrets
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podcourier.edge.state.checksums import CHECKSUM_BYTES, decode_value, encode_value
 from podcourier.edge.state.errors import DiskFault, StateDamaged, translate_errors
+from podcourier.edge.state.logs.queue import LogWriter, WaitingLog, logged_runs, oldest_logs
 from podcourier.edge.state.migrations import read_pragma
 from podcourier_schemas.kubernetes import Json
 
 _MOST_FREE_PAGES = 64
+_FULL_AFTER_DROPPING = 0.95  # A little extra is freed, so that not every change has to make room.
 _QUEUE_EVERY_POD = "INSERT INTO outbox (uid, restated, record) SELECT uid, 1, record FROM pods ORDER BY rowid"
 _UPSERT_POD = (
     "INSERT INTO pods (uid, record) VALUES (?, ?) ON CONFLICT (uid) DO UPDATE SET record = excluded.record"
@@ -37,8 +40,17 @@ class Counters:
     ran_s: float = 0.0  # Running time since this stream began.
     must_restate: bool = False  # Some pod's newest record was dropped, so a new stream is due.
     held: int = 0  # Records in the outbox.
-    change_bytes: int = 0  # The size that the limit applies to. Restated records do not count.
+    change_bytes: int = 0  # Restated records do not count.
     runs: list[Json] = field(default_factory=list)  # See runs.py.
+    logs_held: int = 0
+    log_bytes: int = 0
+    last_log_id: int = 0  # An id is never used twice, since a report in flight may have it.
+    log_day: Sequence[Any] = ()  # See logs/budget.py.
+
+    @property
+    def backlog_bytes(self) -> int:
+        """The size that the limit applies to."""
+        return self.change_bytes + self.log_bytes
 
 
 class OutboxRow(NamedTuple):
@@ -86,8 +98,9 @@ class Outbox:
         with translate_errors():
             stored = read_counters(connection)
             (held,) = connection.execute("SELECT count(*) FROM outbox").fetchone()
+            (logs_held,) = connection.execute("SELECT count(*) FROM logs").fetchone()
         self.counters = stored or Counters(new_stream_id())
-        if held != self.counters.held:
+        if (held, logs_held) != (self.counters.held, self.counters.logs_held):
             raise StateDamaged("the outbox does not match its count")
         if stored is None:
             self.save()
@@ -123,26 +136,40 @@ class Outbox:
         with translate_errors():
             return oldest_time(self._db)
 
-    def add(self, changes: Sequence[Json], lost: int = 0) -> None:
+    def logged_runs(self) -> set[tuple[str, str, str]]:
+        with translate_errors():
+            return logged_runs(self._db)
+
+    def oldest_logs(self, most: int) -> Iterator[WaitingLog]:
+        with translate_errors():
+            yield from oldest_logs(self._db, most)
+
+    def add(self, changes: Sequence[Json], lost: int = 0, logs: Sequence[Json] = ()) -> None:
         """`lost` counts changes that were dropped from memory while the disk refused writes."""
         with self._writing() as counters:
+            log_writer = LogWriter(self._db, counters)
             for change in changes:
                 uid, stored = change["UID"], encode_value(change)
                 self._db.execute("UPDATE outbox SET past = 1 WHERE uid = ? AND past = 0", [uid])
                 self._db.execute("INSERT INTO outbox (uid, restated, record) VALUES (?, 0, ?)", [uid, stored])
                 if change.get("Removed"):
                     self._db.execute("DELETE FROM pods WHERE uid = ?", [uid])
+                    log_writer.forget_pod(uid)
                 else:
                     self._db.execute(_UPSERT_POD, [uid, stored])
                 counters.held += 1
                 counters.change_bytes += len(stored)
             counters.dropped += lost
+            for log in logs:
+                log_writer.add(log)
+            if counters.log_bytes and counters.backlog_bytes > self._limit:
+                log_writer.drop_down_to(self._limit * _FULL_AFTER_DROPPING - counters.change_bytes)
             if counters.change_bytes > self._limit:
                 self._make_room(counters)
 
     def _make_room(self, counters: Counters) -> None:
         """Drop the oldest unsent changes. Pods' newest records are spared, up to half of the limit."""
-        target = self._limit * 0.95  # Free a little extra, so that this does not run for each change.
+        target = self._limit * _FULL_AFTER_DROPPING
         spared, dropped = 0, []
         unsent = "SELECT id, restated, past, length(record) FROM outbox ORDER BY id LIMIT -1 OFFSET ?"
         for row_id, restated, past, size in self._db.execute(unsent, [counters.sent - counters.acked]):
@@ -227,6 +254,12 @@ class Outbox:
             self._delete_oldest(counters, seq - counters.acked)
             counters.acked, counters.replaces = seq, None
         if not counters.held:
+            self._shrink_file()
+
+    def confirm_logs(self, sent: Sequence[tuple[int, Json]], lacks: Collection[str], wall: float) -> None:
+        with self._writing(synced=False) as counters:  # If a power cut undoes this, they are sent again.
+            LogWriter(self._db, counters).confirm(sent, lacks, wall)
+        if not counters.backlog_bytes:
             self._shrink_file()
 
     def _shrink_file(self) -> None:

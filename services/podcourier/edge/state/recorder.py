@@ -1,10 +1,12 @@
 """Writes what changed to the outbox, and buffers it while the outbox takes no writes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from podcourier.edge.pods.captured import Captured
 from podcourier.edge.pods.diff import changes_between
 from podcourier.edge.state.errors import DiskFault
+from podcourier.edge.state.logs.buffer import LogBuffer
 from podcourier.edge.state.outbox import Outbox
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import LAST_MILLISECOND
@@ -27,10 +29,16 @@ class Recorder:
         }
         self._unwritten: list[Json] = []
         self._lost = 0
+        self._logs = LogBuffer(outbox.counters.stream)
 
     @property
     def has_unwritten(self) -> bool:
         return bool(self._unwritten or self._lost)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `write` would write."""
+        return self.has_unwritten or self._logs.has_work(self._outbox.counters)
 
     @property
     def unwritten(self) -> int:
@@ -40,13 +48,20 @@ class Recorder:
         """Take all of the site's pods, and buffer what changed. `write` makes it durable."""
         changes = changes_between(self.pods, pods, clock_milliseconds(wall))
         self._unwritten += [change | stamp for change in changes] if stamp else changes
+        self._logs.note_changes(changes)
         self.pods = dict(pods)
 
+    def capture(self, captured: Iterable[Captured], wall: float) -> None:
+        """Buffer these for `write`. Call it after `observe`, for a check's output counts only while it fails."""
+        for each in captured:
+            self._logs.add(each, self.pods.get(each.uid), clock_milliseconds(wall))
+
     def write(self) -> None:
-        if self.has_unwritten:
+        if self.has_work:
             with suppress(DiskFault):  # The outbox shows it as its `disk_error`.
-                self._outbox.add(self._unwritten, self._lost)
+                self._outbox.add(self._unwritten, self._lost, self._logs.unwritten(self._outbox.counters))
                 self._unwritten, self._lost = [], 0
+                self._logs.note_written(self._outbox.counters)
         if len(self._unwritten) > MOST_UNWRITTEN + len(self.pods):
             self._trim_buffer()
 

@@ -78,7 +78,7 @@ class Storage:
             self.write_back()
         else:
             return
-        backlog_bytes = max(self.outbox.counters.change_bytes, self._file.backlog_bytes)
+        backlog_bytes = max(self.outbox.counters.backlog_bytes, self._file.backlog_bytes)
         self._retry_at = now + _RETRY_S * (1 + backlog_bytes / MIB)
 
     def write_back(self) -> None:
@@ -160,7 +160,7 @@ class Storage:
         disk, path = disk_stats(self._state_dir), self._state_dir / STATE_FILE
         free = disk.f_frsize * (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail)
         spare = min(MIB, disk.f_blocks * disk.f_frsize // 10)
-        if free >= spare + max(self.outbox.counters.change_bytes - self._file.backlog_bytes, 0):
+        if free >= spare + max(self.outbox.counters.backlog_bytes - self._file.backlog_bytes, 0):
             return True
         # A new file is written twice: to its WAL, and then to itself.
         if self.outbox.counters.held or file_bytes(path) < 2 * (spare + used_bytes(copy)):

@@ -28,7 +28,7 @@ class FileState(NamedTuple):
 
     @property
     def backlog_bytes(self) -> int:
-        return self.counters.change_bytes if self.counters else 0
+        return self.counters.backlog_bytes if self.counters else 0
 
 
 class Unsaved(NamedTuple):

@@ -9,7 +9,7 @@ While the site is stuck, its records are due only now and then, and its heartbea
 |-----------------------|------------------------------------------|---------------------------------------|
 | DISCONNECTED          | the broker accepts a connection          | HANDSHAKE_DUE                         |
 | HANDSHAKE_DUE         | `wake_at` arrives                        | HANDSHAKE_SENT                        |
-| IDLE                  | records, `node` or a heartbeat are due   | REPORT_SENT                           |
+| IDLE                  | records, logs, `node` or a heartbeat due | REPORT_SENT                           |
 | IDLE                  | a new stream is due                      | HANDSHAKE_DUE, in the new stream      |
 | either _SENT          | an ack of a position that we have sent   | IDLE                                  |
 | either _SENT          | an ack with any other stream or position | HANDSHAKE_DUE, in a new stream        |
@@ -19,6 +19,7 @@ While the site is stuck, its records are due only now and then, and its heartbea
 | any                   | the connection ends                      | DISCONNECTED                          |
 """
 
+import math
 import random
 import zlib
 from collections.abc import Callable
@@ -36,12 +37,14 @@ from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
+from podcourier_schemas.messages import LOGS_FEATURE
 
 DAY_S = 86_400
 _DAILY_JITTER = 0.1
 _RUN_TIME_PER_START_S = 60  # Added at each start, so that even `--once` runs reach the daily resend.
 _FIRST_RETRY_S = 1.0
 _STREAM_BACKOFF_RESET_S = 600
+_REPORTS_BETWEEN_ASKING = 20  # While logs wait for a cloud that takes them.
 
 
 class DeliveryState(Enum):
@@ -85,6 +88,7 @@ class Delivery:
         self._n = 0  # The number of the last report sent.
         self._answered_n = 0  # Acks up to this number are late or repeated.
         self._features_n = 0  # Only an ack above this number may change `features`.
+        self._asked_features = 0, 0  # The last report with `node`, and the newest log at that time.
         self._last_sent: Header | None = None
         self._last_acked: Header | None = None
         self._clones = CloneDetector(self._settings.heartbeat)
@@ -102,8 +106,20 @@ class Delivery:
         """The cloud has acknowledged everything, and nothing is left to send."""
         counters = self._outbox.counters
         return self.state is DeliveryState.IDLE and not (
-            counters.held or counters.must_restate or self._has_node_update()
+            counters.held or counters.must_restate or self._has_logs_to_send or self._has_node_update()
         )
+
+    @property
+    def _has_logs_to_send(self) -> bool:
+        """With an older cloud, logs wait for its upgrade."""
+        return bool(self._outbox.counters.logs_held) and LOGS_FEATURE in self.features
+
+    def _needs_features(self, has_records: bool) -> bool:
+        """The cloud can be replaced under a live connection. For logs that are sent, `lacks` shows that."""
+        counters, (n, last_log_id) = self._outbox.counters, self._asked_features
+        if counters.logs_held and LOGS_FEATURE not in self.features:
+            return counters.last_log_id != last_log_id or self._n - n >= _REPORTS_BETWEEN_ASKING
+        return has_records and bool(self.features - {LOGS_FEATURE})
 
     def connected(self, conn: str, now: float) -> None:
         self._reset_connection(conn)
@@ -173,6 +189,9 @@ class Delivery:
             if ack.n == last.n:
                 self._last_acked = last
                 self._in_flight.note_round_trip(last, now)
+        sent = self._in_flight.sent
+        if sent and sent.report.logs and sent.is_answered_by(ack) and ack.lacks is None:
+            self.features -= {LOGS_FEATURE}
         self._in_flight.note_ack(ack, has_advanced, now)
 
     def _start_new_stream(
@@ -197,20 +216,22 @@ class Delivery:
 
     def _send_if_due(self, now: float, wall: float) -> bytes | None:
         counters, retry_at = self._outbox.counters, self._in_flight.stuck.retry_at
+        if not counters.held:
+            retry_at = self._in_flight.logs.retry_at if self._has_logs_to_send else math.inf
         needs_resync = counters.must_restate or self._clones.has_found_clone()
         is_a_day_old = counters.ran_s >= daily_restatement_after(counters.stream)
         try:
             if counters.sent == counters.acked and (needs_resync or is_a_day_old):
                 self._start_new_stream(counters.stream, now, daily=not needs_resync)
                 return self.next_report(now, wall)
-            if counters.held and now >= retry_at:
+            if now >= retry_at:
                 return self._send_records(now, wall)
         except DiskFault:
             self._handshake_at(now + self._retry_delay(3))
             return None
         if now >= self._heartbeat_at or self._has_node_update():
             return self._send_heartbeat(now, wall, DeliveryState.REPORT_SENT)
-        self.wake_at = min(self._heartbeat_at, retry_at) if counters.held else self._heartbeat_at
+        self.wake_at = min(self._heartbeat_at, retry_at)
         return None
 
     def _send_heartbeat(self, now: float, wall: float, next_state: DeliveryState) -> bytes:
@@ -225,6 +246,7 @@ class Delivery:
             self._in_flight.size.bytes,
             self._settings.encoding,
             self._in_flight.latest,
+            self._in_flight.logs if self._has_logs_to_send else None,
         )
         self._outbox.mark_sent(report.last_seq)
         header = self._header(report.records, now, wall)
@@ -241,6 +263,8 @@ class Delivery:
         self._n, self._last_sent = header.n, header
         if not header.sends_node:  # The cloud lists its features only in answer to `node`.
             self._features_n = header.n
+        else:
+            self._asked_features = header.n, self._outbox.counters.last_log_id
 
     def _node(self, backlog: int) -> Json:
         counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
@@ -262,7 +286,7 @@ class Delivery:
             and acked is self._last_sent  # After an unanswered report, the cloud may have either `node`.
             and acked.node == node
             and counters.acked > 0
-            and not (count and self.features)  # The ack then shows whether the cloud was rolled back.
+            and not self._needs_features(count > 0)
             and acked.has_same_clock(now, wall)
         )
         cloud_has_runs = acked and acked is self._last_sent and acked.node.get("runs") == node.get("runs")
