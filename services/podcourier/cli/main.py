@@ -19,7 +19,7 @@ from podcourier.terminal import discard_stdout, printable
 COMMANDS = (
     *("demo", "edge", "cloud"),
     *("scan", "status"),
-    *("get", "history", "availability", "rollout", "sql", "lookup"),
+    *("get", "history", "logs", "availability", "rollout", "sql", "lookup"),
     *("tap", "doctor", "enroll", "label", "silence", "forget"),
 )
 _INTERRUPTED = 130

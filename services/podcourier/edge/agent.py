@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _DISK_RETRY_S = 1.0
 _FIRST_READING_WAIT_S = 3.0
+_LOGS_AT_STOP_S = 1.0
 _ERROR_LENGTH = 500
 
 
@@ -56,7 +57,7 @@ class _Agent:
         self._has_read = asyncio.Event()
         self._recorder = Recorder(outbox)
         self._runs = RunLog(outbox, read_boot(), read_clocks())
-        self._collector = Collector(settings.sources, self._recorder.pods)
+        self._collector = Collector(settings.sources, self._recorder.pods, outbox.logged_runs())
         self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
         self._delivery.node_info |= {"version": __version__, "runs": self._runs.for_report()}
         self._delivery.uptime_at = self._runs.uptime_at
@@ -111,9 +112,16 @@ class _Agent:
                 (snapshot.error or self._storage.error) and self._uplink.error
             )
 
+        async def finish() -> None:
+            # The statuses are delivered while the logs are read.
+            self._record(
+                [], await asyncio.to_thread(self._collector.take_captured, self._settings.sources.timeout)
+            )
+            await self._track_uplink(until=is_done)
+
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await first_to_finish(self._track_uplink(until=is_done), self._uplink.run())
+                await first_to_finish(finish(), self._uplink.run())
                 if not (snapshot.error or self._storage.error):
                     return
         if error := snapshot.error or self._storage.error:
@@ -142,7 +150,7 @@ class _Agent:
 
         with self._collector.watching(wake):
             while True:
-                snapshots = []
+                snapshots, wait_for_logs = [], 0.0
                 try:
                     with suppress(TimeoutError):  # Also wake to retry a write and to detect hung reads.
                         async with asyncio.timeout(_DISK_RETRY_S):
@@ -153,9 +161,11 @@ class _Agent:
                         await asyncio.sleep(0)  # A large site merges slowly. Let the uplink run in between.
                 except asyncio.CancelledError:
                     snapshots += self._collector.merge_queued()  # A stop must lose no reading.
+                    wait_for_logs = _LOGS_AT_STOP_S
                     raise
                 finally:
                     self._record(snapshots)
+                    self._record([], self._collector.take_captured(wait_for_logs))
 
     def _record(self, snapshots: list[SiteSnapshot], captured: Sequence[Captured] = ()) -> None:
         """Write the snapshots' changes and the logs in one transaction, or retry a write that failed."""

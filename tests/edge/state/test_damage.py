@@ -148,7 +148,8 @@ def damage_and_set_aside(folder, kind, **records):
 @pytest.mark.parametrize("later_kind", DAMAGE)
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_a_copy_with_undelivered_records_outlasts_empty_ones(tmp_path, kind, later_kind):
-    valuable = damage_and_set_aside(tmp_path, kind, undelivered=50)
+    valuable = damage_and_set_aside(tmp_path, kind, undelivered=80)
+    assert b"pod-" in valuable  # The first half of a smaller file holds only empty tables.
     for _ in range(4):
         damage_and_set_aside(tmp_path, later_kind, undelivered=0, delivered=80)
     assert valuable in copies(tmp_path)

@@ -45,7 +45,7 @@ class Counters:
     logs_held: int = 0
     log_bytes: int = 0
     last_log_id: int = 0  # An id is never used twice, since a report in flight may have it.
-    log_day: Sequence[Any] = ()  # See logs/budget.py.
+    log_day: list[Any] = field(default_factory=list)  # See logs/budget.py.
 
     @property
     def backlog_bytes(self) -> int:

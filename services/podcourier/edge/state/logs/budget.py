@@ -5,6 +5,7 @@ The end of the budget is kept for containers that have sent nothing that day: on
 """
 
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from podcourier_schemas.limits import LOG_BYTES_A_DAY, MIB
@@ -18,7 +19,7 @@ _CONTAINERS_REMEMBERED = 64
 class LogDay(NamedTuple):
     began_at: float = 0.0
     used: int = 0
-    containers: tuple[int, ...] = ()  # Hashes of the names of those that have sent a log.
+    containers: Sequence[int] = ()  # Hashes of the names of those that have sent a log.
     set_back_to: float | None = None  # The first time that the clock showed before `began_at`.
 
     def at(self, now: float) -> Self:
@@ -36,4 +37,4 @@ class LogDay(NamedTuple):
         if used > LOG_BYTES_A_DAY - (_RESERVED_BYTES if name in self.containers else 0):
             return None
         others = [each for each in self.containers if each != name]
-        return self._replace(used=used, containers=(*others, name)[-_CONTAINERS_REMEMBERED:])
+        return self._replace(used=used, containers=[*others, name][-_CONTAINERS_REMEMBERED:])

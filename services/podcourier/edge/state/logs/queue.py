@@ -127,7 +127,7 @@ class LogWriter:
     def _charge(self, log: Json, now: float) -> bool:
         day = LogDay(*self._counters.log_day).at(now)
         charged = day.with_text(log["Container"], log["Text"])
-        self._counters.log_day = charged or day
+        self._counters.log_day = list(charged or day)
         return charged is not None
 
     def _add_text(self, log: Json) -> str | None:
