@@ -246,7 +246,8 @@ CREATE TABLE incident_event_rows (
     incident_id BIGINT NOT NULL,
     event TEXT NOT NULL,
     created_at {time} NOT NULL,
-    occasion TEXT
+    occasion TEXT,
+    crashes_json TEXT
 );
 
 CREATE TABLE announced_rows (

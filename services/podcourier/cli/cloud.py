@@ -18,8 +18,11 @@ from podcourier.cli.options.common import (
     warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.notify import notify_options, parse_dashboard_url, parse_ping_url
 from podcourier.cli.options.serve_logs import serve_logs_options
 from podcourier.cli.options.web import web_options
+from podcourier.cloud.notify.settings import NotifySettings
+from podcourier.cloud.process.routes import Route
 from podcourier.errors import UsageError
 
 
@@ -43,11 +46,16 @@ from podcourier.errors import UsageError
     default="2m",
     help="How long a trouble lasts before it is an incident, and is absent before that ends.",
 )
+@notify_options
+@option("--dashboard-url", metavar="URL", help="The dashboard's address, for the links in notifications.")
+@option("--ping-url", metavar="URL", help="A dead man's switch to call while the cloud is well, or @FILE.")
 @forward_options
 @serve_logs_options
 @web_options
 @log_options
-def command(no_feed: bool, **rest: Any) -> None:
+def command(
+    no_feed: bool, routes: tuple[Route, ...], dashboard_url: str | None, ping_url: str | None, **rest: Any
+) -> None:
     """Run the consumer: store what sites report, and pass it on.
 
     With no --broker, it starts an embedded one on 127.0.0.1:1883.
@@ -73,7 +81,8 @@ def command(no_feed: bool, **rest: Any) -> None:
     from podcourier.link.embedded import embedded_broker
 
     warn_if_env_file_not_loaded()
-    settings = CloudSettings(feed=not no_feed, **rest)
+    notify = NotifySettings(routes, parse_dashboard_url(dashboard_url), parse_ping_url(ping_url))
+    settings = CloudSettings(feed=not no_feed, notify=notify, **rest)
     if settings.group is not None and not re.fullmatch(r"[\w.-]+", settings.group):
         raise UsageError("--group becomes part of a topic. Use only letters, digits, -, _ and . in it.")
     sys.setswitchinterval(0.001)  # Ingest releases the GIL for each statement, and needs it back soon.

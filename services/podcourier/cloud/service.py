@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,11 @@ from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
 from podcourier.cloud.ingest.receiving.consumer import Consumer
 from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
+from podcourier.cloud.notify.notifier import Notifier
+from podcourier.cloud.notify.ping import Ping
+from podcourier.cloud.notify.receivers import open_receiver
+from podcourier.cloud.notify.settings import NotifySettings
+from podcourier.cloud.notify.store_failure.election import Election
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.serve_logs.settings import LogServerSettings
@@ -48,6 +53,7 @@ class CloudSettings:
     keep_incidents: float = 400 * 86_400
     rules: Path | None = None
     alert_after: float = 120
+    notify: NotifySettings = field(default_factory=NotifySettings)
     forwarding: ForwardSettings | None = None
     serve_logs: LogServerSettings | None = None
     web: WebSettings | None = None
@@ -99,7 +105,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     """Blocks until `stop` is set. An error at start-up is raised; a later one is retried."""
     settings.broker.tls()  # These two raise at once if a credentials file is unusable.
     settings.broker.password()
-    rules_file = RulesFile(settings.rules)
+    rules_file = RulesFile(settings.rules, lambda route: open_receiver(route.url, route.secret))
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
         database = running.enter_context(closing(Database(settings.db, needs_sessions=True)))
@@ -108,6 +114,12 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
                 "--group shares one store between processes, which needs Postgres. Give --db postgres://…"
             )
         jobs = _leader_jobs(settings, database, rules_file, changes, stats)
+        election = Election(settings.broker, settings.group) if settings.group else None
+        notifier = Notifier(
+            settings.notify, lambda: rules_file.rules.notify, settings.alert_after, database, stats, election
+        )
+        jobs["notifier"] = notifier.lead
+        ping = Ping(url, settings.alert_after, stats) if (url := settings.notify.ping_url) else None
         if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
         consumer = Consumer(
@@ -121,7 +133,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             from podcourier.cloud.web.server import serving
 
             running.enter_context(serving(settings.web, settings.db, stats))
-        supervisor = running.enter_context(Supervisor(stop))
+        supervisor = running.enter_context(Supervisor(stop, stats.watchdog))
         supervisor.start("consumer", consumer.run)
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
         if settings.group:
@@ -131,6 +143,11 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         )
         if settings.rules:
             supervisor.start("rules", partial(rules_file.run, stats))
+        supervisor.start("notifications", notifier.run)
+        if election:
+            supervisor.start("election", election.run)
+        if ping:
+            supervisor.start("ping", ping.run)
         for job, work in jobs.items():
             supervisor.start(f"{job} lock", while_leading(database, job, work, stats))
         stop.wait()

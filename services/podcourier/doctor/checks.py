@@ -48,9 +48,12 @@ def run_checks(
         yield from check_state(edge.state_dir, edge.outbox_limit)
     yield from _check_link(broker, edge, cloud, timeout, now)
     if cloud:
-        from podcourier.doctor.cloud import check_api_server, check_database  # A site never loads SQLAlchemy.
+        # A site never loads SQLAlchemy.
+        from podcourier.doctor.cloud import check_api_server, check_database, check_outbox
 
-        yield check_database(cloud.db)
+        yield (database := check_database(cloud.db))
+        if database.verdict != "failed":
+            yield from check_outbox(cloud.db)
         if cloud.rules:
             from podcourier.doctor.rules import check_rules
 

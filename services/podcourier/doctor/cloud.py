@@ -6,6 +6,7 @@ from sqlalchemy import false, func, select
 
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.store.database import Database, read_store
+from podcourier.cloud.store.schema.notify_tables import receiver_rows
 from podcourier.cloud.store.schema.tables import node_rows
 from podcourier.cloud.store.schema.version import weaknesses
 from podcourier.doctor.findings import Finding
@@ -26,6 +27,17 @@ def check_database(db: str | None) -> Finding:
         return Finding("database", "warning", " ".join(warnings))
     detail = f"{database} is in this release's format and can be written; nodes: {nodes}."
     return Finding("database", "ok", detail)
+
+
+def check_outbox(db: str | None) -> list[Finding]:
+    """What the running cloud has last recorded of each receiver that fails or refuses."""
+    failing = select(receiver_rows.c.problem).where(receiver_rows.c.problem.is_not(None))
+    try:
+        with closing(read_store(db)) as database, database.reading() as connection:
+            problems = connection.scalars(failing.order_by(receiver_rows.c.name)).all()
+    except PodcourierError as error:
+        return [Finding("notifications", "failed", str(error))]
+    return [Finding("notifications", "failed", problem) for problem in problems]
 
 
 def check_api_server(settings: ForwardSettings) -> list[Finding]:

@@ -1,1 +1,1 @@
-"""The cloud's threads: their supervisor, their statistics and the throttle."""
+"""The cloud's threads: their supervisor, their watchdog and statistics, and the throttle."""

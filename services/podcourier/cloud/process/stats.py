@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from podcourier.cloud.process.watchdog import Watchdog
+
 
 @dataclass
 class ReceiverStats:
@@ -20,6 +22,7 @@ class Stats:
     problems: dict[str, str | None] = field(default_factory=dict)
     # By job ("feed", "forwarder", "retention"): whether this process is the leader that runs it.
     leading: dict[str, bool] = field(default_factory=dict)
+    watchdog: Watchdog = field(default_factory=Watchdog)
 
     reports: int = 0
     records: int = 0

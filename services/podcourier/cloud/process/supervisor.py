@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Self
 
 from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.watchdog import Watchdog, WatchedStop
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError, StoreUnavailable
 from podcourier.cloud.store.leadership import LeaderLock, leader_lock
@@ -23,8 +24,8 @@ _SOON_S = 90.0  # A job that fails this soon after its start may well do so each
 class Supervisor:
     """When one of its threads ends, it stops the others. Leaving the block raises the first error."""
 
-    def __init__(self, stop: threading.Event) -> None:
-        self._stop = stop
+    def __init__(self, stop: threading.Event, watchdog: Watchdog | None = None) -> None:
+        self._stop, self._watchdog = stop, watchdog or Watchdog()
         self._threads: list[threading.Thread] = []
         self._failures: list[BaseException] = []
 
@@ -34,7 +35,8 @@ class Supervisor:
     def start(self, name: str, work: Work) -> None:
         def run() -> None:
             try:
-                work(self._stop)
+                with self._watchdog.watching() as progress:
+                    work(WatchedStop(self._stop, progress))
             except BaseException as error:  # noqa: BLE001 - __exit__ raises it again.
                 self._failures.append(error)
             finally:
@@ -64,6 +66,7 @@ class _Leader:
         self._outage = FaultLog(log)
         self._problem: str | None = None
         self._last_run_s = 0.0  # How long the job ran before it failed.
+        self._failed_with_store = False
 
     def run(self, stop: threading.Event) -> None:
         job, restart_s = self._job, self._restart_s
@@ -79,7 +82,7 @@ class _Leader:
                     self._lead(lock, stop)
             except StoreUnavailable as error:
                 if self._stats.problems.get("store"):  # That is logged already, and is no fault of the job.
-                    self._last_run_s = 0.0
+                    self._last_run_s, self._failed_with_store = 0.0, True
                 else:
                     self._outage.report(f"The {job} is paused, and retries. {error}")
                 self._failed(str(error), self._poll_s, stop)
@@ -95,12 +98,14 @@ class _Leader:
         log.debug("this process now runs the %s", self._job)
         self._stats.leading[self._job] = True
         self._stats.problems.setdefault(self._job, None)
+        self._recover_with_store()
         started = time.monotonic()
         try:
-            with Supervisor(job_ended := threading.Event()) as supervisor:
+            with Supervisor(job_ended := threading.Event(), self._stats.watchdog) as supervisor:
                 supervisor.start(self._job, self._work)
                 while not (stop.wait(self._poll_s) or job_ended.is_set()):
                     lock.renew()
+                    self._recover_with_store()
                     if time.monotonic() - started > self._last_run_s + _PROBATION_POLLS * self._poll_s:
                         self._recovered()
                 if job_ended.is_set() and (ran_s := time.monotonic() - started) < _SOON_S:
@@ -112,10 +117,15 @@ class _Leader:
         self._problem = self._stats.problems[self._job] = problem
         stop.wait(pause_s)
 
+    def _recover_with_store(self) -> None:
+        """Else the job would seem to fail by itself once the store is back, and be an incident of its own."""
+        if self._failed_with_store and not self._stats.problems.get("store"):
+            self._recovered()
+
     def _recovered(self) -> None:
         if self._problem and self._stats.problems.get(self._job) == self._problem:  # Else the job has set it.
             self._stats.problems[self._job] = None
-        self._problem, self._last_run_s = None, 0.0
+        self._problem, self._last_run_s, self._failed_with_store = None, 0.0, False
         self._outage.clear(f"The {self._job} works again.")
 
 

@@ -29,6 +29,7 @@ class IncidentEventRow(NamedTuple):
     event: str  # "opened" or "ended".
     created_at: Millis
     occasion: str | None = None  # "return" or "summary". A site's events of one return make one message.
+    crashes_json: str | None = None  # Of a return: {"total": 7, "ids": [the crashes to show]}.
 
 
 class SilenceRow(NamedTuple):
