@@ -1,58 +1,67 @@
-# Prometheus alert rules. docs/guides/monitoring.md says what each means and what to do.
+# Prometheus alert rules. docs/guides/monitoring.md says what each means, and alertmanager.yml routes them.
 # Each cloud of a group reports the whole fleet, so the fleet's rules take the max over instances.
 groups:
-  - name: podcourier-fleet
+  # These have no `for`: an incident has already lasted for the cloud's --alert-after.
+  - name: podcourier-incidents
     rules:
+      # The open incidents that are not muted. Unknown is not resolved, so one that alerts already goes on
+      # while another incident hides its site, and while no cloud answers.
+      - record: podcourier:alerting_incidents
+        expr: >
+          max by (node, kind) (podcourier_node_incidents)
+          or max by (part) (podcourier_cloud_incidents)
+          or podcourier:alerting_incidents and on (node, kind) podcourier_node_muted_incidents{muted_by="incident"}
+          or podcourier:alerting_incidents unless on () podcourier_incidents
+      - alert: PodcourierBrokerUnreachable
+        expr: >  # It starts when no cloud of a group has the broker, and lasts as long as its incident.
+          podcourier:alerting_incidents{part="broker"}
+          and on () (max(podcourier_part_up{part="broker"}) == 0 or ALERTS{alertname="PodcourierBrokerUnreachable"})
+        labels: {severity: critical, kind: cloud}
+        annotations:
+          summary: The cloud cannot use the broker, so it hears no site. Check the broker and its certificate.
+      - alert: PodcourierCloudFailing
+        expr: >
+          podcourier:alerting_incidents{part!=""}
+          unless on (part) ALERTS{alertname="PodcourierBrokerUnreachable"}
+        labels: {severity: critical, kind: cloud}
+        annotations:
+          summary: "The cloud's {{ $labels.part }} is failing. `podcourier get incidents` says why."
       - alert: PodcourierNodeOffline
-        expr: max by (node) (podcourier_node_state{state="offline"}) == 1
-        for: 10m
+        expr: podcourier:alerting_incidents{kind="node-offline"}
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has been offline for 10 minutes. What it reported is stale."
+          summary: "{{ $labels.node }} is offline. What it reported is stale."
       - alert: PodcourierManyNodesOffline
         expr: >
-          max(podcourier_nodes{state="offline"}) >= 3
-          and max(podcourier_nodes{state="offline"}) > 0.25 * max(sum without (state) (podcourier_nodes{state!="unseen"}))
-        for: 5m
+          count(podcourier:alerting_incidents{kind="node-offline"}) >= 3
+          and count(podcourier:alerting_incidents{kind="node-offline"})
+            > 0.25 * sum(max by (state) (last_over_time(podcourier_nodes{state!="unseen"}[1d])))
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes are offline, over a quarter of the fleet. Check the broker and its certificate."
-      - alert: PodcourierNodeConflict
-        expr: max by (node) (podcourier_node_state{state="conflict"}) == 1
-        for: 2m
-        labels: {severity: warning}
-        annotations:
-          summary: "Two machines report as {{ $labels.node }}. Give each its own --node."
-      - alert: PodcourierSourceFailing
-        expr: >
-          max by (node) (podcourier_node_source_failing) == 1
-          and on (node) podcourier_node_state{state="online"}
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.node }} cannot read a source of pods. Its page in the dashboard says why."
+          summary: "{{ $value }} nodes are offline, over a quarter of the fleet. Look for a cause that they share."
       - alert: PodcourierNodeFailing
-        expr: max by (node, health) (podcourier_node_health{health=~"stuck|disk-failing"}) == 1
-        for: 5m
+        expr: podcourier:alerting_incidents{kind="node-failing"}
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} is {{ $labels.health }}. `podcourier get nodes` says why."
-      - alert: PodcourierWorkloadAbsent
-        expr: >
-          max by (node) (podcourier_node_health{health="degraded"}) == 1
-          unless on (node) podcourier_node_pods_not_ready > 0
-        for: 15m
+          summary: "{{ $labels.node }} reports, but is failing. `podcourier get incidents --node {{ $labels.node }}` says why."
+      - alert: PodcourierWorkloadDown
+        expr: podcourier:alerting_incidents{kind="workload-down"}
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} lacks pods that it should have. See `podcourier get workloads --not-ready`."
-      - alert: PodcourierPodsNotReady
-        expr: >  # The pods of an ignored workload leave their node healthy.
-          max by (node) (podcourier_node_pods_not_ready) > 0
-          unless on (node) podcourier_node_health{health="healthy"}
-        for: 15m
+          summary: "Workloads down at {{ $labels.node }}: {{ $value }}. See `podcourier get incidents --node {{ $labels.node }}`."
+      - alert: PodcourierWorkloadMissing
+        expr: podcourier:alerting_incidents{kind="workload-missing"}
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has had pods that are not ready for 15 minutes; now {{ $value }}."
+          summary: "Workloads missing at {{ $labels.node }}: {{ $value }}. See `podcourier get incidents --node {{ $labels.node }}`."
+      - alert: PodcourierCrashLoop
+        expr: podcourier:alerting_incidents{kind="crash-loop"}
+        labels: {severity: warning}
+        annotations:
+          summary: "Workloads that keep crashing at {{ $labels.node }}: {{ $value }}. See `podcourier get crashes --node {{ $labels.node }}`."
+
+  - name: podcourier-fleet
+    rules:
       - alert: PodcourierHistoryDropped
         expr: max by (node) (increase(podcourier_node_history_dropped_total[1h])) > 0
         labels: {severity: info}
@@ -72,7 +81,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No podcourier cloud is being scraped, so no other alert of the fleet can fire.
+          summary: No podcourier cloud is being scraped, so no other alert of the fleet can start or end.
       - alert: PodcourierStoreUnreadable
         expr: podcourier_store_readable == 0
         for: 5m
@@ -80,11 +89,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read its database."
       - alert: PodcourierPartFailing
-        expr: podcourier_part_up == 0
+        expr: >  # While one of these two parts fails, no incident opens.
+          podcourier_part_up{part=~"store|incidents"} == 0
+          unless on (job, instance) podcourier_store_readable == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The {{ $labels.part }} of {{ $labels.instance }} is failing. Its log and the dashboard say why."
+          summary: "The part `{{ $labels.part }}` of {{ $labels.instance }} is failing, so no incident opens. Its log says why."
+      - alert: PodcourierNotificationsLost
+        expr: increase(podcourier_receiver_given_up_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The receiver {{ $labels.receiver }} refused notifications, or took none for three days. The cloud's log says why."
       - alert: PodcourierIngestBehind
         expr: rate(podcourier_shed_reports_total[5m]) > 0
         for: 15m

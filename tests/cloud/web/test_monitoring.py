@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 from podcourier.cloud.assess.rules import parse_rules
-from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.stats import ReceiverStats, Stats
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeHealth
 from tests.cloud.web.shops import cause_conflict, open_shops
+from tests.support.incidents import add_incident
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
 from tests.support.sites import FakeSite, assess, pod, record
@@ -21,6 +22,7 @@ RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule
 PANELS = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
 QUERIES = [target["expr"].replace("$job", "podcourier") for panel in PANELS for target in panel["targets"]]
 MANUAL = (DOCS / "guides/monitoring.md").read_text()
+OFFLINE = ("gone", "shop-002", "shop-003", "shop-008")
 WELL = EdgeHealth(
     node="shop", link="online", pods=3, backlog=2, backlog_bytes=900, oldest_at=1000.0, last_ack_at=2000.0
 )
@@ -30,6 +32,21 @@ on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
 def names_in(text):
     return set(re.findall(r"\bpodcourier_(\w+)", text))
+
+
+def open_incidents(database):
+    for kind, node, workload, muted_by in (
+        *(("node-offline", node, None, None) for node in OFFLINE),
+        ("cloud", None, "feed", None),
+        ("node-failing", "shop-010", None, None),
+        ("workload-missing", "shop-001", "printer", None),
+        ("crash-loop", "shop-004", "pos", None),
+        ("workload-down", "shop-005", "printer", None),
+        ("workload-down", "shop-005", "db", None),
+        ("workload-down", "shop-005", "pos", "silence 7"),
+        ("workload-down", "shop-002", "pos", "incident 2"),
+    ):
+        add_incident(database, kind, node, started=1000, workload=workload, muted_by=muted_by)
 
 
 @pytest.fixture
@@ -44,7 +61,9 @@ def troubled(db, database, serve):
     sites["shop-001"].report_live()
     sites["shop-011"].report(record("debug", waiting="CrashLoopBackOff"))
     assess(database, rules=parse_rules("expect: [{workload: printer}]\nignore: [{workload: debug}]"))
-    stats = Stats(problems={"broker": None, "feed": "down"}, leading={"feed": True})
+    open_incidents(database)
+    stats = Stats(problems={"broker": None, "feed": "down", "incidents": "a bug"}, leading={"feed": True})
+    stats.receivers["pager"] = ReceiverStats(waiting=2)
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):
         yield serve(db, stats=stats), edge, stats
@@ -59,6 +78,23 @@ def test_the_fleets_metrics_count_nodes_and_pods_and_name_no_pod(shops):
     assert metrics["node_state shop-008 offline"] == metrics["node_pods_not_ready shop-004"] == 1
     assert metrics["node_backlog_records shop-007"] == 1280
     assert "node_pods_not_ready shop-002" not in metrics
+    assert not [series for series in metrics if "printer" in series]
+
+
+def test_incidents_and_workloads_are_counted_with_the_muted_apart_and_none_named(db, database, serve):
+    open_shops(database)
+    open_incidents(database)
+    add_incident(database, "crash-loop", "shop-004", started=1000, ended=2000, workload="db")
+    metrics = serve(db).metrics()
+
+    assert [metrics[f"incidents {kind}"] for kind in ("cloud", "workload-down", "crash-loop")] == [1, 2, 1]
+    assert [metrics[f"muted_incidents {kind}"] for kind in ("cloud", "workload-down")] == [0, 2]
+    assert metrics["node_incidents workload-down shop-005"] == 2
+    assert (
+        metrics["node_muted_incidents workload-down silence shop-005"] == metrics["cloud_incidents feed"] == 1
+    )
+    assert [metrics[f"node_workloads {health} shop-005"] for health in ("up", "down")] == [2, 1]
+    assert [metrics[f"workloads {health}"] for health in ("down", "missing")] == [2, 0]
     assert not [series for series in metrics if "printer" in series]
 
 
@@ -77,7 +113,9 @@ def test_rules_panels_and_manual_name_only_metrics_that_exist(troubled):
 
     assert names_in(" ".join([*QUERIES, *(rule["expr"] for rule in RULES)])) <= exported
     assert {name for name in exported if not name.startswith("process_")} == names_in(MANUAL) - {"process_"}
-    assert {rule["alert"] for rule in RULES} == set(re.findall(r"`(Podcourier\w+)`", MANUAL))
+    assert {rule["alert"] for rule in RULES if "alert" in rule} == set(
+        re.findall(r"`(Podcourier\w+)`", MANUAL)
+    )
 
 
 @on_sqlite
@@ -106,17 +144,20 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
         server.wait_for_log("ready to receive web requests")
         wait_until(lambda: query("podcourier_node_history_dropped_total"))
         stats.commits = stats.rejects = stats.shed_reports = stats.forward_errors = 1
+        stats.receivers["pager"].given_up = 1
         site = FakeSite(database, "shop-009")
         site.report(dropped=5)
         expected = {
-            *(f"NodeOffline {node}" for node in ("gone", "shop-002", "shop-003", "shop-008")),
-            *("ManyNodesOffline", "NodeConflict twins", "SourceFailing shop-006", "ClockSkew shop-007"),
-            *("PodsNotReady shop-004", "PodsNotReady shop-005", "HistoryDropped shop-009"),
-            *("NodeFailing shop-010", "WorkloadAbsent shop-001"),
+            *(f"NodeOffline {node}" for node in OFFLINE),
+            *("ManyNodesOffline", "NodeFailing shop-010", "ClockSkew shop-007", "HistoryDropped shop-009"),
+            *("WorkloadDown shop-005", "WorkloadMissing shop-001", "CrashLoop shop-004"),
+            *("CloudFailing", "NotificationsLost"),
             *("PartFailing", "IngestBehind", "Rejects", "ForwardingErrors", "EdgeCutOff", "EdgeDiskFailing"),
         }
         wait_for_value(alerts, expected)
-        wait_for_value(lambda: [expression for expression in QUERIES if not query(expression)], [])
+        wait_for_value(lambda: [each for each in QUERIES if not query(each.replace("$node", ".*"))], [])
+        of_one_site = [query(each.replace("$node", "shop-005")) for each in QUERIES if "$node" in each]
+        assert {labels.get("node") for answer in of_one_site for labels in answer} == {None, "shop-005"}
     finally:
         server.kill()
 

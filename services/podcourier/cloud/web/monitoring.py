@@ -1,17 +1,18 @@
 """/metrics, /healthz and /readyz. docs/guides/monitoring.md lists the metrics; none has a series for each pod."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from aiohttp import web
 from prometheus_client import Metric
 from sqlalchemy import Connection, select
 
-from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.stats import ReceiverStats, Stats
+from podcourier.cloud.queries.counts import IncidentGroup, open_incidents, workloads_at_nodes
 from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.queries.workloads import count_by_health
+from podcourier.cloud.queries.workloads import WORST_FIRST
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
@@ -37,6 +38,22 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     "history_dropped_total": ("Changes that are missing from its history.", lambda n: n.history_dropped),
     "clock_skew_seconds": ("How far its clock is ahead.", lambda n: n.clock_skew_s),
 }
+_KINDS = ("cloud", "node-offline", "node-failing", "workload-down", "workload-missing", "crash-loop")
+# Each one's name, meaning and labels, and whether it counts the muted incidents or the others.
+_INCIDENT_METRICS = (
+    ("incidents", "Open incidents that are not muted.", "kind", False),
+    ("muted_incidents", "Open incidents that are muted.", "kind", True),
+    ("cloud_incidents", "Those of the cloud's parts; absent for none.", "part", False),
+    ("node_incidents", "Its open incidents that are not muted; absent for none.", "node kind", False),
+    ("node_muted_incidents", "Its muted incidents; absent for none.", "node kind muted_by", True),
+)
+_RECEIVER_METRICS: dict[str, tuple[str, Callable[[ReceiverStats], float]]] = {
+    "sent_total": ("Messages that the receiver took.", lambda r: r.sent),
+    "failed_attempts_total": ("Attempts to send it a message that failed.", lambda r: r.failed_attempts),
+    "given_up_total": ("Starts and ends that it refused, or did not take in time.", lambda r: r.given_up),
+    "waiting": ("Starts and ends that wait for it.", lambda r: r.waiting),
+    "oldest_waiting_seconds": ("How long the oldest of them has waited.", lambda r: r.oldest_waiting_s),
+}
 
 
 def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
@@ -52,12 +69,35 @@ def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
         yield labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
 
 
+def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[Metric]:
+    totals: _Samples = {(health,): 0 for health in WORST_FIRST}
+    for (_, health), count in at_nodes.items():
+        totals[health,] += count
+    yield labelled("workloads", "Workloads in each health, counted at each node.", "health", totals)
+    yield labelled(
+        "node_workloads", "Its workloads in each health; absent for none.", "node health", at_nodes
+    )
+
+
+def _incident_metrics(incidents: Counter[IncidentGroup]) -> Iterator[Metric]:
+    """No label names a workload, because that of a pod with no controller has the pod's name."""
+    for name, meaning, labels, is_muted in _INCIDENT_METRICS:
+        samples = Counter[tuple[str, ...]]({(kind,): 0 for kind in _KINDS} if labels == "kind" else {})
+        for group, count in incidents.items():
+            values = tuple(getattr(group, label) for label in labels.split())
+            if bool(group.muted_by) == is_muted and None not in values:
+                samples[values] += count
+        yield labelled(name, meaning, labels, samples)
+
+
 def _fleet_metrics(connection: Connection) -> bytes:
-    by_health: _Samples = {
-        (health,): count for health, count in count_by_health(connection, Filter()).items()
-    }
-    workloads = labelled("workloads", "Workloads in each health, counted at each node.", "health", by_health)
-    return exposition([*_node_metrics(worst_first(connection, Filter())), workloads])
+    return exposition(
+        [
+            *_node_metrics(worst_first(connection, Filter())),
+            *_workload_metrics(workloads_at_nodes(connection)),
+            *_incident_metrics(open_incidents(connection)),
+        ]
+    )
 
 
 def _own_metrics(stats: Stats) -> Iterator[Metric]:
@@ -76,6 +116,10 @@ def _own_metrics(stats: Stats) -> Iterator[Metric]:
     yield metric("forward_writes_total", "Writes to the API server.", stats.forward_writes)
     yield metric("forward_errors_total", "Requests to the API server that failed.", stats.forward_errors)
     yield metric("forward_queue", "Objects waiting to be forwarded.", stats.forward_queue)
+    receivers = dict(stats.receivers)
+    for name, (meaning, read) in _RECEIVER_METRICS.items():
+        samples: _Samples = {(receiver,): read(counts) for receiver, counts in receivers.items()}
+        yield labelled(f"receiver_{name}", meaning, "receiver", samples)
     yield from process_metrics()
 
 

@@ -1,0 +1,34 @@
+"""Workloads and open incidents, counted at each node, for the metrics."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from sqlalchemy import Connection, case, func, select
+
+from podcourier.cloud.store.schema import views
+
+_workload, _incident = views.workloads.c, views.incidents.c
+
+
+class IncidentGroup(NamedTuple):
+    kind: str
+    node: str | None  # None for the cloud.
+    part: str | None  # Of the cloud.
+    muted_by: str | None  # "incident", "rule" or "silence".
+
+
+def workloads_at_nodes(connection: Connection) -> dict[tuple[str, ...], int]:
+    """By node and health."""
+    query = select(_workload.node, _workload.health, func.count()).group_by(_workload.node, _workload.health)
+    return {(node, health): count for node, health, count in connection.execute(query)}
+
+
+def open_incidents(connection: Connection) -> Counter[IncidentGroup]:
+    part = case((_incident.kind == "cloud", _incident.workload))
+    query = select(_incident.kind, _incident.node, part, _incident.muted_by).where(
+        _incident.ended_at.is_(None)
+    )
+    return Counter(
+        IncidentGroup(kind, node, part, muted_by and muted_by.partition(" ")[0])
+        for kind, node, part, muted_by in connection.execute(query)
+    )
