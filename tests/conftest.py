@@ -21,6 +21,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+gc.set_threshold(20_000)  # As the commands set it, which some tests run in this process.
+
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -89,6 +91,10 @@ def pytest_collection_modifyitems(items):
         return not path.startswith(LONGEST_PREFIXES), not path.startswith((*SLOW_PREFIXES, "tests/cloud/"))
 
     items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk every module and test again.
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Real clouds that are killed, or lose their broker or their store, and what a receiver hears of it."""
 
-
 import pytest
 
 from tests.support.programs import wait_for_value, wait_until

@@ -60,7 +60,8 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="podcourier")
-def podcourier() -> None:
+@click.pass_context
+def podcourier(ctx: click.Context) -> None:
     """Pod status from edge sites to SQL and kubectl, over links that fail.
 
     Most flags are also variables: --state-dir is PODCOURIER_STATE_DIR.
@@ -75,6 +76,8 @@ def podcourier() -> None:
     Completion, for ~/.bashrc (zsh_source and fish_source work too):
       eval "$(_PODCOURIER_COMPLETE=bash_source podcourier)"
     """
+    if ctx.invoked_subcommand != "edge":  # The edge has more need of memory than of a quick start.
+        gc.set_threshold(20_000)  # At the default of 700, collections take an eighth of the imports' time.
 
 
 def _fail(message: str, exit_code: int) -> int:

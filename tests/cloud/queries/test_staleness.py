@@ -1,11 +1,13 @@
 import itertools
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from sqlalchemy import select, update
 
 from podcourier.cloud.queries import staleness
+from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.tables import node_rows
 from tests.support.sites import FakeSite, record
@@ -13,7 +15,13 @@ from tests.support.sites import FakeSite, record
 NODE = node_rows.c
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
+def database(module_db):
+    with closing(open_store(module_db)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
 def connection(database):
     """To a store with one pod on each node, and a node for each combination of states."""
     now, minute = datetime.now(UTC), timedelta(minutes=1)
