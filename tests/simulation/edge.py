@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 
+from podcourier.edge.pods.captured import CrashLog
 from podcourier.edge.state.database import prepare
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
@@ -21,6 +22,13 @@ def record(uid, version):
     return {"UID": uid, "Name": f"pod-{uid}", "Namespace": "default", "Status": status}
 
 
+def crash_log(uid, version):
+    """One change in three has a log. There are few texts, so most are repeats."""
+    if version and version % 3 == 0:
+        return CrashLog(uid, "app", f"#{version}", f"text {version % 4} " * 9)
+    return None
+
+
 class Edge:
     def __init__(self, node, world, settings, outbox_limit, as_record=record):
         self._as_record = as_record
@@ -32,7 +40,7 @@ class Edge:
         self._on_disk, self._in_memory, self._unwritten = {}, {}, []
         self.clock_error = 0.0
         self._boot, self._booted_at = 1, -100
-        self.kill_chance = 0.0
+        self.kill_chance, self.has_logs = 0.0, False
         self.source_works = self.has_link = True
         self.delivery = self._conn = self.outbox = None
         self._wakes = itertools.count()
@@ -128,6 +136,8 @@ class Edge:
             changes = [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
             changes += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]
             self._unwritten += changes
+            if self.has_logs:
+                self._recorder.capture(filter(None, itertools.starmap(crash_log, changes)), self._wall())
             if not self._has_read:
                 self.found_at_starts.append(set(changes))
             self._in_memory, self._has_read = dict(self.site), True

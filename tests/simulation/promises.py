@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from itertools import combinations
 
-from tests.simulation.edge import REMOVED
+from tests.simulation.edge import REMOVED, crash_log
 
 _HISTORY = """SELECT uid, CASE WHEN NOT removed THEN restarts END, happened_at
     FROM history WHERE node = ? ORDER BY id"""
+_LOGS = """SELECT uid, container, run, text, note FROM crash_log_rows
+    LEFT JOIN log_text_rows USING (node, digest) WHERE node = ?"""
 
 
 def _is_rejected(version):
@@ -48,6 +50,18 @@ def _check_order(happened_at, wanted, found_at_starts):
             happened_at[first] < happened_at[second]
             and any({first, second} <= each for each in found_at_starts)
         ), f"history has {first} before {second}"
+
+
+def check_logs(store, edge, may_lack):
+    """No crash ever has another's text, or a reference to nothing."""
+    stored = set(store.rows(_LOGS, edge.node))
+    for uid, _, run, text, note in stored:
+        assert (text == crash_log(uid, int(run[1:])).text) or (may_lack and note), (
+            f"the log of {run} is {text}"
+        )
+    if not may_lack:
+        wanted = {crash_log(*change) for change in edge.recorded} - {None}
+        assert stored == wanted, f"logs differ: {stored ^ wanted}"
 
 
 def check_history(store, edge, may_drop):

@@ -15,6 +15,7 @@ from podcourier.cloud.ingest.timing import changes
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.delivery import Delivery
+from podcourier.edge.uplink.in_flight import InFlight
 from podcourier.edge.uplink.stuck import StuckDetector
 from tests.simulation import episodes
 from tests.simulation.cloud import Store
@@ -80,6 +81,12 @@ SAFEGUARDS = {
         "self._outbox.mark_sent(report.last_seq)",
         "self._outbox.counters.sent = max(report.last_seq, self._outbox.counters.sent)",
         "history|dropped|stepped back|came back",
+    ),
+    "only its own ack confirms a log": (
+        InFlight.note_ack,
+        "sent.is_answered_by(ack) and ack.lacks is not None:",
+        "(ack := ack.model_copy(update={'lacks': []})):",
+        "logs differ",
     ),
 }
 STUCK_SAFEGUARDS = {

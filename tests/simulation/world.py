@@ -32,6 +32,7 @@ class World:
         self._settings = DeliverySettings(HEARTBEAT_S, encoding, max_report)
         self.outbox_limit = rng.choice([NO_LIMIT, NO_LIMIT, NO_LIMIT, 700, 2500])
         self.edge = Edge(NODE, self, self._settings, self.outbox_limit)
+        self.edge.has_logs = seed % 2 == 1
         self.clone = None
         self._may_damage = rng.sample(_DAMAGE, rng.choice([0, 0, 0, 1, 1, 5]))
         self.damage = set()
@@ -227,6 +228,10 @@ class World:
                 self.settle(self.edge)
             assert self.store.node(NODE, "health") != "stuck", "it stays stuck"
             promises.check_history(self.store, self.edge, may_drop=self.outbox_limit != NO_LIMIT)
+        if self.edge.has_logs:
+            promises.check_logs(
+                self.store, self.edge, may_lack=bool(self.damage) or self.outbox_limit != NO_LIMIT
+            )
 
 
 def run_seed(seed, store):

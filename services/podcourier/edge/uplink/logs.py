@@ -55,8 +55,8 @@ class LogSender:
         return chosen
 
     def note_stored(self, logs: Sequence[ChosenLog], lacks: list[str], now: float, wall: float) -> None:
-        referred_to = {each.log.get("Repeats") for each in logs}
-        self._outbox.confirm_logs(logs, sorted(referred_to.intersection(lacks) - {None}), wall)
+        referred_to = {each.log["Repeats"] for each in logs if "Repeats" in each.log}
+        self._outbox.confirm_logs(logs, sorted(referred_to.intersection(lacks)), wall)
         self._losses, self.retry_at = 0, now
         if now >= self._cut_until:
             self._most_bytes = LOG_BYTES

@@ -37,7 +37,7 @@ class LogBuffer:
         if not 0 < len(container) <= NAME_LENGTH:  # The cloud would reject it.
             return
         named = pod or next((each for each in self._removals if each["UID"] == uid), {})
-        log = {"UID": uid, "Container": container}
+        log: Json = {"UID": uid, "Container": container}
         log |= {"Namespace": named.get("Namespace"), "Name": named.get("Name"), "At": at}
         if isinstance(captured, CrashLog):
             text = captured.text and clean_text(last_lines(captured.text))
