@@ -2,13 +2,16 @@
 
 import pytest
 
+from podcourier.edge.pods.captured import CrashLog
 from podcourier.edge.state import storage as storage_module
 from podcourier.edge.state.database import STATE_FILE, open_state
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.lock import locked
+from podcourier.edge.state.logs.budget import LogDay
 from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.state.storage import open_storage
-from tests.support.sites import record
+from tests.support.sites import record, removal
 
 
 @pytest.fixture
@@ -67,3 +70,19 @@ def test_the_room_that_a_failed_write_took_is_given_back(refusing, tmp_path):
     assert wal.stat().st_size
     refusing.keep_writable(0)
     assert refusing.is_in_memory and not wal.exists()
+
+
+def test_logs_and_their_days_count_go_through_memory_to_the_file(refusing, tmp_path):
+    refusing.keep_writable(0)
+    recorder = Recorder(refusing.outbox)
+    recorder.capture([CrashLog("uid-till", "app", "#0", "last lines")], 1)
+    recorder.write()
+    assert refusing.is_in_memory
+    refusing.keep_writable(10)
+    with open_state(tmp_path) as connection:
+        saved = Outbox(connection, 10**9)
+        assert [each.log["Text"] for each in saved.oldest_logs(10)] == ["last lines"]
+        assert LogDay(*saved.counters.log_day).used == len("last lines")
+        assert saved.logged_runs() == {("uid-till", "app", "#0")}
+        saved.add([removal("till", at=2)])
+        assert (saved.logged_runs(), saved.counters.logs_held) == (set(), 1)
