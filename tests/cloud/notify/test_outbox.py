@@ -3,7 +3,7 @@
 import time
 from itertools import pairwise
 
-from podcourier.cloud.notify.outbox import MOST_INCIDENTS
+from podcourier.cloud.notify.outbox import MOST_INCIDENTS, clear_problem
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import incident_tables, notify_tables, views
 from tests.cloud.notify.rig import Rig, route, told
@@ -185,6 +185,16 @@ def test_a_refusal_is_shown_and_not_retried_and_its_end_is_not_told(database, ho
     taken = rig.open()
     rig.run()
     assert told(hook) == [[taken]] and rig.problem() is None
+
+
+def test_a_refusal_is_over_once_a_test_message_is_accepted(sqlite_database, hook):
+    rig, hook.answer = Rig(sqlite_database, route(hook)), Answer(401)
+    rig.open()
+    rig.run()
+    assert "401" in rig.problem()
+    clear_problem(sqlite_database, rig.destinations[0].key)
+    rig.run(0)
+    assert rig.problem() is None
 
 
 def test_a_receivers_failure_goes_to_the_others_and_begets_no_other_failure(sqlite_database, hook, other):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podcourier.cloud.notify.message import Incident, Receiver
-from podcourier.cloud.notify.receivers import open_receiver
 from podcourier.cloud.process.routes import Route
+from podcourier.errors import UsageError
 
 RECEIVER_PART = "receiver "
 
@@ -29,16 +29,23 @@ class Destination:
         return any(route.takes(incident) for route in self.routes)
 
 
+def receiver_of(route: Route) -> Receiver:
+    """Checks its URL. The HTTP client is slow to import, and a cloud with no receiver needs none."""
+    from podcourier.cloud.notify.receivers import open_receiver
+
+    return open_receiver(route.url, route.secret)
+
+
 def destinations_of(routes: Sequence[Route]) -> list[Destination]:
     """A URL that several routes name hears of each incident once, signed with the first secret that it has."""
     by_url = defaultdict(list)
     for route in routes:
         by_url[route.url].append(route)
-    return [
-        Destination(
-            hashlib.sha256(url.encode(errors="surrogateescape")).hexdigest(),
-            open_receiver(url, next((route.secret for route in its if route.secret), None)),
-            tuple(its),
-        )
-        for url, its in by_url.items()
-    ]
+    destinations = []
+    for number, (url, its) in enumerate(by_url.items(), 1):
+        try:
+            receiver = receiver_of(next((route for route in its if route.secret), its[0]))
+        except UsageError as error:
+            raise UsageError(f"URL {number} of {its[0].origin} cannot be used. {error}") from None
+        destinations.append(Destination(hashlib.sha256(url.encode()).hexdigest(), receiver, tuple(its)))
+    return destinations

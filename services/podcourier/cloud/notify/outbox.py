@@ -182,6 +182,12 @@ class Outbox:
             bulk.insert(connection, receiver_rows, [row], if_exists="update")
 
 
+def clear_problem(database: Database, receiver: str) -> None:
+    """Else a refusal that has been mended would show until the next incident."""
+    with database.writing() as connection:
+        connection.execute(receiver_rows.delete().where(receiver_rows.c.receiver == receiver))
+
+
 def forget_other_receivers(database: Database, keys: Sequence[str]) -> None:
     """Their problems are over. Their queues stay for three days, in case they come back."""
     is_other = ~among(receiver_rows.c.receiver, keys)

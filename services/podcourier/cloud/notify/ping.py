@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 
-from podcourier.cloud.notify.receivers.http import Endpoint
 from podcourier.cloud.process.stats import Stats
+from podcourier.errors import UsageError
 from podcourier.logs import FaultLog
 from podcourier.tasks import run_unless_stopped
 
@@ -24,7 +24,12 @@ def why_unwell(stats: Stats, now: float) -> str | None:
 
 class Ping:
     def __init__(self, url: str, alert_after: float, stats: Stats) -> None:
-        self._endpoint, self._stats = Endpoint(url), stats
+        from podcourier.cloud.notify.receivers.http import Endpoint  # Slow to import.
+
+        try:
+            self._endpoint, self._stats = Endpoint(url), stats
+        except UsageError as error:
+            raise UsageError(f"--ping-url cannot be used. {error}") from None
         self._every_s = min(max(alert_after / 2, _SHORTEST_S), _LONGEST_S)
         self._fault, self._pause = FaultLog(log), FaultLog(log)
 

@@ -103,6 +103,9 @@ class Sender:
         if backlog.message:
             return self._send(backlog, backlog.message), True
         if not backlog.waiting:
+            if self._problem and not self._outbox.read_state()[0]:  # It has accepted doctor's test message.
+                self._stored_state = None
+                return 0, False
             return IDLE_S, False
         if len(backlog.waiting) < MOST_INCIDENTS and (wait_s := self._gathering.wait_s(backlog.waiting, now)):
             return wait_s, False
@@ -116,7 +119,8 @@ class Sender:
             self._stored_state = self._outbox.read_state()
             self._problem, not_before = self._stored_state
             self._retries.not_before = max(self._retries.not_before, not_before)
-            self._fault.current = self._problem
+            if self._problem:
+                self._fault.report(self._problem)
         self._problems[self.destination.part] = self._problem
         if self._unrecorded:
             self._outbox.settle(*self._unrecorded)
