@@ -92,13 +92,10 @@ def test_what_began_and_ended_offline_is_told_and_will_resolve_by_itself(send, a
     assert "kept crashing at shop-4 for 30 min" in alert["annotations"]["summary"]
 
 
-def test_an_incident_that_changes_its_kind_leaves_one_alert(send, alertmanager):
-    down = incident(node="shop-5", workload="<@everyone>")
-    send(down)
-    send(down | {"kind": "crash-loop"})
-    (alert,) = alertmanager.alerts("node=shop-5")
-    assert alert["labels"]["alertname"] == "PodcourierCrashLoop"
-    assert "@everyone" not in alert["labels"]["workload"]
+def test_a_name_is_a_label_as_it_is_unless_it_has_markup(send, alertmanager):
+    send(incident(node="shop-5", workload="getty@tty1"), incident(node="shop-5", workload="a@everyone"))
+    names = {alert["labels"]["workload"] for alert in alertmanager.alerts("node=shop-5")}
+    assert names == {"getty@tty1", "a@\u200beveryone"}
 
 
 def test_a_failure_of_the_store_is_resolved_by_the_row_that_it_later_gets(send, alertmanager):

@@ -7,7 +7,7 @@ import pytest
 from podcourier.cloud.notify.text import drafts, title_of
 from podcourier.cloud.notify.text.wording import duration
 from podcourier_schemas.rules import IncidentKind
-from tests.support.messages import DASHBOARD, NOW, ago, crash, incident, message
+from tests.support.messages import DASHBOARD, NOW, crash, incident, message
 
 EXITED = "container till exited with code 2"
 
@@ -30,8 +30,8 @@ def test_a_start_says_what_where_why_and_since_when():
     ]
 
 
-def test_an_end_says_how_long_it_lasted_and_does_not_repeat_the_lines():
-    ended = incident(started=1000, ended=2, log="panic", notified_at=ago(998), labels={}, url=None)
+def test_an_end_says_how_long_it_lasted():
+    ended = incident(started=1000, ended=2, labels={}, url=None)
     assert read(ended) == [
         "Resolved: till was down at shop-17 for 16 h 38 min",
         "When: 8 Mar 21:50 to 9 Mar 14:28 UTC",

@@ -89,25 +89,11 @@ class Alertmanager:
         self.name = f"Alertmanager {mark}"
         address, separator, query = url.partition("?")
         self.endpoint = Endpoint(address.rstrip("/").removesuffix(_API) + _API + separator + query)
-        self._firing: dict[int, dict[str, Any]] = {}  # The last alert of each open incident.
 
     def send(self, message: Message) -> Attempt:
         now = datetime.now(UTC)
-        alerts = [_alert(message, incident, now) for incident in message.incidents]
-        # An open incident's kind or its site's labels can change. That makes another alert, so the first must end.
-        replaced = [
-            earlier | {"endsAt": max(earlier["startsAt"], format_precise_time(now))}
-            for incident, alert in zip(message.incidents, alerts, strict=True)
-            if (earlier := self._firing.get(incident["id"])) and earlier["labels"] != alert["labels"]
-        ]
-        tests = [_test_alert(message, now)] if message.occasion == "test" else []
-        attempt = self.endpoint.request("POST", json.dumps(alerts + replaced + tests).encode())
-        if attempt.outcome == "delivered":
-            for incident, alert in zip(message.incidents, alerts, strict=True):
-                if incident["node"] and not incident["ended_at"]:
-                    self._firing[incident["id"]] = alert | {
-                        "annotations": {"summary": alert["annotations"]["summary"]}
-                    }
-                else:
-                    self._firing.pop(incident["id"], None)
-        return attempt
+        if message.occasion == "test":
+            alerts = [_test_alert(message, now)]
+        else:
+            alerts = [_alert(message, incident, now) for incident in message.incidents]
+        return self.endpoint.request("POST", json.dumps(alerts).encode())

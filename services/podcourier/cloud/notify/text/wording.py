@@ -183,9 +183,7 @@ def _labels(alike: Sequence[Incident]) -> list[str]:
 
 
 def _last_lines(alike: Sequence[Incident], most: int) -> list[str]:
-    """An end does not repeat the lines that were told with its start."""
-    untold = (each for each in alike if each["offline"] or not (each["ended_at"] and each["notified_at"]))
-    logged = next((each for each in untold if each["log"]), None)
+    logged = next((each for each in alike if each["log"]), None)
     if not logged or not most:
         return []
     lines = [line for each in logged["log"].splitlines() if (line := one_line(each, _LOG_LINE_LENGTH))]
