@@ -20,12 +20,14 @@ from podcourier.cli.options.common import (
 )
 from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.notify import notify_options
 from podcourier.cli.options.source import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.process.routes import Route
 from podcourier.doctor.findings import Finding
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD, is_enrolled_site
-from podcourier.errors import PodcourierError
+from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier.logs import configure_logs
@@ -45,6 +47,8 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @option("--group", help="The cloud's group: check shared subscriptions too.")
 @option("--no-feed", is_flag=True, help="The cloud publishes no feed: do not check retained messages.")
 @option("--rules", type=PATH, help="The cloud's rules file.")
+@notify_options
+@click.option("--send-test", is_flag=True, help="Send a test message to each receiver of notifications.")
 @forward_options
 @option("--timeout", type=DURATION, default="10s", help="How long to wait for the broker or the cloud.")
 @text_or_json_option("JSON is a list of the checks.")
@@ -58,6 +62,8 @@ def command(
     group: str | None,
     no_feed: bool,
     rules: Path | None,
+    routes: tuple[Route, ...],
+    send_test: bool,
     forwarding: ForwardSettings | None,
     timeout: float,
     output: str,
@@ -72,6 +78,7 @@ def command(
     Examples:
       podcourier doctor --node shop-17 --source docker --broker mqtts://mqtt.example.com
       podcourier doctor cloud --db postgres://podcourier@db/podcourier --kubeconfig fleet.kubeconfig
+      podcourier doctor cloud --notify @receivers.url --send-test
     """
     from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
     from podcourier.edge.node_name import node_name
@@ -80,12 +87,16 @@ def command(
     configure_logs("warning", "text")
     warn_if_env_file_not_loaded()
     is_edge, is_cloud = (side == "edge", side == "cloud") if side else _infer_sides(broker)
+    if send_test and not is_cloud:
+        raise UsageError("Only the cloud has receivers. Run `podcourier doctor cloud --send-test`.")
     edge = None
     if is_edge:
         name = node_name(node)
         edge = EdgeSetup(name, sources, state_dir or default_state_dir(name), **delivery)
     cloud = (
-        CloudSetup(db, forwarding, in_group=bool(group), rules=rules, feed=not no_feed) if is_cloud else None
+        CloudSetup(db, forwarding, bool(group), rules, feed=not no_feed, routes=routes, send_test=send_test)
+        if is_cloud
+        else None
     )
 
     findings = []
@@ -97,7 +108,7 @@ def command(
         click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
     if not edge and not cloud:
         click.echo("Only the link was checked. `doctor edge` and `doctor cloud` check the rest.", err=True)
-    elif not cloud and not side and (db or forwarding or group or rules):
+    elif not cloud and not side and (db or forwarding or group or rules or routes):
         click.echo(
             "This is a site, so the cloud's variables were not used. `doctor cloud` checks those.", err=True
         )
@@ -109,7 +120,7 @@ def _infer_sides(broker: Broker) -> tuple[bool, bool]:
     """Whether to check an edge, and a cloud. A variable counts only if nothing surer names the other side."""
     given = {name for name, value in click.get_current_context().params.items() if value}
     of_edge = given & {"node", "source", "state_dir"}
-    of_cloud = given & {"db", "group", "rules", "kubeconfig", "in_cluster"}
+    of_cloud = given & {"db", "group", "rules", "notify", "send_test", "kubeconfig", "in_cluster"}
     edge_flag, cloud_flag = (not all(map(is_from_variable, names)) for names in (of_edge, of_cloud))
     own = CertificateInfo.read(broker.cert_file)
     if own and own.name == CLOUD:

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.process.routes import Route
 from podcourier.doctor.connection import check_clock, check_credentials, check_route
 from podcourier.doctor.findings import Finding
 from podcourier.doctor.probe import BrokerProbe
@@ -36,6 +37,8 @@ class CloudSetup:
     in_group: bool
     rules: Path | None = None
     feed: bool = True
+    routes: tuple[Route, ...] = ()
+    send_test: bool = False
 
 
 def run_checks(
@@ -54,10 +57,15 @@ def run_checks(
         yield (database := check_database(cloud.db))
         if database.verdict != "failed":
             yield from check_outbox(cloud.db)
+        routes = cloud.routes
         if cloud.rules:
             from podcourier.doctor.rules import check_rules
 
-            yield from check_rules(cloud.rules, cloud.db)
+            routes += yield from check_rules(cloud.rules, cloud.db)
+        if routes or cloud.send_test:
+            from podcourier.doctor.receivers import check_receivers
+
+            yield from check_receivers(routes, cloud.send_test)
         if cloud.forwarding:
             yield from check_api_server(cloud.forwarding)
 
