@@ -95,7 +95,9 @@ class AppriseService:
         with observed() as failures:
             if self.service.notify(body=body, title=title, notify_type=_tone(message), body_format=form):
                 return Attempt("delivered")
-        unknown = Attempt("failed", "It cannot be reached, or did not take the message. Check the URL.")
+        unknown = Attempt(
+            "failed", "It cannot be reached, or did not take the message. Check its host, port and TLS."
+        )
         return next(
             (each for each in failures if each.outcome == "failed"), failures[-1] if failures else unknown
         )
