@@ -127,6 +127,7 @@ CREATE TABLE assessed_workloads (
     last_ran {time},
     vanished TEXT,
     gone BOOLEAN NOT NULL,
+    by_hand BOOLEAN NOT NULL,
     PRIMARY KEY (node, workload, namespace)
 );
 CREATE INDEX assessed_workloads_gone ON assessed_workloads (node, gone);
@@ -179,6 +180,7 @@ CREATE TABLE workload_history_rows (
     earlier_cause TEXT
 );
 CREATE INDEX workload_history_rows_node ON workload_history_rows (node, workload, until);
+CREATE INDEX workload_history_rows_not_up ON workload_history_rows (node, until) WHERE health NOT IN ('up', 'done');
 CREATE INDEX workload_history_rows_workload ON workload_history_rows
     (workload, node, until, since, health, planned, namespace);
 
@@ -222,7 +224,21 @@ CREATE TABLE crash_rows (
     at_shutdown BOOLEAN NOT NULL
 );
 CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
+CREATE INDEX crash_rows_recent ON crash_rows (node, happened_at);
 CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at);
+
+CREATE TABLE incident_states (
+    node TEXT NOT NULL PRIMARY KEY,
+    token BIGINT NOT NULL,
+    stepped_at {time} NOT NULL,
+    due_at {time},
+    node_version BIGINT NOT NULL,
+    assessed_token BIGINT NOT NULL,
+    state_json TEXT NOT NULL
+);
+CREATE INDEX incident_states_due_at ON incident_states (due_at);
+
+CREATE TABLE member_rows (member TEXT NOT NULL PRIMARY KEY, valid_until {time} NOT NULL, problems_json TEXT NOT NULL);
 
 CREATE TABLE incident_rows (
     id {row_id},

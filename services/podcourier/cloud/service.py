@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from podcourier.cloud.assess.incidents.job import keep_tracking
+from podcourier.cloud.assess.incidents.members import Members
 from podcourier.cloud.assess.job import keep_assessing
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
@@ -119,6 +121,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             settings.notify, lambda: rules_file.rules.notify, settings.alert_after, database, stats, election
         )
         jobs["notifier"] = notifier.lead
+        members = Members(database, stats) if settings.group else None
+        jobs["incidents"] = partial(keep_tracking, database, settings.alert_after, changes, stats, members)
         ping = Ping(url, settings.alert_after, stats) if (url := settings.notify.ping_url) else None
         if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
@@ -146,6 +150,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor.start("notifications", notifier.run)
         if election:
             supervisor.start("election", election.run)
+        if members:
+            supervisor.start("problems", members.keep_sharing)
         if ping:
             supervisor.start("ping", ping.run)
         for job, work in jobs.items():

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table
 from podcourier.cloud.assess.judge.changes import Change, PresentPod
 from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.crash_log import AFTER_BOOT_MS
-from podcourier.cloud.assess.judge.plan import Downtime, News, Plan
+from podcourier.cloud.assess.judge.plan import Downtime, News, Plan, rules_in_force
 from podcourier.cloud.assess.judge.step import Reading, StoredStretch
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.schema import assessor_tables, tables
@@ -26,7 +26,7 @@ class _Name(NamedTuple):
     workload: str
 
 
-def _by_node(rows: Iterable[_Row], order: str | None = None) -> dict[str, list[_Row]]:
+def by_node(rows: Iterable[_Row], order: str | None = None) -> dict[str, list[_Row]]:
     grouped: dict[str, list[Any]] = defaultdict(list)
     node_of = attrgetter("node")
     for row in sorted(rows, key=attrgetter(order)) if order else rows:
@@ -38,7 +38,7 @@ def read_news(connection: Connection, names: Collection[str], limit: int) -> lis
     """`limit` is for each node's rows of history. With 0, every node counts as behind."""
 
     def one_each(table: Table, row_type: type[_Row]) -> dict[str, _Row]:
-        rows = _by_node(bulk.rows_of_nodes(connection, table, row_type, names))
+        rows = by_node(bulk.rows_of_nodes(connection, table, row_type, names))
         return {name: row for name, (row,) in rows.items()}
 
     nodes = one_each(tables.node_rows, tables.NodeRow)
@@ -48,7 +48,7 @@ def read_news(connection: Connection, names: Collection[str], limit: int) -> lis
         name: orjson.loads(row.labels_json)
         for name, row in one_each(tables.site_label_rows, tables.SiteLabelRow).items()
     }
-    rules = _by_node(
+    rules = by_node(
         bulk.rows_of_nodes(
             connection, assessor_tables.assessed_rules, assessor_tables.AssessedRulesRow, names
         ),
@@ -59,8 +59,8 @@ def read_news(connection: Connection, names: Collection[str], limit: int) -> lis
     keys = [(name, cursor.history_id) for name, cursor in cursors.items()]
     page = keyed.rows(connection, tables.history_rows, Change, f"{following} LIMIT {limit + 1}", keys)
     keys = [(name, cursor.downtime_id) for name, cursor in cursors.items()]
-    downtimes = _by_node(keyed.rows(connection, tables.downtime_rows, Downtime, following, keys))
-    changes = _by_node(page, "id")
+    downtimes = by_node(keyed.rows(connection, tables.downtime_rows, Downtime, following, keys))
+    changes = by_node(page, "id")
     return [
         News(
             cursor,
@@ -93,12 +93,12 @@ def _workloads_to_judge(
     )
     known += bulk.rows_of_nodes(connection, assessor_tables.workload_rows, _Name, listed)
     known += bulk.rows_of_nodes(connection, tables.pod_rows, _Name, passing)
-    done = _by_node(
+    done = by_node(
         bulk.rows_of_nodes(connection, assessor_tables.done_pod_rows, assessor_tables.DonePodRow, passing)
     )
-    by_node = _by_node(set(known))
+    known_at = by_node(set(known))
     for name, each in readings.items():
-        rows = by_node[name]
+        rows = known_at[name]
         if name in with_patterns:
             chosen |= {
                 (name, row.workload)
@@ -116,7 +116,7 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
     """`limit` is for how many more of each node's workloads a pass judges."""
     keys = [(plan.cursor.node, max(plan.earliest - AFTER_BOOT_MS, 0)) for _, plan in planned]
     recent = "node = {0} AND until >= {1:time}"
-    downtimes = _by_node(keyed.rows(connection, tables.downtime_rows, tables.DowntimeRow, recent, keys))
+    downtimes = by_node(keyed.rows(connection, tables.downtime_rows, tables.DowntimeRow, recent, keys))
     readings, earliest = {}, {}
     for news, plan in planned:
         name = plan.cursor.node
@@ -124,13 +124,15 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
         earliest[name] = min(
             [plan.earliest, *(each.since for each in downtimes[name] if each.kind == "agent")]
         )
-        conditions = Conditions(plan.rules_in_force(), downtimes[name] + plan.open_downtimes, earliest[name])
+        conditions = Conditions(
+            rules_in_force(plan.rules), downtimes[name] + plan.open_downtimes, earliest[name]
+        )
         readings[name] = Reading(news, plan, conditions)
 
     workloads = _workloads_to_judge(connection, readings, limit)
 
     def of_workloads(table: Table, row_type: type[_Row]) -> dict[str, list[_Row]]:
-        return _by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))
+        return by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))
 
     pods = of_workloads(assessor_tables.assessed_pods, assessor_tables.AssessedPodRow)
     assessed = of_workloads(assessor_tables.assessed_workloads, assessor_tables.AssessedWorkloadRow)
@@ -138,7 +140,7 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
     present_workloads = of_workloads(assessor_tables.workload_rows, assessor_tables.WorkloadRow)
     done_pods = of_workloads(assessor_tables.done_pod_rows, assessor_tables.DonePodRow)
     since = [(name, workload, max(earliest[name], 0)) for name, workload in workloads]
-    stretches = _by_node(
+    stretches = by_node(
         row
         for until in ("IS NULL", ">= {2:time}")
         for row in keyed.rows(

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from podcourier.cloud.process.watchdog import Watchdog
 
+NOT_CONNECTED_YET = "not connected yet"  # The broker's problem until the first attempt has ended.
+
 
 @dataclass
 class ReceiverStats:

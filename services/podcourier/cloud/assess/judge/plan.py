@@ -89,11 +89,12 @@ class Plan:
             cursor.redo_from = cursor.unknown_since = None
         return pending[:count]
 
-    def rules_in_force(self) -> list[RulesInForce]:
-        return [
-            RulesInForce(each.since, FOREVER if each.until is None else each.until, parsed(each.rules_json))
-            for each in self.rules
-        ]
+
+def rules_in_force(rows: Iterable[AssessedRulesRow]) -> list[RulesInForce]:
+    return [
+        RulesInForce(each.since, FOREVER if each.until is None else each.until, parsed(each.rules_json))
+        for each in rows
+    ]
 
 
 def _incomplete_since(node: NodeRow, now: int) -> int | None:

@@ -90,7 +90,10 @@ def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int)
             min(row.through, now) if plan.clock_went_back else row.through,
         )
         stored = [each.stretch for each in stretches.get(key, ())]
-        workloads.append(Workload(key, through, row.last_ran, row.vanished, Pods(pods[key]), stored))
+        its_pods = Pods(pods[key])
+        workloads.append(
+            Workload(key, through, row.last_ran, row.vanished, its_pods, stored, by_hand=bool(row.by_hand))
+        )
     return Site(workloads, reading.conditions, plan.cursor.began_at, plan.redo_from)
 
 
@@ -112,7 +115,9 @@ def _compare_workloads(result: Result, reading: Reading, past: Past) -> None:
         stretches = past.stretches[namespace, name]
         is_open = bool(stretches) and stretches[-1].until is None
         gone = not (each.pods.all or is_open) and result.cursor.unknown_from is None
-        row = AssessedWorkloadRow(node, name, namespace, each.through, each.last_ran, each.vanished, gone)
+        row = AssessedWorkloadRow(
+            node, name, namespace, each.through, each.last_ran, each.vanished, gone, each.by_hand
+        )
         if row not in stored:
             result.workloads.append(row)
 

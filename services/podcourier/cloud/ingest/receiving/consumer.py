@@ -17,7 +17,7 @@ from podcourier.cloud.ingest.receiving.shedding import ShedLog
 from podcourier.cloud.ingest.receiving.wills import HeldWills
 from podcourier.cloud.ingest.stuck import log_stuck
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
-from podcourier.cloud.process.stats import Stats
+from podcourier.cloud.process.stats import NOT_CONNECTED_YET, Stats
 from podcourier.cloud.process.store_health import StoreHealth
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database, prepare
@@ -64,7 +64,7 @@ class Consumer:
         self._store_failures = 0
         self._store_retry_at = self._received_at = 0.0
         self._window = ListeningWindow(time.time(), time.monotonic())
-        stats.problems["broker"] = "not connected yet"
+        stats.problems["broker"] = NOT_CONNECTED_YET
 
     def run(self, stop: threading.Event) -> None:
         failures = 0

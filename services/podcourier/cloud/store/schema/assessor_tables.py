@@ -8,6 +8,7 @@ from sqlalchemy import Index
 from podcourier.cloud.store.schema.declaring import Int32, Millis, partial_index, table_of
 
 WORKLOAD_IN_TROUBLE = "health IN ('degraded', 'down', 'missing')"
+NOT_UP_OR_DONE = "health NOT IN ('up', 'done')"
 
 
 class DonePodRow(NamedTuple):
@@ -128,6 +129,7 @@ class AssessedWorkloadRow(NamedTuple):
     last_ran: Millis | None = None  # When its last pod went.
     vanished: str | None = None  # Why a systemd unit that has no container is down.
     gone: bool = False  # It has no pod and no open stretch.
+    by_hand: bool = False  # Its last pod to change was started by hand.
 
 
 class AssessedRulesRow(NamedTuple):
@@ -165,6 +167,7 @@ workload_history_rows = table_of(
     "workload_history_rows",
     WorkloadHistoryRow,
     Index("workload_history_rows_node", "node", "workload", "until"),
+    partial_index("workload_history_rows_not_up", ("node", "until"), NOT_UP_OR_DONE),
     # With the columns after `until`, availability reads this index alone.
     Index(
         "workload_history_rows_workload",
@@ -182,4 +185,5 @@ crash_rows = table_of(
     CrashRow,
     Index("crash_rows_node", "node", "workload", "happened_at"),
     Index("crash_rows_happened_at", "happened_at"),
+    Index("crash_rows_recent", "node", "happened_at"),
 )

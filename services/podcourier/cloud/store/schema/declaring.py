@@ -24,6 +24,7 @@ def table_of(name: str, row_type: type, *indexes: Index, key: tuple[str, ...] = 
     return Table(name, metadata, *columns, *indexes, **options)
 
 
-def partial_index(name: str, column: str, condition: str) -> Index:
+def partial_index(name: str, columns: str | tuple[str, ...], condition: str) -> Index:
     """SQLite uses it only if a query repeats the condition exactly."""
-    return Index(name, column, sqlite_where=text(condition), postgresql_where=text(condition))
+    names = [columns] if isinstance(columns, str) else columns
+    return Index(name, *names, sqlite_where=text(condition), postgresql_where=text(condition))

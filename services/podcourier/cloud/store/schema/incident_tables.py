@@ -6,6 +6,7 @@ from sqlalchemy import Index
 
 from podcourier.cloud.store.schema.declaring import Millis, partial_index, table_of
 
+INCIDENT_KINDS = ("cloud", "node-offline", "node-failing", "workload-down", "workload-missing", "crash-loop")
 INCIDENT_IS_OPEN = "ended_at IS NULL"
 
 
@@ -42,6 +43,31 @@ class SilenceRow(NamedTuple):
     until: Millis
 
 
+class IncidentStateRow(NamedTuple):
+    """How far a site's incidents have been followed: see assess/incidents/. The cloud's own row has no name."""
+
+    node: str
+    token: int = 0  # Random, and new with each write. A writer that finds another token writes nothing.
+    stepped_at: Millis = 0
+    due_at: Millis | None = None
+    # What the last step read. A difference means that there is work.
+    node_version: int = 0
+    assessed_token: int = 0
+    state_json: str = "{}"
+
+
+class MemberRow(NamedTuple):
+    """The problems of one process of a group."""
+
+    member: str
+    valid_until: Millis  # By the database's clock.
+    problems_json: str
+
+
+incident_states = table_of(
+    "incident_states", IncidentStateRow, Index("incident_states_due_at", "due_at"), key=("node",)
+)
+member_rows = table_of("member_rows", MemberRow, key=("member",))
 incident_rows = table_of(
     "incident_rows",
     IncidentRow,

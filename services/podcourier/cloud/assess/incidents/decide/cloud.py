@@ -1,0 +1,88 @@
+"""The cloud's own incidents, from the problems of its parts, and since when it hears the sites."""
+
+from collections.abc import Mapping, Sequence
+
+from podcourier.cloud.assess.incidents.decide.facts import Cloud
+from podcourier.cloud.assess.incidents.decide.outcome import Outcome
+from podcourier.cloud.assess.incidents.decide.state import State
+from podcourier.cloud.assess.incidents.decide.trouble import Setting, Span, Subject, follow
+from podcourier.cloud.assess.judge.conditions import FOREVER
+from podcourier.cloud.process.stats import NOT_CONNECTED_YET
+
+Problems = Mapping[str, str | None]
+JOB = "incidents"
+# The notifier tells of the store, since that must work without it. This job runs, whatever it last reported.
+_NOT_OURS = ("store", JOB)
+_RECOVERY_MS = 15_000  # A part may fail for this long after what it depends on is back.
+_START_MS = 5000  # A part may take this long to find that it still fails.
+_BROKER = Subject("cloud", None, "broker")
+
+
+class CloudWatch:
+    """It samples the problems of each process of the cloud, this one's first. It need not survive a kill."""
+
+    def __init__(self, now: int, store_failed: bool = False) -> None:
+        self._started_at = self._sampled_at = self._deaf_at = now
+        self._hears = False
+        self._store_failed_at = now if store_failed else -FOREVER
+        self._broker_failed_at = -FOREVER
+        self._spans: dict[str, Span] = {}
+        self._is_starting = True
+
+    def sample(self, members: Sequence[Problems], now: int) -> bool:
+        """Return whether anything differs from the last sample."""
+        if now < self._sampled_at:  # The clock was set back.
+            self._started_at, self._deaf_at, self._spans = now, now, {}
+            self._store_failed_at = self._broker_failed_at = -FOREVER
+        before = self._hears, self._is_starting, self._spans
+        self._sampled_at, self._is_starting = now, now < self._started_at + _START_MS
+        self._hears = any(
+            not (each.get("broker", NOT_CONNECTED_YET) or each.get("store")) for each in members
+        )
+        if not self._hears:
+            self._deaf_at = now
+        problems = {part: text for each in reversed(members) for part, text in each.items() if text}
+        if "store" in problems:
+            self._store_failed_at = now
+        if "broker" in problems:
+            self._broker_failed_at = now
+        self._spans = {
+            part: self._span(part, text, now) for part, text in problems.items() if part not in _NOT_OURS
+        }
+        return before != (self._hears, self._is_starting, self._spans)
+
+    def _span(self, part: str, text: str, now: int) -> Span:
+        """One trouble is one incident: every part needs the store, and the feed needs the broker too."""
+        needed_failed_at = max(self._store_failed_at, self._broker_failed_at if part == "feed" else -FOREVER)
+        is_own_fault = (
+            text != NOT_CONNECTED_YET if part == "broker" else now >= needed_failed_at + _RECOVERY_MS
+        )
+        kind, before = "cloud" if is_own_fault else None, self._spans.get(part)
+        return Span(before.since if before and before.kind == kind else now, FOREVER, kind, text)
+
+    def for_sites(self, state: State) -> Cloud:
+        broker = state.troubles.get(_BROKER)
+        deaf_by = f"incident {broker.incident_id}" if broker and broker.incident_id else None
+        return Cloud(
+            state.first_at or 0, self._deaf_at if self._hears else None, None if self._hears else deaf_by
+        )
+
+    def step(self, state: State, now: int, wait: int) -> Outcome:
+        outcome = Outcome(None, state)
+        state.first_at = state.first_at or self._started_at
+        subjects = {*state.troubles, *(Subject("cloud", None, part) for part in self._spans)}
+        for subject in sorted(subjects):
+            span = self._spans.get(subject.workload or "")
+            stored = state.troubles.pop(subject, None)
+            if span is None and self._is_starting and subject != _BROKER and stored and stored.is_active:
+                span = Span(self._started_at)
+            for trouble in follow(stored, [span] if span else [], Setting(now, wait)):
+                outcome.record(subject, trouble, None)
+                if not trouble.is_over:
+                    state.troubles[subject] = trouble
+                    outcome.wake_by(trouble.wakes_at)
+                    if trouble.is_due and not trouble.told_kind:
+                        outcome.tell_start(trouble)
+                elif trouble.told_kind:
+                    outcome.tell_end(trouble)
+        return outcome
