@@ -6,6 +6,7 @@ import pytest
 
 from podcourier.cloud.notify.text import drafts, title_of
 from podcourier.cloud.notify.text.wording import duration
+from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier_schemas.rules import IncidentKind
 from tests.support.messages import DASHBOARD, NOW, crash, incident, message
 
@@ -37,6 +38,11 @@ def test_an_end_says_how_long_it_lasted():
         "When: 8 Mar 21:50 to 9 Mar 14:28 UTC",
         None,
     ]
+
+
+def test_a_site_that_was_forgotten_is_not_said_to_be_back():
+    forgotten = incident("node-offline", started=60, ended=0, cause=SITE_FORGOTTEN)
+    assert title_of(message(forgotten)) == "Resolved: shop-17 was offline for 1 h"
 
 
 def test_every_kind_has_words():

@@ -11,7 +11,15 @@ from typing import Literal, NamedTuple
 
 from podcourier.cloud.notify.message import Incident, Message
 from podcourier.cloud.notify.text.escaping import escaped, one_line
-from podcourier.cloud.notify.text.wording import VERBS, Detail, details, headline, sites_of, with_crashes
+from podcourier.cloud.notify.text.wording import (
+    VERBS,
+    Detail,
+    details,
+    headline,
+    is_return,
+    sites_of,
+    with_crashes,
+)
 
 _TITLE_LENGTH = 150  # Slack's limit for a header.
 _MOST_ONE_BY_ONE = 3  # Of one kind and workload.
@@ -38,17 +46,13 @@ class Text(NamedTuple):
 
 def _sections(message: Message) -> dict[Section, list[Incident]]:
     told = with_crashes(message.incidents)
-    returned = {
-        each["node"]
-        for each in told
-        if each["ended_at"] and (each["offline"] or each["kind"] == "node-offline")
-    }
+    returned = {each["node"] for each in told if is_return(each) or (each["ended_at"] and each["offline"])}
     sections: dict[Section, list[Incident]] = {section: [] for section in _HEADINGS}
     for each in sorted(told, key=lambda each: list(VERBS).index(each["kind"])):
         if not each["ended_at"]:
             is_still = message.occasion == "return" and each["node"] in returned
             sections["still" if is_still else "open"].append(each)
-        elif each["kind"] == "node-offline":
+        elif is_return(each):
             sections["back"].append(each)
         else:
             sections["meanwhile" if each["offline"] else "ended"].append(each)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.notify.message import Incident
 from podcourier.cloud.notify.text.escaping import one_line
+from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.terminal import counted, some_of
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.times import EPOCH, parse_time
@@ -74,6 +75,11 @@ def with_crashes(incidents: Sequence[Incident]) -> list[Incident]:
     shown = {key_of(each) for each in told if each["log"] or each["kind"] == "crash-loop"}
     crashes = [_as_incident(crash, each) for each in incidents for crash in each.get("crashes", ())]
     return told + [crash for crash in crashes if key_of(crash) not in shown]
+
+
+def is_return(incident: Incident) -> bool:
+    is_ended_outage = incident["kind"] == "node-offline" and incident["ended_at"] is not None
+    return is_ended_outage and incident["cause"] != SITE_FORGOTTEN
 
 
 def time_of(incident: Incident, key: str) -> datetime:
@@ -144,7 +150,7 @@ def headline(alike: Sequence[Incident], with_site: bool = True) -> str:
         return f"{subject} {verbs.one if one else verbs.many}{where}"
     if kind == "crash":
         return f"{subject} {verbs.one_ended}{where}"
-    if kind == "node-offline":
+    if is_return(alike[0]):
         return f"{subject} {'is' if one else 'are'} back after {_lasted(alike)}"
     return f"{subject} {verbs.one_ended if one else verbs.many_ended}{where} for {_lasted(alike)}"
 

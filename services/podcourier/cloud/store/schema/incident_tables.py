@@ -1,12 +1,14 @@
 """The tables of incidents, of what should be told about them, and of silences."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sqlalchemy import Index
 
 from podcourier.cloud.store.schema.declaring import Millis, partial_index, table_of
+from podcourier_schemas.rules import IncidentKind
 
-INCIDENT_KINDS = ("cloud", "node-offline", "node-failing", "workload-down", "workload-missing", "crash-loop")
+INCIDENT_KINDS: tuple[str, ...] = get_args(IncidentKind)
+SITE_FORGOTTEN = "the site was forgotten"  # The cause of an incident that `podcourier forget` ended.
 INCIDENT_IS_OPEN = "ended_at IS NULL"
 
 

@@ -17,6 +17,7 @@ from podcourier.cloud.assess.incidents.decide.site_spans import (
 from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.assess.incidents.decide.trouble import Setting, Span, Subject, Trouble, follow
 from podcourier.cloud.assess.incidents.decide.workload_spans import next_certain_crash, workload_spans
+from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.cloud.store.schema.tables import NodeRow
 
 _FIRST_REPORT_MS = 5000
@@ -47,7 +48,7 @@ def forget(node: str, state: State, now: int) -> Outcome:
     for subject, trouble in state.troubles.items():
         if trouble.incident_id is not None and not trouble.is_over:
             trouble.is_over, trouble.until = True, now if trouble.is_active else trouble.until
-            trouble.cause = "the site was forgotten"
+            trouble.cause = SITE_FORGOTTEN
             outcome.record(subject, trouble, None if trouble.told_kind else trouble.muted_by)
             if trouble.told_kind:
                 outcome.tell_end(trouble)
