@@ -211,7 +211,9 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
     if unseen > 0 and crashes:
         crashes[0] = crashes[0]._replace(times=1 + unseen, may_be_stop=False)
     elif unseen > 0 and before:
-        name = f"{container.instance[-12:]}#{container.restarts}"
+        # The count alone could recur: Docker resets it when somebody restarts the container.
+        newest = running or container.key(container.current or _EMPTY, True)
+        name = f"{newest}#{container.restarts}"
         crashes.append(container.unseen_crashes(unseen, before)._replace(run=name))
     at_most = container.restarts + (not running and not undecided)
     ended = min(ended + max(unseen, 0), at_most)

@@ -96,13 +96,20 @@ def tail_live(database: Database, query: QueryOf, wanted: Filter, with_forwardin
 
 
 def tail_crashes(database: Database, query: Query) -> Polls:
-    """One cursor is enough, because only the assessor's leader writes crashes."""
-    last_id = 0
-    while True:
+    """One cursor is enough, because only the assessor's leader writes crashes.
+
+    A new crash is yielded one poll late, since its log comes a moment after it.
+    """
+
+    def newest_id() -> int:
         with database.reading() as connection:
-            newest = connection.scalar(select(func.max(crashes.c.id))) or 0
-        yield stream(database, query.where(crashes.c.id > last_id, crashes.c.id <= newest))
-        last_id = newest
+            return connection.scalar(select(func.max(crashes.c.id))) or 0
+
+    after, through = 0, newest_id()
+    while True:
+        newest = newest_id()
+        yield stream(database, query.where(crashes.c.id > after, crashes.c.id <= through))
+        after, through = through, newest
 
 
 def tail_incidents(database: Database, wanted: Filter) -> Polls:
