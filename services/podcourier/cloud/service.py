@@ -18,9 +18,9 @@ from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
 from podcourier.cloud.ingest.receiving.consumer import Consumer
 from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
+from podcourier.cloud.notify.destinations import receiver_of
 from podcourier.cloud.notify.notifier import Notifier
 from podcourier.cloud.notify.ping import Ping
-from podcourier.cloud.notify.receivers import open_receiver
 from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.notify.store_failure.election import Election
 from podcourier.cloud.process.stats import Stats
@@ -107,7 +107,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
     """Blocks until `stop` is set. An error at start-up is raised; a later one is retried."""
     settings.broker.tls()  # These two raise at once if a credentials file is unusable.
     settings.broker.password()
-    rules_file = RulesFile(settings.rules, lambda route: open_receiver(route.url, route.secret))
+    rules_file = RulesFile(settings.rules, receiver_of)
     changes, stats = Changes(), Stats()
     with ExitStack() as running:
         database = running.enter_context(closing(Database(settings.db, needs_sessions=True)))
