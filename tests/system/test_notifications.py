@@ -64,7 +64,7 @@ def test_kills_a_failing_receiver_and_a_dead_broker_lose_nothing(
     start_edge(site)
     restart()
     site.converges(store)
-    failing.answer = Answer(503)
+    failing.answer = Answer(503, {"Retry-After": 1})
     steady.answering.clear()
     site.play("till", **DOWN)
     wait_until(lambda: ask(store, "SELECT id FROM incidents WHERE workload = 'till'"))

@@ -55,9 +55,8 @@ def run_checks(
         from podcourier.doctor.cloud import check_api_server, check_database, check_outbox
 
         yield (database := check_database(cloud.db))
-        if database.verdict != "failed":
-            yield from check_outbox(cloud.db)
         routes = cloud.routes
+        working: list[str] = []
         if cloud.rules:
             from podcourier.doctor.rules import check_rules
 
@@ -65,7 +64,9 @@ def run_checks(
         if routes or cloud.send_test:
             from podcourier.doctor.receivers import check_receivers
 
-            yield from check_receivers(routes, cloud.send_test)
+            yield from check_receivers(routes, cloud.send_test, working.append)
+        if database.verdict != "failed":
+            yield from check_outbox(cloud.db, working)
         if cloud.forwarding:
             yield from check_api_server(cloud.forwarding)
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from sqlalchemy import false, func, select
 
 from podcourier.cloud.forward.settings import ForwardSettings
+from podcourier.cloud.notify.outbox import clear_problem
 from podcourier.cloud.store.database import Database, read_store
 from podcourier.cloud.store.schema.notify_tables import receiver_rows
 from podcourier.cloud.store.schema.tables import node_rows
@@ -29,12 +30,18 @@ def check_database(db: str | None) -> Finding:
     return Finding("database", "ok", detail)
 
 
-def check_outbox(db: str | None) -> list[Finding]:
-    """What the running cloud has last recorded of each receiver that fails or refuses."""
+def check_outbox(db: str | None, working: list[str]) -> list[Finding]:
+    """What the running cloud has last recorded of each receiver that fails or refuses.
+
+    `working` has the keys of those that have just accepted a test message, which ends their problem.
+    """
     failing = select(receiver_rows.c.problem).where(receiver_rows.c.problem.is_not(None))
     try:
-        with closing(read_store(db)) as database, database.reading() as connection:
-            problems = connection.scalars(failing.order_by(receiver_rows.c.name)).all()
+        with closing(Database(db)) as database:
+            for receiver in working:
+                clear_problem(database, receiver)
+            with database.reading() as connection:
+                problems = connection.scalars(failing.order_by(receiver_rows.c.name)).all()
     except PodcourierError as error:
         return [Finding("notifications", "failed", str(error))]
     return [Finding("notifications", "failed", problem) for problem in problems]

@@ -35,6 +35,10 @@ def test_a_lone_incident_waits_no_longer_than_it_took_to_open(alert_after, waite
     assert messages([down(100)], alert_after) == [(100 + waited, [down(100)])]
 
 
+def test_a_workloads_end_soon_after_its_start_waits_no_longer():
+    assert [at for at, _ in messages([down(0), down(5), down(10), down(15)], alert_after=2)] == [2, 7, 12, 17]
+
+
 def test_what_comes_together_is_one_message_within_ten_seconds_of_the_last():
     items = [silent(0), down(3), back(7), down(12)]
     [(at, held)] = messages(items[:3])

@@ -3,9 +3,10 @@
 import time
 from itertools import pairwise
 
-from podcourier.cloud.notify.outbox import MOST_INCIDENTS, clear_problem
+from podcourier.cloud.notify.outbox import MOST_INCIDENTS
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import incident_tables, notify_tables, views
+from podcourier.doctor.cloud import check_outbox
 from tests.cloud.notify.rig import Rig, route, told
 from tests.support.crashes import crashed, log_of, send_logs
 from tests.support.receivers import Answer
@@ -187,12 +188,12 @@ def test_a_refusal_is_shown_and_not_retried_and_its_end_is_not_told(database, ho
     assert told(hook) == [[taken]] and rig.problem() is None
 
 
-def test_a_refusal_is_over_once_a_test_message_is_accepted(sqlite_database, hook):
+def test_a_refusal_is_over_once_a_test_message_is_accepted(sqlite_database, store, hook):
     rig, hook.answer = Rig(sqlite_database, route(hook)), Answer(401)
     rig.open()
     rig.run()
-    assert "401" in rig.problem()
-    clear_problem(sqlite_database, rig.destinations[0].key)
+    assert [each.detail for each in check_outbox(store, [])] == [rig.problem()]
+    assert check_outbox(store, [rig.destinations[0].key]) == []
     rig.run(0)
     assert rig.problem() is None
 

@@ -78,6 +78,7 @@ class Gathering:
         wave = self._wave(stream, times[0])
         if wave.messages >= 2 and stream in _OF_SITES:
             return min(times[-1] + self._wave_gap_s, times[0] + _SITES_LIMIT_S)
-        gap_s = max(later - earlier for earlier, later in pairwise([wave.last_item_at, *times]))
+        before = wave.last_item_at if stream in _OF_SITES else times[0]
+        gap_s = max(later - earlier for earlier, later in pairwise([before, *times]))
         quiet_s = min(max(gap_s * _GAP_FACTOR, self._lone_quiet_s), _LONGEST_QUIET_S)
         return min(times[-1] + quiet_s, times[0] + (_LATER_LIMIT_S if wave.messages else _FIRST_LIMIT_S))

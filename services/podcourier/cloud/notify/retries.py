@@ -3,6 +3,7 @@
 from podcourier.backoff import backoff
 
 GIVE_UP_AFTER_S = 3 * 86_400
+_FIRST_PAUSE_S = 1.0
 _EAGER_FOR_S = 600
 _EAGER_PAUSE_S = 25.0  # With the time that an attempt takes to begin, they are at most 30 s apart.
 _LATER_PAUSE_S = 120.0
@@ -16,10 +17,16 @@ class Retries:
         self.not_before = 0.0  # What the receiver asked for.
         self._pause_s = 0.0
 
+    @property
+    def is_failing(self) -> bool:
+        return self._failures > 0
+
     def failed(self, began_at: float, now: float, retry_after_s: float | None) -> None:
         self._failures += 1
         self._attempted_at = began_at
-        self._pause_s = backoff(self._failures, 1, _LATER_PAUSE_S)
+        self._pause_s = (
+            _FIRST_PAUSE_S if retry_after_s else backoff(self._failures, _FIRST_PAUSE_S, _LATER_PAUSE_S)
+        )
         self.not_before = now + min(retry_after_s, _LONGEST_RETRY_AFTER_S) if retry_after_s else 0
 
     def reset(self) -> None:

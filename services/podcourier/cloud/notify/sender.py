@@ -103,9 +103,6 @@ class Sender:
         if backlog.message:
             return self._send(backlog, backlog.message), True
         if not backlog.waiting:
-            if self._problem and not self._outbox.read_state()[0]:  # It has accepted doctor's test message.
-                self._stored_state = None
-                return 0, False
             return IDLE_S, False
         if len(backlog.waiting) < MOST_INCIDENTS and (wait_s := self._gathering.wait_s(backlog.waiting, now)):
             return wait_s, False
@@ -114,6 +111,10 @@ class Sender:
 
     def _record(self) -> None:
         """What an attempt found stays in memory until the store takes it, so that nothing is sent twice."""
+        if self._stored_state and self._stored_state[0] and not self._outbox.read_state()[0]:
+            # The receiver has accepted doctor's test message, which ends a problem unless a later attempt failed.
+            is_unsettled = self._retries.is_failing or self._unrecorded
+            self._stored_state, self._problem = (None, 0), self._problem if is_unsettled else None
         is_new_leader = self._stored_state is None
         if is_new_leader:
             self._stored_state = self._outbox.read_state()
