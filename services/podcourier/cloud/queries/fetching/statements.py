@@ -19,11 +19,12 @@ from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import views
 from podcourier.errors import PodcourierError, UsageError
+from podcourier.patterns import repeated
 
 _ONLY_READS = "`sql` only reads: give it one SELECT, WITH, VALUES or EXPLAIN statement."
 _VIEW_NAMES = ", ".join(view.name for view in views.ALL)
 _WHAT_EXISTS = f"The store has {_VIEW_NAMES}; docs/reference/sql.md lists their columns."
-_FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
+_FIRST_WORD = re.compile(repeated(r"[\s(]|--[^\n]*|/\*.*?\*/") + r"(\w*)", re.DOTALL)
 _QUERY_WORDS = frozenset({"select", "with", "values", "table", "explain"})
 
 _COLUMN_TYPES = {column.name: column.type for view in views.ALL for column in view.c}

@@ -16,11 +16,12 @@ from sqlalchemy.dialects.postgresql import JSONB
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.views import PerDialect, nodes
 from podcourier.errors import UsageError
+from podcourier.patterns import repeated
 
 # This allows more than Kubernetes does, because Docker's labels can be selected too.
 _WORD = r'[^\s=!<>(),"\\\x00-\x1f\x7f-\x9f\ud800-\udfff]++'
 # A site's label is any text: words with spaces between them, or anything in double quotes.
-_TEXT = rf'"(?:[^"\\\x00\ud800-\udfff]|\\["\\])*+"|{_WORD}(?:[^\S\n]++{_WORD})*+'
+_TEXT = '"' + repeated(r'[^"\\\x00\ud800-\udfff]|\\["\\]') + f'"|{_WORD}' + repeated(rf"[^\S\n]++{_WORD}")
 _INTEGER = "[-+]?[0-9]{1,18}"
 # Each requirement nests the SQL condition one level deeper, and SQLite allows 1,000 levels.
 _MAX_REQUIREMENTS = 200
@@ -88,15 +89,15 @@ def _unquoted(value: str) -> str:
 class _Grammar:
     def __init__(self, name: str, value: str, examples: str) -> None:
         self._name, self._examples = name, examples
-        item = rf"\s*+(?:{value})?+\s*+"
-        self._listed_value = re.compile(rf"\s*+({value})?+\s*+,")
+        item = rf"\s*+(?>{value}|)\s*+"
+        self._listed_value = re.compile(rf"\s*+(?>({value})|)\s*+,")
         self._requirement = re.compile(
             rf"""\s*+(?:
                 !\s*+(?P<absent>{_WORD})
                 | (?P<key>{_WORD}) (?:
                     \s*+(?P<equality>==?|!=)(?P<value>{item})
                     | \s*+(?P<order>[<>])\s*+(?P<number>{_INTEGER})
-                    | \s++(?P<membership>in|notin)\s*+\((?P<values>{item}(?:,{item})*+)\)
+                    | \s++(?P<membership>in|notin)\s*+\((?P<values>{item}{repeated("," + item)})\)
                 )?
             )\s*+(?:,(?!\Z)|\Z)""",
             re.VERBOSE,

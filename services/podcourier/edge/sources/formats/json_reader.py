@@ -16,16 +16,20 @@ from podcourier.edge.sources.source import (
     TOO_MANY_VALUES,
     SourceError,
 )
+from podcourier.patterns import repeated
 from podcourier_schemas.limits import KIB
 
 _COMMENT = r"(?://|#)[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_GAP = rf"(?:[\s\ufeff]++|{_COMMENT})*+"
+_STRING = '"' + repeated(r'[^"\\]++|\\.') + '"?'
+_GAP = repeated(rf"[\s\ufeff]++|{_COMMENT}")
 _SKIP = re.compile(_GAP)
-_BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff,\x1e]++|---|\.\.\.|{_COMMENT})*+")
-_START = re.compile(rf'{_GAP}(?:\[{_GAP})*+(?:\{{{_GAP}(?:["}}]|\Z)|\]|null{_GAP}[,\]])')
-_UP_TO_A_COMMENT = re.compile(rf'((?:[^"/#]++|{_STRING}|/(?![/*]))*+)({_COMMENT}|)')
-_UP_TO_A_LAST_COMMA = re.compile(rf'((?:[^",]++|{_STRING}|,(?!\s*+[\]}}]))*+)(,?)')
+_BETWEEN_DOCUMENTS = re.compile(repeated(rf"[\s\ufeff,\x1e]++|---|\.\.\.|{_COMMENT}"))
+_OPENED_LISTS = repeated(rf"\[{_GAP}")
+_START = re.compile(rf'{_GAP}{_OPENED_LISTS}(?:\{{{_GAP}(?:["}}]|\Z)|\]|null{_GAP}[,\]])')
+_NO_COMMENT = repeated(rf'[^"/#]++|{_STRING}|/(?![/*])')
+_UP_TO_A_COMMENT = re.compile(f"({_NO_COMMENT})({_COMMENT}|)")
+_NO_LAST_COMMA = repeated(rf'[^",]++|{_STRING}|,(?!\s*+[\]}}])')
+_UP_TO_A_LAST_COMMA = re.compile(f"({_NO_LAST_COMMA})(,?)")
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 _FIRST_WINDOW = 32 * KIB
 
