@@ -3,11 +3,18 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
 from podcourier import __version__
+from podcourier.edge.pods.captured import CrashLog
+from podcourier.edge.state.database import open_state
+from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.recorder import Recorder
+from podcourier_schemas import decode
 from tests.enroll.fleets import EnrolledFleet
+from tests.support.crashes import crashed, log_of
 from tests.support.programs import (
     PODCOURIER,
     ROOT,
@@ -93,6 +100,26 @@ def test_every_change_arrives_once_through_an_outage(
         assert ask(store, "SELECT outage_kind FROM node_history WHERE state = 'offline'") == [(None,)]
         assert ask(store, "SELECT offline FROM history ORDER BY id")[2:] == [(True,)] * 4
     assert edge.stop() == 0
+
+
+def test_a_log_waits_for_the_clouds_upgrade(old, start_cloud, start_edge, subscribe, site, store):
+    site.state_dir.mkdir()
+    with open_state(site.state_dir) as disk:
+        recorder, till = Recorder(Outbox(disk, 10**9)), crashed("till", int(time.time()))
+        recorder.observe({"uid-till": till}, time.time())
+        recorder.capture([CrashLog("uid-till", "app", log_of(till)["Run"], "last lines")], time.time())
+        recorder.write()
+    cloud, wire = start_cloud(store, program=old), subscribe("podcourier/v1/up/#")
+    start_edge(site)
+    wait_for_value(lambda: ask(store, "SELECT removed FROM history ORDER BY id"), [(False,), (True,)])
+    wire.wait_for_more(1)
+    assert not any("logs" in decode(each.payload) for each in list(wire.messages))
+    assert (ask(store, "SELECT * FROM rejects"), site.status()["logs_waiting"]) == ([], 1)
+
+    assert cloud.stop() == 0
+    start_cloud(store)
+    wait_for_value(lambda: ask(store, "SELECT pod, log FROM crashes"), [("till", "last lines")])
+    wait_for_value(lambda: site.status()["logs_waiting"], 0)
 
 
 def test_a_store_and_a_state_with_a_backlog_open_whole(
