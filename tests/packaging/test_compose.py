@@ -98,6 +98,14 @@ def test_the_image_runs_as_65532_with_both_extras_and_a_store_that_it_can_write(
     assert printed.split() == ["65532", "/var/lib/podcourier/podcourier.db"]
 
 
+def test_the_cloud_takes_a_receiver_from_a_variable_and_has_apprise_for_it(stack):
+    script = 'import os, apprise; print(os.environ["PODCOURIER_NOTIFY"])'
+    run = f"docker compose run --rm --no-deps --entrypoint python cloud -c '{script}'"
+    assert (
+        stack.shell(f"PODCOURIER_NOTIFY=ntfy://pager.example/shops {run}") == "ntfy://pager.example/shops\n"
+    )
+
+
 def test_the_dashboard_answers_only_to_the_printed_token(started):
     stack, printed = started
     curl = "curl --silent --noproxy '*' --write-out ' %{http_code}' http://127.0.0.1:8080"
@@ -139,7 +147,10 @@ def test_changes_made_while_the_broker_is_down_reach_postgres_across_a_restart_o
 def test_the_kubernetes_profile_joins_a_running_stack_and_shows_the_site_in_kubectl(stack):
     add, kubectl, remove = STEPS["Add kubectl"]
     expected = [r"node/sample-site +Ready", *(rf"pod/{name}-\S+ +\S+ +{status}" for name, status in SAMPLES)]
-    expected += ["no crash is on record for container till ", "container printer of label-printer .* crashed"]
+    expected += [
+        "no crash is on record for container import ",
+        "container printer of label-printer .* crashed",
+    ]
 
     def not_shown():
         printed = stack.shell(kubectl, check=False)
