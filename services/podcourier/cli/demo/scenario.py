@@ -4,18 +4,21 @@ import os
 import shlex
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
 from podcourier.cli.demo.screen import DemoTable, PlainScreen
-from podcourier.cli.demo.system import LOG_FILE, REAL_SITE, DemoSystem
+from podcourier.cli.demo.system import ALERT_AFTER_S, LOG_FILE, REAL_SITE, DemoSystem
 from podcourier.cli.demo.tables import DemoState, PodEvent, fleet_table, gap_table, real_pods_table, snapshot
 from podcourier.errors import PodcourierError
+from podcourier.terminal import printable
 
 _REDRAW_S = 0.2
 _TIMEOUT_S = 90
+_WIDTH = 80
 # Keep each within 80 columns, and the final screen within 24 lines.
 _QUERIES = {
     "What is down, and since when?": 'sql "SELECT node, name, ready_since FROM pods WHERE NOT ready"',
@@ -49,6 +52,7 @@ class Scenario:
         self._lose_link()
         self._crash()
         self._reconnect()
+        self._show_message()
         self._screen.say(self._next_steps(stay))
         while stay:
             self._pause(_TIMEOUT_S)
@@ -89,7 +93,8 @@ class Scenario:
             at = datetime.now(UTC)
             self._wait_until(lambda state: state.outboxes[CUT_OFF_SITE] > len(self._events), "the outbox")
             self._events.append(PodEvent(at, what))
-            self._pause(self._pace)
+            # A pod that is down for less than --alert-after is no incident.
+            self._pause(max(self._pace, ALERT_AFTER_S * 1.5 if step == site.back_off else 0))
         self._screen.checkpoint(self._tables(snapshot(self._system)))
 
     def _reconnect(self) -> None:
@@ -101,6 +106,19 @@ class Scenario:
         self._screen.checkpoint(self._tables(state))
         self._screen.print_table(gap_table(self._events, state))
         self._screen.say("The gap is filled: history has each change once, in order, with its own time.\n")
+        self._pause(self._pace)
+
+    def _show_message(self) -> None:
+        message_of, say = self._system.receiver.return_message, self._screen.say
+        say("4. With `cloud --notify URL`, one message tells what happened meanwhile:\n")
+        self._wait_until(lambda _: message_of(CUT_OFF_SITE) is not None, "the message")
+        if message := message_of(CUT_OFF_SITE):
+            for line in (message.title, "", *message.lines, "", message.link or ""):
+                parts = textwrap.wrap(
+                    printable(line), _WIDTH - 4, break_long_words=False, break_on_hyphens=False
+                )
+                say("\n".join(f"  | {part}" for part in parts) or "  |")
+        say("")
         self._pause(self._pace)
 
     def _next_steps(self, stay: bool) -> str:

@@ -1,4 +1,4 @@
-"""Starts and stops the demo's broker, cloud and agents."""
+"""Starts and stops the demo's broker, cloud, receiver and agents."""
 
 import asyncio
 import fcntl
@@ -15,8 +15,11 @@ from pathlib import Path
 
 import platformdirs
 
+from podcourier.cli.demo.receiver import DemoReceiver, running_receiver
 from podcourier.cli.demo.relay import BreakableRelay
 from podcourier.cli.demo.samples import CUT_OFF_SITE, SITES, SampleSite
+from podcourier.cloud.notify.settings import NotifySettings
+from podcourier.cloud.process.routes import Route
 from podcourier.cloud.service import CloudSettings, run_cloud
 from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.web.settings import WebSettings
@@ -32,6 +35,7 @@ from podcourier.tasks import DaemonThreads, first_to_finish
 
 REAL_SITE = "your-site"
 LOG_FILE = "demo.log"
+ALERT_AFTER_S = 1.0
 _FIRST_FOLDER = "demo"
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 8080
@@ -49,6 +53,7 @@ class DemoSystem:
     min_pods: dict[str, int]  # By node: the fewest pods that it has once it has reported.
     relay: BreakableRelay
     cut_off_site: SampleSite
+    receiver: DemoReceiver
     threads: list[Future[None]]
 
     def raise_failure(self) -> None:
@@ -142,7 +147,11 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[De
         broker = Broker.parse(f"mqtt://{_LOOPBACK}:{claim_port(_LOOPBACK, 0)}")
         running.enter_context(embedded_broker(broker.port))
         database = running.enter_context(closing(open_store(str(folder / "demo.db"))))
-        cloud = CloudSettings(broker=broker, db=str(database), web=web)
+        url, receiver = http_url(web.host, web.port), running.enter_context(running_receiver())
+        notify = NotifySettings((Route(receiver.url),), dashboard_url=url)
+        cloud = CloudSettings(
+            broker=broker, db=str(database), web=web, alert_after=ALERT_AFTER_S, notify=notify
+        )
         threads = [running.enter_context(_in_thread(lambda stop: run_cloud(cloud, stop)))]
 
         relay = BreakableRelay(running.enter_context(socket.create_server((_LOOPBACK, 0))), broker.port)
@@ -165,5 +174,6 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[De
         threads.append(
             running.enter_context(_in_thread(lambda stop: asyncio.run(_run_edges(edges, relay, stop))))
         )
-        url = http_url(web.host, web.port)
-        yield DemoSystem(database, broker, url, folder, min_pods, relay, sites[CUT_OFF_SITE], threads)
+        yield DemoSystem(
+            database, broker, url, folder, min_pods, relay, sites[CUT_OFF_SITE], receiver, threads
+        )
