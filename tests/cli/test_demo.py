@@ -25,7 +25,9 @@ def home(tmp_path):
 def test_in_a_pipe_it_prints_plain_lines_and_its_queries_work_afterwards(tmp_path, home):
     (tmp_path / "pods.json").write_text(json.dumps([pod("my-own-pod")]))
     flags = ["--pace", 0, "--http", "127.0.0.1:0", "--source", f"file:{tmp_path}/pods.json"]
-    done = podcourier("demo", *flags, env=home)
+    done = podcourier(
+        "demo", *flags, env=home | {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    )
     narration, _, next_steps = done.stdout.partition("Try next:\n")
 
     assert done.stderr == "" and "\x1b" not in done.stdout
@@ -35,6 +37,10 @@ def test_in_a_pipe_it_prints_plain_lines_and_its_queries_work_afterwards(tmp_pat
     )
     assert narration.count("missing: waits in the outbox") == 3
     assert re.findall(r"(\w+), \w+ late", narration) == ["OOMKilled", "CrashLoopBackOff", "Running"]
+    message = " ".join(re.findall(r"^  \| (.*)", narration, re.MULTILINE))
+    assert re.fullmatch(
+        r"sample-oslo is back .*link was down.*shop/pos.*OOMKilled.*/#/node\?node=sample-oslo", message
+    )
 
     commands = next_steps.partition("\n\n")[0]
     answers = subprocess.run(

@@ -36,7 +36,7 @@ from podcourier.errors import UsageError
     "--keep-incidents",
     type=DURATION,
     default="400d",
-    help="How long nodes' and workloads' past health is kept.",
+    help="How long incidents, and nodes' and workloads' past health, are kept.",
 )
 @option("--history-budget", type=SIZE, default="256MB", help="The most history that one site adds in a day.")
 @option("--rules", type=PATH, help="YAML file of expected and ignored workloads, and of closed hours.")

@@ -5,6 +5,9 @@ import json
 import pytest
 
 from podcourier.cloud.feed import audit
+from podcourier.cloud.notify.store_failure.rows import reserve_id
+from podcourier.cloud.store.schema.incident_tables import incident_rows
+from podcourier_schemas.times import EPOCH
 from tests.support.incidents import add_incident, change_incident
 from tests.support.programs import wait_for_value
 from tests.support.relay import Relay
@@ -76,13 +79,26 @@ def test_an_end_goes_out_though_no_cloud_ran_and_the_broker_lost_the_start(
     )
 
 
+def test_a_failure_of_the_store_goes_out_though_its_id_is_older_than_the_feeds_position(
+    database, mosquitto, lead, heard
+):
+    reserved = reserve_id(database)
+    add_incident(database, "node-offline", "shop-1", 10)
+    lead(mosquitto, database)
+    wait_for_value(lambda: heard(2), ["open"])
+    with database.writing() as connection:
+        row = {"id": reserved, "kind": "cloud", "started_at": EPOCH, "ended_at": EPOCH, "offline": False}
+        connection.execute(incident_rows.insert().values(row))
+    wait_for_value(lambda: heard(reserved), ["ended", "empty"])
+
+
 def test_an_end_that_was_written_to_a_dead_link_goes_out_again(
     sqlite_database, mosquitto, lead, heard, cleanup
 ):
     relay = cleanup.enter_context(Relay(mosquitto.port))
     add_incident(sqlite_database, "node-offline", "shop-1", 10)
     leader = lead(relay)
-    wait_for_value(lambda: rows(sqlite_database, POSITION), [("[1,[1]]",)])
+    wait_for_value(lambda: rows(sqlite_database, POSITION), [("[1,[],[1]]",)])
     relay.stall()
     change_incident(sqlite_database, 1, ended=20)
     wait_for_value(lambda: leader.stats.feed_messages, 3)

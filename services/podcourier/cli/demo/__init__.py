@@ -30,8 +30,9 @@ def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | N
     """Run a broker, the cloud and three sample sites in this process, on loopback.
 
     One site loses its link, has a pod crash meanwhile, and comes back; a live table shows the gap being
-    filled, and then comes the notification of its return. Without --http the dashboard is on port 8080, or on a free one if that is taken. The demo has
-    a store of its own, which can be queried until the next demo.
+    filled, and then comes the notification of its return. Without --http the dashboard is on port 8080, or
+    on a free one if that is taken. The demo has a store of its own, which can be queried until the next
+    demo.
 
     \b
     Examples:

@@ -36,15 +36,15 @@ class DemoReceiver(ThreadingHTTPServer):
         self.url = f"http://{_LOOPBACK}:{self.server_port}/"
         self.bodies: list[dict[str, Any]] = []
 
-    def return_message(self, node: str) -> Text | None:
-        """The message that ended this site's outage, in the words that a chat or a mail would get."""
+    def about_outage(self, node: str, *, ended: bool) -> Text | None:
+        """The message that told of the outage's start or end, in the words that a chat or a mail would get."""
         for body in self.bodies:
-            incidents = body["data"]["incidents"]
-            if any(
-                (each["kind"], each["node"]) == ("node-offline", node) and each["ended_at"]
-                for each in incidents
-            ):
-                return next(drafts(Message("", body["timestamp"], incidents, "return"), datetime.now(UTC)))
+            message = Message(
+                "", body["timestamp"], body["data"]["incidents"], "return" if ended else "changes"
+            )
+            told = ((each["kind"], each["node"], bool(each["ended_at"])) for each in message.incidents)
+            if ("node-offline", node, ended) in told:
+                return next(drafts(message, datetime.now(UTC)))
         return None
 
 

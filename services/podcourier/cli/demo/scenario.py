@@ -8,17 +8,19 @@ import textwrap
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
 from podcourier.cli.demo.screen import DemoTable, PlainScreen
 from podcourier.cli.demo.system import ALERT_AFTER_S, LOG_FILE, REAL_SITE, DemoSystem
 from podcourier.cli.demo.tables import DemoState, PodEvent, fleet_table, gap_table, real_pods_table, snapshot
+from podcourier.cloud.notify.text import Text
 from podcourier.errors import PodcourierError
 from podcourier.terminal import printable
 
 _REDRAW_S = 0.2
 _TIMEOUT_S = 90
-_WIDTH = 80
+_MESSAGE_WIDTH = 76
 # Keep each within 80 columns, and the final screen within 24 lines.
 _QUERIES = {
     "What is down, and since when?": 'sql "SELECT node, name, ready_since FROM pods WHERE NOT ready"',
@@ -98,6 +100,7 @@ class Scenario:
         self._screen.checkpoint(self._tables(snapshot(self._system)))
 
     def _reconnect(self) -> None:
+        self._wait_for_message(ended=False)  # An outage's end is told only if its start was.
         self._screen.say("3. The link is back. The site reconnects and sends what the cloud has missed.\n")
         self._system.relay.is_cut = False
         self._wait_until(lambda state: len(state.crash_history) >= len(self._events), "the backlog")
@@ -109,17 +112,22 @@ class Scenario:
         self._pause(self._pace)
 
     def _show_message(self) -> None:
-        message_of, say = self._system.receiver.return_message, self._screen.say
+        say = self._screen.say
         say("4. With `cloud --notify URL`, one message tells what happened meanwhile:\n")
-        self._wait_until(lambda _: message_of(CUT_OFF_SITE) is not None, "the message")
-        if message := message_of(CUT_OFF_SITE):
-            for line in (message.title, "", *message.lines, "", message.link or ""):
-                parts = textwrap.wrap(
-                    printable(line), _WIDTH - 4, break_long_words=False, break_on_hyphens=False
-                )
-                say("\n".join(f"  | {part}" for part in parts) or "  |")
+        message = self._wait_for_message(ended=True)
+        for line in (message.title, "", *message.lines, "", message.link or ""):
+            parts = textwrap.wrap(
+                printable(line), _MESSAGE_WIDTH, break_long_words=False, break_on_hyphens=False
+            )
+            say("\n".join(f"  | {part}" for part in parts) or "  |")
         say("")
-        self._pause(self._pace)
+        self._pause(self._pace * 3)  # The next steps push its title off a small terminal.
+
+    def _wait_for_message(self, *, ended: bool) -> Text:
+        find = partial(self._system.receiver.about_outage, CUT_OFF_SITE, ended=ended)
+        while (message := find()) is None:
+            self._wait_until(lambda _: find() is not None, "a notification")
+        return message
 
     def _next_steps(self, stay: bool) -> str:
         if stay:

@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from podcourier.cloud.feed.contents import Setting, row_payload
 from podcourier.cloud.feed.retained import RetainedReader
-from podcourier.cloud.queries.incidents import Position, follow, newest_id
+from podcourier.cloud.queries.incidents import Position, follow, present_position
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.bulk import insert
 from podcourier.cloud.store.database import Database
@@ -41,12 +41,11 @@ class IncidentTopics:
         """Call this before each connection. A store's first feed starts at the present, and not with every old end."""
         with self._database.reading() as connection:
             stored = connection.scalar(select(settings.c.value).where(settings.c.name == _POSITION))
-            first = Position(newest_id(connection))
+            first = present_position(connection)
         if stored is None:
             self._save(first)
         else:
-            last_id, open_ids = orjson.loads(stored)
-            self._position = Position(last_id, tuple(open_ids))
+            self._position = Position(*orjson.loads(stored))
 
     def _save(self, position: Position) -> None:
         with self._database.writing() as connection:
@@ -60,7 +59,7 @@ class IncidentTopics:
 
     def reconcile(self, client: SyncClient) -> None:
         started = time.thread_time()
-        with self._database.reading() as connection:
+        with self._database.reading(snapshot=True) as connection:
             rows, position = follow(connection, self._position, Filter())
         payloads = {self._topics.incident(row["id"]): row_payload(row) for row in rows}
         self.due_at = time.monotonic() + max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)

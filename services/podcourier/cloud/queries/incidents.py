@@ -1,5 +1,6 @@
 """Incidents. Everything here reads only the views."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -12,17 +13,25 @@ from podcourier.cloud.store.schema import views
 
 _incident = views.incidents.c
 _IS_OPEN = _incident.ended_at.is_(None)
+_LAST_ID = select(func.max(_incident.id))
+_LATEST_OF_CLOUD = (
+    select(_incident.id)
+    .where(_incident.node.is_(None))
+    .order_by(_incident.started_at.desc(), _incident.id)
+    .limit(50)
+)
 
 
 class Position(NamedTuple):
-    """How far a follower has come: it has seen every incident up to `last_id`, and the end of all but `open_ids`."""
+    """How far a follower has come. It has seen the end of every incident that it knows, but for `open_ids`."""
 
     last_id: int
-    open_ids: tuple[int, ...] = ()
+    # The cloud's latest. A failure of the store gets its id beforehand, so its row may appear below `last_id`.
+    cloud_ids: Sequence[int] = ()
+    open_ids: Sequence[int] = ()
 
-    @classmethod
-    def after(cls, last_id: int, rows: list[RowDict]) -> Self:
-        return cls(last_id, tuple(row["id"] for row in rows if row["ended_at"] is None))
+    def having_seen(self, rows: list[RowDict]) -> Self:
+        return self._replace(open_ids=[row["id"] for row in rows if row["ended_at"] is None])
 
 
 def _conditions(wanted: Filter) -> list[Condition]:
@@ -48,23 +57,25 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
     return Page(fetch_all(connection, newest.slice(window.start, window.stop)), count_rows(connection, query))
 
 
-def newest_id(connection: Connection) -> int:
-    return connection.scalar(select(func.max(_incident.id))) or 0
+def present_position(connection: Connection) -> Position:
+    return Position(connection.scalar(_LAST_ID) or 0, list(connection.scalars(_LATEST_OF_CLOUD)), [])
 
 
 def follow(connection: Connection, position: Position, wanted: Filter) -> tuple[list[RowDict], Position]:
     """The open incidents, those whose end is news at `position`, and the position after them.
 
-    An incident that was recorded offline is news though it was never open.
+    An incident that was recorded offline is news though it was never open. `connection` must read a snapshot.
     """
-    last_id = newest_id(connection)
+    present = present_position(connection)
+    news: list[Condition] = [_IS_OPEN]
+    if present.last_id > position.last_id:
+        news.append(~_IS_OPEN & (_incident.id > position.last_id))
+    if late := set(present.cloud_ids).difference(position.cloud_ids):
+        news.append(among(_incident.id, late))
     chosen = select(views.incidents).where(*_conditions(wanted))
-    queries = [chosen.where(_IS_OPEN)]
-    if last_id > position.last_id:
-        queries.append(chosen.where(~_IS_OPEN, _incident.id > position.last_id, _incident.id <= last_id))
-    rows = {row["id"]: row for query in queries for row in fetch_all(connection, query)}
+    rows = {row["id"]: row for each in news for row in fetch_all(connection, chosen.where(each))}
     if others := [each for each in position.open_ids if each not in rows]:
         earlier = fetch_all(connection, select(views.incidents).where(among(_incident.id, others)))
         rows |= {row["id"]: row for row in earlier}
     found = [rows[each] for each in sorted(rows)]
-    return found, Position.after(last_id, found)
+    return found, present.having_seen(found)

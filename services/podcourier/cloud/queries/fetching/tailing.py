@@ -116,12 +116,12 @@ def tail_incidents(database: Database, wanted: Filter) -> Polls:
     """An incident is yielded once more when it ends."""
     with database.reading(snapshot=True) as connection:
         rows = fetch_all(connection, incidents.select_incidents(wanted))
-        position = incidents.Position.after(incidents.newest_id(connection), rows)
+        position = incidents.present_position(connection).having_seen(rows)
     shown: dict[int, RowDict] = {}
     while True:
         yield iter([row for row in rows if shown.get(row["id"]) != row])
         shown = {row["id"]: row for row in rows}
-        with database.reading() as connection:
+        with database.reading(snapshot=True) as connection:
             rows, position = incidents.follow(connection, position, wanted)
 
 
