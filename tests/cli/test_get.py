@@ -175,7 +175,7 @@ def test_nothing_found_is_no_failure_and_keeps_stdout_clean(ask):
         (["pods", "--since", "1h"], 2, "--since is for crashes"),
         (["crashes", "--not-ready"], 2, "Narrow them by --since"),
         (["crashes", "--node-selector", "a=b,"], 2, "site selector"),
-        (["services"], 2, "Get pods, containers, nodes, workloads or crashes"),
+        (["services"], 2, "Get pods, containers, nodes, workloads, crashes or incidents"),
         (["pods", "bad\udcffname"], 2, "no name has"),
         (["pods", "-o", "xml"], 2, "'xml' is not one of"),
         *(
