@@ -73,6 +73,13 @@ def test_a_return_says_how_long_and_why_what_is_still_down_and_what_crashed():
     ]
 
 
+def test_a_crash_with_no_log_is_not_told_beside_the_incident_that_it_caused():
+    down = incident(started=9, ended=5, offline=True, cause="container till exited with code 3 (Error)")
+    back = incident("node-offline", started=12, ended=2, crashes=[crash("till", 9, None)], crashes_total=1)
+    title = title_of(message(back, down, occasion="return"))
+    assert title == "shop-17 is back after 10 min; while offline, till was down for 4 min"
+
+
 def test_a_long_list_is_summed_up_by_kind_and_label():
     def labels(n):
         return {"kind": "shop", "region": "north" if n % 3 else "west", "city": f"city-{n}"}

@@ -74,7 +74,9 @@ def with_crashes(incidents: Sequence[Incident]) -> list[Incident]:
     key_of = itemgetter("node", "namespace", "workload")
     shown = {key_of(each) for each in told if each["log"] or each["kind"] == "crash-loop"}
     crashes = [_as_incident(crash, each) for each in incidents for crash in each.get("crashes", ())]
-    return told + [crash for crash in crashes if key_of(crash) not in shown]
+    causes = {(key_of(each), each["cause"]) for each in told}
+    news = [crash for crash in crashes if crash["log"] or (key_of(crash), crash["cause"]) not in causes]
+    return told + [crash for crash in news if key_of(crash) not in shown]
 
 
 def is_return(incident: Incident) -> bool:
