@@ -185,7 +185,8 @@ def test_while_postgres_is_away_health_and_metrics_say_so_and_then_recover(postg
 def test_a_real_edge_and_cloud_tell_of_their_work_and_of_a_lost_broker(db, mosquitto, start, tmp_path):
     cloud, edge, pods = Client(), Client(), tmp_path / "pods.json"
     pods.write_text(json.dumps([pod("pos")]))
-    start("cloud", "--broker", mosquitto.url, "--db", db, "--http", cloud.address).wait_for_log("listening")
+    flags = ["--db", db, "--http", cloud.address, "--alert-after", "1s"]
+    start("cloud", "--broker", mosquitto.url, *flags).wait_for_log("listening")
     site = ["--node", "shop", "--source", f"file:{pods}", "--state-dir", tmp_path / "state"]
     start("edge", "--broker", mosquitto.url, "--http", edge.address, *site)
     edge.wait_until_served()
@@ -197,6 +198,8 @@ def test_a_real_edge_and_cloud_tell_of_their_work_and_of_a_lost_broker(db, mosqu
     wait_for_value(lambda: cloud.get("/readyz").json["broker"], "failing")
     wait_for_value(lambda: edge.metrics()["edge_link online"], 0)
     assert edge.get("/readyz").status == 200
+    wait_for_value(lambda: cloud.metrics().get("cloud_incidents broker"), 1)
+    assert [cloud.metrics()[f"incidents {kind}"] for kind in ("cloud", "node-offline")] == [1, 0]
 
     pods.unlink()
     wait_for_value(lambda: edge.get("/readyz").status, 503)

@@ -14,6 +14,7 @@ from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.workloads import WORST_FIRST
 from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.incident_tables import INCIDENT_KINDS
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
 from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
@@ -38,7 +39,6 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     "history_dropped_total": ("Changes that are missing from its history.", lambda n: n.history_dropped),
     "clock_skew_seconds": ("How far its clock is ahead.", lambda n: n.clock_skew_s),
 }
-_KINDS = ("cloud", "node-offline", "node-failing", "workload-down", "workload-missing", "crash-loop")
 # Each one's name, meaning and labels, and whether it counts the muted incidents or the others.
 _INCIDENT_METRICS = (
     ("incidents", "Open incidents that are not muted.", "kind", False),
@@ -82,7 +82,9 @@ def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[Metri
 def _incident_metrics(incidents: Counter[IncidentGroup]) -> Iterator[Metric]:
     """No label names a workload, because that of a pod with no controller has the pod's name."""
     for name, meaning, labels, is_muted in _INCIDENT_METRICS:
-        samples = Counter[tuple[str, ...]]({(kind,): 0 for kind in _KINDS} if labels == "kind" else {})
+        samples = Counter[tuple[str, ...]](
+            {(kind,): 0 for kind in INCIDENT_KINDS} if labels == "kind" else {}
+        )
         for group, count in incidents.items():
             values = tuple(getattr(group, label) for label in labels.split())
             if bool(group.muted_by) == is_muted and None not in values:
