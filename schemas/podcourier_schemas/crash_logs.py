@@ -32,3 +32,8 @@ def why_missing(log: str) -> str | None:
     """The reverse of `no_log`. None if these are a container's lines."""
     is_note = log.startswith(_NO_LOG) and log.endswith(")") and "\n" not in log
     return log[len(_NO_LOG) : -1] if is_note else None
+
+
+def as_lines(text: str) -> str:
+    """What `crashes.log` holds for a container's text. A line feed keeps it from passing for a `no_log`."""
+    return text if why_missing(text) is None else f"{text}\n"

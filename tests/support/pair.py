@@ -20,10 +20,12 @@ class Pair:
         self.passes = lambda payload: True
         self.restart()
 
-    def restart(self, limit=10**9, **settings):
+    def restart(self, limit=10**9, sends_output=True, **settings):
         self.outbox = Outbox(self.disk, limit)
         self.recorder = Recorder(self.outbox)
-        self.delivery = Delivery(self.outbox, DeliverySettings(**settings), self.now, random.Random(0))
+        self.delivery = Delivery(
+            self.outbox, DeliverySettings(**settings), self.now, random.Random(0), sends_output
+        )
         self.delivery.outbox_is_current = True
         self.delivery.connected(f"{len(self.reports):08}", self.now)
 

@@ -51,7 +51,7 @@ def _query_of(kind: str, for_table: bool) -> "QueryOf":
         "containers": partial(pods.select_containers, for_table=for_table),
         "nodes": nodes.select_nodes,
         "workloads": workloads.select_workloads,
-        "crashes": crashes.select_crashes,
+        "crashes": partial(crashes.select_crashes, for_table=for_table),
         "incidents": incidents.select_incidents,
     }
     return queries[kind]

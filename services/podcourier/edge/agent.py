@@ -58,7 +58,9 @@ class _Agent:
         self._recorder = Recorder(outbox)
         self._runs = RunLog(outbox, read_boot(), read_clocks())
         self._collector = Collector(settings.sources, self._recorder.pods, outbox.logged_runs())
-        self._delivery = Delivery(outbox, settings, time.monotonic(), random.Random())
+        self._delivery = Delivery(
+            outbox, settings, time.monotonic(), random.Random(), settings.sources.crash_logs
+        )
         self._delivery.node_info |= {"version": __version__, "runs": self._runs.for_report()}
         self._delivery.uptime_at = self._runs.uptime_at
         self._uplink = Uplink(settings.node, settings.broker, self._delivery, settings.heartbeat)

@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from podcourier.edge.state.outbox import Counters
+from podcourier.edge.state.counters import Counters
 from podcourier.edge.state.unsaved import Unsaved
 from podcourier_schemas.kubernetes import Json
 

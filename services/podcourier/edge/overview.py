@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from podcourier.edge.health import EdgeHealth
+from podcourier.edge.state.counters import Counters, read_counters
 from podcourier.edge.state.database import STATE_FILE, in_memory, read_state
 from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.lock import read_lock_file
 from podcourier.edge.state.logs.queue import WaitingLog, newest_logs
-from podcourier.edge.state.outbox import Counters, oldest_time, read_counters, read_pods, unconfirmed_uids
+from podcourier.edge.state.outbox import oldest_time, read_pods, unconfirmed_uids
 from podcourier.edge.state.unsaved import FileState, Unsaved
 from podcourier.errors import PodcourierError
 from podcourier_schemas.columns import kubectl_columns

@@ -97,8 +97,9 @@ def test_a_repeat_has_the_whole_log_and_the_ack_names_one_that_cannot(site, data
         ("é" * 200_000 + "!", "é" * 2047 + "!"),
         ("a\x00b\ud800", "a\ufffdb\ufffd"),
         (" \n", "(no log: it printed nothing)"),
+        ("(no log: so it says)", "(no log: so it says)\n"),
     ],
-    ids=["many lines", "a long line", "unstorable", "blank"],
+    ids=["many lines", "a long line", "unstorable", "blank", "like a note"],
 )
 def test_the_cloud_keeps_any_senders_log_within_the_limits(database, sent, stored):
     report = {"stream": "s", "after": 0, "records": [TILL], "logs": [log_of(TILL, sent)]}

@@ -8,10 +8,11 @@ from contextlib import closing
 import pytest
 
 from podcourier.edge.state.checksums import decode_value
+from podcourier.edge.state.counters import read_counters
 from podcourier.edge.state.database import STATE_FILE, open_state, read_state
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.migrations import MIGRATIONS, read_pragma
-from podcourier.edge.state.outbox import Outbox, read_counters
+from podcourier.edge.state.outbox import Outbox
 from podcourier.errors import PodcourierError
 from tests.formats import RELEASED
 

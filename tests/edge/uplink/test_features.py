@@ -14,12 +14,12 @@ def unanswered(pair):
 def answer(pair, report, **keys):
     position = {"stream": report["stream"], "seq": report["after"] + len(report.get("records", ()))}
     pair.delivery.handle_ack(Ack(**position | {"conn": report["conn"], "n": report["n"]} | keys), pair.now)
-    return pair.delivery.features
+    return pair.delivery.features.names
 
 
 def test_an_ack_of_a_report_without_node_leaves_the_features(unanswered):
     unanswered.see(record("web"))
-    assert unanswered.delivery.features == frozenset()
+    assert unanswered.delivery.features.names == frozenset()
     for _ in range(2):  # The probe, and the first record.
         assert answer(unanswered, unanswered.step(), features=["zstd"]) == frozenset({"zstd"})
     heartbeat = unanswered.step()
@@ -47,13 +47,13 @@ def test_features_end_with_their_connection(unanswered):
     report = unanswered.step()
     answer(unanswered, report, features=["zstd"])
     unanswered.delivery.disconnected()
-    assert unanswered.delivery.features == frozenset()
+    assert unanswered.delivery.features.names == frozenset()
     unanswered.delivery.connected("next", unanswered.now)
     probe = unanswered.step()
     assert answer(unanswered, report, features=["zstd"]) == frozenset()
     assert answer(unanswered, probe, features=["logs"]) == {"logs"}
     unanswered.delivery.connected("third", unanswered.now)
-    assert unanswered.delivery.features == frozenset()
+    assert unanswered.delivery.features.names == frozenset()
 
 
 def test_the_ack_of_the_newest_report_counts_in_whatever_order_acks_come(unanswered):

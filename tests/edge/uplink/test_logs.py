@@ -215,6 +215,16 @@ def test_a_checks_output_follows_a_backlog_and_is_sent_once(pair):
     assert sent(pair) == ["refused"]
 
 
+def test_an_agent_without_the_flag_sends_no_line_that_an_earlier_run_kept(pair):
+    crash(pair, "canary one")
+    pair.see(unhealthy("till"))
+    capture(pair, CheckOutput("uid-till", "app", "canary two"))
+    pair.restart(sends_output=False)
+    assert cause(pair) == "container app fails its health check"
+    assert stored(pair) == [no_log("--crash-logs was turned off before it was delivered")]
+    assert (sent(pair), pair.outbox.counters.log_bytes) == ([], 0)
+
+
 def test_an_emptied_store_gets_a_failing_checks_output_again(pair, tmp_path):
     pair.see(unhealthy("till"))
     capture(pair, CheckOutput("uid-till", "app", "refused"))

@@ -17,8 +17,8 @@ from podcourier.cloud.queries.history import select_changes
 from podcourier.cloud.queries.nodes import select_nodes
 from podcourier.cloud.queries.pods import select_pods
 from podcourier.cloud.queries.selection.filters import Filter
+from podcourier.edge.state.counters import read_counters
 from podcourier.edge.state.database import read_state
-from podcourier.edge.state.outbox import read_counters
 
 _REAL_PODS_SHOWN = 8
 _REAL_HEADERS = ("NAME", "READY", "STATUS", "RESTARTS", "AGE")

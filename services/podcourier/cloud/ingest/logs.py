@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.node_state import NodeState
 from podcourier.cloud.store.schema.log_tables import CrashLogRow, LogTextRow
-from podcourier_schemas.crash_logs import digest_of, last_lines, no_log
+from podcourier_schemas.crash_logs import as_lines, digest_of, last_lines, no_log
 from podcourier_schemas.health import Traits
 from podcourier_schemas.health.cause import cause, failing_checks, one_line
 from podcourier_schemas.limits import CHECK_OUTPUT_LENGTH
@@ -57,7 +57,7 @@ def decode_log(raw: Any) -> DecodedLog:
     if log.Run is None:
         return DecodedLog(*names, one_line(log.Text or "", CHECK_OUTPUT_LENGTH))
     if log.Text and (text := last_lines(log.Text)).strip():
-        return DecodedLog(*names, text, digest_of(log.Text))
+        return DecodedLog(*names, as_lines(text), digest_of(log.Text))
     if log.Repeats:
         return DecodedLog(*names, digest=log.Repeats)
     return DecodedLog(*names, note=no_log(one_line(log.Missing or "it printed nothing", _NOTE_LENGTH)))

@@ -13,12 +13,13 @@ from podcourier.cloud.store.schema import views
 from podcourier_schemas.crash_logs import why_missing
 
 _crash = views.crashes.c
-_NOTHING_CAME = "its site has sent none, as an edge does without --crash-logs"
+_NOTHING_CAME = "none has arrived, and only an edge with --crash-logs sends one"
 
 
-def select_crashes(wanted: Filter) -> Query:
-    """Oldest first. A name in the filter is a pod's or a workload's."""
-    query = select(views.crashes).where(*wanted.by_pod(views.crashes))
+def select_crashes(wanted: Filter, for_table: bool = False) -> Query:
+    """Oldest first. A name in the filter is a pod's or a workload's. `for_table` leaves out the logs."""
+    columns = (column for column in _crash if not (for_table and column is _crash.log))
+    query = select(*columns).where(*wanted.by_pod(views.crashes))
     if wanted.names:
         query = query.where(among(_crash.pod, wanted.names) | among(_crash.workload, wanted.names))
     return query.order_by(_crash.happened_at, _crash.id)

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import suppress
 from typing import NamedTuple, Self
 
+from podcourier.edge.state.counters import Counters, read_counters
 from podcourier.edge.state.errors import translate_errors
-from podcourier.edge.state.outbox import Counters, read_counters
 from podcourier_schemas.kubernetes import Json
 
 

@@ -30,6 +30,7 @@ from podcourier.backoff import backoff
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.uplink.clones import CloneDetector
+from podcourier.edge.uplink.features import CloudFeatures
 from podcourier.edge.uplink.headers import Header, node_keys, position
 from podcourier.edge.uplink.in_flight import InFlight, SentReport
 from podcourier.edge.uplink.packing import pack
@@ -44,7 +45,6 @@ _DAILY_JITTER = 0.1
 _RUN_TIME_PER_START_S = 60  # Added at each start, so that even `--once` runs reach the daily resend.
 _FIRST_RETRY_S = 1.0
 _STREAM_BACKOFF_RESET_S = 600
-_REPORTS_BETWEEN_ASKING = 20  # While logs wait for a cloud that takes them.
 
 
 class DeliveryState(Enum):
@@ -68,7 +68,15 @@ def daily_restatement_after(stream: str) -> float:
 
 
 class Delivery:
-    def __init__(self, outbox: Outbox, settings: DeliverySettings, now: float, rng: random.Random) -> None:
+    def __init__(
+        self,
+        outbox: Outbox,
+        settings: DeliverySettings,
+        now: float,
+        rng: random.Random,
+        sends_output: bool = True,
+    ) -> None:
+        """`sends_output`: the agent runs with --crash-logs."""
         self._outbox, self._settings, self._rng = outbox, settings, rng
         self.node_info: Json = {}  # The agent's own keys for the report's `node`.
         self.uptime_at: Callable[[float], list[int] | None] = lambda _: None  # For a monotonic time.
@@ -76,7 +84,7 @@ class Delivery:
         self.state = DeliveryState.DISCONNECTED
         self.wake_at = self._heartbeat_at = self._stream_started_at = self._counted_until = now
         self._recent_streams = 0
-        self._in_flight = InFlight(outbox, settings.max_report, settings.heartbeat, rng)
+        self._in_flight = InFlight(outbox, settings.max_report, settings.heartbeat, rng, sends_output)
         self._reset_connection(None)
         outbox.counters.ran_s += _RUN_TIME_PER_START_S
 
@@ -84,11 +92,9 @@ class Delivery:
         self._conn = conn
         self.refusal: str | None = None
         self.unanswered = 0
-        self.features: frozenset[str] = frozenset()  # What the cloud has named on this connection.
+        self.features = CloudFeatures()
         self._n = 0  # The number of the last report sent.
         self._answered_n = 0  # Acks up to this number are late or repeated.
-        self._features_n = 0  # Only an ack above this number may change `features`.
-        self._asked_features = 0, 0  # The last report with `node`, and the newest log at that time.
         self._last_sent: Header | None = None
         self._last_acked: Header | None = None
         self._clones = CloneDetector(self._settings.heartbeat)
@@ -112,21 +118,14 @@ class Delivery:
     @property
     def _has_logs_to_send(self) -> bool:
         """With an older cloud, logs wait for its upgrade."""
-        return bool(self._outbox.counters.logs_held) and LOGS_FEATURE in self.features
-
-    def _needs_features(self, has_records: bool) -> bool:
-        """The cloud can be replaced under a live connection. For logs that are sent, `lacks` shows that."""
-        counters, (n, last_log_id) = self._outbox.counters, self._asked_features
-        if counters.logs_held and LOGS_FEATURE not in self.features:
-            return counters.last_log_id != last_log_id or self._n - n >= _REPORTS_BETWEEN_ASKING
-        return has_records and bool(self.features - {LOGS_FEATURE})
+        return bool(self._outbox.counters.logs_held) and LOGS_FEATURE in self.features.names
 
     def connected(self, conn: str, now: float) -> None:
         self._reset_connection(conn)
         self._handshake_at(now)
 
     def disconnected(self) -> None:
-        self.state, self.features = DeliveryState.DISCONNECTED, frozenset()
+        self.state, self.features = DeliveryState.DISCONNECTED, CloudFeatures()
         self._in_flight.note_disconnected()
 
     def bye(self, conn: str, clean: bool = False) -> bytes:
@@ -153,8 +152,8 @@ class Delivery:
     def handle_ack(self, ack: Ack, now: float) -> None:
         if self.state is DeliveryState.DISCONNECTED:
             return
-        if ack.conn == self._conn and ack.n and self._features_n < ack.n <= self._n:
-            self.features, self._features_n = frozenset(ack.features or ()), ack.n
+        if ack.conn == self._conn:
+            self.features.note_ack(ack)
         if ack.conn != self._conn or ack.n is None or not self._answered_n < ack.n <= self._n:
             self._note_stray_ack(ack, now)
             return
@@ -191,7 +190,7 @@ class Delivery:
                 self._in_flight.note_round_trip(last, now)
         sent = self._in_flight.sent
         if sent and sent.report.logs and sent.is_answered_by(ack) and ack.lacks is None:
-            self.features -= {LOGS_FEATURE}
+            self.features.note_logs_ignored()
         self._in_flight.note_ack(ack, has_advanced, now)
 
     def _start_new_stream(
@@ -261,10 +260,7 @@ class Delivery:
             timeout = self._in_flight.timeout
         self.state, self.wake_at = state, header.at + min(timeout, self._settings.heartbeat)
         self._n, self._last_sent = header.n, header
-        if not header.sends_node:  # The cloud lists its features only in answer to `node`.
-            self._features_n = header.n
-        else:
-            self._asked_features = header.n, self._outbox.counters.last_log_id
+        self.features.note_sent(header, self._outbox.counters)
 
     def _node(self, backlog: int) -> Json:
         counts = {"backlog": backlog, "dropped": self._outbox.counters.dropped}
@@ -286,7 +282,7 @@ class Delivery:
             and acked is self._last_sent  # After an unanswered report, the cloud may have either `node`.
             and acked.node == node
             and counters.acked > 0
-            and not self._needs_features(count > 0)
+            and not self.features.must_ask(counters, count > 0)
             and acked.has_same_clock(now, wall)
         )
         cloud_has_runs = acked and acked is self._last_sent and acked.node.get("runs") == node.get("runs")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from podcourier.edge.state.outbox import Counters
+from podcourier.edge.state.counters import Counters
 from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.messages import STUCK_SOURCE_ERROR

@@ -25,11 +25,13 @@ class SentReport(NamedTuple):
 
 
 class InFlight:
-    def __init__(self, outbox: Outbox, max_report: int, heartbeat: float, rng: random.Random) -> None:
+    def __init__(
+        self, outbox: Outbox, max_report: int, heartbeat: float, rng: random.Random, sends_output: bool
+    ) -> None:
         self._outbox = outbox
         self.sent: SentReport | None = None  # The last report with records or logs, until an ack follows it.
         self.latest = LatestQueue(outbox)
-        self.logs = LogSender(outbox, heartbeat, rng)
+        self.logs = LogSender(outbox, heartbeat, rng, sends_output)
         self.size = ReportSize(max_report, heartbeat)
         self.stuck = StuckDetector(heartbeat, rng)
         self._round_trip = self._latency = 0.0  # Of the last report of any kind, and of the last heartbeat.

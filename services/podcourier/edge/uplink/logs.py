@@ -3,6 +3,7 @@
 Logs go only to a cloud that has named the feature, and count as delivered only if the report's ack has `lacks`.
 They never hold up a record: they fill what room the records leave, or half of a full report, and else go alone.
 A log that keeps being lost when it goes alone may be over the broker's size limit, so logs are cut shorter for a while.
+An agent without --crash-logs sends none of the text that an earlier run left in the outbox.
 """
 
 import math
@@ -20,6 +21,7 @@ _LOSSES_BEFORE_CUTTING = 5
 _SHORTEST_TEXT = 128
 _CUT_FOR_S = 3600
 _LONGEST_RETRY_S = 30
+_WITHHELD = "--crash-logs was turned off before it was delivered"
 
 
 class ChosenLog(NamedTuple):
@@ -31,8 +33,14 @@ class ChosenLog(NamedTuple):
         return sum(len(key) + len(value) + 4 for key, value in self.log.items())
 
 
+def _without_text(log: Json) -> Json:
+    rest = {key: value for key, value in log.items() if key != "Text"}
+    return rest | {"Missing": _WITHHELD} if "Run" in log else rest
+
+
 class LogSender:
-    def __init__(self, outbox: Outbox, heartbeat: float, rng: random.Random) -> None:
+    def __init__(self, outbox: Outbox, heartbeat: float, rng: random.Random, sends_output: bool) -> None:
+        self._sends_output = sends_output
         self._outbox, self._heartbeat, self._rng = outbox, heartbeat, rng
         self.retry_at = -math.inf  # No report of logs alone goes before this.
         self._losses = 0  # In a row.
@@ -44,6 +52,8 @@ class LogSender:
         included: set[str | None] = set()
         for each in self._outbox.oldest_logs(REPORT_LOGS):
             log = each.on_the_wire(is_repeat=each.is_known or each.digest in included)
+            if "Text" in log and not self._sends_output:
+                log = _without_text(log)
             if "Text" in log and self._most_bytes < LOG_BYTES:
                 log["Text"] = last_lines(log["Text"], self._most_bytes)
             room -= (next_one := ChosenLog(each.id, log)).size

@@ -58,9 +58,8 @@ def pack(
         if latest or logs:
             rows = _fitting(rows, left - sum(each.size for each in logs))
             latest = sorted(row for row in latest if row.id > rows[-1].id)
-        if (
-            len(rows) < counters.held
-        ):  # A check's output applies to the pod's last status, so it follows that.
+        # A check's output applies to its pod's last status, so it must not arrive before that.
+        if len(rows) < counters.held:
             logs = [each for each in logs if "Run" in each.log]
         report = header(len(rows)) | {"records": [row.record for row in rows]}
         if latest:

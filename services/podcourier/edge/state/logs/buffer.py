@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from podcourier.edge.pods.captured import Captured, CrashLog
-from podcourier.edge.state.outbox import Counters
+from podcourier.edge.state.counters import Counters
 from podcourier_schemas.crash_logs import last_lines
 from podcourier_schemas.health.cause import failing_checks, one_line
 from podcourier_schemas.kubernetes import Json

@@ -12,21 +12,20 @@ while the log waits, because the cloud may turn out to lack it. `LogWriter` runs
 
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from podcourier.edge.state.checksums import decode_value, encode_value
+from podcourier.edge.state.counters import Counters
 from podcourier.edge.state.logs.budget import OVER_BUDGET, LogDay
 from podcourier_schemas.crash_logs import digest_of
 from podcourier_schemas.kubernetes import Json
-
-if TYPE_CHECKING:
-    from podcourier.edge.state.outbox import Counters
 
 _DROPPED = "it was dropped when the site's outbox was full"
 _DIGESTS_REMEMBERED = 256
 _RUNS_REMEMBERED = 8  # Of one container. Its status shows at most two.
 _LOCAL_KEYS = ("Namespace", "Name", "At")  # For `podcourier status`.
 _SELECT = "SELECT id, digest, delivered, log, content FROM logs LEFT JOIN log_texts USING (digest)"
+_DIGEST_OF_LOG = "SELECT digest FROM logs WHERE id = ?"
 
 
 class WaitingLog(NamedTuple):
@@ -63,7 +62,7 @@ def logged_runs(connection: sqlite3.Connection) -> set[tuple[str, str, str]]:
 
 
 class LogWriter:
-    def __init__(self, connection: sqlite3.Connection, counters: "Counters") -> None:
+    def __init__(self, connection: sqlite3.Connection, counters: Counters) -> None:
         self._db, self._counters = connection, counters
 
     def add(self, log: Json) -> None:
@@ -95,9 +94,8 @@ class LogWriter:
         digests = set()
         for row_id, log in sent:
             if log.get("Repeats") not in lacks:
-                for (digest,) in self._db.execute(
-                    "SELECT digest FROM logs WHERE id = ?", [row_id]
-                ).fetchall():
+                # The row is gone if the log was dropped or replaced while it was in flight.
+                for (digest,) in self._db.execute(_DIGEST_OF_LOG, [row_id]).fetchall():
                     digests.add(digest)
                     if "Text" in log:
                         self._db.execute("UPDATE log_texts SET delivered = 1 WHERE digest = ?", [digest])
