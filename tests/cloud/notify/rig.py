@@ -83,11 +83,12 @@ class Rig:
     def run(self, seconds=20):
         until = self.now + seconds
         self.stats.problems["store"] = self.store_problem
+        if self.is_leader:
+            routing.prune(self.database, self.now)
+            routing.catch_up(self.database, self.destinations, DASHBOARD, self.now)
         while True:
             self.alarm.step(self.store_problem, self.destinations, self.now)
             if self.is_leader:
-                routing.prune(self.database, self.now)
-                routing.catch_up(self.database, self.destinations, DASHBOARD, self.now)
                 while routing.route_events(self.database, self.destinations, DASHBOARD, self.now):
                     pass
             wait_s = min((self._step(each) for each in self.senders), default=30)

@@ -271,7 +271,7 @@ def test_alertmanager_is_reminded_of_an_alert_until_its_end_which_has_the_same_l
     rig.change(till, kind="crash-loop")
     rig.event(till, "opened")
     rig.run(10)
-    assert alerts(hook.requests[-1])[:2] == [("workload-down", "north", False), ("crash-loop", "north", True)]
+    assert alerts(hook.requests[-1]) == [("workload-down", "north", False), ("crash-loop", "north", True)]
     rig.end(till)
     rig.run(100)
     assert alerts(hook.requests[-1]) == [("crash-loop", "north", False)]

@@ -26,6 +26,18 @@ def test_a_short_failure_is_nothing(sqlite_database, hook):
     assert not hook.requests and not rows(sqlite_database, "SELECT id FROM incidents")
 
 
+def test_a_leader_does_not_wait_for_a_store_that_fails(sqlite_database, hook):
+    rig = Rig(sqlite_database, route(hook))
+    rig.open()
+    rig.run(0)
+    rig.store_problem = CAUSE
+    rig.run(LONG)
+    assert [each["workload"] for each in hook.incidents] == ["store"]
+    rig.store_problem = None
+    rig.run()
+    assert [each["workload"] for each in hook.incidents] == ["store", "till"]
+
+
 def test_a_store_that_comes_and_goes_is_one_incident_with_one_id(database, hook, other):
     rig = Rig(database, route(hook), route(other, "region=north"))
     rig.run(0)

@@ -73,7 +73,8 @@ class Sender:
                 notice.settle(self.destination.key, self._clock() if outcome == "delivered" else None)
             return 0
         wait_s = IDLE_S
-        if is_leader:
+        # A call to a store that hangs would delay the notice.
+        if is_leader and not self._problems.get("store"):
             try:
                 wait_s, has_message = self._work_on_outbox()
             except StoreError as error:
