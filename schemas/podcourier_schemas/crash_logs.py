@@ -8,12 +8,12 @@ _NO_LOG = "(no log: "
 
 
 def last_lines(text: str, most_bytes: int = LOG_BYTES) -> str:
-    """The end of the text, within the limits. A line is cut only if it is the last, and too long by itself."""
+    """The end of the text, within the limits. A line is cut only if the lines after it leave much room."""
     end = text[-most_bytes - 1 :].encode(errors="replace")
     if len(end) > most_bytes:
         end = end[-most_bytes - 1 :]
         whole_lines = end.partition(b"\n")[2]
-        end = whole_lines if whole_lines.strip() else end[1:]
+        end = whole_lines if len(whole_lines.strip()) > most_bytes // 2 else end[1:]
     kept = end.decode(errors="ignore")  # The cut may have split a character.
     return "\n".join(kept.split("\n")[-LOG_LINES - kept.endswith("\n") :])
 

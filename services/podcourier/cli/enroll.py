@@ -4,13 +4,15 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from podcourier.cli.options.common import DURATION, PATH, is_from_variable, option
+from podcourier.cli.options.source import PATTERN
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, EnrollFlags
 from podcourier.link.topics import DEFAULT_PREFIX
@@ -26,6 +28,12 @@ if TYPE_CHECKING:
 @option("--broker-name", multiple=True, metavar="HOST", help="Another name or address of the broker.")
 @option("--topic-prefix", help=f"What every topic starts with, before /v1.  [default: {DEFAULT_PREFIX}]")
 @option("--image", help=f"The image that Compose and k3s sites run.  [default: {DEFAULT_IMAGE}]")
+@option(
+    "--crash-logs/--no-crash-logs",
+    default=None,
+    help="Whether sites send each crash's last lines.  [default: they do not]",
+)
+@option("--redact", type=PATTERN, multiple=True, help="What else sites hide in those lines. Repeatable.")
 @option("--valid-for", type=DURATION, default="3650d", help="How long new certificates last.")
 @option("--renew", is_flag=True, help="New keys for these sites; with none, for the broker, cloud and feed.")
 @option("--db", metavar="URL", help="Also list the sites in this store, as unseen until they report.")
@@ -36,6 +44,8 @@ def command(
     broker_name: tuple[str, ...],
     topic_prefix: str | None,
     image: str | None,
+    crash_logs: bool | None,
+    redact: tuple[str, ...],
     valid_for: float,
     renew: bool,
     db: str | None,
@@ -54,10 +64,12 @@ def command(
 
     nodes = list(dict.fromkeys(map(site_name, sites)))
     is_new_fleet = not os.path.exists(out / "ca" / "ledger.json")
-    given = {"broker": broker, "topic_prefix": topic_prefix, "image": image}
+    given: dict[str, Any] = {"broker": broker, "topic_prefix": topic_prefix, "image": image}
+    given |= {"crash_logs": crash_logs, "redact": redact}
     # Changing one of these rewrites every site's folder, so in a fleet that exists it takes a flag.
     ignored = {name: given.pop(name) for name in list(given) if is_from_variable(name) and not is_new_fleet}
     flags = EnrollFlags.parse(given.get("broker"), broker_name, given.get("topic_prefix"), given.get("image"))
+    flags = replace(flags, crash_logs=given.get("crash_logs"), redact=given.get("redact", ()))
     with ExitStack() as cleanup:
         database = None
         if db is not None:
@@ -75,10 +87,11 @@ def command(
         click.echo(f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}")
     if is_new_fleet:
         click.echo(f"\nThis is a new fleet, with a new CA. Back up {out / 'ca'}.", err=True)
-    kept = {"broker": settings.url, "topic_prefix": settings.topic_prefix, "image": settings.image}
+    kept = vars(settings) | {"broker": settings.url}
     for name in [name for name, value in ignored.items() if value != kept[name]]:
         cure = f"To change that for every site, give --{name.replace('_', '-')}."
-        click.echo(f"PODCOURIER_{name.upper()} was not used: the fleet keeps {kept[name]}. {cure}", err=True)
+        shown = kept[name] if isinstance(kept[name], str) else "its own choice"
+        click.echo(f"PODCOURIER_{name.upper()} was not used: the fleet keeps {shown}. {cure}", err=True)
     for step in _next_steps(settings.url, written, has_store=db is not None):
         click.echo(step, err=True)
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from podcourier.doctor.crash_logs import check_crash_logs
 from podcourier.doctor.findings import Finding
 from podcourier.edge.collector import Collector
 from podcourier.edge.overview import read_health
@@ -25,8 +26,11 @@ _SPARE_DISK = 36 * MIB  # Beside the outbox, for the pods' records and SQLite's 
 
 def check_sources(settings: SourceSettings) -> Iterator[Finding]:
     try:
-        for spec in settings.specs or discover(settings):
-            yield _check_source(replace(settings, specs=(spec,)))
+        specs = tuple(settings.specs or discover(settings))
+        for spec in specs:
+            yield _check_source(replace(settings, specs=(spec,), crash_logs=False))
+        if settings.crash_logs:
+            yield from check_crash_logs(replace(settings, specs=specs))
     except PodcourierError as error:
         yield Finding("source", "failed", str(error))
 

@@ -1,6 +1,8 @@
 """Writes a client's env file and, for a site, the files that install it with systemd, Compose or k3s."""
 
 import base64
+import json
+import re
 from pathlib import Path
 
 from podcourier.enroll import files
@@ -14,6 +16,12 @@ _SITE_FILES = {
     "k3s.yaml": files.SECRET,  # It holds the key.
     "install.sh": files.EXECUTABLE,
 }
+_LOG_RULE = """
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]"""
+# A shell, systemd and Compose disagree on these inside quotes, and the agent strips a variable's outer spaces.
+_UNSAFE_IN_A_VARIABLE = re.compile(r"\\(['\\\n\r]| $)|\\.|(['\n\r]|^ | $)")
 
 
 def _link_variables(settings: FleetSettings, stem: str) -> dict[str, str]:
@@ -24,6 +32,24 @@ def _link_variables(settings: FleetSettings, stem: str) -> dict[str, str]:
         "PODCOURIER_CERT_FILE": f"{stem}.crt",
         "PODCOURIER_KEY_FILE": f"{stem}.key",
     }
+
+
+def _pattern_for_a_variable(pattern: str) -> str:
+    """The same regular expression, with each unsafe character written by its code."""
+
+    def by_code(found: re.Match[str]) -> str:
+        unsafe = found[1] or found[2]
+        return f"\\x{ord(unsafe):02x}" if unsafe else found[0]
+
+    return _UNSAFE_IN_A_VARIABLE.sub(by_code, pattern)
+
+
+def _crash_log_variables(settings: FleetSettings) -> dict[str, str]:
+    """The patterns are written even without logs, since a site may turn those on in its local.env."""
+    variables = {"PODCOURIER_CRASH_LOGS": "true"} if settings.crash_logs else {}
+    if settings.redact:
+        variables["PODCOURIER_REDACT"] = "\n".join(map(_pattern_for_a_variable, settings.redact))
+    return variables
 
 
 def _write_variables(path: Path, variables: dict[str, str]) -> bool:
@@ -39,15 +65,20 @@ def write_client(folder: Path, stem: str, settings: FleetSettings) -> bool:
 def write_site(folder: Path, node: str, pair: KeyPair, authority: Authority) -> bool:
     """Return whether anything changed."""
     settings = authority.ledger.settings
-    variables = {"PODCOURIER_NODE": node} | _link_variables(settings, "site")
+    variables = {"PODCOURIER_NODE": node} | _link_variables(settings, "site") | _crash_log_variables(settings)
     values = {
         "node": node,
         "image": settings.image,
-        "variables": "\n  ".join(f'{name}: "{value}"' for name, value in variables.items()),
+        "variables": "\n  ".join(
+            f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in variables.items()
+        ),
+        "log_rule": _LOG_RULE if settings.crash_logs else "",
         "ca": _base64(authority.pair.certificate_pem),
         "certificate": _base64(pair.certificate_pem),
         "key": _base64(pair.key_pem),
     }
+    if settings.redact:
+        variables["PODCOURIER_REDACT"] = f"'{variables['PODCOURIER_REDACT']}'"
     changed = _write_variables(folder / "edge.env", variables)
     for name, mode in _SITE_FILES.items():
         changed |= files.write(folder / name, files.render(f"site/{name}", values), mode)

@@ -25,6 +25,8 @@ class FleetSettings:
     other_hosts: tuple[str, ...] = ()
     topic_prefix: str = DEFAULT_PREFIX
     image: str = DEFAULT_IMAGE
+    crash_logs: bool = False
+    redact: tuple[str, ...] = ()
 
     @property
     def url(self) -> str:
@@ -44,6 +46,8 @@ class EnrollFlags:
     other_hosts: tuple[str, ...] = ()
     topic_prefix: str | None = None
     image: str | None = None
+    crash_logs: bool | None = None
+    redact: tuple[str, ...] = ()
 
     @classmethod
     def parse(
@@ -67,7 +71,8 @@ class EnrollFlags:
         others = dict.fromkeys((*before.other_hosts, before.host, *self.other_hosts))
         other_hosts = tuple(other for other in others if other != host)
         prefix, image = self.topic_prefix or before.topic_prefix, self.image or before.image
-        return FleetSettings(host, port, other_hosts, prefix, image)
+        crash_logs = before.crash_logs if self.crash_logs is None else self.crash_logs
+        return FleetSettings(host, port, other_hosts, prefix, image, crash_logs, self.redact or before.redact)
 
 
 def _parse_address(url: str) -> tuple[str, int]:

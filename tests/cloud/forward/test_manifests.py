@@ -65,3 +65,15 @@ def test_the_patch_for_logs_sets_the_clouds_variables_and_a_port_of_its_service(
     assert {each["name"] for each in container["env"]} < {flag.envvar for flag in cloud.command.params}
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     assert ports == {each["targetPort"]: each["port"] for each in service["spec"]["ports"]}
+
+
+def test_the_patch_for_crash_logs_mounts_the_logs_read_only_at_their_own_path(cluster):
+    _, _, daemon_set = (MANIFESTS / "edge-daemonset.yaml").read_text().partition("\n---\n")
+    patch = ["--patch-file", MANIFESTS / "crash-logs" / "daemonset-patch.yaml"]
+    patched = yaml.safe_load(cluster.kubectl("patch", "--local", "-f-", *patch, "-o=yaml", input=daemon_set))
+    spec = patched["spec"]["template"]["spec"]
+    [container], volumes = spec["containers"], {each["name"]: each["hostPath"] for each in spec["volumes"]}
+    assert {each["name"] for each in container["env"]} == {"PODCOURIER_NODE", "PODCOURIER_CRASH_LOGS"}
+    assert {"name": "logs", "mountPath": volumes["logs"]["path"], "readOnly": True} in container[
+        "volumeMounts"
+    ]

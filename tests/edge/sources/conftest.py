@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.edge.sources.outage import Outage
 from tests.edge.sources.pipeline import Pipeline
+from tests.support.relay import Relay
 from tests.support.subscriber import ROOT, Subscriber
 
 
@@ -17,3 +19,9 @@ def socket_path():
 def pipeline(tmp_path, mosquitto, start):
     with Subscriber(mosquitto.port, f"{ROOT}/up/#") as wire:
         yield Pipeline(start, mosquitto, wire, tmp_path)
+
+
+@pytest.fixture
+def outage(tmp_path, mosquitto, control_plane, start):
+    with Subscriber(mosquitto.port, f"{ROOT}/up/#") as wire, Relay(mosquitto.port) as relay:
+        yield Outage(start, mosquitto, relay, wire, control_plane, tmp_path)

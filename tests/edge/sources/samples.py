@@ -54,6 +54,13 @@ def read(*specs, known=None, **settings):
     return Collector(SourceSettings(specs, **settings), known or {}).read_once()
 
 
+def capture_once(*specs, known=None, logged=(), **settings):
+    """What `edge --once --crash-logs` captures."""
+    collector = Collector(SourceSettings(specs, crash_logs=True, **settings), known or {}, logged)
+    collector.read_once()
+    return collector.take_captured(wait=60)
+
+
 def columns(record):
     """READY, STATUS and RESTARTS."""
     found = kubectl_columns(record["Status"], record.get("Pod"))
@@ -66,6 +73,9 @@ def words(snapshot):
 
 
 class Snapshots(list):
+    def __init__(self):
+        self.captured = []
+
     def until(self, condition):
         """The newest, once it meets the condition."""
         wait_until(lambda: self and condition(self[-1]), what="a snapshot that meets the condition")
@@ -83,6 +93,7 @@ def watching(*specs, known=None, interval=0.02, **settings):
             has_readings.wait(0.1)
             has_readings.clear()
             snapshots.extend(collector.merge_queued())
+            snapshots.captured += collector.take_captured()
 
     with collector.watching(has_readings.set), ThreadPoolExecutor() as pool:
         merging = pool.submit(keep_merging)
@@ -111,7 +122,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def web_server(answer, socket_path=None):
+def web_server(answer, socket_path=None, tls=None):
     """`answer(request)` writes each reply, and may be replaced."""
     if socket_path:
         server = socketserver.ThreadingUnixStreamServer(str(socket_path), _Handler)
@@ -119,6 +130,8 @@ def web_server(answer, socket_path=None):
     else:
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.url = f"http://127.0.0.1:{server.server_port}"
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     with server:
         server.answer, server.requests = answer, []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

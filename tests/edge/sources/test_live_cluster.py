@@ -2,14 +2,18 @@
 
 import http.client
 import json
+import ssl
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import yaml
 
-from tests.edge.sources.samples import CANARY, read, watching, web_server, words
+from podcourier.enroll.certificates import issue, new_authority
+from tests.edge.sources.samples import CANARY, capture_once, read, watching, web_server, words
 from tests.support.files import save
-from tests.support.programs import wait_until
+from tests.support.programs import ROOT, wait_for_value, wait_until
 
 RUNNING = {"name": "app", "ready": True, "restartCount": 0, "state": {"running": {}}}
 CRASHING = {
@@ -130,6 +134,36 @@ def test_sql_follows_a_pod_through_each_step_and_through_an_outage_of_the_api_se
     assert pipeline.history_of_a_restart() == []
     assert pipeline.status_history("db") == ["Pending"]
     assert pipeline.leaks() == []
+
+
+def test_a_crashs_log_is_read_with_the_manifests_rights_and_not_without(cluster, tmp_path):
+    now, plane, tls = datetime.now(UTC), cluster.plane, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    pair = issue(new_authority(now), "edge-1", now + timedelta(days=1))
+    (tmp_path / "kubelet.pem").write_text(pair.certificate_pem + pair.key_pem)
+    tls.load_cert_chain(tmp_path / "kubelet.pem")
+    plane.kubectl("apply", "-f", ROOT / "deploy/kubernetes/edge-cluster.yaml")
+    access = yaml.safe_load(plane.kubeconfig.read_text())
+    token = plane.kubectl("-n", "podcourier-edge", "create", "token", "podcourier-edge").strip()
+    access["users"][0]["user"] = {"token": token}
+    save(tmp_path / "account", access)
+    cluster.create("till")
+    ended = {"terminated": {"exitCode": 3, "containerID": "containerd://first"}}
+    cluster.set_status("till", CRASHING | {"lastState": ended})
+
+    def logs():
+        return [each.text or each.why_missing for each in capture_once(f"kubernetes:{tmp_path}/account")]
+
+    assert "Grant these credentials `get` on pods/log" in wait_until(logs)[0]
+    plane.kubectl("apply", "-f", ROOT / "deploy/kubernetes/crash-logs/cluster-rights.yaml")
+    line = f"2026-01-01T00:00:00.1Z login {CANARY}\n".encode()
+    with web_server(lambda request: request.reply(line), tls=tls) as kubelet:
+        status = {
+            "addresses": [{"type": "Hostname", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_port}},
+        }
+        plane.call("POST", "/api/v1/nodes", {"metadata": {"name": "edge-1"}, "status": status})
+        wait_for_value(logs, ["login [redacted]"])
+    assert kubelet.requests[-1][0].startswith("/containerLogs/default/till/app?previous=true")
 
 
 def test_a_long_list_is_read_in_pages_and_again_if_it_expires_between_two(cluster, tap):

@@ -1,11 +1,16 @@
 """Real Docker and Podman, each on a host of its own."""
 
 import json
+import tracemalloc
 
 import pytest
 
-from tests.edge.sources.samples import CANARY, columns, read, watching, words
+from podcourier.doctor.site import check_sources
+from podcourier.edge.sources.settings import SourceSettings
+from tests.edge.sources.outage import LAST_WORDS
+from tests.edge.sources.samples import CANARY, capture_once, columns, read, watching, words
 from tests.support.hosts import IMAGE, DockerHost
+from tests.support.programs import wait_until
 from tests.support.sites import pod
 
 CRASHES_ON_CUE = "until [ -e /tmp/crash ]; do sleep 0.1; done; exit 3"
@@ -72,17 +77,103 @@ def test_a_crash_shorter_than_the_interval_is_seen(host):
     assert till["Status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 3
 
 
-def test_a_health_check_decides_ready(host):
+def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secret(host, outage, tmp_path):
+    flags = {"gone": ["--rm"], "gone-tty": ["--rm", "--tty"], "removed-tty": ["--tty"], "kept": []}
+    script = f"until [ -e /cues/crash ]; do sleep 0.2; done; {LAST_WORDS}"
+    for name in flags:
+        run(host, name, *flags[name], f"--volume={tmp_path}:/cues", script=script)
+    outage.begin([host.source], running=flags)
+    (tmp_path / "crash").touch()
+    outage.wait_for_logs(4)
+    host.cli("rm", "removed-tty")
+    outage.end(removed=["gone", "gone-tty", "removed-tty"], kept="kept")
+
+
+def logs_by_name(sightings, count):
+    wait_until(lambda: len(sightings.captured) >= count, what=f"{count} logs; see {sightings.captured}")
+    found = {}
+    for each in sightings.captured:
+        found.setdefault(each.container, []).append(each.text or each.why_missing)
+    return found
+
+
+def test_each_crash_has_only_its_own_lines_or_says_why_it_has_none(host):
+    counts = "echo >>/tmp/runs; echo run $(wc -l </tmp/runs); printf unfinished; sleep 0.3; exit 3"
+    long_line = "head -c 10000000 /dev/zero | tr '\\0' x; echo $DB_PASSWORD; exit 3"
+    # Docker cuts a line after 16 KiB, and Podman wherever a write ends.
+    split = "printf %16381s can; sleep 0.1; echo other >&2; echo ary-4471; exit 3"
+    with watching(host.source, crash_logs=True, timeout=60) as sightings:
+        sightings.until(lambda now: now.whole)
+        run(host, "loops", "--restart=on-failure:2", script=counts)
+        run(host, "silent", script="exit 3")
+        run(host, "unread", "--log-driver=none", script="echo lost; exit 3")
+        run(host, "succeeds", script="echo fine")
+        run(host, "split", script=split)
+        tracemalloc.start()
+        run(host, "long", script=long_line)
+        found = logs_by_name(sightings, 7)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 5_000_000
+    assert found.pop("long") == ["x" * 4086 + "[redacted]"]
+    assert set(found.pop("split")[0].split()) - {"other"} == {"[redacted]"}
+    assert found == {
+        "loops": [f"run {number}\nunfinished" for number in (1, 2, 3)],
+        "silent": ["it printed nothing"],
+        "unread": ["its log driver, none, cannot be read"],
+    }
+
+
+def test_a_crash_while_the_agent_was_away_is_found_behind_the_next_runs_lines(host):
+    crashes_once = f"[ -e /tmp/crash ] && seq 5000 && exec sleep 1d; echo first run; {CRASHES_ON_CUE}"
+    run(host, "till", "--restart=always", script=crashes_once)
+    known = read(host.source).records
+    host.cli("exec", "--detach", "till", "touch", "/tmp/crash")
+    wait_until(lambda: host.cli("logs", "--tail=1", "till") == "5000")
+    assert [each.text for each in capture_once(host.source, known=known)] == ["first run"]
+
+
+@pytest.mark.parametrize("engine_host", ["docker"], indirect=True)
+@pytest.mark.parametrize("tty", ["--tty=false", "--tty"])
+def test_the_lines_after_a_power_cuts_nul_bytes_are_read(host, tty):
+    run(host, "till", tty, script="[ -e /tmp/ran ] && seq 30 && exit 3; touch /tmp/ran; echo earlier")
+    host.cli("wait", "till")
+    path = host.cli("inspect", "--format={{.LogPath}}", "till")
+    host.run("sh", "-c", f"head -c 3000 /dev/zero >>{path}")
+    host.cli("start", "till")
+    host.cli("wait", "till")
+    # The NUL bytes run into the next line, and spoil it too.
+    assert [each.text.split() for each in capture_once(host.source)] == [list(map(str, range(2, 31)))]
+
+
+def test_doctor_says_which_logs_can_be_read(host):
+    run(host, "till")
+    run(host, "db", "--log-driver=none")
+    findings = check_sources(SourceSettings((host.source,), crash_logs=True))
+    assert [(each.verdict, each.detail) for each in findings if each.check == "crash logs"] == [
+        (
+            "warning",
+            "Logs that can be read: 1 of the 2 tried. default/db: its log driver, none, cannot be read.",
+        )
+    ]
+
+
+def test_a_health_check_decides_ready_and_its_output_is_captured_once(host):
     def readiness(snapshot):
         return [columns(record)[:2] for record in snapshot.records.values()]
 
-    run(host, "till", "--health-cmd=test -e /tmp/well", "--health-interval=300ms", "--health-retries=1")
-    with watching(host.source, interval=0.2) as sightings:
+    check = "--health-cmd=echo login with $DB_PASSWORD failed; test -e /tmp/well"
+    run(host, "till", check, "--health-interval=300ms", "--health-retries=1")
+    with watching(host.source, interval=0.2, crash_logs=True) as sightings:
         sightings.until(lambda now: readiness(now) == [("0/1", "Running")])
+        if host.engine == "podman":
+            host.cli("healthcheck", "run", "till", check=False)
+        wait_until(lambda: sightings.captured)
         host.cli("exec", "till", "touch", "/tmp/well")
         if host.engine == "podman":  # Its checks are run by systemd, which this host lacks.
             host.cli("healthcheck", "run", "till")
         sightings.until(lambda now: readiness(now) == [("1/1", "Running")])
+    assert [each[1:] for each in sightings.captured] == [("till", "login with [redacted] failed")]
 
 
 @pytest.mark.parametrize("engine_host", ["podman"], indirect=True)

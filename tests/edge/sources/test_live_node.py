@@ -6,9 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podcourier.enroll.certificates import issue, new_authority
+from tests.edge.sources.outage import CAPTURE, LAST_WORDS
 from tests.edge.sources.samples import CANARY, read, words
 from tests.support.hosts import IMAGE, EdgeNode
-from tests.support.programs import wait_until
+from tests.support.programs import PODCOURIER, wait_until
+
+TRUST = ["--source-ca-file", "/var/lib/kubelet/pki/kubelet.crt"]
 
 
 @pytest.fixture(scope="module")
@@ -53,22 +56,19 @@ def manifests_and_cri(node):
     return f"file:{node.manifests}", f"cri:{node.cri_socket}"
 
 
+def login(credentials):
+    return [f"--source-cert-file={credentials}/client.crt", f"--source-key-file={credentials}/client.key"]
+
+
 def names_in(done):
     return [record["Name"] for record in json.loads(done.stdout)]
 
 
 def test_the_authenticated_port_takes_a_certificate_and_is_verified(node, credentials):
     scan = ["scan", "kubelet:edge-1:10250", "-o", "json"]
-    trust = ["--source-ca-file", "/var/lib/kubelet/pki/kubelet.crt"]
-    login = [
-        "--source-cert-file",
-        credentials / "client.crt",
-        "--source-key-file",
-        credentials / "client.key",
-    ]
-    assert names_in(node.podcourier(*scan, *trust, *login)) == ["db-edge-1"]
-    assert "401 Unauthorized" in node.podcourier(*scan, *trust, check=False).stderr
-    assert "certificate is not trusted" in node.podcourier(*scan, *login, check=False).stderr
+    assert names_in(node.podcourier(*scan, *TRUST, *login(credentials))) == ["db-edge-1"]
+    assert "401 Unauthorized" in node.podcourier(*scan, *TRUST, check=False).stderr
+    assert "certificate is not trusted" in node.podcourier(*scan, *login(credentials), check=False).stderr
 
 
 def test_with_no_source_the_kubelet_and_its_runtime_are_found(node):
@@ -129,6 +129,32 @@ def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_remov
 
     assert pipeline.history_of_a_restart() == []
     assert pipeline.leaks() == []
+
+
+def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secret(
+    node, outage, credentials, tmp_path
+):
+    cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
+    script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; {LAST_WORDS}"
+    gone = node.put_manifest(manifest("gone", script, volumes=[cues], restartPolicy="Never"))
+    second_run = f"[ -e /{CANARY}/crash ] && echo second run && exec sleep 1d"
+    kept = node.put_manifest(manifest("kept", f"{second_run}; {script}", volumes=[cues]))
+    outage.begin([f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}"], ["gone-edge-1", "kept-edge-1"])
+    (tmp_path / "crash").touch()
+    outage.wait_for_logs(2)
+
+    # The kubelet alone has both logs too: one as the current run's, and one as the previous run's.
+    expected = {"db-edge-1": "Running", "gone-edge-1": "Error", "kept-edge-1": "Running"}
+    wait_until(lambda: words(read(f"kubelet:{node.kubelet_url}")) == expected)
+    flags = ["--node=alone", f"--state-dir={tmp_path}/alone", "--source=kubelet:edge-1:10250", *CAPTURE]
+    alone = node.start([*PODCOURIER, "edge", *flags, *TRUST, *login(credentials)], tmp_path / "alone.log")
+    outage.wait_for_logs(2, node="alone")
+    alone.kill()
+
+    gone.unlink()
+    outage.end(removed=["gone-edge-1"], kept="kept-edge-1")
+    kept.unlink()
+    wait_until(lambda: list(words(read(f"cri:{node.cri_socket}"))) == ["db-edge-1"], 120)
 
 
 def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, pipeline):

@@ -74,6 +74,7 @@ def reading_options(command: Command) -> Command:
     return with_sources
 
 
+PATTERN = _PatternType()
 SOURCE = _SourceType()
 source_option = option(
     "--source",
@@ -93,7 +94,7 @@ def source_options(command: Command) -> Command:
     )
     redact = option(
         "--redact",
-        type=_PatternType(),
+        type=PATTERN,
         multiple=True,
         help="With --crash-logs, also hide what this regular expression matches. Repeatable.",
     )

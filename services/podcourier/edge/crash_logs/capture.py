@@ -16,12 +16,12 @@ from podcourier.edge.crash_logs.crashed_runs import CrashedRuns
 from podcourier.edge.crash_logs.failing_checks import FailingChecks
 from podcourier.edge.crash_logs.site_output import Readers, read_check_output, read_crash_log
 from podcourier.edge.pods.captured import Captured, CheckOutput, CrashLog
-from podcourier.edge.pods.runtime.model import FAILS_HEALTH_CHECK
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.output.reader import TOO_SLOW, Run
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Source, SourceError
 from podcourier.terminal import printable
+from podcourier_schemas.health.cause import FAILS_CHECK
 from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Capture:
         logged: Collection[tuple[str, str, str]],
     ) -> None:
         self._settings = settings
-        self._readers = [(source.label.partition(":")[0], source.output_reader()) for source in sources]
+        self._readers = [(source.kind, source.output_reader()) for source in sources]
         self._crashes, self._checks = CrashedRuns(known, logged), FailingChecks()
         self._readings: Sequence[Mapping[str, SeenPod]] = ()
         self._reads: list[_Read] = []
@@ -58,7 +58,7 @@ class Capture:
         self._lock, self._threads = threading.Lock(), 0
         self.wake: Callable[[], None] = lambda: None
 
-    def readers_of(self, uid: str) -> Readers:
+    def _readers_of(self, uid: str) -> Readers:
         """Those of the sources whose latest reading has this pod."""
         pairs = zip(self._readers, self._readings, strict=True)
         return [(kind, reader) for (kind, reader), pods in pairs if reader and uid in pods]
@@ -78,7 +78,7 @@ class Capture:
                 for pods in readings
                 for uid, pod in pods.items()
                 for each in (pod.runtime.containers if pod.runtime else ())
-                if each.why_unready == FAILS_HEALTH_CHECK
+                if each.why_unready == FAILS_CHECK
             }
         )
 
@@ -107,7 +107,7 @@ class Capture:
         return [output] if read.text is not None and self._checks.is_news(output, time.monotonic()) else []
 
     def _start(self, uid: str, run: Run, crash: str | None, why_missing: str | None = None) -> None:
-        read = _Read(uid, run, crash, self.readers_of(uid), time.monotonic() + self._settings.timeout)
+        read = _Read(uid, run, crash, self._readers_of(uid), time.monotonic() + self._settings.timeout)
         self._reads.append(read)
         if why_missing:
             read.why_missing = why_missing

@@ -54,6 +54,10 @@ class Source(ABC):
         self.label = label
         self.settings = settings
 
+    @property
+    def kind(self) -> str:
+        return self.label.partition(":")[0]
+
     @abstractmethod
     def read(self) -> Reading:
         """Read all pods, or raise SourceError. Returning the previous Reading object means no change."""

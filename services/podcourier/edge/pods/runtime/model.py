@@ -6,8 +6,6 @@ from enum import Enum, auto
 
 from podcourier_schemas.times import EPOCH
 
-FAILS_HEALTH_CHECK = "fails its health check"
-
 
 class State(Enum):
     CREATED = auto()

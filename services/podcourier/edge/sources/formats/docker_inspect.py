@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from podcourier.edge.pods.coerce import as_flag, as_integer
 from podcourier.edge.pods.runtime.errors import redact_error
-from podcourier.edge.pods.runtime.model import FAILS_HEALTH_CHECK, RuntimeContainer, State
+from podcourier.edge.pods.runtime.model import RuntimeContainer, State
 from podcourier.edge.pods.seen_pod import is_static
 from podcourier.edge.sources.source import field
 from podcourier_schemas.health import workloads
+from podcourier_schemas.health.cause import FAILS_CHECK
 from podcourier_schemas.health.exits import MACHINE_STOPPED, OOM_KILLED, STOPPED_ON_REQUEST
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
@@ -112,7 +113,7 @@ def _why_unready(inspection: Json, state_name: str) -> str:
     )
     if state_name == "running" and health in ("", "none", "healthy"):
         return ""
-    return _WHY_UNREADY.get(state_name) or _WHY_UNREADY.get(health, FAILS_HEALTH_CHECK)
+    return _WHY_UNREADY.get(state_name) or _WHY_UNREADY.get(health, FAILS_CHECK)
 
 
 def _container(inspection: Json, engine: str) -> RuntimeContainer:

@@ -17,7 +17,7 @@ metadata: {name: podcourier-edge}
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch]{{log_rule}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

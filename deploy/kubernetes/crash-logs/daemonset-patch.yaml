@@ -1,0 +1,14 @@
+# A patch that turns on --crash-logs in edge-daemonset.yaml. See docs/guides/crash-logs.md.
+spec:
+  template:
+    spec:
+      containers:
+        - name: edge
+          env:
+            - {name: PODCOURIER_CRASH_LOGS, value: "true"}
+          volumeMounts:
+            # The runtime names each log by its path on the host, so the mount has the same one.
+            - {name: logs, mountPath: /var/log/pods, readOnly: true}
+      volumes:
+        - name: logs
+          hostPath: {path: /var/log/pods, type: Directory}
