@@ -9,7 +9,7 @@ uplink, whose sites are found silent over minutes, is at most three messages.
 |---|---|---|
 | first | --alert-after, from 2 s to 8 s; up to 9 s if its items come slowly | 30 s |
 | second | the same | 60 s |
-| later, of whole sites | as long as ends a wave: --alert-after, from 9 s to 60 s | 180 s |
+| later, of whole sites | as long as ends a wave: --alert-after, from 9 s to 90 s | 180 s |
 | later, of the rest | as the first | 60 s |
 """
 
@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 _SHORTEST_QUIET_S, _LONE_QUIET_S, _LONGEST_QUIET_S = 2.0, 8.0, 9.0
 _GAP_FACTOR = 4  # The quiet is this many times the longest gap between the items so far.
-_LONGEST_WAVE_GAP_S = 60.0
+_LONGEST_WAVE_GAP_S = 90.0
 _FIRST_LIMIT_S, _LATER_LIMIT_S, _SITES_LIMIT_S = 30.0, 60.0, 180.0
 _OF_SITES = ("silent", "back", "summary")
 
