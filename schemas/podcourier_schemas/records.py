@@ -10,7 +10,7 @@ from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import KIB, RECORD_BYTES, RECORD_DEPTH
 from podcourier_schemas.messages import PodStatusRequest, describe
 
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"the record is nested deeper than the limit of {RECORD_DEPTH}"
 
 
@@ -24,7 +24,8 @@ class RecordTooLarge(BadRecord):
 
 def clean_text(text: str) -> str:
     """Replace NUL and lone surrogates, which the databases refuse."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    # A small packed report can hold millions of NULs, over which a pattern takes seconds.
+    return _SURROGATE.sub("\ufffd", text.replace("\x00", "\ufffd"))
 
 
 def _cleaned(value: Any, depth: int) -> Any:

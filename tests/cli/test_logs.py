@@ -71,3 +71,17 @@ def test_status_shows_the_lines_that_are_not_delivered_even_of_a_removed_pod(run
     assert "  | " + HARMLESS.replace("next", "  | next") in shown and "  | refused\n" in shown
     logs = run("status", "--state-dir", tmp_path, "-o", "json").json["logs"]
     assert [log["log"] for log in logs] == ["refused", HOSTILE, "earlier"]
+
+
+def test_status_stays_short_while_a_container_crashes_under_ever_new_uids(run, tmp_path):
+    pods = [(f"uid-{n}", f"job-{n}", f"job-{n}") for n in range(11)] + [("uid-db", "db", "db")]
+    pods += [(f"run-{n}", "till", "till") for n in range(600)]
+    with open_state(tmp_path) as disk:
+        recorder = Recorder(Outbox(disk, 10**9))
+        for uid, name, container in pods:
+            recorder.observe({uid: crashed(name, NOW) | {"UID": uid}}, NOW)
+            recorder.capture([CrashLog(uid, container, "#0", f"lines of {uid}")], NOW)
+        recorder.write()
+    shown = run("status", "--state-dir", tmp_path).out
+    assert shown.count("  | ") == 10 and "the logs of 3 more containers" in shown
+    assert "lines of run-599" in shown and "lines of uid-db" in shown

@@ -49,16 +49,14 @@ def command(name: str, node: str, container: str | None, namespace: str | None, 
     wanted = Filter(names=(name,), nodes=(node.lower(),), namespace=namespace or None)
     database = read.open_database(db, wanted.nodes)
     found = list(stream(database, select_newest_crashes(wanted, container or None)))
-    listing = f"podcourier get crashes --node {node}"
     if not found:
         whose = f"container {container!r} of {name!r}" if container else repr(name)
         raise PodcourierError(
-            f"No crash of {whose} at {node} is on record. `{listing}` lists those that are."
+            f"No crash of {whose} at {node} is on record. `podcourier get crashes --node {node}` lists those that are."
         )
     [crash] = found
     if why := why_no_log(crash["log"]):
-        raise PodcourierError(
-            f"There is no log: {why}. The {_describe(crash)}. `{listing} -o yaml` has any earlier crash's log."
-        )
+        earlier = f"`podcourier get crashes {name} --node {node} -o yaml` shows the earlier crashes' logs."
+        raise PodcourierError(f"The {_describe(crash)}. There is no log: {why}. {earlier}")
     print(printable(f"The {_describe(crash)}. Its last lines:"), file=sys.stderr, flush=True)
     sys.stdout.write(printable_lines(crash["log"]))

@@ -2,7 +2,6 @@
 
 import json
 import time
-from operator import itemgetter
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -15,6 +14,7 @@ from podcourier.terminal import counted, printable, printable_lines
 
 _FORMATS = click.Choice(["table", "json"], case_sensitive=False)
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")
+_MOST_LOGS = 10
 
 
 @click.command(short_help="Show a site's pods, link and backlog, even offline.")
@@ -68,20 +68,24 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
 
 
 def _waiting_logs(status: dict[str, Any]) -> str:
-    text = f"{status['logs_waiting']:,} not delivered yet; each container's newest is below"
+    text = f"{status['logs_waiting']:,} not delivered yet; the newest are below"
     is_idle = status["link"] == "online" and not status["backlog"]
     return f"{text}. If they stay, the cloud is too old to take logs: upgrade it" if is_idle else text
 
 
 def _print_logs(logs: list[dict[str, Any]], now: float) -> None:
-    """The lines are indented, so that none can pass for one of ours."""
-    newest = {(log["uid"], log["container"], log["kind"]): log for log in reversed(logs)}
-    for log in sorted(newest.values(), key=itemgetter("read_at")):
+    """Each container's newest, of `logs` that come newest first. The indent keeps a line from passing for ours."""
+    newest: dict[tuple[str, ...], dict[str, Any]] = {}
+    for log in logs:
+        newest.setdefault((log["namespace"], log["name"] or log["uid"], log["container"], log["kind"]), log)
+    for log in reversed(list(newest.values())[:_MOST_LOGS]):
         pod = f"{log['namespace']}/{log['name']}" if log["name"] else log["uid"]
         what = "crashed" if log["kind"] == "crash" else "failed its health check"
         print()
         print(printable(f"{pod}: container {log['container']} {what}, read {age(now - log['read_at'])} ago"))
         print(indent(printable_lines(log["log"]), "  | ", lambda _: True), end="")
+    if (more := len(newest) - _MOST_LOGS) > 0:
+        print(f"\n`-o json` has the logs of {counted(more, 'more container')}.")
 
 
 def _backlog(status: dict[str, Any], now: float) -> str:

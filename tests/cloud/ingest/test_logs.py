@@ -156,6 +156,12 @@ def test_a_checks_output_is_the_cause_until_the_check_passes_and_is_never_histor
     )
 
 
+def test_each_pod_gets_its_own_checks_output(site, database):
+    outputs = (check(name) | {"UID": f"uid-{name}"} for name in ("db", "web"))
+    send_logs(site, *outputs, records=[unhealthy("db"), unhealthy("web")])
+    assert rows(database, "SELECT cause FROM pods ORDER BY name") == [(f"{FAILS}: db",), (f"{FAILS}: web",)]
+
+
 def test_a_checks_output_explains_no_other_failure(sqlite_site, sqlite_database):
     send_logs(sqlite_site, check("refused"), records=[unhealthy("till")])
     send_logs(sqlite_site, check("refused"), check("x") | {"UID": "unknown"}, records=[TILL])

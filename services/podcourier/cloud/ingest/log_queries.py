@@ -31,10 +31,14 @@ def write(connection: Connection, batch: Batch) -> None:
     # A text that is used again is written whole, because retention may have deleted it since it was read.
     bulk.insert(connection, log_text_rows, list(logs.used_texts.values()), if_exists="update")
     bulk.insert(connection, crash_log_rows, list(logs.new_rows.values()), if_exists="update")
+    causes = []
     for old in bulk.rows_by_key(connection, pod_rows, CheckedPod, logs.checks.keys()):
         if (new := logs.with_checks(old)) != old:
-            values = {"of": new.node, "pod": new.uid, "cause": new.cause, "checks_json": new.checks_json}
-            connection.execute(_SET_CAUSE, values)
+            causes.append(
+                {"of": new.node, "pod": new.uid, "cause": new.cause, "checks_json": new.checks_json}
+            )
             node = batch.nodes[new.node]
             node.times_ahead += 1  # No row of history tells the assessor of this cause.
             node.mark_changed(batch.now)
+    if causes:
+        connection.execute(_SET_CAUSE, causes)

@@ -51,9 +51,15 @@ def oldest_logs(connection: sqlite3.Connection, most: int) -> Iterator[WaitingLo
 
 
 def newest_logs(connection: sqlite3.Connection, of_each: int, most: int) -> list[WaitingLog]:
-    """Newest first, and at most `of_each` of one container."""
-    ranked = "SELECT id, row_number() OVER (PARTITION BY uid, container ORDER BY id DESC) AS place FROM logs"
-    query = f"{_SELECT} WHERE id IN (SELECT id FROM ({ranked}) WHERE place <= ?) ORDER BY id DESC LIMIT ?"
+    """Newest first, and at most `of_each` of one container.
+
+    Each container name gets an equal share of `most`, since a crash loop may have a new UID for every run.
+    """
+    ranked = """SELECT id,
+        row_number() OVER (PARTITION BY uid, container ORDER BY id DESC) AS in_container,
+        row_number() OVER (PARTITION BY container ORDER BY id DESC) AS in_name FROM logs"""
+    chosen = f"SELECT id FROM ({ranked}) WHERE in_container <= ? ORDER BY in_name, id DESC LIMIT ?"
+    query = f"{_SELECT} WHERE id IN ({chosen}) ORDER BY id DESC"
     return list(_waiting(connection.execute(query, [of_each, most])))
 
 
