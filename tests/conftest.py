@@ -34,6 +34,7 @@ SLOW_PREFIXES = (
     "tests/cli/test_long_lists",
     "tests/cli/test_stalled_pager",
     "tests/cli/test_watch",
+    "tests/cloud/assess/incidents/test_fleet",
     "tests/cloud/assess/rules/test_parsing.py::test_aliases_that_multiply",
     "tests/cloud/forward/test_lookup.py::test_the_command_prints",
     "tests/cloud/ingest/test_ingest.py::test_a_node_at_the_pod_limit",

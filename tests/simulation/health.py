@@ -22,14 +22,14 @@ _HEARTBEAT_S = 60
 _EXPECT = "expect: [{workload: till, min: 2}, {workload: scale}]"
 _CLOSED = 'closed: [{time_zone: UTC, from: "08:02", to: "08:05"}]'  # START is at 08:00.
 _RULES = [parse_rules(text) for text in ("{}", _EXPECT, f"{_EXPECT}\n{_CLOSED}")]
-_SECOND = f"round((julianday({{}}) - 2440587.5) * 86400) - {START}"
-_STRETCHES = f"""SELECT workload, {_SECOND.format("since")}, {_SECOND.format("until")}, health, cause, planned
+SECOND = f"round((julianday({{}}) - 2440587.5) * 86400) - {START}"
+_STRETCHES = f"""SELECT workload, {SECOND.format("since")}, {SECOND.format("until")}, health, cause, planned
     FROM workload_history ORDER BY workload, since"""
-_CRASHES = f"""SELECT uid, {_SECOND.format("happened_at")}, workload, container, exit_code, reason, times
+_CRASHES = f"""SELECT uid, {SECOND.format("happened_at")}, workload, container, exit_code, reason, times
     FROM crashes ORDER BY 1, 2, exit_code"""
 
 
-class _Killed(BaseException):
+class Killed(BaseException):
     """No `except Exception` in the assessor may see it."""
 
 
@@ -102,14 +102,14 @@ class _DisturbedRun(_Run):
 
     def _kill_before_commit(self, _):
         self._restart_assessor()
-        raise _Killed
+        raise Killed
 
     def after_commit(self):
         """The assessor may be away or behind, and may be killed between two steps or within one."""
         while self.rng.random() < self._assess_chance * 0.6:
             if dies := self.rng.random() < 0.2:
                 event.listen(self.store.database.engine, "commit", self._kill_before_commit)
-            with suppress(_Killed):
+            with suppress(Killed):
                 self._assessor.step(self._rules, self.cloud_wall())
             if dies:
                 event.remove(self.store.database.engine, "commit", self._kill_before_commit)

@@ -3,6 +3,8 @@ import textwrap
 
 import pytest
 
+from podcourier.cloud.assess.incidents.decide.outcome import Outcome
+from podcourier.cloud.assess.incidents.decide.trouble import Trouble
 from podcourier.cloud.assess.judge import plan
 from podcourier.cloud.assess.judge.crash_log import CrashLog
 from podcourier.cloud.ingest import stuck
@@ -20,6 +22,7 @@ from podcourier.edge.uplink.stuck import StuckDetector
 from tests.simulation import episodes
 from tests.simulation.cloud import Store
 from tests.simulation.health import compare_live_and_late
+from tests.simulation.incidents import check_incidents
 from tests.simulation.world import World, run_seed
 
 
@@ -39,6 +42,10 @@ def test_the_promises_hold(store, first):
 )
 def test_a_tie_is_judged_alike_live_and_late(store, seed):
     compare_live_and_late(seed, store)
+
+
+def test_a_power_cut_is_told_though_the_cloud_restarts_all_through_it(store):
+    check_incidents(34, store)
 
 
 # Each is a method, the code that is the safeguard, what stands in for it, and the fault that follows.
@@ -144,6 +151,10 @@ HEALTH_SAFEGUARDS = {
         "workload_history has",
     ),
 }
+INCIDENT_SAFEGUARDS = {
+    "a start is told once": (Outcome.tell_start, "trouble.told_kind = trouble.kind", "pass", "is told"),
+    "an end waits": (Trouble.ends_at, "self.until + wait", "self.until", "is none of|never told"),
+}
 
 
 def _take_out(monkeypatch, function, safeguard, replacement):
@@ -168,6 +179,7 @@ def _with(*choices):
             (_with(episodes.frozen_consumer), GROUP_SAFEGUARDS),
             (_with(episodes.noisy_site), NOISE_SAFEGUARDS),
             (compare_live_and_late, HEALTH_SAFEGUARDS),
+            (check_incidents, INCIDENT_SAFEGUARDS),
         )
         for name, safeguard in safeguards.items()
     ],

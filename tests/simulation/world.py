@@ -9,6 +9,7 @@ from tests.simulation import episodes, promises
 from tests.simulation.cloud import Consumer
 from tests.simulation.edge import Edge
 from tests.simulation.health import compare_live_and_late
+from tests.simulation.incidents import check_incidents
 from tests.simulation.network import START, Broker, Timeline
 
 NODE = "site"
@@ -17,6 +18,7 @@ NO_LIMIT = 10**9
 _DAMAGE = ("wipe_edge", "roll_back_edge", "wipe_store", "roll_back_store", "clone_edge")
 _SETTLE_TIMEOUT_S = 3600
 _HEALTH_EVERY = 5  # One seed in this many, since it takes longer than all the rest.
+_INCIDENTS_EVERY = 50
 
 
 class World:
@@ -239,6 +241,8 @@ def run_seed(seed, store):
         World(seed, store).run()
         if seed % _HEALTH_EVERY == 0:
             compare_live_and_late(seed, store)
+        if seed % _INCIDENTS_EVERY == 1:
+            check_incidents(seed, store)
     except Exception as error:
         error.add_note(f"seed {seed}: repeat it with `python -m tests.simulation --first {seed} --seeds 1`")
         raise

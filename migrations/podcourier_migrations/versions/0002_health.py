@@ -127,7 +127,7 @@ CREATE TABLE assessed_workloads (
     last_ran {time},
     vanished TEXT,
     gone BOOLEAN NOT NULL,
-    by_hand BOOLEAN NOT NULL,
+    traits INTEGER NOT NULL,
     PRIMARY KEY (node, workload, namespace)
 );
 CREATE INDEX assessed_workloads_gone ON assessed_workloads (node, gone);

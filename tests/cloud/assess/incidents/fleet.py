@@ -75,7 +75,7 @@ class Site:
         self.has_link, self.heartbeat_at, self._conn = True, 0, self._conn + 1
 
     def message(self):
-        now, heartbeat = self._fleet.now, self._fleet.heartbeat
+        now, heartbeat = self._fleet.now, self.info.get("heartbeat", self._fleet.heartbeat)
         if not self.has_link or not (self.outbox or now >= self.heartbeat_at):
             return None
         self.heartbeat_at, records = now + heartbeat, self.outbox[: self.records_per_report]

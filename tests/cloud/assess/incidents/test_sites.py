@@ -99,6 +99,16 @@ def test_a_link_that_flaps_for_an_hour_is_one_incident_and_hides_no_workload(set
     assert told(fleet)[2:] == [("ended", "shop", "return"), ("opened", "till", "return")]
 
 
+def test_an_outage_ends_only_once_a_heartbeat_shows_that_the_link_held(settled):
+    fleet, shop = settled()
+    for _ in range(2):
+        shop.cut()
+        fleet.run(300, step=30)
+        shop.reconnect()
+        fleet.run(100, step=30)
+    assert fleet.incidents() == [("node-offline", 200, None)]
+
+
 def test_a_short_outage_with_a_single_crash_is_nothing(settled):
     fleet, shop = settled()
     shop.cut()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cloud.assess.incidents.fleet import Told
+from tests.cloud.assess.incidents.fleet import Fleet, Told
 from tests.cloud.assess.shop import exited, removed, up
 
 
@@ -73,6 +73,30 @@ def test_a_workload_that_flaps_for_an_hour_is_one_incident(settled, down_s, up_s
     fleet.run(200, step=50)
     assert fleet.incidents() == [("workload-down", 300, recovered_at)]
     assert [each.event for each in fleet.told] == ["opened", "ended"]
+
+
+def test_a_job_that_runs_every_minute_does_not_flap_and_its_failure_ends(settled):
+    fleet, shop = settled()
+    for run in range(12):
+        name, at = f"report-{29_000_000 + run}", fleet.now
+        job = {"owner": f"Job/{name}", "created": at}
+        shop.record(up(name, at, at, ready=False, **job))
+        fleet.run(20, step=20)
+        shop.record(exited(name, at + 20, int(run == 1), at, **job))
+        fleet.run(160 if run == 1 else 40, step=160)
+    assert fleet.incidents("workload") == [("workload-down", 360, 560, "report")]
+
+
+def test_a_blip_is_not_taken_to_last_when_the_heartbeats_stop(sqlite_database):
+    fleet = Fleet(sqlite_database, heartbeat=60)
+    shop = fleet.add()
+    fleet.run(300, step=100)
+    shop.crash("till")
+    fleet.run(10)
+    shop.cut()
+    shop.start("till")
+    fleet.run(400, step=20)
+    assert fleet.incidents() == [("node-offline", 300, None)]
 
 
 def test_a_workload_that_is_down_and_then_loops_stays_one_incident(settled):

@@ -18,9 +18,9 @@ from podcourier.cloud.assess.incidents.decide.facts import (
     TroubledPod,
 )
 from podcourier.cloud.assess.incidents.decide.state import State
+from podcourier.cloud.assess.incidents.decide.workload_spans import is_started_by_hand
 from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.plan import rules_in_force
-from podcourier.cloud.assess.judge.workload import is_started_by_hand
 from podcourier.cloud.assess.reading import by_node
 from podcourier.cloud.queries.silences import read_silences
 from podcourier.cloud.store import bulk, keyed
@@ -30,11 +30,11 @@ from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, Assess
 _RECENT = "node = {0} AND until >= {1:time}"
 
 
-class _Name(NamedTuple):
+class _Traits(NamedTuple):
     node: str
     namespace: str
     workload: str
-    by_hand: bool
+    traits: int
 
 
 class _FirstChange(NamedTuple):
@@ -95,10 +95,10 @@ def read_facts(
     ready = {
         name: each
         for name, each in current.items()
-        if absence.known_until(states[name], each, now) is not None
+        if absence.known_until(states[name], each, now, wait) is not None
     }
     _read_past(connection, ready, since)
-    _read_started_by_hand(connection, ready, since)
+    _read_traits(connection, ready, since)
     return facts
 
 
@@ -150,25 +150,21 @@ def _read_past(connection: Connection, facts: Mapping[str, Facts], since: Mappin
         each.first_seen = {row.uid: row.happened_at for row in first_changes[name] if row.happened_at}
 
 
-def _read_started_by_hand(
-    connection: Connection, facts: Mapping[str, Facts], since: Mapping[str, int]
-) -> None:
-    """The pods that are down say so themselves, since the present can be ahead of history."""
+def _read_traits(connection: Connection, facts: Mapping[str, Facts], since: Mapping[str, int]) -> None:
     troubled = {(row.node, row.workload) for each in facts.values() for row in each.workloads}
     troubled |= {(row.node, row.workload) for each in facts.values() for row in each.stretches}
     of_workload = "node = {0} AND workload = {1}"
-    known = keyed.rows(connection, assessor_tables.assessed_workloads, _Name, of_workload, troubled)
-    by_hand = {(row.node, row.namespace, row.workload): bool(row.by_hand) for row in known}
-    by_hand |= {
-        (pod.node, pod.namespace, pod.workload): is_started_by_hand(pod.traits)
-        for each in facts.values()
-        for pod in each.pods
+    for row in keyed.rows(connection, assessor_tables.assessed_workloads, _Traits, of_workload, troubled):
+        facts[row.node].traits[row.namespace, row.workload] = row.traits
+    for each in facts.values():  # The present can be ahead of history.
+        each.traits |= {(pod.namespace, pod.workload): pod.traits for pod in each.pods}
+    by_hand = {
+        (name, workload, since[name])
+        for name, each in facts.items()
+        for (_, workload), traits in each.traits.items()
+        if is_started_by_hand(traits)
     }
-    chosen = [key for key, is_by_hand in by_hand.items() if is_by_hand]
-    keys = {(name, workload, since[name]) for name, _, workload in chosen}
     was_up = f"{of_workload} AND until >= {{2:time}} AND health = 'up'"
-    ups = defaultdict(list)
-    for row in keyed.rows(connection, assessor_tables.workload_history_rows, PastStretch, was_up, keys):
-        ups[row.node, row.namespace, row.workload].append(row)
-    for name, namespace, workload in chosen:
-        facts[name].by_hand[namespace, workload] = ups[name, namespace, workload]
+    ups = by_node(keyed.rows(connection, assessor_tables.workload_history_rows, PastStretch, was_up, by_hand))
+    for name, each in facts.items():
+        each.ups = ups[name]

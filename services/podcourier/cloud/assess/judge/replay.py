@@ -6,7 +6,7 @@ from dataclasses import replace
 from podcourier.cloud.assess.judge.changes import Change, PresentPod
 from podcourier.cloud.assess.judge.crash_log import STOP_MS, CrashLog
 from podcourier.cloud.assess.judge.site import Site, Workload
-from podcourier.cloud.assess.judge.workload import DELETING, ONE_OFF, Pod, is_started_by_hand
+from podcourier.cloud.assess.judge.workload import DELETING, ONE_OFF, Pod
 from podcourier.cloud.store.schema.assessor_tables import CrashRow
 from podcourier_schemas.health import Traits
 
@@ -70,7 +70,7 @@ class Replay:
         pods, was_empty = workload.pods, not workload.pods.all
         if was_empty:
             workload.vanished = self._site.still_vanished(workload, at)
-        retired, workload.by_hand = pods.put(pod), is_started_by_hand(pod.traits)
+        retired, workload.traits = pods.put(pod), pod.traits
         self.changed.update(each.uid for each in retired)
         for each in (pod, *retired):
             if each.stopped_at is not None and pods.has_other_images_after(each, at - STOP_MS):

@@ -31,7 +31,7 @@ class Workload:
     stretches: Sequence[Stretch] = ()  # The last of those that are stored, in order.
     timeline: Timeline = field(default_factory=list)  # What this step has judged. Empty if untouched.
     judged_until: int = 0
-    by_hand: bool = False  # Its last pod to change was started by hand.
+    traits: int = 0
 
 
 class Site:

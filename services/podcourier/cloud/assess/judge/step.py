@@ -92,7 +92,7 @@ def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int)
         stored = [each.stretch for each in stretches.get(key, ())]
         its_pods = Pods(pods[key])
         workloads.append(
-            Workload(key, through, row.last_ran, row.vanished, its_pods, stored, by_hand=bool(row.by_hand))
+            Workload(key, through, row.last_ran, row.vanished, its_pods, stored, traits=row.traits)
         )
     return Site(workloads, reading.conditions, plan.cursor.began_at, plan.redo_from)
 
@@ -116,7 +116,7 @@ def _compare_workloads(result: Result, reading: Reading, past: Past) -> None:
         is_open = bool(stretches) and stretches[-1].until is None
         gone = not (each.pods.all or is_open) and result.cursor.unknown_from is None
         row = AssessedWorkloadRow(
-            node, name, namespace, each.through, each.last_ran, each.vanished, gone, each.by_hand
+            node, name, namespace, each.through, each.last_ran, each.vanished, gone, each.traits
         )
         if row not in stored:
             result.workloads.append(row)

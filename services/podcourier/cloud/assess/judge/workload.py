@@ -15,8 +15,6 @@ Key = tuple[str, str]  # A namespace and a workload.
 # As plain numbers, which are much quicker to test than flags.
 ONE_OFF, DELETING = int(Traits.ONE_OFF), int(Traits.DELETING)
 _ENDING = int(Traits.FINISHED | Traits.DELETING)
-_RESTARTS_NEVER = int(Traits.RESTARTS_NEVER)
-_LOOKED_AFTER = int(Traits.RESTARTS_NEVER | Traits.HAS_CONTROLLER | Traits.COMPOSE_SERVICE)
 _age = attrgetter("created", "first_seen")
 _by_age = attrgetter("created", "first_seen", "uid")
 
@@ -27,11 +25,6 @@ class Verdict(NamedTuple):
 
 
 UNKNOWN = Verdict("unknown")
-
-
-def is_started_by_hand(traits: int) -> bool:
-    """It has no controller, Compose service or restart policy. A policy that is not known may be one."""
-    return traits & _LOOKED_AFTER == _RESTARTS_NEVER
 
 
 def missing(vanished: str | None) -> Verdict:

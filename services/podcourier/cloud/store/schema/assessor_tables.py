@@ -129,7 +129,7 @@ class AssessedWorkloadRow(NamedTuple):
     last_ran: Millis | None = None  # When its last pod went.
     vanished: str | None = None  # Why a systemd unit that has no container is down.
     gone: bool = False  # It has no pod and no open stretch.
-    by_hand: bool = False  # Its last pod to change was started by hand.
+    traits: Int32 = 0  # Of its last pod to change.
 
 
 class AssessedRulesRow(NamedTuple):

@@ -13,11 +13,25 @@ from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.store.schema.tables import NodeRow
 
 _PATIENCE_MS = 300_000  # After this long without its history, a site is followed by its present alone.
+_LATE_HEARTBEAT_MS = 500
 _LONGEST_HOLD = 3  # In waits. A link that flaps must not hide the site's workloads for good.
 
 
 def is_silent(node: NodeRow, now: int) -> bool:
     return not node.present or (node.overdue_at or now) < now
+
+
+def next_heartbeat_by(node: NodeRow) -> int:
+    return (node.last_seen or 0) + round(node.heartbeat_s * 1000) + _LATE_HEARTBEAT_MS
+
+
+def linked_until(node: NodeRow, now: int, wait: int) -> int:
+    """Only a heartbeat shows that a link has held. One that takes longer than the wait is not waited for."""
+    return min(node.last_seen or 0, now) if node.heartbeat_s * 1000 <= wait else now
+
+
+def is_held(state: State, node: NodeRow, now: int, wait: int) -> bool:
+    return linked_until(node, now, wait) < (state.held_until or 0)
 
 
 def is_stale(facts: Facts, now: int) -> bool:
@@ -28,12 +42,13 @@ def is_stale(facts: Facts, now: int) -> bool:
 
 
 def judged_until(facts: Facts, now: int) -> int:
-    """Until when `workloads` is known to be right."""
+    """Until when `workloads` is known to be right. With a heartbeat missing, the link may be down."""
     node, assessed = facts.node, facts.assessed
     if assessed is None:
         return 0
     is_judged = (assessed.node_version, assessed.node_seq) == (node.version, node.seq)
-    return now if is_judged and assessed.pending_json == "[]" else min(assessed.assessed_at, now)
+    until = min(now, next_heartbeat_by(node))
+    return until if is_judged and assessed.pending_json == "[]" else min(assessed.assessed_at, until)
 
 
 def complete_until(facts: Facts, now: int) -> int:
@@ -46,9 +61,9 @@ def complete_until(facts: Facts, now: int) -> int:
     return min(judged_until(facts, now), node.current_at or 0 if node.backlog else now)
 
 
-def known_until(state: State, facts: Facts, now: int) -> int | None:
+def known_until(state: State, facts: Facts, now: int, wait: int) -> int | None:
     """How far a current site's workloads can be followed. None while they are held, or wait for their history."""
-    if now < (state.held_until or 0):
+    if is_held(state, facts.node, now, wait):
         return None
     if (until := complete_until(facts, now)) >= max(now - _PATIENCE_MS, state.away_until):
         return until

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from podcourier.cloud.assess.judge.conditions import Conditions
+from podcourier.cloud.assess.judge.workload import Key
 from podcourier.cloud.queries.silences import Silence
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow
 from podcourier.cloud.store.schema.tables import NodeHistoryRow, NodeRow
@@ -78,8 +79,8 @@ class Facts:
     pods: Sequence[TroubledPod] = ()
     crashes: Sequence[Crash] = ()
     first_seen: Mapping[str, int] = field(default_factory=dict)  # By UID, where several pods have crashed.
-    # The troubled workloads that were started by hand, each with its last stretches of being up.
-    by_hand: dict[tuple[str, str], Sequence[PastStretch]] = field(default_factory=dict)
+    traits: dict[Key, int] = field(default_factory=dict)  # Of each troubled workload's pods.
+    ups: Sequence[PastStretch] = ()  # Of those that were started by hand.
 
 
 class Cloud(NamedTuple):

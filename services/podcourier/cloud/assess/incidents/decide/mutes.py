@@ -5,7 +5,7 @@ from functools import partial
 from podcourier.cloud.assess.incidents.decide.facts import Cloud, Facts
 from podcourier.cloud.assess.incidents.decide.site_spans import LINK
 from podcourier.cloud.assess.incidents.decide.trouble import Mute, MutesBetween, Subject, cut
-from podcourier.cloud.assess.judge.conditions import FOREVER
+from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES
 from podcourier.cloud.store.schema.tables import NodeRow
 from podcourier_schemas.limits import MISSED_HEARTBEATS
 
@@ -52,12 +52,17 @@ class Mutes:
         ]
 
     def _between(self, subject: Subject, since: int, until: int) -> list[Mute]:
-        mutes, machine_off = self._chosen(subject, since, until), self._facts.conditions.machine_off
+        mutes = self._chosen(subject, since, until)
         if subject.topic == "workload":
-            return mutes + [Mute(off.since, off.until, None) for off in machine_off]
-        if subject == LINK and not any(off.since < until and off.until > since for off in machine_off):
+            return mutes + [Mute(off.since, off.until, None) for off in self._facts.conditions.machine_off]
+        if subject == LINK and self._stopped_for(since, until) < self._wait:
             return mutes + self._unheard()
         return mutes
+
+    def _stopped_for(self, since: int, until: int) -> int:
+        """For how long the site itself says that its agent did not run, whether or not the cloud listened."""
+        stops = (each for each in self._facts.conditions.downtimes if each.kind not in UNKNOWN_CAUSES)
+        return sum(each.until - each.since for each in stops if each.since < until and each.until > since)
 
     def _unheard(self) -> list[Mute]:
         """A site that was offline before the cloud listened may have been back for long."""

@@ -16,7 +16,7 @@ from podcourier.cloud.assess.incidents.decide.site_spans import (
 )
 from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.assess.incidents.decide.trouble import Setting, Span, Subject, Trouble, follow
-from podcourier.cloud.assess.incidents.decide.workload_spans import next_certain_crash, workload_spans
+from podcourier.cloud.assess.incidents.decide.workload_spans import next_span_at, workload_spans
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.cloud.store.schema.tables import NodeRow
 
@@ -70,12 +70,7 @@ class SiteStep:
         state.history_id = facts.assessed.history_id if facts.assessed else 0
         self._setting = self._setting._replace(away_until=state.away_until)
         workloads = self._follow_workloads()
-        # A site that reports and cannot drain, as when it is stuck, is back all the same.
-        is_back = (
-            not self._silent and (self._stale or workloads is not None) and now >= (state.held_until or 0)
-        )
-        link_setting = self._setting._replace(may_end=is_back, old_until=self._setting.first_at - 1)
-        followed = self._follow(LINK, outage_spans(facts), link_setting)
+        followed = self._follow_link(has_drained=workloads is not None)
         if not self._silent:
             for subject, spans in failure_spans(facts, state.troubles, now).items():
                 followed += self._follow(subject, spans, self._setting)
@@ -85,7 +80,7 @@ class SiteStep:
         self._tell(followed)
         if workloads is not None:
             self._tell_return(followed)
-        elif is_back:
+        else:
             self._mark_return()
         self._record(followed)
         self._plan(followed)
@@ -97,10 +92,28 @@ class SiteStep:
         troubles = follow(stored and replace(stored), spans, setting._replace(mutes=self._mutes.of(subject)))
         return [(subject, each) for each in troubles[bool(stored and stored.is_over) :]]
 
+    def _follow_link(self, has_drained: bool) -> _Followed:
+        node, now, wait = self._facts.node, self._now, self._wait
+        # A site that reports and cannot drain, as when it is stuck, is back all the same.
+        is_back = (
+            not self._silent
+            and (has_drained or self._stale)
+            and not absence.is_held(self._state, node, now, wait)
+        )
+        setting = self._setting._replace(
+            now=now if self._silent else absence.linked_until(node, now, wait),
+            may_end=is_back,
+            old_until=self._setting.first_at - 1,
+        )
+        link = self._state.troubles.get(LINK)
+        if link and link.is_active and link.is_excused and not link.is_open:
+            link.count_again()  # The site may have told by now that it was off while the cloud did not listen.
+        return self._follow(LINK, outage_spans(self._facts), setting)
+
     def _follow_workloads(self) -> _Followed | None:
         """None while they are frozen or held."""
         state, facts, wait = self._state, self._facts, self._wait
-        if self._stale or (until := absence.known_until(state, facts, self._now)) is None:
+        if self._stale or (until := absence.known_until(state, facts, self._now, wait)) is None:
             return None
         setting = self._setting._replace(now=until)
         followed = [
@@ -120,7 +133,7 @@ class SiteStep:
         state.back_at = state.held_until = None
         complete_until = min(absence.complete_until(facts, self._now), facts.node.current_at or 0)
         state.read_until = max(state.read_until, complete_until)
-        self._outcome.wake_by(next_certain_crash(facts, setting))
+        self._outcome.wake_by(next_span_at(facts, setting))
         return followed
 
     def _tell(self, followed: _Followed) -> None:
@@ -219,6 +232,10 @@ class SiteStep:
         for at in times:
             if at is not None and at > now:
                 wake_by(at)
+        link = state.troubles.get(LINK)
+        ends = (state.held_until, link and not link.is_over and link.ends_at(self._wait))
+        if not self._silent and any(at and (facts.node.last_seen or 0) < at <= now for at in ends):
+            wake_by(max(absence.next_heartbeat_by(facts.node), now + _SHORTEST_RETRY_MS))
         if now >= (state.summary_at or 0) and state.behind_since is None:
             state.summary_at = None
         # Neither the assessor's progress nor the end of a backlog is announced.

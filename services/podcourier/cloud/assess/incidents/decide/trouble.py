@@ -98,6 +98,11 @@ class Trouble:
         else:
             self.muted_by = name
 
+    def count_again(self) -> None:
+        """Go back to the start of the span that holds."""
+        self.until = self.read_until
+        self.mute(None)
+
     def add(self, span: Span, now: int, wait: int, mutes: MutesBetween, counts_from: int) -> None:
         end, is_active = min(span.until, now), span.until > now
         self.wakes_at = span.until if is_active and span.until != FOREVER else None

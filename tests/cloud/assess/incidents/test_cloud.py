@@ -1,0 +1,97 @@
+"""The cloud's own incidents. --alert-after is 120, and each story starts at 300."""
+
+from podcourier.cloud.assess.incidents.members import Members
+from podcourier.cloud.assess.incidents.tracker import Tracker
+from podcourier.cloud.process.stats import NOT_CONNECTED_YET, Stats
+from tests.cloud.assess.incidents.fleet import WAIT
+from tests.cloud.assess.shop import START
+
+
+def test_a_part_that_fails_is_one_incident_across_a_restart_and_mutes_no_site(settled, database):
+    fleet, shop = settled(database=database)
+    fleet.problems["forwarder"] = "the API server\nrefuses us"
+    shop.cut()
+    fleet.run(200, step=20)
+    fleet.problems = {"broker": NOT_CONNECTED_YET}
+    fleet.restart_cloud()
+    fleet.run(2, step=1)
+    fleet.problems = {"broker": None, "forwarder": "the API server refuses us"}
+    fleet.run(98, step=50)
+    fleet.problems["forwarder"] = None
+    fleet.run(200, step=20)
+    assert fleet.incidents("cause", "muted_by") == [
+        ("node-offline", 200, None, "3 heartbeats missed", None),
+        ("cloud", 300, 600, "the API server refuses us", None),
+    ]
+    assert [(each.event, each.subject) for each in fleet.told] == [
+        ("opened", "shop"),
+        ("opened", "forwarder"),
+        ("ended", "forwarder"),
+    ]
+
+
+def test_a_dead_broker_mutes_the_open_incidents_and_ends_none(settled):
+    fleet, shop = settled()
+    shop.crash("till")
+    fleet.run(200, step=20)
+    fleet.problems["broker"] = "the connection was refused"
+    fleet.run(600, step=60)
+    assert fleet.incidents("muted_by") == [
+        ("workload-down", 300, None, "incident 2"),
+        ("cloud", 500, None, None),
+    ]
+    fleet.problems["broker"] = None
+    shop.reconnect()
+    fleet.run(300, step=30)
+    assert fleet.incidents("muted_by") == [("workload-down", 300, None, None), ("cloud", 500, 1100, None)]
+    assert len(fleet.told) == 3
+
+
+def test_the_parts_that_fail_with_the_store_are_no_incidents(settled):
+    fleet, _ = settled()
+    fleet.problems |= dict.fromkeys(("store", "feed", "assessor"), "the disk is full")
+    fleet.run(600, step=60)
+    fleet.problems |= {"store": None, "feed": None}
+    fleet.run(200)
+    assert fleet.incidents("workload") == [("cloud", 900, None, "assessor")]
+
+
+def test_the_leader_of_a_group_tells_of_every_member_and_hears_through_any(settled, database):
+    fleet, shop = settled(database=database)
+    leader, other = Members(database, Stats()), Members(database, Stats())
+    shop.cut()
+    fleet.tracks = False
+    fleet.run(200, step=50)
+    for at in (500, 620):
+        leader.share({"broker": "no route"})
+        other.share({"broker": None, "feed": None, "forwarder": "it is refused"})
+        fleet.tracker.tick([{"broker": "no route"}, *leader.others()], START + at)
+        fleet.tracker.work(START + at)
+    assert sorted(fleet.incidents("workload", "muted_by")) == [
+        ("cloud", 500, None, "broker", None),
+        ("cloud", 500, None, "forwarder", None),
+        ("node-offline", 200, None, None, None),
+    ]
+
+
+def test_a_leader_that_was_replaced_while_it_decided_stores_nothing(settled, database):
+    fleet, shop = settled(database=database)
+    shop.crash("till")
+    fleet.run(10)
+
+    class Frozen:
+        """The old leader's store. The new leader does the same step before the old one can write."""
+
+        reading = database.reading
+
+        def writing(self):
+            fleet.now = 420
+            fleet.run(10)
+            return database.writing()
+
+    old = Tracker(Frozen(), WAIT, START)
+    old.tick([fleet.problems], START + 420)
+    while old.has_work:
+        old.work(START + 420)
+    fleet.run(10)
+    assert fleet.incidents() == [("workload-down", 300, None)] and len(fleet.told) == 1
