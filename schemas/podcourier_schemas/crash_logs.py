@@ -8,7 +8,7 @@ _NO_LOG = "(no log: "
 
 
 def last_lines(text: str, most_bytes: int = LOG_BYTES) -> str:
-    """The end of the text, within the limits. A line is cut only if the lines after it leave much room."""
+    """The end of the text, within the limits. A line is cut only if the lines after it fill at most half."""
     end = text[-most_bytes - 1 :].encode(errors="replace")
     if len(end) > most_bytes:
         end = end[-most_bytes - 1 :]

@@ -18,9 +18,10 @@ def test_the_last_lines_are_within_the_limits_and_a_second_cut_changes_nothing(t
         assert kept == text
 
 
-def test_a_line_is_cut_only_if_it_is_the_last():
+def test_a_line_is_cut_only_if_the_lines_after_it_fill_at_most_half():
     assert last_lines("aaaa\nbbbb\ncc", 7) == "bbbb\ncc"
-    assert last_lines("aaaa\nbbbb\ncc", 6) == "cc"
+    assert last_lines("aaaa\nbbbb\ncc", 10) == "bbbb\ncc"
+    assert last_lines("aaaa\nbbbb\ncc", 6) == "bbb\ncc"
     assert last_lines("aaaa\n123456789\n", 4) == "789\n"
 
 
