@@ -11,13 +11,13 @@ from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.terminal import counted, printable
+from podcourier_schemas.names import NODE_RULE, is_node_name
 from podcourier_schemas.times import format_time
 
 if TYPE_CHECKING:
     from podcourier.cloud.queries.selection.filters import Filter
     from podcourier.cloud.store.database import Database
 
-_EVERY_SITE = "*"
 _MAX_REASON = 1000
 
 
@@ -31,13 +31,12 @@ def _scope(nodes: tuple[str, ...], node_selector: str | None, workload: str | No
             raise click.UsageError(f"{flag} is empty. Give it a value, or leave it out.")
     if names and node_selector:
         raise click.UsageError("Give either --node or --node-selector.")
-    if not (names or node_selector or workload):
-        raise click.UsageError(
-            "That would mute every site. Give --node, --node-selector or --workload, or --node '*' if you mean it."
-        )
-    return Filter(
-        nodes=() if names == (_EVERY_SITE,) else names, node_selector=node_selector, workload=workload
-    )
+    for name in names:
+        if not is_node_name(name):
+            raise click.UsageError(
+                f"{name[:80]!r} cannot be a node's name, which is {NODE_RULE}. For the whole fleet, leave out --node."
+            )
+    return Filter(nodes=names, node_selector=node_selector, workload=workload)
 
 
 def _open_for_writing(db: str | None) -> "Database":
@@ -58,9 +57,13 @@ def _start(
     if output == "table":
         what = f"{scope.workload} at " if scope.workload else ""
         chosen = f"{started.matching_sites:,} of {counted(started.all_sites, 'site')}"
+        if not (scope.node_selector or scope.workload):
+            chosen = "the whole fleet, and the cloud's own incidents,"
         until = f"until {format_time(started.until)}{', as planned time' if planned else ''}"
         for number, sites in zip(started.ids, scope.nodes or [chosen], strict=True):
             click.echo(printable(f"Silence {number} mutes {what}{sites} {until}."))
+    for warning in started.warnings:
+        click.echo(printable(f"{warning} The silence is stored all the same."), err=True)
     return started.ids
 
 
@@ -88,7 +91,7 @@ def _list(db: str | None, output: str, no_headers: bool, only: list[int] | None 
     type=read.NAME,
     multiple=True,
     shell_complete=read.complete_names,
-    help="This site, or '*' for every site. For several, repeat it or use commas.",
+    help="Only this site. For several, repeat it or use commas.",
 )
 @read.node_selector_option
 @click.option("--workload", type=read.NAME, help="Only this workload, in any namespace. It may hold *.")
@@ -111,15 +114,16 @@ def command(
     output: str,
     no_headers: bool,
 ) -> None:
-    """Mute the incidents of sites, or of one workload, for a time.
+    """Mute the incidents of sites, of one workload or of the whole fleet, for a time.
 
-    They are still recorded. A trouble that outlasts the silence is told after it. A site or a workload that
-    the store does not know is an error, and then nothing is silenced.
+    They are still recorded. A trouble that outlasts the silence is told after it. With no site and no
+    workload, the cloud's own incidents are muted too. A site or a workload need not exist yet.
 
     \b
     Examples:
       podcourier silence --node shop-17 --for 2h --reason "new router" --planned
       podcourier silence --node-selector region=north --workload till --for 30m
+      podcourier silence --for 15m --reason "new broker"
       podcourier silence --list
       podcourier silence --end 3
     """

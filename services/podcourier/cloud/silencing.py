@@ -1,12 +1,13 @@
 """Starts and ends silences. Their times are the database's, so the clock of the user's machine does not count."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
+from podcourier.cloud.queries.fetching.rows import count_rows
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.selection.patterns import fits
 from podcourier.cloud.queries.staleness import store_time
@@ -25,54 +26,50 @@ class Started(NamedTuple):
     until: datetime
     matching_sites: int
     all_sites: int
+    warnings: list[str]  # One for each part of the scope that matches nothing.
 
 
-def _suggestion(typed: str, known: Iterable[str]) -> str:
-    close = get_close_matches(typed, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+def _suggestion(typed: Iterable[str], known: Collection[str]) -> str:
+    close = (near for each in typed if each not in known for near in get_close_matches(each, known, n=1))
+    return next((f" Did you mean {near!r}?" for near in close), "")
 
 
-def _matching_sites(connection: Connection, scope: Filter) -> Sequence[str]:
-    """The state of each. A scope that matches nothing is refused, since its user would count on being spared."""
-    query = select(_node.node, _node.state).where(*scope.sites_only().by_pod(views.nodes))
-    states: dict[str, str] = dict(connection.execute(query).all())
-    if unknown := [node for node in scope.nodes if node not in states]:
-        raise PodcourierError(
-            f"The fleet has no node {unknown[0]!r}, so nothing is silenced."
-            f"{_suggestion(unknown[0], connection.scalars(select(_node.node)))} "
-            "`podcourier get nodes` lists those it has, and `podcourier label` adds one that has not reported."
-        )
-    if scope.node_selector and not states:
-        raise PodcourierError(
-            f"No site matches {scope.node_selector!r}, so nothing is silenced. "
-            "`podcourier get nodes --show-labels` lists their labels."
-        )
-    return list(states.values())
-
-
-def _require_workload(connection: Connection, sites: Filter, pattern: str) -> None:
+def _workload_names(connection: Connection, sites: Filter) -> set[str]:
     """One that is only expected counts, and so does one that ran there and is gone, as during a deployment."""
-    known = {
+    return {
         name
         for table in (pod_rows, workload_rows, assessed_workloads)
         for name in connection.scalars(select(table.c.workload).where(*sites.by_pod(table)).distinct())
     }
-    if not any(fits(name, pattern) for name in known):
-        raise PodcourierError(
-            f"No chosen site has a workload {pattern!r}, so nothing is silenced.{_suggestion(pattern, known)} "
-            "`podcourier get workloads` lists those there are."
-        )
+
+
+def _warnings(connection: Connection, scope: Filter, states: dict[str, str]) -> Iterator[str]:
+    """`states` are those of the sites that the scope matches."""
+    if unknown := [node for node in scope.nodes if node not in states]:
+        known = set(connection.scalars(select(_node.node)))
+        yield from (f"The fleet has no node {node!r} yet.{_suggestion([node], known)}" for node in unknown)
+    if scope.node_selector and not states:
+        labels = {pair for each in connection.scalars(select(_node.labels)) for pair in each.items()}
+        known = {term for key, value in labels for term in (key, f"{key}={value}")}
+        terms = map(str.strip, scope.node_selector.split(","))
+        yield f"No site matches {scope.node_selector!r} yet.{_suggestion(terms, known)}"
+    if scope.workload:
+        # What a site runs is unknown until it reports, so the rest of the fleet is the best guide.
+        has_reported = any(state != "unseen" for state in states.values())
+        known = _workload_names(connection, scope.sites_only() if has_reported else Filter())
+        if not any(fits(name, scope.workload) for name in known):
+            yield f"No chosen site has a workload {scope.workload!r} yet.{_suggestion([scope.workload], known)}"
 
 
 def start_silence(
     database: Database, scope: Filter, seconds: float, reason: str | None, planned: bool
 ) -> Started:
-    """Of `scope`, only `nodes`, `node_selector` and `workload` count."""
+    """Of `scope`, only `nodes`, `node_selector` and `workload` count. They need not match anything yet."""
     with database.reading() as connection:
-        states = _matching_sites(connection, scope)
-        all_sites = connection.execute(select(func.count()).select_from(views.nodes)).scalar_one()
-        if scope.workload and set(states) - {"unseen"}:  # What an unseen site runs is not known yet.
-            _require_workload(connection, scope.sites_only(), scope.workload)
+        chosen = select(_node.node, _node.state).where(*scope.sites_only().by_pod(views.nodes))
+        states: dict[str, str] = dict(connection.execute(chosen).all())
+        all_sites = count_rows(connection, select(_node.node))
+        warnings = list(_warnings(connection, scope, states))
     with database.writing(patient=True) as connection:
         since = store_time(connection)
         until = since + timedelta(seconds=seconds)
@@ -80,7 +77,7 @@ def start_silence(
         insert = silence_rows.insert().values(since=since, until=until, planned=planned, **row)
         inserted = [connection.execute(insert.values(node=node)) for node in scope.nodes or [None]]
         ids = [key.id for each in inserted for key in each.inserted_primary_key_rows if key]
-    return Started(ids, until, len(states), all_sites)
+    return Started(ids, until, len(states), all_sites, warnings)
 
 
 def end_silence(database: Database, silence_id: int) -> datetime | None:

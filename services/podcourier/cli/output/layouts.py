@@ -141,7 +141,7 @@ ROLLOUT: Layout = {
 }
 SILENCES: Layout = {
     **plain("id"),
-    "SITES": lambda silence: silence["node"] or silence["node_selector"] or "*",
+    "SITES": lambda silence: silence["node"] or silence["node_selector"] or "<all>",
     **plain("workload"),
     "SINCE": _time_of("since"),
     "UNTIL": _time_of("until"),

@@ -12,9 +12,8 @@ from podcourier.cloud.store.schema.timestamps import Timestamp
 from podcourier_schemas.times import from_milliseconds
 
 _row, _now = silence_rows.c, bindparam("now", type_=Timestamp)
-_NEWEST = select(func.max(_row.id)).where(
-    _row.planned
-)  # It shows one that began and ended between two reads.
+# The newest id reveals a silence that began and ended between two reads.
+_NEWEST = select(func.max(_row.id)).where(_row.planned)
 _IN_FORCE_AND_NEWEST = (
     select(_row.id).where(_row.planned, _row.until > _now, _row.since <= _now).union_all(_NEWEST)
 )

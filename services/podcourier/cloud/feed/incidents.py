@@ -1,8 +1,11 @@
 """The feed's incidents: each one's row while it is open, once more at its end, and then an empty message.
 
-Incidents have several writers and need not have a node, so they are polled and not announced. A retained message
-cannot say that an end is still owed, since the broker may have lost it. So the store keeps the feed's position,
-which moves only after the broker has taken the messages. A kill between the two repeats an end, and loses none.
+Incidents have several writers and need not have a node, so they are not announced. The feed polls their
+fingerprint, and reads the rows only when that has changed.
+
+The retained messages cannot show which ends are still to be sent, since the broker may have lost them. So the
+store keeps the feed's position, which moves only after the broker has taken the messages. A kill between the two
+repeats an end, and loses none.
 """
 
 import time
@@ -13,7 +16,7 @@ from sqlalchemy import select
 
 from podcourier.cloud.feed.contents import Setting, row_payload
 from podcourier.cloud.feed.retained import RetainedReader
-from podcourier.cloud.queries.incidents import Position, follow, present_position
+from podcourier.cloud.queries.incidents import Position, fingerprint, follow, present_position
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.bulk import insert
 from podcourier.cloud.store.database import Database
@@ -25,9 +28,8 @@ Publish = Callable[[SyncClient, str, bytes], None]
 
 _POSITION = "feed's incidents"
 _POLL_S = 0.5
-_PAUSE_FACTOR = (
-    50  # The pause is at least this many times a poll's CPU time, which grows with the open incidents.
-)
+# The pause is at least this many times a poll's CPU time, which grows with the open incidents.
+_PAUSE_FACTOR = 50
 
 
 class IncidentTopics:
@@ -35,6 +37,7 @@ class IncidentTopics:
         self._database, self._topics, self._reader, self._publish = database, topics, reader, publish
         self._position = Position(0)
         self._published: dict[str, bytes] | None = None  # By topic. None until the broker's are read back.
+        self._fingerprint: int | None = None
         self.due_at = 0.0
 
     def load_position(self) -> None:
@@ -58,8 +61,11 @@ class IncidentTopics:
         self._published, self.due_at = None, 0.0
 
     def reconcile(self, client: SyncClient) -> None:
-        started = time.thread_time()
+        started, self.due_at = time.thread_time(), time.monotonic() + _POLL_S
         with self._database.reading(snapshot=True) as connection:
+            before, self._fingerprint = self._fingerprint, fingerprint(connection)
+            if self._fingerprint == before and self._published is not None:
+                return
             rows, position = follow(connection, self._position, Filter())
         payloads = {self._topics.incident(row["id"]): row_payload(row) for row in rows}
         self.due_at = time.monotonic() + max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)

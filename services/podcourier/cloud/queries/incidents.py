@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import NamedTuple, Self
 
 from sqlalchemy import Connection, Text, cast, func, or_, select
@@ -20,10 +22,17 @@ _LATEST_OF_CLOUD = (
     .order_by(_incident.started_at.desc(), _incident.id)
     .limit(50)
 )
+_CHANGING = _incident["id", "kind", "started_at", "cause", "muted_by", "notified_at"]
+_OPEN_AS_TEXT = reduce(add, (func.coalesce(cast(column, Text), "") + " " for column in _CHANGING))
+_FINGERPRINT = select(
+    _LAST_ID.scalar_subquery(),
+    select(func.sum(_incident.id)).where(_incident.node.is_(None)).scalar_subquery(),
+    select(func.aggregate_strings(_OPEN_AS_TEXT, "\n")).where(_IS_OPEN).scalar_subquery(),
+)
 
 
 class Position(NamedTuple):
-    """How far a follower has come. It has seen the end of every incident that it knows, but for `open_ids`."""
+    """How far a follower has read. Of the incidents up to `last_id`, only `open_ids` have yet to end."""
 
     last_id: int
     # The cloud's latest. A failure of the store gets its id beforehand, so its row may appear below `last_id`.
@@ -55,6 +64,11 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
     query = select_incidents(wanted).order_by(None)
     newest = query.order_by(_incident.started_at.desc(), _incident.id.desc())
     return Page(fetch_all(connection, newest.slice(window.start, window.stop)), count_rows(connection, query))
+
+
+def fingerprint(connection: Connection) -> int:
+    """It changes whenever `follow` has news, and takes one small query."""
+    return hash(tuple(connection.execute(_FINGERPRINT).one()))
 
 
 def present_position(connection: Connection) -> Position:

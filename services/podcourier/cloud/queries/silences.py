@@ -1,6 +1,6 @@
 """Silences, and the rule for what one covers. Times are Unix milliseconds."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -38,18 +38,15 @@ class Silence(NamedTuple):
     def is_for_site(self, node: str, labels: Mapping[str, str]) -> bool:
         return self.node in (None, node) and site_selector(self.node_selector or "").matches(labels)
 
-    def covers(self, node: str | None, labels: Mapping[str, str], workload: str | None) -> bool:
-        """`workload` is None for a trouble of the site itself, and `node` too for one of the cloud."""
+    @property
+    def is_for_fleet(self) -> bool:
+        """Only such a silence mutes the cloud's own incidents."""
+        return self.node is None and self.node_selector is None and self.workload is None
+
+    def covers(self, node: str, labels: Mapping[str, str], workload: str | None) -> bool:
+        """`workload` is None for a trouble of the site itself."""
         is_for_workload = self.workload is None or (workload is not None and fits(workload, self.workload))
-        return node is not None and is_for_workload and self.is_for_site(node, labels)
-
-
-def covering(
-    silences: Iterable[Silence], node: str | None, labels: Mapping[str, str], workload: str | None, at: int
-) -> Silence | None:
-    """Of the silences that mute this site or workload at that time, the one that ends last."""
-    found = (each for each in silences if each.holds_at(at) and each.covers(node, labels, workload))
-    return max(found, key=lambda each: (each.until, each.id), default=None)
+        return is_for_workload and self.is_for_site(node, labels)
 
 
 def read_silences(connection: Connection, ending_after: int) -> list[Silence]:

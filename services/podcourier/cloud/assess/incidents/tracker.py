@@ -107,7 +107,7 @@ class Tracker:
             self._cloud_has_work |= _CLOUD in self._wake_found(connection, _DUE, now=at)
             silences = read_silences(connection, at)
         cloud = self._cloud
-        if self._cloud_has_work:
+        if self._cloud_has_work or silences != self._silences:
             self._step_cloud(at)
         if silences != self._silences or cloud != self._cloud:
             with self._database.reading() as connection:
@@ -123,11 +123,13 @@ class Tracker:
         with self._database.reading() as connection:
             stage = read_progress(connection).stage
             cursor = _read_cursors(connection, [_CLOUD])[_CLOUD]
-        state = State.from_json(cursor.state_json)
-        state.follow_clock(cursor.stepped_at, now)
+            state = State.from_json(cursor.state_json)
+            state.follow_clock(cursor.stepped_at, now)
+            counted_until = min((each.until for each in state.troubles.values()), default=now)
+            silences = read_silences(connection, counted_until)
         if stage is Stage.PODS:  # The sites of an upgraded store are followed once they can be judged.
             state.first_at = now
-        outcome, self._cloud_has_work = self._watch.step(state, now, self._wait), False
+        outcome, self._cloud_has_work = self._watch.step(state, silences, now, self._wait), False
         if (state.to_json(), outcome.due_at) != (cursor.state_json, cursor.due_at):
             with self._database.writing() as connection:
                 self._cloud_has_work = not write(connection, [Result(cursor, outcome)], now)

@@ -7,7 +7,8 @@
 | stored | has worked for --alert-after | the row is ended, which the outbox tells: quiet |
 | quiet | has an open row, of another member or of a process that was killed | stored |
 
-So a store that comes and goes is one incident, and its end is as durable as any other.
+So a store that comes and goes is one incident, and its end is as durable as any other. Under a silence of
+the whole fleet, which is read while the store works, --alert-after counts from the silence's end.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema import views
 from podcourier_schemas.times import from_milliseconds
 
-_LOOK_FOR_ROW_EVERY_S = 2.0
+_READ_EVERY_S = 2.0
 
 
 class StoreAlarm:
@@ -38,6 +39,7 @@ class StoreAlarm:
         self._election = election
         self._reserved_id: int | None = None
         self._is_failing, self._since, self._looked_at = False, 0.0, 0.0
+        self._silenced_until = 0.0
         self._notice: Notice | None = None
         self._is_stored = self._is_sending = False
         self.to_send: Notice | None = None  # For the senders of this process.
@@ -45,7 +47,8 @@ class StoreAlarm:
     def step(self, problem: str | None, destinations: Sequence[Destination], now: float) -> None:
         if self._is_failing != bool(problem) or not 0 < self._since <= now:
             self._is_failing, self._since = bool(problem), now
-        has_lasted = now - self._since >= self._alert_after
+        counts_from = max(self._since, self._silenced_until) if problem else self._since
+        has_lasted = now - counts_from >= self._alert_after
         if problem:
             self._while_failing(problem, has_lasted, now)
             return
@@ -80,9 +83,9 @@ class StoreAlarm:
             rows.open_incident(self._database, self._notice, destinations)
             self._notice = self.to_send = self._reserved_id = None
             self._is_stored = True
-        if self._reserved_id is None:
-            self._reserved_id = rows.reserve_id(self._database)
-        if not 0 <= now - self._looked_at < _LOOK_FOR_ROW_EVERY_S:
+        if self._reserved_id is None or not 0 <= now - self._looked_at < _READ_EVERY_S:
+            self._reserved_id = rows.reserve_id(self._database, self._reserved_id)
+            self._silenced_until = rows.silenced_until(self._database, now)
             was_stored, self._is_stored = self._is_stored, rows.is_open(self._database)
             self._looked_at = now
             if self._is_stored and not was_stored:

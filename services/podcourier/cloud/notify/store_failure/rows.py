@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.notify.contents import to_json
 from podcourier.cloud.notify.destinations import Destination
 from podcourier.cloud.notify.outbox import store_message
 from podcourier.cloud.notify.store_failure.notice import Notice
+from podcourier.cloud.queries.silences import read_silences
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema.incident_tables import (
@@ -39,12 +40,25 @@ def _insert(connection: Connection, started_at: datetime, **values: object) -> i
     return int(key.id)
 
 
-def reserve_id(database: Database) -> int:
-    """The message that the store fails must already have its incident's id."""
+def reserve_id(database: Database, reserved: int | None = None) -> int:
+    """The message that the store fails must already have its incident's id.
+
+    `reserved` is kept for as long as no incident has a higher id, so that ids rise with time.
+    """
+    with database.reading() as connection:
+        if reserved and reserved > (connection.scalar(select(func.max(_row.id))) or 0):
+            return reserved
     with database.writing() as connection:
         incident_id = _insert(connection, _time(0))
         connection.execute(incident_rows.delete().where(_row.id == incident_id))
     return incident_id
+
+
+def silenced_until(database: Database, now: float) -> float:
+    """When the last silence of the whole fleet ends, or 0."""
+    with database.reading() as connection:
+        silences = read_silences(connection, round(now * 1000))
+    return max((each.until / 1000 for each in silences if each.is_for_fleet), default=0)
 
 
 def is_open(database: Database) -> bool:

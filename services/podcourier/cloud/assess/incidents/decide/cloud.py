@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from podcourier.cloud.assess.incidents.decide.facts import Cloud
 from podcourier.cloud.assess.incidents.decide.outcome import Outcome
 from podcourier.cloud.assess.incidents.decide.state import State
-from podcourier.cloud.assess.incidents.decide.trouble import Setting, Span, Subject, follow
+from podcourier.cloud.assess.incidents.decide.trouble import Mute, Setting, Span, Subject, cut, follow
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.process.stats import NOT_CONNECTED_YET
+from podcourier.cloud.queries.silences import Silence
 
 Problems = Mapping[str, str | None]
 JOB = "incidents"
@@ -67,17 +68,22 @@ class CloudWatch:
             state.first_at or 0, self._deaf_at if self._hears else None, None if self._hears else deaf_by
         )
 
-    def step(self, state: State, now: int, wait: int) -> Outcome:
+    def step(self, state: State, silences: Sequence[Silence], now: int, wait: int) -> Outcome:
         outcome = Outcome(None, state)
         state.first_at = state.first_at or self._started_at
+        mutes = [Mute(each.since, each.until, each.name) for each in silences if each.is_for_fleet]
+        *_, (_, _, mute) = cut(now, now, mutes)
+        setting = Setting(now, wait, lambda since, until: mutes)
         subjects = {*state.troubles, *(Subject("cloud", None, part) for part in self._spans)}
         for subject in sorted(subjects):
             span = self._spans.get(subject.workload or "")
             stored = state.troubles.pop(subject, None)
             if span is None and self._is_starting and subject != _BROKER and stored and stored.is_active:
                 span = Span(self._started_at)
-            for trouble in follow(stored, [span] if span else [], Setting(now, wait)):
-                outcome.record(subject, trouble, None)
+            for trouble in follow(stored, [span] if span else [], setting):
+                outcome.record(
+                    subject, trouble, mute.name if mute and not trouble.is_over else trouble.muted_by
+                )
                 if not trouble.is_over:
                     state.troubles[subject] = trouble
                     outcome.wake_by(trouble.wakes_at)
