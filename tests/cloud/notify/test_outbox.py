@@ -275,3 +275,16 @@ def test_alertmanager_is_reminded_of_an_alert_until_its_end_which_has_the_same_l
     rig.end(till)
     rig.run(100)
     assert alerts(hook.requests[-1]) == [("crash-loop", "north", False)]
+
+
+def test_what_began_and_ended_while_alertmanager_was_down_is_left_firing(database, hook):
+    rig, hook.answer = Rig(database, route(hook, scheme="alertmanager+")), Answer(503)
+    till = rig.open()
+    rig.run()
+    rig.end(till)
+    rig.run()
+    rig.restart(route(hook, scheme="alertmanager+"))
+    hook.answer = Answer()
+    rig.run(100)
+    assert alerts(hook.requests[-1]) == [("workload-down", None, True)]
+    assert hook.requests[-1].json[0]["annotations"]["summary"].startswith("Resolved: till was down")

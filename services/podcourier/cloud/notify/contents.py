@@ -84,7 +84,8 @@ def add_logs(connection: Connection, incidents: list[Incident]) -> None:
         if room > 0 and is_news and incident["node"] and incident["workload"]:
             incident["log"] = _newest_log(connection, incident)
         crashes = incident.get("crashes", [])
-        incident["log"] = incident["log"] or next(filter(None, (each["log"] for each in crashes)), None)
+        if not incident["workload"]:
+            incident["log"] = next(filter(None, (each["log"] for each in crashes)), None)
         for holder in (incident, *crashes):
             holder["log"] = holder["log"] if room > 0 else None
             room -= holder["log"] is not None

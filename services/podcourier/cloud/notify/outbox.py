@@ -76,12 +76,16 @@ def _occasion(rows: Sequence[Any]) -> Literal["changes", "return", "summary"]:
     return "return" if "return" in occasions else "summary" if occasions == {"summary"} else "changes"
 
 
-def _as_alerts(incident: Incident, start_json: str | None, now: float) -> list[Incident]:
-    """A receiver that needs repeats knows an alert by its kind and labels, which may have changed since its start."""
+def _as_alerts(incident: Incident, start_json: str | None, queued_at: datetime, now: float) -> list[Incident]:
+    """A receiver that needs repeats knows an alert by its kind and labels, which may have changed since its start.
+
+    An end is `late` if it was already waiting when the receiver accepted the start.
+    """
     start = orjson.loads(start_json) if start_json else incident
     incident = incident | {"labels": start["labels"]}
     if incident["ended_at"]:
-        return [incident | {"kind": start["kind"]}]
+        is_late = start.get("accepted_at", 0) > queued_at.timestamp()
+        return [incident | {"kind": start["kind"], "late": is_late}]
     replaced = (
         [] if incident["kind"] == start["kind"] else [start | {"ended_at": timestamp(now), "offline": False}]
     )
@@ -134,7 +138,9 @@ class Outbox:
             add_logs(connection, incidents)
         if self._receiver.repeat_s:
             incidents = [
-                alert for each in incidents for alert in _as_alerts(each, starts.get(each["id"]), now)
+                alert
+                for row, each in zip(told, incidents, strict=True)
+                for alert in _as_alerts(each, starts.get(row.incident_id), row.queued_at, now)
             ]
         with self._database.writing() as connection:
             take_rows(connection, queued_rows, [row.id for row in taken.values()])
@@ -150,7 +156,7 @@ class Outbox:
         """Record that the receiver has accepted the message, or has refused it for good."""
         ids, incident = [each["id"] for each in message.incidents], incident_rows.c
         starts = [
-            RoutedRow(self._key, each["id"], to_repeat(each), accepted=True)
+            RoutedRow(self._key, each["id"], to_repeat(each | {"accepted_at": accepted_at}), accepted=True)
             for each in message.incidents
             if not each["ended_at"]
         ]

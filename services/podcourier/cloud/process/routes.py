@@ -62,6 +62,7 @@ def read_secret(path: Path) -> str:
     if not found or len(found["key"]) % 4 == 1:  # No base64 has that length.
         raise UsageError(
             f"{path} does not hold a webhook's secret, which is base64 with or without whsec_ in front. "
-            "Make one with `openssl rand -base64 32`, and give the receiver the same."
+            "Make one with `openssl rand -base64 32`, and give the receiver the same. "
+            "If the receiver already has a plain text as its key, save the output of `printf %s 'TEXT' | base64`."
         )
     return secret

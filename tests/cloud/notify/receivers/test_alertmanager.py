@@ -3,7 +3,7 @@
 import pytest
 
 from podcourier.cloud.notify.receivers import open_receiver
-from tests.support.messages import ago, incident, message
+from tests.support.messages import ago, crash, incident, message
 from tests.support.programs import wait_until
 from tests.support.receivers import Alertmanager, Hook
 
@@ -79,7 +79,7 @@ def test_an_incident_is_routed_by_its_sites_labels_kept_by_repeats_and_resolved(
 
 def test_a_silent_site_can_inhibit_its_workloads(send, alertmanager):
     send(incident("node-offline", "shop-2"), incident(node="shop-2"), incident(node="shop-3"))
-    inhibited = wait_until(lambda: alertmanager.alerts("--inhibited"))
+    inhibited = wait_until(lambda: alertmanager.alerts("--inhibited", "node=~shop-[23]"))
     assert [(each["labels"]["node"], each["labels"]["kind"]) for each in inhibited] == [
         ("shop-2", "workload-down")
     ]
@@ -90,6 +90,24 @@ def test_what_began_and_ended_offline_is_told_and_will_resolve_by_itself(send, a
     (alert,) = wait_until(lambda: told(pager, "shop-4", "firing"))
     assert alert["labels"]["offline"] == "true"
     assert "kept crashing at shop-4 for 30 min" in alert["annotations"]["summary"]
+
+
+def test_a_returning_sites_crash_is_told_as_an_alert_of_its_own(send, pager):
+    crashes = [crash("scale", 50, "no device", "shop-6")]
+    send(incident("node-offline", "shop-6", started=60, ended=2, crashes=crashes), occasion="return")
+    (alert,) = wait_until(lambda: told(pager, "shop-6", "firing"))
+    assert (alert["labels"]["alertname"], alert["labels"]["container"]) == ("PodcourierCrash", "scale")
+    assert alert["annotations"]["summary"] == "While offline, scale crashed at shop-6"
+    assert "no device" in alert["annotations"]["description"]
+
+
+def test_a_late_outage_is_told_and_what_it_inhibits_outlasts_it(send, alertmanager, pager):
+    outage = incident("node-offline", "shop-7", started=60, ended=2, late=True)
+    send(outage, incident(node="shop-7", started=50, ended=40, offline=True), occasion="return")
+    wait_until(lambda: told(pager, "shop-7", "firing"))
+    (firing,) = alertmanager.alerts("node=shop-7")
+    (inhibited,) = alertmanager.alerts("--inhibited", "node=shop-7")
+    assert inhibited["endsAt"] > firing["endsAt"]
 
 
 def test_a_name_is_a_label_as_it_is_unless_it_has_markup(send, alertmanager):

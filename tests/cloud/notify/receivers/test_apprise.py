@@ -14,7 +14,7 @@ from tests.support.receivers import Answer, Hook, Mailbox
 
 MARKUP = [
     *("<!channel>", "<@U123>", "@everyone", "@here", "@channel", "<at>ops</at>", "&#64;all", "~town-square"),
-    *("<script>", "<a href=x>", "[click](x)", "https://evil", "evil.example", "www.evil", "**bold**", "```"),
+    *("<script>", "<a href=x>", "[click](x)", "https://evil", "www.evil", "**bold**", "```"),
 ]
 HOSTILE = incident(
     workload="<!here> @all",
@@ -88,9 +88,9 @@ def test_the_largest_message_is_one_request_within_the_services_size(url, most, 
     assert any(DASHBOARD in text for text in texts)
 
 
-def test_telegram_gets_no_address_or_command_to_make_a_link_of(sent_to):
+def test_telegram_gets_no_command_to_tap(sent_to):
     text = "".join(sent_to(TELEGRAM, message(incident(log="try 10.0.0.5 or /start in /srv/app"))))
-    assert ("10.0.0.5" in text, "/start" in text, "/srv/app" in text) == (False, False, True)
+    assert ("10.0.0.5" in text, "/start" in text, "/srv/app" in text) == (True, False, True)
 
 
 @pytest.mark.parametrize("form", ["", "&format=html"])

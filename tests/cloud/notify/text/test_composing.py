@@ -66,18 +66,30 @@ def test_a_return_says_how_long_and_why_what_is_still_down_and_what_crashed():
         "while offline, till kept crashing for 20 min; and 1 more",
         *("Cause: it lost power", "When: 9 Mar 12:20 to 14:28 UTC", "Crashes while offline: 7", ""),
         *("Still down:", "• printer is down", "Since: 9 Mar 14:10 UTC (20 min ago)", ""),
-        *("While offline:", "• till kept crashing for 20 min", "When: 9 Mar 13:10 to 13:30 UTC"),
+        *("While offline:", "• till kept crashing for 20 min"),
+        *("Last crash: container till exited with code 3 (Error)", "When: 9 Mar 13:10 to 13:30 UTC"),
         *("Last lines:", "│ panic", ""),
         *("• scale crashed", "Cause: container scale exited with code 3 (Error)", "When: 9 Mar 13:40 UTC"),
         *("Last lines:", "│ no device"),
     ]
 
 
-def test_a_crash_with_no_log_is_not_told_beside_the_incident_that_it_caused():
-    down = incident(started=9, ended=5, offline=True, cause="container till exited with code 3 (Error)")
-    back = incident("node-offline", started=12, ended=2, crashes=[crash("till", 9, None)], crashes_total=1)
-    title = title_of(message(back, down, occasion="return"))
+@pytest.mark.parametrize("log", [None, "panic"])
+@pytest.mark.parametrize("cause", [None, "it is not ready", "container till exited with code 3"])
+def test_a_crash_is_told_once_with_the_incident_that_it_caused(cause, log):
+    down = incident(started=9, ended=5, offline=True, cause=cause)
+    back = incident("node-offline", started=12, ended=2, crashes=[crash("till", 9, log)], log=log)
+    title, *lines = read(back, down, occasion="return")
     assert title == "shop-17 is back after 10 min; while offline, till was down for 4 min"
+    assert sum("exited with code 3" in line for line in lines) == 1
+    assert lines.count("│ panic") == bool(log)
+
+
+def test_a_crash_at_another_time_than_its_workloads_incident_is_told_too():
+    down = incident(started=50, ended=40, offline=True, log="no paper")
+    back = incident("node-offline", started=60, ended=2, crashes=[crash("till", 9, "panic")])
+    lines = read(back, down, occasion="return")
+    assert [line for line in lines if line.startswith("│")] == ["│ no paper", "│ panic"]
 
 
 def test_a_long_list_is_summed_up_by_kind_and_label():

@@ -28,11 +28,19 @@ def test_a_markdown_parser_finds_only_the_text_that_was_written(name, cause, log
     [
         "dial tcp 10.0.0.5:5432: connect: connection refused",
         "open /data/till.db: no such file [errno 2] (store.go:41:7)",
+        "cannot pull ghcr.io/acme/till@sha256:9f86d0 from shop-17.example.com",
+        "getty@tty1: sshd[812]: [INFO][main] java.lang.NullPointerException at main.open(0x0)",
+        "SELECT * FROM sales -> std::vector::at => 2 > 1",
         'KeyError: "DB_HOST" & 100% of 1.5 GB, größe=語',
     ],
 )
 def test_an_ordinary_line_is_unchanged(line):
     assert escaped(one_line(line, 200)) == line
+
+
+@pytest.mark.parametrize("mention", ["@ops", "(@ops)", "x.@ops", "é@ops", "a@everyone", "a@Here", "<@U1>"])
+def test_a_mention_is_split_wherever_a_service_would_find_it(mention):
+    assert "@\u200b" in escaped(mention)
 
 
 def test_colours_and_control_characters_are_dropped_and_a_long_line_is_cut():

@@ -1,8 +1,9 @@
-"""Alerts to Alertmanager's API, one for each incident.
+"""Alerts to Alertmanager's API, one for each incident and for each other crash of a returning site.
 
 Alertmanager knows an alert by its labels, keeps none over a restart, and resolves one at its `endsAt`. So an open
 incident is sent again and again, with an `endsAt` that stays ahead. It tells nobody of an alert that arrives resolved.
-So what began and ended offline is sent as firing, for long enough to be told, and then resolves by itself.
+So what was over before Alertmanager heard of it is sent as firing, for long enough to be told, and then resolves by
+itself. That is what happened while a site was offline, or while Alertmanager was down.
 """
 
 import json
@@ -12,8 +13,9 @@ from typing import Any
 
 from podcourier.cloud.notify.message import Attempt, Incident, Message
 from podcourier.cloud.notify.receivers.http import Endpoint
-from podcourier.cloud.notify.text import drafts
+from podcourier.cloud.notify.text import drafts, with_crashes
 from podcourier.cloud.notify.text.escaping import escaped, one_line
+from podcourier.cloud.notify.text.wording import time_of
 from podcourier.errors import UsageError
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.times import format_precise_time
@@ -21,8 +23,18 @@ from podcourier_schemas.times import format_precise_time
 _API = "/api/v2/alerts"
 _OPEN_FOR = timedelta(minutes=15)  # A restart of the cloud must not resolve its alerts.
 _TOLD_WITHIN = timedelta(minutes=6)  # Above Alertmanager's default group_interval.
-_OWN_LABELS = {"alertname", "severity", "kind", "node", "namespace", "workload", "incident", "offline"}
-_PLAIN_NAME = re.compile(r"[\w.: -]+((?<=\w)@(?!all|channel|everyone|here)[\w.-]+)?")
+_OWN_LABELS = {
+    "alertname",
+    "severity",
+    "kind",
+    "node",
+    "namespace",
+    "workload",
+    "container",
+    "incident",
+    "offline",
+}
+_PLAIN_NAME = re.compile(r"[\w.: -]+")
 
 
 def _label_name(key: str) -> str:
@@ -44,6 +56,7 @@ def _labels(incident: Incident) -> dict[str, str]:
         "node": incident["node"],
         "namespace": _label_value(incident["namespace"]),
         "workload": _label_value(incident["workload"]),
+        "container": _label_value(incident.get("container")),
         # A failure of the store is told before it has a row, and must be the same alert afterwards.
         "incident": None if kind == "cloud" else incident["id"],
         "offline": "true" if incident["offline"] else None,
@@ -56,18 +69,29 @@ def _annotations(message: Message, now: datetime) -> dict[str, str]:
     return {"summary": text.title, "description": "\n".join(text.lines)}
 
 
-def _alert(message: Message, incident: Incident, now: datetime) -> dict[str, Any]:
+def _ends_at(incident: Incident, now: datetime, inhibited_sites: set[str]) -> datetime:
     if not incident["ended_at"]:
-        ends_at = format_precise_time(now + _OPEN_FOR)
-    elif incident["offline"]:
-        ends_at = format_precise_time(now + _TOLD_WITHIN)
-    else:
-        ends_at = incident["ended_at"]
+        return now + _OPEN_FOR
+    if not (incident["offline"] or incident.get("late")):
+        return time_of(incident, "ended_at")
+    must_wait = incident["node"] in inhibited_sites and incident["kind"] != "node-offline"
+    return now + _TOLD_WITHIN * (2 if must_wait else 1)
+
+
+def _alerts(message: Message, now: datetime) -> list[dict[str, Any]]:
+    told = with_crashes(message.incidents)
+    # While a site's late outage fires, it may inhibit the site's other alerts.
+    inhibited_sites = {each["node"] for each in told if each["kind"] == "node-offline" and each.get("late")}
+    return [_alert(message, each, now, _ends_at(each, now, inhibited_sites)) for each in told]
+
+
+def _alert(message: Message, incident: Incident, now: datetime, ends_at: datetime) -> dict[str, Any]:
+    starts_at = min(time_of(incident, "started_at"), ends_at)  # It refuses the whole request otherwise.
     return {
         "labels": _labels(incident),
         "annotations": _annotations(Message(message.id, message.timestamp, [incident]), now),
-        "startsAt": min(incident["started_at"], ends_at),  # It refuses the whole request otherwise.
-        "endsAt": ends_at,
+        "startsAt": format_precise_time(starts_at),
+        "endsAt": format_precise_time(ends_at),
     } | ({"generatorURL": incident["url"]} if incident["url"] else {})
 
 
@@ -92,8 +116,5 @@ class Alertmanager:
 
     def send(self, message: Message) -> Attempt:
         now = datetime.now(UTC)
-        if message.occasion == "test":
-            alerts = [_test_alert(message, now)]
-        else:
-            alerts = [_alert(message, incident, now) for incident in message.incidents]
+        alerts = [_test_alert(message, now)] if message.occasion == "test" else _alerts(message, now)
         return self.endpoint.request("POST", json.dumps(alerts).encode())

@@ -10,16 +10,9 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from podcourier.cloud.notify.message import Incident, Message
+from podcourier.cloud.notify.text.crashes import with_crashes
 from podcourier.cloud.notify.text.escaping import escaped, one_line
-from podcourier.cloud.notify.text.wording import (
-    VERBS,
-    Detail,
-    details,
-    headline,
-    is_return,
-    sites_of,
-    with_crashes,
-)
+from podcourier.cloud.notify.text.wording import VERBS, Detail, details, headline, is_return, sites_of
 
 _TITLE_LENGTH = 150  # Slack's limit for a header.
 _MOST_ONE_BY_ONE = 3  # Of one kind and workload.
@@ -36,6 +29,7 @@ _HEADINGS: dict[Section, str] = {
     "meanwhile": "While offline:",
     "ended": "Resolved:",
 }
+_TITLE_PREFIXES: dict[Section, str] = {"meanwhile": "while offline, ", "ended": "resolved: "}
 
 
 class Text(NamedTuple):
@@ -92,12 +86,13 @@ def title_of(message: Message) -> str:
     with_site = next(iter(sections), None) != "back" or len(sites_of(message.incidents)) > 1
     parts: list[tuple[str, int]] = []
     for section, incidents in sections.items():
-        prefix = {"meanwhile": "while offline, ", "ended": "resolved: " if parts else "Resolved: "}
+        prefix = _TITLE_PREFIXES.get(section, "")
+        prefix = prefix if parts else prefix.capitalize()
         for at, alike in enumerate(_by("kind", incidents)):
             words = headline(alike, with_site)
             if section == "still":
                 words = words.replace(" is ", " is still ", 1).replace(" are ", " are still ", 1)
-            parts.append((words if at else prefix.get(section, "") + words, len(alike)))
+            parts.append((words if at else prefix + words, len(alike)))
     lead = "Already open: " if message.occasion == "summary" else ""
     for shown in (3, 2, 1):
         left = sum(count for _, count in parts[shown:])

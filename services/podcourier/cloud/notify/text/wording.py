@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from operator import itemgetter
 from typing import NamedTuple
 
 from podcourier.cloud.notify.message import Incident
@@ -47,36 +46,8 @@ VERBS = {
     "crash-loop": _Verbs("keeps crashing", "keep crashing", "kept crashing", "kept crashing"),
     "workload-missing": _state("missing"),
     "node-failing": _Verbs("needs attention", "need attention", "needed attention", "needed attention"),
-    "crash": _Verbs(*["crashed"] * 4),  # No incident: see `with_crashes`.
+    "crash": _Verbs(*["crashed"] * 4),  # Not a kind of incident: see crashes.py.
 }
-
-
-def _as_incident(crash: Incident, site: Incident) -> Incident:
-    ending = "ended" if crash["exit_code"] is None else f"exited with code {crash['exit_code']}"
-    reason = f" ({crash['reason']})" if crash["reason"] else ""
-    return {key: crash[key] for key in ("node", "namespace", "workload", "log")} | {
-        "kind": "crash",
-        "started_at": crash["happened_at"],
-        "ended_at": crash["happened_at"],
-        "cause": f"container {crash['container']} {ending}{reason}",
-        "offline": True,
-        "labels": site["labels"],
-    }
-
-
-def with_crashes(incidents: Sequence[Incident]) -> list[Incident]:
-    """A returning site's `crashes` are told like incidents, unless an incident of that workload shows the same."""
-    told = []
-    for each in incidents:
-        # An incident with no log of its own is given that of its site's newest crash.
-        others = [crash["log"] for crash in each.get("crashes", ()) if crash["workload"] != each["workload"]]
-        told.append(each | {"log": None} if each["log"] in others else each)
-    key_of = itemgetter("node", "namespace", "workload")
-    shown = {key_of(each) for each in told if each["log"] or each["kind"] == "crash-loop"}
-    crashes = [_as_incident(crash, each) for each in incidents for crash in each.get("crashes", ())]
-    causes = {(key_of(each), each["cause"]) for each in told}
-    news = [crash for crash in crashes if crash["log"] or (key_of(crash), crash["cause"]) not in causes]
-    return told + [crash for crash in news if key_of(crash) not in shown]
 
 
 def is_return(incident: Incident) -> bool:
@@ -203,9 +174,11 @@ def _last_lines(alike: Sequence[Incident], most: int) -> list[str]:
 def details(alike: Sequence[Incident], now: datetime, detail: Detail, with_site: bool = True) -> list[str]:
     lists = {"Parts" if alike[0]["kind"] == "cloud" else "Workloads": _workloads(alike)}
     lists["Sites"] = sites_of(alike)
+    last_crash = alike[0].get("last_crash") if len(alike) == 1 else None
     crashes = sum(each.get("crashes_total", 0) for each in alike if each["kind"] == "node-offline")
     return [
         *_causes(alike, detail.cause_length),
+        *([f"Last crash: {one_line(last_crash, detail.cause_length)}"] if last_crash else []),
         _when(alike, now),
         *([f"Crashes while offline: {crashes:,}"] if crashes > 1 else []),
         *(_labels(alike) if with_site else []),
