@@ -127,3 +127,8 @@ def test_a_failure_of_the_store_is_resolved_by_the_row_that_it_later_gets(send, 
 def test_a_test_message_is_an_alert_of_its_own(send, alertmanager):
     send(occasion="test")
     assert len(alertmanager.alerts("alertname=PodcourierTest")) == 1
+
+
+@pytest.mark.parametrize("ending", ["", "/#/alerts?silenced=false", "/api/v2", "/api/v2/alerts/"])
+def test_its_address_may_be_copied_from_a_browser_or_from_another_client(ending, alertmanager):
+    assert open_receiver(alertmanager.url + ending).send(message(occasion="test")).outcome == "delivered"

@@ -67,7 +67,7 @@ def mailbox():
 
 
 @pytest.mark.parametrize("url", SERVICES)
-def test_a_sites_text_is_no_mention_markup_or_link_and_our_link_is_whole(url, sent_to):
+def test_a_sites_text_is_no_mention_or_markup_and_our_link_is_whole(url, sent_to):
     text = "\n".join(sent_to(url, message(HOSTILE)))
     unescaped = text.replace("\\", "").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
     assert [each for each in [*MARKUP, "@all", "[a](b)"] if each in unescaped] == []

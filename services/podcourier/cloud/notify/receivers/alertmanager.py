@@ -111,8 +111,8 @@ class Alertmanager:
         if not url.lower().startswith(("http://", "https://")):
             raise UsageError("Alertmanager's URL must start alertmanager+http://… or alertmanager+https://…")
         self.name = f"Alertmanager {mark}"
-        address, separator, query = url.partition("?")
-        self.endpoint = Endpoint(address.rstrip("/").removesuffix(_API) + _API + separator + query)
+        address, separator, query = url.partition("#")[0].partition("?")  # A browser shows …/#/alerts.
+        self.endpoint = Endpoint(re.sub(r"(/api/v2(/alerts)?)?/*$", "", address) + _API + separator + query)
 
     def send(self, message: Message) -> Attempt:
         now = datetime.now(UTC)
