@@ -32,6 +32,7 @@ def test_a_silence_is_listed_until_it_is_ended(silence):
 
     assert silence("--end", 2) == (0, "Silence 2 has ended.\n", "")
     assert silence("--end", 2).out.startswith("Silence 2 had ended at ")
+    assert silence("--end", 2, "-o", "json").column("id") == [2]
     table = [line.split() for line in silence("--list").out.splitlines()]
     assert [[*line[:3], *line[5:]] for line in table] == [
         ["ID", "SITES", "WORKLOAD", "PLANNED", "REASON"],

@@ -67,11 +67,14 @@ def _start(
     return started.ids
 
 
-def _end(db: str | None, silence_id: int) -> None:
+def _end(db: str | None, silence_id: int, output: str) -> list[int]:
     from podcourier.cloud.silencing import end_silence
 
     earlier = end_silence(_open_for_writing(db), silence_id)
-    click.echo(f"Silence {silence_id} {f'had ended at {format_time(earlier)}' if earlier else 'has ended'}.")
+    if output == "table":
+        ended = f"had ended at {format_time(earlier)}" if earlier else "has ended"
+        click.echo(f"Silence {silence_id} {ended}.")
+    return [silence_id]
 
 
 def _list(db: str | None, output: str, no_headers: bool, only: list[int] | None = None) -> None:
@@ -133,12 +136,12 @@ def command(
     if starts + lists + (end is not None) > 1:
         raise click.UsageError("--list and --end go alone. Leave out the other flags.")
     if lists:
-        _list(db, output, no_headers)
-    elif end is not None:
-        _end(db, end)
+        return _list(db, output, no_headers)
+    if end is not None:
+        ids = _end(db, end, output)
     elif seconds is None:
         raise click.UsageError("Say for how long, like --node shop-17 --for 2h, or give --list or --end ID.")
     else:
         ids = _start(db, _scope(nodes, node_selector, workload), seconds, reason, planned, output)
-        if output != "table":
-            _list(db, output, no_headers, ids)
+    if output != "table":
+        _list(db, output, no_headers, ids)
