@@ -51,11 +51,13 @@ def kubelet():
         yield server.answer
 
 
-def test_a_crash_is_read_again_at_a_start_only_if_its_log_was_not_recorded(kubelet):
+def test_a_crash_is_read_again_at_a_start_only_if_its_log_was_not_recorded(kubelet, tmp_path):
     known = read(kubelet.source).records
     [log] = capture_once(kubelet.source, known=known)
     assert log.text == "login [redacted]"
     assert capture_once(kubelet.source, known=known, logged={log[:3]}) == []
+    (tmp_path / "none.json").write_text("[]")
+    assert capture_once(f"file:{tmp_path}/none.json", known=known) == [(*log[:3], None, REMOVED)]
 
 
 def test_a_restart_during_the_read_does_not_pass_the_next_runs_lines_off_as_the_crashs(kubelet):

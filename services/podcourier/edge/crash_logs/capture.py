@@ -66,12 +66,13 @@ class Capture:
     def observe(self, records: Mapping[str, Json], readings: Sequence[Mapping[str, SeenPod]]) -> None:
         """`readings` are each source's latest pods, from which `records` were merged."""
         self._readings = readings
-        self._crashes.keep_only(records)
+        crashed = self._crashes.forget_removed(records)
         for uid, record in records.items():
             # A pod that no source shows is one of the previous run's. It waits until its runtime answers.
             if self._crashes.is_new(record) and (views := [pods[uid] for pods in readings if uid in pods]):
-                for crashed in self._crashes.follow(record, views):
-                    self._start(uid, crashed.run, crashed.name, crashed.why_missing)
+                crashed += self._crashes.follow(record, views)
+        for each in crashed:
+            self._start(each.uid, each.run, each.name, each.why_missing)
         self._checks.update(
             {
                 (uid, each.name): Run(pod.namespace, pod.name, each.name, each.id, each.started_at)

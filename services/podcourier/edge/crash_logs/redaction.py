@@ -13,13 +13,10 @@ from podcourier.edge.crash_logs.plain_text import plain_text
 from podcourier.edge.crash_logs.secrets import Span, secret_spans
 from podcourier.edge.sources.output.reader import BYTES_READ, NoLog, Output
 from podcourier_schemas.crash_logs import last_lines
-from podcourier_schemas.limits import CHECK_OUTPUT_LENGTH, LOG_BYTES
+from podcourier_schemas.limits import CHECK_OUTPUT_LENGTH
 
 REDACTED = "[redacted]"
 _LONGEST_FRAGMENT = 1024
-_MATCHED_LENGTH = (
-    3 * LOG_BYTES
-)  # Of a longer line, only the end is kept. Many a pattern takes quadratic time.
 _MATCHER = """
 import json, re, sys
 patterns, text = json.load(sys.stdin)
@@ -29,12 +26,10 @@ json.dump([found.span() for each in patterns for found in re.finditer(each, text
 
 def _pattern_spans(text: str, patterns: Sequence[str], timeout: float) -> list[Span]:
     """`re` holds the interpreter's lock and has no time-out, so --redact's patterns run in a process of their own."""
-    last_break = text.rfind("\n", 0, max(len(text) - _MATCHED_LENGTH, 0)) + 1
-    start = len(text) - _MATCHED_LENGTH if len(text) - last_break > 2 * _MATCHED_LENGTH else 0
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _MATCHER],
-            input=json.dumps([patterns, text[start:]]).encode(),
+            input=json.dumps([patterns, text]).encode(),
             capture_output=True,
             timeout=timeout,
             check=True,
@@ -43,8 +38,7 @@ def _pattern_spans(text: str, patterns: Sequence[str], timeout: float) -> list[S
         raise NoLog("a --redact pattern took too long on it. Simplify the pattern") from None
     except (OSError, subprocess.CalledProcessError):
         raise NoLog("the --redact patterns could not be run on it. Check the machine's memory") from None
-    unmatched = [(0, start + _LONGEST_FRAGMENT)] if start else []
-    return unmatched + [(start + first, start + last) for first, last in json.loads(done.stdout)]
+    return [(start, end) for start, end in json.loads(done.stdout)]
 
 
 def _redacted(output: Output, patterns: Sequence[str], timeout: float) -> str:

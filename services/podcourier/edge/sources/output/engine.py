@@ -25,6 +25,7 @@ from podcourier.edge.sources.output.engine_log import (
     AFTER_EXIT_S,
     LONGEST_START_S,
     EngineLog,
+    Window,
     window_of,
 )
 from podcourier.edge.sources.output.reader import (
@@ -71,7 +72,7 @@ class _Known:
     """What is kept of a container, since it may be gone when its log is wanted."""
 
     config: _Config
-    listed_at: float
+    unlisted_at: float | None = None
     since: float | None = None  # No line of its latest run is earlier.
     while_running: OutputCopy | None = None
     at_exit: OutputCopy | None = None
@@ -88,13 +89,16 @@ class EngineOutput(OutputReader):
 
     def note_inspection(self, inspection: Any, one: Inspection) -> None:
         is_new = one.id not in self._known
-        known = self._known.setdefault(one.id, _Known(_Config.of(inspection), time.monotonic()))
+        known = self._known.setdefault(one.id, _Known(_Config.of(inspection)))
         if started_at := _started_at(inspection):
             known.since = max(known.since or 0, started_at - LONGEST_START_S)
         vanishes = field(inspection, "HostConfig.AutoRemove", bool) or SYSTEMD_UNIT in one.labels
         is_followed = known.while_running is not None and known.while_running.ended_at is None
         if vanishes and not is_followed and (is_new or one.container.state is State.RUNNING):
-            known.while_running = self._start_copy(one.id, known, one.container.state is State.CREATED)
+            known.while_running = OutputCopy(
+                self._api, one.id, known.config.has_tty, Window(known.since, None)
+            )
+            known.while_running.start(awaits_start=one.container.state is State.CREATED)
 
     def note_event(self, event: Event) -> None:
         """The events' thread calls this, ahead of the event's turn."""
@@ -102,32 +106,28 @@ class EngineOutput(OutputReader):
             return
         if known.while_running:
             known.while_running.hurry()
-        has_failed = event.exit_code and self._api.engine == "docker"
-        known.at_exit = (
-            self._start_copy(event.container_id, known, awaits_start=False) if has_failed else None
-        )
-        known.since = event.at.timestamp() + AFTER_EXIT_S
-
-    def _start_copy(self, container_id: str, known: _Known, awaits_start: bool) -> OutputCopy:
-        copy = OutputCopy(self._api, container_id, known.config.has_tty, known.since)
-        copy.start(awaits_start)
-        return copy
+        window = Window(known.since, event.at.timestamp() + AFTER_EXIT_S)
+        known.since, known.at_exit = window.until, None
+        if event.exit_code and self._api.engine == "docker":
+            known.at_exit = OutputCopy(self._api, event.container_id, known.config.has_tty, window)
+            known.at_exit.start(awaits_start=False)
 
     def keep_only(self, listed: set[str]) -> None:
         """Forget what no read can still want."""
         now = time.monotonic()
         long_ago = now - 3 * self._api.timeout
         for container_id, known in self._known.copy().items():
-            if container_id in listed:
-                known.listed_at = now
-            elif known.listed_at < long_ago:
+            known.unlisted_at = None if container_id in listed else known.unlisted_at or now
+            if (known.unlisted_at or now) < long_ago:
                 del self._known[container_id]
             if known.copies and all((each.ended_at or now) < long_ago for each in known.copies):
                 known.while_running = known.at_exit = None
 
     def last_lines(self, run: Run, deadline: float) -> Output:
         known = self._known.get(run.container_id)
-        copies = known.copies if known else []  # Taken first: a later run would replace them.
+        finished_at = _seconds(run.finished_at) or 0
+        # They are taken first, since a later run replaces them.
+        copies = [each for each in (known.copies if known else ()) if (each.since or 0) <= finished_at]
         try:
             return self._from_log(run, deadline)
         except HttpStatusError as error:

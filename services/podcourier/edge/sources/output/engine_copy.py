@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from podcourier.edge.sources.docker.api import EngineApi
 from podcourier.edge.sources.http_client import HttpReply
-from podcourier.edge.sources.output.engine_log import frames
+from podcourier.edge.sources.output.engine_log import Window, frames
 from podcourier.edge.sources.output.reader import LINES_READ, TOO_SLOW, NoLog, Tail, time_left
 from podcourier.edge.sources.source import SourceError
 
@@ -17,11 +17,16 @@ _PODMAN_SINCE_S = 3600.0  # How far back a copy starts, since Podman's `tail` is
 
 
 class OutputCopy:
-    def __init__(self, api: EngineApi, container_id: str, has_tty: bool, since: float | None) -> None:
+    def __init__(self, api: EngineApi, container_id: str, has_tty: bool, window: Window) -> None:
+        """With no end to its window, it follows the run until that ends."""
+        self.since, until = window
+        since = self.since
         tail: int | None = LINES_READ
         if api.engine == "podman":
             since, tail = max(since or 0, time.time() - _PODMAN_SINCE_S), None
-        self._open = functools.partial(api.logs, container_id, api.timeout, follow=1, since=since, tail=tail)
+        self._open = functools.partial(
+            api.logs, container_id, api.timeout, follow=int(not until), since=since, until=until, tail=tail
+        )
         self._has_tty, self._tail = has_tty, Tail()
         self._reply: HttpReply | None = None
         self._is_whole = False
