@@ -15,7 +15,8 @@ from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
 
 PODMAN_HEADER = "Libpod-Api-Version"
-_LIBPOD_LIST = "/v4.0.0/libpod/containers/json?all=1"
+_LIBPOD = "/v4.0.0/libpod"
+_LIBPOD_LIST = f"{_LIBPOD}/containers/json?all=1"
 _PAST_EVENTS_TIMEOUT_S = 0.5
 _NOT_AN_ENGINE = "its answer is not a list of containers. Check that this is Docker's or Podman's socket"
 
@@ -76,11 +77,13 @@ class EngineApi:
         self._last_list_worked = True
         return {row["Id"]: parse_list_row(row, self.engine, self._keep_labels) for row in rows}
 
-    def _container_path(self, container_id: str) -> str:
-        return f"{self._prefix}/containers/{quote(container_id, safe='', errors='replace')}"
+    def _container_path(self, container_id: str, prefix: str) -> str:
+        return f"{prefix}/containers/{quote(container_id, safe='', errors='replace')}"
 
     def raw_inspection(self, container_id: str, timeout: float) -> Any:
-        return parse_reply(self._open(f"{self._container_path(container_id)}/json", timeout).body())
+        return parse_reply(
+            self._open(f"{self._container_path(container_id, self._prefix)}/json", timeout).body()
+        )
 
     def inspect(self, container_id: str, timeout: float) -> Inspection | None:
         """Returns None if the container is gone."""
@@ -99,9 +102,9 @@ class EngineApi:
         given = {
             key: f"{max(at, 1e-6):.6f}" if isinstance(at, float) else at for key, at in query.items() if at
         }
-        return self._open(
-            f"{self._container_path(container_id)}/logs?stdout=1&stderr=1&{urlencode(given)}", timeout
-        )
+        # Podman's own call frames a TTY's log too. In Docker's call, it may write an error where the log should be.
+        path = self._container_path(container_id, _LIBPOD if self.engine == "podman" else self._prefix)
+        return self._open(f"{path}/logs?stdout=1&stderr=1&{urlencode(given)}", timeout)
 
     def events(self) -> HttpReply:
         return self._open(f"{self._prefix}/events?" + urlencode({"filters": '{"type":["container"]}'}))

@@ -46,14 +46,14 @@ _NO_LOG_DRIVERS = ("none", "passthrough")
 
 
 class _Config(NamedTuple):
-    has_tty: bool
+    is_raw: bool
     environment: Environment
     log_driver: str
 
     @classmethod
-    def of(cls, inspection: Any) -> "_Config":
+    def of(cls, inspection: Any, engine: str) -> "_Config":
         return cls(
-            field(inspection, "Config.Tty", bool),
+            field(inspection, "Config.Tty", bool) and engine == "docker",
             parse_environment(field(inspection, "Config.Env", list)),
             field(inspection, "HostConfig.LogConfig.Type", str)[:40],
         )
@@ -89,14 +89,14 @@ class EngineOutput(OutputReader):
 
     def note_inspection(self, inspection: Any, one: Inspection) -> None:
         is_new = one.id not in self._known
-        known = self._known.setdefault(one.id, _Known(_Config.of(inspection)))
+        known = self._known.setdefault(one.id, _Known(_Config.of(inspection, self._api.engine)))
         if started_at := _started_at(inspection):
             known.since = max(known.since or 0, started_at - LONGEST_START_S)
         vanishes = field(inspection, "HostConfig.AutoRemove", bool) or SYSTEMD_UNIT in one.labels
         is_followed = known.while_running is not None and known.while_running.ended_at is None
         if vanishes and not is_followed and (is_new or one.container.state is State.RUNNING):
             known.while_running = OutputCopy(
-                self._api, one.id, known.config.has_tty, Window(known.since, None)
+                self._api, one.id, known.config.is_raw, Window(known.since, None)
             )
             known.while_running.start(awaits_start=one.container.state is State.CREATED)
 
@@ -109,7 +109,7 @@ class EngineOutput(OutputReader):
         window = Window(known.since, event.at.timestamp() + AFTER_EXIT_S)
         known.since, known.at_exit = window.until, None
         if event.exit_code and self._api.engine == "docker":
-            known.at_exit = OutputCopy(self._api, event.container_id, known.config.has_tty, window)
+            known.at_exit = OutputCopy(self._api, event.container_id, known.config.is_raw, window)
             known.at_exit.start(awaits_start=False)
 
     def keep_only(self, listed: set[str]) -> None:
@@ -158,10 +158,10 @@ class EngineOutput(OutputReader):
         with suppress(SourceError):
             events = map(Event.of, api.past_exits(container_id, min(time_left(deadline), api.timeout / 4)))
             exits = [each.at.timestamp() for each in events if each.action in EXITS]
-        config = _Config.of(inspection)
+        config = _Config.of(inspection, self._api.engine)
         window = window_of(_seconds(run.started_at), finished_at, exits, next_start(inspection))
         log = EngineLog(
-            lambda **query: api.logs(container_id, time_left(deadline), **query), config.has_tty, window
+            lambda **query: api.logs(container_id, time_left(deadline), **query), config.is_raw, window
         )
         if api.engine == "podman":
             data = log.from_podman(finished_at)
@@ -178,7 +178,7 @@ class EngineOutput(OutputReader):
         )
         failed = next((each for each in reversed(probes) if field(each, "ExitCode", int)), None)
         text = field(failed, "Output", str).removesuffix("...")  # Docker marks its own cut.
-        return Output(text.encode(errors="replace"), _Config.of(inspection).environment)
+        return Output(text.encode(errors="replace"), _Config.of(inspection, self._api.engine).environment)
 
     def environment(self, run: Run, deadline: float) -> Environment:
         known = self._known.get(run.container_id)

@@ -17,7 +17,7 @@ _PODMAN_SINCE_S = 3600.0  # How far back a copy starts, since Podman's `tail` is
 
 
 class OutputCopy:
-    def __init__(self, api: EngineApi, container_id: str, has_tty: bool, window: Window) -> None:
+    def __init__(self, api: EngineApi, container_id: str, is_raw: bool, window: Window) -> None:
         """With no end to its window, it follows the run until that ends."""
         self.since, until = window
         since = self.since
@@ -27,7 +27,7 @@ class OutputCopy:
         self._open = functools.partial(
             api.logs, container_id, api.timeout, follow=int(not until), since=since, until=until, tail=tail
         )
-        self._has_tty, self._tail = has_tty, Tail()
+        self._is_raw, self._tail = is_raw, Tail()
         self._reply: HttpReply | None = None
         self._is_whole = False
         self._is_wanted, self._done = threading.Event(), threading.Event()
@@ -56,7 +56,7 @@ class OutputCopy:
         self._reply = reply = self._open()
         reply.drop_deadline()
         cpu, paid_until = time.thread_time(), 0.0
-        for frame in frames(reply, self._has_tty):
+        for frame in frames(reply, self._is_raw):
             self._tail.add(*frame)
             if (used := time.thread_time() - cpu) > _CPU_SLICE_S:
                 now = time.monotonic()

@@ -51,10 +51,10 @@ def window_of(
     return Window(max(bounds, default=None), until)
 
 
-def frames(reply: HttpReply, has_tty: bool) -> Iterator[tuple[int, bytes]]:
-    """Yields each piece of a log with its stream. Only the log of a container with no TTY has headers."""
+def frames(reply: HttpReply, is_raw: bool) -> Iterator[tuple[int, bytes]]:
+    """Yields each piece of a log with its stream. Docker's log of a TTY is raw, with no headers."""
     with closing(reply):
-        if has_tty:
+        if is_raw:
             yield from ((1, piece) for piece in reply.pieces(BYTES_READ))
             return
         while len(header := reply.read(_HEADER.size)) == _HEADER.size:
@@ -67,13 +67,13 @@ def frames(reply: HttpReply, has_tty: bool) -> Iterator[tuple[int, bytes]]:
 
 
 class EngineLog:
-    def __init__(self, open_log: Callable[..., HttpReply], has_tty: bool, window: Window) -> None:
+    def __init__(self, open_log: Callable[..., HttpReply], is_raw: bool, window: Window) -> None:
         """`open_log` takes the parameters of the engine's `logs` call."""
-        self._open, self._has_tty, self._window = open_log, has_tty, window
+        self._open, self._is_raw, self._window = open_log, is_raw, window
 
     def _read(self, **query: object) -> bytes:
         tail = Tail()
-        for frame in frames(self._open(**self._window._asdict() | query), self._has_tty):
+        for frame in frames(self._open(**self._window._asdict() | query), self._is_raw):
             tail.add(*frame)
         return tail.data
 
