@@ -39,6 +39,7 @@ SLOW_PREFIXES = (
     "tests/cloud/forward/test_lookup.py::test_the_command_prints",
     "tests/cloud/ingest/test_ingest.py::test_a_node_at_the_pod_limit",
     "tests/cloud/ingest/test_limits",
+    "tests/cloud/notify/test_regions",
     "tests/cloud/store/test_deadlines",
     "tests/cloud/web/test_access",
     "tests/cloud/web/test_monitoring",

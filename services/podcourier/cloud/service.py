@@ -123,7 +123,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         jobs["notifier"] = notifier.lead
         members = Members(database, stats) if settings.group else None
         jobs["incidents"] = partial(keep_tracking, database, settings.alert_after, changes, stats, members)
-        ping = Ping(url, settings.alert_after, stats) if (url := settings.notify.ping_url) else None
+        ping_url = settings.notify.ping_url
+        ping = Ping(ping_url, settings.alert_after, stats, notifier.destinations) if ping_url else None
         if not run_unless_stopped(stop, partial(_open_with_retries, settings, database, changes)):
             return
         consumer = Consumer(

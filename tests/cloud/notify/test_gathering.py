@@ -1,8 +1,9 @@
+import math
 import random
 
 import pytest
 
-from podcourier.cloud.notify.gathering import Gathering, Waiting
+from podcourier.cloud.notify.timing.gathering import Gathering, Waiting
 
 
 def silent(at):
@@ -17,16 +18,25 @@ def down(at):
     return Waiting("workload-down", "opened", None, at)
 
 
-def messages(items, alert_after=120):
-    """When each message leaves, with what it holds."""
-    gathering, waiting, sent, now = Gathering(alert_after), [], [], 0
-    for item in [*sorted(items, key=lambda item: item.at), None]:
-        if waiting and (due := now + gathering.wait_s(waiting, now)) <= (item.at if item else due):
+def messages(items, alert_after=120, known_for=0):
+    """When each message leaves, with what it holds. Each item is known to follow `known_for` before it comes."""
+    coming, waiting, sent, now = sorted(items, key=lambda item: item.at), [], [], 0
+
+    def more_will_follow(stream, at):
+        return any(each.stream == stream and each.at - at < known_for for each in coming)
+
+    gathering = Gathering(alert_after, more_will_follow)
+    while coming or waiting:
+        wait_s = gathering.wait_s(waiting, now) if waiting else math.inf
+        if not wait_s:
             gathering.note_message(waiting)
-            sent.append((due, waiting))
+            sent.append((now, waiting))
             waiting = []
-        if item:
-            waiting, now = [*waiting, item], item.at
+        elif coming and coming[0].at < now + wait_s:
+            waiting.append(coming.pop(0))
+            now = waiting[-1].at
+        else:
+            now += wait_s
     return sent
 
 
@@ -60,18 +70,27 @@ def test_a_wave_of_sites_holds_back_no_other_trouble():
 
 
 @pytest.mark.parametrize("make", [silent, back])
-@pytest.mark.parametrize("sites", [20, 100, 400])
+@pytest.mark.parametrize("sites", [10, 20, 400])
 @pytest.mark.parametrize(("alert_after", "heartbeat"), [(2, 1), (2, 5), (120, 30), (120, 60)])
 def test_a_regions_uplink_is_at_most_three_messages(alert_after, heartbeat, sites, make):
-    for seed in range(4):
+    known_for = alert_after if make is back else max(alert_after, 1.75 * heartbeat)
+    for seed in range(2000 // sites):
         rng, spread = random.Random(seed), heartbeat * (1 + seed % 2 * 2)
-        sent = messages([make(rng.uniform(0, spread)) for _ in range(sites)], alert_after)
+        sent = messages([make(rng.uniform(0, spread)) for _ in range(sites)], alert_after, known_for)
         assert len(sent) <= 3 and sum(len(held) for _, held in sent) == sites
 
 
-def test_sites_that_fail_minutes_apart_are_each_told_at_once():
-    assert [at for at, _ in messages(map(silent, range(0, 500, 100)))] == [8, 108, 208, 308, 408]
+@pytest.mark.parametrize("make", [silent, back, down])
+@pytest.mark.parametrize("apart", [10, 30, 100, 200])
+def test_a_lone_incident_soon_after_others_waits_for_under_ten_seconds(make, apart):
+    sent = messages([make(number * apart) for number in range(5)])
+    assert len(sent) == 5 and all(at - item.at < 10 for at, [item] in sent)
+
+
+def test_only_a_third_message_waits_for_sites_that_follow_and_only_for_three_minutes():
+    sent = messages(map(silent, range(0, 400, 50)), known_for=120)
+    assert [at for at, _ in sent] == [8, 58, 280, 359]
 
 
 def test_a_clock_that_is_set_back_delays_nothing():
-    assert Gathering(120).wait_s([down(5000)], now=1400) == 0
+    assert Gathering(120, None).wait_s([down(5000)], now=1400) == 0

@@ -3,7 +3,7 @@
 import time
 from itertools import pairwise
 
-from podcourier.cloud.notify.outbox import MOST_INCIDENTS
+from podcourier.cloud.notify.outbox import MOST_INCIDENTS, Outbox
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import incident_tables, notify_tables, views
 from podcourier.doctor.cloud import check_outbox
@@ -111,6 +111,70 @@ def test_a_receiver_that_is_down_loses_nothing_and_holds_up_no_other(database, h
     rig.run(MINUTE)
     assert told(hook) == [[first], later, [-each for each in later]]
     assert rig.problem() is None
+
+
+def test_a_receiver_that_missed_many_short_incidents_gets_their_starts_and_then_the_rest(database, hook):
+    rig, hook.answer = Rig(database, route(hook)), Answer(503)
+    first = rig.open("shop-0")
+    rig.run(10)
+    over = []
+    for _ in range(5):
+        over.append(rig.open())
+        rig.end(over[-1])
+    lasting = rig.open()
+    hook.answer = Answer()
+    rig.run(MINUTE)
+    assert told(hook) == [[first], over, [*(-each for each in over), lasting]]
+
+
+def test_a_return_stays_one_message_when_the_start_of_its_outage_still_waits(sqlite_database, hook):
+    rig = Rig(sqlite_database, route(hook))
+    outage = rig.open(kind="node-offline", workload=None)
+    unseen = rig.open(offline=True, is_told=False)
+    rig.end(unseen, "return")
+    late = rig.open(workload="scale", occasion="return")
+    for each in (late, outage):
+        rig.end(each, "return")
+    rig.run(MINUTE)
+    assert told(hook) == [[outage, late], [-unseen, -late, -outage]]
+
+
+def test_a_second_sender_does_not_drop_the_end_of_a_start_that_is_under_way(database, hook):
+    rig, hook.answer = Rig(database, route(hook)), Answer(503)
+    till = rig.open()
+    rig.run(10)
+    rig.end(till)
+    rig.run(0)
+    Outbox(database, rig.destinations[0]).write_message(rig.now)  # As a former leader that wakes up would.
+    hook.answer = Answer()
+    rig.run(MINUTE)
+    assert told(hook) == [[till], [-till]]
+
+
+def test_a_change_of_kind_is_told_once(sqlite_database, hook, other):
+    rig = Rig(sqlite_database, route(hook), route(other, kinds=["crash-loop"]))
+    told_before = rig.open()
+    rig.run()
+    not_yet_routed = rig.open("shop-2")
+    for each in (told_before, not_yet_routed):
+        rig.change(each, kind="crash-loop")
+        rig.event(each, "opened")
+    rig.run()
+    assert told(hook)[1:] == told(other) == [[not_yet_routed, told_before]]
+
+
+def test_two_returns_of_a_site_in_one_message_each_keep_their_crashes(sqlite_database, hook):
+    rig, site = Rig(sqlite_database, route(hook)), FakeSite(sqlite_database, "shop-1")
+    site.report(record("till", at=time.time() - 50), record("scale", at=time.time() - 50))
+    site.report(crashed("till", time.time() - 2), crashed("scale", time.time() - 1))
+    assess(sqlite_database)
+    for (crash,) in rows(sqlite_database, "SELECT id FROM crashes ORDER BY happened_at"):
+        rig.end(rig.open(offline=True, is_told=False), "return", {"total": 1, "ids": [crash]})
+    rig.run()
+    assert [[each["workload"] for each in told["crashes"]] for told in hook.incidents] == [
+        ["till"],
+        ["scale"],
+    ]
 
 
 def test_a_repeat_after_a_kill_has_the_same_id_and_content(database, hook):

@@ -92,19 +92,22 @@ def add_logs(connection: Connection, incidents: list[Incident]) -> None:
 
 
 def _add_crashes(connection: Connection, incidents: list[Incident]) -> None:
-    """One incident of each site keeps them: its outage, or else its first."""
-    keepers: dict[str, Incident] = {}
+    """One incident of each return keeps them: its outage, or else its first."""
+    keepers: dict[tuple[str, tuple[int, ...]], Incident] = {}
     for incident in sorted(incidents, key=lambda each: each["kind"] != "node-offline"):
-        if "crashes" in incident and keepers.setdefault(incident["node"], incident) is not incident:
+        if "crashes" not in incident:
+            continue
+        if keepers.setdefault((incident["node"], tuple(incident["crashes"])), incident) is not incident:
             del incident["crashes"], incident["crashes_total"]
-    if not (ids := [crash_id for each in keepers.values() for crash_id in each["crashes"]]):
+    keeper_of = {(node, crash_id): keeper for (node, ids), keeper in keepers.items() for crash_id in ids}
+    if not (wanted := [crash_id for _, crash_id in keeper_of]):
         return
-    query = select_newest_crashes(Filter(), limit=len(ids)).where(among(views.crashes.c.id, ids))
+    query = select_newest_crashes(Filter(), limit=len(wanted)).where(among(views.crashes.c.id, wanted))
     for incident in keepers.values():
         incident["crashes"] = []
     for crash in orjson.loads(to_json(fetch_all(connection, query))):
-        log = None if why_no_log(crash["log"]) else crash["log"]
-        keepers[crash["node"]]["crashes"].append(crash | {"log": log})
+        if keeper := keeper_of.get((crash["node"], crash["id"])):
+            keeper["crashes"].append(crash | {"log": None if why_no_log(crash["log"]) else crash["log"]})
 
 
 def _newest_log(connection: Connection, incident: Incident) -> str | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from podcourier.cloud.notify.message import Incident, Receiver
@@ -27,6 +27,18 @@ class Destination:
         if incident["kind"] == "cloud" and incident["workload"] == self.part:
             return False
         return any(route.takes(incident) for route in self.routes)
+
+
+def failures_that_are_told(
+    destinations: Sequence[Destination], problems: Mapping[str, str | None]
+) -> set[str]:
+    """The parts of the receivers whose failure a working receiver hears of."""
+    working = [each for each in destinations if not problems.get(each.part)]
+    return {
+        each.part
+        for each in destinations
+        if any(other.wants({"kind": "cloud", "node": None, "workload": each.part}) for other in working)
+    }
 
 
 def receiver_of(route: Route) -> Receiver:

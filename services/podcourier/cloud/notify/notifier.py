@@ -79,6 +79,9 @@ class Notifier:
         self._is_leader = False
         self._store_problem: str | None = None
 
+    def destinations(self) -> Sequence[Destination]:
+        return self._destinations
+
     def run(self, stop: threading.Event) -> None:
         """In every process."""
         self._run_senders_of(self._destinations)

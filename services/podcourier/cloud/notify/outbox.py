@@ -20,9 +20,9 @@ from podcourier.cloud.notify.contents import (
     to_repeat,
 )
 from podcourier.cloud.notify.destinations import RECEIVER_PART, Destination
-from podcourier.cloud.notify.gathering import Waiting
 from podcourier.cloud.notify.message import Incident, Message
 from podcourier.cloud.notify.routing import take_rows
+from podcourier.cloud.notify.timing.gathering import Waiting
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.lists import among
@@ -44,7 +44,6 @@ _queued, _routed, _message = queued_rows.c, routed_rows.c, message_rows.c
 
 class Backlog(NamedTuple):
     message: Message | None  # The one to send next.
-    message_row: int
     waiting: list[Waiting]  # The first of those that are in no message. It is empty while there is a message.
     size: int  # Of all starts and ends.
     oldest_at: float
@@ -74,6 +73,24 @@ def _waiting(row: Any) -> Waiting:
 def _occasion(rows: Sequence[Any]) -> Literal["changes", "return", "summary"]:
     occasions = {row.occasion for row in rows}
     return "return" if "return" in occasions else "summary" if occasions == {"summary"} else "changes"
+
+
+def _next_rows(queue: Sequence[Any]) -> dict[int, Any]:
+    """The rows of the next message, by incident. An end goes in a later message than its start.
+
+    What follows the last such start waits for the ends, so the last word on a workload is its newest incident.
+    A site's return waits too, so that it stays one message.
+    """
+    firsts: dict[int, Any] = {}
+    repeated = {row.incident_id for row in queue if firsts.setdefault(row.incident_id, row) is not row}
+    if not repeated:
+        return firsts
+    last = max(firsts[incident_id].id for incident_id in repeated)
+    return {
+        incident_id: row
+        for incident_id, row in firsts.items()
+        if incident_id in repeated or (row.id < last and row.occasion != "return")
+    }
 
 
 def _as_alerts(incident: Incident, start_json: str | None, queued_at: datetime, now: float) -> list[Incident]:
@@ -116,7 +133,6 @@ class Outbox:
         seconds = [at.timestamp() for at in (*times, *(row.queued_at for row in messages)) if at]
         return Backlog(
             message_from_json(messages[0].message_json) if messages else None,
-            messages[0].id if messages else 0,
             waiting,
             count + sum(row.incidents for row in messages),
             min(seconds, default=0),
@@ -125,12 +141,11 @@ class Outbox:
 
     def write_message(self, now: float) -> list[Waiting]:
         """Turn the head of the queue into a message, and return what it holds."""
-        taken: dict[int, Any] = {}
-        with self._database.reading() as connection:
-            for row in connection.execute(self._queue).all():
-                if row.incident_id in taken:  # An end goes in a later message than its start.
-                    break
-                taken[row.incident_id] = row
+        with self._database.reading(snapshot=True) as connection:
+            # Another sender may have written one. Until that is settled, its starts would seem refused.
+            if connection.execute(select(_message.id).where(_message.receiver == self._key)).first():
+                return []
+            taken = _next_rows(connection.execute(self._queue).all())
             ends = [row.incident_id for row in taken.values() if row.event == "ended"]
             starts = dict(connection.execute(self._accepted.where(among(_routed.incident_id, taken))).all())
             told = [row for row in taken.values() if row.event == "opened" or row.incident_id in starts]
@@ -152,7 +167,7 @@ class Outbox:
                 store_message(connection, self._key, message, told[-1].queued_at.timestamp())
         return list(map(_waiting, told))
 
-    def settle(self, message_row: int, message: Message, accepted_at: float | None) -> None:
+    def settle(self, message: Message, accepted_at: float | None) -> None:
         """Record that the receiver has accepted the message, or has refused it for good."""
         ids, incident = [each["id"] for each in message.incidents], incident_rows.c
         starts = [
@@ -161,7 +176,9 @@ class Outbox:
             if not each["ended_at"]
         ]
         with self._database.writing() as connection:
-            is_ours = connection.execute(message_rows.delete().where(_message.id == message_row)).rowcount
+            # A restored store may have given the row's id to another message, so the message's own id is used.
+            is_it = (_message.receiver == self._key) & _message.message_json.contains(message.id)
+            is_ours = connection.execute(message_rows.delete().where(is_it)).rowcount
             if is_ours and accepted_at is not None:
                 bulk.insert(connection, routed_rows, starts, if_exists="update")
                 first_told = among(incident.id, ids) & incident.notified_at.is_(None)

@@ -18,7 +18,7 @@ from podcourier.cloud.notify.contents import (
 )
 from podcourier.cloud.notify.destinations import Destination
 from podcourier.cloud.notify.message import Incident
-from podcourier.cloud.notify.retries import GIVE_UP_AFTER_S
+from podcourier.cloud.notify.timing.retries import GIVE_UP_AFTER_S
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreUnavailable
@@ -85,7 +85,8 @@ def route_events(
         for incident_id, receiver in connection.execute(routed):
             routed_to[incident_id].add(receiver)
     writes = _Writes(now)
-    for event in events:
+    # Two starts of one incident would say the same, since both are made from its present row.
+    for event in {(each.incident_id, each.event): each for each in events}.values():
         if not (incident := incidents.get(event.incident_id)):
             continue
         if event.crashes_json:
@@ -115,16 +116,19 @@ def route_events(
 
 def catch_up(
     database: Database, destinations: Sequence[Destination], dashboard_url: str | None, now: float
-) -> bool:
-    """Queue a summary of what is open for each receiver that has not heard of it. Return whether there was any."""
+) -> None:
+    """Queue a summary of what is open for each receiver that has not heard of it."""
     incident, writes = incident_rows.c, _Writes(now)
     is_routed = exists().where(_routed.incident_id == incident.id)
     still_open = (
         select(incident.id)
         .join(announced_rows, _announced.incident_id == incident.id)
         .where(incident.ended_at.is_(None), incident.muted_by.is_(None))
+        .where(
+            ~exists().where(incident_event_rows.c.incident_id == incident.id)
+        )  # `route_events` tells those.
     )
-    with database.reading() as connection:
+    with database.reading(snapshot=True) as connection:
         for each in destinations:
             unheard = connection.scalars(
                 still_open.where(~is_routed.where(_routed.receiver == each.key))
@@ -135,7 +139,6 @@ def catch_up(
     if writes.queued:
         with database.writing() as connection:
             writes.store(connection)
-    return bool(writes.queued)
 
 
 def prune(database: Database, now: float) -> Counter[str]:
@@ -148,13 +151,14 @@ def prune(database: Database, now: float) -> Counter[str]:
         announced_rows: ~exists().where(incident_rows.c.id == _announced.incident_id),
         routed_rows: ~exists().where(incident_rows.c.id == _routed.incident_id) & ~is_queued,
     }
-    expired: dict[str, list[Incident]] = defaultdict(list)
+    expired: dict[str, list[tuple[int, bool]]] = defaultdict(list)  # An incident, and whether it is its end.
     with database.reading() as connection:
         for row in connection.execute(select(message_rows).where(message_rows.c.queued_at < cutoff)):
-            expired[row.receiver] += message_from_json(row.message_json).incidents
+            incidents = message_from_json(row.message_json).incidents
+            expired[row.receiver] += [(each["id"], bool(each["ended_at"])) for each in incidents]
         old = select(_queued.receiver, _queued.incident_id, _queued.event).where(_queued.queued_at < cutoff)
         for receiver, incident_id, event in connection.execute(old):
-            expired[receiver].append({"id": incident_id, "ended_at": event == "ended"})
+            expired[receiver].append((incident_id, event == "ended"))
         has_orphans = any(
             connection.execute(select(table).where(is_orphan).limit(1)).first()
             for table, is_orphan in orphans.items()
@@ -165,8 +169,8 @@ def prune(database: Database, now: float) -> Counter[str]:
                 connection.execute(table.delete().where(table.c.queued_at < cutoff))
             for receiver, dropped in expired.items():
                 # A start that never arrived is forgotten, so `catch_up` tells it again if it is still open.
-                unheard = among(_routed.incident_id, [each["id"] for each in dropped]) & ~_routed.accepted
-                over = among(_routed.incident_id, [each["id"] for each in dropped if each["ended_at"]])
+                unheard = among(_routed.incident_id, [each for each, _ in dropped]) & ~_routed.accepted
+                over = among(_routed.incident_id, [each for each, is_end in dropped if is_end])
                 connection.execute(routed_rows.delete().where(_routed.receiver == receiver, unheard | over))
             for table, is_orphan in orphans.items():
                 connection.execute(table.delete().where(is_orphan))

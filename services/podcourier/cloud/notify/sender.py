@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from podcourier.cloud.notify.contents import timestamp
 from podcourier.cloud.notify.destinations import Destination
-from podcourier.cloud.notify.gathering import Gathering
 from podcourier.cloud.notify.message import Attempt, Incident, Message
 from podcourier.cloud.notify.outbox import MOST_INCIDENTS, Backlog, Outbox, is_about_receivers, new_message_id
-from podcourier.cloud.notify.retries import Retries
 from podcourier.cloud.notify.store_failure.notice import Notice
+from podcourier.cloud.notify.timing.following_sites import sites_will_follow
+from podcourier.cloud.notify.timing.gathering import Gathering, Stream
+from podcourier.cloud.notify.timing.retries import Retries
 from podcourier.cloud.process.stats import ReceiverStats, Stats
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
@@ -35,7 +36,6 @@ _STORE_NOTICED_WITHIN_S = 45.0  # A leader can lose its lock this long before th
 
 
 class _Unrecorded(NamedTuple):
-    message_row: int
     message: Message
     accepted_at: float | None
 
@@ -51,7 +51,8 @@ class Sender:
     ) -> None:
         self.destination = destination  # It is replaced when its routes or its secret change.
         self._outbox, self._alert_after, self._clock = Outbox(database, destination), alert_after, clock
-        self._gathering, self._retries = Gathering(alert_after), Retries()
+        self._database = database
+        self._gathering, self._retries = Gathering(alert_after, self._sites_will_follow), Retries()
         self._problems = stats.problems
         self._counts = stats.receivers.setdefault(destination.receiver.name, ReceiverStats())
         self._fault = FaultLog(log)
@@ -110,6 +111,9 @@ class Sender:
         self._gathering.note_message(self._outbox.write_message(now))
         return 0, True
 
+    def _sites_will_follow(self, stream: Stream, now: float) -> bool:
+        return sites_will_follow(self._database, self.destination, stream, self._alert_after, now)
+
     def _record(self) -> None:
         """What an attempt found stays in memory until the store takes it, so that nothing is sent twice."""
         if self._stored_state and self._stored_state[0] and not self._outbox.read_state()[0]:
@@ -140,7 +144,7 @@ class Sender:
         is_news = backlog.size > len(message.incidents) or not is_about_receivers(message)
         if (outcome := self._attempt(message, is_news).outcome) != "failed":
             accepted_at = self._clock() if outcome == "delivered" else None
-            self._unrecorded = _Unrecorded(backlog.message_row, message, accepted_at)
+            self._unrecorded = _Unrecorded(message, accepted_at)
             self._counts.given_up += 0 if accepted_at else len(message.incidents)
             self._record()
         return 0
