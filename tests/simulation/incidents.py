@@ -37,9 +37,10 @@ class Truth(NamedTuple):
     since: int
     until: int
 
-    def is_shown_by(self, kind, workload, since, until):
-        """An outage begins when the site was last heard, and the cloud's problems are sampled."""
-        slack = _HEARTBEAT_S + 1 if kind == "node-offline" else 2 * _TICK_S if kind == "cloud" else 1
+    def is_shown_by(self, kind, workload, since, until, kills):
+        """An outage begins when the site was last heard. The cloud samples its problems, and a kill loses a sample."""
+        lost = sum(0 <= at - edge <= 5 * _TICK_S for at in kills for edge in (self.since, self.until))
+        slack = _HEARTBEAT_S + 1 if kind == "node-offline" else (2 + lost) * _TICK_S if kind == "cloud" else 1
         is_on_time = (
             until is not None and abs(since - self.since) <= slack and abs(until - self.until) <= slack
         )
@@ -189,7 +190,7 @@ def check_incidents(seed, store):
         told[incident].append(what)
     untold = set(run.truth)
     for incident, *row, offline in store.rows(_INCIDENTS):
-        truth = next((each for each in untold if each.is_shown_by(*row)), None)
+        truth = next((each for each in untold if each.is_shown_by(*row, run.kills)), None)
         assert truth, f"the incident {row} is none of {sorted(untold, key=str)}"
         untold.remove(truth)
         events = told.pop(incident, [])

@@ -1,14 +1,14 @@
 """The cloud's own incidents. --alert-after is 120, and each story starts at 300."""
 
-from podcourier.cloud.assess.incidents.members import Members
+from podcourier.cloud.assess.incidents.members import Members, problems_of
 from podcourier.cloud.assess.incidents.tracker import Tracker
 from podcourier.cloud.process.stats import NOT_CONNECTED_YET, Stats
 from tests.cloud.assess.incidents.fleet import WAIT
 from tests.cloud.assess.shop import START
 
 
-def test_a_part_that_fails_is_one_incident_across_a_restart_and_mutes_no_site(settled, database):
-    fleet, shop = settled(database=database)
+def test_a_part_that_fails_is_one_incident_across_a_restart_and_mutes_no_site(settled):
+    fleet, shop = settled()
     fleet.problems["forwarder"] = "the API server\nrefuses us"
     shop.cut()
     fleet.run(200, step=20)
@@ -28,6 +28,13 @@ def test_a_part_that_fails_is_one_incident_across_a_restart_and_mutes_no_site(se
         ("opened", "forwarder"),
         ("ended", "forwarder"),
     ]
+
+
+def test_a_problem_with_any_characters_is_stored(settled, database):
+    fleet, _ = settled(database=database)
+    fleet.problems = problems_of(Stats({"broker": None, "rules": "cannot read r\udcff\0.yaml"}))
+    fleet.run(180, step=60)
+    assert fleet.incidents("workload") == [("cloud", 300, None, "rules")]
 
 
 def test_a_dead_broker_mutes_the_open_incidents_and_ends_none(settled):

@@ -13,8 +13,8 @@ def told(fleet):
     return [(each.event, each.subject, each.occasion) for each in fleet.told]
 
 
-def test_an_offline_site_mutes_its_workloads_and_ends_none_of_their_incidents(settled, database):
-    fleet, shop = settled(database=database, pods=("till", "scale"))
+def test_an_offline_site_mutes_its_workloads_and_ends_none_of_their_incidents(settled):
+    fleet, shop = settled(pods=("till", "scale"))
     shop.crash("till")
     fleet.run(150, step=30)
     shop.crash("scale")
@@ -107,6 +107,26 @@ def test_an_outage_ends_only_once_a_heartbeat_shows_that_the_link_held(settled):
         shop.reconnect()
         fleet.run(100, step=30)
     assert fleet.incidents() == [("node-offline", 200, None)]
+
+
+def test_what_passed_between_two_outages_was_not_offline(settled):
+    fleet, shop = settled()
+    shop.cut()
+    fleet.run(60, step=30)
+    shop.crash("till")
+    fleet.run(240, step=30)
+    shop.reconnect()
+    fleet.run(30)
+    shop.start("till")
+    fleet.run(60)
+    shop.cut()
+    fleet.run(300, step=30)
+    shop.reconnect()
+    fleet.run(300, step=30)
+    assert fleet.incidents("offline") == [
+        ("node-offline", 200, 990, False),
+        ("workload-down", 360, 630, False),
+    ]
 
 
 def test_a_short_outage_with_a_single_crash_is_nothing(settled):

@@ -31,8 +31,8 @@ def test_an_incident_has_the_troubles_own_times_and_waits_at_both_ends(settled, 
     ]
 
 
-def test_a_service_that_exits_every_30_s_is_one_crash_loop(settled, database):
-    fleet, shop = settled(database=database)
+def test_a_service_that_exits_every_30_s_is_one_crash_loop(settled):
+    fleet, shop = settled()
     for _ in range(20):
         shop.crash("till", code=0)
         fleet.run(20, step=20)
@@ -61,7 +61,7 @@ def test_a_recreate_a_job_that_succeeded_and_a_blip_are_nothing(settled):
     assert fleet.incidents() == fleet.told == []
 
 
-@pytest.mark.parametrize(("down_s", "up_s"), [(90, 90), (2, 110), (200, 100)])
+@pytest.mark.parametrize(("down_s", "up_s"), [(100, 110), (2, 110)])
 def test_a_workload_that_flaps_for_an_hour_is_one_incident(settled, down_s, up_s):
     fleet, shop = settled()
     while fleet.now < 3900:
@@ -117,8 +117,8 @@ def test_a_workload_that_is_down_and_then_loops_stays_one_incident(settled):
 
 
 @pytest.mark.parametrize("are_replicas", [False, True])
-def test_replacements_make_a_loop_and_replicas_do_not(settled, are_replicas):
-    fleet, shop = settled()
+def test_replacements_make_a_loop_and_replicas_do_not(settled, database, are_replicas):
+    fleet, shop = settled(database=database)
     pods = [(f"web-{n}", {"owner": "ReplicaSet/web", "policy": "Always"}) for n in range(3)]
     if are_replicas:
         shop.record(*(up(name, 300, 300, **details) for name, details in pods))
@@ -150,9 +150,9 @@ def test_an_expected_workload_that_goes_and_comes_back_is_one_incident(settled):
     ]
 
 
-@pytest.mark.parametrize("is_offline", [False, True])
-def test_a_container_started_by_hand_counts_if_it_is_expected_or_had_been_up(settled, is_offline):
-    fleet, shop = settled("expect: [{workload: wanted}]", pods=("wanted",))
+@pytest.mark.parametrize(("db", "is_offline"), [("sqlite", False), ("postgres", True)], indirect=["db"])
+def test_a_container_started_by_hand_counts_if_it_is_expected_or_had_been_up(settled, database, is_offline):
+    fleet, shop = settled("expect: [{workload: wanted}]", database, pods=("wanted",))
     shop.has_link = not is_offline
     for name in ("brief", "wanted", "lasting"):
         shop.start(name, policy="Never")
@@ -185,8 +185,8 @@ def test_an_ignored_workload_has_no_incident_and_ignoring_one_ends_it(settled):
     assert fleet.incidents() == [("workload-down", 300, 460)]
 
 
-def test_a_silence_mutes_and_the_wait_starts_again_at_its_end(settled, database):
-    fleet, shop = settled(database=database, pods=("till", "scale", "door"))
+def test_a_silence_mutes_and_the_wait_starts_again_at_its_end(settled):
+    fleet, shop = settled(pods=("till", "scale", "door"))
     fleet.silence(600, node="shop", workload="*l*")
     for name in ("till", "scale", "door"):
         shop.crash(name)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from queue import SimpleQueue
 
 from podcourier.cloud.assess.incidents.decide.cloud import JOB
-from podcourier.cloud.assess.incidents.members import Members
+from podcourier.cloud.assess.incidents.members import Members, problems_of
 from podcourier.cloud.assess.incidents.tracker import Tracker
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
@@ -45,7 +45,7 @@ def keep_tracking(
                 next_tick = time.monotonic() + _TICK_S
                 for _ in range(announced.qsize()):
                     tracker.wake(announced.get())
-                tracker.tick([dict(stats.problems), *(members.others() if members else ())], time.time())
+                tracker.tick([problems_of(stats), *(members.others() if members else ())], time.time())
             if tracker.has_work:
                 started = time.thread_time()
                 tracker.work(time.time())

@@ -14,12 +14,18 @@ from podcourier.cloud.queries.staleness import store_time
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema.incident_tables import member_rows
+from podcourier.terminal import printable
 
 _LOOK_EVERY_S = 0.5
 _LOOKS_PER_WRITE = 6
 _VALID_FOR = timedelta(seconds=10)
 
 _row = member_rows.c
+
+
+def problems_of(stats: Stats) -> Problems:
+    """A problem may quote a file's name or a server's reply, with characters that the store refuses."""
+    return {part: text and printable(text) for part, text in stats.problems.copy().items()}
 
 
 class Members:
@@ -44,7 +50,7 @@ class Members:
     def keep_sharing(self, stop: threading.Event) -> None:
         shared, looks = None, 0
         while not stop.wait(_LOOK_EVERY_S):
-            problems, looks = dict(self._stats.problems), looks + 1
+            problems, looks = problems_of(self._stats), looks + 1
             if problems != shared or looks >= _LOOKS_PER_WRITE:
                 with suppress(StoreError):  # The store's own check reports it.
                     self.share(problems)

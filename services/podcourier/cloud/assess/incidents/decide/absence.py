@@ -14,6 +14,7 @@ from podcourier.cloud.store.schema.tables import NodeRow
 
 _PATIENCE_MS = 300_000  # After this long without its history, a site is followed by its present alone.
 _LATE_HEARTBEAT_MS = 500
+_CONNECTIONS_KEPT = 20
 _LONGEST_HOLD = 3  # In waits. A link that flaps must not hide the site's workloads for good.
 
 
@@ -80,13 +81,9 @@ def _note_progress(state: State, facts: Facts, now: int) -> None:
         state.behind_since = max(state.behind_since or now, until)
 
 
-def latest_hold(state: State, wait: int) -> int:
-    return (state.back_at or 0) + _LONGEST_HOLD * wait
-
-
 def _hold(state: State, back_at: int, wait: int) -> None:
     state.back_at = state.back_at or back_at
-    state.held_until = min(max(back_at + wait, state.held_until or 0), latest_hold(state, wait))
+    state.held_until = min(max(back_at + wait, state.held_until or 0), state.back_at + _LONGEST_HOLD * wait)
 
 
 def _note_return(state: State, back_at: int, wait: int) -> None:
@@ -113,6 +110,10 @@ def note_absence(state: State, facts: Facts, now: int, wait: int) -> None:
         state.away_since, state.away_until = state.away_since or state.read_until, change.happened_at
         if state.back_at is None:
             _hold(state, change.received_at, wait)
+    if silent and not state.was_silent and state.back_at is not None:
+        state.connected = [*state.connected, (state.away_until, facts.node.last_seen or 0)][
+            -_CONNECTIONS_KEPT:
+        ]
     if stale and facts.assessed is not None:  # A new site was not stale: the assessor has yet to meet it.
         state.stale_since = state.stale_since or now
     state.was_silent = silent

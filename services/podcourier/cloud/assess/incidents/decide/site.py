@@ -68,7 +68,7 @@ class SiteStep:
         state, facts, now = self._state, self._facts, self._now
         absence.note_absence(state, facts, now, self._wait)
         state.history_id = facts.assessed.history_id if facts.assessed else 0
-        self._setting = self._setting._replace(away_until=state.away_until)
+        self._setting = self._setting._replace(away_until=state.away_until, connected=state.connected)
         workloads = self._follow_workloads()
         followed = self._follow_link(has_drained=workloads is not None)
         if not self._silent:
@@ -127,10 +127,10 @@ class SiteStep:
             for _, each in followed
             if each.is_open and not (each.is_active or each.is_over)
         ]
-        if state.back_at and (near := [at for at in ends if at <= absence.latest_hold(state, wait)]):
+        if state.back_at and (near := [at for at in ends if at <= state.back_at + 2 * wait]):
             state.held_until = max(near)
             return None
-        state.back_at = state.held_until = None
+        state.back_at, state.held_until, state.connected = None, None, []
         complete_until = min(absence.complete_until(facts, self._now), facts.node.current_at or 0)
         state.read_until = max(state.read_until, complete_until)
         self._outcome.wake_by(next_span_at(facts, setting))

@@ -23,6 +23,8 @@ class State:
     was_silent: bool = False
     away_since: int | None = None  # Until its return is told, or turns out to be no news.
     away_until: int = 0
+    # The times between two absences, since its workloads were last followed.
+    connected: list[tuple[int, int]] = field(default_factory=list)
     back_at: int | None = None  # Its workloads wait from here until `held_until`.
     held_until: int | None = None
 

@@ -169,7 +169,12 @@ class Setting(NamedTuple):
     first_at: int = 0  # What was over by then is history, and what had begun is old.
     old_until: int = -1
     away_until: int = 0
+    connected: Sequence[tuple[int, int]] = ()  # Times before that in which the site was not away.
     may_end: bool = True
+
+    def was_away(self, span: Span) -> bool:
+        was_heard = any(since < span.until and span.since < until for since, until in self.connected)
+        return span.until <= self.away_until and not was_heard
 
 
 def _unread(trouble: Trouble | None, spans: Iterable[Span], setting: Setting) -> list[Span]:
@@ -200,7 +205,7 @@ def follow(trouble: Trouble | None, spans: Iterable[Span], setting: Setting) -> 
             trouble = Trouble(span.kind, span.cause, since, since, since, is_old=is_old, offline=True)
             troubles.append(trouble)
         trouble.add(span, now, wait, setting.mutes, counts_from=setting.first_at - wait)
-        trouble.offline &= span.until <= setting.away_until
+        trouble.offline &= setting.was_away(span)
     if trouble and not trouble.is_active and not trouble.is_over:
         trouble.is_over = setting.may_end and now >= trouble.ends_at(wait)
         trouble.wakes_at = trouble.ends_at(wait) if setting.may_end else None
