@@ -99,13 +99,17 @@ class Fleet:
         self._ingest, self._last_event = Ingest(database), 0
         self.restart_cloud()
 
+    @property
+    def wall(self):
+        return START + self.now
+
     def restart_cloud(self):
         self._changes, self._listening_since = Changes(), self.now
         self._assessor = Assessor(self.database, self._changes)
-        self.tracker = Tracker(self.database, WAIT, START + self.now)
+        self.tracker = Tracker(self.database, WAIT, self.wall)
         self._listening = self._changes.listening(self.tracker.wake)
         self._listening.__enter__()
-        self.tracker.search(START + self.now)
+        self.tracker.search(self.wall)
 
     def add(self, name="shop", pods=("till",), **labels):
         self.sites[name] = site = Site(self, name)
@@ -134,7 +138,7 @@ class Fleet:
             self.now = min(self.now + step, end)
 
     def _step(self):
-        wall = START + self.now
+        wall = self.wall
         if self.problems["broker"]:
             self._listening_since = self.now
         else:
