@@ -12,10 +12,12 @@ from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.receivers import Answer, Hook
 from tests.support.scripted import ask
 from tests.support.servers import Postgres
+from tests.support.subscriber import retained
 from tests.support.web import Client
 
 QUICK = ("--alert-after", "1s", "--no-feed")
 DOWN = {"conditions": [{"type": "Ready", "status": "False"}]}
+NOTICES = "podcourier/v1/store-failure/+"
 TOKEN, SECRET = "token-4471", "c2VjcmV0IG9mIHRoZSB0ZXN0"
 
 
@@ -101,8 +103,8 @@ def test_kills_a_failing_receiver_and_a_dead_broker_lose_nothing(
     assert TOKEN not in repr([stored, metrics, doctor.stdout, [cloud.log for cloud in clouds]])
 
 
-def test_a_group_tells_once_through_the_kill_of_its_leader_and_the_death_of_postgres(
-    site, rules, new_hook, start_cloud, start_edge, cleanup
+def test_a_group_tells_once_through_the_kill_of_its_leader_and_of_postgres_and_then_of_all_members(
+    site, rules, mosquitto, new_hook, start_cloud, start_edge, cleanup
 ):
     postgres, hook, switches = Postgres(), new_hook(), [new_hook() for _ in range(3)]
     cleanup.callback(postgres.remove)
@@ -133,12 +135,16 @@ def test_a_group_tells_once_through_the_kill_of_its_leader_and_the_death_of_post
     for member in members:
         member.wait_for_log("store fails")
     pings = len(switches[2].requests)
-    members[0].kill()
-    back_at = time.monotonic()
+    wait_until(lambda: any(each["settled"] for each in retained(mosquitto.port, NOTICES).values()))
+    for member in members:
+        member.kill()
     postgres.start()
+    back_at = time.monotonic()
+    join(switches[2])
     wait_for_value(lambda: story(hook, "store"), ["start", "end"])
     assert wait_until(lambda: switches[2].requests[pings:])[0].at > back_at
     assert_well_told(hook)
+    wait_for_value(lambda: retained(mosquitto.port, NOTICES), {})
     told = ask(db, "SELECT id, workload FROM incidents WHERE notified_at IS NOT NULL ORDER BY started_at")
     assert told == [(each["id"], each["workload"]) for each in hook.incidents if each["ended_at"]]
     assert [workload for _, workload in told] == ["till", "store"]

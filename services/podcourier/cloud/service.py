@@ -22,7 +22,9 @@ from podcourier.cloud.notify.destinations import receiver_of
 from podcourier.cloud.notify.notifier import Notifier
 from podcourier.cloud.notify.ping import Ping
 from podcourier.cloud.notify.settings import NotifySettings
+from podcourier.cloud.notify.store_failure.alarm import StoreAlarm
 from podcourier.cloud.notify.store_failure.election import Election
+from podcourier.cloud.notify.store_failure.retained import RetainedNotice
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.serve_logs.settings import LogServerSettings
@@ -117,8 +119,10 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             )
         jobs = _leader_jobs(settings, database, rules_file, changes, stats)
         election = Election(settings.broker, settings.group) if settings.group else None
+        retained = RetainedNotice(settings.broker, str(database))
+        alarm = StoreAlarm(database, settings.alert_after, settings.notify.dashboard_url, election, retained)
         notifier = Notifier(
-            settings.notify, lambda: rules_file.rules.notify, settings.alert_after, database, stats, election
+            settings.notify, lambda: rules_file.rules.notify, settings.alert_after, database, stats, alarm
         )
         jobs["notifier"] = notifier.lead
         members = Members(database, stats) if settings.group else None
@@ -149,6 +153,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         if settings.rules:
             supervisor.start("rules", partial(rules_file.run, stats))
         supervisor.start("notifications", notifier.run)
+        supervisor.start("retained notice", partial(retained.run, lambda: bool(notifier.destinations())))
         if election:
             supervisor.start("election", election.run)
         if members:

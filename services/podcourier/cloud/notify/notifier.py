@@ -15,7 +15,6 @@ from podcourier.cloud.notify.outbox import forget_other_receivers
 from podcourier.cloud.notify.sender import IDLE_S, Sender
 from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.notify.store_failure.alarm import StoreAlarm
-from podcourier.cloud.notify.store_failure.election import Election
 from podcourier.cloud.process.routes import Route
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.database import Database
@@ -67,12 +66,12 @@ class Notifier:
         alert_after: float,
         database: Database,
         stats: Stats,
-        election: Election | None,
+        alarm: StoreAlarm,
     ) -> None:
         """`more_routes` gives those of the rules file, as it is at that moment."""
         self._settings, self._more_routes, self._alert_after = settings, more_routes, alert_after
         self._database, self._stats = database, stats
-        self._alarm = StoreAlarm(database, alert_after, settings.dashboard_url, election)
+        self._alarm = alarm
         self._routes = (*settings.routes, *more_routes())
         self._destinations = destinations_of(self._routes)
         self._senders: dict[str, _SenderThread] = {}

@@ -3,6 +3,7 @@
 | state | the store | then |
 |---|---|---|
 | quiet | has failed for --alert-after | a notice is written, or taken from the member that has one: noticed |
+| quiet | has no row for a notice that an earlier process left with the broker | noticed |
 | noticed | works | the incident's row is written, and the outbox takes over: stored |
 | stored | has worked for --alert-after | the row is ended, which the outbox tells: quiet |
 | quiet | has an open row, of another member or of a process that was killed | stored |
@@ -19,6 +20,7 @@ from podcourier.cloud.notify.destinations import Destination
 from podcourier.cloud.notify.store_failure import rows
 from podcourier.cloud.notify.store_failure.election import Election
 from podcourier.cloud.notify.store_failure.notice import Notice
+from podcourier.cloud.notify.store_failure.retained import RetainedNotice
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema import views
@@ -34,9 +36,10 @@ class StoreAlarm:
         alert_after: float,
         dashboard_url: str | None,
         election: Election | None = None,
+        retained: RetainedNotice | None = None,
     ) -> None:
         self._database, self._alert_after, self._dashboard_url = database, alert_after, dashboard_url
-        self._election = election
+        self._election, self._retained = election, retained
         self._reserved_id: int | None = None
         self._is_failing, self._since, self._looked_at = False, 0.0, 0.0
         self._silenced_until = 0.0
@@ -49,6 +52,8 @@ class StoreAlarm:
             self._is_failing, self._since = bool(problem), now
         counts_from = max(self._since, self._silenced_until) if problem else self._since
         has_lasted = now - counts_from >= self._alert_after
+        if self._retained and not self._notice:
+            self._notice = self._retained.take_found()
         if problem:
             self._while_failing(problem, has_lasted, now)
             return
@@ -77,12 +82,16 @@ class StoreAlarm:
         self._is_sending = is_our_turn and self._notice is not None
         may_send = self._is_sending and (not self._election or self._election.has_shared_notice(now))
         self.to_send = self._notice if may_send else None
+        if self._retained and self._notice:
+            self._retained.keep(self._notice)
 
     def _while_working(self, has_lasted: bool, destinations: Sequence[Destination], now: float) -> None:
         if self._notice:
             rows.open_incident(self._database, self._notice, destinations)
             self._notice = self.to_send = self._reserved_id = None
             self._is_stored = True
+            if self._retained:
+                self._retained.keep(None)
         if self._reserved_id is None or not 0 <= now - self._looked_at < _READ_EVERY_S:
             self._reserved_id = rows.reserve_id(self._database, self._reserved_id)
             self._silenced_until = rows.silenced_until(self._database, now)
