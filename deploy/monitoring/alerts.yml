@@ -4,26 +4,23 @@ groups:
   # These have no `for`: an incident has already lasted for the cloud's --alert-after.
   - name: podcourier-incidents
     rules:
-      # The open incidents that are not muted. Unknown is not resolved, so one that alerts already goes on
-      # while another incident hides its site, and while no cloud answers.
+      # While no cloud can read the store, this keeps its last values, so that no alert resolves.
       - record: podcourier:alerting_incidents
         expr: >
-          max by (node, kind) (podcourier_node_incidents)
-          or max by (part) (podcourier_cloud_incidents)
-          or podcourier:alerting_incidents and on (node, kind) podcourier_node_muted_incidents{muted_by="incident"}
+          max by (kind, node, part) (podcourier_alerting_incidents)
           or podcourier:alerting_incidents unless on () podcourier_incidents
       - alert: PodcourierBrokerUnreachable
         expr: >  # It starts when no cloud of a group has the broker, and lasts as long as its incident.
           podcourier:alerting_incidents{part="broker"}
           and on () (max(podcourier_part_up{part="broker"}) == 0 or ALERTS{alertname="PodcourierBrokerUnreachable"})
-        labels: {severity: critical, kind: cloud}
+        labels: {severity: critical}
         annotations:
           summary: The cloud cannot use the broker, so it hears no site. Check the broker and its certificate.
       - alert: PodcourierCloudFailing
         expr: >
-          podcourier:alerting_incidents{part!=""}
+          podcourier:alerting_incidents{kind="cloud"}
           unless on (part) ALERTS{alertname="PodcourierBrokerUnreachable"}
-        labels: {severity: critical, kind: cloud}
+        labels: {severity: critical}
         annotations:
           summary: "The cloud's {{ $labels.part }} is failing. `podcourier get incidents` says why."
       - alert: PodcourierNodeOffline

@@ -51,7 +51,9 @@ class Client:
     def metrics(self):
         """Each sample's value, by its name less `podcourier_` and its labels' values."""
         return {
-            " ".join([sample.name.removeprefix("podcourier_"), *sample.labels.values()]): sample.value
+            " ".join(
+                [sample.name.removeprefix("podcourier_"), *filter(None, sample.labels.values())]
+            ): sample.value
             for family in text_string_to_metric_families(self.get("/metrics").text)
             for sample in family.samples
         }

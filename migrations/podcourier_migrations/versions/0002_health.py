@@ -251,7 +251,8 @@ CREATE TABLE incident_rows (
     cause TEXT,
     offline BOOLEAN NOT NULL,
     muted_by TEXT,
-    notified_at {time}
+    notified_at {time},
+    start_told BOOLEAN NOT NULL
 );
 CREATE INDEX incident_rows_open ON incident_rows (node) WHERE ended_at IS NULL;
 CREATE INDEX incident_rows_node ON incident_rows (node, started_at);

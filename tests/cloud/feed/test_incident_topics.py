@@ -88,7 +88,7 @@ def test_a_failure_of_the_store_goes_out_though_its_id_is_older_than_the_feeds_p
     wait_for_value(lambda: heard(2), ["open"])
     with database.writing() as connection:
         row = {"id": reserved, "kind": "cloud", "started_at": EPOCH, "ended_at": EPOCH, "offline": False}
-        connection.execute(incident_rows.insert().values(row))
+        connection.execute(incident_rows.insert().values(row | {"start_told": False}))
     wait_for_value(lambda: heard(reserved), ["ended", "empty"])
 
 

@@ -12,12 +12,9 @@ from tests.support.receivers import Alertmanager
 
 FOLDER = ROOT / "deploy" / "monitoring"
 ANSWERS = {'incidents{kind="cloud"}': "0x9", "store_readable": "1x9"}
-BROKER = 'cloud_incidents{part="broker"}'
-DOWN = 'node_incidents{node="shop",kind="workload-down"}'
-
-
-def muted(by):
-    return f'node_muted_incidents{{node="shop",kind="workload-down",muted_by="{by}"}}'
+BROKER = 'alerting_incidents{kind="cloud",part="broker"}'
+DOWN = 'alerting_incidents{kind="workload-down",node="shop"}'
+MUTED = 'node_muted_incidents{node="shop",kind="workload-down",muted_by="silence"}'
 
 
 def broker_up(instance):
@@ -30,16 +27,11 @@ STORIES = {
         {DOWN.replace("}", f',instance="{each}"}}'): "_ 1 1 stale" for each in "ab"},
         {0: [], 1: ["WorkloadDown"], 3: []},
     ),
-    "closed hours, silences and an offline site let no alert start": (
-        {muted(by): "1x9" for by in ("rule", "silence", "incident")},
-        {9: []},
+    "a muted incident neither starts an alert nor keeps another's alert firing": (
+        {DOWN: "_ 1 stale", MUTED: "1x9"},
+        {0: [], 1: ["WorkloadDown"], 2: []},
     ),
-    "a silence stops an alert": ({DOWN: "1 stale", muted("silence"): "_ 1x9"}, {0: ["WorkloadDown"], 1: []}),
-    "an alert does not resolve because its site went offline": (
-        {DOWN: "1 stale", muted("incident"): "_ 1x7 stale"},
-        {8: ["WorkloadDown"], 9: []},
-    ),
-    "nor because the store cannot be read, which is one alert": (
+    "an alert does not resolve because the store cannot be read, which is one alert": (
         {
             DOWN: "1 stale",
             'incidents{kind="cloud"}': "0 stale _x7 0",

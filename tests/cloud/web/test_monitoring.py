@@ -10,6 +10,7 @@ from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.process.stats import ReceiverStats, Stats
 from podcourier.edge import monitor
 from podcourier.edge.health import EdgeHealth
+from tests.cloud.assess.incidents.fleet import Fleet
 from tests.cloud.web.shops import cause_conflict, open_shops
 from tests.support.incidents import add_incident
 from tests.support.manual import DOCS, blocks
@@ -90,12 +91,32 @@ def test_incidents_and_workloads_are_counted_with_the_muted_apart_and_none_named
     assert [metrics[f"incidents {kind}"] for kind in ("cloud", "workload-down", "crash-loop")] == [1, 2, 1]
     assert [metrics[f"muted_incidents {kind}"] for kind in ("cloud", "workload-down")] == [0, 2]
     assert metrics["node_incidents workload-down shop-005"] == 2
-    assert (
-        metrics["node_muted_incidents workload-down silence shop-005"] == metrics["cloud_incidents feed"] == 1
-    )
+    assert metrics["node_muted_incidents workload-down silence shop-005"] == 1
+    assert [metrics[f"alerting_incidents {each}"] for each in ("cloud feed", "workload-down shop-005")] == [
+        1,
+        2,
+    ]
     assert [metrics[f"node_workloads {health} shop-005"] for health in ("up", "down")] == [2, 1]
     assert [metrics[f"workloads {health}"] for health in ("down", "missing")] == [2, 0]
     assert not [series for series in metrics if "printer" in series]
+
+
+def test_a_silence_holds_back_an_alert_and_resolves_none_that_was_told(db, database, serve):
+    def alerting():
+        return serve(db).metrics().get("alerting_incidents workload-down shop")
+
+    fleet = Fleet(database)
+    shop = fleet.add(pods=("till", "scale"))
+    shop.crash("till")
+    fleet.run(300, step=30)
+    fleet.silence(3600)
+    shop.crash("scale")
+    fleet.run(180, step=30)
+    assert [each[-1] for each in fleet.incidents("muted_by")] == ["silence 1", "silence 1"]
+    assert ([each.subject for each in fleet.told], alerting()) == (["till"], 1)
+    shop.start("till")
+    fleet.run(180, step=30)
+    assert ([each.event for each in fleet.told], alerting()) == (["opened", "ended"], None)
 
 
 @on_sqlite
@@ -198,7 +219,7 @@ def test_a_real_edge_and_cloud_tell_of_their_work_and_of_a_lost_broker(db, mosqu
     wait_for_value(lambda: cloud.get("/readyz").json["broker"], "failing")
     wait_for_value(lambda: edge.metrics()["edge_link online"], 0)
     assert edge.get("/readyz").status == 200
-    wait_for_value(lambda: cloud.metrics().get("cloud_incidents broker"), 1)
+    wait_for_value(lambda: cloud.metrics().get("alerting_incidents cloud broker"), 1)
     assert [cloud.metrics()[f"incidents {kind}"] for kind in ("cloud", "node-offline")] == [1, 0]
 
     pods.unlink()

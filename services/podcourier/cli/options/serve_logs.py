@@ -33,7 +33,7 @@ def _endpoint(address: str, default_port: int) -> LogEndpoint:
         )
     if not (0 < port < 65536 and (ip or _HOST_NAME.fullmatch(host))):
         raise click.UsageError(
-            f"{address!r} is not an address. Write --serve-logs-address like 10.0.0.5 or logs.example:10250."
+            f"{address!r} is not an address. Write --serve-logs-address like 10.0.0.5 or logs.example:10260."
         )
     return LogEndpoint(str(ip or host), port, is_ip=ip is not None)
 
@@ -41,7 +41,7 @@ def _endpoint(address: str, default_port: int) -> LogEndpoint:
 def _check(settings: LogServerSettings) -> None:
     if settings.port == 0:
         raise click.UsageError(
-            "--serve-logs needs a fixed port, which goes on the Nodes. Give one, such as 10250."
+            "--serve-logs needs a fixed port, which goes on the Nodes. Give one, such as 10260."
         )
     if settings.key_file and not settings.cert_file:
         raise click.UsageError(

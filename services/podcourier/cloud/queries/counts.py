@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, case, func, select
 
 from podcourier.cloud.store.schema import views
+from podcourier.cloud.store.schema.incident_tables import incident_rows
 
-_workload, _incident = views.workloads.c, views.incidents.c
+_workload, _incident = views.workloads.c, incident_rows.c
 
 
 class IncidentGroup(NamedTuple):
@@ -15,6 +16,12 @@ class IncidentGroup(NamedTuple):
     node: str | None  # None for the cloud.
     part: str | None  # Of the cloud.
     muted_by: str | None  # "incident", "rule" or "silence".
+    start_told: bool
+
+    @property
+    def is_alerting(self) -> bool:
+        """As for the notifier: a mute holds back a start, and does not end what was told."""
+        return self.start_told or not self.muted_by
 
 
 def workloads_at_nodes(connection: Connection) -> dict[tuple[str, ...], int]:
@@ -25,10 +32,10 @@ def workloads_at_nodes(connection: Connection) -> dict[tuple[str, ...], int]:
 
 def open_incidents(connection: Connection) -> Counter[IncidentGroup]:
     part = case((_incident.kind == "cloud", _incident.workload))
-    query = select(_incident.kind, _incident.node, part, _incident.muted_by).where(
+    query = select(_incident.kind, _incident.node, part, _incident.muted_by, _incident.start_told).where(
         _incident.ended_at.is_(None)
     )
     return Counter(
-        IncidentGroup(kind, node, part, muted_by and muted_by.partition(" ")[0])
-        for kind, node, part, muted_by in connection.execute(query)
+        IncidentGroup(kind, node, part, muted_by and muted_by.partition(" ")[0], start_told)
+        for kind, node, part, muted_by, start_told in connection.execute(query)
     )

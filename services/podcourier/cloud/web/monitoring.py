@@ -1,6 +1,6 @@
 """/metrics, /healthz and /readyz. docs/guides/monitoring.md lists the metrics; none has a series for each pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from aiohttp import web
@@ -39,14 +39,6 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     "history_dropped_total": ("Changes that are missing from its history.", lambda n: n.history_dropped),
     "clock_skew_seconds": ("How far its clock is ahead.", lambda n: n.clock_skew_s),
 }
-# Each one's name, meaning and labels, and whether it counts the muted incidents or the others.
-_INCIDENT_METRICS = (
-    ("incidents", "Open incidents that are not muted.", "kind", False),
-    ("muted_incidents", "Open incidents that are muted.", "kind", True),
-    ("cloud_incidents", "Those of the cloud's parts; absent for none.", "part", False),
-    ("node_incidents", "Its open incidents that are not muted; absent for none.", "node kind", False),
-    ("node_muted_incidents", "Its muted incidents; absent for none.", "node kind muted_by", True),
-)
 _RECEIVER_METRICS: dict[str, tuple[str, Callable[[ReceiverStats], float]]] = {
     "sent_total": ("Messages that the receiver took.", lambda r: r.sent),
     "failed_attempts_total": ("Attempts to send it a message that failed.", lambda r: r.failed_attempts),
@@ -79,17 +71,30 @@ def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[Metri
     )
 
 
+def _summed(incidents: Mapping[IncidentGroup, int], labels: str) -> _Samples:
+    """`labels` names fields of the groups. To Prometheus, a label that is empty is absent."""
+    samples: _Samples = defaultdict(float)
+    for group, count in incidents.items():
+        samples[tuple(getattr(group, label) or "" for label in labels.split())] += count
+    return samples
+
+
 def _incident_metrics(incidents: Counter[IncidentGroup]) -> Iterator[Metric]:
     """No label names a workload, because that of a pod with no controller has the pod's name."""
-    for name, meaning, labels, is_muted in _INCIDENT_METRICS:
-        samples = Counter[tuple[str, ...]](
-            {(kind,): 0 for kind in INCIDENT_KINDS} if labels == "kind" else {}
+    alerting = {group: count for group, count in incidents.items() if group.is_alerting}
+    meaning = "Open incidents that are not muted, or were told before they were muted."
+    yield labelled("alerting_incidents", meaning, "kind node part", _summed(alerting, "kind node part"))
+    for name, state, labels in (
+        ("incidents", "not muted", "node kind"),
+        ("muted_incidents", "muted", "node kind muted_by"),
+    ):
+        chosen = {group: n for group, n in incidents.items() if bool(group.muted_by) == (state == "muted")}
+        by_kind = {(kind,): 0.0 for kind in INCIDENT_KINDS} | _summed(chosen, "kind")
+        yield labelled(name, f"Open incidents that are {state}.", "kind", by_kind)
+        at_nodes = _summed({group: n for group, n in chosen.items() if group.node}, labels)
+        yield labelled(
+            f"node_{name}", f"Its open incidents that are {state}; absent for none.", labels, at_nodes
         )
-        for group, count in incidents.items():
-            values = tuple(getattr(group, label) for label in labels.split())
-            if bool(group.muted_by) == is_muted and None not in values:
-                samples[values] += count
-        yield labelled(name, meaning, labels, samples)
 
 
 def _fleet_metrics(connection: Connection) -> bytes:

@@ -19,7 +19,11 @@ from podcourier.cloud.store.schema.incident_tables import (
 )
 from podcourier_schemas.times import from_milliseconds
 
-_INSERT = incident_rows.insert().returning(incident_rows.c.id, sort_by_parameter_order=True)
+_INSERT = (
+    incident_rows.insert()
+    .values(start_told=False)
+    .returning(incident_rows.c.id, sort_by_parameter_order=True)
+)
 _UPDATE = incident_rows.update().where(incident_rows.c.id == bindparam("incident"))
 
 
@@ -43,12 +47,12 @@ def _still_valid(connection: Connection, results: Sequence[Result]) -> list[Resu
 
 
 def _values(row: IncidentRow) -> dict[str, Any]:
-    """Without `notified_at`, which is the notifier's."""
+    """Without `notified_at`, which is the notifier's, and `start_told`, which is set with the event."""
     values = row._asdict() | {
         "started_at": from_milliseconds(row.started_at),
         "ended_at": None if row.ended_at is None else from_milliseconds(row.ended_at),
     }
-    del values["notified_at"]
+    del values["notified_at"], values["start_told"]
     return values
 
 
@@ -72,6 +76,10 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
         for trouble, event, occasion in each.outcome.events
     ]
     bulk.insert(connection, incident_event_rows, events)
+    if told := [
+        {"incident": each.incident_id, "start_told": True} for each in events if each.event == "opened"
+    ]:
+        connection.execute(_UPDATE, told)
     keyed.delete(
         connection,
         incident_states,

@@ -23,6 +23,7 @@ class IncidentRow(NamedTuple):
     offline: bool = False
     muted_by: str | None = None
     notified_at: Millis | None = None
+    start_told: bool = False  # The event of its start was written, whether or not there is a receiver.
 
 
 class IncidentEventRow(NamedTuple):
