@@ -54,6 +54,15 @@ def test_a_check_ends_a_failure_only_if_a_report_could_be_stored_and_leaves_noth
     assert rows(database, "SELECT name FROM settings WHERE name = 'write-check'") == []
 
 
+def test_a_failure_dates_from_when_the_check_began_to_wait():
+    health = StoreHealth(stats := Stats())
+    health.checking_since = 87
+    health.ingest_failed(StoreUnavailable("locked"), 100)
+    health.checking_since = 104
+    health.ingest_failed(StoreUnavailable("locked"), 115)
+    assert stats.store_failing_since == 87
+
+
 @pytest.mark.parametrize(("error", "too_early"), [(StoreUnavailable, 99), (StoreFull, 105)])
 def test_neither_a_heartbeat_nor_an_early_check_ends_a_failure(error, too_early):
     health = StoreHealth(Stats())

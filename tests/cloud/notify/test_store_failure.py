@@ -26,6 +26,12 @@ def test_a_short_failure_is_nothing(sqlite_database, hook):
     assert not hook.requests and not rows(sqlite_database, "SELECT id FROM incidents")
 
 
+def test_the_time_that_a_locked_store_was_waited_for_counts(sqlite_database, hook):
+    rig = Rig(sqlite_database, route(hook))
+    rig.alarm.step(CAUSE, rig.destinations, rig.now, failing_for_s=ALERT_AFTER)
+    assert rig.alarm.to_send.incident["started_at"] == "2103-02-04T02:38:00Z"
+
+
 def test_a_leader_does_not_wait_for_a_store_that_fails(sqlite_database, hook):
     rig = Rig(sqlite_database, route(hook))
     rig.open()

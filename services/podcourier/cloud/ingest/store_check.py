@@ -47,7 +47,7 @@ def _check_writing(database: Database) -> None:
 
 
 def check_store(database: Database, health: StoreHealth) -> None:
-    began_at = time.monotonic()
+    began_at = health.checking_since = time.monotonic()
     try:
         if health.wants_a_write(began_at):
             _check_writing(database)
@@ -56,6 +56,7 @@ def check_store(database: Database, health: StoreHealth) -> None:
             _check_access(database)
     except StoreError as error:
         health.check_failed(error, time.monotonic())
+    health.checking_since = None
 
 
 def keep_checking(database: Database, health: StoreHealth, stop: threading.Event) -> None:

@@ -105,7 +105,8 @@ class Notifier:
             self._destinations, self._routes = destinations_of(routes), routes
             self._run_senders_of(self._destinations)
         notice, problem = self._alarm.to_send, self._stats.problems.get("store")
-        self._alarm.step(problem, self._destinations, time.time())
+        failing_for_s = time.monotonic() - self._stats.store_failing_since if problem else 0
+        self._alarm.step(problem, self._destinations, time.time(), failing_for_s)
         if self._alarm.to_send is not notice or problem != self._store_problem:
             self._store_problem = problem
             self._wake_senders()

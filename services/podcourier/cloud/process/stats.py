@@ -22,7 +22,8 @@ class Stats:
 
     # By part ("broker", "store", or a job): its current error, or None.
     problems: dict[str, str | None] = field(default_factory=dict)
-    # By job ("feed", "forwarder", "retention"): whether this process is the leader that runs it.
+    store_failing_since: float = 0.0  # Monotonic. It counts only while the store has a problem.
+    # By job, such as "feed" or "notifier": whether this process is the leader that runs it.
     leading: dict[str, bool] = field(default_factory=dict)
     watchdog: Watchdog = field(default_factory=Watchdog)
 

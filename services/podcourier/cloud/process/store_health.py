@@ -20,10 +20,11 @@ class StoreHealth:
     """Ingest's thread and the check's thread both call it. Times are monotonic."""
 
     def __init__(self, stats: Stats) -> None:
-        self._problems, self._lock = stats.problems, threading.Lock()
+        self._stats, self._problems, self._lock = stats, stats.problems, threading.Lock()
         self._log = FaultLog(logging.getLogger(__name__))
         self._ingest_failed_at = self._stands_until = -math.inf
         self._problems["store"] = None
+        self.checking_since: float | None = None  # While a check is under way.
 
     @property
     def is_failing(self) -> bool:
@@ -33,7 +34,7 @@ class StoreHealth:
         with self._lock:
             self._ingest_failed_at = now
             self._stands_until = now + (_FULL_FOR_S if isinstance(error, StoreFull) else 0)
-            self._show(str(error))
+            self._fail(error, now)
 
     def ingest_stored(self, records: int) -> None:
         if records and self.is_failing:
@@ -44,7 +45,7 @@ class StoreHealth:
         with self._lock:
             # Ingest and the check describe one fault in different words, which would alternate in the log.
             if not self.is_failing or now > self._ingest_failed_at + _PREFER_INGESTS_ERROR_S:
-                self._show(str(error))
+                self._fail(error, now)
 
     def wants_a_write(self, now: float) -> bool:
         """Whether a write that began now would end a failure. Any other would only use up the disk."""
@@ -54,6 +55,11 @@ class StoreHealth:
         with self._lock:
             if self.wants_a_write(began_at):
                 self._show(None)
+
+    def _fail(self, error: StoreError, now: float) -> None:
+        if not self.is_failing:  # A store that is locked or hangs has failed since the check began to wait.
+            self._stats.store_failing_since = self.checking_since or now
+        self._show(str(error))
 
     def _show(self, problem: str | None) -> None:
         self._problems["store"] = problem

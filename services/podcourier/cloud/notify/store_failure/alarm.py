@@ -47,9 +47,11 @@ class StoreAlarm:
         self._is_stored = self._is_sending = False
         self.to_send: Notice | None = None  # For the senders of this process.
 
-    def step(self, problem: str | None, destinations: Sequence[Destination], now: float) -> None:
+    def step(
+        self, problem: str | None, destinations: Sequence[Destination], now: float, failing_for_s: float = 0
+    ) -> None:
         if self._is_failing != bool(problem) or not 0 < self._since <= now:
-            self._is_failing, self._since = bool(problem), now
+            self._is_failing, self._since = bool(problem), now - failing_for_s
         counts_from = max(self._since, self._silenced_until) if problem else self._since
         has_lasted = now - counts_from >= self._alert_after
         if self._retained and not self._notice:
