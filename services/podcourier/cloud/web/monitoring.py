@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from aiohttp import web
-from prometheus_client import Metric
 from sqlalchemy import Connection, select
 
 from podcourier.cloud.process.stats import ReceiverStats, Stats
@@ -48,7 +47,7 @@ _RECEIVER_METRICS: dict[str, tuple[str, Callable[[ReceiverStats], float]]] = {
 }
 
 
-def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
+def _node_metrics(nodes: list[NamedRow]) -> Iterator[str]:
     # An overdue node counts as offline: the store marks it so only while the cloud is listening.
     states = {node.node: "offline" if node.health == "overdue" else node.state for node in nodes}
     counts, pods = Counter(states.values()), pod_totals(nodes)
@@ -61,7 +60,7 @@ def _node_metrics(nodes: list[NamedRow]) -> Iterator[Metric]:
         yield labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
 
 
-def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[Metric]:
+def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[str]:
     totals: _Samples = {(health,): 0 for health in WORST_FIRST}
     for (_, health), count in at_nodes.items():
         totals[health,] += count
@@ -79,7 +78,7 @@ def _summed(incidents: Mapping[IncidentGroup, int], labels: str) -> _Samples:
     return samples
 
 
-def _incident_metrics(incidents: Counter[IncidentGroup]) -> Iterator[Metric]:
+def _incident_metrics(incidents: Counter[IncidentGroup]) -> Iterator[str]:
     """No label names a workload, because that of a pod with no controller has the pod's name."""
     alerting = {group: count for group, count in incidents.items() if group.is_alerting}
     meaning = "Open incidents that are not muted, or were told before they were muted."
@@ -107,7 +106,7 @@ def _fleet_metrics(connection: Connection) -> bytes:
     )
 
 
-def _own_metrics(stats: Stats) -> Iterator[Metric]:
+def _own_metrics(stats: Stats) -> Iterator[str]:
     working: _Samples = {(part,): not problem for part, problem in dict(stats.problems).items()}
     yield labelled("part_up", "1 while this part of the cloud works.", "part", working)
     duties: _Samples = {(duty,): leads for duty, leads in dict(stats.leading).items()}
