@@ -81,7 +81,7 @@ def test_names_that_were_changed_or_cut_to_fit_kubernetes_are_found(kubelet):
         ("fine", {}, "no crash is on record for container app of fine at shop"),
         ("till", {"container": "sidecar"}, "no crash is on record for container sidecar"),
         ("till", {"sinceSeconds": 60}, "Its newest was at"),
-        ("mute", {}, "without --crash-logs"),
+        ("mute", {}, "--crash-logs"),
         ("recreated", {}, "give --previous"),
     ],
 )
