@@ -21,7 +21,7 @@ def test_a_job_that_meets_a_bug_is_logged_and_starts_again(database, caplog):
 
     while_leading(database, "feed", feed, Stats(), restart_s=0)(stop)
     assert len(starts) == 2
-    assert "The feed met a bug" in caplog.text and "KeyError" in caplog.text
+    assert "The feed job met a bug" in caplog.text and "KeyError" in caplog.text
 
 
 def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(database, caplog):
@@ -35,7 +35,7 @@ def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(d
     while_leading(database, "retention", retention, Stats(), restart_s=0)(stop)
     assert values == []
     [line] = caplog.text.splitlines()
-    assert "The retention failed" in line and "refused the data" in line
+    assert "The retention job failed" in line and "refused the data" in line
 
 
 def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(sqlite_database, caplog):
@@ -51,7 +51,7 @@ def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(sqlite
         threads.start("retention", while_leading(sqlite_database, "retention", retention, stats, poll_s=0.2))
         wait_until(lambda: len(seen_at_start) == 3 and stats.problems["retention"] is None)
     assert seen_at_start == [None, "No grant.", "No grant."]
-    assert caplog.text.count("The retention is paused, and retries. No grant.") == 1
+    assert caplog.text.count("The retention job is paused, and retries. No grant.") == 1
 
 
 def test_a_job_that_cannot_open_its_lock_file_is_listed_as_failing(tmp_path):

@@ -84,14 +84,14 @@ class _Leader:
                 if self._stats.problems.get("store"):  # That is logged already, and is no fault of the job.
                     self._last_run_s, self._failed_with_store = 0.0, True
                 else:
-                    self._outage.report(f"The {job} is paused, and retries. {error}")
+                    self._outage.report(f"The {job} job is paused, and retries. {error}")
                 self._failed(str(error), self._poll_s, stop)
             except StoreError as error:
-                log.error("The %s failed, and starts again in %d s. %s", job, restart_s, error)
+                log.error("The %s job failed, and starts again in %d s. %s", job, restart_s, error)
                 self._failed(str(error), restart_s, stop)
             except Exception:
                 # A bug in a job must not stop ingest. The job loses nothing: it reads its work from the store.
-                log.exception("The %s met a bug, and starts again in %d s. Please report it.", job, restart_s)
+                log.exception("The %s job met a bug, and restarts in %d s. Please report it.", job, restart_s)
                 self._failed("it met a bug: see the log", restart_s, stop)
 
     def _lead(self, lock: LeaderLock, stop: threading.Event) -> None:
@@ -126,7 +126,7 @@ class _Leader:
         if self._problem and self._stats.problems.get(self._job) == self._problem:  # Else the job has set it.
             self._stats.problems[self._job] = None
         self._problem, self._last_run_s, self._failed_with_store = None, 0.0, False
-        self._outage.clear(f"The {self._job} works again.")
+        self._outage.clear(f"The {self._job} job works again.")
 
 
 def while_leading(
