@@ -46,6 +46,13 @@ def test_the_value_of_a_name_that_looks_secret_is_hidden(name):
     [
         *((name, "/srv/till") for name in ("PATH", "PWD", "OLDPWD", "PASSWORD_FILE")),
         *((name, "oslo") for name in ("HOSTNAME", "KEYCLOAK_REALM", "AUTHOR", "SHIPPING")),
+        *((name, "production") for name in ("PASSENGER_APP_ENV", "PROXY_BYPASS", "TOKENIZER", "KEYBOARD")),
+        *((name, "8080") for name in ("AUTH_SERVICE_PORT", "AUTH_SERVICE_PORT_HTTP", "MAX_TOKENS")),
+        ("AUTH_PORT_8080_TCP_ADDR", "10.43.0.7"),
+        ("POSTGRES_HOST_AUTH_METHOD", "trust"),
+        ("TLS_KEY", "/certs/tls.key"),
+        ("DB_PASSWORD", "/run/secrets/db"),
+        ("KEY", "1"),
         ("AUTH_ENABLED", "true"),
         ("TOKEN_TTL", "60"),
     ],
@@ -62,6 +69,7 @@ def test_other_values_stay(name, value):
         ("GET http://db:8080/mail/a@b.no", None),
         ("GET /login?user=a&password=hunter2&x=1", "GET /login?user=a&password=[redacted]&x=1"),
         ('{"authorization": "bearer a.b-c="}', '{"authorization": "bearer [redacted]"}'),
+        ('{"db_password":"a\\"b","user":"a"}', '{"db_password":"[redacted]","user":"a"}'),
         ("Authorization: Basic YTpi", "Authorization: Basic [redacted]"),
         ("401: missing bearer token", None),
         ("got eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln", "got [redacted]"),
@@ -89,6 +97,36 @@ def test_a_value_is_hidden_when_quoted_encoded_or_printed_line_by_line():
     environment = {"TOKEN": 'a"b c', "KEY": "line one\nline two", "DB_URL": "mysql://a:s3cr%2Ft@db"}
     hidden = "[redacted] [redacted] [redacted]=\n> [redacted]\n> [redacted]\n[redacted]"
     assert sent(printed, **environment) == hidden
+
+
+@pytest.mark.parametrize(
+    ("value", "printed"),
+    [
+        ("/wJal/K7+MD", "/wJal/K7+MD"),
+        ("wJal/K7+MD", r"wJal\/K7+MD"),
+        ("wJal/K7+MD", "wJal/K7%2BMD"),
+        ("wJal/K7+MD", "wJal%2fK7%2bMD"),
+        ("p@ss!word", "p%40ss!word"),
+        ("salt&pepper", r"salt\u0026pepper"),
+        ("salt&pepper", "salt&amp;pepper"),
+        ('blå"bær\'', 'blå\\"bær\''),
+        ('say"when', r'say\\\"when'),
+        ("it's-mine", r"it'\''s-mine"),
+        ("ab\ncd\nef", "ab\r\ncd\r\nef"),
+        ("a/b+c\n", "a%2Fb%2Bc"),
+    ],
+)
+def test_a_value_is_hidden_however_a_language_escapes_it(value, printed):
+    assert sent(f"using {printed}.", TOKEN=value) == "using [redacted]."
+
+
+def test_a_value_that_is_cut_short_is_hidden_though_its_start_was_printed_before():
+    assert sent("canary: canary-44", TOKEN=CANARY * 3) == "canary: [redacted]"
+
+
+def test_a_long_value_that_the_start_of_the_buffer_splits_is_hidden():
+    token = "-".join(map(str, range(1500)))
+    assert set(sent(f"{token} " * 20, TOKEN=token).split()) == {"[redacted]"}
 
 
 def test_no_cut_leaves_a_part_of_a_secret():

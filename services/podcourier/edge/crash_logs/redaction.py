@@ -16,7 +16,7 @@ from podcourier_schemas.crash_logs import last_lines
 from podcourier_schemas.limits import CHECK_OUTPUT_LENGTH
 
 REDACTED = "[redacted]"
-_LONGEST_FRAGMENT = 1024
+_LONGEST_FRAGMENT = BYTES_READ // 2
 _MATCHER = """
 import json, re, sys
 patterns, text = json.load(sys.stdin)
