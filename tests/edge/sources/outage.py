@@ -24,7 +24,7 @@ class Outage:
         self._plane, self._folder, self._db = control_plane, folder, str(folder / "store.db")
         mirrors = ["--kubeconfig", control_plane.kubeconfig, "--create-nodes"]
         serving = ["--serve-logs", f"127.0.0.1:{free_port()}"]
-        start("cloud", "--broker", broker.url, "--db", self._db, *mirrors, *serving).wait_for_log("listening")
+        self._cloud = start("cloud", "--broker", broker.url, "--db", self._db, *mirrors, *serving)
 
     def _start_edge(self, node, broker_url, *flags):
         state = ["--node", node, "--state-dir", self._folder / node, "--broker", broker_url]
@@ -43,6 +43,7 @@ class Outage:
     def begin(self, sources, running):
         """Cut the link once both agents have reported these pods."""
         self._sources = [f"--source={source}" for source in sources]
+        self._cloud.wait_for_log("listening")
         self._start_shop()
         self._start_edge("plain", self._broker.url)
         query = "SELECT name FROM pods WHERE status = 'Running'"

@@ -136,7 +136,10 @@ def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secr
 ):
     cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
     script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; {LAST_WORDS}"
-    gone = node.put_manifest(manifest("gone", script, volumes=[cues], restartPolicy="Never"))
+    ends = manifest("gone", script, volumes=[cues], restartPolicy="Never")
+    # The kubelet removes a pod that has finished only at its next garbage collection, up to a minute later.
+    ends["spec"]["containers"] += [manifest("idle")["spec"]["containers"][0] | {"name": "idle"}]
+    gone = node.put_manifest(ends)
     second_run = f"[ -e /{CANARY}/crash ] && echo second run && exec sleep 1d"
     kept = node.put_manifest(manifest("kept", f"{second_run}; {script}", volumes=[cues]))
     outage.begin([f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}"], ["gone-edge-1", "kept-edge-1"])

@@ -20,7 +20,9 @@ _SECRET_NAME = re.compile(
     r"|(?:KEYS?|(?<!^OLD)(?<=.)PWD)(?![A-Z])|(?<![A-Z])(?:PW|PIN|PAT|PSK|SALT|DSN|JWT|OTP)(?![A-Z])"
 )
 # Kubernetes gives each container such variables for every Service, as AUTH_SERVICE_HOST for one named auth.
-_NAMES_A_SETTING = re.compile(r"_(?:HOST|PORT|ADDR|PROTO|TCP|UDP|METHOD|MODE|TYPE|TTL|TIMEOUT)$|_SERVICE_PORT_")
+_NAMES_A_SETTING = re.compile(
+    r"_(?:HOST|PORT|ADDR|PROTO|TCP|UDP|METHOD|MODE|TYPE|TTL|TIMEOUT)$|_SERVICE_PORT_"
+)
 _NAMES_A_FILE = re.compile(r"_(?:FILE|PATH|DIR|SOCK)$")
 _FILE = re.compile(r"/run/secrets/[\w./-]+|/[\w./-]+\.(?:pem|key|crt|json|p12|jks)")
 _PERCENT_CODE = re.compile(r"%[0-9A-F]{2}")
@@ -69,7 +71,11 @@ def _printed_forms(value: str) -> Iterator[str]:
     yield from (value.replace("'", quoted) for quoted in (r"'\''", "'\"'\"'"))  # As `sh -x` prints it.
     for unescaped in ("", "/", "*", "!'()*", "$&+,;="):
         in_url = quote(raw, safe=unescaped)
-        yield from (in_url, in_url.replace("%20", "+"), _PERCENT_CODE.sub(lambda code: code[0].lower(), in_url))
+        yield from (
+            in_url,
+            in_url.replace("%20", "+"),
+            _PERCENT_CODE.sub(lambda code: code[0].lower(), in_url),
+        )
     for only_ascii in (True, False):
         in_json = json.dumps(value, ensure_ascii=only_ascii)[1:-1]
         yield from (in_json, in_json.replace("/", r"\/"), in_json.translate(_GO_JSON))

@@ -20,7 +20,7 @@ from podcourier.edge.sources.docker.api import EngineApi
 from podcourier.edge.sources.docker.events import EXITS, Event
 from podcourier.edge.sources.formats.docker_inspect import Inspection
 from podcourier.edge.sources.http_client import HttpStatusError
-from podcourier.edge.sources.output.engine_copy import OutputCopy
+from podcourier.edge.sources.output.engine_copy import CpuBudget, OutputCopy
 from podcourier.edge.sources.output.engine_log import (
     AFTER_EXIT_S,
     LONGEST_START_S,
@@ -84,7 +84,7 @@ class _Known:
 
 class EngineOutput(OutputReader):
     def __init__(self, api: EngineApi) -> None:
-        self._api = api
+        self._api, self._budget = api, CpuBudget()
         self._known: dict[str, _Known] = {}
 
     def note_inspection(self, inspection: Any, one: Inspection) -> None:
@@ -96,7 +96,7 @@ class EngineOutput(OutputReader):
         is_followed = known.while_running is not None and known.while_running.ended_at is None
         if vanishes and not is_followed and (is_new or one.container.state is State.RUNNING):
             known.while_running = OutputCopy(
-                self._api, one.id, known.config.is_raw, Window(known.since, None)
+                self._api, self._budget, one.id, known.config.is_raw, Window(known.since, None)
             )
             known.while_running.start(awaits_start=one.container.state is State.CREATED)
 
@@ -109,7 +109,9 @@ class EngineOutput(OutputReader):
         window = Window(known.since, event.at.timestamp() + AFTER_EXIT_S)
         known.since, known.at_exit = window.until, None
         if event.exit_code and self._api.engine == "docker":
-            known.at_exit = OutputCopy(self._api, event.container_id, known.config.is_raw, window)
+            known.at_exit = OutputCopy(
+                self._api, self._budget, event.container_id, known.config.is_raw, window
+            )
             known.at_exit.start(awaits_start=False)
 
     def keep_only(self, listed: set[str]) -> None:
@@ -127,7 +129,7 @@ class EngineOutput(OutputReader):
         known = self._known.get(run.container_id)
         finished_at = _seconds(run.finished_at) or 0
         # They are taken first, since a later run replaces them.
-        copies = [each for each in (known.copies if known else ()) if (each.since or 0) <= finished_at]
+        copies = [each for each in (known.copies if known else ()) if each.may_be_of_run(finished_at)]
         try:
             return self._from_log(run, deadline)
         except HttpStatusError as error:
