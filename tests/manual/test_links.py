@@ -1,9 +1,11 @@
 import importlib.util
 import re
 import shlex
+import time
 
 import pytest
 
+from tests.support.incidents import add_incident
 from tests.support.manual import DOCS
 from tests.support.programs import ROOT, podcourier
 from tests.support.sites import FakeSite, assess, record
@@ -57,11 +59,13 @@ def test_the_readmes_questions_get_their_answers(db, database):
     FakeSite(database, "shop-17").report(record("pos", waiting="CrashLoopBackOff"))
     FakeSite(database, "shop-18").report(record("pos", image="shop/pos:2"))
     assess(database)
+    add_incident(database, "workload-down", "shop-17", time.time(), workload="pos")
     commands = re.findall(r"`podcourier ((?:get|rollout|availability|history) [^`]*)`", PAGES[0].read_text())
     answers = [podcourier(*shlex.split(command), "--db", db, check=False).stdout for command in commands]
     assert [sorted(set(re.findall(r"shop-\d+", answer))) for answer in answers] == [
         ["shop-17"],
         ["shop-17", "shop-18"],
+        ["shop-17"],
         ["shop-17", "shop-18"],
         ["shop-17", "shop-18"],
         ["shop-17"],
