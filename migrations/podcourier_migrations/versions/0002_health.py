@@ -163,7 +163,7 @@ CREATE TABLE workload_rows (
     PRIMARY KEY (node, namespace, workload)
 );
 CREATE INDEX workload_rows_workload ON workload_rows (workload, node);
-CREATE INDEX workload_rows_in_trouble ON workload_rows (node) WHERE health IN ('degraded', 'down', 'missing');
+CREATE INDEX workload_rows_in_trouble ON workload_rows (node) WHERE health NOT IN ('up', 'done');
 
 CREATE TABLE workload_history_rows (
     id {row_id},
@@ -362,7 +362,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
         WHEN n.disk_error IS NOT NULL THEN 'disk-failing'
         WHEN {unjudged} IS NOT NULL THEN 'unknown'
         WHEN EXISTS (
-            SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')
+            SELECT 1 FROM workload_rows w WHERE w.node = n.node AND w.health NOT IN ('up', 'done')
         ) THEN 'degraded'
         ELSE 'healthy' END AS health,
     {stale} AS stale, n.booted_at, n.disk_used_pct, n.certificate_until,
@@ -372,7 +372,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
         ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, {unjudged}, (
             SELECT min(w.workload || ' is ' || w.health)
                 || CASE WHEN count(*) > 1 THEN ', and ' || (count(*) - 1) || ' more' ELSE '' END
-            FROM workload_rows w WHERE w.node = n.node AND w.health IN ('degraded', 'down', 'missing')))
+            FROM workload_rows w WHERE w.node = n.node AND w.health NOT IN ('up', 'done')))
     END AS cause
 FROM node_rows n
 LEFT JOIN site_label_rows l ON l.node = n.node

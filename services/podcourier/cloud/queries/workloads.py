@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, select, text
 from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.schema import views
-from podcourier.cloud.store.schema.assessor_tables import WORKLOAD_IN_TROUBLE, workload_rows
+from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, workload_rows
 from podcourier.cloud.store.schema.tables import pod_rows
 
 WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
@@ -33,7 +33,7 @@ def select_workloads(wanted: Filter) -> Query:
 def trouble_since(node: ColumnElement[str]) -> ColumnElement[datetime]:
     """When the oldest of the node's present troubles began."""
     row = workload_rows.c
-    return select(func.min(row.since)).where(row.node == node, text(WORKLOAD_IN_TROUBLE)).scalar_subquery()
+    return select(func.min(row.since)).where(row.node == node, text(NOT_UP_OR_DONE)).scalar_subquery()
 
 
 def count_by_health(connection: Connection, wanted: Filter) -> dict[str, int]:

@@ -7,7 +7,6 @@ from sqlalchemy import Index
 
 from podcourier.cloud.store.schema.declaring import Int32, Millis, partial_index, table_of
 
-WORKLOAD_IN_TROUBLE = "health IN ('degraded', 'down', 'missing')"
 NOT_UP_OR_DONE = "health NOT IN ('up', 'done')"
 
 
@@ -160,7 +159,7 @@ workload_rows = table_of(
     "workload_rows",
     WorkloadRow,
     Index("workload_rows_workload", "workload", "node"),
-    partial_index("workload_rows_in_trouble", "node", WORKLOAD_IN_TROUBLE),
+    partial_index("workload_rows_in_trouble", "node", NOT_UP_OR_DONE),
     key=("node", "namespace", "workload"),
 )
 workload_history_rows = table_of(
