@@ -3,7 +3,7 @@
 import json
 from collections import namedtuple
 
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from podcourier.cloud.assess.assessor import Assessor
 from podcourier.cloud.assess.incidents.tracker import Tracker
@@ -15,7 +15,6 @@ from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.schema.incident_tables import (
     SilenceRow,
-    incident_event_rows,
     incident_rows,
     silence_rows,
 )
@@ -25,6 +24,8 @@ from tests.cloud.assess.shop import START, exited, up
 WAIT = 120
 Told = namedtuple("Told", "at event kind subject occasion")
 _ALWAYS = {"policy": "Always"}
+_EVENTS = text("""SELECT e.*, i.kind, i.node, i.workload FROM incident_event_rows e
+    JOIN incident_rows i ON i.id = e.incident_id WHERE e.id > :after ORDER BY e.id""")
 
 
 def _ms(at):
@@ -122,8 +123,8 @@ class Fleet:
                 )
         return site
 
-    def set_rules(self, text):
-        self.rules = parse_rules(text)
+    def set_rules(self, rules):
+        self.rules = parse_rules(rules)
 
     def silence(self, seconds, node=None, workload=None):
         row = SilenceRow(node, None, workload, None, False, _ms(self.now), _ms(self.now + seconds))
@@ -159,15 +160,8 @@ class Fleet:
         self.after_step()
 
     def _note_events(self):
-        event, incident = incident_event_rows.c, incident_rows.c
-        query = select(incident_event_rows, *incident["kind", "node", "workload"]).where(
-            event.id > self._last_event
-        )
         with self.database.reading() as connection:
-            found = connection.execute(
-                query.join(incident_rows, incident.id == event.incident_id).order_by(event.id)
-            )
-            for row in found:
+            for row in connection.execute(_EVENTS, {"after": self._last_event}):
                 self._last_event = row.id
                 self.told.append(Told(self.now, row.event, row.kind, row.workload or row.node, row.occasion))
                 self.crashes_told.append(json.loads(row.crashes_json or "null"))

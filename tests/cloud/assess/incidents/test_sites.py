@@ -99,6 +99,20 @@ def test_a_link_that_flaps_for_an_hour_is_one_incident_and_hides_no_workload(set
     assert told(fleet)[2:] == [("ended", "shop", "return"), ("opened", "till", "return")]
 
 
+def test_a_link_that_never_holds_for_the_wait_hides_no_workload(settled):
+    fleet, shop = settled()
+    shop.crash("till")
+    for _ in range(4):
+        shop.cut()
+        fleet.run(600, step=200)
+        shop.reconnect()
+        fleet.run(60, step=30)
+    assert [(each.at, each.event, each.subject) for each in fleet.told] == [
+        (500, "opened", "shop"),
+        (2220, "opened", "till"),
+    ]
+
+
 def test_an_outage_ends_only_once_a_heartbeat_shows_that_the_link_held(settled):
     fleet, shop = settled()
     for _ in range(2):
@@ -161,15 +175,53 @@ def test_a_site_that_reports_and_fails_is_one_incident(settled, info, cause):
     assert [(each.at, each.event) for each in fleet.told] == [(420, "opened"), (720, "ended")]
 
 
+def test_short_failures_of_a_source_add_up(settled):
+    fleet, shop = settled()
+    for _ in range(2):
+        shop.say(source_error="Docker does not answer")
+        fleet.run(100, step=50)
+        shop.say()
+        fleet.run(20, step=20)
+    fleet.run(150, step=50)
+    assert fleet.incidents() == [("node-failing", 300, 520)]
+
+
+def test_a_failure_does_not_count_while_its_site_is_silent(settled):
+    fleet, shop = settled()
+    shop.say(source_error="Docker does not answer")
+    fleet.run(10)
+    shop.cut()
+    fleet.run(300, step=50)
+    shop.say()
+    shop.reconnect()
+    fleet.run(200, step=50)
+    assert [each[0] for each in fleet.incidents()] == ["node-offline"]
+
+
+def _unreadable(name, at, **details):
+    record = up(name, at, ready=False, policy="Always", **details)
+    record["Status"]["conditions"] = [{"type": "Ready", "status": "Unknown", "reason": "Unreadable"}]
+    return record
+
+
+def test_an_unreadable_pod_is_nothing_if_its_workload_is_up_or_ignored(settled):
+    fleet, shop = settled("ignore: [{workload: debug}]")
+    replica = {"owner": "ReplicaSet/web"}
+    shop.record(up("web-1", 300, **replica), _unreadable("web-2", 300, **replica), _unreadable("debug", 300))
+    fleet.run(200, step=50)
+    assert fleet.incidents() == []
+
+
 def test_a_pod_that_cannot_be_read_fails_its_site_and_ends_no_incident(settled):
     fleet, shop = settled()
     shop.crash("till")
     fleet.run(200)
-    unreadable = up("till", 500, ready=False, policy="Always")
-    unreadable["Status"]["conditions"] = [{"type": "Ready", "status": "Unknown", "reason": "Unreadable"}]
-    shop.record(unreadable)
+    shop.record(_unreadable("till", 500))
     fleet.run(600, step=30)
     assert fleet.incidents() == [("workload-down", 300, None), ("node-failing", 500, None)]
+    shop.say(heartbeat=DAY)  # The view takes the database's clock.
+    fleet.run(10)
+    assert rows(fleet.database, "SELECT health, cause FROM nodes") == [("degraded", "till is unknown")]
 
 
 def test_a_certificate_falls_due_by_itself_and_hides_no_other_failure(settled):
@@ -268,6 +320,25 @@ def test_a_site_that_was_offline_gets_its_heartbeats_time_after_the_clouds_retur
     fleet.run(400)
     assert fleet.incidents("node") == [("node-offline", 320, None, "lost")]
     assert fleet.told[0].at == 5250
+
+
+@pytest.mark.parametrize(
+    ("broker_away_s", "back_after_s", "is_told"), [(10, 110, True), (10, 80, False), (200, 110, False)]
+)
+def test_only_a_cloud_incident_starts_an_outages_wait_again(settled, broker_away_s, back_after_s, is_told):
+    fleet, shop = settled()
+    fleet.run(10)
+    shop.cut()
+    fleet.run(100, step=30)
+    fleet.run(1)
+    fleet.restart_cloud()
+    fleet.problems["broker"] = "the connection was refused"
+    fleet.run(broker_away_s)
+    fleet.problems["broker"] = None
+    fleet.run(back_after_s - 10)
+    shop.reconnect()
+    fleet.run(200, step=50)
+    assert [each.event for each in fleet.told if each.subject == "shop"] == ["opened", "ended"] * is_told
 
 
 def test_a_clock_that_is_set_back_delays_nothing_for_long(settled):

@@ -215,6 +215,16 @@ def test_the_end_of_what_was_told_is_told_in_a_silence_too(settled):
     assert [each.event for each in fleet.told] == ["opened", "ended"]
 
 
+def test_a_change_of_kind_is_told_only_after_a_silence(settled):
+    fleet, shop = settled("expect: [{workload: till}]")
+    shop.crash("till")
+    fleet.run(150, step=30)
+    fleet.silence(300)
+    shop.record(removed("till", 450))
+    fleet.run(330, step=30)
+    assert told(fleet) == [(420, "opened", "workload-down"), (750, "opened", "workload-missing")]
+
+
 def test_what_passed_while_the_tracker_was_away_is_told_with_its_start(settled):
     fleet, shop = settled()
     fleet.tracks = False

@@ -15,9 +15,8 @@ from podcourier.cloud.store.database import Database
 
 _TICK_S = 0.5  # Changes that arrive within one tick share a transaction.
 _SEARCH_EVERY_S = 2.0
-_SEARCH_PAUSE_FACTOR = (
-    200  # The pause is at least this many times a search's time, which grows with the fleet.
-)
+# The pause is at least this many times a search's time, which grows with the fleet.
+_SEARCH_PAUSE_FACTOR = 200
 _LONGEST_SEARCH_PAUSE_S = 30.0
 _WORK_PAUSE_FACTOR = 4  # However much changes, the tracker takes no more than a fifth of a core.
 _PART = "sites' incidents"

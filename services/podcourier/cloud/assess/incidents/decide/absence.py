@@ -15,7 +15,9 @@ from podcourier.cloud.store.schema.tables import NodeRow
 _PATIENCE_MS = 300_000  # After this long without its history, a site is followed by its present alone.
 _LATE_HEARTBEAT_MS = 500
 _CONNECTIONS_KEPT = 20
-_LONGEST_HOLD = 3  # In waits. A link that flaps must not hide the site's workloads for good.
+# A link that flaps must not hide the site's workloads for good, however long it is down each time.
+_LONGEST_HOLD = 3  # In waits.
+_LONG_ABSENCES_HELD = 2
 
 
 def is_silent(node: NodeRow, now: int) -> bool:
@@ -96,8 +98,8 @@ def note_absence(state: State, facts: Facts, now: int, wait: int) -> None:
     silent, stale = is_silent(facts.node, now), is_stale(facts, now)
     is_back = (state.was_silent and not silent) or not stale
     if state.stale_since is not None and is_back:
-        if now - state.stale_since >= wait:
-            state.back_at = state.held_until = None
+        if now - state.stale_since >= wait and state.long_absences < _LONG_ABSENCES_HELD:
+            state.back_at, state.held_until, state.long_absences = None, None, state.long_absences + 1
         _hold(state, now, wait)
         state.stale_since = None
     if state.was_silent and not silent:

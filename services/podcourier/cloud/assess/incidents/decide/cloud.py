@@ -23,7 +23,7 @@ class CloudWatch:
     """It samples the problems of each process of the cloud, this one's first. It need not survive a kill."""
 
     def __init__(self, now: int, store_failed: bool = False) -> None:
-        self._started_at = self._sampled_at = self._deaf_at = now
+        self._started_at = self._sampled_at = self._not_heard_at = now
         self._hears = False
         self._store_failed_at = now if store_failed else -FOREVER
         self._broker_failed_at = -FOREVER
@@ -33,7 +33,7 @@ class CloudWatch:
     def sample(self, members: Sequence[Problems], now: int) -> bool:
         """Return whether anything differs from the last sample."""
         if now < self._sampled_at:  # The clock was set back.
-            self._started_at, self._deaf_at, self._spans = now, now, {}
+            self._started_at, self._not_heard_at, self._spans = now, now, {}
             self._store_failed_at = self._broker_failed_at = -FOREVER
         before = self._hears, self._is_starting, self._spans
         self._sampled_at, self._is_starting = now, now < self._started_at + _START_MS
@@ -41,7 +41,7 @@ class CloudWatch:
             not (each.get("broker", NOT_CONNECTED_YET) or each.get("store")) for each in members
         )
         if not self._hears:
-            self._deaf_at = now
+            self._not_heard_at = now
         problems = {part: text for each in reversed(members) for part, text in each.items() if text}
         if "store" in problems:
             self._store_failed_at = now
@@ -63,10 +63,8 @@ class CloudWatch:
 
     def for_sites(self, state: State) -> Cloud:
         broker = state.troubles.get(_BROKER)
-        deaf_by = f"incident {broker.incident_id}" if broker and broker.incident_id else None
-        return Cloud(
-            state.first_at or 0, self._deaf_at if self._hears else None, None if self._hears else deaf_by
-        )
+        incident = f"incident {broker.incident_id}" if broker and broker.incident_id else None
+        return Cloud(state.first_at or 0, self._not_heard_at if self._hears else None, incident)
 
     def step(self, state: State, silences: Sequence[Silence], now: int, wait: int) -> Outcome:
         outcome = Outcome(None, state)

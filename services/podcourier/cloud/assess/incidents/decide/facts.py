@@ -88,4 +88,4 @@ class Cloud(NamedTuple):
 
     began_at: int  # When incidents were first kept in this store.
     listening_since: int | None  # None while it cannot hear the sites.
-    deaf_by: str | None = None  # The incident of that, for `muted_by`.
+    broker_incident: str | None = None  # As `muted_by` names it, until it has ended.

@@ -28,7 +28,7 @@ class Mutes:
 
     def at(self, subject: Subject, moment: int) -> str | None:
         """The closed time or the silence that holds then."""
-        *_, (_, _, mute) = cut(moment, moment, self._chosen(subject, moment, moment + 1))
+        *_, (_, _, mute) = cut(moment, moment, self.chosen(subject, moment, moment + 1))
         return mute.name if mute else None
 
     def next_change(self, now: int) -> int | None:
@@ -36,7 +36,8 @@ class Mutes:
         closing = self._facts.conditions.recent_rules[-1].rules.next_change(now)
         return min([*ends, closing or FOREVER]) if ends or closing else None
 
-    def _chosen(self, subject: Subject, since: int, until: int) -> list[Mute]:
+    def chosen(self, subject: Subject, since: int, until: int) -> list[Mute]:
+        """The closed times and the silences."""
         facts = self._facts
         # A closed time is cut to the time that is asked about. `next_change` says when one ends.
         closed = [
@@ -52,7 +53,7 @@ class Mutes:
         ]
 
     def _between(self, subject: Subject, since: int, until: int) -> list[Mute]:
-        mutes = self._chosen(subject, since, until)
+        mutes = self.chosen(subject, since, until)
         if subject.topic == "workload":
             return mutes + [Mute(off.since, off.until, None) for off in self._facts.conditions.machine_off]
         if subject == LINK and self._stopped_for(since, until) < self._wait:

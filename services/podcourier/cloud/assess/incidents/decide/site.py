@@ -1,8 +1,7 @@
 """One step for one site: from its facts and its state, to its incidents and what is told of them."""
 
 from dataclasses import replace
-
-import orjson
+from functools import partial
 
 from podcourier.cloud.assess.incidents.decide import absence
 from podcourier.cloud.assess.incidents.decide.facts import Cloud, Facts
@@ -15,16 +14,27 @@ from podcourier.cloud.assess.incidents.decide.site_spans import (
     outage_spans,
 )
 from podcourier.cloud.assess.incidents.decide.state import State
-from podcourier.cloud.assess.incidents.decide.trouble import Setting, Span, Subject, Trouble, follow
+from podcourier.cloud.assess.incidents.decide.telling import (
+    Followed,
+    complete_return,
+    mark_return,
+    tell_changes,
+)
+from podcourier.cloud.assess.incidents.decide.trouble import (
+    MutesBetween,
+    Setting,
+    Span,
+    Subject,
+    Trouble,
+    follow,
+)
 from podcourier.cloud.assess.incidents.decide.workload_spans import next_span_at, workload_spans
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.cloud.store.schema.tables import NodeRow
 
 _FIRST_REPORT_MS = 5000
 _SHORTEST_RETRY_MS, _LONGEST_RETRY_MS = 250, 10_000
-_CRASHES_LISTED = 10
-
-_Followed = list[tuple[Subject, Trouble]]
+_UNHEARD_RETRY_MS = 1000
 
 
 def _first_report_ms(wait: int) -> int:
@@ -72,27 +82,33 @@ class SiteStep:
         workloads = self._follow_workloads()
         followed = self._follow_link(has_drained=workloads is not None)
         if not self._silent:
-            for subject, spans in failure_spans(facts, state.troubles, now).items():
+            heard_since = max(state.away_until, self._cloud.listening_since or now)
+            for subject, spans in failure_spans(facts, state.troubles, heard_since, now).items():
                 followed += self._follow(subject, spans, self._setting)
         followed += workloads or []
         state.troubles |= dict(followed)
 
-        self._tell(followed)
+        tell_changes(self._outcome, followed, self._mutes, now)
+        is_return = mark_return(self._outcome)
         if workloads is not None:
-            self._tell_return(followed)
-        else:
-            self._mark_return()
+            if is_return:
+                complete_return(self._outcome, followed, facts, self._mutes, now)
+            if is_return or LINK not in state.troubles or state.troubles[LINK].is_over:
+                state.away_since = None
         self._record(followed)
         self._plan(followed)
         return self._outcome
 
-    def _follow(self, subject: Subject, spans: list[Span], setting: Setting) -> _Followed:
+    def _follow(
+        self, subject: Subject, spans: list[Span], setting: Setting, mutes: MutesBetween | None = None
+    ) -> Followed:
         """It works on a copy. A trouble that was over already is left out."""
         stored = self._state.troubles.get(subject)
-        troubles = follow(stored and replace(stored), spans, setting._replace(mutes=self._mutes.of(subject)))
+        setting = setting._replace(mutes=mutes or self._mutes.of(subject))
+        troubles = follow(stored and replace(stored), spans, setting)
         return [(subject, each) for each in troubles[bool(stored and stored.is_over) :]]
 
-    def _follow_link(self, has_drained: bool) -> _Followed:
+    def _follow_link(self, has_drained: bool) -> Followed:
         node, now, wait = self._facts.node, self._now, self._wait
         # A site that reports and cannot drain, as when it is stuck, is back all the same.
         is_back = (
@@ -105,12 +121,26 @@ class SiteStep:
             may_end=is_back,
             old_until=self._setting.first_at - 1,
         )
-        link = self._state.troubles.get(LINK)
+        link, spans = self._state.troubles.get(LINK), outage_spans(self._facts)
         if link and link.is_active and link.is_excused and not link.is_open:
             link.count_again()  # The site may have told by now that it was off while the cloud did not listen.
-        return self._follow(LINK, outage_spans(self._facts), setting)
+        elif link and self._was_counting(link):
+            # The count goes on once the site has missed its heartbeats. One that reports sooner is not blamed.
+            heard_by = (self._cloud.listening_since or now) + heartbeats_time(node)
+            if any(span.since <= link.until and span.until >= heard_by for span in spans):
+                if now < heard_by:
+                    self._outcome.wake_by(heard_by)
+                    return []
+                return self._follow(LINK, spans, setting, partial(self._mutes.chosen, LINK))
+        return self._follow(LINK, spans, setting)
 
-    def _follow_workloads(self) -> _Followed | None:
+    def _was_counting(self, link: Trouble) -> bool:
+        """Whether the cloud stopped listening during this outage's wait, as for a restart, with no incident."""
+        cloud = self._cloud
+        is_waiting = link.is_active and not (link.is_due or link.is_excused)
+        return is_waiting and not cloud.broker_incident and link.until <= (cloud.listening_since or self._now)
+
+    def _follow_workloads(self) -> Followed | None:
         """None while they are frozen or held."""
         state, facts, wait = self._state, self._facts, self._wait
         if self._stale or (until := absence.known_until(state, facts, self._now, wait)) is None:
@@ -130,74 +160,16 @@ class SiteStep:
         if state.back_at and (near := [at for at in ends if at <= state.back_at + 2 * wait]):
             state.held_until = max(near)
             return None
-        state.back_at, state.held_until, state.connected = None, None, []
+        state.back_at, state.held_until, state.long_absences, state.connected = None, None, 0, []
         complete_until = min(absence.complete_until(facts, self._now), facts.node.current_at or 0)
         state.read_until = max(state.read_until, complete_until)
         self._outcome.wake_by(next_span_at(facts, setting))
         return followed
 
-    def _tell(self, followed: _Followed) -> None:
-        outcome, now = self._outcome, self._now
-        tells_return = any(subject == LINK and each.is_over and each.told_kind for subject, each in followed)
-        summary_is_due = now >= (self._state.summary_at or 0)
-        for subject, trouble in followed:
-            if trouble.told_kind is None and trouble.is_due:
-                if trouble.is_old and (trouble.is_over or not summary_is_due):
-                    continue
-                # It fell due unseen, as in an absence. A return that is told tells all that is over.
-                if (mute := self._mutes.at(subject, now)) and not (tells_return and trouble.is_over):
-                    trouble.is_due = False
-                    trouble.mute(mute)
-            if trouble.is_over and (trouble.told_kind or trouble.is_due):
-                outcome.tell_end(trouble)
-            elif trouble.is_due and trouble.is_active and trouble.told_kind != trouble.kind:
-                is_summary = trouble.is_old and trouble.told_kind is None
-                outcome.tell_start(trouble, "summary" if is_summary else None)
-
-    def _mark_return(self) -> bool:
-        """If an outage ends, or something began and ended in an absence, all of the step's events are a return."""
-        events = self._outcome.events
-        if not any(
-            each.event == "ended" and (each.trouble.offline or each.trouble.kind == "node-offline")
-            for each in events
-        ):
-            return False
-        events[:] = [each._replace(occasion="return") for each in events]
-        return True
-
-    def _tell_return(self, followed: _Followed) -> None:
-        state, outcome = self._state, self._outcome
-        if self._mark_return():
-            told = {id(each.trouble) for each in outcome.events}
-            for subject, trouble in followed:
-                is_still_down = subject != LINK and trouble.told_kind and trouble.is_active
-                if is_still_down and id(trouble) not in told and not self._mutes.at(subject, self._now):
-                    outcome.tell_start(trouble, "return")
-            outcome.crashes_json = self._crashes_while_away()
-            state.away_since = None
-        elif LINK not in state.troubles or state.troubles[LINK].is_over:
-            state.away_since = None
-
-    def _crashes_while_away(self) -> str | None:
-        rules, since = self._facts.conditions.recent_rules[-1].rules, self._state.away_since
-        crashes = [
-            crash
-            for crash in self._facts.crashes
-            if crash.offline and since is not None and crash.happened_at >= since
-            if not rules.is_ignored(crash.namespace, crash.workload)
-            if not self._mutes.at(Subject("workload", crash.namespace, crash.workload), crash.happened_at)
-        ]
-        newest: dict[tuple[str, str, str | None], int] = {}
-        for crash in reversed(crashes):
-            container = None if crash.container == crash.pod else crash.container
-            newest.setdefault((crash.namespace, crash.workload, container), crash.id)
-        listed = {"total": sum(crash.times for crash in crashes), "ids": [*newest.values()][:_CRASHES_LISTED]}
-        return orjson.dumps(listed).decode() if crashes else None
-
     def _hidden_by(self, subject: Subject) -> str | None:
         """The incident that keeps the present of this subject from being known."""
         if self._cloud.listening_since is None:
-            return self._cloud.deaf_by
+            return self._cloud.broker_incident
         hiding = [LINK] if self._silent and subject != LINK else []
         if self._stale and not self._silent and subject.topic == "workload":
             hiding = [Subject("conflict"), Subject("reports"), Subject("disk")]
@@ -205,7 +177,7 @@ class SiteStep:
         ids = (each.incident_id for each in troubles if each and each.incident_id and not each.is_over)
         return next((f"incident {each}" for each in ids), None)
 
-    def _record(self, followed: _Followed) -> None:
+    def _record(self, followed: Followed) -> None:
         for subject, trouble in followed:
             if trouble.is_over:
                 self._outcome.record(subject, trouble, None if trouble.told_kind else trouble.muted_by)
@@ -214,7 +186,7 @@ class SiteStep:
                 muted_by = self._mutes.at(subject, self._now) or self._hidden_by(subject) or trouble.muted_by
                 self._outcome.record(subject, trouble, muted_by)
 
-    def _plan(self, followed: _Followed) -> None:
+    def _plan(self, followed: Followed) -> None:
         """Drop what is no longer needed, and say when the next step is due if nothing changes."""
         state, facts, now, wake_by = self._state, self._facts, self._now, self._outcome.wake_by
         state.troubles = {
@@ -228,7 +200,7 @@ class SiteStep:
         if live:
             times += [self._mutes.next_change(now), state.summary_at]
         if self._cloud.listening_since is None and any(not each.is_open for each in live):
-            times.append(now + max(self._wait, _LONGEST_RETRY_MS // 10))
+            times.append(now + max(self._wait, _UNHEARD_RETRY_MS))
         for at in times:
             if at is not None and at > now:
                 wake_by(at)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from podcourier.cloud.assess.incidents.decide.facts import Facts
+from podcourier.cloud.assess.incidents.decide.facts import Facts, TroubledPod
 from podcourier.cloud.assess.incidents.decide.trouble import Span, Subject, Trouble
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.store.schema.tables import NodeRow
@@ -38,6 +38,14 @@ def certificate_warning_at(node: NodeRow) -> int | None:
     return node.certificate_until and node.certificate_until - _CERTIFICATE_WARNING_MS
 
 
+def _unreadable_pods(facts: Facts) -> list[TroubledPod]:
+    """Only those that leave a workload's health unknown. An ignored workload has none."""
+    unknown = {(row.namespace, row.workload) for row in facts.workloads if row.health == "unknown"}
+    return sorted(
+        pod for pod in facts.pods if pod.health == "unknown" and (pod.namespace, pod.workload) in unknown
+    )
+
+
 def _failures(facts: Facts, now: int) -> Iterator[tuple[str, int | None, str | None]]:
     """The topic, since when if that is known, and the cause."""
     node = facts.node
@@ -51,7 +59,7 @@ def _failures(facts: Facts, now: int) -> Iterator[tuple[str, int | None, str | N
         yield "reports", node.stuck_since, node.stuck_error
     elif node.source_error not in (None, node.disk_error):
         yield "reports", node.source_failing_since, node.source_error
-    elif unreadable := sorted(pod for pod in facts.pods if pod.health == "unknown"):
+    elif unreadable := _unreadable_pods(facts):
         others = f" and {len(unreadable) - 1} more" if len(unreadable) > 1 else ""
         yield "reports", None, f"it cannot read the pod {unreadable[0].name}{others}: {unreadable[0].cause}"
     if node.over_budget_since is not None:
@@ -62,15 +70,17 @@ def _failures(facts: Facts, now: int) -> Iterator[tuple[str, int | None, str | N
         yield "certificate", None, f"its certificate {verb} on {day}"
 
 
-def failure_spans(facts: Facts, troubles: Mapping[Subject, Trouble], now: int) -> dict[Subject, list[Span]]:
-    """These have no history, so each has at most the span that holds now."""
-    last_seen = {
-        subject.topic: each.until
-        for subject in FAILURES
-        if (each := troubles.get(subject)) and each.is_active
-    }
-    found = {
-        topic: [Span(min(since or last_seen.get(topic, now), now), FOREVER, "node-failing", cause)]
-        for topic, since, cause in _failures(facts, now)
-    }
-    return {subject: found.get(subject.topic, []) for subject in FAILURES}
+def failure_spans(
+    facts: Facts, troubles: Mapping[Subject, Trouble], heard_since: int, now: int
+) -> dict[Subject, list[Span]]:
+    """These have no history, so each has at most the span that holds now, or that held until now."""
+    active = {subject: each for subject in FAILURES if (each := troubles.get(subject)) and each.is_active}
+    spans: dict[Subject, list[Span]] = {subject: [] for subject in FAILURES}
+    for subject, trouble in active.items():
+        if heard_since <= trouble.until < now:  # Else it may have ended while the site was not heard.
+            spans[subject] = [Span(trouble.until, now, trouble.kind, trouble.cause)]
+    for topic, since, cause in _failures(facts, now):
+        subject = Subject(topic)
+        since = since or (active[subject].until if subject in active else now)
+        spans[subject] = [Span(min(since, now), FOREVER, "node-failing", cause)]
+    return spans

@@ -27,6 +27,7 @@ class State:
     connected: list[tuple[int, int]] = field(default_factory=list)
     back_at: int | None = None  # Its workloads wait from here until `held_until`.
     held_until: int | None = None
+    long_absences: int = 0  # Those that started the hold again, since its workloads were last followed.
 
     troubles: dict[Subject, Trouble] = field(default_factory=dict)
 
