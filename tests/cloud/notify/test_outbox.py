@@ -252,14 +252,17 @@ def test_a_refusal_is_shown_and_not_retried_and_its_end_is_not_told(database, ho
     assert told(hook) == [[taken]] and rig.problem() is None
 
 
-def test_a_refusal_is_over_once_a_test_message_is_accepted(sqlite_database, store, hook):
-    rig, hook.answer = Rig(sqlite_database, route(hook)), Answer(401)
-    rig.open()
+def test_a_refusal_is_over_once_a_test_message_is_accepted(database, db, hook):
+    rig, hook.answer = Rig(database, route(hook)), Answer(401)
+    refused = rig.open()
     rig.run()
-    assert [each.detail for each in check_outbox(store, [])] == [rig.problem()]
-    assert check_outbox(store, [rig.destinations[0].key]) == []
+    assert [each.detail for each in check_outbox(db, [])] == [rig.problem()]
+    hook.answer = Answer()
+    assert check_outbox(db, [rig.destinations[0].key]) == []
     rig.run(0)
     assert rig.problem() is None
+    rig.run(MINUTE)
+    assert told(hook) == [[refused]]
 
 
 def test_a_receivers_failure_goes_to_the_others_and_begets_no_other_failure(sqlite_database, hook, other):

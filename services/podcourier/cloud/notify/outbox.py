@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from podcourier.cloud.notify.contents import (
     add_logs,
@@ -206,8 +206,11 @@ class Outbox:
 
 
 def clear_problem(database: Database, receiver: str) -> None:
-    """Else a refusal that has been mended would show until the next incident."""
+    """After a test message was accepted. The starts that it refused are forgotten, so they are told in a summary."""
+    is_waiting = exists().where(_message.receiver == receiver) | exists().where(_queued.receiver == receiver)
+    was_refused = (_routed.receiver == receiver) & ~_routed.accepted & ~is_waiting
     with database.writing() as connection:
+        connection.execute(routed_rows.delete().where(was_refused))
         connection.execute(receiver_rows.delete().where(receiver_rows.c.receiver == receiver))
 
 

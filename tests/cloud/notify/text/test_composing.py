@@ -40,6 +40,11 @@ def test_an_end_says_how_long_it_lasted():
     ]
 
 
+def test_a_workload_that_is_down_again_is_not_called_resolved():
+    both = message(incident(started=30, ended=20), incident(started=4))
+    assert title_of(both) == "till is down at shop-17; earlier, till was down at shop-17 for 10 min"
+
+
 def test_a_site_that_was_forgotten_is_not_said_to_be_back():
     forgotten = incident("node-offline", started=60, ended=0, cause=SITE_FORGOTTEN)
     assert title_of(message(forgotten)) == "Resolved: shop-17 was offline for 1 h"

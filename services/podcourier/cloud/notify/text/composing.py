@@ -7,6 +7,7 @@ line is escaped last and as a whole, so no piece of a site's text can be missed,
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from podcourier.cloud.notify.message import Incident, Message
@@ -21,15 +22,21 @@ _DETAILS = (Detail(10, 400, 10), Detail(5, 300, 10), Detail(3, 200, 5), Detail(1
 _TEST_TITLE = "A test message from podcourier"
 _TEST_BODY = "Someone ran podcourier doctor --send-test. Incidents will arrive here. Nothing needs doing."
 
-Section = Literal["open", "back", "still", "meanwhile", "ended"]
+Section = Literal["open", "back", "still", "meanwhile", "ended", "earlier"]
 _HEADINGS: dict[Section, str] = {
     "open": "New:",
     "back": "Back online:",
     "still": "Still down:",
     "meanwhile": "While offline:",
     "ended": "Resolved:",
+    "earlier": "Earlier:",
 }
-_TITLE_PREFIXES: dict[Section, str] = {"meanwhile": "while offline, ", "ended": "resolved: "}
+_TITLE_PREFIXES: dict[Section, str] = {
+    "meanwhile": "while offline, ",
+    "ended": "resolved: ",
+    "earlier": "earlier, ",
+}
+_subject = itemgetter("node", "namespace", "workload")
 
 
 class Text(NamedTuple):
@@ -41,6 +48,7 @@ class Text(NamedTuple):
 def _sections(message: Message) -> dict[Section, list[Incident]]:
     told = with_crashes(message.incidents)
     returned = {each["node"] for each in told if is_return(each) or (each["ended_at"] and each["offline"])}
+    in_trouble = {_subject(each) for each in told if not each["ended_at"] and each["workload"]}
     sections: dict[Section, list[Incident]] = {section: [] for section in _HEADINGS}
     for each in sorted(told, key=lambda each: list(VERBS).index(each["kind"])):
         if not each["ended_at"]:
@@ -48,8 +56,10 @@ def _sections(message: Message) -> dict[Section, list[Incident]]:
             sections["still" if is_still else "open"].append(each)
         elif is_return(each):
             sections["back"].append(each)
-        else:
-            sections["meanwhile" if each["offline"] else "ended"].append(each)
+        elif each["offline"]:
+            sections["meanwhile"].append(each)
+        else:  # What is in trouble again must not read as resolved.
+            sections["earlier" if _subject(each) in in_trouble else "ended"].append(each)
     return {section: incidents for section, incidents in sections.items() if incidents}
 
 
