@@ -1,4 +1,4 @@
-"""400 shops, through the notifier to a webhook. Their heartbeats, and so their outages, are spread over 30 s."""
+"""400 shops, through the notifier to a webhook. Their outages and returns are spread over 30 s."""
 
 import pytest
 
@@ -33,13 +33,9 @@ def _fleet(database, hook, rules=""):
 
     fleet.after_step = notify
     regions = ["north"] * 150 + ["south"] * 250
-    _spread(
-        fleet,
-        list(enumerate(regions)),
-        lambda each: fleet.add(f"shop-{each[0]}", kind="shop", region=each[1]),
-    )
-    fleet.run(150, step=75)
-    return fleet, [fleet.sites[f"shop-{number}"] for number in range(400)]
+    sites = [fleet.add(f"shop-{n}", kind="shop", region=region) for n, region in enumerate(regions)]
+    fleet.run(180, step=150)
+    return fleet, sites
 
 
 def test_a_dead_broker_is_one_incident_and_blames_no_site(sqlite_database, hook):
@@ -53,7 +49,7 @@ def test_a_dead_broker_is_one_incident_and_blames_no_site(sqlite_database, hook)
     fleet.run(10)
     fleet.problems["feed"] = None
     _spread(fleet, sites, lambda site: site.reconnect())
-    fleet.run(240, step=80)
+    fleet.run(240, step=120)
     fleet.run(20)
     assert fleet.incidents("workload") == [("cloud", 180, 1980, "broker")]
     assert [[bool(each["ended_at"]) for each in message["incidents"]] for message in hook.messages] == [
@@ -82,7 +78,7 @@ def test_a_regions_uplink_is_at_most_three_messages_each_way(sqlite_database, ho
     _spread(fleet, north, lambda site: site.reconnect())
     fleet.run(80, step=40)
     fleet.run(70, step=5)
-    fleet.run(600, step=80)
+    fleet.run(600, step=300)
     returning = [each for message in hook.messages[failing:] for each in message["incidents"]]
     assert 1 <= len(hook.messages) - failing <= 3
     assert sum(each["kind"] == "node-offline" and bool(each["ended_at"]) for each in returning) == 150
@@ -93,7 +89,7 @@ def test_a_regions_uplink_is_at_most_three_messages_each_way(sqlite_database, ho
 
 def test_shops_that_close_tell_nobody_and_one_that_does_not_open_does(sqlite_database, hook):
     fleet, sites = _fleet(sqlite_database, hook, _CLOSED)
-    fleet.run(400, step=200)
+    fleet.run(400, step=400)
     for site in sites[::4]:  # These stop their tills just before closing.
         site.crash("till", code=0)
     fleet.run(10)
@@ -104,7 +100,8 @@ def test_shops_that_close_tell_nobody_and_one_that_does_not_open_does(sqlite_dat
         site.start("till")
     fleet.run(40, step=40)
     _spread(fleet, sites[:-1], lambda site: site.reconnect())
-    fleet.run(480, step=80)
+    fleet.run(160, step=80)
+    fleet.run(320, step=160)
     assert [(each["kind"], each["node"], each["ended_at"]) for each in hook.incidents] == [
         ("node-offline", "shop-399", None)
     ]

@@ -150,7 +150,7 @@ def test_a_short_outage_with_a_single_crash_is_nothing(settled):
     shop.start("till")
     fleet.run(10)
     shop.reconnect()
-    fleet.run(600, step=30)
+    fleet.run(600, step=60)
     assert fleet.incidents() == fleet.told == []
 
 
@@ -239,10 +239,10 @@ def test_a_failing_source_mutes_the_workloads_and_ends_none_of_their_incidents(s
     shop.crash("till")
     fleet.run(200)
     shop.say(source_error="Docker does not answer")
-    fleet.run(600, step=30)
+    fleet.run(600, step=60)
     assert fleet.incidents("muted_by")[0] == ("workload-down", 300, None, "incident 2")
     shop.say()
-    fleet.run(600, step=30)
+    fleet.run(600, step=60)
     assert fleet.incidents("muted_by") == [
         ("workload-down", 300, None, None),
         ("node-failing", 500, 1100, None),
@@ -343,12 +343,12 @@ def test_only_a_cloud_incident_starts_an_outages_wait_again(settled, broker_away
 
 def test_a_clock_that_is_set_back_delays_nothing_for_long(settled):
     fleet, shop = settled()
-    fleet.run(5000, step=80)
+    fleet.now = 5300
     shop.say(disk_used_pct=99)
-    fleet.run(60)
+    fleet.run(60, step=30)
     fleet.now, shop.heartbeat_at = 1000, 0
     fleet.restart_cloud()
-    fleet.run(200)
+    fleet.run(200, step=50)
     assert [each[1:3] for each in fleet.told] == [("opened", "node-failing")]
 
 

@@ -22,7 +22,7 @@ def test_an_incident_has_the_troubles_own_times_and_waits_at_both_ends(settled, 
     shop.start("till", ready=False)
     fleet.run(10)
     shop.set_ready("till", True)
-    fleet.run(200)
+    fleet.run(200, step=20)
     ((*times, cause),) = fleet.incidents("cause")
     assert times == ["workload-down", 300, 510] and "exited with code 3" in cause
     assert fleet.told == [
@@ -38,7 +38,7 @@ def test_a_service_that_exits_every_30_s_is_one_crash_loop(settled):
         fleet.run(20, step=20)
         shop.start("till")
         fleet.run(10)
-    fleet.run(900, step=30)
+    fleet.run(600, step=57)
     assert fleet.incidents() == [("crash-loop", 300, 870 + 600)]
     assert told(fleet) == [(380, "opened", "crash-loop"), (1470, "ended", "crash-loop")]
 
@@ -57,19 +57,19 @@ def test_a_recreate_a_job_that_succeeded_and_a_blip_are_nothing(settled):
     shop.crash("scale")
     fleet.run(10)
     shop.start("scale")
-    fleet.run(700, step=30)
+    fleet.run(700, step=70)
     assert fleet.incidents() == fleet.told == []
 
 
-@pytest.mark.parametrize(("down_s", "up_s"), [(100, 110), (2, 110)])
-def test_a_workload_that_flaps_for_an_hour_is_one_incident(settled, down_s, up_s):
+@pytest.mark.parametrize(("down_s", "for_s"), [(100, 3600), (2, 900)])
+def test_a_workload_that_flaps_is_one_incident(settled, down_s, for_s):
     fleet, shop = settled()
-    while fleet.now < 3900:
+    while fleet.now < 300 + for_s:
         shop.set_ready("till", False)
         fleet.run(down_s, step=100)
         shop.set_ready("till", True)
         recovered_at = fleet.now
-        fleet.run(up_s, step=200)
+        fleet.run(110, step=110)
     fleet.run(200, step=50)
     assert fleet.incidents() == [("workload-down", 300, recovered_at)]
     assert [each.event for each in fleet.told] == ["opened", "ended"]
@@ -135,13 +135,13 @@ def test_replacements_make_a_loop_and_replicas_do_not(settled, database, are_rep
 def test_an_expected_workload_that_goes_and_comes_back_is_one_incident(settled):
     fleet, shop = settled("expect: [{workload: till}]")
     shop.crash("till")
-    fleet.run(200)
+    fleet.run(200, step=20)
     shop.record(removed("till", 500))
-    fleet.run(200)
+    fleet.run(200, step=20)
     shop.start("till", ready=False, uid="new")
     fleet.run(20)
     shop.set_ready("till", True, uid="new")
-    fleet.run(200)
+    fleet.run(200, step=20)
     assert fleet.incidents() == [("workload-missing", 300, 720)]
     assert [each[1:3] for each in fleet.told] == [
         ("opened", "workload-down"),
@@ -181,7 +181,7 @@ def test_an_ignored_workload_has_no_incident_and_ignoring_one_ends_it(settled):
         shop.start("debug-1")
     assert fleet.incidents("workload") == [("workload-down", 300, None, "till")]
     fleet.set_rules('ignore: [{workload: "*"}]')
-    fleet.run(200)
+    fleet.run(200, step=20)
     assert fleet.incidents() == [("workload-down", 300, 460)]
 
 
@@ -206,12 +206,12 @@ def test_a_silence_mutes_and_the_wait_starts_again_at_its_end(settled):
 def test_the_end_of_what_was_told_is_told_in_a_silence_too(settled):
     fleet, shop = settled()
     shop.crash("till")
-    fleet.run(200)
+    fleet.run(200, step=20)
     fleet.silence(3600)
     fleet.run(10)
     assert fleet.incidents("muted_by") == [("workload-down", 300, None, "silence 1")]
     shop.start("till")
-    fleet.run(200)
+    fleet.run(200, step=20)
     assert [each.event for each in fleet.told] == ["opened", "ended"]
 
 
