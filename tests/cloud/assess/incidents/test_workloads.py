@@ -182,7 +182,7 @@ def test_an_ignored_workload_has_no_incident_and_ignoring_one_ends_it(settled):
     assert fleet.incidents("workload") == [("workload-down", 300, None, "till")]
     fleet.set_rules('ignore: [{workload: "*"}]')
     fleet.run(200, step=20)
-    assert fleet.incidents() == [("workload-down", 300, 460)]
+    assert fleet.incidents("cause") == [("workload-down", 300, 460, "the rules ignore it")]
 
 
 def test_a_silence_mutes_and_the_wait_starts_again_at_its_end(settled):
@@ -213,6 +213,25 @@ def test_the_end_of_what_was_told_is_told_in_a_silence_too(settled):
     shop.start("till")
     fleet.run(200, step=20)
     assert [each.event for each in fleet.told] == ["opened", "ended"]
+
+
+@pytest.mark.parametrize(("then", "told_at"), [("stays up", []), ("stays down", [520]), ("crashes", [620])])
+def test_a_loop_within_a_silence_is_told_only_if_it_goes_on(settled, then, told_at):
+    fleet, shop = settled()
+    fleet.silence(100)
+    for _ in range(3):
+        shop.start("till")
+        fleet.run(10)
+        shop.crash("till")
+        fleet.run(10)
+    if then != "stays down":
+        shop.start("till")
+    fleet.run(260, step=20)
+    if then == "crashes":
+        shop.crash("till")
+    fleet.run(400, step=80)
+    assert [each.at for each in fleet.told if each[1:3] == ("opened", "crash-loop")] == told_at
+    assert fleet.incidents("muted_by")[0][::3] == ("crash-loop", None if told_at else "silence 1")
 
 
 def test_a_change_of_kind_is_told_only_after_a_silence(settled):

@@ -1,10 +1,18 @@
 """The times in which a site's troubles are not told, or are not their subject's fault."""
 
-from functools import partial
+from collections.abc import Sequence
 
+from podcourier.cloud.assess.incidents.decide.crash_loops import LOOP_MS
 from podcourier.cloud.assess.incidents.decide.facts import Cloud, Facts
 from podcourier.cloud.assess.incidents.decide.site_spans import LINK
-from podcourier.cloud.assess.incidents.decide.trouble import Mute, MutesBetween, Subject, cut
+from podcourier.cloud.assess.incidents.decide.trouble import (
+    CRASH_LOOP,
+    Mute,
+    MutesBetween,
+    Span,
+    Subject,
+    cut,
+)
 from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES
 from podcourier.cloud.store.schema.tables import NodeRow
 from podcourier_schemas.limits import MISSED_HEARTBEATS
@@ -23,8 +31,19 @@ class Mutes:
     def __init__(self, facts: Facts, cloud: Cloud, wait: int) -> None:
         self._facts, self._cloud, self._wait = facts, cloud, wait
 
-    def of(self, subject: Subject) -> MutesBetween:
-        return partial(self._between, subject)
+    def of(self, subject: Subject, spans: Sequence[Span]) -> MutesBetween:
+        quiet = self._after_muted_crashes(subject, spans)
+        return lambda since, until: self._between(subject, since, until) + quiet
+
+    def _after_muted_crashes(self, subject: Subject, spans: Sequence[Span]) -> list[Mute]:
+        """A loop lasts ten minutes past its last crash. If that was muted, so are they, unless it stays down."""
+        starts = {span.since for span in spans}
+        return [
+            Mute(span.until - LOOP_MS, span.until, name)
+            for span in spans
+            if span.kind == CRASH_LOOP and span.until not in starts
+            if (name := self.at(subject, span.until - LOOP_MS))
+        ]
 
     def at(self, subject: Subject, moment: int) -> str | None:
         """The closed time or the silence that holds then."""

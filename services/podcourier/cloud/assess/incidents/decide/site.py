@@ -104,7 +104,7 @@ class SiteStep:
     ) -> Followed:
         """It works on a copy. A trouble that was over already is left out."""
         stored = self._state.troubles.get(subject)
-        setting = setting._replace(mutes=mutes or self._mutes.of(subject))
+        setting = setting._replace(mutes=mutes or self._mutes.of(subject, spans))
         troubles = follow(stored and replace(stored), spans, setting)
         return [(subject, each) for each in troubles[bool(stored and stored.is_over) :]]
 

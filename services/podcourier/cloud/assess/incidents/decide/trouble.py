@@ -20,6 +20,7 @@ from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier_schemas.health.cause import cause_rank
 
 CRASH_LOOP = "crash-loop"
+IGNORED = "the rules ignore it"  # The cause of an incident that an `ignore` rule ends.
 _FLAPPING_SPANS = 5  # This many make an incident however short each is, once they have gone on for `wait`.
 
 
@@ -134,7 +135,7 @@ class Trouble:
 
     def _explains_more_than(self, cause: str | None) -> bool:
         """A workload that recovers is "starting" last, which does not say why it was down."""
-        if cause is None or self.cause is None:
+        if cause is None or self.cause is None or self.cause == IGNORED:
             return cause is None
         return cause_rank(self.cause) > cause_rank(cause) or self.cause.startswith(cause)
 

@@ -6,7 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from podcourier.cloud.assess.incidents.decide.crash_loops import LOOP_MS, crash_loops
 from podcourier.cloud.assess.incidents.decide.facts import Crash, Facts
-from podcourier.cloud.assess.incidents.decide.trouble import CRASH_LOOP, Setting, Span, Subject, Trouble
+from podcourier.cloud.assess.incidents.decide.trouble import (
+    CRASH_LOOP,
+    IGNORED,
+    Setting,
+    Span,
+    Subject,
+    Trouble,
+)
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.assess.judge.crash_log import STOP_MS
 from podcourier.cloud.assess.judge.workload import Key
@@ -134,6 +141,8 @@ def workload_spans(
     for key in sorted({*down, *crashes, *live}):
         subject, trouble, traits = Subject("workload", *key), live.get(key), facts.traits.get(key, 0)
         if rules.is_ignored(*key):
+            if trouble and trouble.is_active:  # Else its end would read as a recovery.
+                trouble.cause = IGNORED
             yield subject, []
             continue
         spans = _without_routine(down[key], trouble, _is_job(traits), setting)
