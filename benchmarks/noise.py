@@ -10,7 +10,7 @@ from benchmarks.support.figures import Figure, at_most
 from benchmarks.support.fleet import connect_fleet
 from podcourier_schemas import encode
 from podcourier_schemas.limits import MIB, REPORT_RECORDS
-from tests.support.flood import flooding_at, largest_report
+from tests.support.network.flood import flooding_at, largest_report
 
 _FLOOD_S = 20
 _ASK_EVERY_S = 0.1

@@ -22,7 +22,7 @@ from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import Database, open_store, read_store
 from podcourier.cloud.store.schema import assessor_tables, tables
-from tests.support.sites import DAY, FakeSite, assess, record
+from tests.support.samples.sites import DAY, FakeSite, assess, record
 
 _RULES = parse_rules("closed: [{time_zone: Europe/Oslo, from: '22:00', to: '06:00'}]")
 _NODES = [f"shop-{number}" for number in range(10)]

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from sqlalchemy import Engine, event
 
 from podcourier.cloud.store.database import open_store
-from tests.support.namespaces import Namespace
+from tests.support.network.namespaces import Namespace
 from tests.support.programs import PODCOURIER, Process, find_program
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 
@@ -31,9 +31,9 @@ SLOW_FIXTURES = {"control_plane", "cluster", "own_cluster", "engine_host", "brow
 SLOW_PREFIXES = (
     "tests/cli/test_common_mistakes",
     "tests/cli/test_demo",
-    "tests/cli/test_long_lists",
-    "tests/cli/test_stalled_pager",
-    "tests/cli/test_watch",
+    "tests/cli/output/test_long_lists",
+    "tests/cli/output/test_stalled_pager",
+    "tests/cli/reading/test_watch",
     "tests/cloud/assess/incidents/test_fleet",
     "tests/cloud/assess/rules/test_parsing.py::test_aliases_that_multiply",
     "tests/cloud/forward/test_lookup.py::test_the_command_prints",
@@ -48,7 +48,7 @@ SLOW_PREFIXES = (
     "tests/edge/sources/test_cases.py::test_scan_and_status",
     "tests/edge/sources/test_fuzz",
     "tests/edge/sources/test_limits",
-    "tests/edge/sources/test_live",
+    "tests/edge/sources/live/",
     "tests/edge/sources/test_unreadable",
     "tests/edge/state/test_damage.py::test_a_corrupt_file",
     "tests/edge/uplink/test_bad_links",

@@ -13,7 +13,7 @@ from benchmarks.support.fleet import node_names
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier_schemas.kubernetes import Json
-from tests.support.sites import FakeSite, assess
+from tests.support.samples.sites import FakeSite, assess
 
 _NODES = node_names(100)
 _PODS_EACH = 100

@@ -12,8 +12,8 @@ from typing import Any
 from podcourier.cloud.store.database import Database
 from tests.enroll.fleets import EnrolledFleet
 from tests.support.programs import PODCOURIER, Process, wait_until
+from tests.support.samples.sites import rows
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
-from tests.support.sites import rows
 
 _AnyBroker = Mosquitto | EnrolledFleet
 

@@ -8,8 +8,8 @@ shop-19 has been offline for an hour.
 from datetime import UTC, datetime
 from functools import partial
 
-from tests.support.incidents import add_incident
-from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, removal
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, removal
 
 
 def stamp(seconds):

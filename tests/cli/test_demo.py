@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from podcourier.cli.demo.system import claim_port, dashboard_settings
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import PODCOURIER, environment, podcourier, wait_until
-from tests.support.sites import pod
+from tests.support.samples.sites import pod
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.watch import poll
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 @pytest.fixture

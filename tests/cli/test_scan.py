@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.edge.sources.samples import pod, read, recording
-from tests.support.files import save
 from tests.support.programs import podcourier
+from tests.support.samples.files import save
 
 
 def test_it_prints_kubectls_columns(tmp_path):

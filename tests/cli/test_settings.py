@@ -8,9 +8,9 @@ import pytest
 from podcourier.cli.main import COMMANDS
 from podcourier.cli.options.common import ADDRESS, DURATION, SIZE
 from tests.cli.commands import command_named, flags_of, parsed
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import podcourier
-from tests.support.sites import pod
+from tests.support.samples.sites import pod
 
 NEEDED = {
     "get": ["pods"],

@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.sites import HOUR, FakeSite, assess, record, removal, rows
+from tests.support.samples.sites import HOUR, FakeSite, assess, record, removal, rows
 
 
 @pytest.fixture

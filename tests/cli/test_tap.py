@@ -3,10 +3,10 @@ import json
 import msgpack
 
 from podcourier_schemas import encode
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
+from tests.support.network.subscriber import ROOT
 from tests.support.programs import podcourier
-from tests.support.sites import record, removal
-from tests.support.subscriber import ROOT
+from tests.support.samples.sites import record, removal
 
 REPORT = {"stream": "s1", "after": 0, "records": [record("web", waiting="Error"), removal("db"), {"UID": 1}]}
 

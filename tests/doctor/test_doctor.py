@@ -14,11 +14,11 @@ from podcourier.link.broker import Broker
 from podcourier.link.embedded import embedded_broker
 from podcourier.link.topics import Topics
 from tests.enroll.fleets import DAY
-from tests.support.files import save
-from tests.support.namespaces import Namespace
-from tests.support.ports import free_port
+from tests.support.network.namespaces import Namespace
+from tests.support.network.ports import free_port
 from tests.support.programs import PODCOURIER, podcourier
-from tests.support.sites import pod, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod, rows
 
 LINK = ["certificate", "dns", "port", "tls", "login", "acl", "round trip"]
 

@@ -7,9 +7,9 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.support.files import save
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod
 from tests.support.servers import Mosquitto
-from tests.support.sites import pod
 
 LIMITS = "allow_anonymous true\nmax_keepalive 100\nmax_packet_size 20000\nretain_available false"
 

@@ -18,8 +18,8 @@ from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source
 from tests.edge.sources.samples import pod, read, watching, web_server, words
-from tests.support.files import save
 from tests.support.programs import wait_until
+from tests.support.samples.files import save
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -11,7 +11,7 @@ from podcourier.enroll.certificates import PEM, KeyPair
 from podcourier.enroll.fleet import enroll
 from podcourier.enroll.settings import EnrollFlags
 from podcourier.link.broker import Broker
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import Process, find_program
 
 DAY = timedelta(days=1)

@@ -8,8 +8,8 @@ import pytest
 
 from podcourier.enroll.fleet import revoke
 from tests.enroll.fleets import DEBIAN_MOSQUITTO
+from tests.support.network.subscriber import ROOT
 from tests.support.programs import Process, find_program, wait_until
-from tests.support.subscriber import ROOT
 
 TOPICS = [
     *(f"{ROOT}/{kind}/{site}" for kind in ("up", "down", "nodes") for site in ("shop-1", "shop-2")),

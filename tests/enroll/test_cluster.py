@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.manual import blocks, sections
 from tests.support.programs import environment, podcourier, wait_for_value
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 IN_NAMESPACE = ("-n", "podcourier-edge")
 

@@ -14,7 +14,7 @@ from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError, UsageError
 from tests.enroll.fleets import DAY, read_variables
 from tests.support.programs import find_program, podcourier, wait_until
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 def contents(folder):

@@ -2,9 +2,9 @@ import shutil
 import signal
 from pathlib import Path
 
-from tests.support.files import save
 from tests.support.programs import podcourier, wait_for_value, wait_until
-from tests.support.sites import FakeSite, pod, record, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import FakeSite, pod, record, rows
 
 STATES = "SELECT node, state FROM nodes ORDER BY node"
 

@@ -13,11 +13,11 @@ import pytest
 from podcourier.cloud.store.database import read_store
 from tests.enroll.fleets import DEBIAN_MOSQUITTO
 from tests.support import images
-from tests.support.files import save
 from tests.support.hosts import IMAGE, DockerHost
 from tests.support.manual import DOCS, blocks, sections
 from tests.support.programs import SEARCH_PATH, find_program, wait_for_value, wait_until
-from tests.support.sites import pod, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod, rows
 
 pytestmark = pytest.mark.timeout(900)
 

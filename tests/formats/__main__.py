@@ -15,8 +15,8 @@ from podcourier.edge.state.database import open_state
 from tests.formats import RELEASED, content
 from tests.support.pair import START, Pair
 from tests.support.programs import find_program
+from tests.support.samples.sites import FakeSite, record, removal
 from tests.support.servers import Postgres
-from tests.support.sites import FakeSite, record, removal
 
 _NOT_PORTABLE = re.compile(r"^(--|\\|SET ).*\n|^\n", re.MULTILINE)
 

@@ -11,10 +11,10 @@ from podcourier.cloud.store.database import open_store
 from podcourier.edge.state.database import STATE_FILE, open_state
 from podcourier.edge.state.migrations import MIGRATIONS
 from tests.formats import RELEASED, content
+from tests.support.network.ports import free_port
 from tests.support.pair import Pair
-from tests.support.ports import free_port
 from tests.support.programs import podcourier
-from tests.support.sites import assess
+from tests.support.samples.sites import assess
 
 
 @pytest.fixture(params=sorted(folder.name for folder in RELEASED.iterdir()))

@@ -18,8 +18,8 @@ from podcourier.link.credentials import tls_context
 from podcourier.link.failures import LinkDown
 from podcourier.link.sync_client import connect_sync
 from tests.link.test_failures import failure
+from tests.support.network.relay import Relay
 from tests.support.programs import wait_until
-from tests.support.relay import Relay
 from tests.support.servers import Mosquitto
 
 CANCEL_WHILE_CONNECTING = """

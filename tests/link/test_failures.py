@@ -14,7 +14,7 @@ from podcourier.errors import PodcourierError
 from podcourier.link import async_client
 from podcourier.link.broker import Broker
 from tests.enroll.fleets import DAY, EnrolledFleet
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import find_program
 from tests.support.servers import Mosquitto
 

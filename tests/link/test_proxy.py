@@ -11,11 +11,11 @@ from podcourier.link.proxy import Proxy
 from podcourier.link.sync_client import connect_sync
 from tests.enroll.fleets import DEBIAN_MOSQUITTO
 from tests.link.test_failures import connect, failure
-from tests.support.files import save
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
+from tests.support.network.relay import Relay
 from tests.support.programs import podcourier
-from tests.support.relay import Relay
-from tests.support.sites import pod, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod, rows
 
 LOGIN = "shop:s%C3%A9same%2F1"
 TOKEN = base64.b64encode("shop:sésame/1".encode())

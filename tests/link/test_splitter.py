@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from podcourier.link.splitter import Splitter
 from podcourier_schemas.limits import MIB, REPORT_WIRE_BYTES
-from tests.support.flood import packet, publish_packet
+from tests.support.network.flood import packet, publish_packet
 
 PING_ANSWER, AT_QOS_1 = packet(0xD0, b""), packet(0x32, b"\x00\x01t\x00\x07" + bytes(200))
 _payloads = st.binary() | st.sampled_from([124, 125, 16_380, 16_381]).map(bytes)

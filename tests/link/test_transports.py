@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from tests.enroll.fleets import DAY, DEBIAN_MOSQUITTO
-from tests.support.files import save
 from tests.support.programs import find_program, podcourier, wait_for_value
-from tests.support.sites import pod, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod, rows
 
 PASSWORD = "correct horse bättery"
 HISTORY = "SELECT status FROM history ORDER BY id"

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from tests.enroll.fleets import EnrolledFleet, read_variables
-from tests.support.files import save
 from tests.support.manual import blocks, sections
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import ROOT, Process, environment, find_program, podcourier
-from tests.support.sites import pod
+from tests.support.samples.files import save
+from tests.support.samples.sites import pod
 
 _, INSTALL_CERTIFICATE, INSTALL_UNIT, _, CHECK = blocks(
     sections("guides/production.md")["Run the cloud with systemd"], "sh"

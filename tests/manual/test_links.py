@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tests.support.incidents import add_incident
 from tests.support.manual import DOCS
 from tests.support.programs import ROOT, podcourier
-from tests.support.sites import FakeSite, assess, record
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import FakeSite, assess, record
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 INDEX = DOCS / "README.md"

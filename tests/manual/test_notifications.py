@@ -6,7 +6,7 @@ from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.notify.receivers import open_receiver
 from podcourier.cloud.notify.text import drafts
 from tests.support.manual import DOCS, blocks
-from tests.support.messages import NOW, incident, message
+from tests.support.samples.messages import NOW, incident, message
 
 PAGE = (DOCS / "guides/notifications.md").read_text()
 

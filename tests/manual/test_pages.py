@@ -20,7 +20,7 @@ import yaml
 from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.labels.writing import label_sites
 from tests.support.manual import DOCS, blocks
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import (
     SEARCH_PATH,
     environment,
@@ -29,7 +29,7 @@ from tests.support.programs import (
     wait_for_value,
     wait_until,
 )
-from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record
+from tests.support.samples.sites import DAY, HOUR, MINUTE, FakeSite, assess, record
 
 # Times, Unix milliseconds and ages differ from run to run, and with them the columns' widths.
 _VARIES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]+Z|\b\d{13}\b|\b(\d+[smhdy])+\b")

@@ -13,7 +13,7 @@ from podcourier.edge.state.database import default_state_dir
 from scripts import write_reference
 from tests.cli.commands import command_named, flags_of
 from tests.support.manual import DOCS, blocks, sections
-from tests.support.sites import FakeSite, record
+from tests.support.samples.sites import FakeSite, record
 
 PARTS = sections("reference/commands.md")
 PYTHON = (DOCS / "reference/python.md").read_text()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import ROOT, Process, environment, find_program
 from tests.support.wheels import pip_variables
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from podcourier.cloud.store.database import open_store, read_store
-from tests.support.files import save
 from tests.support.manual import blocks, sections
 from tests.support.programs import SEARCH_PATH, Process, environment, find_program, wait_for_value
-from tests.support.sites import DAY, FakeSite, pod, record, removal, rows
+from tests.support.samples.files import save
+from tests.support.samples.sites import DAY, FakeSite, pod, record, removal, rows
 
 STEPS = {title: blocks(text, "sh") for title, text in sections("guides/operations.md").items()}
 PRESENT = "SELECT name, restarts FROM pods WHERE NOT stale ORDER BY name"

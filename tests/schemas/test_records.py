@@ -7,7 +7,7 @@ import pytest
 from podcourier_schemas.json_schemas import schema_files
 from podcourier_schemas.records import BadRecord, checked
 from tests.support.programs import ROOT
-from tests.support.sites import record, removal
+from tests.support.samples.sites import record, removal
 
 GOOD = {"UID": "u1", "Name": "web", "Status": {"phase": "Running"}}
 BAD = [

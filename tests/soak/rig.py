@@ -4,8 +4,8 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
+from tests.support.network.relay import Relay
 from tests.support.programs import PODCOURIER, Process, wait_until
-from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite
 from tests.support.servers import Mosquitto, Postgres
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.files import save
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import LAB, PODCOURIER, Process, environment
+from tests.support.samples.files import save
 
 IMAGE = "localhost/busybox:lab"
 _CANNOT_RUN_HERE = 77

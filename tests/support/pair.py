@@ -8,7 +8,7 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier_schemas import Ack, decode
-from tests.support.sites import rows
+from tests.support.samples.sites import rows
 
 START = 4_000_000_000  # The views use the real clock, by which its heartbeats are then never overdue.
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import yaml
 from aiosmtpd.controller import Controller
 
-from tests.support.ports import free_port, is_listening
+from tests.support.network.ports import free_port, is_listening
 from tests.support.programs import Process, find_program, wait_until
 
 

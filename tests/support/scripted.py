@@ -17,7 +17,7 @@ from podcourier.edge.state.database import read_state
 from podcourier.edge.state.errors import DiskFault, StateDamaged
 from podcourier.edge.state.outbox import read_pods
 from tests.support.programs import wait_for_value
-from tests.support.sites import pod
+from tests.support.samples.sites import pod
 
 _LONG_AGO_S = 3600
 

@@ -17,7 +17,7 @@ from select import select
 import psycopg
 import yaml
 
-from tests.support.ports import free_port, is_listening
+from tests.support.network.ports import free_port, is_listening
 from tests.support.programs import LAB, Process, environment, find_program, wait_until
 
 

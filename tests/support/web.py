@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.web.server import serving
 from podcourier.cloud.web.settings import WebSettings
-from tests.support.ports import free_port, is_listening
+from tests.support.network.ports import free_port, is_listening
 from tests.support.programs import wait_until
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.relay import Relay
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import Subscriber
 from tests.support.scripted import ScriptedSite
 from tests.support.servers import Mosquitto
-from tests.support.subscriber import Subscriber
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.files import save
+from tests.support.network.subscriber import ROOT, fed_pods
 from tests.support.programs import podcourier, wait_for_value, wait_until
+from tests.support.samples.files import save
+from tests.support.samples.sites import HOUR, YEAR
 from tests.support.scripted import ask, noise
-from tests.support.sites import HOUR, YEAR
-from tests.support.subscriber import ROOT, fed_pods
 
 SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"
 INJECTED_BUG = Path(__file__).parent / "injected_bug"

@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from datetime import datetime
 
+from tests.support.network.subscriber import ROOT, fed_pods, retained
 from tests.support.programs import podcourier, wait_for_value
+from tests.support.samples.sites import pod
 from tests.support.scripted import ask
-from tests.support.sites import pod
-from tests.support.subscriber import ROOT, fed_pods, retained
 
 
 def kinds_retained(mosquitto):

@@ -8,12 +8,12 @@ import pytest
 
 from podcourier.link.embedded import embedded_broker
 from podcourier_schemas import encode
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import ROOT, fed_pods
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.relay import Relay
+from tests.support.samples.sites import record
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.sites import record
-from tests.support.subscriber import ROOT, fed_pods
 from tests.support.web import Client
 
 

@@ -6,8 +6,8 @@ from podcourier.edge.pods.captured import CrashLog
 from podcourier.edge.state.database import open_state
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
-from tests.support.crashes import crashed, log_of
 from tests.support.programs import wait_for_value
+from tests.support.samples.crashes import crashed, log_of
 from tests.support.scripted import ScriptedSite, ask
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from podcourier.link.embedded import embedded_broker
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.columns import kubectl_columns
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
+from tests.support.network.subscriber import ROOT, fed_pods, retained
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.subscriber import ROOT, fed_pods, retained
 
 ONE_LINE_REPORT = (
     '{"stream": "9f3c61d2", "after": 0, '

@@ -8,11 +8,11 @@ from standardwebhooks import Webhook
 
 from podcourier.cloud.store.database import read_store
 from podcourier.cloud.store.schema.declaring import metadata
+from tests.support.network.subscriber import retained
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.receivers import Answer, Hook
 from tests.support.scripted import ask
 from tests.support.servers import Postgres
-from tests.support.subscriber import retained
 from tests.support.web import Client
 
 QUICK = ("--alert-after", "1s", "--no-feed")

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from podcourier_schemas.times import format_precise_time, parse_time
-from tests.support.files import save
+from tests.support.network.relay import Relay
 from tests.support.programs import PODCOURIER, find_program, podcourier, wait_for_value, wait_until
-from tests.support.relay import Relay
+from tests.support.samples.files import save
+from tests.support.samples.sites import HOUR
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.sites import HOUR
 
 HEARTBEAT = 2
 SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"

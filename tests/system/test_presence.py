@@ -1,8 +1,8 @@
 """Whether a node is online, in the store and on the feed."""
 
+from tests.support.network.subscriber import ROOT
 from tests.support.programs import wait_for_value
 from tests.support.scripted import ask
-from tests.support.subscriber import ROOT
 
 
 def test_a_killed_agent_is_offline_at_once_and_keeps_its_rows_marked_stale(

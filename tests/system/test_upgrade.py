@@ -14,7 +14,6 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier_schemas import decode
 from tests.enroll.fleets import EnrolledFleet
-from tests.support.crashes import crashed, log_of
 from tests.support.programs import (
     PODCOURIER,
     ROOT,
@@ -24,6 +23,7 @@ from tests.support.programs import (
     wait_for_value,
     wait_until,
 )
+from tests.support.samples.crashes import crashed, log_of
 from tests.support.scripted import ask
 from tests.support.wheels import download_dropped_pins, pip_variables
 

@@ -10,7 +10,7 @@ from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.schema.views import crashes, workload_history, workloads
-from tests.support.sites import DAY, FakeSite, assess, rows
+from tests.support.samples.sites import DAY, FakeSite, assess, rows
 
 # Midnight UTC. The views take the database's clock, so a story must end within three heartbeats of the present.
 START = (time.time() // DAY - 1) * DAY

@@ -18,7 +18,7 @@ from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.watch import poll
 from tests.cloud.assess.shop import START, Shop, exited, up
-from tests.support.sites import rows
+from tests.support.samples.sites import rows
 from tests.support.web import served
 
 RULES = Rules()

@@ -15,7 +15,7 @@ from podcourier.cloud.store.database import Database, open_store, prepare
 from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.schema.timestamps import sql_milliseconds
 from tests.cloud.assess.shop import START, UNIT, Shop, exited, removed, time_of, up
-from tests.support.sites import rows
+from tests.support.samples.sites import rows
 
 TASK = "shop_till.1." + "t" * 25
 STATIC = {"uid": "5" * 32, "policy": "Always"}

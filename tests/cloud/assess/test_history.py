@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from podcourier.cloud.ingest.node_queries import forget_node
 from tests.cloud.assess.shop import START, UNIT, Shop, exited, removed, time_of, up
-from tests.support.sites import DAY, HOUR
+from tests.support.samples.sites import DAY, HOUR
 
 CLOSED = 'closed: [{time_zone: UTC, from: "01:00", to: "02:00"}]'
 COMPOSE = {"labels": {"com.docker.compose.service": "till"}}

@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier.cloud.assess.backfill.old_times import old_ready_since, old_times, outage_since
-from tests.support.sites import HOUR, YEAR
+from tests.support.samples.sites import HOUR, YEAR
 
 START = 1_800_000_000
 

@@ -6,7 +6,7 @@ from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema.incident_tables import SilenceRow, silence_rows
 from podcourier_schemas.times import from_milliseconds
 from tests.cloud.assess.shop import START, Shop, exited, up
-from tests.support.sites import HOUR
+from tests.support.samples.sites import HOUR
 
 PLANNED = [("up", 10, 1000, False), ("up", 1000, 2000, True), ("up", 2000, None, False)]
 UNPLANNED = [("up", 10, None, False)]

@@ -7,11 +7,11 @@ import pytest
 from podcourier.cloud.feed import audit
 from podcourier.link.topics import Topics
 from tests.cloud.forward.records import with_status
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import ROOT, Subscriber, fed_pods, retained
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.relay import Relay
+from tests.support.samples.sites import FakeSite, assess, record, removal
 from tests.support.servers import Mosquitto
-from tests.support.sites import FakeSite, assess, record, removal
-from tests.support.subscriber import ROOT, Subscriber, fed_pods, retained
 
 pytestmark = pytest.mark.slow
 PODS = f"{ROOT}/pods/shop-1/default"

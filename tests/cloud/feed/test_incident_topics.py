@@ -8,11 +8,11 @@ from podcourier.cloud.feed import audit
 from podcourier.cloud.notify.store_failure.rows import reserve_id
 from podcourier.cloud.store.schema.incident_tables import incident_rows
 from podcourier_schemas.times import EPOCH
-from tests.support.incidents import add_incident, change_incident
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import ROOT, Subscriber, retained
 from tests.support.programs import wait_for_value
-from tests.support.relay import Relay
-from tests.support.sites import rows
-from tests.support.subscriber import ROOT, Subscriber, retained
+from tests.support.samples.incidents import add_incident, change_incident
+from tests.support.samples.sites import rows
 
 pytestmark = pytest.mark.slow
 INCIDENTS = f"{ROOT}/incidents"

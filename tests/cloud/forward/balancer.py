@@ -7,7 +7,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 
 
 def is_list(request):

@@ -15,8 +15,8 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.watch import poll
 from tests.support.programs import ROOT, wait_for_value, wait_until
+from tests.support.samples.sites import FakeSite, record, rows
 from tests.support.servers import ControlPlane
-from tests.support.sites import FakeSite, record, rows
 
 MANIFESTS = ROOT / "deploy" / "kubernetes"
 TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"

@@ -9,9 +9,9 @@ from podcourier.cloud.ingest.node_queries import forget_node
 from podcourier.cloud.store.watch import poll
 from podcourier.doctor.cluster import check_cluster
 from tests.cloud.forward.records import DELETING, RUNNING, with_pod
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import podcourier, wait_for_value, wait_until
-from tests.support.sites import record, removal, rows
+from tests.support.samples.sites import record, removal, rows
 
 
 def test_a_dry_run_prints_each_write_once_and_makes_none(rig, cluster, mosquitto, start):

@@ -6,7 +6,7 @@ from podcourier.cloud.forward.plan.names import LEASES
 from tests.cloud.forward.records import DELETING, with_pod
 from tests.cloud.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal
+from tests.support.samples.sites import record, removal
 
 
 def restored_fields(pod):

@@ -5,7 +5,7 @@ import json
 from tests.cloud.forward.records import with_status
 from tests.cloud.forward.rig import uid_of
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal
+from tests.support.samples.sites import record, removal
 
 
 def test_a_service_and_a_replica_set_with_a_sites_labels_ignore_its_mirrors(rig, cluster):

@@ -20,7 +20,7 @@ from podcourier.edge.sources.default_paths import usual_kubeconfig
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
 from tests.support.programs import find_program, wait_for_value
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 ACCOUNT = "system:serviceaccount:podcourier-system:podcourier-cloud"
 WHO_AM_I = Write("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, "who am I")

@@ -9,9 +9,9 @@ from podcourier_schemas.columns import kubectl_columns
 from tests.cloud.forward.records import DELETING
 from tests.cloud.forward.rig import RESTRICTED, TABLE, Rig, cells_of
 from tests.edge.sources.samples import read
+from tests.support.network.subscriber import ROOT, retained
 from tests.support.programs import wait_for_value
-from tests.support.sites import rows
-from tests.support.subscriber import ROOT, retained
+from tests.support.samples.sites import rows
 
 STORED = (
     "SELECT uid, ready_containers || '/' || total_containers, status, restarts FROM pods WHERE node = :node"

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from tests.support.crashes import crashed, log_of, send_logs
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import assess, record
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.sites import assess, record
 
 
 def test_kubectl_prints_an_offline_sites_crash_for_as_long_as_the_cloud_has_the_flag(

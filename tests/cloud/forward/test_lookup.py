@@ -8,7 +8,7 @@ from podcourier.lookup import NoMatch, PodIndex, SeveralMatches
 from tests.cloud.forward.records import with_pod, with_status
 from tests.cloud.forward.rig import uid_of
 from tests.support.programs import podcourier
-from tests.support.sites import FakeSite, record
+from tests.support.samples.sites import FakeSite, record
 
 
 def placed(name, pod_ip, host_ip="10.0.0.7", kube_node="till-1", phase="Running", **details):

@@ -7,7 +7,7 @@ import pytest
 from tests.cloud.forward.records import DELETING, RUNNING, with_pod, with_status
 from tests.cloud.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal, rows
+from tests.support.samples.sites import record, removal, rows
 
 
 def test_a_pod_gets_a_mirror_that_follows_it_and_goes_with_it(rig, cluster):

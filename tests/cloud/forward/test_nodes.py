@@ -11,7 +11,7 @@ from podcourier.cloud.store.watch import poll
 from tests.cloud.forward.records import RUNNING
 from tests.cloud.forward.rig import condition, uid_of
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal, rows
+from tests.support.samples.sites import record, removal, rows
 
 HEALTHY = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False", "Ready": "True"}
 

@@ -15,7 +15,7 @@ from podcourier.cloud.forward.plan.names import LEASES
 from tests.cloud.forward.records import RUNNING
 from tests.cloud.forward.rig import Cluster, Rig, condition
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal, rows
+from tests.support.samples.sites import record, removal, rows
 
 
 @pytest.fixture(scope="module")

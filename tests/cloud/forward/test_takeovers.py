@@ -13,8 +13,8 @@ from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.watch import poll
 from tests.cloud.forward.rig import Rig, uid_of
 from tests.support.programs import wait_for_value
+from tests.support.samples.sites import record
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.sites import record
 
 
 def test_an_emptied_store_costs_no_node_and_fills_again(cluster, database):

@@ -10,7 +10,7 @@ from podcourier.cloud.forward.plan.names import LEASES, NODES, PODS
 from tests.cloud.forward.balancer import Balancer, is_list
 from tests.cloud.forward.records import with_pod, with_status
 from tests.support.programs import wait_for_value, wait_until
-from tests.support.sites import record, removal
+from tests.support.samples.sites import record, removal
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier_schemas import encode
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 def _execute(database, statement):

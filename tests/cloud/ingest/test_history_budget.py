@@ -4,7 +4,7 @@ from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.history_budget import HistoryBudget
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import encode
-from tests.support.sites import DAY, HOUR, record, removal, rows
+from tests.support.samples.sites import DAY, HOUR, record, removal, rows
 
 START, BUDGET = 1_800_000_000, 20_000
 

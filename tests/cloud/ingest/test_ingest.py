@@ -11,8 +11,8 @@ from podcourier.cloud.store.rejects import KEPT_PER_NODE
 from podcourier_schemas import decode, encode
 from podcourier_schemas.codec import encoding_of
 from podcourier_schemas.limits import PODS_PER_NODE
-from tests.support.damage import places
-from tests.support.sites import FakeSite, record, removal, rows
+from tests.support.samples.damage import places
+from tests.support.samples.sites import FakeSite, record, removal, rows
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from podcourier.cloud.store.database import read_store
 from podcourier_schemas import encode
 from podcourier_schemas.limits import KIB, MIB, PODS_PER_NODE, RECORD_DEPTH, REPORT_RECORDS
 from tests.support.programs import wait_for_value
-from tests.support.sites import record, rows
+from tests.support.samples.sites import record, rows
 
 
 def _cap():

@@ -11,8 +11,8 @@ from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.retention import prune
 from podcourier_schemas.crash_logs import digest_of
 from podcourier_schemas.times import from_milliseconds
-from tests.support.crashes import crashed, exit_of, log_of, send_logs, unhealthy
-from tests.support.sites import HOUR, FakeSite, assess, record, removal, rows
+from tests.support.samples.crashes import crashed, exit_of, log_of, send_logs, unhealthy
+from tests.support.samples.sites import HOUR, FakeSite, assess, record, removal, rows
 
 NOW = int(time.time()) - 60
 TILL = crashed("till", NOW)

@@ -5,7 +5,7 @@ import pytest
 from podcourier.cloud.ingest.node_queries import enroll_nodes, forget_node
 from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from podcourier.cloud.store.schema import views
 from podcourier.edge.pods.unreadable import marked_unreadable
 from podcourier_schemas.times import parse_time
 from tests.schemas.health.statuses import backing_off, ended, running
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 NINE = parse_time("2026-03-01T09:00:00Z").timestamp()
 

@@ -9,7 +9,7 @@ from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.store_health import StoreHealth
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.errors import StoreFull, StoreUnavailable
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 def _is_failing_after_check(database, health):

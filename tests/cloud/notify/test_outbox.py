@@ -8,9 +8,9 @@ from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import incident_tables, notify_tables, views
 from podcourier.doctor.cloud import check_outbox
 from tests.cloud.notify.rig import Rig, route, told
-from tests.support.crashes import crashed, log_of, send_logs
 from tests.support.receivers import Answer
-from tests.support.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, rows
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, rows
 
 OUTBOX = ("incident_event_rows", "announced_rows", "routed_rows", "queued_rows", "message_rows")
 

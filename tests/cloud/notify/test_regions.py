@@ -3,7 +3,7 @@
 from tests.cloud.assess.incidents.fleet import Fleet
 from tests.cloud.assess.shop import START
 from tests.cloud.notify.rig import Rig, route
-from tests.support.sites import MINUTE
+from tests.support.samples.sites import MINUTE
 
 
 def test_the_third_message_waits_for_the_receivers_sites_that_follow_and_for_no_other(database, hook):

@@ -3,7 +3,7 @@
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema.incident_tables import SilenceRow, silence_rows
 from tests.cloud.notify.rig import ALERT_AFTER, Rig, route, told
-from tests.support.sites import HOUR, MINUTE
+from tests.support.samples.sites import HOUR, MINUTE
 
 
 def test_a_silence_of_the_whole_fleet_holds_back_the_notice(sqlite_database, hook):

@@ -6,7 +6,7 @@ from podcourier.cloud.store.schema.incident_tables import incident_rows
 from podcourier.link.broker import Broker
 from tests.cloud.notify.rig import ALERT_AFTER, Rig, route, told
 from tests.support.receivers import Answer
-from tests.support.sites import MINUTE, rows
+from tests.support.samples.sites import MINUTE, rows
 
 CAUSE = "Cannot use the database"
 LONG = ALERT_AFTER + MINUTE

@@ -1,6 +1,6 @@
 from podcourier.cloud.queries.incidents import fingerprint
 from podcourier_schemas.times import EPOCH
-from tests.support.incidents import add_incident, change_incident
+from tests.support.samples.incidents import add_incident, change_incident
 
 
 def test_the_fingerprint_changes_with_all_that_can_change_in_an_incident_and_only_then(database):

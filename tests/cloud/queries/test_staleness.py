@@ -10,7 +10,7 @@ from podcourier.cloud.queries import staleness
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.tables import node_rows
-from tests.support.sites import FakeSite, record
+from tests.support.samples.sites import FakeSite, record
 
 NODE = node_rows.c
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from podcourier.cloud.forward.plan.names import dns_label, mirror_name
 from podcourier.cloud.serve_logs.server import serving_logs
 from podcourier.cloud.serve_logs.settings import LogServerSettings
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 
 
 class KubeletClient:

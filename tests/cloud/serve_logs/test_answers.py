@@ -10,8 +10,8 @@ from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.store.database import open_store
 from podcourier_schemas.times import format_time
 from tests.cloud.serve_logs.kubelet_client import log_server
-from tests.support.crashes import crashed, log_of, send_logs
-from tests.support.sites import HOUR, FakeSite, assess, record, removal
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.sites import HOUR, FakeSite, assess, record, removal
 
 AT = int(time.time()) - HOUR
 CRASH_TIME = format_time(datetime.fromtimestamp(AT, UTC))

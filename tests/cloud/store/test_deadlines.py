@@ -10,8 +10,8 @@ from podcourier.cloud.store.database import Database, open_store, prepare
 from podcourier.cloud.store.drivers.deadlines import Deadlines
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
 from podcourier.cloud.store.leadership import leader_lock
-from tests.support.relay import Relay
-from tests.support.sites import FakeSite, record, rows
+from tests.support.network.relay import Relay
+from tests.support.samples.sites import FakeSite, record, rows
 
 _SHORT = Deadlines(silence=0.5, lock=0.1, sqlite_lock=0.1, work=0.2)
 

@@ -11,11 +11,11 @@ from podcourier.cloud.store.database import Database, database_url, open_store, 
 from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.store.schema.version import weaknesses
 from podcourier.lookup import PodIndex
-from tests.support.pooler import PgBouncer
-from tests.support.ports import free_port
+from tests.support.network.pooler import PgBouncer
+from tests.support.network.ports import free_port
+from tests.support.network.relay import Relay
 from tests.support.programs import find_program
-from tests.support.relay import Relay
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 
 def _new_database(postgres, setting=None, encoding="UTF8"):

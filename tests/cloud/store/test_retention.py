@@ -12,8 +12,8 @@ from podcourier.cloud.store.schema.incident_tables import (
     incident_event_rows,
     silence_rows,
 )
-from tests.support.incidents import add_incident
-from tests.support.sites import YEAR, FakeSite, record, removal, rows
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import YEAR, FakeSite, record, removal, rows
 
 
 def _prune(database, history, incidents):

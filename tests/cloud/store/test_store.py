@@ -18,7 +18,7 @@ from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import incident_tables, notify_tables, tables, views  # noqa: F401 - it declares tables.
 from podcourier.errors import PodcourierError, UsageError
 from podcourier_migrations import REVISIONS, VERSION_TABLE
-from tests.support.sites import FakeSite, record, removal, rows
+from tests.support.samples.sites import FakeSite, record, removal, rows
 
 
 def _time(seconds):

@@ -6,10 +6,10 @@ import pytest
 
 from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.cloud.web.shops import NEW_POS, OLD_POS, ON_OLD_POS, crashing
-from tests.support.incidents import add_incident
 from tests.support.manual import sections
 from tests.support.programs import wait_for_value
-from tests.support.sites import HOUR, MINUTE, YEAR, FakeSite, record
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import HOUR, MINUTE, YEAR, FakeSite, record
 
 
 def seconds(text):

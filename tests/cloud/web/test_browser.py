@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from podcourier.cloud.process.stats import Stats
 from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, cause_conflict, open_shops
-from tests.support.incidents import add_incident, change_incident
-from tests.support.sites import FakeSite, record
+from tests.support.samples.incidents import add_incident, change_incident
+from tests.support.samples.sites import FakeSite, record
 from tests.support.web import served
 
 pytestmark = pytest.mark.parametrize("db", ["sqlite"], indirect=True)

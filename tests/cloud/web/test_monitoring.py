@@ -12,10 +12,10 @@ from podcourier.edge import monitor
 from podcourier.edge.health import EdgeHealth
 from tests.cloud.assess.incidents.fleet import Fleet
 from tests.cloud.web.shops import cause_conflict, open_shops
-from tests.support.incidents import add_incident
 from tests.support.manual import DOCS, blocks
 from tests.support.programs import ROOT, Process, find_program, wait_for_value, wait_until
-from tests.support.sites import FakeSite, assess, pod, record
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import FakeSite, assess, pod, record
 from tests.support.web import Client
 
 ALERTS = ROOT / "deploy" / "monitoring" / "alerts.yml"

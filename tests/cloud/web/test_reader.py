@@ -11,7 +11,7 @@ from podcourier.cloud.store.database import Database, open_store
 from podcourier.cloud.store.errors import StoreUnavailable
 from podcourier.cloud.web.reader import CachingReader, StoreBusy
 from tests.support.programs import wait_until
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 from tests.support.web import served
 
 

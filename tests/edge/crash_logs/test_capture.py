@@ -13,8 +13,8 @@ from podcourier.edge.sources.output.cri_files import read_log_file
 from podcourier.edge.sources.output.engine_log import window_of
 from podcourier.edge.sources.output.reader import REMOVED, NoLog, Run
 from tests.edge.sources.samples import CANARY, capture_once, read, watching, web_server, words
-from tests.support.crashes import exit_of
 from tests.support.programs import wait_until
+from tests.support.samples.crashes import exit_of
 
 AT = 1_700_000_000
 STAMP = "2023-11-14T22:13:20.5Z"

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podcourier.edge.pods.diff import changes_between
-from tests.support.damage import places
 from tests.support.programs import ROOT
-from tests.support.sites import record
+from tests.support.samples.damage import places
+from tests.support.samples.sites import record
 
 RECORDED = [
     {"UID": "u", "Name": "n", "Status": pod["status"]}

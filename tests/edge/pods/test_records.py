@@ -8,7 +8,7 @@ import pytest
 from podcourier_schemas.limits import RECORD_BYTES
 from podcourier_schemas.normalize import fingerprint
 from tests.edge.sources.samples import CANARY, columns, pod, read, words
-from tests.support.files import save
+from tests.support.samples.files import save
 
 
 @pytest.fixture

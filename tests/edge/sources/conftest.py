@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.edge.sources.outage import Outage
+from tests.edge.sources.live.outage import Outage
 from tests.edge.sources.pipeline import Pipeline
-from tests.support.relay import Relay
-from tests.support.subscriber import ROOT, Subscriber
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import ROOT, Subscriber
 
 
 @pytest.fixture

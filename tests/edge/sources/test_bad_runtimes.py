@@ -26,9 +26,9 @@ from tests.edge.sources.samples import (
     words,
     write_kubeconfig,
 )
-from tests.support.damage import with_one_wrong_value
-from tests.support.files import save
 from tests.support.programs import PODCOURIER, podcourier
+from tests.support.samples.damage import with_one_wrong_value
+from tests.support.samples.files import save
 
 KNOWN = {"old": {"UID": "old"}}
 

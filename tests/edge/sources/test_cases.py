@@ -7,9 +7,9 @@ import pytest
 from podcourier_schemas.health.siblings import site_health
 from podcourier_schemas.health.workloads import workload_of
 from tests.edge.sources.samples import CANARY, columns, pod, read, recording
-from tests.support.files import save
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import ROOT, podcourier
+from tests.support.samples.files import save
 
 CASES = ROOT / "tests" / "cases"
 FULL_TEXT = " (the runtime at the site has the full text)"

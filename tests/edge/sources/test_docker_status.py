@@ -13,7 +13,7 @@ from podcourier.edge.sources.formats.docker_pods import group_into_pods
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.workloads import workload_of
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, read, recording
-from tests.support.files import save
+from tests.support.samples.files import save
 
 UP, UNREADY = ("Running", "1/1", "Running", 0), ("Running", "0/1", "Running", 0)
 COMPOSE = {"shop-web-1": UP, "shop-worker-1": UP, "shop-worker-2": UP}

@@ -9,7 +9,7 @@ import yaml
 from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.source import SourceError
 from tests.edge.sources.samples import CANARY, columns, pod, pod_list, read, watching, words
-from tests.support.files import save
+from tests.support.samples.files import save
 
 PODS = [pod("web", message="café"), pod("db")]
 JSON = json.dumps(pod_list(*PODS), indent=2, ensure_ascii=False)

@@ -15,7 +15,7 @@ from podcourier.edge.sources.source import SourceError
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.records import checked
 from tests.edge.sources.samples import pod, pod_list, recording
-from tests.support.damage import with_one_wrong_value
+from tests.support.samples.damage import with_one_wrong_value
 
 SAMPLES = [recording("cri/sidecar-running")["kubelet"], recording("docker/compose")["inspect"][0]]
 text = st.text(st.characters(exclude_categories=["Cs", "Cc"], exclude_characters="\ufeff\xa0"), max_size=20)

@@ -14,8 +14,8 @@ from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.formats.documents import read_pods
 from podcourier_schemas.limits import MIB
 from tests.edge.sources.samples import pod, read, web_server, write_kubeconfig
-from tests.support.files import save
 from tests.support.programs import podcourier
+from tests.support.samples.files import save
 
 
 def scan_under_a_cap(spec):

@@ -8,8 +8,8 @@ import pytest
 from podcourier_schemas.health.own import why_unreadable
 from tests.edge.sources.runtimes import RecordedEngine, cri_server
 from tests.edge.sources.samples import CANARY, read, recording, watching, web_server, words
-from tests.support.files import save
 from tests.support.programs import podcourier
+from tests.support.samples.files import save
 
 
 def unknown(snapshot):

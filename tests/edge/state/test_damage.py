@@ -17,7 +17,7 @@ from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recovery import StateRecovery, set_aside
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from tests.support.sites import pod, record
+from tests.support.samples.sites import pod, record
 
 PAGE = 4096
 FORMAT_NUMBER = (62, 63)  # A flip in these bytes cannot be told from a newer release's format.

@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier.edge.state.logs.budget import LogDay
-from tests.support.sites import DAY, HOUR
+from tests.support.samples.sites import DAY, HOUR
 
 NOON = 1_800_000_000
 

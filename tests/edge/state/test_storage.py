@@ -1,4 +1,4 @@
-"""The outbox moves to memory and back. `tests/system/test_full_disk.py` does this on a disk that is really full."""
+"""The outbox moves to memory and back. `tests/system/faults/test_full_disk.py` uses a disk that is really full."""
 
 import pytest
 
@@ -11,7 +11,7 @@ from podcourier.edge.state.logs.budget import LogDay
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.state.storage import open_storage
-from tests.support.sites import record, removal
+from tests.support.samples.sites import record, removal
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from podcourier.edge.uplink.delivery import DAY_S, DeliveryState
 from podcourier_schemas import decode
 from podcourier_schemas.limits import KIB
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 
 def _with_noise(name, **details):

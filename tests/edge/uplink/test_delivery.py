@@ -9,7 +9,7 @@ from podcourier.edge.uplink.connection import MISSED_ACKS_BEFORE_WARNING
 from podcourier.edge.uplink.delivery import DAY_S, daily_restatement_after
 from podcourier_schemas import decode
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 TEN_PODS = [record(f"pod-{number}") for number in range(10)]
 # Each way: the MQTT header and topic, a TLS record, and TCP/IP headers for the packet and for its ACK.

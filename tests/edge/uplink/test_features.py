@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier_schemas import Ack
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 
 @pytest.fixture

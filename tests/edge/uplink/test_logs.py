@@ -14,9 +14,9 @@ from podcourier.edge.state.logs.budget import OVER_BUDGET
 from podcourier_schemas import decode
 from podcourier_schemas.crash_logs import no_log
 from podcourier_schemas.limits import KIB, LOG_BYTES_A_DAY
-from tests.support.crashes import crashed, log_of, unhealthy
 from tests.support.pair import START, Pair
-from tests.support.sites import DAY, HOUR, assess, record
+from tests.support.samples.crashes import crashed, log_of, unhealthy
+from tests.support.samples.sites import DAY, HOUR, assess, record
 
 DROPPED = no_log("it was dropped when the site's outbox was full")
 

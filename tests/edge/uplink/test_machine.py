@@ -4,7 +4,7 @@ import pytest
 
 from podcourier.edge.uplink.machine import MachineFacts, percent_to_report
 from tests.enroll.fleets import DAY, EnrolledFleet
-from tests.support.sites import FakeSite, rows
+from tests.support.samples.sites import FakeSite, rows
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from podcourier.cloud.ingest.stuck import EMPTY_REPORTS
 from podcourier_schemas import decode
 from podcourier_schemas.limits import KIB
 from tests.support.pair import START
+from tests.support.samples.sites import FakeSite, record, rows
 from tests.support.scripted import noise
-from tests.support.sites import FakeSite, record, rows
 
 HEALTH = "SELECT health, stale FROM nodes"
 STUCK, HEALTHY = [("stuck", True)], [("healthy", False)]

@@ -6,7 +6,7 @@ from sqlalchemy import event
 from podcourier.cloud.ingest.node_queries import enroll_nodes, forget_node
 from tests.cloud.assess.incidents.fleet import Fleet
 from tests.cloud.assess.shop import START, up
-from tests.support.sites import DAY, rows
+from tests.support.samples.sites import DAY, rows
 
 
 def told(fleet):

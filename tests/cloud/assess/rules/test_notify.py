@@ -7,7 +7,7 @@ import pytest
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.notify.receivers import open_receiver
 from podcourier.errors import UsageError
-from tests.support.messages import incident
+from tests.support.samples.messages import incident
 
 RULES = """
 notify:

@@ -10,7 +10,7 @@ from podcourier.cloud.forward.plan.sites import Role, Site, SitePod, SiteRow
 from podcourier.cloud.forward.plan.steps import Write
 from podcourier.cloud.forward.plan.summaries import ApiLease, ApiNode, ApiPod
 from podcourier_schemas.times import format_time
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 POS = "mirrors/pos"

@@ -16,7 +16,7 @@ from tests.cloud.forward.plan.builders import (
     site,
 )
 from tests.cloud.forward.records import DELETING, with_pod, with_status
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 WRITE = "may need a write"
 CREATE, DELETE = f"create mirror {POS}", f"delete mirror {POS}"

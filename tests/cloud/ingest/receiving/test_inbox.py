@@ -1,6 +1,6 @@
 from podcourier.cloud.ingest.receiving.inbox import BYTES_PER_NODE, Inbox
 from podcourier_schemas import encode
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 BIG = encode({"stream": "s", "after": 0, "records": [record(f"pod-{n}") for n in range(300)]}, "msgpack")
 

@@ -10,7 +10,7 @@ from podcourier.cloud.ingest.receiving.inbox import Inbox
 from podcourier.cloud.ingest.receiving.shedding import WASTE_BURST_S, WASTE_SHARE, ShedLog
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import encode
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 DECODING_S = 0.2
 

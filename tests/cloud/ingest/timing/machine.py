@@ -19,7 +19,7 @@ from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
 from podcourier_schemas import Ack, decode
 from podcourier_schemas.times import format_time
 from tests.support.pair import START
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 HEARTBEAT = 30
 

@@ -3,7 +3,7 @@ import pytest
 from podcourier.cloud.store.schema import tables, views
 from tests.cloud.ingest.timing.machine import Machine, changes, read
 from tests.support.pair import START
-from tests.support.sites import HOUR, YEAR, FakeSite, record, removal
+from tests.support.samples.sites import HOUR, YEAR, FakeSite, record, removal
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (HOUR, HOUR), (HOUR, 0), (0, -HOUR), (-56 * YEAR, 0)])

@@ -5,7 +5,7 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.schema import assessor_tables, tables
 from tests.cloud.ingest.timing.machine import Machine, read
 from tests.support.pair import START
-from tests.support.sites import assess
+from tests.support.samples.sites import assess
 
 
 def _statuses_at(database, *moments):

@@ -6,7 +6,7 @@ from podcourier_schemas import decode
 from podcourier_schemas.limits import REPORT_RUNS
 from tests.cloud.ingest.timing.machine import Machine, changes, downtimes, outages, read
 from tests.support.pair import START
-from tests.support.sites import HOUR, FakeSite, record
+from tests.support.samples.sites import HOUR, FakeSite, record
 
 
 @pytest.fixture

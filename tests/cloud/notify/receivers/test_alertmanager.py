@@ -3,9 +3,9 @@
 import pytest
 
 from podcourier.cloud.notify.receivers import open_receiver
-from tests.support.messages import ago, crash, incident, message
 from tests.support.programs import wait_until
 from tests.support.receivers import Alertmanager, Hook
+from tests.support.samples.messages import ago, crash, incident, message
 
 
 @pytest.fixture(scope="module")

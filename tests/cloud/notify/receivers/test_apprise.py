@@ -9,8 +9,8 @@ import pytest
 import requests
 
 from podcourier.cloud.notify.receivers import open_receiver
-from tests.support.messages import DASHBOARD, crash, incident, message
 from tests.support.receivers import Answer, Hook, Mailbox
+from tests.support.samples.messages import DASHBOARD, crash, incident, message
 
 MARKUP = [
     *("<!channel>", "<@U123>", "@everyone", "@here", "@channel", "<at>ops</at>", "&#64;all", "~town-square"),

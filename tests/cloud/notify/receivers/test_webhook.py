@@ -10,9 +10,9 @@ import standardwebhooks
 from podcourier.cloud.notify.receivers import open_receiver
 from podcourier.cloud.process.routes import read_secret
 from podcourier.errors import UsageError
-from tests.support.messages import incident, message
 from tests.support.programs import wait_until
 from tests.support.receivers import Answer, Hook
+from tests.support.samples.messages import incident, message
 
 KEY = bytes(range(64))
 SECRET = base64.b64encode(KEY).decode()

@@ -8,7 +8,7 @@ from podcourier.cloud.notify.text import drafts, title_of
 from podcourier.cloud.notify.text.wording import duration
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier_schemas.rules import IncidentKind
-from tests.support.messages import DASHBOARD, NOW, crash, incident, message
+from tests.support.samples.messages import DASHBOARD, NOW, crash, incident, message
 
 EXITED = "container till exited with code 2"
 

@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from podcourier.cloud.notify.text import drafts
 from podcourier.cloud.notify.text.escaping import escaped, one_line
-from tests.support.messages import NOW, incident, message
+from tests.support.samples.messages import NOW, incident, message
 
 PIECES = [*"<>*_~`[]()!#@&;:|\\/.-+= \n\r\t\0\u202e", "a", "1", "http", "www", "com", "#64", "amp", "    "]
 MARKDOWN = MarkdownIt("commonmark").enable(["strikethrough", "table"])

@@ -11,7 +11,7 @@ from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.store.database import open_store
 from podcourier_schemas import encode
 from tests.cli.fleet import till
-from tests.support.sites import DAY, HOUR, assess
+from tests.support.samples.sites import DAY, HOUR, assess
 
 _NODES = [f"shop-{number}" for number in range(1001)]
 _LISTED = ",".join(_NODES)

@@ -12,8 +12,8 @@ import yaml
 
 from podcourier.enroll.certificates import issue, new_authority
 from tests.edge.sources.samples import CANARY, capture_once, read, watching, web_server, words
-from tests.support.files import save
 from tests.support.programs import ROOT, wait_for_value, wait_until
+from tests.support.samples.files import save
 
 RUNNING = {"name": "app", "ready": True, "restartCount": 0, "state": {"running": {}}}
 CRASHING = {

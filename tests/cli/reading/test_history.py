@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from tests.cli.fleet import stamp
-from tests.support.sites import DAY, HOUR, FakeSite, record, removal
+from tests.support.samples.sites import DAY, HOUR, FakeSite, record, removal
 
 
 def changes(outcome):

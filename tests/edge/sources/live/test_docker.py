@@ -7,11 +7,11 @@ import pytest
 
 from podcourier.doctor.site import check_sources
 from podcourier.edge.sources.settings import SourceSettings
-from tests.edge.sources.outage import LAST_WORDS
+from tests.edge.sources.live.outage import LAST_WORDS
 from tests.edge.sources.samples import CANARY, capture_once, columns, read, watching, words
 from tests.support.hosts import IMAGE, DockerHost
 from tests.support.programs import wait_until
-from tests.support.sites import pod
+from tests.support.samples.sites import pod
 
 CRASHES_ON_CUE = "until [ -e /tmp/crash ]; do sleep 0.1; done; exit 3"
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
+from tests.support.network.subscriber import ROOT
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.subscriber import ROOT
 
 
 @pytest.mark.parametrize("state", ["separate", "copied"])

@@ -9,12 +9,12 @@ from itertools import pairwise
 from podcourier.cloud.store.rejects import KEPT_PER_NODE
 from podcourier_schemas import encode
 from tests.support import programs
-from tests.support.flood import flooding_at, largest_report
+from tests.support.network.flood import flooding_at, largest_report
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import ROOT, Subscriber
 from tests.support.programs import Process, wait_for_value, wait_until
-from tests.support.relay import Relay
+from tests.support.samples.sites import record
 from tests.support.scripted import ask
-from tests.support.sites import record
-from tests.support.subscriber import ROOT, Subscriber
 from tests.support.web import Client
 
 CROWD = 199

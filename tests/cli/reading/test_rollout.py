@@ -14,9 +14,9 @@ from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
 from tests.cli.fleet import stamp
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import PODCOURIER, environment
-from tests.support.sites import DAY, MINUTE, FakeSite, assess, record
+from tests.support.samples.sites import DAY, MINUTE, FakeSite, assess, record
 
 OLD, NEW = "shop/till:1", "shop/till:2"
 DIGEST = f"sha256:{'ab' * 32}"

@@ -10,7 +10,7 @@ from podcourier.cloud.store.database import open_store
 from tests.cloud.ingest.timing.machine import Machine
 from tests.cloud.web.shops import crashing
 from tests.support.pair import START
-from tests.support.sites import HOUR, FakeSite, assess, record, removal
+from tests.support.samples.sites import HOUR, FakeSite, assess, record, removal
 from tests.support.web import served
 
 RULES = parse_rules("expect: [{workload: till, nodes: kind=shop}]")

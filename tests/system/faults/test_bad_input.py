@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
 

@@ -6,8 +6,8 @@ from podcourier.edge.pods.captured import CheckOutput, CrashLog
 from podcourier.edge.state.database import open_state
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
-from tests.support.crashes import crashed, exit_of, log_of, send_logs, unhealthy
-from tests.support.sites import FakeSite, assess, removal
+from tests.support.samples.crashes import crashed, exit_of, log_of, send_logs, unhealthy
+from tests.support.samples.sites import FakeSite, assess, removal
 
 NOW = int(time.time()) - 60
 HOSTILE = "\x1b[2J\x1b]0;title\x07red\rfake\u202e\tcolumn\nnext"

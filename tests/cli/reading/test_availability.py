@@ -9,7 +9,7 @@ from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.schema import assessor_tables
-from tests.support.sites import DAY, HOUR, FakeSite
+from tests.support.samples.sites import DAY, HOUR, FakeSite
 
 NOW = int(time.time())
 # By node and workload: each stretch's start in hours ago, and its health. A * marks a planned one.

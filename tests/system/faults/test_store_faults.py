@@ -3,8 +3,8 @@
 import psycopg
 import pytest
 
+from tests.support.network.relay import Relay
 from tests.support.programs import wait_until
-from tests.support.relay import Relay
 from tests.support.web import Client
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from podcourier.cloud.store.database import open_store
+from tests.support.network.relay import Relay
+from tests.support.network.subscriber import fed_pods
 from tests.support.programs import find_program, podcourier, wait_for_value, wait_until
-from tests.support.relay import Relay
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.subscriber import fed_pods
 
 
 class SqliteBackup:

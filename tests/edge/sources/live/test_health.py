@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from tests.support.hosts import IMAGE, DockerHost, EdgeNode
+from tests.support.network.subscriber import ROOT as TOPICS
+from tests.support.network.subscriber import retained
 from tests.support.programs import ROOT, Process, find_program, podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
-from tests.support.subscriber import ROOT as TOPICS
-from tests.support.subscriber import retained
 from tests.support.web import Client
 
 NEW_IMAGE = "localhost/busybox:new"

@@ -12,7 +12,7 @@ import pytest
 
 from podcourier.cli.output.spool import Spool, StalledReader
 from tests.support.programs import PODCOURIER, environment, wait_until
-from tests.support.sites import FakeSite, record, rows
+from tests.support.samples.sites import FakeSite, record, rows
 
 _PODS = 1500
 _OPEN_TRANSACTIONS = """SELECT pid FROM pg_stat_activity

@@ -9,7 +9,7 @@ from math import ceil
 
 from podcourier_schemas import encode
 from podcourier_schemas.limits import REPORT_RECORDS
-from tests.support.subscriber import ROOT
+from tests.support.network.subscriber import ROOT
 
 _CONNECT = b"\x00\x04MQTT\x04\x02\x00\x00\x00\x00"  # Version 3.1.1, a clean session, no keep-alive and no id.
 _WRITE_EVERY_S = 0.01

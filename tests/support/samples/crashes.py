@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from podcourier_schemas.health.crashes import new_crashes
-from tests.support.sites import record
+from tests.support.samples.sites import record
 
 
 def _text(at):

@@ -7,7 +7,7 @@ from sqlite3 import connect
 
 from podcourier_schemas import decode
 from tests.edge.sources.samples import CANARY
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
 

@@ -12,7 +12,7 @@ import pytest
 from podcourier.cloud.store.schema.tables import metadata
 from tests.cli.fleet import stamp
 from tests.support.programs import PODCOURIER, environment
-from tests.support.sites import HOUR, rows
+from tests.support.samples.sites import HOUR, rows
 
 WRITES = [
     "DELETE FROM pod_rows",

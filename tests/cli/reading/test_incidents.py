@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from podcourier.cloud.labels.writing import label_sites
-from tests.support.incidents import add_incident, change_incident
 from tests.support.manual import blocks, sections
 from tests.support.programs import wait_for_value
-from tests.support.sites import FakeSite
+from tests.support.samples.incidents import add_incident, change_incident
+from tests.support.samples.sites import FakeSite
 
 
 @pytest.mark.parametrize(

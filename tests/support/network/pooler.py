@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.ports import free_port, is_listening
+from tests.support.network.ports import free_port, is_listening
 from tests.support.programs import Process, find_program, wait_until
 
 

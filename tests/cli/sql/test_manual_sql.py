@@ -10,7 +10,7 @@ from podcourier.cloud.store.schema.tables import forward_rows, pod_rows, setting
 from podcourier.cloud.store.schema.views import ALL
 from tests.cli.fleet import stamp
 from tests.support.manual import DOCS, INDEXED_QUESTIONS, blocks, sections, ten_questions
-from tests.support.sites import HOUR, FakeSite, record
+from tests.support.samples.sites import HOUR, FakeSite, record
 
 # For each question: the columns that are checked, and their rows.
 ANSWERS = {

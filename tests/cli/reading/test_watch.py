@@ -6,7 +6,7 @@ from sqlalchemy import text
 from podcourier.cloud.ingest.node_queries import forget_node
 from tests.cloud.web.shops import crashing
 from tests.support.programs import wait_for_value
-from tests.support.sites import FakeSite, assess, record, removal
+from tests.support.samples.sites import FakeSite, assess, record, removal
 
 
 def test_a_watch_prints_each_change_once(start, db, database):

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-from tests.support.ports import free_port
+from tests.support.network.ports import free_port
 
 
 class Relay:

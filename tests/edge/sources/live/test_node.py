@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podcourier.enroll.certificates import issue, new_authority
-from tests.edge.sources.outage import CAPTURE, LAST_WORDS
+from tests.edge.sources.live.outage import CAPTURE, LAST_WORDS
 from tests.edge.sources.samples import CANARY, read, words
 from tests.support.hosts import IMAGE, EdgeNode
 from tests.support.programs import PODCOURIER, wait_until
