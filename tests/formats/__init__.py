@@ -11,7 +11,7 @@ RELEASED = Path(__file__).parent / "released"
 
 
 def content(database):
-    """The six views as plain JSON, less `stale`, which depends on when one asks."""
+    """The views as plain JSON, less `stale`, which depends on when one asks."""
     with database.reading() as connection:
         found = {
             view.name: [

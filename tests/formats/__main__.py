@@ -15,7 +15,9 @@ from podcourier.edge.state.database import open_state
 from tests.formats import RELEASED, content
 from tests.support.pair import START, Pair
 from tests.support.programs import find_program
-from tests.support.samples.sites import FakeSite, record, removal
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import FakeSite, assess, record, removal
 from tests.support.servers import Postgres
 
 _NOT_PORTABLE = re.compile(r"^(--|\\|SET ).*\n|^\n", re.MULTILINE)
@@ -27,7 +29,11 @@ def write_store(database, edge_folder):
     other = FakeSite(database, "other")
     other.report(till, record("job"), "no record", now=START - 60, version=__version__, dropped=3)
     other.report(removal("job"), now=START - 50, source_error="Cannot reach Docker.", dropped=3)
+    scale = crashed("scale", START - 46)
+    send_logs(other, log_of(scale, "no device\n"), records=[scale], now=START - 45)
     other.bye(now=START - 40)
+    assess(database, START - 35)
+    add_incident(database, "node-offline", "other", START - 40)
     with database.writing() as connection:
         node_queries.add_missing(connection, {"enrolled"}, (START - 30) * 1000)
 
