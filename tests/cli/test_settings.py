@@ -17,13 +17,16 @@ NEEDED = {
     "availability": ["--since=2026-01-01"],
     "rollout": ["status", "till", "--image=till:2"],
     "sql": ["SELECT 1"],
+    "logs": ["till", "--node=shop-1"],
     "lookup": ["uid"],
     "forget": ["shop-1"],
     "enroll": ["--out=a"],
 }
 # These set up neither a connection nor a long-running process.
 NO_VARIABLE = {
+    "doctor": {"--send-test"},
     "get": {"--since"},
+    "logs": {"--node", "--container", "--namespace"},
     "label": {"--file"},
     "silence": {"--node", "--workload", "--for", "--reason", "--planned", "--list", "--end"},
     "availability": {"--since", "--until", "--by"},

@@ -110,7 +110,7 @@ def test_a_log_waits_for_the_clouds_upgrade(old, start_cloud, start_edge, subscr
         recorder.capture([CrashLog("uid-till", "app", log_of(till)["Run"], "last lines")], time.time())
         recorder.write()
     cloud, wire = start_cloud(store, program=old), subscribe("podcourier/v1/up/#")
-    start_edge(site)
+    start_edge(site, "--crash-logs")
     wait_for_value(lambda: ask(store, "SELECT removed FROM history ORDER BY id"), [(False,), (True,)])
     wire.wait_for_more(1)
     assert not any("logs" in decode(each.payload) for each in list(wire.messages))

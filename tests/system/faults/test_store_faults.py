@@ -58,7 +58,7 @@ def test_a_full_disk_shows_until_it_has_room_though_no_site_reports_by_then(
     disk = mounts(f"mount -t tmpfs -o size=4m tmpfs {folder}")
     cloud = start_cloud(folder / "store.db", "--http", web.address, inside=disk)
     disk.run("cp", "/dev/zero", folder / "ballast")
-    site.change(*(f"pod-{index}" for index in range(200)))
+    site.change(*(f"pod-{index}" for index in range(200)), message="x" * 4000)  # More than SQLite can free.
     edge = start_edge(site)
     wait_until(lambda: web.metrics()["part_up store"] == 0)
     cloud.wait_for_log("disk is full")

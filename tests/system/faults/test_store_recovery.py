@@ -140,14 +140,16 @@ def test_while_sqlites_disk_is_full_nothing_is_acknowledged_or_lost(
 ):
     folder = tmp_path / "disk"
     folder.mkdir()
-    disk = mounts(f"mount -t tmpfs -o size=4m tmpfs {folder}")
+    disk = mounts(f"mount -t tmpfs -o size=24m tmpfs {folder}")
     start_edge(site)
     cloud = start_cloud(folder / "store.db", inside=disk)
     site.play("till")
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
 
     assert "No space left" in disk.run("cp", "/dev/zero", folder / "ballast").stderr
-    site.play(*(f"pod-{index}" for index in range(200)))
+    # SQLite may free its log after the error. These pods need far more room than that gives.
+    site.play(*(f"pod-{index}" for index in range(400)), message="x" * 4000)
+    wait_until(lambda: site.status()["link"] in ("unanswered", "stuck"))
     cloud.wait_for_log("disk is full")
     assert site.status()["backlog"] >= 200
 
