@@ -32,14 +32,14 @@ from podcourier.cloud.assess.incidents.decide.workload_spans import next_span_at
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.cloud.store.schema.tables import NodeRow
 
-_FIRST_REPORT_MS = 5000
+_LONGEST_FIRST_REPORT_MS = 5000
 _SHORTEST_RETRY_MS, _LONGEST_RETRY_MS = 250, 10_000
 _UNHEARD_RETRY_MS = 1000
 
 
 def _first_report_ms(wait: int) -> int:
     """A first report may take several messages. What they show is old."""
-    return min(wait // 4, _FIRST_REPORT_MS)
+    return min(wait // 4, _LONGEST_FIRST_REPORT_MS)
 
 
 def begin(state: State, node: NodeRow, cloud: Cloud, now: int, wait: int) -> None:
