@@ -16,5 +16,8 @@ def flags_of(command):
 
 
 def parsed(name, *arguments):
-    """The values that the command would run with."""
+    """The values that the command would run with.
+
+    click caches a command's help flags from its first context, so one without `_ROOT` would lose `-h` for good.
+    """
     return command_named(name).make_context(name, list(arguments), _ROOT).params

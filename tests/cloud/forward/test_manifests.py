@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from podcourier.cli import cloud, edge
+from tests.cli.commands import command_named, parsed
 from tests.cloud.forward.rig import MANIFESTS
 from tests.support.programs import wait_until
 
@@ -11,7 +11,7 @@ FORWARDER = "--as=system:serviceaccount:podcourier-system:podcourier-cloud"
 
 
 @pytest.mark.parametrize(
-    ("name", "command"), [("cloud", cloud), ("edge-cluster", edge), ("edge-daemonset", edge)]
+    ("name", "command"), [("cloud", "cloud"), ("edge-cluster", "edge"), ("edge-daemonset", "edge")]
 )
 def test_a_manifests_pod_is_admitted_and_its_arguments_are_the_commands(rig, cluster, name, command):
     manifest = MANIFESTS / f"{name}.yaml"
@@ -19,8 +19,8 @@ def test_a_manifests_pod_is_admitted_and_its_arguments_are_the_commands(rig, clu
         each for each in yaml.safe_load_all(manifest.read_text()) if "template" in each.get("spec", ())
     )
     verb, *flags = workload["spec"]["template"]["spec"]["containers"][0]["args"]
-    assert command.__name__.endswith(verb)
-    command.command.make_context(verb, flags)
+    assert verb == command
+    parsed(verb, *flags)
 
     cluster.add_node("created-by-podcourier")
     cluster.add_node("machine", {"podcourier/edge": "true", "kubernetes.io/os": "linux"})
@@ -62,7 +62,9 @@ def test_the_patch_for_logs_sets_the_clouds_variables_and_a_port_of_its_service(
     )
 
     [container] = yaml.safe_load(patched)["spec"]["template"]["spec"]["containers"]
-    assert {each["name"] for each in container["env"]} < {flag.envvar for flag in cloud.command.params}
+    assert {each["name"] for each in container["env"]} < {
+        flag.envvar for flag in command_named("cloud").params
+    }
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     assert ports == {each["targetPort"]: each["port"] for each in service["spec"]["ports"]}
 
