@@ -1,14 +1,10 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
 from tests.cloud.web.shops import open_shops
-from tests.support.programs import find_program
 from tests.support.web import served
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
@@ -25,29 +21,3 @@ def shops(module_db):
         open_shops(database)
     with served(module_db) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = find_program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """A page on which no script may fail, break the content policy or load from elsewhere."""
-    context = browser.new_context(viewport={"width": 1360, "height": 900})
-    context.set_default_timeout(60_000)
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-
-    def on_console(message):
-        if message.type == "error" and "Failed to load resource" not in message.text:
-            faults.append(message.text)
-
-    page.on("console", on_console)
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
-    yield page
-    context.close()
-    assert faults == []

@@ -21,30 +21,43 @@ function setAttribute(element, name, value) {
   else element.setAttribute(name, value);
 }
 
-/** Change only what differs, so that focus, selection, scrolling and typing survive a refresh. */
+/**
+ * Changes only what differs, so that focus, selection, scrolling and typing survive a refresh.
+ *
+ * An element with a `data-key` is matched by it, and never reused for another key. The children of one with
+ * `data-steady` also keep their order, and one that has gone stays, marked, while it is in use.
+ */
 export function update(parent, ...content) {
   patchChildren(parent, h("div", content));
 }
 
-function patchChildren(parent, model) {
-  const wanted = [...model.childNodes];
-  const keys = new Set(wanted.map(keyOf));
-  for (const child of [...parent.childNodes]) {
-    if (keyOf(child) && !keys.has(keyOf(child))) child.remove();
-  }
-  wanted.forEach((next, index) => {
-    const current = parent.childNodes[index];
-    if (current?.nodeName !== next.nodeName || keyOf(current) !== keyOf(next)) {
-      parent.insertBefore(next, current ?? null);
-    } else if (!current.isEqualNode(next)) {
-      patch(current, next);
-    }
-  });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+const identity = (node) => `${node.nodeName} ${node.dataset?.key}`;
+
+function isInUse(node) {
+  const selection = getSelection();
+  return node.contains(document.activeElement) || (!selection.isCollapsed && selection.containsNode(node, true));
 }
 
-// A keyed element is never reused for another key, which would change the link that has focus.
-const keyOf = (node) => node.dataset?.key;
+function patchChildren(parent, model) {
+  const isSteady = parent.hasAttribute("data-steady");
+  const unmatched = Map.groupBy(parent.childNodes, identity);
+  const wanted = [...model.childNodes].map((next) => {
+    const current = unmatched.get(identity(next))?.shift();
+    if (current && !current.isEqualNode(next)) patch(current, next);
+    return current ?? next;
+  });
+  for (const gone of [...unmatched.values()].flat()) {
+    if (isSteady && isInUse(gone)) gone.classList.add("gone");
+    else gone.remove();
+  }
+  // To move an element would take its focus and its selection, so the others move around one that is in use.
+  let cursor = parent.firstChild;
+  for (const node of wanted) {
+    const stays = node === cursor || (node.parentNode === parent && (isSteady || isInUse(node)));
+    if (stays) cursor = node.nextSibling;
+    else parent.insertBefore(node, cursor);
+  }
+}
 
 function patch(current, next) {
   if (current.nodeType === Node.TEXT_NODE) {

@@ -1,12 +1,13 @@
 // The parts that pages are made of.
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { currentRoute, to, withParams } from "./routes.js";
+import { currentRoute, labelTerm, to, withParams } from "./routes.js";
 
 export const link = (href, ...text) => h("a", { href }, text);
 export const nodeLink = ({ node }) => link(to("node", { node }), node);
 export const podLink = ({ node, uid, name }) => link(to("pod", { node, uid }), name);
 export const workloadLink = ({ workload }) => link(to("workload", { workload }), workload);
+export const incidentLink = ({ id }, ...text) => link(to("incident", { id }), text);
 export const note = (...text) => h("span.note", text);
 export const empty = (...text) => h("p.empty", text);
 export const columns = (...cards) => h("div.columns", cards);
@@ -32,9 +33,24 @@ export const notice = (tone, lead, ...text) => h(`p.notice.${tone}`, h("strong",
 /** A definition list of the `pairs` that have a value. */
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => (value ?? false) !== false);
-  const items = known.map(([name, value]) => h("div", h("dt", name), h("dd", value)));
+  const items = known.map(([name, value]) => h("div", { "data-key": name }, h("dt", name), h("dd", value)));
   return h("dl.card.facts", { "data-key": "facts" }, items);
 }
+
+/** A list of keyed rows, which keep their order for as long as the address stays. */
+export const steady = (selector, rows) => h(selector, { "data-key": location.hash, "data-steady": "" }, rows);
+
+function labelChips(labels, address) {
+  const chip = ([key, value]) => h("a.chip", { href: address(labelTerm(key, value)) }, `${key}=${value}`);
+  const entries = Object.entries(labels ?? {});
+  return entries.length > 0 && entries.map(chip);
+}
+
+export const podLabelChips = (labels) => labelChips(labels, (selector) => to("pods", { selector }));
+export const siteLabelChips = (labels) => labelChips(labels, (term) => to("nodes", { node_selector: term }));
+
+/** A container's last lines. A long log scrolls, and starts at its end. */
+export const logLines = (text) => h("div.log", { tabindex: 0, role: "group", "aria-label": "Last lines" }, h("pre", text));
 
 /** `cells` maps "Title.class" to a function of the row. Empty columns are left out; on a phone, rows become cards. */
 export function table(rows, key, cells) {
@@ -43,9 +59,9 @@ export function table(rows, key, cells) {
     .map(([name, cell]) => ({ title: name.split(".")[0], kind: name.split(".")[1], cell }));
   const head = fields.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));
   const line = (row) =>
-    fields.map(({ title, kind, cell }) => h("td", { "data-title": title, class: kind }, cell(row)));
+    fields.map(({ title, kind, cell }) => h("td", { "data-key": title, "data-title": title, class: kind }, cell(row)));
   const body = rows.map((row) => h("tr", { "data-key": key(row) }, line(row)));
-  return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", body)));
+  return h("div.scroller", h("table", h("thead", h("tr", head)), steady("tbody", body)));
 }
 
 export function pager({ items, total, offset, limit }, parameter = "offset") {

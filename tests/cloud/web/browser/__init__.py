@@ -1,0 +1,1 @@
+"""The dashboard in headless Chromium. This is a package, so that its tests can share one browser."""

@@ -1,0 +1,31 @@
+"""Steps that the tests of several pages take."""
+
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)>\"'&amp;?a=b%"
+# Far quicker than loading the page anew, and the last page's text cannot be mistaken for the next one's.
+GO_AND_CLEAR = """hash => new Promise((done) => {
+    addEventListener("hashchange", () => done(document.querySelector("main").replaceChildren()), { once: true });
+    location.hash = hash;
+})"""
+
+
+def card(page, title):
+    return page.locator(".card").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def follow(page, name, title):
+    page.get_by_role("link", name=name, exact=True).first.click()
+    expect(page.locator("h1")).to_have_text(title)
+
+
+def visit_each(page, client, pages):
+    """Each address shows its words, and is no wider than a desktop or a phone."""
+    page.goto(f"{client.url}#/start")
+    for address, words in pages.items():
+        page.evaluate(GO_AND_CLEAR, f"#/{address}")
+        expect(page.locator("main")).to_contain_text(words)
+        expect(page.locator("main img")).to_have_count(0)
+        for width in (1360, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, address

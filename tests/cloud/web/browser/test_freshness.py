@@ -1,0 +1,70 @@
+"""What may be out of date does not look current."""
+
+import re
+import time
+from datetime import datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from podcourier.cloud.process.stats import Stats
+from tests.cloud.web.shops import cause_conflict
+from tests.support.samples.sites import FakeSite, record
+from tests.support.web import served
+
+PAGES_OF_ONE_POD = {
+    "": "Fleet",
+    "nodes": "Nodes",
+    "node?node=shop": "shop",
+    "pods": "Pods",
+    "workload?workload=pos": "pos",
+    "workloads": "Workloads",
+    "search?q=s": "Search",
+    "pod?node=shop&uid=uid-pos": "pos",
+}
+
+
+@pytest.mark.parametrize("cause", ["offline", "overdue", "source", "conflict"])
+def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, store, sqlite_database, serve):
+    site = FakeSite(sqlite_database, "shop", heartbeat=30 if cause == "overdue" else 3600)
+    an_hour_ago = time.time() - 3600
+    site.report(record("pos"), now=an_hour_ago, source_error="denied" if cause == "source" else None)
+    if cause == "offline":
+        site.bye()
+    if cause == "conflict":
+        cause_conflict(sqlite_database, "shop")
+    url = serve(store).url
+
+    for address, title in PAGES_OF_ONE_POD.items():
+        page.goto(f"{url}#/{address}")
+        expect(page.locator("h1")).to_have_text(title)
+        # The lanes and the list of states are the past, which is known.
+        green = page.locator("main .ok:not(.lane *, [data-key='Ups and downs'] *)")
+        assert green.count() == 0, address
+    expect(page.locator(".lane").first.locator("span").last).to_have_class("stale")
+
+
+def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, sqlite_database, serve):
+    def delayed(route):
+        answer = route.fetch().json()
+        read_at = datetime.fromisoformat(answer["as_of"]) - timedelta(minutes=5)
+        route.fulfill(json=answer | {"as_of": read_at.isoformat()})
+
+    page.route("**/api/v1/nodes", delayed)
+    page.goto(f"{serve(store).url}#/nodes")
+    expect(page.locator("#freshness .stale")).to_have_text(re.compile(r"[45]m old"))
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#freshness .ok")).to_have_text("Live")
+
+
+def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, store, sqlite_database):
+    FakeSite(sqlite_database, "shop").report(record("pos"))
+    with served(store) as client:
+        page.goto(f"{client.url}#/nodes")
+        expect(page.locator("#freshness")).to_have_text("Live")
+
+    expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer. This page is")
+    expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
+    with served(store, port=client.port, stats=Stats(problems={"broker": "Connection refused."})):
+        expect(page.get_by_role("alert")).to_have_text("The cloud's broker: Connection refused.")
+        expect(page.locator("main")).to_have_css("filter", "none")
