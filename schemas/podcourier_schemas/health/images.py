@@ -63,12 +63,6 @@ class ContainerImage(NamedTuple):
         image = parse_image(wanted)
         return image.digest in self.digests if image.digest else image[:2] == parse_image(self.image)[:2]
 
-    def same_build(self, other: "ContainerImage") -> bool:
-        """Runtimes give different kinds of digest for one build, so two that differ leave it to the names."""
-        return not self.digests.isdisjoint(other.digests) or parse_image(self.image) == parse_image(
-            other.image
-        )
-
 
 def _image(container: Json, declared: list[Json], spec_decides: bool) -> str:
     """The status says what runs, while the spec may be ahead of it. But the status may give only an id."""

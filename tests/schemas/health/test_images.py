@@ -28,8 +28,6 @@ def test_a_container_runs_an_image_by_its_tag_or_by_its_digest():
     container = ContainerImage("cache", "docker.io/library/redis:latest", f"docker.io/library/redis@{ONE}")
     assert all(map(container.runs, ["redis", "redis:latest", f"mirror.example/redis:7@{ONE}", ONE]))
     assert not any(map(container.runs, ["redis:7", f"redis:latest@{OTHER}", "shop/redis"]))
-    assert container.same_build(ContainerImage("db", f"redis@{ONE}"))
-    assert not container.same_build(ContainerImage("cache", "redis:7", OTHER))
 
 
 def test_the_images_are_those_that_run_and_the_spec_only_fills_gaps():
