@@ -48,8 +48,8 @@ def command(
       podcourier availability --since 30d --workload till
       podcourier availability --since 2026-03-01 --until 2026-04-01 --by region -o csv
     """
-    from podcourier.cloud.labels.edits import checked_key
     from podcourier.cloud.queries.availability import availability, columns_of
+    from podcourier.cloud.store.label_keys import checked_key
 
     if since >= (until or datetime.now(UTC)):
         raise click.UsageError(f"--since must be earlier than {'--until' if until else 'now'}.")

@@ -8,11 +8,11 @@ from operator import itemgetter
 import click
 
 from podcourier.cli.options.read import open_database, output_options
-from podcourier.cli.output.formats import cell_value
 from podcourier.cli.output.layouts import Layout
 from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.cli.output.spool import spooled_stdout
+from podcourier.row_text import cell_value
 from podcourier.saved_text import decode_saved
 
 

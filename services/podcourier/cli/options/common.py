@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import os
 import re
 from collections.abc import Callable
@@ -16,9 +15,9 @@ from podcourier.errors import PodcourierError
 from podcourier.link.broker import EMBEDDED_URL, Broker
 from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier.logs import configure_logs
+from podcourier.quantities import SECONDS, parse_quantity
 
 Command = Callable[..., Any]
-_NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
 
 
 class _ExpandedPath(click.Path):
@@ -58,27 +57,16 @@ class _Quantity(click.ParamType[float]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         least, most = self._bounds
-        amount = self._parse(str(value))
-        if not self._parse(least) <= amount <= self._parse(most):
+        amount = parse_quantity(str(value), self._units)
+        if not parse_quantity(least, self._units) <= amount <= parse_quantity(most, self._units):
             problem = f"{value!r} is not a {self.name} from {least} to {most}."
             self.fail(f"{problem} Write it like {self._examples}.", param, ctx)
         return amount
 
-    def _parse(self, text: str) -> float:
-        """Returns NaN for invalid text, which then fails the bounds check."""
-        text = text.strip().lower()
-        if re.fullmatch(_NUMBER, text):
-            return float(text)
-        term = rf"({_NUMBER}) *({'|'.join(self._units)})(?![a-z]) *"
-        if not re.fullmatch(f"(?:{term})+", text):
-            return math.nan
-        return sum(float(number) * self._units[unit] for number, unit in re.findall(term, text))
 
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-DURATION = _Quantity("duration", _SECONDS, ("1ms", "36500d"), "500ms, 30s, 10m or 7d")
-DURATION_OR_ZERO = _Quantity("duration", _SECONDS, ("0s", "36500d"), "0, 30s or 10m")
-PAUSE = _Quantity("duration", _SECONDS, ("0s", "1h"), "0, 500ms or 5s")
+DURATION = _Quantity("duration", SECONDS, ("1ms", "36500d"), "500ms, 30s, 10m or 7d")
+DURATION_OR_ZERO = _Quantity("duration", SECONDS, ("0s", "36500d"), "0, 30s or 10m")
+PAUSE = _Quantity("duration", SECONDS, ("0s", "1h"), "0, 500ms or 5s")
 SIZE = _Quantity(
     "size",
     {"b": 1}

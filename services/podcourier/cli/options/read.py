@@ -1,25 +1,23 @@
 """The flags of the commands that read the store."""
 
 import functools
-import re
 from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from podcourier.cli.options.common import DURATION, Command, db_option, option
-from podcourier.errors import PodcourierError
-from podcourier_schemas.times import parse_time
+from podcourier.cli.options.common import Command, db_option, option
+from podcourier.errors import PodcourierError, UsageError
+from podcourier.typed_times import parse_typed_time
 
 if TYPE_CHECKING:
     from podcourier.cloud.queries.selection.filters import Filter
     from podcourier.cloud.store.database import Database
 
 _MAX_COMPLETIONS = 200
-_UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")
 
 
 class _NameType(click.ParamType[str]):
@@ -35,19 +33,10 @@ class _TimeType(click.ParamType[datetime]):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        text = str(value).strip().lower()
-        if text == "now":
-            return datetime.now(UTC)
-        if _UNIX_TIME.fullmatch(text):
-            return datetime.fromtimestamp(float(text), UTC)
-        if not text.isdecimal() and (instant := parse_time(text.removesuffix(" utc"))):
-            return instant
         try:
-            ago = DURATION.convert(text.removesuffix("ago"), param, ctx)
-            return datetime.now(UTC) - timedelta(seconds=ago)
-        except click.BadParameter:
-            cure = "Write how long ago, like 90m or 2d, or a time like 2026-03-01T14:30Z."
-            self.fail(f"{value!r} is not a time. {cure}", param, ctx)
+            return parse_typed_time(str(value), datetime.now(UTC))
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
 
 
 NAME = _NameType()

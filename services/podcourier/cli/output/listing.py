@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NoReturn
 
-from podcourier.cli.output.formats import json_text, print_csv, print_json, print_yaml
+from podcourier.cli.output.formats import print_csv, print_json, print_yaml
 from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.progress import Progress
 from podcourier.cli.output.spool import spooled_stdout
 from podcourier.cli.output.tables import TextTable
+from podcourier.row_text import json_text
 
 TABLES = ("table", "wide")
 _POLL_S = 0.5

@@ -12,7 +12,8 @@ from contextlib import suppress
 from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
-from podcourier.cloud.labels.edits import MAX_LABELS, Edit, checked_key, checked_node, checked_value, is_key
+from podcourier.cloud.labels.edits import MAX_LABELS, Edit, checked_node, checked_value
+from podcourier.cloud.store.label_keys import checked_key, is_key
 from podcourier.errors import UsageError
 from podcourier.saved_text import decode_saved
 from podcourier_schemas.limits import MIB
