@@ -34,7 +34,7 @@ class Authority:
                 f"The CA in {self.folder} expired on {self.pair.expires:%Y-%m-%d}. Check this machine's clock; "
                 "if it is right, enroll every site again in a new --out."
             )
-        pair = issue(self.pair, name, now + timedelta(seconds=min(valid_for, left)), hosts)
+        pair = issue(self.pair, name, now + timedelta(seconds=min(valid_for, left)), hosts, now)
         self.ledger.issued[pair.serial] = IssuedCertificate(name=name, expires=pair.expires)
         return pair
 

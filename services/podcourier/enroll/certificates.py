@@ -4,7 +4,7 @@ import ipaddress
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from podcourier.enroll.identities import AUTHORITY
+from podcourier.link.identity.serials import new_serial
+from podcourier.link.identity.signing import PublicKey, new_key, private_pem
 from podcourier_schemas.times import EPOCH
 
 PEM = serialization.Encoding.PEM
@@ -42,8 +44,7 @@ class KeyPair:
 
     @property
     def key_pem(self) -> str:
-        plain = serialization.NoEncryption()
-        return self.key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, plain).decode()
+        return private_pem(self.key)
 
     @property
     def serial(self) -> str:
@@ -64,7 +65,7 @@ class KeyPair:
 
 
 def _certificate_builder(
-    name: str, key: ec.EllipticCurvePrivateKey, expires: datetime, *, is_authority: bool
+    name: str, key: PublicKey, now: datetime, expires: datetime, *, is_authority: bool
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
         digital_signature=not is_authority,
@@ -80,13 +81,13 @@ def _certificate_builder(
     return (
         x509.CertificateBuilder()
         .subject_name(_subject(name))
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
+        .public_key(key)
+        .serial_number(new_serial(now.timestamp()))
         .not_valid_before(EPOCH)  # A machine with no hardware clock boots in 1970, and must still connect.
         .not_valid_after(expires)
         .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
 
 
@@ -106,25 +107,34 @@ def _host_name(host: str) -> x509.GeneralName:
 
 
 def new_authority(now: datetime) -> KeyPair:
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = new_key()
     name = f"{AUTHORITY} {secrets.token_hex(4)}"
-    builder = _certificate_builder(name, key, now + _AUTHORITY_LIFETIME, is_authority=True)
+    builder = _certificate_builder(name, key.public_key(), now, now + _AUTHORITY_LIFETIME, is_authority=True)
     return KeyPair(builder.issuer_name(_subject(name)).sign(key, hashes.SHA256()), key)
 
 
-def issue(authority: KeyPair, name: str, expires: datetime, hosts: Sequence[str] = ()) -> KeyPair:
+def certify(
+    authority: KeyPair, name: str, key: PublicKey, now: datetime, expires: datetime, hosts: Sequence[str] = ()
+) -> x509.Certificate:
     """With `hosts` a server's certificate, else a client's. Never both: a site must not pose as the broker."""
-    key = ec.generate_private_key(ec.SECP256R1())
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = (
-        _certificate_builder(name, key, expires, is_authority=False)
+        _certificate_builder(name, key, now, expires, is_authority=False)
         .issuer_name(authority.certificate.subject)
         .add_extension(_authority_key_id(authority), critical=False)
         .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
     )
     if hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
-    return KeyPair(builder.sign(authority.key, hashes.SHA256()), key)
+    return builder.sign(authority.key, hashes.SHA256())
+
+
+def issue(
+    authority: KeyPair, name: str, expires: datetime, hosts: Sequence[str] = (), now: datetime | None = None
+) -> KeyPair:
+    """A new key, and its certificate."""
+    key = new_key()
+    return KeyPair(certify(authority, name, key.public_key(), now or datetime.now(UTC), expires, hosts), key)
 
 
 def revocation_list(authority: KeyPair, revoked: Mapping[str, datetime]) -> str:

@@ -32,6 +32,20 @@ class Topics:
     def down(self, node: str) -> str:
         return f"{self.root}/down/{node}"
 
+    @property
+    def join(self) -> str:
+        """One topic for all boxes, so that an invitation's holder can leave only one retained message."""
+        return f"{self.root}/identity/join"
+
+    def joined(self, client_id: str) -> str:
+        return f"{self.root}/identity/joined/{client_id}"
+
+    def renew(self, node: str) -> str:
+        return f"{self.root}/identity/renew/{node}"
+
+    def renewed(self, node: str) -> str:
+        return f"{self.root}/identity/renewed/{node}"
+
     def pod(self, node: str, namespace: str, name: str) -> str:
         return f"{self.root}/pods/{node}/{namespace}/{name}"
 
