@@ -1,7 +1,9 @@
-"""Rewrites the end of docs/reference/commands.md, from its heading "Commands" on, from the CLI itself."""
+"""Rewrites the end of docs/reference/commands.md, from its heading "Commands" on, from the CLI itself.
+
+Each flag is described once: in its group of shared flags, or else under the first command that has it.
+"""
 
 import inspect
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,24 +18,20 @@ from podcourier.cli.options.web import web_options
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference/commands.md"
 _HEADING = "## Commands\n"
-_OPENING = (
-    "`podcourier COMMAND --help` adds examples, and `podcourier --version` prints the release.\n"
-    "`scripts/write_reference.py` writes the rest of this page from the commands themselves."
-)
+_OPENING = "<!-- scripts/write_reference.py writes the rest of this page. -->"
 _SHARED = {
-    "Broker": broker_options,
-    "Source": reading_options,
-    "Forwarding": forward_options,
-    "Dashboard": web_options,
-    "Filter": filter_options,
-    "Output": output_options,
-    "Log": log_options,
+    "broker": broker_options,
+    "source": reading_options,
+    "forwarding": forward_options,
+    "dashboard": web_options,
+    "filter": filter_options,
+    "output": output_options,
+    "log": log_options,
 }
-_TABLE_HEAD = ("| flag | variable | default | meaning |", "|---|---|---|---|")
 _ROOT = click.Context(podcourier, **podcourier.context_settings)
 
 
-def _row(flag: click.Option) -> str:
+def _entry(flag: click.Option) -> str:
     meaning, _, described = (flag.help or "").partition("  [default: ")
     names = ", ".join([*flag.opts, *flag.secondary_opts])
     usage = names if flag.is_flag else f"{names} {flag.make_metavar(_ROOT).strip('[]')}"
@@ -42,34 +40,49 @@ def _row(flag: click.Option) -> str:
         default = "required"
     elif isinstance(flag.default, str | int | float) and not flag.is_flag:
         default = f"`{flag.default}`"
-    cells = (f"`{usage}`", f"`{flag.envvar}`" if flag.envvar else "", default, meaning)
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    return f"- `{usage}`{'' if flag.envvar else '†'}{f' ({default})' if default else ''}: {meaning}"
 
 
-def _rows(command: click.Command) -> list[str]:
-    return [_row(flag) for flag in command.params if isinstance(flag, click.Option)]
+def _entries(command: click.Command) -> dict[str, str]:
+    """Each flag's line on the page, and its long name."""
+    return {
+        _entry(flag): max(flag.opts, key=len) for flag in command.params if isinstance(flag, click.Option)
+    }
 
 
-def _section(name: str, shared: dict[str, list[str]]) -> Iterator[str]:
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _section(name: str, shared: dict[str, dict[str, str]], anchors: dict[str, str]) -> Iterator[str]:
+    """`anchors` says where each entry is described, and gains this command's own."""
     command = podcourier.get_command(_ROOT, name)
     assert command is not None
+    summary = " ".join(inspect.cleandoc(command.help or "").partition("\n\n")[0].split())
     arguments = command.collect_usage_pieces(click.Context(command, _ROOT))[1:]
-    description = inspect.cleandoc(command.help or "").partition("\b")[0].strip()
-    yield f"### `{' '.join([name, *arguments])}`\n\n{description}"
-    rows = _rows(command)
-    groups = [title for title, members in shared.items() if set(members) <= set(rows)]
-    if own := [row for row in rows if not any(row in shared[title] for title in groups)]:
-        yield "\n".join([*_TABLE_HEAD, *own])
+    yield f"### `{name}`"
+    yield f"`{' '.join([name, *arguments])}`: {summary}" if arguments else summary
+
+    entries = _entries(command)
+    groups = [title for title, members in shared.items() if members.keys() <= entries.keys()]
+    rest = [entry for entry in entries if not any(entry in shared[title] for title in groups)]
+    own = [entry for entry in rest if entry not in anchors]
+    links = [f"[`{entries[entry]}`](#{anchors[entry]})" for entry in rest if entry in anchors]
     if groups:
-        links = ", ".join(f"[{title.lower()}](#{title.lower()}-flags)" for title in groups)
-        yield f"It takes the {re.sub(', (?!.*, )', ' and ', links)} flags{' too' if own else ''}."
+        links.append(f"the {_listed([f'[{title}](#{title}-flags)' for title in groups])} flags")
+    anchors |= dict.fromkeys(own, name)
+    if own:
+        yield "\n".join(own)
+    if links:
+        yield f"It {'also ' if own else ''}takes {_listed(links)}."
 
 
 def page() -> str:
-    shared = {title: _rows(click.command()(add(lambda: None))) for title, add in _SHARED.items()}
-    parts = [_OPENING, *(part for name in COMMANDS for part in _section(name, shared))]
+    shared = {title: _entries(click.command()(add(lambda: None))) for title, add in _SHARED.items()}
+    anchors = {entry: f"{title}-flags" for title, entries in shared.items() for entry in entries}
+    parts = [_OPENING, *(part for name in COMMANDS for part in _section(name, shared, anchors))]
     parts.append("## Shared flags")
-    parts += ["\n".join([f"### {title} flags\n", *_TABLE_HEAD, *rows]) for title, rows in shared.items()]
+    parts += ["\n".join([f"### {title.title()} flags\n", *entries]) for title, entries in shared.items()]
     return f"{PAGE.read_text().partition(_HEADING)[0]}{_HEADING}\n" + "\n\n".join(parts) + "\n"
 
 

@@ -55,7 +55,7 @@ def follow(tmp_path, db, mosquitto):
         return steady(done.stdout + done.stderr)
 
     def follow_page(page, least_steps=6):
-        ports = {"1883": str(mosquitto.port), "8080": str(free_port())}
+        ports = {"1883": str(mosquitto.port), "8080": str(free_port()), "9099": str(free_port())}
         text = re.sub("|".join(ports), lambda port: ports[port[0]], (DOCS / page).read_text())
         steps = re.findall(r"^```(sh|python|console)\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
         assert len(steps) >= least_steps

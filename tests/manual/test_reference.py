@@ -16,6 +16,10 @@ from tests.support.manual import DOCS, blocks, sections
 from tests.support.samples.sites import FakeSite, record
 
 PARTS = sections("reference/commands.md")
+HEADINGS = {
+    title.strip("`").lower().replace(" ", "-"): text
+    for title, text in sections("reference/commands.md", "###").items()
+}
 PYTHON = (DOCS / "reference/python.md").read_text()
 
 
@@ -25,8 +29,23 @@ def row_of(text, first_cell):
 
 def test_the_commands_and_flags_are_those_of_the_cli():
     assert write_reference.PAGE.read_text() == write_reference.page(), "Run scripts/write_reference.py."
-    listed = set(re.findall(r"\| `(PODCOURIER_\w+)` \|", PARTS["Commands"] + PARTS["Shared flags"]))
-    assert listed | {None} == {flag.envvar for name in COMMANDS for flag in flags_of(command_named(name))}
+
+
+def flags_under(heading):
+    """The long name of each flag that is described there, and the variable that the page's rule gives it."""
+    entries = re.findall(r"^- `(?:-\w, )?(--[-\w]+)[^`]*`(†?)", HEADINGS[heading], re.MULTILINE)
+    return {
+        flag: None if mark else "PODCOURIER_" + flag[2:].upper().replace("-", "_") for flag, mark in entries
+    }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_reader_finds_each_flag_of_a_command_and_its_variable(name):
+    found = flags_under(name)
+    for text, anchor in re.findall(r"\[`?([-\w]+)`?\]\(#(.*?)\)", HEADINGS[name]):
+        there = flags_under(anchor)
+        found |= {text: there[text]} if text.startswith("--") else there
+    assert found == {max(flag.opts, key=len): flag.envvar for flag in flags_of(command_named(name))}
 
 
 @pytest.mark.parametrize("kind", [DURATION, SIZE, TIME])

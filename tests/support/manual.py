@@ -39,7 +39,12 @@ def ten_questions(is_sqlite, **values):
     for heading, text in sections("reference/sql.md", "###").items():
         number, _, title = heading.partition(". ")
         if number.isdigit():
-            (sql,) = (block for block in blocks(text, "sql") if not block.startswith(other_database))
+            queries = blocks(text.partition("\n## ")[0], "sql")
+            (sql,) = (query for query in queries if not query.startswith(other_database))
+            if not is_sqlite:
+                sql = re.sub(
+                    r"datetime\('now', '-(.*?)'\)", r"now() - interval '\1'", sql
+                )  # As the page says.
             for name, value in values.items():
                 sql = sql.replace(_EXAMPLES[name], f"'{value}'")
             questions[int(number)] = Question(title, sql)

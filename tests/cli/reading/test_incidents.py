@@ -1,4 +1,4 @@
-"""`get incidents`, and the SQL page's questions on them."""
+"""`get incidents`, and the SQL page's query on them."""
 
 import csv
 import json
@@ -86,12 +86,7 @@ def test_a_watch_prints_each_start_change_and_end_once(start, db, database):
     then_shows((2, "silence 1", True))
 
 
-def test_the_sql_pages_questions_get_their_answers(ask, fleet):
-    other_database = "-- Postgres" if fleet.database.is_sqlite else "-- SQLite"
-    queries = blocks(sections("reference/sql.md")["Questions on incidents"], "sql")
-    untold, offline, worst = (
-        ask("sql", query, "-o", "json") for query in queries if not query.startswith(other_database)
-    )
+def test_the_sql_page_finds_the_incidents_that_nobody_was_told_of(ask):
+    (query,) = blocks(sections("reference/sql.md")["Incidents that nobody has been told of"], "sql")
+    untold = ask("sql", query, "-o", "json")
     assert (untold.column("id"), untold.column("muted_by")) == ([6], ["silence 1"])
-    assert (offline.column("node"), offline.column("workload")) == (["shop-17"], ["pos"])
-    assert worst.json[0] == {"node": "shop-17", "kind": "node-offline", "incidents": 2, "minutes": 150}

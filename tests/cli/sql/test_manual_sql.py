@@ -96,9 +96,9 @@ def test_the_page_lists_every_column_of_the_views(ask):
     }
     assert len(views) == len(ALL)
     for view, body in views.items():
-        first_cells = re.findall(r"^\| (`.*?) \|", body.partition("\n## ")[0], re.MULTILINE)
+        listed = re.findall(r"^- (`[^:]*`):", body.partition("\n## ")[0], re.MULTILINE)
         columns = ask("sql", f"SELECT * FROM {view} LIMIT 0", "-o", "csv").out.strip().split(",")
-        assert sorted(re.findall(r"\w+", " ".join(first_cells))) == sorted(columns)
+        assert sorted(re.findall(r"\w+", " ".join(listed))) == sorted(columns)
 
 
 def test_the_pages_commands_answer(ask):
