@@ -38,8 +38,8 @@ def _unique_names(columns: Sequence[str]) -> list[str]:
 def command(query: str, db: str | None, output: str, no_headers: bool) -> None:
     """Run one SQL query on the store, or with - the one on standard input. It only reads.
 
-    The store has pods, containers, history, nodes, node_history, workloads, workload_history, crashes and
-    rejects. docs/reference/sql.md lists their columns.
+    The store has pods, containers, history, nodes, node_history, workloads, workload_history, crashes,
+    incidents and rejects. docs/reference/sql.md lists their columns.
 
     \b
     Examples:
