@@ -41,7 +41,7 @@ class Client:
             return Reply(response.status, response.headers, response.read().decode())
 
     def api(self, endpoint, **parameters):
-        reply = self.get(f"/api/v1/{endpoint}?{urlencode(parameters)}")
+        reply = self.get(f"/api/v1/{endpoint}?{urlencode(parameters, doseq=True)}")
         assert reply.status == 200, reply.text
         return reply.json
 

@@ -1,6 +1,6 @@
 """Health: the judgement of pods, workloads and nodes, with crashes, incidents, sites' labels and true times.
 
-No statement here rewrites a large table: a large store takes as long as one read of its history, for an index.
+No statement here rewrites a large table: a large store takes as long as two reads of its history, for indexes.
 The cloud fills the new columns afterwards, in small steps.
 """
 
@@ -57,6 +57,7 @@ CREATE INDEX pod_rows_in_trouble ON pod_rows (node) WHERE health IN ('down', 'un
 DROP INDEX pod_rows_workload;
 CREATE INDEX pod_rows_workload ON pod_rows (workload, node);
 CREATE INDEX history_rows_node ON history_rows (node, id);
+CREATE INDEX history_rows_removed ON history_rows (id) WHERE removed;
 
 CREATE TABLE downtime_rows (
     id {row_id},
@@ -224,6 +225,7 @@ CREATE TABLE crash_rows (
     at_shutdown BOOLEAN NOT NULL
 );
 CREATE INDEX crash_rows_node ON crash_rows (node, workload, happened_at);
+CREATE INDEX crash_rows_workload ON crash_rows (workload, happened_at);
 CREATE INDEX crash_rows_recent ON crash_rows (node, happened_at);
 CREATE INDEX crash_rows_happened_at ON crash_rows (happened_at);
 

@@ -40,11 +40,12 @@ def test_f19_a_stale_pod_is_never_counted_as_well(shops):
     assert shops.api("pods", show="stale")["total"] == 12
     assert shops.api("workloads", q="pos")["items"] == [
         {"workload": "pos", "nodes": 12, "pods": 12, "not_ready": 1, "stale": 4, "absent": 0}
+        | {"health": {"missing": 0, "down": 1, "degraded": 0, "unknown": 4, "up": 7, "done": 0}}
     ]
 
 
 def test_a_pod_that_is_down_says_why_and_since_when(shops):
-    printer, pos = shops.api("pods", show="not-ready")["items"]
+    pos, printer = shops.api("pods", show="not-ready")["items"]
 
     assert (printer["node"], printer["cause"]) == (
         "shop-005",
@@ -102,10 +103,10 @@ def test_history_tells_what_was_recorded_in_an_outage(shops):
     [
         ("pods?limit=0", 400, "limit"),
         ("pods?offset=99999999999999999999", 400, "offset"),
-        ("pods?colour=red", 400, "takes limit, offset, q"),
+        ("pods?colour=red", 400, "takes limit, offset, after"),
         ("pods?q=%00", 400, "not allowed"),
         ("pods?selector=a%3D%28", 400, "label selector"),
-        ("node", 400, "node: Field required"),
+        ("node", 400, "`node` is needed"),
         ("node?node=%ff", 404, "no node"),
         ("pod?node=shop-001&uid=uid-printer", 404, "history"),
         ("workload?workload=none", 404, "No live pod"),
@@ -134,12 +135,10 @@ def test_incidents_are_the_open_ones_and_those_that_ended_since(db, database, se
         assert client.get(f"/api/v1/incidents?since={bad}").status == 400
 
 
-def test_the_manual_names_each_endpoint_with_its_parameters():
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", sections("reference/api.md")["Endpoints"], re.MULTILINE)
-    documented = {name: set(re.findall(r"`(\w+)`", parameters)) for name, parameters in rows}
+def test_the_manual_names_each_endpoint():
+    cells = re.findall(r"^\|(.*?)\|", sections("reference/api.md")["Endpoints"], re.MULTILINE)
 
-    actual = {name: set(model.model_fields) - {"limit", "offset"} for name, model in ENDPOINTS.items()}
-    assert documented == actual | {"cloud": set()}
+    assert set(re.findall(r"`(.+?)`", "".join(cells))) == {*ENDPOINTS, "cloud", "openapi.json"}
 
 
 @pytest.mark.parametrize("db", ["sqlite"], indirect=True)
@@ -153,7 +152,7 @@ def test_the_first_page_does_not_read_the_pods_that_are_well(database, endpoint,
         steps = []
         with database.reading() as connection:
             connection.connection.set_progress_handler(lambda: steps.append(1), 1)
-            ENDPOINTS[endpoint](**parameters).respond(connection)
+            ENDPOINTS[endpoint].of(parameters.items()).respond(connection)
             connection.connection.set_progress_handler(None, 1)
         return len(steps)
 

@@ -4,9 +4,10 @@
 The lines are a site's text, so whoever shows them must escape them.
 """
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
-from podcourier.cloud.queries.fetching.rows import Query
+from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first
+from podcourier.cloud.queries.fetching.rows import Query, RowDict
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
@@ -36,3 +37,13 @@ def select_newest_crashes(wanted: Filter, container: str | None = None, limit: i
 def why_no_log(log: str | None) -> str | None:
     """Of a row's `log`: a clause that says why it holds no lines, or None if it does."""
     return _NOTHING_CAME if log is None else why_missing(log)
+
+
+def with_no_log(crash: RowDict) -> RowDict:
+    return crash | {"no_log": why_no_log(crash["log"])}
+
+
+def page(connection: Connection, wanted: Filter, window: Window) -> Page:
+    query = select_crashes(wanted).order_by(None)
+    found = page_newest_first(connection, query, [_crash.happened_at, _crash.id], window)
+    return found.of(map(with_no_log, found.items))

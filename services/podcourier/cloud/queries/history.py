@@ -1,11 +1,26 @@
 """Pods' changes, and the outage in which each was recorded."""
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, exists, false, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    case,
+    cast,
+    exists,
+    false,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
-from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first
+from podcourier.cloud.queries.fetching.rows import Query, RowDict
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import STALE_SINCE
 from podcourier.cloud.store.lists import among
@@ -17,6 +32,7 @@ _MAX_LIVE_DELAY = timedelta(seconds=15)
 # The kinds of downtime in which nothing ran, each with its `cause`.
 OFF_CAUSES = {"power": "the machine lost power", "shutdown": "the machine was shut down"}
 _UNKNOWN_CAUSE = "nothing is known of the site at that time"
+Delivery = Literal["live", "offline", "late", "unknown"]
 
 
 class Outage(NamedTuple):
@@ -77,15 +93,32 @@ def select_pods_at(wanted: Filter, at: datetime, with_status: bool = True) -> Qu
     return query.order_by(_change.node, _change.namespace, _change.name, _change.id)
 
 
-def ended_outages(connection: Connection, node: str) -> list[Outage]:
+def ended_outages(connection: Connection, nodes: Collection[str]) -> dict[str, list[Outage]]:
     interval = node_history_rows.c
-    ended = select(interval.id, interval.since, interval.until).where(
-        interval.node == node, interval.state == "offline", interval.until.is_not(None)
+    ended = select(*interval["node", "id", "since", "until"]).where(
+        among(interval.node, nodes), interval.state == "offline", interval.until.is_not(None)
     )
-    return [Outage(*row) for row in connection.execute(ended.order_by(interval.until))]
+    outages = defaultdict(list)
+    for node, *outage in connection.execute(ended.order_by(interval.until)):
+        outages[node].append(Outage(*outage))
+    return outages
 
 
-def _delivery(change: RowDict) -> Literal["live", "offline", "late", "unknown"]:
+def previous_change(changes: Table, column: str) -> ColumnElement[Any]:
+    """A column of `history_rows`, from the same pod's last status before each of `changes`."""
+    earlier, row = history_rows.alias().c, changes.c
+    query = select(earlier[column]).where(
+        earlier.node == row.node, earlier.uid == row.uid, earlier.id < row.id, ~earlier.removed
+    )
+    return query.order_by(earlier.id.desc()).limit(1).correlate(changes).scalar_subquery()
+
+
+def previous_images(changes: Table) -> ColumnElement[Any]:
+    text = previous_change(changes, "images_json")
+    return type_coerce(views.PerDialect(text, cast(text, _change.images.type)), _change.images.type)
+
+
+def _delivery(change: RowDict) -> Delivery:
     if change["outage"]:
         return "offline"
     if not change["at_is_known"]:
@@ -93,20 +126,33 @@ def _delivery(change: RowDict) -> Literal["live", "offline", "late", "unknown"]:
     return "late" if change["offline"] or change["received_at"] - change["at"] > _MAX_LIVE_DELAY else "live"
 
 
-def page(connection: Connection, wanted: Filter, window: slice, outage: Outage | None = None) -> Page:
-    """Newest first, and with `outage` only what was recorded in it. The filter must name exactly one node."""
-    (node,), row = wanted.nodes, history_rows.c
-    ids = select(_change.id).where(*_conditions(wanted))
-    if outage:
-        ids = ids.where(_change.offline, _change.happened_at.between(outage.since, outage.until))
+def page(
+    connection: Connection, wanted: Filter, window: Window, during: Sequence[tuple[str, Outage]] = ()
+) -> Page:
+    """The last to be stored comes first. With `during`, only what those nodes recorded in those outages."""
+    row = history_rows.alias().c
+    own_row = select(row.id).where(row.id == _change.id)
+    query = select(
+        *_columns(with_status=False),
+        own_row.with_only_columns(row.health).scalar_subquery().label("health"),
+        own_row.with_only_columns(~row.time_is_guess).scalar_subquery().label("at_is_known"),
+        _change.happened_at.label("at"),
+        previous_images(views.history).label("previous_images"),
+    ).where(*_conditions(wanted))
+    if during:
+        spans = (
+            (_change.node == node) & _change.happened_at.between(outage.since, outage.until)
+            for node, outage in during
+        )
+        query = query.where(_change.offline, or_(*spans))
     # `+ 0` keeps Postgres from scanning the whole fleet's history in id order to find one node's rows.
-    on_page = connection.scalars(ids.order_by((_change.id + 0).desc()).slice(window.start, window.stop)).all()
-    added = row.health, _change.happened_at.label("at"), (~row.time_is_guess).label("at_is_known")
-    query = select(*_columns(with_status=False), *added).where(row.id == _change.id, among(row.id, on_page))
-    items = fetch_all(connection, query.order_by(_change.id.desc()))
-    outages = [outage] if outage else ended_outages(connection, node)
-    for item in items:
-        during = (each for each in outages if item["offline"] and each.since <= item["at"] <= each.until)
-        item["outage"] = next((each._asdict() for each in during), None)
+    found = page_newest_first(connection, query, [_change.id + 0 if wanted.nodes else _change.id], window)
+    outages = ended_outages(connection, {item["node"] for item in found.items if item["offline"]})
+    for item in found.items:
+        candidates = [each for node, each in during if node == item["node"]] or outages[item["node"]]
+        its = (each for each in candidates if item["offline"] and each.since <= item["at"] <= each.until)
+        item["outage"] = next((each._asdict() for each in its), None)
+        if item["removed"]:
+            item["images"] = item["previous_images"] or []
         item["delivery"] = _delivery(item)
-    return Page(items, count_rows(connection, ids))
+    return found

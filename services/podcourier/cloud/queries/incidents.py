@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection, Text, cast, func, or_, select
 
-from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
@@ -57,13 +57,6 @@ def select_incidents(wanted: Filter) -> Query:
     lasts = _IS_OPEN | (_incident.ended_at >= wanted.since) if wanted.since else _IS_OPEN
     query = select(views.incidents).where(lasts, *_conditions(wanted))
     return query.order_by(_incident.started_at, _incident.id)
-
-
-def page(connection: Connection, wanted: Filter, window: slice) -> Page:
-    """The newest first."""
-    query = select_incidents(wanted).order_by(None)
-    newest = query.order_by(_incident.started_at.desc(), _incident.id.desc())
-    return Page(fetch_all(connection, newest.slice(window.start, window.stop)), count_rows(connection, query))
 
 
 def fingerprint(connection: Connection) -> int:

@@ -1,11 +1,13 @@
 """Nodes and their health."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
 from sqlalchemy import Connection, case, func, select
 
+from podcourier.cloud.queries.fetching.paging import Key, Page, Window, in_order, page_of_rows
 from podcourier.cloud.queries.fetching.rows import NamedRow, Query, RowDict, fetch_all
 from podcourier.cloud.queries.pods import select_troubled
 from podcourier.cloud.queries.selection.filters import Condition, Filter
@@ -28,6 +30,7 @@ NodeHealth = Literal[
 ]
 HealthGroup = Literal["trouble", "stale", "backlog"]
 WORST_FIRST = get_args(NodeHealth)
+_NOT_HEARD = (*SILENT_REASONS, "unseen", "conflict")
 _RECENT = timedelta(days=7)
 _MAX_INTERVALS = 500
 _MAX_REJECTS = 10
@@ -55,13 +58,13 @@ def select_nodes(wanted: Filter) -> Query:
     return select(views.nodes).where(*_conditions(wanted)).order_by(_node.node)
 
 
-def _urgency(node: NamedRow) -> tuple[int, float, str]:
-    """Of silent nodes the newest outage comes first; of the others, the one with the most pods down."""
-    weight = node.since.timestamp() if node.health in SILENT_REASONS else node.not_ready
-    return WORST_FIRST.index(node.health), -weight, node.node
+def _urgency(node: NamedRow) -> Key:
+    """Of silent nodes the newest outage comes first. No count is part of it: a crash loop would keep moving rows."""
+    silent_since = round(node.since.timestamp() * 1000) if node.health in SILENT_REASONS else 0
+    return WORST_FIRST.index(node.health), -silent_since, node.node
 
 
-def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
+def _with_details(connection: Connection, wanted: Filter) -> Sequence[NamedRow]:
     """The view's columns, with since when each node is stale or degraded, and its pods in trouble counted."""
     troubled = select_troubled().subquery()
     down, unknown = (
@@ -73,11 +76,25 @@ def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
         select(views.nodes, *node_rows.c["heartbeat_s", "disk_error"], _interval.reason, since.label("since"))
         .add_columns(func.coalesce(counts.c.down, 0).label("not_ready"))
         .add_columns(func.coalesce(counts.c.unknown, 0).label("unknown_pods"))
+        .add_columns(_node.health.not_in(_NOT_HEARD).label("backlog_known"))
         .join_from(views.nodes, node_rows, node_rows.c.node == _node.node)
         .outerjoin(counts, counts.c.node == _node.node)
         .outerjoin(node_history_rows, (_interval.node == _node.node) & _interval.until.is_(None))
     )
-    return sorted(connection.execute(query.where(*_conditions(wanted))), key=_urgency)
+    return connection.execute(query.where(*_conditions(wanted))).all()
+
+
+def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
+    return sorted(_with_details(connection, wanted), key=lambda node: in_order(_urgency(node)))
+
+
+def page(connection: Connection, wanted: Filter, window: Window, by_name: bool) -> Page:
+    rows = _with_details(connection, wanted)
+    if by_name:
+        found = page_of_rows(rows, lambda node: (node.node,), [str], window)
+    else:
+        found = page_of_rows(rows, _urgency, [int, int, str], window)
+    return found.of(node._asdict() for node in found.items)
 
 
 def pod_totals(nodes: list[NamedRow]) -> dict[str, int]:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, case, select, text, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, and_, case, literal_column, select, text, tuple_
 
-from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_keys
+from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Condition, Filter
+from podcourier.cloud.queries.selection.search import finds_pod
 from podcourier.cloud.queries.staleness import SILENT_REASONS
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
@@ -95,24 +97,28 @@ def find(connection: Connection, wanted: Filter) -> RowDict | None:
     return None
 
 
-def page(connection: Connection, wanted: Filter, window: slice) -> Page:
-    """If `name_contains` is a pod's whole UID or IP, the search is for that instead: it has an index."""
-    sought = wanted.name_contains
-    if sought and connection.scalar(select(_pod.uid).where(*_conditions(Filter(uid_or_ip=sought))).limit(1)):
-        wanted = replace(wanted, name_contains=None, uid_or_ip=sought)
-    order: list[ColumnElement[Any]] = [_pod.name, _pod.node, _pod.uid]
-    if "not-ready" in wanted.health:
-        order = [_pod.stale, _pod.received_at.desc(), *order]
-    elif wanted.nodes or wanted.workload is not None:
-        order = [_POD_HEALTH["down"].desc(), *order]
-    # Sort and skip only the keys: a whole row is a hundred times their size.
-    query = select(_pod.node, _pod.uid).where(*_conditions(wanted))
-    rows = connection.execute(query.order_by(*order).slice(window.start, window.stop))
-    keys = [(node, uid) for node, uid in rows]
-    total = window.start + len(keys)
-    if total == window.stop or (window.start and not keys):  # Otherwise this is the last page.
-        total = count_rows(connection, query)
-    return Page(_page_items(connection, keys) if keys else [], total)
+def _found_by(connection: Connection, search: str) -> Condition:
+    row = pod_rows.c
+    if connection.scalar(select(row.uid).where(row.uid == search).limit(1)):
+        return _pod.uid == search  # It has an index.
+    return _has_key(
+        views.pods, select(row.node, row.uid).where(finds_pod(search, row.name, row.uid, row.status_json))
+    )
+
+
+def page(connection: Connection, wanted: Filter, window: Window, by_name: bool) -> Page:
+    """By name. Unless `by_name`, a node's or a workload's pods that are down come first, and stale troubles last."""
+    conditions = _conditions(replace(wanted, name_contains=None))
+    if wanted.name_contains:
+        conditions.append(_found_by(connection, wanted.name_contains))
+    rank: ColumnElement[int] = literal_column("0")
+    if not by_name and "not-ready" in wanted.health:
+        rank = case((_pod.stale, 1), else_=0)
+    elif not by_name and (wanted.nodes or wanted.workload):
+        rank = case((_POD_HEALTH["down"], 0), else_=1)
+    keys = select(rank.label("rank"), _pod.name, _pod.node, _pod.uid).where(*conditions)
+    found = page_of_keys(connection, keys, window)
+    return found.of(_page_items(connection, [(node, uid) for _, _, node, uid in found.items]))
 
 
 def _page_items(connection: Connection, keys: list[tuple[str, str]]) -> list[RowDict]:
@@ -129,5 +135,4 @@ def _page_items(connection: Connection, keys: list[tuple[str, str]]) -> list[Row
         {name: value for name, value in pods[key].items() if name not in _LEFT_OUT_OF_PAGES}
         | {"images": images[key]}
         for key in keys
-        if key in pods  # Postgres may have committed a removal between two of these queries.
     ]

@@ -42,3 +42,7 @@ def store_time(connection: Connection) -> datetime:
 def is_reporting(present: bool, overdue_at: float, now: float) -> bool:
     """Whether heartbeats arrive on time. They may do so in a conflict, or while a source fails."""
     return present and overdue_at > now
+
+
+def is_listening(connection: Connection) -> bool:
+    return True

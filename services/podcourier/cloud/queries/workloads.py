@@ -1,19 +1,26 @@
 """Workloads and their health."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, Connection, case, func, select, text
+from sqlalchemy import ColumnElement, Connection, case, func, literal_column, select, text
 
-from podcourier.cloud.queries.fetching.rows import Page, Query, RowDict, count_rows, fetch_all
+from podcourier.cloud.queries.fetching.paging import (
+    Page,
+    Window,
+    page_newest_first,
+    page_of_keys,
+)
+from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
+from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
-from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, workload_rows
+from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, workload_history_rows, workload_rows
 from podcourier.cloud.store.schema.tables import pod_rows
 
 WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
 WORST_FIRST = get_args(WorkloadHealth)
-_MAX_OF_NODE = 200
 
 _workload, _pod = views.workloads.c, views.pods.c
 _HEALTH_FILTERS = {
@@ -42,16 +49,39 @@ def count_by_health(connection: Connection, wanted: Filter) -> dict[str, int]:
     return dict.fromkeys(WORST_FIRST, 0) | dict(found.all())
 
 
-def of_node(connection: Connection, node: str) -> list[RowDict]:
-    """The worst first."""
-    rank = case({health: rank for rank, health in enumerate(WORST_FIRST)}, value=_workload.health)
-    query = select(views.workloads).where(_workload.node == node)
-    return fetch_all(
-        connection, query.order_by(rank, _workload.workload, _workload.namespace).limit(_MAX_OF_NODE)
-    )
+def page_at_nodes(connection: Connection, wanted: Filter, window: Window, by_name: bool) -> Page:
+    """The view's rows, the worst first unless `by_name`. The filter's `health` has the view's own values."""
+    conditions = [*wanted.by_name(_workload.workload), *wanted.by_pod(views.workloads)]
+    if wanted.health:
+        conditions.append(among(_workload.health, wanted.health))
+    ranks = {health: rank for rank, health in enumerate(WORST_FIRST)}
+    rank: ColumnElement[int] = literal_column("0") if by_name else case(ranks, value=_workload.health)
+    key = _workload["workload", "node", "namespace"]
+    found = page_of_keys(connection, select(rank.label("rank"), *key).where(*conditions), window)
+    near = (among(column, {item[at] for item in found.items}) for at, column in enumerate(key, 1))
+    rows = {
+        (row["workload"], row["node"], row["namespace"]): row
+        for row in fetch_all(connection, select(views.workloads).where(*near))
+    }
+    return found.of(rows[item[1:]] for item in found.items)
 
 
-def page(connection: Connection, wanted: Filter, window: slice) -> Page:
+def page_of_history(connection: Connection, wanted: Filter, window: Window) -> Page:
+    """The stretches that reach into the filter's time, the newest first."""
+    row = workload_history_rows.c
+    query = select(row.id, *row[tuple(views.workload_history.c.keys())])
+    query = query.where(*replace(wanted, since=None, until=None).by_pod(workload_history_rows))
+    if wanted.health:
+        query = query.where(among(row.health, wanted.health))
+    if wanted.since:
+        query = query.where(row.until.is_(None) | (row.until > wanted.since))
+    if wanted.until:
+        query = query.where(row.since < wanted.until)
+    found = page_newest_first(connection, query, [row.since, row.id], window)
+    return found.of({name: each[name] for name in each if name != "id"} for each in found.items)
+
+
+def page(connection: Connection, wanted: Filter, window: Window) -> Page:
     """By name, with their nodes and pods counted. `absent` counts the nodes that should have it and do not."""
     of_pods, of_workloads = wanted.by_pod(views.pods), wanted.by_pod(views.workloads)
     is_absent = (_workload.pods == 0) & _HEALTH_FILTERS["down"]
@@ -59,8 +89,9 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
     name = _pod.workload if of_pods else pod_rows.c.workload
     with_pods = select(name).where(*of_pods).group_by(name)
     names = with_pods.union(select(_workload.workload).where(is_absent, *of_workloads)).subquery()
-    matching = select(names).where(*wanted.by_name(names.c.workload))
-    on_page = connection.scalars(matching.order_by(names.c.workload).slice(window.start, window.stop)).all()
+    matching = select(literal_column("0").label("rank"), names).where(*wanted.by_name(names.c.workload))
+    found = page_of_keys(connection, matching, window)
+    on_page = [name for _, name in found.items]
     pod_counts = select(
         _pod.workload,
         func.count(_pod.node.distinct()).label("nodes"),
@@ -75,4 +106,10 @@ def page(connection: Connection, wanted: Filter, window: slice) -> Page:
     for query in (pod_counts.group_by(_pod.workload), absences.group_by(_workload.workload)):
         for row in fetch_all(connection, query):
             items[row["workload"]] |= row
-    return Page(list(items.values()), count_rows(connection, matching))
+    for item in items.values():
+        item["health"] = dict.fromkeys(WORST_FIRST, 0)
+    key = _workload.workload, _workload.health
+    healths = select(*key, func.count()).where(_workload.workload.in_(on_page), *of_workloads).group_by(*key)
+    for workload, health, count in connection.execute(healths):
+        items[workload]["health"][health] = count
+    return found.of(items.values())

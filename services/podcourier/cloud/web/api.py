@@ -1,63 +1,91 @@
-"""The JSON API that the dashboard reads. docs/reference/api.md describes it."""
+"""The routes of the JSON API. docs/reference/api.md describes it."""
 
-import json
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from podcourier import __version__
 from podcourier.cloud.process.stats import Stats
-from podcourier.cloud.web.endpoints import ENDPOINTS, Endpoint, NotFound
+from podcourier.cloud.queries.staleness import is_listening
+from podcourier.cloud.web.endpoints import ENDPOINTS
+from podcourier.cloud.web.endpoints.base import Endpoint, NotFound, Parameters, to_json
+from podcourier.cloud.web.endpoints.cloud import GetCloud
+from podcourier.cloud.web.endpoints.parameters import in_words
+from podcourier.cloud.web.openapi import openapi_document
 from podcourier.cloud.web.reader import CachingReader
 from podcourier.errors import PodcourierError, UsageError
-from podcourier_schemas.kubernetes import Json
-from podcourier_schemas.messages import describe
-from podcourier_schemas.times import format_precise_time
 
 _TIMEOUT_S = 20
-
-
-def _json(body: Json) -> bytes:
-    """Unlike orjson, this escapes all non-ASCII text, so a site's control characters cannot reach a terminal."""
-    return json.dumps(body, default=format_precise_time, separators=(",", ":")).encode()
+_CLOUD_TIMEOUT_S = 3
+_STATUSES = {UsageError: 400, NotFound: 404}
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
     return web.json_response({"error": message}, status=status, headers=headers)
 
 
-def _handler(reader: CachingReader, model: type[Endpoint]) -> Handler:
+def _handler(
+    read: Callable[[web.Request], Awaitable[bytes]], model: type[Parameters] = Parameters
+) -> Handler:
+    charset = "utf-8" if model.content_type.startswith("text/") else None
+    headers = (
+        {"Content-Disposition": f'attachment; filename="{model.file_name}"'} if model.file_name else None
+    )
+
     async def handle(request: web.Request) -> web.Response:
         try:
-            endpoint = model.model_validate(dict(request.query))
-        except ValidationError as error:
-            takes = ", ".join(model.model_fields) or "no parameters"
-            return error_response(400, f"{describe(error)}. {request.path} takes {takes}.")
-
-        def read(connection: Connection) -> bytes:
-            return _json({"as_of": datetime.now(UTC)} | endpoint.respond(connection))
-
-        try:
-            body = await reader.get(endpoint, read, _TIMEOUT_S)
-        except UsageError as error:
-            return error_response(400, str(error))
-        except NotFound as error:
-            return error_response(404, str(error))
+            body = await read(request)
         except PodcourierError as error:
-            return error_response(503, str(error))
-        return web.Response(body=body, content_type="application/json")
+            return error_response(_STATUSES.get(type(error), 503), str(error))
+        return web.Response(body=body, headers=headers, content_type=model.content_type, charset=charset)
 
     return handle
 
 
-def api_routes(reader: CachingReader, stats: Stats) -> list[web.RouteDef]:
-    async def cloud(_: web.Request) -> web.Response:
-        problems = {part: problem for part, problem in dict(stats.problems).items() if problem}
-        body = {"version": __version__, "now": datetime.now(UTC), "problems": problems}
-        return web.Response(body=_json(body), content_type="application/json")
+def _read_listening(connection: Connection) -> bytes:
+    return b"yes" if is_listening(connection) else b""
 
-    handlers = {name: _handler(reader, model) for name, model in ENDPOINTS.items()} | {"cloud": cloud}
-    return [web.get(f"/api/v1/{name}", handler) for name, handler in handlers.items()]
+
+@cache
+def _document() -> bytes:
+    return to_json(openapi_document({**ENDPOINTS, "cloud": GetCloud}))
+
+
+def api_routes(reader: CachingReader, monitor: CachingReader, stats: Stats) -> list[web.RouteDef]:
+    """`monitor` is for the quick reads that must not wait for a page's query."""
+
+    async def from_store(model: type[Endpoint], request: web.Request) -> bytes:
+        endpoint = model.of(request.query.items())
+        # A slow answer is cached for long. With this in its key, it ends when the cloud stops or starts listening.
+        listening = await monitor.get(_read_listening, _read_listening, _TIMEOUT_S)
+        return await reader.get((endpoint, listening), endpoint.body, _TIMEOUT_S)
+
+    async def cloud(request: web.Request) -> bytes:
+        GetCloud.of(request.query.items())
+        problems = {part: problem for part, problem in dict(stats.problems).items() if problem}
+        try:
+            listening = await monitor.get(_read_listening, _read_listening, _CLOUD_TIMEOUT_S)
+        except PodcourierError as error:
+            listening, problems = b"", {"store": str(error)} | problems
+        current = bool(listening) and not problems.keys() & {"broker", "store"}
+        return to_json(
+            {"version": __version__, "now": datetime.now(UTC), "current": current, "problems": problems}
+        )
+
+    async def document(_: web.Request) -> bytes:
+        return _document()
+
+    async def unknown(request: web.Request) -> bytes:
+        raise NotFound(f"There is no such endpoint. /api/v1/ has {in_words(list(handlers), 'and')}.")
+
+    handlers = {
+        **{name: _handler(partial(from_store, each), each) for name, each in ENDPOINTS.items()},
+        "cloud": _handler(cloud),
+        "openapi.json": _handler(document),
+    }
+    routes = [web.get(f"/api/v1/{name}", handler) for name, handler in handlers.items()]
+    return [*routes, web.get("/api/{rest:.*}", _handler(unknown))]

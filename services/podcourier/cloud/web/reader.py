@@ -90,7 +90,7 @@ class CachingReader:
 
     def _read(self, read: Read) -> _CachedBody:
         started = time.monotonic()
-        with self._database.reading() as connection:
+        with self._database.reading(snapshot=True) as connection:
             body = read(connection)
         ended = time.monotonic()
         return _CachedBody(body, ended, ended - started)

@@ -37,7 +37,7 @@ def _application(
     application = web.Application(middlewares=[access_middleware(settings.token)])
     application.on_response_prepare.append(add_headers)
     application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
-    application.add_routes([*api_routes(reader, stats), *monitoring_routes(monitor, stats)])
+    application.add_routes([*api_routes(reader, monitor, stats), *monitoring_routes(monitor, stats)])
     return application
 
 

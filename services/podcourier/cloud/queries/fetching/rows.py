@@ -1,7 +1,7 @@
-"""Fetching a query's rows: as a stream, or a page at a time."""
+"""Fetching a query's rows: all at once, or as a stream."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 
@@ -11,11 +11,6 @@ Query: TypeAlias = "Select[*tuple[Any, ...]]"
 NamedRow: TypeAlias = "Row[*tuple[Any, ...]]"
 RowDict = dict[str, Any]
 FETCH_BATCH_ROWS = 1000
-
-
-class Page(NamedTuple):
-    items: list[RowDict]
-    total: int  # Of all pages.
 
 
 def count_rows(connection: Connection, query: Query) -> int:

@@ -9,13 +9,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 
+from podcourier.cloud.queries.selection.search import has_words
 from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.tables import forward_rows, history_rows, pod_rows
 from podcourier.cloud.store.schema.views import containers, crashes, history, incidents, pods, workloads
 
 Condition = ColumnElement[bool]
+OneOrMore = str | tuple[str, ...]
 _NOT_POD_FIELDS = ("names", "name_contains", "health")
+
+
+def _is_any(column: ColumnElement[str], wanted: OneOrMore) -> Condition:
+    return among(column, wanted) if isinstance(wanted, tuple) else column == wanted
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,22 @@ class Filter:
 
     # These three describe the listed thing itself: a pod, a node or a workload.
     names: tuple[str, ...] = ()
-    name_contains: str | None = None
+    name_contains: str | None = None  # Words, in any case and order.
     health: tuple[str, ...] = ()  # Such as "stale". pods.py and nodes.py define the values.
 
     nodes: tuple[str, ...] = ()
     node_selector: str | None = None
-    namespace: str | None = None
-    workload: str | None = None
+    namespace: OneOrMore | None = None
+    workload: OneOrMore | None = None
     selector: str | None = None
-    image: str | None = None
-    uid: str | None = None
+    image: OneOrMore | None = None
+    uid: OneOrMore | None = None
     uid_or_mirror_uid: str | None = None
-    uid_or_ip: str | None = None
     pod_ip: str | None = None
     host_ip: str | None = None
     kube_node: str | None = None
     since: datetime | None = None
+    until: datetime | None = None
 
     def sites_only(self) -> "Filter":
         """Only the fields that choose sites."""
@@ -51,7 +57,7 @@ class Filter:
     def by_name(self, name: ColumnElement[str]) -> list[Condition]:
         conditions: list[Condition] = [among(name, self.names)] if self.names else []
         if self.name_contains:
-            conditions.append(name.icontains(self.name_contains, autoescape=True))
+            conditions.append(has_words(self.name_contains, name))
         return conditions
 
     def by_health(self, definitions: Mapping[str, Condition]) -> list[Condition]:
@@ -85,15 +91,13 @@ class Filter:
                 keys = select(source.c.node, source.c.uid).where(*Filter(nodes=self.nodes).by_pod(source))
                 keys = keys.where(labels.is_not(None), label_filter(value, labels))
                 return tuple_(row.node, row.uid).in_(keys)
-            case "image" if view is not containers:
+            case "image" if view not in (containers, crashes):
                 own = containers.c.node == row.node, containers.c.uid == row.uid
-                return select(containers.c.name).where(*own, containers.c.image == value).exists()
+                return select(containers.c.name).where(*own, _is_any(containers.c.image, value)).exists()
             case "uid_or_mirror_uid":  # An OR across the two tables would use neither index.
                 by_uid = select(pod_rows.c.node, pod_rows.c.uid).where(pod_rows.c.uid == value)
                 by_mirror = select(forward_rows.c.node, forward_rows.c.uid).filter_by(mirror_uid=value)
                 return tuple_(row.node, row.uid).in_(select(union_all(by_uid, by_mirror).subquery()))
-            case "uid_or_ip":
-                return or_(row.uid == value, row.pod_ip == value, row.host_ip == value)
             case "pod_ip" | "host_ip":
                 forms = {value}  # An IPv6 address can be written in several ways.
                 with suppress(ValueError):
@@ -101,4 +105,6 @@ class Filter:
                 return row[field].in_(forms)
             case "since":
                 return row.happened_at >= value  # type: ignore[no-any-return]
-        return row[field] == value  # type: ignore[no-any-return]
+            case "until":
+                return row.happened_at < value  # type: ignore[no-any-return]
+        return _is_any(row[field], value)

@@ -20,7 +20,7 @@ from podcourier.patterns import repeated
 
 # This allows more than Kubernetes does, because Docker's labels can be selected too.
 _WORD = r'[^\s=!<>(),"\\\x00-\x1f\x7f-\x9f\ud800-\udfff]++'
-# A site's label is any text: words with spaces between them, or anything in double quotes.
+# A label's value is any text: words with spaces between them, or anything in double quotes.
 _TEXT = '"' + repeated(r'[^"\\\x00\ud800-\udfff]|\\["\\]') + f'"|{_WORD}' + repeated(rf"[^\S\n]++{_WORD}")
 _INTEGER = "[-+]?[0-9]{1,18}"
 # Each requirement nests the SQL condition one level deeper, and SQLite allows 1,000 levels.
@@ -87,10 +87,10 @@ def _unquoted(value: str) -> str:
 
 
 class _Grammar:
-    def __init__(self, name: str, value: str, examples: str) -> None:
+    def __init__(self, name: str, examples: str) -> None:
         self._name, self._examples = name, examples
-        item = rf"\s*+(?>{value}|)\s*+"
-        self._listed_value = re.compile(rf"\s*+(?>({value})|)\s*+,")
+        item = rf"\s*+(?>{_TEXT}|)\s*+"
+        self._listed_value = re.compile(rf"\s*+(?>({_TEXT})|)\s*+,")
         self._requirement = re.compile(
             rf"""\s*+(?:
                 !\s*+(?P<absent>{_WORD})
@@ -129,8 +129,8 @@ class _Grammar:
         return _Requirement(found["key"], "notin" if is_negated else "in", tuple(map(_unquoted, values)))
 
 
-_OF_PODS = _Grammar("label selector", _WORD, "app=pos,tier!=db or 'env in (a,b),!canary'")
-_OF_SITES = _Grammar("site selector", _TEXT, """kind=shop,!pilot or region in (north,"Oslo (east)")""")
+_OF_PODS = _Grammar("label selector", "app=pos,tier!=db or 'env in (a,b),!canary'")
+_OF_SITES = _Grammar("site selector", """kind=shop,!pilot or region in (north,"Oslo (east)")""")
 
 
 @lru_cache(maxsize=256)
@@ -145,6 +145,11 @@ def of_sites(selector: str, node: ColumnElement[str]) -> ColumnElement[bool]:
     return node.in_(select(sites.c.node).where(site_selector(selector).condition(sites.c.labels)))
 
 
+def pod_selector(text: str) -> Selector:
+    """An invalid one raises UsageError."""
+    return _OF_PODS.parse(text)
+
+
 def label_filter(selector: str, labels: ColumnElement[Any]) -> ColumnElement[bool]:
     """An empty selector matches every pod. An invalid one raises UsageError."""
-    return _OF_PODS.parse(selector).condition(labels)
+    return pod_selector(selector).condition(labels)

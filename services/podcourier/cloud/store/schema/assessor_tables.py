@@ -184,5 +184,6 @@ crash_rows = table_of(
     CrashRow,
     Index("crash_rows_node", "node", "workload", "happened_at"),
     Index("crash_rows_happened_at", "happened_at"),
+    Index("crash_rows_workload", "workload", "happened_at"),
     Index("crash_rows_recent", "node", "happened_at"),
 )

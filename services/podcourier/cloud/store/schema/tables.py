@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, Column, Index, Table, Text
 from podcourier.cloud.store.schema.declaring import Int32, Millis, metadata, partial_index, table_of
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
+IS_REMOVAL = "removed"
 POD_IN_TROUBLE = "health IN ('down', 'unknown')"
 
 
@@ -190,6 +191,7 @@ history_rows = table_of(
     Index("history_rows_pod", "node", "uid", "id"),
     Index("history_rows_name", "name"),
     Index("history_rows_node", "node", "id"),
+    partial_index("history_rows_removed", "id", IS_REMOVAL),
     sqlite_autoincrement=True,
 )
 node_history_rows = table_of("node_spells", NodeHistoryRow, Index("node_spells_node", "node", "until"))
