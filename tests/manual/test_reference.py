@@ -1,15 +1,18 @@
-"""docs/reference/commands.md and python.md against the product."""
+"""docs/reference/commands.md, protocol.md and python.md against the product."""
 
 import importlib
 import re
 
 import pytest
+from pydantic import BaseModel
 
 from podcourier.cli.main import COMMANDS
 from podcourier.cli.options.common import DURATION, SIZE
 from podcourier.cli.options.read import TIME
 from podcourier.cloud.store.database import database_url
 from podcourier.edge.state.database import default_state_dir
+from podcourier.link.identity import messages as identity
+from podcourier_schemas import messages
 from scripts import write_reference
 from tests.cli.commands import command_named, flags_of
 from tests.support.manual import DOCS, blocks, sections
@@ -60,6 +63,16 @@ def test_the_default_folders_are_those_on_the_page(monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     for path in (database_url(None).database, default_state_dir("NODE")):
         assert f"`{str(path).replace('/home/me', '~')}`" in PARTS["Settings"]
+
+
+@pytest.mark.parametrize("module", [messages, identity])
+def test_the_protocol_page_names_every_key_of_the_messages(module):
+    models = [
+        each for each in vars(module).values() if isinstance(each, type) and issubclass(each, BaseModel)
+    ]
+    keys = {key for model in models if model.__module__ == module.__name__ for key in model.model_fields}
+    assert keys
+    assert keys - set(re.findall(r"`(\w+)`", (DOCS / "reference/protocol.md").read_text())) == set()
 
 
 @pytest.mark.parametrize("module", ["podcourier_schemas", "podcourier.lookup"])
