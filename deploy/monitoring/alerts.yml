@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/guides/monitoring.md says what each means, and alertmanager.yml routes them.
+# Prometheus alert rules. docs/guides/monitoring.md says how to use them, and alertmanager.yml routes them.
 # Each cloud of a group reports the whole fleet, so the fleet's rules take the max over instances.
 groups:
   # These have no `for`: an incident has already lasted for the cloud's --alert-after.

@@ -1,4 +1,4 @@
-"""The guide's examples are what podcourier sends and reads."""
+"""The guides' examples are what podcourier sends and reads."""
 
 import json
 
@@ -9,13 +9,14 @@ from tests.support.manual import DOCS, blocks
 from tests.support.samples.messages import NOW, incident, message
 
 PAGE = (DOCS / "guides/notifications.md").read_text()
+ON_CALL = (DOCS / "guides/on-call.md").read_text()
 
 
 def test_the_message_is_as_shown():
     log = "opening /data/till.db\npanic: database is locked"
     looping = incident("crash-loop", cause="container till exited with code 2 (Error)", log=log)
     text = next(drafts(message(looping), NOW))
-    assert blocks(PAGE, "text") == ["\n".join([text.title, *text.lines, "", text.link, ""])]
+    assert blocks(ON_CALL, "text") == ["\n".join([text.title, *text.lines, "", text.link, ""])]
 
 
 def test_the_webhook_has_the_keys_that_are_shown():

@@ -82,17 +82,18 @@ def show(tmp_path, mosquitto, start):
 def test_a_restore_keeps_the_history_of_the_backup_and_the_present_heals(operator, show, db, database):
     kind = "SQLite" if database.is_sqlite else "Postgres"
     find_program("sqlite3" if database.is_sqlite else "pg_dump")
+    back_up, restore = STEPS[f"Back up and restore {kind}"]
     operator.use(db)
     cloud = operator.start_cloud()
     wait_for_value(lambda: rows(database, PRESENT), [("old", 0), ("web", 0)])
-    operator.run(*STEPS[f"Back up {kind}"])
+    operator.run(back_up)
     for restarts in (1, 2):
         show(web=restarts, new=0)
         wait_for_value(lambda: rows(database, PRESENT), [("new", 0), ("web", restarts)])
 
     database.close()
     cloud.kill()  # It leaves SQLite's log behind, which must not be replayed into the restored file.
-    operator.run(*STEPS[f"Restore {kind}"])
+    operator.run(restore)
     assert rows(database, "SELECT name, restarts FROM pods ORDER BY name") == [("old", 0), ("web", 0)]
 
     operator.start_cloud()
@@ -101,14 +102,15 @@ def test_a_restore_keeps_the_history_of_the_backup_and_the_present_heals(operato
 
 
 def test_a_postgres_backup_fills_a_new_database(operator, postgres):
+    back_up, restore = STEPS["Back up and restore Postgres"]
     old, new = postgres.new_database(), postgres.new_database()
     with closing(open_store(old)) as database:
         FakeSite(database, "shop").report(record("web", restarts=3))
     operator.use(old)
-    operator.run(*STEPS["Back up Postgres"])
+    operator.run(back_up)
 
     operator.use(new)
-    operator.run(*STEPS["Restore Postgres"])
+    operator.run(restore)
     with closing(read_store(new)) as database:
         assert rows(database, WEB_HISTORY) == [(3,)]
 

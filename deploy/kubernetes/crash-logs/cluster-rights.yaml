@@ -1,4 +1,7 @@
 # Lets the agent of edge-cluster.yaml read containers' logs, for --crash-logs. See docs/guides/crash-logs.md.
+#
+#   kubectl apply -f cluster-rights.yaml
+#   kubectl -n podcourier-edge set env deployment/podcourier-edge PODCOURIER_CRASH_LOGS=true
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,4 +1,6 @@
 # A patch that turns on --crash-logs in edge-daemonset.yaml. See docs/guides/crash-logs.md.
+#
+#   kubectl -n podcourier-nodes patch daemonset podcourier-edge --patch-file daemonset-patch.yaml
 spec:
   template:
     spec:

@@ -11,7 +11,7 @@ from podcourier.cloud.store.database import open_store
 from tests.cli.fleet import fill
 from tests.support.manual import blocks, sections
 
-_ON_VIEWS, _ON_ALL = blocks(sections("guides/postgres.md")["A login that only reads"], "sql")
+_ON_VIEWS, _ON_ALL = blocks(sections("guides/operations.md")["A login that only reads"], "sql")
 _NEED_ONLY_VIEWS = [
     *(
         f"get {kind} -o {output}"
@@ -66,5 +66,5 @@ def test_a_login_that_may_read_only_the_views_gets_every_row(run, owner, reader,
 def test_a_command_that_reads_private_tables_names_the_grant_that_allows_it(run, owner, reader):
     command = ["history", "-l", "app=pos", "--db"]
     refused = run(*command, reader)
-    assert refused.code == 1 and "docs/guides/postgres.md" in refused.err
+    assert refused.code == 1 and "docs/guides/operations.md" in refused.err
     assert run(*command, _login(owner, _ON_ALL)).code == 0

@@ -51,7 +51,7 @@ _POSTGRES = {
 }
 _POSTGRES_CURES = {
     "25006": "Give --db the primary server, not a standby, and check default_transaction_read_only",
-    "42501": "Check the login's grants: docs/guides/postgres.md lists those it needs",
+    "42501": "Check the login's grants: docs/guides/operations.md lists those it needs",
     "57014": "Check the server's load, and its statement_timeout",
 }
 # By primary result code.
