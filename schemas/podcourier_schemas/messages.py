@@ -167,6 +167,8 @@ class Ack(_Message):
     """What this cloud understands beyond wire v1. It is in the ack of a report that has `node`."""
     lacks: list[str] | None = None
     """The report's `logs` are stored, except for repeats of these texts, which the cloud does not have."""
+    clock: _Milliseconds | None = None
+    """The cloud's time, in Unix milliseconds, for a site that has a certificate to renew and a wrong clock."""
 
 
 def describe(error: ValidationError) -> str:

@@ -11,7 +11,7 @@ import click
 from podcourier.cli.options.common import (
     DURATION,
     PATH,
-    broker_options,
+    broker_flag_options,
     db_option,
     is_from_variable,
     option,
@@ -21,14 +21,16 @@ from podcourier.cli.options.common import (
 from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.notify import notify_options
+from podcourier.cli.options.site import site_options
 from podcourier.cli.options.source import source_options
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.routes import Route
 from podcourier.doctor.findings import Finding
+from podcourier.edge.identity.flags import SiteFlags
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD, is_enrolled_site
 from podcourier.errors import PodcourierError, UsageError
-from podcourier.link.broker import Broker
+from podcourier.link.broker import BrokerFlags
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier.logs import configure_logs
 from podcourier.terminal import printable
@@ -38,10 +40,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 @click.command(short_help="Find what is wrong, at a site or in the cloud.")
 @click.argument("side", type=click.Choice(["edge", "cloud"], case_sensitive=False), required=False)
-@broker_options
-@option("--node", help="This site's name.  [default: the host name]")
+@broker_flag_options
+@site_options
 @source_options
-@option("--state-dir", type=PATH, help="The edge's state folder.")
 @delivery_options
 @db_option
 @option("--group", help="The cloud's group: check shared subscriptions too.")
@@ -54,10 +55,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @text_or_json_option("JSON is a list of the checks.")
 def command(
     side: str | None,
-    broker: Broker,
-    node: str | None,
+    broker_flags: BrokerFlags,
+    site: SiteFlags,
     sources: SourceSettings,
-    state_dir: Path | None,
     db: str | None,
     group: str | None,
     no_feed: bool,
@@ -81,18 +81,23 @@ def command(
       podcourier doctor cloud --notify @receivers.url --send-test
     """
     from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
-    from podcourier.edge.node_name import node_name
-    from podcourier.edge.state.database import default_state_dir
+    from podcourier.edge.identity.finding import find_site
+    from podcourier.edge.identity.invited import Invited
 
     configure_logs("warning", "text")
-    warn_if_env_file_not_loaded()
-    is_edge, is_cloud = (side == "edge", side == "cloud") if side else _infer_sides(broker)
+    is_edge, is_cloud = (side == "edge", side == "cloud") if side else _infer_sides(broker_flags)
     if send_test and not is_cloud:
         raise UsageError("Only the cloud has receivers. Run `podcourier doctor cloud --send-test`.")
     edge = None
     if is_edge:
-        name = node_name(node)
-        edge = EdgeSetup(name, sources, state_dir or default_state_dir(name), **delivery)
+        name, state_dir, identity = find_site(site, broker_flags)
+        invited = identity if isinstance(identity, Invited) else None
+        edge = EdgeSetup(name, sources, state_dir, invited=invited, **delivery)
+        broker = login.broker if (login := identity.login()) else None
+    else:
+        broker = broker_flags.broker()
+    if not (edge and edge.invited):
+        warn_if_env_file_not_loaded()
     cloud = (
         CloudSetup(db, forwarding, bool(group), rules, feed=not no_feed, routes=routes, send_test=send_test)
         if is_cloud
@@ -116,10 +121,10 @@ def command(
         raise PodcourierError(f"Failed: {', '.join(failed)}. Each one's line says how to fix it.")
 
 
-def _infer_sides(broker: Broker) -> tuple[bool, bool]:
+def _infer_sides(broker: BrokerFlags) -> tuple[bool, bool]:
     """Whether to check an edge, and a cloud. A variable counts only if nothing surer names the other side."""
     given = {name for name, value in click.get_current_context().params.items() if value}
-    of_edge = given & {"node", "source", "state_dir"}
+    of_edge = given & {"node", "source", "state_dir", "invitation", "identity_dir"}
     of_cloud = given & {"db", "group", "rules", "notify", "send_test", "kubeconfig", "in_cluster"}
     edge_flag, cloud_flag = (not all(map(is_from_variable, names)) for names in (of_edge, of_cloud))
     own = CertificateInfo.read(broker.cert_file)

@@ -1,7 +1,6 @@
 """`podcourier edge`."""
 
 import signal
-from pathlib import Path
 from typing import Any
 
 import click
@@ -9,29 +8,30 @@ import click
 from podcourier.cli.options.common import (
     ADDRESS,
     DURATION,
-    PATH,
-    broker_options,
+    broker_flag_options,
     log_options,
     option,
     warn_if_env_file_not_loaded,
 )
 from podcourier.cli.options.delivery import delivery_options
+from podcourier.cli.options.site import site_options
 from podcourier.cli.options.source import source_options
+from podcourier.edge.identity.flags import SiteFlags
+from podcourier.link.broker import BrokerFlags
 
 
 @click.command()
-@option("--node", help="This site's name.  [default: the host name]")
+@site_options
 @source_options
-@broker_options
-@option("--state-dir", type=PATH, help="Holds the outbox.  [default: in your state folder, by node]")
+@broker_flag_options
 @delivery_options
 @option("--once", is_flag=True, help="Read once. Exit 0 when all is acknowledged, else 75.")
 @option("--timeout", type=DURATION, default="30s", help="How long --once waits for the cloud.")
 @option("--http", type=ADDRESS, help="Serve /metrics and /healthz here.")
 @log_options
 def command(
-    node: str | None,
-    state_dir: Path | None,
+    site: SiteFlags,
+    broker_flags: BrokerFlags,
     once: bool,
     timeout: float,
     **rest: Any,
@@ -41,22 +41,20 @@ def command(
     \b
     Examples:
       podcourier edge --node shop-17 --broker mqtts://mqtt.example.com
+      podcourier edge --invitation invitation.json
       podcourier edge --node shop-17 --source docker --heartbeat 10m
       podcourier edge --node lab --source file:pods.json --once
     """
     import asyncio
 
     from podcourier.edge.agent import EdgeSettings, run_edge, run_edge_once
-    from podcourier.edge.node_name import node_name
-    from podcourier.edge.state.database import default_state_dir
+    from podcourier.edge.identity.enrolled import Enrolled
+    from podcourier.edge.identity.finding import find_site
 
-    warn_if_env_file_not_loaded()
-    node = node_name(node)
-    settings = EdgeSettings(
-        node=node,
-        state_dir=state_dir or default_state_dir(node),
-        **rest,
-    )
+    node, state_dir, identity = find_site(site, broker_flags)
+    if isinstance(identity, Enrolled):
+        warn_if_env_file_not_loaded()
+    settings = EdgeSettings(node=node, state_dir=state_dir, identity=identity, **rest)
 
     async def run() -> None:
         stop = asyncio.Event()

@@ -2,14 +2,15 @@
 
 import json
 import time
-from pathlib import Path
 from textwrap import indent
 from typing import Any
 
 import click
 
-from podcourier.cli.options.common import PATH, option
+from podcourier.cli.options.common import option
+from podcourier.cli.options.site import site_options
 from podcourier.cli.output.tables import age, print_table
+from podcourier.edge.identity.flags import SiteFlags
 from podcourier.terminal import counted, printable, printable_lines
 
 _FORMATS = click.Choice(["table", "json"], case_sensitive=False)
@@ -18,10 +19,9 @@ _MOST_LOGS = 10
 
 
 @click.command(short_help="Show a site's pods, link and backlog, even offline.")
-@option("--state-dir", type=PATH, help="The agent's state folder.  [default: as for `edge`]")
-@option("--node", help="Finds the default state folder.  [default: the host name]")
+@site_options
 @option("-o", "--output", type=_FORMATS, default="table", help="JSON is one object, for scripts.")
-def command(state_dir: Path | None, node: str | None, output: str) -> None:
+def command(site: SiteFlags, output: str) -> None:
     """Show a site's pods, link and backlog, even while it is offline.
 
     \b
@@ -29,11 +29,10 @@ def command(state_dir: Path | None, node: str | None, output: str) -> None:
       podcourier status --state-dir /var/lib/podcourier
       podcourier status --node shop-17 -o json
     """
-    from podcourier.edge.node_name import node_name
+    from podcourier.edge.identity.finding import find_state_dir
     from podcourier.edge.overview import overview
-    from podcourier.edge.state.database import default_state_dir
 
-    status = overview(state_dir or default_state_dir(node_name(node)))
+    status = overview(find_state_dir(site))
     if output == "json":
         print(json.dumps(status, indent=2))
     else:
@@ -49,6 +48,7 @@ def _print_overview(status: dict[str, Any], now: float) -> None:
         "Agent": "running" if status["running"] else "not running: the pods below are as it last saw them",
         "Link": f"{link}. {status['link_error']}" if status["link_error"] else link,
         "Stuck": status["stuck_error"],
+        "Renewal": status["renewal_error"],
         "Source": status["source_error"],
         "Disk": status["disk_error"],
         "Backlog": _backlog(status, now),

@@ -10,8 +10,10 @@ from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.routes import Route
 from podcourier.doctor.connection import check_clock, check_credentials, check_route
 from podcourier.doctor.findings import Finding
+from podcourier.doctor.identity import check_identity, check_renewal
 from podcourier.doctor.probe import BrokerProbe
 from podcourier.doctor.site import check_sources, check_state
+from podcourier.edge.identity.invited import Invited
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
@@ -28,6 +30,7 @@ class EdgeSetup:
     encoding: Encoding = "packed"
     outbox_limit: int = 64 * MIB
     max_report: int = 128 * KIB
+    invited: Invited | None = None
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,18 @@ class CloudSetup:
 
 
 def run_checks(
-    broker: Broker, edge: EdgeSetup | None, cloud: CloudSetup | None, timeout: float, now: datetime
+    broker: Broker | None, edge: EdgeSetup | None, cloud: CloudSetup | None, timeout: float, now: datetime
 ) -> Iterator[Finding]:
-    """With neither `edge` nor `cloud`, only the link is checked."""
+    """With neither `edge` nor `cloud`, only the link is checked. A site that has yet to join has no `broker`."""
     yield check_clock(now)
     if edge:
         yield from check_sources(edge.sources)
         yield from check_state(edge.state_dir, edge.outbox_limit)
-    yield from _check_link(broker, edge, cloud, timeout, now)
+        yield from check_renewal(edge.state_dir)
+        if edge.invited:
+            yield from check_identity(edge.invited, edge.state_dir, timeout, now)
+    if broker:
+        yield from _check_link(broker, edge, cloud, timeout, now)
     if cloud:
         # A site never loads SQLAlchemy.
         from podcourier.doctor.cloud import check_api_server, check_database, check_outbox

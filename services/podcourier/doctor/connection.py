@@ -42,7 +42,8 @@ def check_credentials(broker: Broker, node: str | None, now: datetime) -> Iterat
         advice = "Move it to --password-file, where a process list does not show it."
         yield Finding("credentials", "warning", f"The password is in the broker's URL. {advice}")
     if own := CertificateInfo.read(broker.cert_file):
-        yield _check_dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, RENEW_ADVICE)
+        cure = broker.certificate_cure or RENEW_ADVICE
+        yield _check_dates("certificate", f"{broker.cert_file}, for {own.name},", own, now, cure)
         if node and own.name != node and not broker.username:
             detail = f"It names {own.name}, but this node is {node}, and an ACL goes by the certificate."
             yield Finding("certificate", "warning", f"{detail} Give the --node that it was issued for.")

@@ -12,6 +12,9 @@ from pathlib import Path
 from podcourier import __version__
 from podcourier.edge.collector import Collector, SiteSnapshot
 from podcourier.edge.health import EdgeHealth, log_changes
+from podcourier.edge.identity.enrolled import Enrolled
+from podcourier.edge.identity.folder import IdentityFolder
+from podcourier.edge.identity.upkeep import Identity, Upkeep
 from podcourier.edge.pods.captured import Captured
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state.errors import DiskFault, StateDamaged
@@ -42,18 +45,26 @@ _ERROR_LENGTH = 500
 @dataclass(frozen=True, kw_only=True)
 class EdgeSettings(DeliverySettings):
     node: str
-    broker: Broker
+    broker: Broker | None = None  # Unless `identity` gives it.
+    identity: Identity | None = None
     state_dir: Path
     sources: SourceSettings
     outbox_limit: int = 64 * MIB
     http: tuple[str, int] | None = None
+
+    def site_identity(self) -> Identity:
+        if self.identity:
+            return self.identity
+        assert self.broker
+        return Enrolled(self.node, self.broker, IdentityFolder.of(self.state_dir))
 
 
 class _Agent:
     def __init__(self, settings: EdgeSettings, storage: Storage, lock_file: LockFile) -> None:
         self._settings, self._storage, self._lock_file = settings, storage, lock_file
         self._outbox = outbox = storage.outbox
-        self._machine = MachineFacts(settings.state_dir, settings.broker.cert_file)
+        self._identity = Upkeep(settings.site_identity(), settings.node, settings.heartbeat)
+        self._machine = MachineFacts(settings.state_dir, None)
         self._has_read = asyncio.Event()
         self._recorder = Recorder(outbox)
         self._runs = RunLog(outbox, read_boot(), read_clocks())
@@ -63,9 +74,10 @@ class _Agent:
         )
         self._delivery.node_info |= {"version": __version__, "runs": self._runs.for_report()}
         self._delivery.uptime_at = self._runs.uptime_at
-        self._uplink = Uplink(settings.node, settings.broker, self._delivery, settings.heartbeat)
+        self._uplink = Uplink(self._identity, self._delivery, settings.heartbeat)
+        self._identity.on_change = self._note_identity
         self._snapshot = SiteSnapshot({}, whole=False, error=None, read_at=0)
-        self._health = EdgeHealth(node=settings.node, broker=str(settings.broker))
+        self._health = EdgeHealth()
         self.save_running_time()
         storage.keep_writable(time.monotonic())
         self._publish_health()
@@ -88,7 +100,14 @@ class _Agent:
                 from podcourier.edge.monitor import serving
 
                 running.enter_context(serving(self._settings.http, lambda: self._health))
-            await first_to_finish(self._keep_recording(), self._track_uplink(), self._deliver())
+            await first_to_finish(
+                self._keep_recording(), self._track_uplink(), self._deliver(), self._identity.run()
+            )
+
+    def _note_identity(self) -> None:
+        self._uplink.note_identity()
+        self._publish_health()
+        self._uplink.wake()  # The cloud learns a new certificate's end at once.
 
     async def _deliver(self) -> None:
         # The cloud may ask for every pod at once, and the saved statuses may be older than its own.
@@ -105,14 +124,17 @@ class _Agent:
         if self._recorder.has_unwritten:
             raise PodcourierError(self._storage.error)
         # Fail at once on unreadable credentials. Only a long-running agent retries them.
-        self._settings.broker.tls()
-        self._settings.broker.password()
+        if login := self._identity.login:
+            login.broker.tls()
+            login.broker.password()
+
+        def failure() -> str | None:
+            refusal = self._identity.problem if self._identity.needs_a_person else None
+            return snapshot.error or self._storage.error or refusal
 
         def is_done() -> bool:
             # A run that has already failed does not wait for a link that is down.
-            return self._delivery.is_settled or bool(
-                (snapshot.error or self._storage.error) and self._uplink.error
-            )
+            return self._delivery.is_settled or bool(failure() and self._health.link_error)
 
         async def finish() -> None:
             # The statuses are delivered while the logs are read.
@@ -121,14 +143,20 @@ class _Agent:
             )
             await self._track_uplink(until=is_done)
 
+        is_delivered = False
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await first_to_finish(finish(), self._uplink.run())
-                if not (snapshot.error or self._storage.error):
-                    return
-        if error := snapshot.error or self._storage.error:
+                await first_to_finish(finish(), self._uplink.run(), self._identity.run(renews=False))
+                is_delivered = not (snapshot.error or self._storage.error or self._health.link_error)
+                if is_delivered:
+                    await self._identity.take_due_steps()  # A site that only ever runs once must renew too.
+        if is_delivered:
+            return
+        if error := failure():
             raise PodcourierError(error)
-        advice = "Check that the broker and `podcourier cloud` run, or raise --timeout."
+        advice = (
+            self._identity.problem or "Check that the broker and `podcourier cloud` run, or raise --timeout."
+        )
         counters = self._outbox.counters
         logs = f" and {counted(counters.logs_held, 'log')}" if counters.logs_held else ""
         raise NotDelivered(
@@ -199,15 +227,20 @@ class _Agent:
     def _publish_health(self) -> None:
         self._storage.check_file_exists()
         old, outbox, uplink = self._health, self._outbox, self._uplink
+        login, problem, is_joining = self._identity.login, self._identity.problem, uplink.state == "joining"
+        self._machine.cert_file = login.broker.cert_file if login else None
         oldest_at = old.oldest_at
         with suppress(DiskFault):
             oldest_at = outbox.oldest_time() if outbox.counters.change_bytes else None
         self._health = health = replace(
             old.with_outbox(outbox.counters, len(self._recorder.pods), oldest_at),
+            node=self._identity.node,
+            broker=str(login.broker) if login else old.broker,
             link=uplink.state,
             since=uplink.state_since,
             last_ack_at=uplink.last_ack_at,
-            link_error=uplink.error,
+            link_error=problem if is_joining else uplink.error,
+            renewal_error=None if is_joining else problem,
             stuck_error=self._delivery.stuck_error,
             source_error=self._snapshot.error,
             disk_error=self._storage.error,

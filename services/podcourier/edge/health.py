@@ -14,10 +14,19 @@ from podcourier_schemas.kubernetes import Json
 
 log = logging.getLogger(__name__)
 
-LinkState = Literal["online", "stuck", "connecting", "unanswered", "refused", "offline"]
+LinkState = Literal["online", "stuck", "connecting", "unanswered", "refused", "offline", "joining"]
 
 # Other releases' `status` reads these keys. Add none that changes with each heartbeat: an idle edge would write.
-_LOCK_FILE_KEYS = ("node", "link", "since", "link_error", "stuck_error", "source_error", "disk_error")
+_LOCK_FILE_KEYS = (
+    "node",
+    "link",
+    "since",
+    "link_error",
+    "stuck_error",
+    "source_error",
+    "disk_error",
+    "renewal_error",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +41,7 @@ class EdgeHealth:
     last_ack_at: float | None = None
     link_error: str | None = None
     stuck_error: str | None = None  # Heartbeats reach the cloud, and records do not.
+    renewal_error: str | None = None
     source_error: str | None = None
     disk_error: str | None = None
     unsaved: Unsaved | None = None  # Set with `disk_error`.
@@ -77,6 +87,7 @@ def log_changes(old: EdgeHealth, new: EdgeHealth) -> None:
         (old.source_error, new.source_error, "every source can be read again"),
         (old.disk_error, new.disk_error, "the state folder is writable again"),
         (old.stuck_error, new.stuck_error, "changes reach the cloud again"),
+        (old.renewal_error, new.renewal_error, None),
         (old.link_error, new.link_error, None),
     ):
         if error and error != before:

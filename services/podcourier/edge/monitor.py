@@ -24,6 +24,11 @@ def _metrics(edge: EdgeHealth) -> bytes:
         ("source_failing", "1 while a source cannot be read.", edge.source_error is not None),
         ("disk_failing", "1 while the state cannot be written.", edge.disk_error is not None),
         ("stuck", "1 while heartbeats reach the cloud and changes do not.", edge.stuck_error is not None),
+        (
+            "renewal_failing",
+            "1 while its certificate is due and cannot be renewed.",
+            edge.renewal_error is not None,
+        ),
         ("pods", "Pods at the site.", edge.pods),
         ("backlog_records", "Changes that the cloud has not acknowledged.", edge.backlog),
         ("backlog_bytes", "Their size.", edge.backlog_bytes),
@@ -47,15 +52,16 @@ def _json(code: HTTPStatus, **body: str) -> tuple[HTTPStatus, str, bytes]:
 
 def _response(path: str, get_health: Callable[[], EdgeHealth]) -> tuple[HTTPStatus, str, bytes]:
     if path == "/healthz":
-        return _json(HTTPStatus.OK, status="ok")
+        # A liveness probe must not restart an agent that records while it waits to be admitted.
+        return _json(HTTPStatus.OK, status="joining" if get_health().link == "joining" else "ok")
     if path == "/metrics":
         return HTTPStatus.OK, CONTENT_TYPE, _metrics(get_health())
     if path != "/readyz":
         return _json(HTTPStatus.NOT_FOUND, error="The edge serves /metrics, /healthz and /readyz.")
-    # The link does not count for readiness: an offline edge still records changes.
+    # The link does not count for readiness: an offline edge still records changes. To have no identity does.
     edge = get_health()
     source, disk = ("ok" if error is None else "failing" for error in (edge.source_error, edge.disk_error))
-    if source == disk == "ok":
+    if source == disk == "ok" and edge.link != "joining":
         return _json(HTTPStatus.OK, status="ok", source=source, disk=disk, link=edge.link)
     return _json(HTTPStatus.SERVICE_UNAVAILABLE, status="failing", source=source, disk=disk, link=edge.link)
 

@@ -108,6 +108,7 @@ def overview(state_dir: Path) -> Json:
         "link": health.link,
         "link_since": health.since,
         **{key: getattr(health, key) for key in ("link_error", "stuck_error", "source_error", "disk_error")},
+        "renewal_error": health.renewal_error,
         **{key: getattr(health, key) for key in ("backlog", "backlog_bytes", "oldest_at", "dropped")},
         "unsaved": health.unsaved.at_risk if health.unsaved else 0,
         "pods": sorted(pods, key=lambda pod: (pod["namespace"], pod["name"])),

@@ -41,12 +41,13 @@ class AsyncClient(aiomqtt.Client):
         keepalive: int,
         will: aiomqtt.Will | None,
         protocol: aiomqtt.ProtocolVersion,
+        session: str | None = None,
     ) -> None:
         self._broker = broker
         super().__init__(
             broker.host,
             broker.port,
-            identifier=client_id(role),
+            identifier=client_id(role, session),
             username=broker.username,
             password=broker.password(),
             tls_context=broker.tls(),
@@ -131,9 +132,10 @@ async def connect_async(
     keepalive: int = 30,
     will: aiomqtt.Will | None = None,
     protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311,
+    session: str | None = None,
 ) -> AsyncIterator[AsyncClient]:
     """Connect, with no retry. A failure while connecting or inside the block is raised as LinkDown."""
-    client = AsyncClient(broker, role, keepalive, will, protocol)
+    client = AsyncClient(broker, role, keepalive, will, protocol, session)
     has_logged_in = False
     try:
         with closing(client):

@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -30,6 +30,7 @@ class Broker:
     url_password: str | None = field(default=None, repr=False)
     topics: Topics = field(default_factory=Topics)
     proxy: Proxy | None = None
+    certificate_cure: str | None = None  # What to do once it has ended, unless that is to run `enroll`.
     tls_alerts: AlertRecorder = field(default_factory=AlertRecorder, init=False, repr=False, compare=False)
 
     @classmethod
@@ -106,3 +107,23 @@ class Broker:
 
     def password(self) -> str | None:
         return read_password(self.password_file) if self.password_file else self.url_password
+
+
+@dataclass(frozen=True)
+class BrokerFlags:
+    """The flags as they were given, which an invitation may complete."""
+
+    url: str | None = field(default=None, repr=False)
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    topic_prefix: str = DEFAULT_PREFIX
+    proxy: str | None = field(default=None, repr=False)
+
+    def broker(self) -> Broker:
+        settings = asdict(self)
+        if (url := settings.pop("url")) is None:
+            url, settings["proxy"] = EMBEDDED_URL, None  # A proxy cannot reach this machine's loopback.
+        return Broker.parse(url, **settings)

@@ -68,6 +68,12 @@ def load_certificate(context: ssl.SSLContext, cert_file: Path, key_file: Path, f
         ) from error
 
 
+def first_certificate(pem: str) -> str:
+    """Without whatever else is in the file, such as its key."""
+    found = _CERTIFICATE.search(pem)
+    return f"{found[0]}\n" if found else ""
+
+
 def read_password(path: Path) -> str:
     return read_text(path, "password file").rstrip("\r\n")
 

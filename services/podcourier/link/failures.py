@@ -142,7 +142,7 @@ def _own_date_problem(broker: Broker, now: datetime) -> str | None:
     if not own or not (fault := own.date_problem(now)):
         return None
     check_clocks = "Check the clocks here, at the broker and where it was issued"
-    advice = RENEW_ADVICE if now > own.not_after else check_clocks
+    advice = (broker.certificate_cure or RENEW_ADVICE) if now > own.not_after else check_clocks
     return f"our certificate {broker.cert_file} {fault}. {_clock(now)}. {advice}"
 
 
@@ -154,7 +154,8 @@ def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
         return f"it broke off TLS ({name}). Check the broker's log, and that it allows TLS 1.2 or newer"
     ours = f"our certificate {broker.cert_file}"
     if alert == "CERTIFICATE_REVOKED":
-        return f"{ours} is revoked. To come back, run `podcourier enroll` again and install the new files"
+        cure = "To come back, run `podcourier enroll` again and install the new files"
+        return f"{ours} is revoked. {broker.certificate_cure or cure}"
     if alert in ("UNKNOWN_CA", "DECRYPT_ERROR"):
         return f"it does not know the CA that signed {ours}. Use files from the same `enroll --out` folder"
     if fault := _own_date_problem(broker, now):
@@ -163,6 +164,7 @@ def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
         return (
             f"it says that {ours} has expired, though it is valid here. {_clock(now)}. If that is right, check "
             "the broker's clock and the expiry of its revocation list; else renew the certificate"
+            + (f". {broker.certificate_cure}" if broker.certificate_cure else "")
         )
     return f"it refused {ours} ({name}). Check the broker's clock, and its log for the reason"
 

@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from podcourier.errors import PodcourierError
-from podcourier.link.broker import EMBEDDED_URL, Broker
+from podcourier.link.broker import EMBEDDED_URL, BrokerFlags
 from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier.logs import configure_logs
 from podcourier.quantities import SECONDS, parse_quantity
@@ -91,8 +91,8 @@ class _Address(click.ParamType[tuple[str, int]]):
 ADDRESS = _Address()
 
 
-def broker_options(command: Command) -> Command:
-    """Passes `broker: Broker`. `broker_was_given()` says whether the user set --broker."""
+def broker_flag_options(command: Command) -> Command:
+    """Passes `broker_flags: BrokerFlags`."""
 
     @option("--broker", metavar="URL", help=f"mqtt://, mqtts://, ws:// or wss://.  [default: {EMBEDDED_URL}]")
     @option("--ca-file", type=PATH, help="CA that signed the broker's certificate; else the system's.")
@@ -103,12 +103,21 @@ def broker_options(command: Command) -> Command:
     @option("--proxy", metavar="URL", help="HTTP proxy to the broker: http://[USER:PASSWORD@]HOST:PORT.")
     @option("--topic-prefix", default=DEFAULT_PREFIX, help="What every topic starts with, before /v1.")
     @functools.wraps(command)
-    def with_broker(broker: str | None, proxy: str | None, **flags: Any) -> Any:
-        names = ("ca_file", "cert_file", "key_file", "username", "password_file", "topic_prefix")
+    def with_flags(broker: str | None, **flags: Any) -> Any:
+        names = ("ca_file", "cert_file", "key_file", "username", "password_file", "topic_prefix", "proxy")
         settings = {name: flags.pop(name) for name in names}
-        if broker is None:
-            broker, proxy = EMBEDDED_URL, None  # A proxy cannot reach this machine's loopback.
-        return command(broker=Broker.parse(broker, proxy=proxy, **settings), **flags)
+        return command(broker_flags=BrokerFlags(broker, **settings), **flags)
+
+    return with_flags
+
+
+def broker_options(command: Command) -> Command:
+    """Passes `broker: Broker`. `broker_was_given()` says whether the user set --broker."""
+
+    @broker_flag_options
+    @functools.wraps(command)
+    def with_broker(broker_flags: BrokerFlags, **flags: Any) -> Any:
+        return command(broker=broker_flags.broker(), **flags)
 
     return with_broker
 

@@ -17,6 +17,7 @@ from podcourier.cloud.ingest.logs import BatchLogs
 from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
+from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS
 from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
@@ -71,6 +72,8 @@ class Batch:
         ack: Json = {"stream": None, "seq": 0, "conn": report.conn, "n": report.n}
         if report.node:
             ack["features"] = FEATURES
+            if report.node.certificate_until and abs((report.node.clock or 0) - arrived_at) > TOLERANCE_MS:
+                ack["clock"] = self.now
         if node is None:
             return ack
         completeness = Completeness.of(node)

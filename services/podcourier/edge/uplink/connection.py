@@ -14,6 +14,8 @@ from pydantic import ValidationError
 
 from podcourier.backoff import backoff
 from podcourier.edge.health import LinkState
+from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.upkeep import Upkeep
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.errors import PodcourierError
@@ -47,11 +49,12 @@ def keepalive_for(heartbeat: float) -> int:
 
 
 class Uplink:
-    def __init__(self, node: str, broker: Broker, delivery: Delivery, heartbeat: float) -> None:
-        self._node, self._broker, self._delivery, self._heartbeat = node, broker, delivery, heartbeat
-        self._wake = asyncio.Event()
+    def __init__(self, identity: Upkeep, delivery: Delivery, heartbeat: float) -> None:
+        self._identity, self._delivery, self._heartbeat = identity, delivery, heartbeat
+        self._wake, self._new_login = asyncio.Event(), asyncio.Event()
+        self._login: Login | None = None  # Of the present or last connection.
         self._failures = 0
-        self.state: LinkState = "connecting"
+        self.state: LinkState = "connecting" if identity.login else "joining"
         self.state_since = time.time()
         self.error: str | None = None
         self.last_ack_at: float | None = None
@@ -61,35 +64,60 @@ class Uplink:
         """Check at once whether there is something to send."""
         self._wake.set()
 
+    def note_identity(self) -> None:
+        """Call this when the identity or its problem has changed."""
+        login, used = self._identity.login, self._login
+        # A link that works stays open, so the cloud sees nothing of a renewal but the certificate's new end.
+        if login and login != used and (not used or login.node != used.node or self.state == "offline"):
+            self._failures = 0
+            self._new_login.set()
+        self.changed.set()
+
     async def run(self) -> None:
         while True:
+            self._new_login.clear()
+            login = self._login = self._identity.current_login()
+            if login is None:
+                self._set_state("joining")
+                await self._new_login.wait()
+                continue
+            if self.state == "joining":
+                self._set_state("connecting")
             try:
-                await self._run_connection()
+                await self._run_connection(login)
             except StateDamaged:
                 raise
             except PodcourierError as error:
                 self._set_state("offline", str(error))
+                self._identity.note_failure(login)
             finally:
                 self._delivery.disconnected()
             self._failures += 1
-            await asyncio.sleep(backoff(self._failures, 1, max(self._heartbeat, 1)))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(backoff(self._failures, 1, max(self._heartbeat, 1))):
+                    await self._new_login.wait()
 
     def _set_state(self, state: LinkState, error: str | None = None) -> None:
         if state != self.state:
             self.state_since = time.time()
         self.state, self.error = state, error
+        self._identity.note_link(state not in ("joining", "connecting", "offline"))
         self.changed.set()
 
-    async def _run_connection(self) -> None:
-        conn, topics = secrets.token_hex(4), self._broker.topics
-        up, down = topics.up(self._node), topics.down(self._node)
+    async def _run_connection(self, login: Login) -> None:
+        conn, topics = secrets.token_hex(4), login.broker.topics
+        up, down = topics.up(login.node), topics.down(login.node)
         keepalive = keepalive_for(self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
-        async with connect_async(self._broker, "edge", keepalive=keepalive, will=will) as client:
+        async with connect_async(login.broker, "edge", keepalive=keepalive, will=will) as client:
             is_stopping = False
             try:
                 self._delivery.connected(conn, time.monotonic())
-                await first_to_finish(self._send(client, up, down), self._receive(client, down))
+                await first_to_finish(
+                    self._send(client, login, up, down),
+                    self._receive(client, down, conn),
+                    self._new_login.wait(),
+                )
             except asyncio.CancelledError:
                 is_stopping = True
                 raise
@@ -98,15 +126,15 @@ class Uplink:
                 with suppress(aiomqtt.MqttError):
                     await client.publish(up, self._delivery.bye(conn, is_stopping), timeout=_BYE_TIMEOUT_S)
 
-    async def _send(self, client: aiomqtt.Client, up: str, down: str) -> None:
+    async def _send(self, client: aiomqtt.Client, login: Login, up: str, down: str) -> None:
         delivery = self._delivery
         await client.subscribe(down)  # Done here, while `_receive` runs: only that sees a lost link at once.
-        delivery.node_info["addresses"] = await asyncio.to_thread(_own_addresses, self._broker)
+        delivery.node_info["addresses"] = await asyncio.to_thread(_own_addresses, login.broker)
         while True:
             self._wake.clear()
             payload = delivery.next_report(time.monotonic(), time.time())
             if delivery.unanswered >= MISSED_ACKS_BEFORE_WARNING:
-                self._set_state("unanswered", self._no_answer_error())
+                self._set_state("unanswered", _no_answer_error(login))
             else:
                 self.changed.set()
             if payload:
@@ -117,7 +145,7 @@ class Uplink:
                 async with asyncio.timeout(delivery.wake_at - time.monotonic()):
                     await self._wake.wait()
 
-    async def _receive(self, client: aiomqtt.Client, topic: str) -> None:
+    async def _receive(self, client: aiomqtt.Client, topic: str, conn: str) -> None:
         delivery = self._delivery
         async for message in client.messages:
             if message.topic.value != topic or message.retain:
@@ -128,17 +156,21 @@ class Uplink:
                 log.debug("ignored a message on %s that is not an ack", topic)
                 continue
             delivery.handle_ack(ack, time.monotonic())
+            if ack.conn == conn:
+                self._identity.note_ack(ack)
             if delivery.refusal:
-                self._set_state("refused", f"The cloud refuses this node's reports: {delivery.refusal}")
+                refusal = delivery.refusal + self._identity.conflict_advice
+                self._set_state("refused", f"The cloud refuses this node's reports: {refusal}")
             elif delivery.is_answered:
                 self._failures, self.last_ack_at = 0, time.time()
                 self._set_state("stuck" if delivery.stuck_error else "online")
             self.wake()
 
-    def _no_answer_error(self) -> str:
-        topics = self._broker.topics
-        return (
-            f"No answer from the cloud through {self._broker}; changes wait in the outbox. Check the link, that "
-            "`podcourier cloud` runs with the same --topic-prefix, and that the broker's ACL lets this site write "
-            f"{topics.up(self._node)} and read {topics.down(self._node)}: a broker silently drops a denied publish."
-        )
+
+def _no_answer_error(login: Login) -> str:
+    topics = login.broker.topics
+    return (
+        f"No answer from the cloud through {login.broker}; changes wait in the outbox. Check the link, that "
+        "`podcourier cloud` runs with the same --topic-prefix, and that the broker's ACL lets this site write "
+        f"{topics.up(login.node)} and read {topics.down(login.node)}: a broker silently drops a denied publish."
+    )

@@ -2,12 +2,12 @@
 
 import math
 import os
-import ssl
 from contextlib import suppress
 from pathlib import Path
 
 from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier.edge.state.storage import disk_stats
+from podcourier.link.certificate_file import CertificateFile
 from podcourier_schemas.kubernetes import Json
 
 _STEP_PCT = 5
@@ -23,7 +23,7 @@ def percent_to_report(reported: int | None, used: int) -> int:
 
 class MachineFacts:
     def __init__(self, state_dir: Path, cert_file: Path | None) -> None:
-        self._state_dir, self._cert_file = state_dir, cert_file
+        self._state_dir, self.cert_file = state_dir, cert_file
         self._disk_used_pct: int | None = None
         self._certificate_until: int | None = None
         self._certificate_changed_at: int | None = None
@@ -32,7 +32,7 @@ class MachineFacts:
         """The keys for a report's `node`. What cannot be read keeps its last value."""
         with suppress(OSError):
             self._read_disk()
-        with suppress(OSError, ValueError):
+        with suppress(OSError):
             self._read_certificate()
         return {"disk_used_pct": self._disk_used_pct, "certificate_until": self._certificate_until}
 
@@ -43,10 +43,9 @@ class MachineFacts:
             self._disk_used_pct = percent_to_report(self._disk_used_pct, math.ceil(100 * used / usable))
 
     def _read_certificate(self) -> None:
-        if self._cert_file is None:
+        if self.cert_file is None:
             return
-        if (changed_at := os.stat(self._cert_file).st_ctime_ns) != self._certificate_changed_at:
-            # The ssl module's only reader of a certificate file. `cryptography` would add to the edge's memory.
-            fields = ssl._ssl._test_decode_cert(self._cert_file)  # type: ignore[attr-defined]
-            self._certificate_until = clock_milliseconds(ssl.cert_time_to_seconds(fields["notAfter"]))
+        changed_at = os.stat(self.cert_file).st_ctime_ns
+        if changed_at != self._certificate_changed_at and (own := CertificateFile.read(self.cert_file)):
+            self._certificate_until = clock_milliseconds(own.ends_at)
             self._certificate_changed_at = changed_at

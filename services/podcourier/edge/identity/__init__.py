@@ -1,0 +1,1 @@
+"""Who a site is to the broker: joining by invitation, and renewing its certificate."""

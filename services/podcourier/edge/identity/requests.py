@@ -1,0 +1,124 @@
+"""Asks the signer for a certificate, over a short connection that has no will and that the cloud never sees."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from podcourier.edge.identity.folder import IdentityFolder
+from podcourier.edge.identity.invited import Invited
+from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.signing_process import Call, signing_process
+from podcourier.errors import PodcourierError
+from podcourier.link.async_client import AsyncClient, client_id, connect_async
+from podcourier.link.broker import Broker
+from podcourier.link.credentials import first_certificate, read_text
+from podcourier.link.identity.invitation import Invitation
+from podcourier.link.identity.messages import Answer, Refusal
+from podcourier.terminal import printable
+from podcourier_schemas.limits import KIB
+
+_ANSWER_BYTES = 8 * KIB
+
+
+class NoAnswer(PodcourierError):
+    def __init__(self, broker: Broker) -> None:
+        super().__init__(
+            f"No signer answers through {broker}. Start `podcourier signer`, and check that the broker "
+            "has reloaded the ACL that `podcourier invite` or `enroll` wrote."
+        )
+
+
+class Refused(PodcourierError):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(f"The signer refuses: {printable(refusal.message)}")
+        self.refusal = refusal
+
+
+async def _exchange(
+    client: AsyncClient,
+    broker: Broker,
+    topic: str,
+    request: str,
+    read: Callable[[str], Awaitable[str | None]],
+    patience: float,
+) -> str:
+    """Return the certificate, in PEM. What `read` cannot verify is ignored."""
+    await client.publish(topic, request.encode())
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience) as waiting:
+            async for message in client.messages:
+                if len(message.payload) > _ANSWER_BYTES:
+                    continue
+                deadline = waiting.when()
+                waiting.reschedule(None)  # An answer that came in time counts, however slow this machine is.
+                if verified := await read(message.payload.decode(errors="replace")):
+                    answer = Answer.model_validate_json(verified)
+                    if answer.refusal:
+                        raise Refused(answer.refusal)
+                    return answer.certificate or ""
+                waiting.reschedule(deadline)
+    raise NoAnswer(broker)
+
+
+async def _stored_key(call: Call, folder: IdentityFolder, path: Path) -> str:
+    """The key in that file. If it holds none, a new one, which is on the disk before anything is signed with it."""
+    stored = read_text(path, "key") if os.path.exists(path) else ""
+    if (key := str(await call("usable_key", stored))) != stored:
+        folder.write(path, key)
+    return key
+
+
+async def ask_to_join(
+    site: Invited,
+    invitation: Invitation,
+    name: str,
+    folder: IdentityFolder,
+    patience: float,
+    probe: bool = False,
+) -> str:
+    """Return the certificate. The key is the one in `folder`, so to ask again uses up nothing."""
+    broker, session = site.invitation_broker(invitation, folder), secrets.token_hex(16)
+    own_id = client_id("box", session)
+    async with connect_async(broker, "box", session=session) as client, signing_process() as call:
+
+        async def ask(key_file: Path) -> str:
+            key = await _stored_key(call, folder, key_file)
+            request = await call(
+                "join_request", invitation.model_dump_json(), name, key, own_id, *[True][:probe]
+            )
+
+            def read(payload: str) -> Awaitable[str | None]:
+                return call("read_answer", payload, request, invitation.ca, name, key)
+
+            return await _exchange(client, broker, broker.topics.join, request, read, patience)
+
+        await client.subscribe(broker.topics.joined(own_id))
+        try:
+            return await ask(folder.next_key if os.path.exists(folder.next_key) else folder.key)
+        except Refused as error:
+            if error.refusal.cause != "key-revoked" or invitation.site != name:
+                raise
+        folder.remove(folder.next_key)
+        return await ask(folder.next_key)
+
+
+async def ask_to_renew(login: Login, ca_file: Path | None, patience: float) -> str:
+    """Return a certificate for the same key. `ca_file` has the fleet's CA, which verifies the answer."""
+    broker, node = login.broker, login.node
+    assert broker.cert_file
+    if ca_file is None:
+        raise PodcourierError("The signer's answer cannot be verified. Give --ca-file the fleet's ca.crt.")
+    ca, key = read_text(ca_file, "CA file"), read_text(broker.key_file or broker.cert_file, "key")
+    # The file may hold the key too, which must not be sent.
+    certificate = first_certificate(read_text(broker.cert_file, "certificate"))
+    async with connect_async(broker, "renewal") as client, signing_process() as call:
+        await client.subscribe(broker.topics.renewed(node))
+        request = await call("renew_request", certificate, key)
+
+        def read(payload: str) -> Awaitable[str | None]:
+            return call("read_answer", payload, request, ca, node, key)
+
+        return await _exchange(client, broker, broker.topics.renew(node), request, read, patience)

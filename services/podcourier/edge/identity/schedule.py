@@ -1,0 +1,128 @@
+"""Which step of joining or renewing comes next, and when. No I/O; `now` is monotonic, and `wall` is Unix time.
+
+The state is what the identity folder holds, so a restart goes on where a kill left off. An answer of the signer is
+stored as a *candidate*, and replaces the certificate in use only when the broker has accepted a login with it.
+The first row that fits counts:
+
+| the site                                                          | step  | which, if it succeeds, leaves |
+|-------------------------------------------------------------------|-------|-------------------------------|
+| has a candidate, whose trial was not the last step to fail        | TRY   | it as the certificate in use  |
+| has no certificate that fits its key                              | JOIN  | a candidate                   |
+| has one that the broker calls ended, and an invitation            | JOIN  | a candidate                   |
+| has a link, and two thirds of its certificate's life have passed  | RENEW | a candidate, for the same key |
+| has a candidate                                                   | TRY   | it as the certificate in use  |
+
+A step that fails changes nothing that is in use, and the next one waits with backoff.
+"""
+
+import math
+import random
+from enum import Enum, auto
+from typing import NamedTuple
+
+from podcourier.backoff import backoff
+
+_RENEW_AT = 2 / 3
+_DAY_S = 86_400
+_FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 3.0, 30.0
+_HEARTBEATS_AFTER_SILENCE, _HEARTBEATS_AFTER_REFUSAL = 5, 10
+_FIRST_DELAY_AFTER_REFUSAL_S = 10.0
+_FIRST_DELAY_OF_RENEWAL_S = 600.0
+
+
+class Step(Enum):
+    JOIN = auto()
+    RENEW = auto()
+    TRY = auto()
+
+
+class Life(NamedTuple):
+    """A certificate's times. `issued_at` and `ends_at` are on its issuer's clock, and `written_at` is on ours."""
+
+    issued_at: float | None  # 0.1.0 did not record it.
+    ends_at: float
+    written_at: float
+
+
+class Situation(NamedTuple):
+    must_join: bool = False
+    life: Life | None = None  # Of a certificate that the signer can renew.
+    has_candidate: bool = False
+    has_link: bool = False
+
+
+class Schedule:
+    def __init__(self, heartbeat: float, rng: random.Random) -> None:
+        self._heartbeat, self._rng = max(heartbeat, 1), rng
+        self.clock_offset: float | None = None  # The cloud's clock less ours, once the cloud has said.
+        self._failures, self._retry_at = 0, -math.inf
+        self._last_failed: Step | None = None
+        self._site, self._life_seen_at = Situation(), 0.0
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failures > 0
+
+    def next_step(self, site: Situation, now: float, wall: float) -> Step | float:
+        """The step to take, or for how many seconds none is due while the situation stays."""
+        if site.life != self._site.life:
+            self._life_seen_at = now
+        if (site.life, site.must_join) != (self._site.life, self._site.must_join):
+            self.start_afresh()
+        self._site, due_in = site, self._renewal_due_in(site.life, now, wall)
+        if now < self._retry_at:
+            return self._retry_at - now
+        if site.has_candidate and self._last_failed is not Step.TRY:
+            return Step.TRY
+        if site.must_join:
+            return Step.JOIN
+        if site.has_link and due_in <= 0:
+            return Step.RENEW
+        if site.has_candidate:
+            return Step.TRY
+        return due_in if due_in > 0 else math.inf
+
+    def _renewal_due_in(self, life: Life | None, now: float, wall: float) -> float:
+        if life is None:
+            return math.inf
+        offset = self.clock_offset or 0
+        issued_at = life.issued_at
+        if issued_at is None:
+            # The file may be dated by either clock. To err early costs one renewal, which gives the true time.
+            issued_at = life.written_at + min(offset, 0)
+            issued_at = issued_at if issued_at <= wall + offset else 0
+        span = _RENEW_AT * (life.ends_at - issued_at)
+        by_date, by_age = issued_at + span - wall - offset, self._life_seen_at + span - now
+        # Our clock, if unchecked, may be behind. If it is ahead, the signer says when to ask again.
+        return min(by_date, by_age) if self.clock_offset is None else by_date
+
+    @property
+    def patience(self) -> float:
+        """How long to wait for the signer. It starts short, so that a missing one is soon reported."""
+        return min(_FIRST_PATIENCE_S * (1 + self._failures), _LONGEST_PATIENCE_S)
+
+    def succeeded(self, step: Step) -> None:
+        self._last_failed = None
+        if step is Step.TRY:
+            self.start_afresh()
+
+    def failed(self, step: Step, now: float, wall: float, was_refused: bool = False) -> None:
+        self._failures, self._last_failed = self._failures + 1, step
+        if (life := self._site.life) and not self._site.must_join:
+            # Each try costs a TLS handshake, so they are rare while much time is left.
+            left = abs(life.ends_at - wall - (self.clock_offset or 0))
+            first, cap = _FIRST_DELAY_OF_RENEWAL_S, min(max(left / 10, 1), _DAY_S)
+        elif was_refused:
+            first, cap = _FIRST_DELAY_AFTER_REFUSAL_S, _HEARTBEATS_AFTER_REFUSAL * self._heartbeat
+        else:
+            first, cap = 1, _HEARTBEATS_AFTER_SILENCE * self._heartbeat
+        self._retry_at = now + backoff(self._failures, first, cap, self._rng)
+
+    def postpone(self, now: float, seconds: float) -> None:
+        """The signer has said that the renewal is not due. That is no failure."""
+        self.start_afresh()
+        self._retry_at = now + max(seconds, 1)
+
+    def start_afresh(self) -> None:
+        """Something has changed that may end the failures, such as the invitation."""
+        self._failures, self._retry_at, self._last_failed = 0, -math.inf, None
