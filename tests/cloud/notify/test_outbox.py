@@ -27,8 +27,8 @@ def test_a_start_and_its_end_are_told_as_rows_and_leave_nothing_behind(database,
     first, second = hook.incidents
     assert list(first) == [*views.incidents.c.keys(), "labels", "log", "url"]
     assert (first["labels"], first["started_at"]) == ({"region": "north"}, "2103-02-04T02:38:00Z")
-    assert first["url"] == "https://fleet.example/pods/#/node?node=shop+1"
-    assert (second["labels"], second["url"]) == ({}, "https://fleet.example/pods/#/")
+    assert first["url"] == f"https://fleet.example/pods/#/incident?id={till}"
+    assert (second["labels"], second["url"]) == ({}, f"https://fleet.example/pods/#/incident?id={broker}")
     rig.end(till)
     rig.end(broker)
     rig.run()

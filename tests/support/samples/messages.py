@@ -18,8 +18,9 @@ def ago(minutes):
 def incident(kind="workload-down", node="shop-17", workload="till", started=4, ended=None, **others):
     """`started` and `ended` are minutes before NOW."""
     of_workload = kind != "cloud" and not kind.startswith("node-")
+    incident_id = others.get("id") or next(_ids)
     return {
-        "id": next(_ids),
+        "id": incident_id,
         "kind": kind,
         "node": None if kind == "cloud" else node,
         "namespace": "default" if of_workload else None,
@@ -32,7 +33,7 @@ def incident(kind="workload-down", node="shop-17", workload="till", started=4, e
         "notified_at": None,
         "labels": {} if kind == "cloud" else {"kind": "shop", "region": "north"},
         "log": None,
-        "url": DASHBOARD + ("" if kind == "cloud" else f"#/node?node={node}"),
+        "url": f"{DASHBOARD}#/incident?id={incident_id}",
     } | others
 
 

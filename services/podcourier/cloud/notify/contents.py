@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from urllib.parse import urlencode
 
 import orjson
 from sqlalchemy import Connection, select
 
+from podcourier.cloud.notify.links import incident_url
 from podcourier.cloud.notify.message import Incident, Message
 from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
 from podcourier.cloud.queries.fetching.rows import fetch_all
@@ -41,8 +41,7 @@ def timestamp(now: float) -> str:
 
 def describe(row: Mapping[Any, Any], labels: Mapping[str, str], dashboard_url: str | None) -> Incident:
     """`row` is of the view `incidents`."""
-    page = f"node?{urlencode({'node': row['node']})}" if row["node"] else ""
-    url = f"{dashboard_url.rstrip('/')}/#/{page}" if dashboard_url else None
+    url = incident_url(dashboard_url, row["id"])
     incident: Incident = orjson.loads(to_json({**row, "labels": labels, "log": None, "url": url}))
     return incident
 

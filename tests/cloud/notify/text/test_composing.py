@@ -19,7 +19,7 @@ def read(*incidents, **options):
 
 
 def test_a_start_says_what_where_why_and_since_when():
-    assert read(incident(cause=EXITED, log="starting\n\npanic: locked\n")) == [
+    assert read(incident(id=7, cause=EXITED, log="starting\n\npanic: locked\n")) == [
         "till is down at shop-17",
         f"Cause: {EXITED}",
         "Since: 9 Mar 14:26 UTC (4 min ago)",
@@ -27,7 +27,7 @@ def test_a_start_says_what_where_why_and_since_when():
         "Last lines:",
         "│ starting",
         "│ panic: locked",
-        f"{DASHBOARD}#/node?node=shop-17",
+        f"{DASHBOARD}#/incident?id=7",
     ]
 
 

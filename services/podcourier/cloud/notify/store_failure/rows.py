@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from podcourier.cloud.notify.contents import to_json
 from podcourier.cloud.notify.destinations import Destination
+from podcourier.cloud.notify.links import with_id
 from podcourier.cloud.notify.outbox import store_message
 from podcourier.cloud.notify.store_failure.notice import Notice
 from podcourier.cloud.queries.silences import read_silences
@@ -79,7 +80,7 @@ def open_incident(database: Database, notice: Notice, destinations: Sequence[Des
         if connection.execute(select(_row.id).where(_IS_OURS, _row.started_at == started_at)).first():
             return
         incident_id = _insert(connection, started_at, **values)
-        notice = Notice(incident | {"id": incident_id}, notice.written_at, settled)
+        notice = Notice(with_id(incident, incident_id), notice.written_at, settled)
         bulk.insert(connection, announced_rows, [AnnouncedRow(incident_id)], if_exists="skip")
         unsent = {each.key: message for each in destinations if (message := notice.message_for(each))}
         for receiver, message in unsent.items():

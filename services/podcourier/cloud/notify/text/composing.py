@@ -10,6 +10,7 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
+from podcourier.cloud.notify.links import message_url
 from podcourier.cloud.notify.message import Incident, Message
 from podcourier.cloud.notify.text.crashes import with_crashes
 from podcourier.cloud.notify.text.escaping import escaped, one_line
@@ -113,12 +114,6 @@ def title_of(message: Message) -> str:
     return title[: _TITLE_LENGTH - 1] + "…"
 
 
-def _link(incidents: Sequence[Incident]) -> str | None:
-    """The page of the one site, or else the dashboard's front page."""
-    urls: set[str] = {each["url"] for each in incidents if each["url"]}
-    return min(urls).partition("#")[0] if len(urls) > 1 else min(urls, default=None)
-
-
 def _body(message: Message, now: datetime, detail: Detail | None, summed_up: bool) -> Iterator[str]:
     """With no `detail`, only the headlines."""
     sections = _sections(message)
@@ -143,7 +138,8 @@ def _body(message: Message, now: datetime, detail: Detail | None, summed_up: boo
 
 def drafts(message: Message, now: datetime) -> Iterator[Text]:
     """Each is shorter than the one before, and the last is the title alone. A receiver takes the first that fits."""
-    title, link = title_of(message), _link(message.incidents)
+    title = title_of(message)
+    link = message_url([each for section in _sections(message).values() for each in section])
     if message.occasion == "test":
         yield Text(title, [_TEST_BODY], link)
     else:
