@@ -11,6 +11,10 @@ export class ApiError extends Error {
     super(message);
     this.status = status;
   }
+
+  get isOutage() {
+    return this.status === 0 || this.status >= 500;
+  }
 }
 
 export const token = {
@@ -19,15 +23,21 @@ export const token = {
   forget: () => localStorage.removeItem(TOKEN),
 };
 
-async function request(name, parameters = {}, timeout = TIMEOUT_MS) {
+/** In an address, a list's place is one parameter: a number of rows to skip, `after:CURSOR` or `before:CURSOR`. */
+function withCursor({ offset, ...others }) {
+  const [, side, cursor] = String(offset).match(/^(after|before):(.*)$/) ?? [];
+  return side ? { ...others, [side]: cursor } : { ...others, offset };
+}
+
+async function request(name, parameters = {}, { timeout = TIMEOUT_MS, read = "json" } = {}) {
   // fetch throws on characters that a header cannot hold. No valid token has any, so replace them.
   const bearer = token.get()?.replace(/[^!-~]/g, "?");
   const headers = bearer ? { Authorization: `Bearer ${bearer}` } : {};
   let response, answer;
   try {
     const signal = AbortSignal.timeout(timeout);
-    response = await fetch(`api/v1/${name}${queryString(parameters)}`, { headers, signal });
-    answer = await response.json();
+    response = await fetch(`api/v1/${name}${queryString(withCursor(parameters))}`, { headers, signal });
+    answer = await response[response.ok ? read : "json"]();
   } catch {
     throw new ApiError(response?.status === 401 ? 401 : 0, "The cloud does not answer.");
   }
@@ -35,19 +45,27 @@ async function request(name, parameters = {}, timeout = TIMEOUT_MS) {
   return answer;
 }
 
-let oldestAnswerAt = Infinity;
+let freshness = { readAt: Infinity, isCurrent: true };
 
 export async function get(name, parameters) {
   const answer = await request(name, parameters);
-  oldestAnswerAt = Math.min(oldestAnswerAt, Date.parse(answer.as_of));
+  freshness.readAt = Math.min(freshness.readAt, Date.parse(answer.as_of));
+  freshness.isCurrent &&= answer.current;
   return answer;
 }
 
-/** The cloud caches slow queries. Returns the age of the oldest answer received since the last call. */
-export function takeOldestAnswerAge() {
-  const age = now() - oldestAnswerAt;
-  oldestAnswerAt = Infinity;
-  return age;
+/** Of the answers since the last call: when the oldest was read from the store, and whether all were current. */
+export function takeFreshness() {
+  const taken = freshness;
+  freshness = { readAt: Infinity, isCurrent: true };
+  return taken;
+}
+
+/** Saves an answer as a file. A plain link could not send the token. */
+export async function download(name, parameters, fileName) {
+  const href = URL.createObjectURL(await request(name, parameters, { read: "blob" }));
+  Object.assign(document.createElement("a"), { href, download: fileName }).click();
+  URL.revokeObjectURL(href);
 }
 
 /** A `.catch` handler that turns an error with this HTTP status into `fallback(error)`. */
@@ -62,28 +80,31 @@ let clockOffset = 0;
 export const now = () => Date.now() + clockOffset;
 
 export async function getCloudStatus() {
-  const cloud = await request("cloud", {}, STATUS_TIMEOUT_MS);
+  const cloud = await request("cloud", {}, { timeout: STATUS_TIMEOUT_MS });
   clockOffset = Date.parse(cloud.now) - Date.now();
   return cloud;
 }
 
 const backgroundAnswers = new Map();
 
-/** Refreshes a slow query without waiting for it. Returns its last answer, or null before the first. */
-export function getInBackground(name, parameters) {
+/**
+ * Refreshes a slow query without waiting for it. Returns its last answer, null before the first, or after a failure
+ * an empty list with an `error`.
+ */
+export function getInBackground(name, parameters = {}) {
   const key = name + queryString(parameters);
   const cached = backgroundAnswers.get(key) ?? { answer: null, pending: false };
   backgroundAnswers.set(key, cached);
   if (!cached.pending) {
     cached.pending = true;
     request(name, parameters)
+      .catch(({ message }) => ({ error: message, items: [] }))
       .then((answer) => {
-        const isFirst = cached.answer === null;
+        const isNews = !cached.answer || Boolean(cached.answer.error) !== Boolean(answer.error);
         cached.answer = answer;
-        if (isFirst) dispatchEvent(new Event("background-answer"));
-      })
-      .catch(() => (cached.answer = null))
-      .finally(() => (cached.pending = false));
+        if (isNews) dispatchEvent(new Event("background-answer"));
+        cached.pending = false;
+      });
   }
   return cached.answer;
 }

@@ -10,7 +10,7 @@ export function h(selector, ...children) {
       if (isPresent(value)) setAttribute(element, name, value);
     }
   }
-  element.append(...children.flat(Infinity).filter(isPresent));
+  element.append(...children.flat(Infinity).filter((child) => isPresent(child) && child !== ""));
   return element;
 }
 
@@ -72,5 +72,7 @@ function patch(current, next) {
     setAttribute(current, name, value);
     if (name === "value" && current !== document.activeElement) current.value = value;
   }
+  const chosen = next.value;
   patchChildren(current, next);
+  if (current.nodeName === "SELECT") current.value = chosen;
 }

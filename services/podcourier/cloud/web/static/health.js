@@ -1,6 +1,6 @@
-// What each state is called and which colour it gets. Only what is known to be healthy is green.
+// What each of the API's states is called, and which colour it gets. Nothing here judges: it looks words up.
 import { h } from "./dom.js";
-import { duration } from "./format.js";
+import { count, duration } from "./format.js";
 
 export const NODE_HEALTH = {
   conflict: { label: "Conflict", tone: "odd" },
@@ -14,7 +14,7 @@ export const NODE_HEALTH = {
   unseen: { label: "Unseen", tone: "stale" },
   healthy: { label: "Healthy", tone: "ok" },
 };
-const WORKLOAD_HEALTH = {
+export const WORKLOAD_HEALTH = {
   missing: { label: "Missing", tone: "bad" },
   down: { label: "Down", tone: "bad" },
   degraded: { label: "Degraded", tone: "warn" },
@@ -22,8 +22,8 @@ const WORKLOAD_HEALTH = {
   up: { label: "Up", tone: "ok" },
   done: { label: "Done", tone: "done" },
 };
-const INCIDENT_KINDS = {
-  cloud: "Cloud failing",
+export const INCIDENT_KINDS = {
+  cloud: "Cloud",
   "node-offline": "Site offline",
   "node-failing": "Site failing",
   "workload-down": "Workload down",
@@ -32,19 +32,32 @@ const INCIDENT_KINDS = {
 };
 export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
 
-const TRANSITIONAL_STATUS = /^(Pending|ContainerCreating|PodInitializing|Terminating|Running|NotReady|Init:\d+\/\d+)$/;
+export const OUTAGE_KINDS = {
+  link: "the link was down",
+  power: "the machine lost power or crashed",
+  shutdown: "the machine was shut down",
+  agent: "the agent was not running",
+};
+const POD_TONES = { up: "ok", down: "bad", done: "done" };
 const NOTABLE_SKEW_S = 60;
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
-export const nodeBadge = ({ health }) => badge(NODE_HEALTH[health].tone, NODE_HEALTH[health].label);
-export const workloadBadge = ({ health }) => badge(WORKLOAD_HEALTH[health].tone, WORKLOAD_HEALTH[health].label);
-export const incidentBadge = ({ kind, muted_by: muted }) => badge(muted ? "stale" : "bad", INCIDENT_KINDS[kind]);
+
+/** A badge of the present state. freshness.js rewords a green one when the page is not current. */
+function presentBadge({ tone, label }) {
+  return h(`span.badge.${tone}`, { "data-otherwise": tone === "ok" && "Not known" }, label);
+}
+
+export const nodeBadge = ({ health }) => presentBadge(NODE_HEALTH[health]);
+export const workloadBadge = ({ health }) => presentBadge(WORKLOAD_HEALTH[health]);
+export const incidentTone = ({ ended_at: ended, muted_by: muted }) => (ended ? "done" : muted ? "stale" : "bad");
+export const incidentBadge = (incident) => badge(incidentTone(incident), INCIDENT_KINDS[incident.kind]);
 
 export function podTone(pod) {
-  if (pod.stale || pod.health === "unknown") return "stale";
-  if (pod.removed || pod.health === "done") return "done";
-  if (pod.health === "up") return pod.status === "Terminating" ? "warn" : "ok";
-  return TRANSITIONAL_STATUS.test(pod.status) ? "warn" : "bad";
+  if (pod.stale) return "stale";
+  if (pod.removed) return "done";
+  // A pod can be ready while its status says Unknown or Terminating. Green would contradict that word.
+  return pod.health === "up" && pod.status !== "Running" ? "quiet" : (POD_TONES[pod.health] ?? "stale");
 }
 
 export function podStatusText(pod) {
@@ -52,7 +65,8 @@ export function podStatusText(pod) {
   return pod.stale ? `Stale: was ${text}` : text;
 }
 
-export const podBadge = (pod) => badge(podTone(pod), podStatusText(pod));
+export const podBadge = (pod) => presentBadge({ tone: podTone(pod), label: podStatusText(pod) });
+export const backlogText = (node) => (node.backlog_known ? count(node.backlog, "change") : "Not known");
 
 export function skewText({ clock_skew_s: skew }) {
   if (Math.abs(skew ?? 0) < NOTABLE_SKEW_S) return null;

@@ -1,25 +1,28 @@
-// The tables of nodes, pods, workloads and incidents, which several pages show.
+// The tables of sites, pods and workloads, which several pages show.
 import { h } from "./dom.js";
-import { age, ago, count, dateTime, number } from "./format.js";
-import { incidentBadge, nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
-import { code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
+import { age, ago, count, dateTime, number, timestamp } from "./format.js";
+import { WORKLOAD_HEALTH, nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
+import { claim, code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
+
+export { incidentTable } from "./incidents.js";
 
 const STALE_CAUSES = {
-  conflict: "its node's name is in conflict",
-  stuck: "its node's changes do not arrive",
-  "source-failing": "its node cannot read a source",
+  conflict: "its site's name is in conflict",
+  stuck: "its site's changes do not arrive",
+  "source-failing": "its site cannot read a source",
 };
+const LABELS_SHOWN = 3;
 
-const clipped = (text) => text && h("span.clipped", { title: text }, text);
 const since = (time) => time && [age(time), note(dateTime(time))];
+const images = (pod) => (pod.images ?? []).filter(Boolean).map((image) => h("div", code(image)));
 
 function nodeNotes(node) {
   const notes = [
     nodeCause(node),
-    node.backlog > 0 && `${count(node.backlog, "change")} waiting`,
+    node.backlog > 0 && `${count(node.backlog, "change")} waiting${node.backlog_known ? "" : " when last heard"}`,
     skewText(node) && `clock ${skewText(node)}`,
   ];
-  return clipped(notes.filter(Boolean).join(" · "));
+  return notes.filter(Boolean).join(" · ");
 }
 
 function podCount(node) {
@@ -27,48 +30,66 @@ function podCount(node) {
   return `${number(node.pods - node.not_ready - node.unknown_pods)}/${number(node.pods)}`;
 }
 
+function siteName(node) {
+  const labels = Object.values(node.labels).slice(0, LABELS_SHOWN);
+  return [nodeLink(node), labels.length > 0 && note(labels.join(" · "))];
+}
+
 export function nodeTable(nodes, { brief = false } = {}) {
   return table(nodes, (node) => node.node, {
-    "Node.name": nodeLink,
+    "Site.name": siteName,
     "State.state": nodeBadge,
     "For.tight": (node) => since(node.since),
-    "Why.prose": nodeNotes,
     "Pods.figure": !brief && podCount,
     "Last seen.tight": !brief && ((node) => ago(node.last_seen)),
-    "Agent.tight": !brief && ((node) => node.agent_version),
+    "Agent.remark": !brief && ((node) => node.agent_version),
+    "Why.cause": nodeNotes,
   });
 }
 
 function podCause(pod) {
-  if (!pod.stale) return clipped(pod.cause);
-  if (["offline", "overdue"].includes(pod.node_health)) return ["its node was last heard ", ago(pod.last_seen)];
-  return STALE_CAUSES[pod.node_health] ?? clipped(pod.cause);
+  if (!pod.stale) return pod.cause;
+  if (["offline", "overdue"].includes(pod.node_health)) return ["its site was last heard ", ago(pod.last_seen)];
+  return STALE_CAUSES[pod.node_health] ?? pod.cause;
 }
 
 export function podTable(pods, { brief = false, nodes = true } = {}) {
-  const where = (pod) => (brief ? note("on ", nodeLink(pod)) : note(pod.namespace));
+  const where = (pod) => (brief ? note("at ", nodeLink(pod)) : note(pod.namespace));
   return table(pods, (pod) => `${pod.node}/${pod.uid}`, {
     "Pod.name": (pod) => [podLink(pod), where(pod)],
-    "Node.host": nodes && !brief && nodeLink,
+    "Site.host": nodes && !brief && nodeLink,
     "Status.state": podBadge,
-    "For.tight": (pod) => !pod.stale && age(pod.since),
-    "Ready.figure": !brief && ((pod) => `${pod.ready_containers}/${pod.total_containers}`),
+    "For.tight": (pod) => ["up", "down"].includes(pod.health) && pod.since && age(pod.since),
+    "Ready.figure": !brief && ((pod) => !pod.stale && `${pod.ready_containers}/${pod.total_containers}`),
     "Restarts.figure": !brief && ((pod) => number(pod.restarts)),
-    "Image.prose": !brief && ((pod) => pod.images.filter(Boolean).map((image) => h("div", code(image)))),
-    "Why.prose": podCause,
+    "Image.remark": !brief && images,
+    "Why.cause": podCause,
   });
 }
 
+export function removedPodTable(pods) {
+  return table(pods, (pod) => `${pod.node}/${pod.uid}`, {
+    "Pod.name": (pod) => [podLink(pod), note(pod.namespace)],
+    "Site.host": nodeLink,
+    "Removed.tight": (pod) => timestamp(pod.removed_at),
+    "Image.remark": images,
+  });
+}
+
+/** How many sites have the workload in each health. */
+function healthCounts({ health }) {
+  const present = Object.entries(WORKLOAD_HEALTH).filter(([name]) => health[name] > 0);
+  const key = ([name, { tone, label }]) =>
+    h(`span.key.${tone}`, tone === "ok" ? claim(label, "Not known") : label, h("b", number(health[name])));
+  return [meter(present.map(([name, { tone }]) => [tone, health[name]])), h("div.legend", present.map(key))];
+}
+
 export function workloadTable(workloads) {
-  const parts = ({ pods, not_ready: down, stale }) => [["ok", pods - down - stale], ["warn", down], ["stale", stale]];
   return table(workloads, (each) => each.workload, {
     "Workload.name": workloadLink,
-    "Health.bar": (each) => meter(parts(each)),
-    "Nodes.figure": (each) => number(each.nodes),
+    "Health, by site.bar": healthCounts,
+    "Sites.figure": (each) => number(each.nodes + each.absent),
     "Pods.figure": (each) => number(each.pods),
-    "Not ready.figure": (each) => each.not_ready > 0 && number(each.not_ready),
-    "Stale.figure": (each) => each.stale > 0 && number(each.stale),
-    "Absent at.figure": (each) => each.absent > 0 && count(each.absent, "node"),
   });
 }
 
@@ -78,16 +99,6 @@ export function nodeWorkloadTable(workloads) {
     "Health.state": workloadBadge,
     "For.tight": (each) => since(each.since),
     "Up.figure": (each) => each.health !== "unknown" && `${number(each.up_pods)}/${number(each.pods)}`,
-    "Why.prose": (each) => each.health !== "unknown" && clipped(each.cause),
-  });
-}
-
-export function incidentTable(incidents) {
-  return table(incidents, (each) => each.id, {
-    "Incident.state": incidentBadge,
-    "Workload.name": (each) => each.workload && [workloadLink(each), note(each.namespace)],
-    "For.tight": (each) => since(each.started_at),
-    "Why.prose": (each) => each.cause,
-    "Muted by.prose": (each) => each.muted_by,
+    "Why.cause": (each) => each.health !== "unknown" && each.cause,
   });
 }

@@ -10,6 +10,8 @@ export const workloadLink = ({ workload }) => link(to("workload", { workload }),
 export const incidentLink = ({ id }, ...text) => link(to("incident", { id }), text);
 export const note = (...text) => h("span.note", text);
 export const empty = (...text) => h("p.empty", text);
+/** Words that hold only while the page is current. freshness.js puts `otherwise` in their place. */
+export const claim = (text, otherwise) => h("span", { "data-otherwise": otherwise }, text);
 export const columns = (...cards) => h("div.columns", cards);
 
 /** A long image name wraps after its last slash, not inside a word. */
@@ -52,29 +54,42 @@ export const siteLabelChips = (labels) => labelChips(labels, (term) => to("nodes
 /** A container's last lines. A long log scrolls, and starts at its end. */
 export const logLines = (text) => h("div.log", { tabindex: 0, role: "group", "aria-label": "Last lines" }, h("pre", text));
 
-/** `cells` maps "Title.class" to a function of the row. Empty columns are left out; on a phone, rows become cards. */
+/**
+ * `cells` maps "Title.class" to a function of the row. Empty columns are left out; on a phone, rows become cards.
+ * A last column of the class `cause` has a line of its own under its row, so that it is never cut.
+ */
 export function table(rows, key, cells) {
   const fields = Object.entries(cells)
     .filter(([, cell]) => cell && rows.some((row) => h("td", cell(row) || null).hasChildNodes()))
     .map(([name, cell]) => ({ title: name.split(".")[0], kind: name.split(".")[1], cell }));
-  const head = fields.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));
+  const head = fields.map(({ title, kind }) => h("th", { "data-key": title, scope: "col", class: kind }, title));
   const line = (row) =>
     fields.map(({ title, kind, cell }) => h("td", { "data-key": title, "data-title": title, class: kind }, cell(row)));
   const body = rows.map((row) => h("tr", { "data-key": key(row) }, line(row)));
-  return h("div.scroller", h("table", h("thead", h("tr", head)), steady("tbody", body)));
+  const style = `--columns: ${fields.filter(({ kind }) => kind !== "cause").length}`;
+  return h("div.scroller", h("table", { style }, h("thead", h("tr", head)), steady("tbody", body)));
 }
 
-export function pager({ items, total, offset, limit }, parameter = "offset") {
-  if (offset === 0 && total <= limit) return null;
-  const step = (text, target, exists) =>
-    h("a.button", exists ? { href: withParams({ [parameter]: target || null }) } : { "aria-disabled": true }, text);
+/** It steps by the answer's cursors, so that rows that come and go do not shift the next page. */
+export function pager(page, parameter = "offset") {
+  const { items, total, offset, limit } = page;
+  const isFirst = !currentRoute().parameters[parameter];
+  const [previous, next] =
+    "next" in page
+      ? [page.previous && `before:${page.previous}`, page.next && `after:${page.next}`]
+      : [offset > 0 && Math.max(0, Math.min(offset, total) - limit), offset + limit < total && offset + limit];
+  if (isFirst && !next) return null;
+  const step = (text, target, exists) => {
+    const settings = exists ? { href: withParams({ [parameter]: target || null }) } : { "aria-disabled": true, tabindex: -1 };
+    return h("a.button", settings, text);
+  };
   const shown = items.length ? `${number(offset + 1)}–${number(offset + items.length)}` : "None";
   return h(
     "nav.pager",
     { "aria-label": "Pages" },
     note(`${shown} of ${number(total)}`),
-    step("Previous", Math.max(0, Math.min(offset, total) - limit), offset > 0),
-    step("Next", offset + limit, offset + limit < total),
+    step("Previous", offset > limit && previous, offset > 0 || (!isFirst && items.length === 0)),
+    step("Next", next, Boolean(next)),
   );
 }
 
@@ -102,6 +117,12 @@ export function filters(fields, ...before) {
     h("input", { type: "search", name, value: parameters[name] ?? "", placeholder: label, "aria-label": label });
   const settings = { "data-key": "filters", "data-page": page, autocomplete: "off" };
   return h("form.filters", settings, before, Object.entries(fields).map(input));
+}
+
+/** A menu with its label; `choices` are [value, text] pairs. */
+export function menu(label, attributes, choices, chosen = "") {
+  const option = ([value, text]) => h("option", { "data-key": value, value, selected: value === chosen && "" }, text);
+  return h("label.menu", { "data-key": label }, h("span", label), h("select", attributes, choices.map(option)));
 }
 
 /** For each of these parameters that is set, a chip that removes it. */

@@ -1,51 +1,40 @@
+// The front page: open incidents first, then the totals, the map, and what is in trouble.
 import { get, getInBackground } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, sum } from "../format.js";
-import { NODE_HEALTH } from "../health.js";
+import { incidentList, noIncident } from "../incidents.js";
+import { inTrouble, siteMap } from "../map.js";
 import { rolloutTable } from "../rollouts.js";
-import { to } from "../routes.js";
+import { sites, to } from "../routes.js";
 import { nodeTable, podTable } from "../tables.js";
-import { card, columns, empty, heading, link, note } from "../widgets.js";
+import { card, claim, columns, empty, heading, link, note } from "../widgets.js";
 
 const ROWS = 8;
-const DENSE_MAP_ABOVE = 500;
+const INCIDENTS = 6;
 
+/** A `value` of null is not known. */
 function tile(title, value, tone, href, remark) {
-  const parts = [h("span", title), h("strong", number(value)), note(remark)];
-  return h(`a.card.tile.${value > 0 ? tone : "quiet"}`, { href }, parts);
+  const figure = value === null ? "?" : value === 0 ? claim("0", "?") : number(value);
+  return h(`a.card.tile.${value > 0 ? tone : "quiet"}`, { href }, h("span", title), h("strong", figure), note(remark));
 }
 
-function tiles({ nodes, pods, backlog }) {
+/** What waits at a site that is cut off is not known, so the sum is only a lower bound. */
+function backlogTile({ backlog, backlog_unknown: unknown }) {
+  const [health, remark] = unknown ? ["stale", `not known at ${count(unknown, "site")}`] : ["backlog", "in sites' backlogs"];
+  return tile("Changes waiting", unknown && !backlog ? null : backlog, "version-0", to("nodes", { health }), remark);
+}
+
+function tiles(totals) {
+  const { nodes, pods } = totals;
   const [allNodes, allPods] = [nodes, pods].map((counts) => sum(Object.values(counts)));
-  const troubled = allNodes - nodes.healthy - nodes.unseen;
-  const silent = nodes.offline + nodes.overdue;
-  const trouble = to("nodes", { health: "trouble" });
+  const silent = `of ${number(allNodes)}; ${number(nodes.offline + nodes.overdue)} out of touch`;
+  const notReady = allPods > 0 && pods.stale === allPods ? null : pods.not_ready;
   return h(
     "div.tiles",
-    tile("Nodes in trouble", troubled, "bad", trouble, `of ${number(allNodes)}; ${number(silent)} out of touch`),
-    tile("Pods not ready", pods.not_ready, "warn", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`),
+    tile("Sites in trouble", inTrouble(nodes), "bad", to("nodes", { health: "trouble" }), silent),
+    tile("Pods not ready", notReady, "bad", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`),
     tile("Stale pods", pods.stale, "stale", to("pods", { show: "stale" }), "true state not known"),
-    tile("Changes waiting", backlog, "version-0", to("nodes", { health: "backlog" }), "in sites' backlogs"),
-  );
-}
-
-function nodeMap({ nodes, map }) {
-  const entry = ([health, { label, tone }]) =>
-    nodes[health] > 0 && h(`a.key.${tone}`, { href: to("nodes", { health }) }, label, h("b", number(nodes[health])));
-  const cell = ([node, health]) => {
-    const { label, tone } = NODE_HEALTH[health];
-    return h(`a.${tone}`, { href: to("node", { node }), title: `${node}: ${label}`, tabindex: -1 });
-  };
-  const leftOut = sum(Object.values(nodes)) - map.length;
-  return card(
-    "Nodes",
-    h("div.legend", Object.entries(NODE_HEALTH).map(entry)),
-    h(
-      map.length > DENSE_MAP_ABOVE ? "div.map.dense" : "div.map",
-      { "aria-hidden": true },
-      map.map(cell),
-      leftOut > 0 && note(`The worst ${number(map.length)}, and ${number(leftOut)} more not shown`),
-    ),
+    backlogTile(totals),
   );
 }
 
@@ -59,36 +48,56 @@ function welcome() {
   );
 }
 
-const seeAll = (page, href) => page?.total > page?.items.length && link(href, "See all");
+const seeAll = (page, href) => page?.total > page?.items.length && link(href, `See all ${number(page.total)}`);
 
-export async function fleet() {
-  const rollouts = getInBackground("rollouts", { limit: ROWS });
-  const [totals, nodes, pods] = await Promise.all([
-    get("fleet"),
-    get("nodes", { health: "trouble", limit: ROWS }),
-    get("pods", { show: "not-ready", limit: ROWS }),
+/** Muted incidents come last, so that many of them cannot hide one that needs a person. */
+function incidentsCard(unmuted, muted) {
+  const items = [...unmuted.items, ...muted.items].slice(0, INCIDENTS);
+  const total = unmuted.total + muted.total;
+  const counts = total > 0 && note(`${number(total)} open`, muted.total > 0 && `, ${number(muted.total)} muted`);
+  return card(
+    "Open incidents",
+    h("div.aside", counts, link(to("incidents", { state: "ended" }), "Past incidents")),
+    total > 0 ? incidentList(items) : empty(noIncident()),
+    total > items.length && h("div.pager", seeAll({ items, total }, to("incidents"))),
+  );
+}
+
+function troubleCards(totals, nodes, pods) {
+  const notKnown = "Not known while nothing is current.";
+  const noneDown = totals.pods.stale > 0 ? `None is known to be down; ${count(totals.pods.stale, "pod")} may be.` : "No pod is down.";
+  return columns(
+    card(
+      "Sites in trouble",
+      seeAll(nodes, to("nodes", { health: "trouble" })),
+      nodes.total ? nodeTable(nodes.items, { brief: true }) : empty(claim("No site is in trouble.", notKnown)),
+    ),
+    card(
+      "Pods not ready",
+      seeAll(pods, to("pods", { show: "not-ready" })),
+      pods.total ? podTable(pods.items, { brief: true }) : empty(claim(noneDown, notKnown)),
+    ),
+  );
+}
+
+export async function fleet({ group_by: key }) {
+  const rollouts = getInBackground("rollouts", { limit: ROWS, ...sites() });
+  const [totals, unmuted, muted, nodes, pods] = await Promise.all([
+    get("fleet", { group_by: key, ...sites() }),
+    get("incidents", { muted: "false", limit: INCIDENTS, ...sites() }),
+    get("incidents", { muted: "true", limit: INCIDENTS, ...sites() }),
+    get("nodes", { health: "trouble", limit: ROWS, ...sites() }),
+    get("pods", { show: "not-ready", limit: ROWS, ...sites() }),
   ]);
-  if (totals.map.length === 0) return welcome();
-  const noneDown = totals.pods.stale > 0 ? "None, among the nodes that report." : "No pod is down.";
+  const incidents = incidentsCard(unmuted, muted);
+  if (totals.map.length === 0) {
+    const none = sites().node_selector ? [heading([], "Fleet"), h("div.card", empty("No site has these labels."))] : welcome();
+    return [none, unmuted.total + muted.total > 0 && incidents];
+  }
   return [
     heading([], "Fleet"),
-    tiles(totals),
-    nodeMap(totals),
-    columns(
-      card(
-        "Nodes in trouble",
-        seeAll(nodes, to("nodes", { health: "trouble" })),
-        nodes.total ? nodeTable(nodes.items, { brief: true }) : empty("No node is in trouble."),
-      ),
-      h(
-        "div.stack",
-        card(
-          "Pods not ready",
-          seeAll(pods, to("pods", { show: "not-ready" })),
-          pods.total ? podTable(pods.items, { brief: true }) : empty(noneDown),
-        ),
-        card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
-      ),
-    ),
+    h("div.overview", { "data-key": "overview" }, incidents, h("div.stack", tiles(totals), siteMap(totals, key))),
+    troubleCards(totals, nodes, pods),
+    card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
   ];
 }

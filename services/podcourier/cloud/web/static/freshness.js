@@ -1,0 +1,94 @@
+// Whether what is on the screen is current, and how the page looks when it is not.
+//
+// | when                                             | indicator | content        |
+// |--------------------------------------------------|-----------|----------------|
+// | the cloud does not answer, or cannot read a page | Not live  | grey, reworded |
+// | the cloud says that it is not current            | Not live  | grey, reworded |
+// | no answer has come for 15 s                      | its age   | grey, reworded |
+// | another page is slow to come                     | Loading   | grey           |
+// | the cloud gave an answer that it had cached      | its age   | as it is       |
+//
+// A page's query can hang for as long as the store is locked, so the cloud's status is also asked for on a timer.
+import { getCloudStatus, now } from "./api.js";
+import { h, update } from "./dom.js";
+import { duration } from "./format.js";
+import { notice } from "./widgets.js";
+
+const TICK_MS = 400;
+const ASK_AFTER_MS = 3000;
+const SLOW_MS = 400;
+const OUTDATED_AFTER_MS = 15_000;
+
+const main = document.querySelector("main");
+const cloud = { status: null, error: null, askedAt: 0 };
+const page = { error: null, hasData: false, drawnAt: 0, loadingSince: null, readAt: Infinity, isCurrent: true };
+
+const failure = () => [cloud.error, page.error].find((error) => error?.isOutage);
+const isCloudBehind = () => cloud.status?.current === false || (page.hasData && !page.isCurrent);
+
+function verdict() {
+  if (failure() || isCloudBehind()) return { label: "Not live", isOutdated: true };
+  const age = `${duration(now() - page.readAt)} old`;
+  if (page.hasData && Date.now() - page.drawnAt > OUTDATED_AFTER_MS) return { label: age, isOutdated: true };
+  if (page.loadingSince && Date.now() - page.loadingSince > SLOW_MS) return { label: "Loading" };
+  if (!page.hasData) return {};
+  return { label: now() - page.readAt < OUTDATED_AFTER_MS ? "Live" : age };
+}
+
+function notices() {
+  if (cloud.error?.status === 401) return [];
+  const { problems = {}, warnings = {} } = cloud.error ? {} : (cloud.status ?? {});
+  const ofParts = (tone, texts) => Object.entries(texts).map(([part, text]) => notice(tone, `The cloud's ${part}:`, text));
+  const lastKnown = "What you see is the last that was known, and may no longer be true.";
+  const lead = failure()
+    ? page.hasData && notice("bad", failure().message, lastKnown, " Trying again.")
+    : isCloudBehind() && notice("bad", "Nothing here is current.", lastKnown);
+  return [lead, ofParts("bad", problems), ofParts("warn", warnings)];
+}
+
+/** Takes the green and the reassuring words out of `root`. The next page that is current brings them back. */
+function withdrawClaims(root) {
+  for (const element of root.querySelectorAll(".ok")) element.classList.replace("ok", "stale");
+  for (const element of root.querySelectorAll("[data-otherwise]")) update(element, element.dataset.otherwise);
+}
+
+function show(content) {
+  const { label, isOutdated = false } = verdict();
+  if (content) {
+    const model = h("div", content);
+    if (isOutdated) withdrawClaims(model);
+    update(main, [...model.childNodes]);
+  } else if (isOutdated) {
+    withdrawClaims(main);
+  }
+  document.body.classList.toggle("outdated", isOutdated || label === "Loading");
+  update(document.getElementById("freshness"), label && h(`span.key.${label === "Live" ? "ok" : "stale"}`, label));
+  update(document.getElementById("alerts"), notices());
+}
+
+/** The router tells what became of the page's requests, with the new `content` if there is any. */
+export function setPageState(changes, content) {
+  Object.assign(page, changes);
+  show(content);
+}
+
+export async function checkCloud() {
+  cloud.askedAt = Date.now();
+  try {
+    Object.assign(cloud, { status: await getCloudStatus(), error: null });
+  } catch (error) {
+    cloud.error = error;
+    throw error;
+  } finally {
+    show();
+  }
+}
+
+function tick() {
+  if (document.hidden || cloud.error?.status === 401) return;
+  show();
+  if (Date.now() - cloud.askedAt > ASK_AFTER_MS) checkCloud().catch(() => {}); // It has shown its error.
+}
+
+setInterval(tick, TICK_MS);
+document.addEventListener("visibilitychange", tick);
