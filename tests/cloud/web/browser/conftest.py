@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
+from tests.cloud.web.night import play_night
 from tests.cloud.web.shops import open_shops
 from tests.support.programs import find_program
 from tests.support.web import served
@@ -11,14 +12,24 @@ from tests.support.web import served
 expect.set_options(timeout=60_000)
 
 
+def _serve_filled(folders, fill):
+    store = str(folders.mktemp("shared") / "store.db")
+    with closing(open_store(store)) as database:
+        fill(database)
+    with served(store) as client:
+        yield client
+
+
 @pytest.fixture(scope="package")
 def fleet(tmp_path_factory):
     """A client of the made-up chain, which no test changes."""
-    store = str(tmp_path_factory.mktemp("fleet") / "store.db")
-    with closing(open_store(store)) as database:
-        open_shops(database)
-    with served(store) as client:
-        yield client
+    yield from _serve_filled(tmp_path_factory, open_shops)
+
+
+@pytest.fixture(scope="package")
+def night(tmp_path_factory):
+    """As `fleet`, with labels, logs and incidents."""
+    yield from _serve_filled(tmp_path_factory, play_night)
 
 
 @pytest.fixture(scope="package")

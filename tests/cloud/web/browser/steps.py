@@ -19,6 +19,11 @@ def follow(page, name, title):
     expect(page.locator("h1")).to_have_text(title)
 
 
+def names(scope):
+    """The first link of each row of a table."""
+    return scope.locator("td.name > a")
+
+
 def visit_each(page, client, pages):
     """Each address shows its words, and is no wider than a desktop or a phone."""
     page.goto(f"{client.url}#/start")
@@ -26,6 +31,6 @@ def visit_each(page, client, pages):
         page.evaluate(GO_AND_CLEAR, f"#/{address}")
         expect(page.locator("main")).to_contain_text(words)
         expect(page.locator("main img")).to_have_count(0)
-        for width in (1360, 360):
+        for width in (1280, 1024, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, address

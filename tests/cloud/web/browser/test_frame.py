@@ -1,11 +1,15 @@
 """What all pages share: the sign-in, the theme, and text that stays text."""
 
+import time
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
+from podcourier.cloud.labels.writing import label_sites
 from tests.cloud.web.browser.steps import MARKUP, visit_each
-from tests.support.samples.sites import FakeSite, record
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import FakeSite, assess, record
 
 
 def test_a_shared_link_opens_after_signing_in(page, store, sqlite_database, serve):
@@ -36,7 +40,11 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, store, sqlite_da
 def test_each_page_of_an_empty_store_says_so(page, store, sqlite_database, serve):
     pages = {
         "": "No site has reported yet",
-        **{f"{noun}s": f"No {noun} has been reported yet" for noun in ("node", "pod", "workload")},
+        **{f"{noun}s": f"No {noun} has been reported yet" for noun in ("pod", "workload")},
+        "nodes": "No site has been reported yet",
+        "incidents": "No incident is open",
+        "incidents?state=ended": "No incident is on record",
+        "?node_selector=a%3Db": "No site has these labels",
         "search?q=pos": "Nothing matches",
         "node?node=shop": "There is no node shop",
         "pod?node=shop&uid=u1": "shop has no pod",
@@ -54,8 +62,23 @@ def test_a_sites_text_stays_text_and_fits_on_each_page(page, store, sqlite_datab
     bare = {"UID": "..", "Name": "bare", "Status": {"containerStatuses": [{}]}, "At": -(10**13)}
     FakeSite(sqlite_database, node).report(odd, bare, {"UID": MARKUP}, version=MARKUP)
     FakeSite(sqlite_database, "other").report(record(name, **details | {"image": "b"}), source_error=name)
+    label_sites(sqlite_database, {node: {"region": name}})
+    crash = crashed(name, time.time(), namespace=MARKUP, uid="crashed")
+    send_logs(FakeSite(sqlite_database, "third"), log_of(crash, name * 3), records=[crash])
+    assess(sqlite_database)
+    details = {"namespace": MARKUP, "workload": name, "cause": name, "muted_by": name}
+    add_incident(sqlite_database, "crash-loop", "third", time.time() - 60, **details)
 
-    addresses = ["", "nodes", "pods", "workloads", "search?q=img", f"node?node={node}"]
+    addresses = [
+        "?group_by=region",
+        "incidents",
+        "incident?id=1",
+        "nodes",
+        "pods",
+        "workloads",
+        "search?q=img",
+        f"node?node={node}",
+    ]
     addresses += [
         f"pod?{urlencode({'node': node, 'uid': name})}",
         f"workload?{urlencode({'workload': name})}",

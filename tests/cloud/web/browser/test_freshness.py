@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 
 from podcourier.cloud.process.stats import Stats
 from tests.cloud.web.shops import cause_conflict
-from tests.support.samples.sites import FakeSite, record
+from tests.support.samples.sites import FakeSite, assess, record
 from tests.support.web import served
 
 PAGES_OF_ONE_POD = {
     "": "Fleet",
-    "nodes": "Nodes",
+    "nodes": "Sites",
     "node?node=shop": "shop",
     "pods": "Pods",
     "workload?workload=pos": "pos",
@@ -50,7 +50,7 @@ def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, 
         read_at = datetime.fromisoformat(answer["as_of"]) - timedelta(minutes=5)
         route.fulfill(json=answer | {"as_of": read_at.isoformat()})
 
-    page.route("**/api/v1/nodes", delayed)
+    page.route("**/api/v1/nodes?*", delayed)
     page.goto(f"{serve(store).url}#/nodes")
     expect(page.locator("#freshness .stale")).to_have_text(re.compile(r"[45]m old"))
     page.unroute_all(behavior="wait")
@@ -59,12 +59,15 @@ def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, 
 
 def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, store, sqlite_database):
     FakeSite(sqlite_database, "shop").report(record("pos"))
+    assess(sqlite_database)
     with served(store) as client:
         page.goto(f"{client.url}#/nodes")
         expect(page.locator("#freshness")).to_have_text("Live")
 
-    expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer. This page is")
+    expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer.")
+    expect(page.locator("main .badge")).to_have_text("Not known")
     expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
-    with served(store, port=client.port, stats=Stats(problems={"broker": "Connection refused."})):
-        expect(page.get_by_role("alert")).to_have_text("The cloud's broker: Connection refused.")
+    with served(store, port=client.port, stats=Stats(problems={"feed": "Not authorized."})):
+        expect(page.get_by_role("alert")).to_have_text("The cloud's feed: Not authorized.")
+        expect(page.locator("main .badge.ok")).to_have_text("Healthy")
         expect(page.locator("main")).to_have_css("filter", "none")

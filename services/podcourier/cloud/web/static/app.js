@@ -59,7 +59,8 @@ async function refresh() {
   if (shown.address !== location.hash) setPageState({ loadingSince: Date.now() });
   try {
     await checkCloud();
-    takeFreshness();
+    if (id !== latestId) return;
+    takeFreshness(); // What an abandoned refresh has read does not count.
     showSiteFilter();
     if (!PAGES.has(page)) throw new ApiError(404, "There is no such page.");
     const content = await PAGES.get(page)(parameters);

@@ -1,0 +1,46 @@
+"""The list of incidents, and an incident's page."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.cloud.web.browser.steps import card, follow, names, visit_each
+from tests.cloud.web.night import CRASH_CAUSE, CRASH_LOOP, LOG, PAST_OUTAGE, SILENCED
+
+
+def test_an_incidents_page_has_its_cause_its_whole_log_and_its_crashes(page, night):
+    page.goto(night.url)
+    follow(page, "pos at shop-012", "pos at shop-012")
+
+    assert page.url.endswith(f"#/incident?id={CRASH_LOOP}")
+    expect(page.locator("main .notice")).to_have_text(f"Cause: {CRASH_CAUSE}")
+    expect(card(page, "Last lines").locator("pre")).to_have_text(LOG)
+    expect(card(page, "Crashes").locator("td[data-title='Exit code']")).to_have_text(["2"] * 3)
+    follow(page, "region=west", "Sites")
+    expect(names(page)).to_have_count(3)
+
+
+def test_past_incidents_are_listed_and_lead_to_the_others_of_their_time(page, night):
+    page.goto(night.url)
+    follow(page, "Past incidents", "Incidents")
+
+    expect(page.locator(".incident h3")).to_have_text(["pos at shop-001", "shop-001"])
+    expect(page.locator(".incident").first).to_contain_text(re.compile("lasted 42m.*Recorded offline"))
+    page.get_by_label("Kind").first.select_option("node-offline")
+    expect(page.locator(".incident h3")).to_have_text(["shop-001"])
+    follow(page, "shop-001", "shop-001")
+    expect(page.locator(".heading")).to_contain_text("Ended")
+    expect(names(card(page, "Other incidents at this site"))).to_have_text(["pos at shop-001"])
+
+
+def test_each_sort_of_link_to_incidents_leads_to_a_plain_answer(page, night):
+    pages = {
+        f"incident?id={SILENCED}": "Muted by silence 1 (new printer, until",
+        f"incident?id={CRASH_LOOP}&node_selector=region%3Dnorth": CRASH_CAUSE,
+        f"incidents?id={PAST_OUTAGE}&id={CRASH_LOOP}&id=99": re.compile(
+            "2 incidents.*lasted 1h 30m.*shop-012"
+        ),
+        "incident?id=99": re.compile("Not found.*99"),
+        "incident?id=x": "That link is not valid",
+    }
+    visit_each(page, night, pages)
