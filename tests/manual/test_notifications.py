@@ -14,7 +14,7 @@ ON_CALL = (DOCS / "guides/on-call.md").read_text()
 
 def test_the_message_is_as_shown():
     log = "opening /data/till.db\npanic: database is locked"
-    looping = incident("crash-loop", cause="container till exited with code 2 (Error)", log=log)
+    looping = incident("crash-loop", id=41, cause="container till exited with code 2 (Error)", log=log)
     text = next(drafts(message(looping), NOW))
     assert blocks(ON_CALL, "text") == ["\n".join([text.title, *text.lines, "", text.link, ""])]
 

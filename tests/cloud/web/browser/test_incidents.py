@@ -26,7 +26,7 @@ def test_past_incidents_are_listed_and_lead_to_the_others_of_their_time(page, ni
 
     expect(page.locator(".incident h3")).to_have_text(["pos at shop-001", "shop-001"])
     expect(page.locator(".incident").first).to_contain_text(re.compile("lasted 42m.*Recorded offline"))
-    page.get_by_label("Kind").first.select_option("node-offline")
+    page.locator(".filters").get_by_label("Kind").select_option("node-offline")
     expect(page.locator(".incident h3")).to_have_text(["shop-001"])
     follow(page, "shop-001", "shop-001")
     expect(page.locator(".heading")).to_contain_text("Ended")

@@ -48,6 +48,6 @@ def test_a_sites_page_shows_its_open_incidents_with_their_causes_as_text(page, s
     visit_each(page, serve(store), {"node?node=shop": "Open incidents"})
 
     lines = card(page, "Open incidents").locator("tbody tr")
-    expect(lines).to_contain_text([cause, re.compile("Site failing2h.*its disk is fullsilence 1")])
+    expect(lines).to_contain_text([cause, re.compile("Site failing2h.*silence 1its disk is full")])
     change_incident(sqlite_database, 1, ended=now)
     expect(lines).to_have_count(1)

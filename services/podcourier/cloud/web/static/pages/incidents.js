@@ -1,5 +1,5 @@
 // The list of incidents, and one incident's page.
-import { get, onStatus } from "../api.js";
+import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, dateTime, number, timestamp } from "../format.js";
 import { INCIDENT_KINDS, OUTAGE_KINDS, badge, incidentBadge, incidentTone } from "../health.js";
@@ -15,9 +15,8 @@ const OTHERS = 10;
 const SAME_TIME_MS = 60_000;
 
 /** Those of one notification. They show whatever the filter, and also when they have ended. */
-async function namedIncidents(ids) {
-  const found = await Promise.all(ids.slice(0, ROWS).map((id) => get("incident", { id }).catch(onStatus(404, () => null))));
-  const kept = found.filter(Boolean);
+async function namedIncidents(id) {
+  const { items: kept } = await get("incidents", { id });
   return [
     heading([link(to("incidents"), "Incidents")], "Incidents of one message", note(count(kept.length, "incident"))),
     h("section.card", kept.length ? incidentList(kept) : empty("The store has none of these incidents.")),
@@ -25,7 +24,7 @@ async function namedIncidents(ids) {
 }
 
 export async function incidents({ id, state, kind, q, node, workload, offset }) {
-  if (id) return namedIncidents([id].flat());
+  if (id) return namedIncidents(id);
   const page = await get("incidents", { state, kind, q, node, workload, offset, limit: ROWS, ...sites() });
   const isFiltered = kind || q || node || workload || offset || sites().node_selector;
   const none = isFiltered ? "No incident matches." : state ? "No incident is on record." : noIncident();
