@@ -18,11 +18,16 @@ groups:
           summary: The cloud cannot use the broker, so it hears no site. Check the broker and its certificate.
       - alert: PodcourierCloudFailing
         expr: >
-          podcourier:alerting_incidents{kind="cloud"}
+          podcourier:alerting_incidents{kind="cloud", part!~"(broker|cloud|CA) certificate"}
           unless on (part) ALERTS{alertname="PodcourierBrokerUnreachable"}
         labels: {severity: critical}
         annotations:
           summary: "The cloud's {{ $labels.part }} is failing. `podcourier get incidents` says why."
+      - alert: PodcourierCertificateEnding
+        expr: podcourier:alerting_incidents{kind="cloud", part=~"(broker|cloud|CA) certificate"}
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.part }} ends within 30 days. `podcourier get incidents` says how to renew it."
       - alert: PodcourierNodeOffline
         expr: podcourier:alerting_incidents{kind="node-offline"}
         labels: {severity: warning}

@@ -25,6 +25,7 @@ from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.notify.store_failure.alarm import StoreAlarm
 from podcourier.cloud.notify.store_failure.election import Election
 from podcourier.cloud.notify.store_failure.retained import RetainedNotice
+from podcourier.cloud.process.certificates import CertificateWatch
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, Work, while_leading
 from podcourier.cloud.serve_logs.settings import LogServerSettings
@@ -150,6 +151,10 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor.start(
             "watch", partial(watch_store, database, changes, bool(settings.group), stats.problems)
         )
+        if settings.broker.uses_tls:
+            supervisor.start(
+                "certificates", CertificateWatch(settings.broker, settings.alert_after, stats).run
+            )
         if settings.rules:
             supervisor.start("rules", partial(rules_file.run, stats))
         supervisor.start("notifications", notifier.run)

@@ -2,20 +2,19 @@
 
 import ipaddress
 import socket
-import ssl
 import stat
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.broker_chain import read_chain
+from podcourier.link.certificate_info import NEW_CA_ADVICE, WARN_WITHIN, CertificateInfo
 from podcourier.link.failures import RENEW_ADVICE, explain_connecting
 from podcourier.link.transport import open_socket
 
 _EARLIEST_YEAR = 2025
-_RENEW_WITHIN = timedelta(days=30)
 
 
 def check_clock(now: datetime) -> Finding:
@@ -54,7 +53,7 @@ def _check_dates(
 ) -> Finding:
     if fault := certificate.date_problem(now):
         return Finding(check, "failed", f"{subject} {fault}. Check the clock. If that is right: {advice}.")
-    if certificate.not_after - now < _RENEW_WITHIN:
+    if certificate.not_after - now < WARN_WITHIN:
         return Finding(check, "warning", f"{subject} expires on {certificate.not_after:%Y-%m-%d}. {advice}.")
     return Finding(check, "ok", f"{subject} is valid until {certificate.not_after:%Y-%m-%d}.")
 
@@ -83,10 +82,11 @@ def _check_tls(broker: Broker, connection: socket.socket, now: datetime) -> Find
         if not broker.proxy and ipaddress.ip_address(connection.getpeername()[0]).is_loopback:
             return Finding("tls", "ok", "Not used, and the broker is on this machine.")
         return Finding("tls", "warning", "Not used, so reports are not encrypted. Use mqtts:// or wss://.")
-    with context.wrap_socket(connection, server_hostname=broker.host) as secured:
-        pem = ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"")
-        subject = f"{secured.version()}; the broker's certificate, verified for {broker.host},"
-    if (certificate := CertificateInfo.from_pem(pem.encode())) is None:
+    version, certificate, authority = read_chain(context, connection, broker.host)
+    if authority and authority.not_after - now < WARN_WITHIN:  # No renewal outlasts it.
+        return _check_dates("tls", f"{version}; the CA's certificate", authority, now, NEW_CA_ADVICE)
+    subject = f"{version}; the broker's certificate, verified for {broker.host},"
+    if certificate is None:
         return Finding("tls", "ok", f"{subject} is valid.")
     advice = "Renew it (`podcourier enroll --renew`, with no site)"
     return _check_dates("tls", subject, certificate, now, advice)

@@ -1,8 +1,13 @@
 """Reads a certificate's common name, validity period and issuer."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
+
+WARN_WITHIN = timedelta(days=30)  # Of a certificate's end.
+NEW_CA_ADVICE = (
+    "Make a new CA (`podcourier enroll`, with a new --out), and move the broker and every site to it"
+)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,10 @@ STORIES = {
         },
         {2: ["BrokerUnreachable"], 6: ["BrokerUnreachable"], 8: ["BrokerUnreachable"], 9: []},
     ),
+    "a certificate that is ending is no failure": (
+        {'alerting_incidents{kind="cloud",part="CA certificate"}': "1 1 stale"},
+        {1: ["CertificateEnding"], 2: []},
+    ),
     "a group in which one cloud has the broker still hears its sites": (
         {BROKER: "1x9", broker_up("a"): "0x9", broker_up("b"): "1x9"},
         {1: ["CloudFailing"]},

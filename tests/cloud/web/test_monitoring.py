@@ -58,12 +58,13 @@ def troubled(db, database, serve):
     gone = FakeSite(database, "gone")
     gone.report()
     gone.bye()
-    sites["shop-010"].report(disk_error="No space left on device")
+    sites["shop-010"].report(disk_error="No space left on device", certificate_until=4 * 10**12)
     sites["shop-001"].report_live()
     sites["shop-011"].report(record("debug", waiting="CrashLoopBackOff"))
     assess(database, rules=parse_rules("expect: [{workload: printer}]\nignore: [{workload: debug}]"))
     open_incidents(database)
     stats = Stats(problems={"broker": None, "feed": "down", "incidents": "a bug"}, leading={"feed": True})
+    stats.certificates_until = {"broker": 4e9}
     stats.receivers["pager"] = ReceiverStats(waiting=2)
     edge = Client()
     with monitor.serving(("127.0.0.1", edge.port), lambda: replace(WELL, link="offline", disk_error="full")):

@@ -1,14 +1,20 @@
 """Reading and writing nodes' rows. Times are Unix milliseconds."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from itertools import pairwise
 
 import orjson
 from sqlalchemy import Connection, bindparam, select
 
 from podcourier.cloud.ingest.completeness import untold_time
-from podcourier.cloud.ingest.node_state import CONFLICT_MS, MAX_CLOCK_SKEW_MS, NodeState
+from podcourier.cloud.ingest.node_state import (
+    CONFLICT_MS,
+    MAX_CLOCK_SKEW_MS,
+    WITHOUT_CERTIFICATE_END,
+    NodeState,
+)
 from podcourier.cloud.ingest.rows import StoredPod, removal_row
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
@@ -99,6 +105,22 @@ def enroll_nodes(database: Database, names: Collection[str]) -> None:
         add_missing(connection, names, now)
         new = [node for node in lock(connection, names).values() if node.version == 0]
         save_as_changed(connection, new, "enrolled", now)
+
+
+def note_certificate_ends(database: Database, ends: Mapping[str, datetime]) -> None:
+    """Fill in `certificate_until` for those of these nodes whose agent cannot report it."""
+    now = time.time_ns() // 10**6
+    with database.writing() as connection:
+        stored = connection.execute(select(_node.node, _node.agent_version, _node.certificate_until)).all()
+        names = [
+            name
+            for name, version, until in stored
+            if version in WITHOUT_CERTIFICATE_END and ends.get(name, until) != until
+        ]
+        nodes = list(lock(connection, names).values())
+        for node in nodes:
+            node.certificate_until = round(ends[node.node].timestamp() * 1000)
+        save_as_changed(connection, nodes, "enrolled", now)
 
 
 def forget_node(database: Database, name: str) -> bool:

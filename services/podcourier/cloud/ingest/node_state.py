@@ -42,6 +42,7 @@ from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
+WITHOUT_CERTIFICATE_END = (None, "0.1.0")  # The versions of agents that do not report it.
 CONFLICT_MS = 10 * 60 * 1000
 MAX_CLOCK_SKEW_MS = 60 * 1000  # Between the machines of a group.
 CONFLICT_ERROR = (
@@ -195,6 +196,8 @@ class NodeState(NodeRow):
             self.addresses, self.source_error, self.agent_version = reported
             self.mark_changed(now)
         certificate_until = None if info.certificate_until is None else int(info.certificate_until)
+        if certificate_until is None and info.version in WITHOUT_CERTIFICATE_END:
+            certificate_until = self.certificate_until  # The signer may have filled it in.
         machine = (disk_error, info.disk_used_pct, certificate_until)
         if machine != (self.disk_error, self.disk_used_pct, self.certificate_until):
             self.disk_error, self.disk_used_pct, self.certificate_until = machine

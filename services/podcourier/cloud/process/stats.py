@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from podcourier.cloud.process.watchdog import Watchdog
 
 NOT_CONNECTED_YET = "not connected yet"  # The broker's problem until the first attempt has ended.
+CERTIFICATE_PARTS = {holder: f"{holder} certificate" for holder in ("broker", "cloud", "CA")}
+
+
+def is_warning(part: str | None) -> bool:
+    """Whether a `cloud` incident of this part tells of something that still works."""
+    return part in CERTIFICATE_PARTS.values()
 
 
 @dataclass
@@ -26,6 +32,9 @@ class Stats:
     # By job, such as "feed" or "notifier": whether this process is the leader that runs it.
     leading: dict[str, bool] = field(default_factory=dict)
     watchdog: Watchdog = field(default_factory=Watchdog)
+    # By part: what will fail unless someone acts, or None. It opens an incident, and affects nothing else.
+    warnings: dict[str, str | None] = field(default_factory=dict)
+    certificates_until: dict[str, float] = field(default_factory=dict)  # By holder, in Unix seconds.
 
     reports: int = 0
     records: int = 0

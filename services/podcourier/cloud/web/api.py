@@ -72,9 +72,10 @@ def api_routes(reader: CachingReader, monitor: CachingReader, stats: Stats) -> l
         except PodcourierError as error:
             listening, problems = b"", {"store": str(error)} | problems
         current = bool(listening) and not problems.keys() & {"broker", "store"}
-        return to_json(
-            {"version": __version__, "now": datetime.now(UTC), "current": current, "problems": problems}
-        )
+        body = {"version": __version__, "now": datetime.now(UTC), "current": current, "problems": problems}
+        warnings = {part: warning for part, warning in stats.warnings.items() if warning}
+        ends = {holder: datetime.fromtimestamp(at, UTC) for holder, at in stats.certificates_until.items()}
+        return to_json(body | {"warnings": warnings, "certificates": ends})
 
     async def document(_: web.Request) -> bytes:
         return _document()

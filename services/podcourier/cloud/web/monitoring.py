@@ -37,6 +37,10 @@ _NODE_METRICS: dict[str, tuple[str, Callable[[NamedRow], float | None]]] = {
     "backlog_records": ("Changes waiting at the site, as of its last report.", lambda n: n.backlog),
     "history_dropped_total": ("Changes that are missing from its history.", lambda n: n.history_dropped),
     "clock_skew_seconds": ("How far its clock is ahead.", lambda n: n.clock_skew_s),
+    "certificate_until_timestamp_seconds": (
+        "When its certificate ends.",
+        lambda n: n.certificate_until.timestamp() if n.certificate_until else None,
+    ),
 }
 _RECEIVER_METRICS: dict[str, tuple[str, Callable[[ReceiverStats], float]]] = {
     "sent_total": ("Messages that the receiver took.", lambda r: r.sent),
@@ -111,6 +115,8 @@ def _own_metrics(stats: Stats) -> Iterator[str]:
     yield labelled("part_up", "1 while this part of the cloud works.", "part", working)
     duties: _Samples = {(duty,): leads for duty, leads in dict(stats.leading).items()}
     yield labelled("leading", "1 in the process of a group that has this duty.", "duty", duties)
+    ends: _Samples = {(holder,): until for holder, until in stats.certificates_until.items()}
+    yield labelled("certificate_until_timestamp_seconds", "When this certificate ends.", "holder", ends)
     yield metric("reports_total", "Reports received.", stats.reports)
     yield metric("records_total", "Records stored.", stats.records)
     yield metric("rejects_total", "Messages and records refused.", stats.rejects)

@@ -130,3 +130,23 @@ def test_a_failure_that_outlasts_the_silence_is_told_after_it(settled):
     assert fleet.incidents("muted_by") == [("cloud", 300, None, "silence 4")]
     fleet.run(40)
     assert fleet.incidents("muted_by") == [("cloud", 300, None, None)]
+
+
+def test_an_ending_certificate_mutes_no_site_and_outlasts_a_restart_without_the_broker(settled):
+    fleet, shop = settled()
+    ending = {"broker": None, "broker certificate": "it ends on Friday"}
+    fleet.problems = dict(ending)
+    shop.crash("till")
+    fleet.run(200, step=20)
+    assert fleet.incidents("muted_by") == [("cloud", 300, None, None), ("workload-down", 300, None, None)]
+    fleet.problems = {"broker": "the connection was refused"}
+    fleet.restart_cloud()
+    fleet.run(300, step=20)
+    fleet.problems = dict(ending)
+    shop.reconnect()
+    fleet.run(200, step=20)
+    fleet.problems["broker certificate"] = None
+    fleet.run(200, step=20)
+    assert [each for each in fleet.incidents("workload") if each[-1] == "broker certificate"] == [
+        ("cloud", 300, 1000, "broker certificate")
+    ]

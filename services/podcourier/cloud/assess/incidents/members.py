@@ -25,7 +25,7 @@ _row = member_rows.c
 
 def problems_of(stats: Stats) -> Problems:
     """A problem may quote a file's name or a server's reply, with characters that the store refuses."""
-    return {part: text and printable(text) for part, text in stats.problems.copy().items()}
+    return {part: text and printable(text) for part, text in (stats.problems | stats.warnings).items()}
 
 
 class Members:

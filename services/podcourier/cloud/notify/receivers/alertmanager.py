@@ -16,6 +16,7 @@ from podcourier.cloud.notify.receivers.http import Endpoint
 from podcourier.cloud.notify.text import drafts, with_crashes
 from podcourier.cloud.notify.text.escaping import escaped, one_line
 from podcourier.cloud.notify.text.wording import time_of
+from podcourier.cloud.process.stats import is_warning
 from podcourier.errors import UsageError
 from podcourier_schemas.limits import NAME_LENGTH
 from podcourier_schemas.times import format_precise_time
@@ -49,9 +50,13 @@ def _label_value(name: str | None) -> str | None:
 
 def _labels(incident: Incident) -> dict[str, str]:
     kind = incident["kind"]
+    name, severity = kind.title().replace("-", ""), "warning"
+    if kind == "cloud":
+        is_ending = is_warning(incident["workload"])
+        name, severity = ("CertificateEnding", "warning") if is_ending else ("CloudFailing", "critical")
     labels = {_label_name(key): value for key, value in sorted((incident["labels"] or {}).items())} | {
-        "alertname": "Podcourier" + ("CloudFailing" if kind == "cloud" else kind.title().replace("-", "")),
-        "severity": "critical" if kind == "cloud" else "warning",
+        "alertname": f"Podcourier{name}",
+        "severity": severity,
         "kind": kind,
         "node": incident["node"],
         "namespace": _label_value(incident["namespace"]),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.notify.message import Incident
 from podcourier.cloud.notify.text.escaping import one_line
+from podcourier.cloud.process.stats import is_warning
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
 from podcourier.terminal import counted, some_of
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
@@ -118,7 +119,8 @@ def headline(alike: Sequence[Incident], with_site: bool = True) -> str:
     else:
         subjects, subject = workloads, _one_or_count(workloads, "workload")
         where = f" at {_one_or_count(sites, 'site')}" if with_site else ""
-    verbs, one = VERBS[kind], len(subjects) == 1
+    are_warnings = kind == "cloud" and all(is_warning(each["workload"]) for each in alike)
+    verbs, one = VERBS["node-failing" if are_warnings else kind], len(subjects) == 1
     if not ended:
         return f"{subject} {verbs.one if one else verbs.many}{where}"
     if kind == "crash":

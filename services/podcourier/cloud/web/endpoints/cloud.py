@@ -12,6 +12,10 @@ class Cloud(BaseModel):
     now: datetime
     current: bool = Field(description="Whether it hears the sites, and can read and write the store.")
     problems: dict[str, str] = Field(description="By part, such as `broker` or `store`: why that part fails.")
+    warnings: dict[str, str] = Field(
+        description="By part: what still works, and will fail unless someone acts."
+    )
+    certificates: dict[str, datetime] = Field(description="When the `broker`'s, `cloud`'s and `CA`'s end.")
 
 
 class GetCloud(Parameters):

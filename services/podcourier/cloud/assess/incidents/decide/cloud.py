@@ -7,7 +7,7 @@ from podcourier.cloud.assess.incidents.decide.outcome import Outcome
 from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.assess.incidents.decide.trouble import Mute, Setting, Span, Subject, cut, follow
 from podcourier.cloud.assess.judge.conditions import FOREVER
-from podcourier.cloud.process.stats import NOT_CONNECTED_YET
+from podcourier.cloud.process.stats import CERTIFICATE_PARTS, NOT_CONNECTED_YET, is_warning
 from podcourier.cloud.queries.silences import Silence
 
 Problems = Mapping[str, str | None]
@@ -29,19 +29,22 @@ class CloudWatch:
         self._broker_failed_at = -FOREVER
         self._spans: dict[str, Span] = {}
         self._is_starting = True
+        self._unread = set(CERTIFICATE_PARTS.values())  # Those that may yet be read, and be found ending.
 
     def sample(self, members: Sequence[Problems], now: int) -> bool:
         """Return whether anything differs from the last sample."""
         if now < self._sampled_at:  # The clock was set back.
             self._started_at, self._not_heard_at, self._spans = now, now, {}
             self._store_failed_at = self._broker_failed_at = -FOREVER
-        before = self._hears, self._is_starting, self._spans
+        before = self._hears, self._is_starting, self._spans, self._unread
         self._sampled_at, self._is_starting = now, now < self._started_at + _START_MS
         self._hears = any(
             not (each.get("broker", NOT_CONNECTED_YET) or each.get("store")) for each in members
         )
         if not self._hears:
             self._not_heard_at = now
+        may_be_read = CERTIFICATE_PARTS.values() if now < self._not_heard_at + _START_MS else ()
+        self._unread = {part for part in may_be_read if not any(part in each for each in members)}
         problems = {part: text for each in reversed(members) for part, text in each.items() if text}
         if "store" in problems:
             self._store_failed_at = now
@@ -50,7 +53,7 @@ class CloudWatch:
         self._spans = {
             part: self._span(part, text, now) for part, text in problems.items() if part not in _NOT_OURS
         }
-        return before != (self._hears, self._is_starting, self._spans)
+        return before != (self._hears, self._is_starting, self._spans, self._unread)
 
     def _span(self, part: str, text: str, now: int) -> Span:
         """One trouble is one incident: every part needs the store, and the feed needs the broker too."""
@@ -58,8 +61,12 @@ class CloudWatch:
         is_own_fault = (
             text != NOT_CONNECTED_YET if part == "broker" else now >= needed_failed_at + _RECOVERY_MS
         )
-        kind, before = "cloud" if is_own_fault else None, self._spans.get(part)
+        kind, before = "cloud" if is_own_fault or is_warning(part) else None, self._spans.get(part)
         return Span(before.since if before and before.kind == kind else now, FOREVER, kind, text)
+
+    def _is_unknown(self, subject: Subject) -> bool:
+        """The broker's certificate cannot be read while the broker is away."""
+        return subject.workload in self._unread or (self._is_starting and subject != _BROKER)
 
     def for_sites(self, state: State) -> Cloud:
         broker = state.troubles.get(_BROKER)
@@ -76,7 +83,7 @@ class CloudWatch:
         for subject in sorted(subjects):
             span = self._spans.get(subject.workload or "")
             stored = state.troubles.pop(subject, None)
-            if span is None and self._is_starting and subject != _BROKER and stored and stored.is_active:
+            if span is None and self._is_unknown(subject) and stored and stored.is_active:
                 span = Span(self._started_at)
             for trouble in follow(stored, [span] if span else [], setting):
                 outcome.record(

@@ -6,13 +6,15 @@ from podcourier.cloud.assess.incidents.decide.facts import Facts, TroubledPod
 from podcourier.cloud.assess.incidents.decide.trouble import Span, Subject, Trouble
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.store.schema.tables import NodeRow
+from podcourier.link.certificate_info import WARN_WITHIN
 from podcourier_schemas.times import from_milliseconds
 
 LINK = Subject("link")
 # Each is an incident of its own, or a certificate that ends in a month would hide all else until then.
 FAILURES = tuple(map(Subject, ("conflict", "reports", "budget", "disk", "certificate")))
 _FULL_DISK_PCT = 95
-_CERTIFICATE_WARNING_MS = 30 * 86_400_000
+_CERTIFICATE_WARNING_MS = round(WARN_WITHIN.total_seconds() * 1000)
+_RENEW = "check that `podcourier signer` runs, or use `enroll --renew`"
 _OUTAGE_CAUSES = {
     "link": "its link was down",
     "power": "it lost power",
@@ -67,7 +69,7 @@ def _failures(facts: Facts, now: int) -> Iterator[tuple[str, int | None, str | N
     if node.certificate_until and now >= (certificate_warning_at(node) or 0):
         verb = "ends" if now < node.certificate_until else "ended"
         day = from_milliseconds(node.certificate_until).date()
-        yield "certificate", None, f"its certificate {verb} on {day}"
+        yield "certificate", None, f"its certificate {verb} on {day}: {_RENEW}"
 
 
 def failure_spans(
