@@ -1,4 +1,4 @@
-"""Writes a client's env file and, for a site, the files that install it with systemd, Compose or k3s."""
+"""Writes a client's env file and, for a site or an invitation, the installers for systemd, Compose and k3s."""
 
 import base64
 import json
@@ -16,6 +16,17 @@ _SITE_FILES = {
     "k3s.yaml": files.SECRET,  # It holds the key.
     "install.sh": files.EXECUTABLE,
 }
+_IMAGE_FILES = ("podcourier-edge-setup.service", "not-on-the-builder.conf")
+_COMPOSE_HOST_NAME = """
+      PODCOURIER_HOST_NAME: /proc/sys/kernel/hostname
+    # The box joins under its host's name, and not the container's.
+    uts: host"""
+_K3S_HOST_NAME = """
+          env:
+            # The box joins under its host's name, and not the pod's.
+            - name: PODCOURIER_HOST_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}"""
 _LOG_RULE = """
   - apiGroups: [""]
     resources: [pods/log]
@@ -65,17 +76,58 @@ def write_client(folder: Path, stem: str, settings: FleetSettings) -> bool:
 def write_site(folder: Path, node: str, pair: KeyPair, authority: Authority) -> bool:
     """Return whether anything changed."""
     settings = authority.ledger.settings
-    variables = {"PODCOURIER_NODE": node} | _link_variables(settings, "site") | _crash_log_variables(settings)
-    values = {
+    variables = {"PODCOURIER_NODE": node} | _link_variables(settings, "site")
+    credentials = {
+        "ca.crt": authority.pair.certificate_pem,
+        "site.crt": pair.certificate_pem,
+        "site.key": pair.key_pem,
+    }
+    values = dict.fromkeys(("compose_host_name", "k3s_host_name", "for_image"), "") | {
         "node": node,
+        "key": "the site's key",
+        "secret": "site.key",
+        "cure": "Enroll the site again, and copy its whole folder.",
+    }
+    return _write_installers(folder, settings, variables, credentials, values)
+
+
+def write_invited(invitation_file: Path, settings: FleetSettings) -> bool:
+    """Write the installers beside an invitation, and return whether anything changed. They name no site."""
+    folder, name = invitation_file.parent, invitation_file.name
+    values = {
+        "node": "an invited box",
+        "key": "the invitation",
+        "secret": name,
+        "cure": "Copy the invitation's whole folder.",
+        "compose_host_name": _COMPOSE_HOST_NAME,
+        "k3s_host_name": _K3S_HOST_NAME,
+    }
+    values["for_image"] = files.render("site/for-image.sh", values)
+    credentials = {name: invitation_file.read_text(encoding="utf-8")}
+    changed = _write_installers(folder, settings, {"PODCOURIER_INVITATION": name}, credentials, values)
+    for each in _IMAGE_FILES:
+        changed |= files.write(folder / each, files.render(f"site/{each}", values))
+    return changed
+
+
+def _write_installers(
+    folder: Path,
+    settings: FleetSettings,
+    variables: dict[str, str],
+    credentials: dict[str, str],
+    values: dict[str, str],
+) -> bool:
+    """`credentials` holds the text of each file that the agent logs in with. `values` fill the templates."""
+    variables = variables | _crash_log_variables(settings)
+    public = [name for name in credentials if name != values["secret"]]
+    values = values | {
         "image": settings.image,
         "variables": "\n  ".join(
             f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in variables.items()
         ),
         "log_rule": _LOG_RULE if settings.crash_logs else "",
-        "ca": _base64(authority.pair.certificate_pem),
-        "certificate": _base64(pair.certificate_pem),
-        "key": _base64(pair.key_pem),
+        "public_files": " ".join([*public, "edge.env", "local.env"]),
+        "secret_data": "\n  ".join(f"{name}: {_base64(text)}" for name, text in credentials.items()),
     }
     if settings.redact:
         variables["PODCOURIER_REDACT"] = f"'{variables['PODCOURIER_REDACT']}'"

@@ -9,7 +9,7 @@ services:
     env_file: [edge.env, local.env]
     environment:
       PODCOURIER_SOURCE: "docker:/run/host/${DOCKER_SOCKET_NAME:-docker.sock}"
-      PODCOURIER_STATE_DIR: /var/lib/podcourier
+      PODCOURIER_STATE_DIR: /var/lib/podcourier{{compose_host_name}}
     working_dir: /etc/podcourier
     volumes:
       # The folder and not its files, so that a replaced certificate is seen with no restart.

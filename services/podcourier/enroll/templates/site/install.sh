@@ -16,8 +16,8 @@ place() {
 place_files() {
   [ "$(id -u)" = 0 ] || fail "this needs root. Run it with sudo."
   install -d -m 755 "$target"
-  for file in ca.crt site.crt edge.env local.env; do place 644 0 "$file"; done
-  place 600 "$1" site.key
+  for file in {{public_files}}; do place 644 0 "$file"; done
+  place 600 "$1" {{secret}}
 }
 
 with_systemd() {
@@ -53,10 +53,10 @@ with_k3s() {
     kubectl apply -f -
   [ -z "$running" ] || kubectl -n podcourier-edge rollout restart deployment edge
 }
-
+{{for_image}}
 case ${1:-} in
   systemd | compose | k3s)
-    [ -f site.key ] || fail "there is no site.key here. Enroll the site again, and copy its whole folder."
+    [ -f {{secret}} ] || fail "there is no {{secret}} here. {{cure}}"
     "with_$1"
     ;;
   *) fail "say how this site runs it: install.sh systemd, compose or k3s." 2 ;;

@@ -1,4 +1,4 @@
-# The edge agent of {{node}}, for k3s or any cluster with a default storage class. This file holds the site's key.
+# The edge agent of {{node}}, for k3s or any cluster with a default storage class. This file holds {{key}}.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -30,9 +30,7 @@ apiVersion: v1
 kind: Secret
 metadata: {name: identity, namespace: podcourier-edge}
 data:
-  ca.crt: {{ca}}
-  site.crt: {{certificate}}
-  site.key: {{key}}
+  {{secret_data}}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -77,7 +75,7 @@ spec:
           image: "{{image}}"
           imagePullPolicy: IfNotPresent
           args: [edge]
-          workingDir: /etc/podcourier
+          workingDir: /etc/podcourier{{k3s_host_name}}
           envFrom:
             - configMapRef: {name: enrolled}
             - configMapRef: {name: local, optional: true}
