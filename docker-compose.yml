@@ -110,7 +110,7 @@ services:
       PODCOURIER_HTTP: 127.0.0.1:8080
     tmpfs: [/tmp]
     volumes:
-      - ${PODS_DIR:-./deploy/compose/pods}:/pods:ro,z
+      - ${PODS_DIR:-./deploy/compose/pods}:/pods:ro,z  # User 65532 must be able to read it.
       - edge:/var/lib/podcourier
     healthcheck: *readyz
     depends_on:
