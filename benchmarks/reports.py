@@ -16,7 +16,7 @@ from benchmarks.support.environment import DATABASES, Environment, WrongResult
 from benchmarks.support.figures import Figure, at_most
 from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.labels.writing import label_sites
-from podcourier.cloud.queries.availability import availability
+from podcourier.cloud.queries.availability.report import availability
 from podcourier.cloud.queries.fetching.rows import count_rows
 from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
@@ -63,7 +63,7 @@ def _copy(database: Database, copies: int) -> None:
 
 def _month(database: Database, wanted: Filter, by: str | None) -> Sized:
     with database.reading() as connection:
-        return availability(connection, wanted, datetime.now(UTC) - timedelta(days=_DAYS), None, by)
+        return availability(connection, wanted, datetime.now(UTC) - timedelta(days=_DAYS), None, by).rows
 
 
 def _time_reports(database: Database, kind: str) -> Iterator[Figure]:

@@ -14,16 +14,14 @@ from podcourier.cli.output.progress import Progress
 if TYPE_CHECKING:
     from podcourier.cloud.queries.selection.filters import Filter
 
-_GROUPS = {"workload": "workload", "workloads": "workload", "node": "node", "nodes": "node"}
-
 
 @click.command(short_help="Say how long workloads were up and down.")
 @click.option("--since", type=read.TIME, required=True, help="From this time: 30d, or 2026-03-01.")
 @click.option("--until", type=read.TIME, help="Up to this time.  [default: now]")
 @click.option(
     "--by",
-    metavar="workload|node|LABEL",
-    help="Add up by workload, by node, or by a label of sites.  [default: each workload at each node]",
+    metavar="workload|node|day|LABEL",
+    help="Add up by workload, by node, by day in UTC, or by a label of sites.  [default: each workload at each node]",
 )
 @read.site_options
 @read.workload_option
@@ -48,20 +46,18 @@ def command(
       podcourier availability --since 30d --workload till
       podcourier availability --since 2026-03-01 --until 2026-04-01 --by region -o csv
     """
-    from podcourier.cloud.queries.availability import availability, columns_of
-    from podcourier.cloud.store.label_keys import checked_key
+    from podcourier.cloud.queries.availability.report import GROUPS, availability, columns_of, grouping
 
     if since >= (until or datetime.now(UTC)):
         raise click.UsageError(f"--since must be earlier than {'--until' if until else 'now'}.")
-    label = checked_key(by) if by and by not in _GROUPS else None
-    by, wanted = label or _GROUPS.get(by or ""), replace(wanted, workload=workload or None)
+    by, wanted = grouping(by), replace(wanted, workload=workload or None)
     database, columns = read.open_database(db, wanted.nodes, wanted.node_selector), columns_of(by)
     listing = Listing(output, columns, layouts.plain(*columns), no_headers)
     with Progress() as progress:
         with database.reading() as connection:
-            rows = availability(connection, wanted, since, until, by)
+            rows = availability(connection, wanted, since, until, by).rows
         listing.print(rows, "Nothing is known of that time.\n", progress)
-    if label and [row[columns[0]] for row in rows] == [None]:
+    if by and by not in GROUPS and [row[columns[0]] for row in rows] == [None]:
         click.echo(
-            f"No site has the label {label}. `podcourier get nodes --show-labels` lists labels.", err=True
+            f"No site has the label {by}. `podcourier get nodes --show-labels` lists labels.", err=True
         )

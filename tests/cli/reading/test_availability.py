@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from urllib.parse import urlencode
 
 import pytest
 
@@ -10,6 +11,7 @@ from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.schema import assessor_tables
 from tests.support.samples.sites import DAY, HOUR, FakeSite
+from tests.support.web import served
 
 NOW = int(time.time())
 # By node and workload: each stretch's start in hours ago, and its health. A * marks a planned one.
@@ -114,3 +116,20 @@ def test_mistakes_are_explained(ask):
     assert "Nothing is known" in ask("--since", "30d", "--until", "20d").err
     assert "earlier than --until" in ask("--since", "1d", "--until", "2d").err
     assert "cannot be a label's key" in ask(*WINDOW, "--by", 'a"b').err
+
+
+def test_the_apis_csv_is_the_same_text(ask, past):
+    span = {"since": NOW - 30 * HOUR, "until": NOW - HOUR}
+    with served(past) as client:
+        for more in (
+            {},
+            {"by": "region"},
+            {"by": "day", "workload": "till"},
+            {"by": "nodes", "node_selector": "region"},
+        ):
+            flags = [f"--{name.replace('_', '-')}={value}" for name, value in (span | more).items()]
+            reply = client.get(f"/api/v1/availability.csv?{urlencode(span | more)}")
+
+            assert reply.text == ask(*flags, "-o", "csv").out
+            assert reply.headers.get_content_type() == "text/csv"
+            assert ("'=till" in reply.text) == (not more)

@@ -31,7 +31,7 @@ _change = views.history.c
 _MAX_LIVE_DELAY = timedelta(seconds=15)
 # The kinds of downtime in which nothing ran, each with its `cause`.
 OFF_CAUSES = {"power": "the machine lost power", "shutdown": "the machine was shut down"}
-_UNKNOWN_CAUSE = "nothing is known of the site at that time"
+UNKNOWN_CAUSE = "nothing is known of the site at that time"
 Delivery = Literal["live", "offline", "late", "unknown"]
 
 
@@ -75,7 +75,7 @@ def _corrections_at(at: datetime) -> dict[str, ColumnElement[Any]]:
         "phase": case((is_unknown, "Unknown"), else_=_change.phase),
         "status": case((is_off, "PoweredOff"), (is_unknown, "Unknown"), else_=_change.status),
         "ready": case((is_unknown, false()), else_=_change.ready),
-        "cause": case((is_off, off_cause), (is_unknown, _UNKNOWN_CAUSE), else_=_change.cause),
+        "cause": case((is_off, off_cause), (is_unknown, UNKNOWN_CAUSE), else_=_change.cause),
     }
 
 

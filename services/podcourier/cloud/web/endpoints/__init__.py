@@ -1,6 +1,7 @@
 """The API's endpoints, a module for each subject. See base.py."""
 
 from podcourier.cloud.web.endpoints import (
+    availability,
     crashes,
     fleet,
     history,
@@ -8,6 +9,7 @@ from podcourier.cloud.web.endpoints import (
     nodes,
     pods,
     rollouts,
+    timeline,
     workloads,
 )
 from podcourier.cloud.web.endpoints.base import Endpoint
@@ -30,4 +32,8 @@ ENDPOINTS: dict[str, type[Endpoint]] = {
     "removed_pods": pods.ListRemovedPods,
     "history": history.ListHistory,
     "crashes": crashes.ListCrashes,
+    "crashes_by_image": crashes.ListCrashesByImage,
+    "timeline": timeline.GetTimeline,
+    "availability": availability.GetAvailability,
+    "availability.csv": availability.GetAvailabilityCsv,
 }

@@ -136,7 +136,7 @@ class Endpoint(Parameters, ABC):
         return Filter(**wanted)
 
 
-class PagedEndpoint(Endpoint):
+class Paging(Endpoint):
     limit: Annotated[int, Field(ge=1, le=500)] = 50
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
     after: _Cursor | None = Field(None, description="The `next` of a page.")
@@ -148,11 +148,18 @@ class PagedEndpoint(Endpoint):
             raise UsageError("`offset`, `after` and `before` each say where a page starts. Give one of them.")
         return self
 
+    def window(self) -> Window:
+        return Window(self.limit, self.offset, self.after, self.before)
+
+
+class PagedEndpoint(Paging):
+    """Its answer is a page, and nothing else."""
+
     @abstractmethod
     def page(self, connection: Connection, window: Window) -> Page: ...
 
     def respond(self, connection: Connection) -> Json:
-        found = self.page(connection, Window(self.limit, self.offset, self.after, self.before))
+        found = self.page(connection, self.window())
         return found._asdict() | {"limit": self.limit}
 
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import crashes
+from podcourier.cloud.queries import crashes, crashes_by_image
 from podcourier.cloud.queries.fetching.paging import Page, Window
 from podcourier.cloud.web.endpoints.base import ListInTime, PageOf
 from podcourier.cloud.web.endpoints.parameters import PodSelector, Texts
@@ -36,3 +36,20 @@ class ListCrashes(ListInTime):
 
     def page(self, connection: Connection, window: Window) -> Page:
         return crashes.page(connection, self.to_filter(), window)
+
+
+class ImageCrashes(BaseModel):
+    image: str | None
+    crashes: int
+    nodes: int
+    last_at: datetime
+    example: Crash = Field(description="A recent one that has its last lines, or else the newest.")
+
+
+class ListCrashesByImage(ListInTime):
+    """A page of images with their crashes counted, the last to crash first."""
+
+    answer = PageOf[ImageCrashes]
+
+    def page(self, connection: Connection, window: Window) -> Page:
+        return crashes_by_image.page(connection, self.to_filter(), window)

@@ -1,0 +1,1 @@
+"""How long workloads were up and down."""

@@ -1,0 +1,1 @@
+"""A site's or a pod's past, as lanes along one time axis."""
