@@ -170,7 +170,7 @@ def test_text_that_would_change_the_meaning_of_a_file_is_refused(flags):
         ("ca.crt", "x", "missing or damaged"),
         ("ledger.json", None, "but not ca/ledger.json"),
         ("ledger.json", '{"issued', "missing or damaged"),
-        ("ledger.json", json.dumps({"format": 2}), "newer podcourier"),
+        ("ledger.json", json.dumps({"format": 3}), "newer podcourier"),
     ],
 )
 def test_a_damaged_ca_is_never_replaced(fleet, name, content, expected):

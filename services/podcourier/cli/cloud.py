@@ -20,6 +20,7 @@ from podcourier.cli.options.common import (
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.notify import notify_options, parse_dashboard_url, parse_ping_url
 from podcourier.cli.options.serve_logs import serve_logs_options
+from podcourier.cli.options.signals import stop_on_signals
 from podcourier.cli.options.web import web_options
 from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.process.routes import Route
@@ -67,15 +68,10 @@ def command(
       podcourier cloud --broker mqtt://broker --kubeconfig ~/.kube/config --create-nodes
     """
     import gc
-    import signal
     import sys
-    import threading
     from contextlib import nullcontext
 
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # Set it from another thread, because the interrupted code may hold the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = stop_on_signals()
 
     from podcourier.cloud.service import CloudSettings, run_cloud
     from podcourier.link.embedded import embedded_broker

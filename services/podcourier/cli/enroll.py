@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from podcourier.cli.options.common import DURATION, PATH, is_from_variable, option
 from podcourier.cli.options.source import PATTERN
+from podcourier.cli.output.tables import age
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, EnrollFlags
 from podcourier.link.topics import DEFAULT_PREFIX
+from podcourier.terminal import some_of
 
 if TYPE_CHECKING:
     from podcourier.enroll.fleet import EnrollResult
@@ -34,7 +37,12 @@ if TYPE_CHECKING:
     help="Whether sites send each crash's last lines.  [default: they do not]",
 )
 @option("--redact", type=PATTERN, multiple=True, help="What else sites hide in those lines. Repeatable.")
-@option("--valid-for", type=DURATION, default="3650d", help="How long new certificates last.")
+@option(
+    "--valid-for",
+    type=DURATION,
+    default="3650d",
+    help="How long new certificates last. With no SITE, also those of sites that join.",
+)
 @option("--renew", is_flag=True, help="New keys for these sites; with none, for the broker, cloud and feed.")
 @option("--db", metavar="URL", help="Also list the sites in this store, as unseen until they report.")
 def command(
@@ -70,6 +78,8 @@ def command(
     ignored = {name: given.pop(name) for name in list(given) if is_from_variable(name) and not is_new_fleet}
     flags = EnrollFlags.parse(given.get("broker"), broker_name, given.get("topic_prefix"), given.get("image"))
     flags = replace(flags, crash_logs=given.get("crash_logs"), redact=given.get("redact", ()))
+    source = click.get_current_context().get_parameter_source("valid_for")
+    for_joining = source is ParameterSource.COMMANDLINE and not nodes and not renew
     with ExitStack() as cleanup:
         database = None
         if db is not None:
@@ -77,7 +87,15 @@ def command(
 
             # Open the store first, so that a wrong --db fails before any certificate is issued.
             database = cleanup.enter_context(closing(open_store(db)))
-        settings, written = enroll(out, nodes, flags, renew=renew, valid_for=valid_for, now=datetime.now(UTC))
+        settings, written = enroll(
+            out,
+            nodes,
+            flags,
+            renew=renew,
+            valid_for=valid_for,
+            now=datetime.now(UTC),
+            also_for_joining=for_joining,
+        )
         if database and nodes:
             from podcourier.cloud.ingest.node_queries import enroll_nodes
 
@@ -87,6 +105,11 @@ def command(
         click.echo(f"{each.holder.folder!s:{width}}  {each.outcome:9}  valid until {each.expires:%Y-%m-%d}")
     if is_new_fleet:
         click.echo(f"\nThis is a new fleet, with a new CA. Back up {out / 'ca'}.", err=True)
+    if for_joining:
+        click.echo(f"Sites that join get certificates for {age(valid_for)}.", err=True)
+    if own := [each.holder.name for each in written if each.outcome in ("joined", "renewed")]:
+        cure = "For another box under such a name, run `podcourier invite --replace SITE`."
+        click.echo(f"No folder was written for {some_of(own)}: only the site has its key. {cure}", err=True)
     kept = vars(settings) | {"broker": settings.url}
     for name in [name for name, value in ignored.items() if value != kept[name]]:
         cure = f"To change that for every site, give --{name.replace('_', '-')}."
@@ -97,7 +120,7 @@ def command(
 
 
 def _next_steps(url: str, written: "list[EnrollResult]", *, has_store: bool) -> Iterator[str]:
-    changed = [each.holder for each in written if each.outcome != "unchanged"]
+    changed = [each.holder for each in written if each.outcome in ("issued", "updated")]
     yield f"\nThe broker is {url}. " + ("Next:" if changed else "Nothing needs installing.")
     for holder in changed:
         folder = shlex.quote(str(holder.folder))

@@ -20,7 +20,7 @@ COMMANDS = (
     *("demo", "edge", "cloud"),
     *("scan", "status"),
     *("get", "history", "logs", "availability", "rollout", "sql", "lookup"),
-    *("tap", "doctor", "enroll", "label", "silence", "forget"),
+    *("tap", "doctor", "enroll", "invite", "signer", "label", "silence", "forget"),
 )
 _INTERRUPTED = 130
 

@@ -3,18 +3,19 @@
 import fcntl
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from podcourier.enroll import files
-from podcourier.enroll.certificates import KeyPair, issue, new_authority
+from podcourier.enroll.certificates import AUTHORITY_LIFETIME, KeyPair, issue, new_authority
 from podcourier.enroll.ledger import IssuedCertificate, Ledger
 from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
+from podcourier.link.identity import serials
 from podcourier.saved_text import decode_saved
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
@@ -26,41 +27,96 @@ class Authority:
     pair: KeyPair
     ledger: Ledger
 
-    def issue(self, name: str, now: datetime, valid_for: float, hosts: Sequence[str] = ()) -> KeyPair:
-        """Call `save` before the pair is written anywhere, or it could never be revoked."""
+    @property
+    def out(self) -> Path:
+        return self.folder.parent
+
+    @property
+    def created(self) -> datetime:
+        return self.pair.expires - AUTHORITY_LIFETIME
+
+    def issued_at(self, serial: str) -> datetime:
+        """Release 0.1.0 did not record it, so its certificates count as being as old as the CA."""
+        seconds = serials.issued_at(int(serial, 16))
+        return self.created if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+    def lifetime(self, serial: str) -> float:
+        return (self.ledger.issued[serial].expires - self.issued_at(serial)).total_seconds()
+
+    def joined_lifetime(self) -> float:
+        """Unless one was set since, that of the fleet's first certificate."""
+        return self.ledger.joined_valid_for or self.lifetime(next(iter(self.ledger.issued)))
+
+    def end_after(self, now: datetime, valid_for: float) -> datetime:
+        """No certificate outlives the CA."""
         left = (self.pair.expires - now).total_seconds()
         if left <= 0:
             raise PodcourierError(
                 f"The CA in {self.folder} expired on {self.pair.expires:%Y-%m-%d}. Check this machine's clock; "
                 "if it is right, enroll every site again in a new --out."
             )
-        pair = issue(self.pair, name, now + timedelta(seconds=min(valid_for, left)), hosts, now)
+        return now + timedelta(seconds=min(valid_for, left))
+
+    def issue(self, name: str, now: datetime, valid_for: float, hosts: Sequence[str] = ()) -> KeyPair:
+        """Call `save` before the pair is written anywhere, or it could never be revoked."""
+        pair = issue(self.pair, name, self.end_after(now, valid_for), hosts, now)
         self.ledger.issued[pair.serial] = IssuedCertificate(name=name, expires=pair.expires)
         return pair
 
     def save(self) -> None:
-        files.write(self.folder / "ledger.json", self.ledger.model_dump_json(indent=1) + "\n")
+        if files.write(self.folder / "ledger.json", self.ledger.to_json()):
+            files.sync_folder(self.folder)
+
+
+@contextmanager
+def explaining_file_errors(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PodcourierError(
+            f"Cannot use {error.filename or out}: {error.strerror}. Check --out, its owner and the disk's space."
+        ) from error
+
+
+@contextmanager
+def locked(out: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Whoever changes the ledger holds this from reading it to writing it. Yields whether it was taken."""
+    with (
+        explaining_file_errors(out),
+        open(os.open(out / "ca" / "lock", os.O_WRONLY | os.O_CREAT, files.SECRET), "wb") as lock,
+    ):
+        is_taken = False
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_taken = True
+        yield is_taken
 
 
 @contextmanager
 def open_authority(out: Path, flags: EnrollFlags | None, now: datetime) -> Iterator[Authority]:
     """Lock and load the CA. With `flags`, create it if it is missing."""
     folder = out / "ca"
-    try:
-        if flags is None and not folder.is_dir():
-            raise PodcourierError(f"There is no CA in {out}. Give --out the folder that `enroll` wrote.")
+    with explaining_file_errors(out):
+        if flags is None:
+            _require_authority(out)
         if not folder.is_dir():
             _refuse_nested_fleet(out)
         files.make_folder(folder, 0o700)
-        with open(os.open(folder / "lock", os.O_WRONLY | os.O_CREAT, files.SECRET), "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            is_new = not (folder / "ledger.json").exists()
-            authority = _create(folder, flags, now) if flags and is_new else _load(folder)
-            yield authority
-    except OSError as error:
-        raise PodcourierError(
-            f"Cannot use {error.filename or out}: {error.strerror}. Check --out, its owner and the disk's space."
-        ) from error
+    with locked(out):
+        is_new = not (folder / "ledger.json").exists()
+        yield _create(folder, flags, now) if flags and is_new else _load(folder)
+
+
+def read_authority(out: Path) -> Authority:
+    """Needs no lock, since the ledger is replaced in one step."""
+    with explaining_file_errors(out):
+        _require_authority(out)
+        return _load(out / "ca")
+
+
+def _require_authority(out: Path) -> None:
+    if not (out / "ca").is_dir():
+        raise PodcourierError(f"There is no CA in {out}. Give --out the folder that `enroll` wrote.")
 
 
 def _refuse_nested_fleet(out: Path) -> None:

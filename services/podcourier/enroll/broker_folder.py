@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 from pathlib import Path
 
 from podcourier.enroll import files, identities
@@ -21,6 +22,8 @@ def write_acl_and_crl(folder: Path, authority: Authority) -> bool:
         "root": Topics(authority.ledger.settings.topic_prefix).root,
         "cloud": identities.CLOUD,
         "feed": identities.FEED,
+        "signer": identities.SIGNER,
+        "invited": identities.INVITED,
         "forgotten": "".join(f"\nuser {name}\ntopic deny #\n" for name in authority.ledger.forgotten()),
     }
     # Mosquitto warns of an ACL that everyone can read.
@@ -29,6 +32,11 @@ def write_acl_and_crl(folder: Path, authority: Authority) -> bool:
     if revoked_serials(authority.pair, files.read(folder / "crl.pem")) != set(revoked):
         changed |= files.write(folder / "crl.pem", revocation_list(authority.pair, revoked))
     return changed
+
+
+def how_to_reload(out: Path) -> str:
+    script = shlex.quote(str(out / "broker" / "install.sh"))
+    return f"Run `sudo {script}`, or restart a Mosquitto that runs from that folder."
 
 
 def write_configuration(folder: Path, authority: Authority) -> bool:

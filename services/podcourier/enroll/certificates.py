@@ -1,5 +1,6 @@
 """Builds certificates and revocation lists, with the extensions that strict verifiers require."""
 
+import hashlib
 import ipaddress
 import secrets
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,16 @@ from podcourier.link.identity.signing import PublicKey, new_key, private_pem
 from podcourier_schemas.times import EPOCH
 
 PEM = serialization.Encoding.PEM
-_AUTHORITY_LIFETIME = timedelta(days=30 * 365)
+AUTHORITY_LIFETIME = timedelta(days=30 * 365)
+
+
+def serial_of(certificate: x509.Certificate) -> str:
+    return f"{certificate.serial_number:x}"
+
+
+def key_id(key: PublicKey) -> str:
+    encoded = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(encoded).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class KeyPair:
 
     @property
     def serial(self) -> str:
-        return f"{self.certificate.serial_number:x}"
+        return serial_of(self.certificate)
 
     @property
     def expires(self) -> datetime:
@@ -109,7 +119,7 @@ def _host_name(host: str) -> x509.GeneralName:
 def new_authority(now: datetime) -> KeyPair:
     key = new_key()
     name = f"{AUTHORITY} {secrets.token_hex(4)}"
-    builder = _certificate_builder(name, key.public_key(), now, now + _AUTHORITY_LIFETIME, is_authority=True)
+    builder = _certificate_builder(name, key.public_key(), now, now + AUTHORITY_LIFETIME, is_authority=True)
     return KeyPair(builder.issuer_name(_subject(name)).sign(key, hashes.SHA256()), key)
 
 

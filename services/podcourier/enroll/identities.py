@@ -8,9 +8,11 @@ from podcourier_schemas.names import NODE_RULE, is_node_name
 BROKER = "podcourier:broker"
 CLOUD = "podcourier:cloud"
 FEED = "podcourier:feed"
+SIGNER = "podcourier:signer"
+INVITED = "podcourier:invited"  # Every invitation's, so that a new one needs no change to the ACL.
 AUTHORITY = "podcourier CA"  # The start of a fleet's CA's name.
 
-_MAX_COMMON_NAME = 64
+MAX_COMMON_NAME = 64
 
 
 def site_name(given: str) -> str:
@@ -26,7 +28,7 @@ def is_enrolled_site(certificate: CertificateInfo) -> bool:
 
 
 def require_fits_certificate(name: str) -> None:
-    if len(name) > _MAX_COMMON_NAME:
+    if len(name) > MAX_COMMON_NAME:
         raise UsageError(
-            f"The name {name} is over a certificate's limit of {_MAX_COMMON_NAME} characters. Shorten it."
+            f"The name {name} is over a certificate's limit of {MAX_COMMON_NAME} characters. Shorten it."
         )

@@ -46,6 +46,10 @@ class Topics:
     def renewed(self, node: str) -> str:
         return f"{self.root}/identity/renewed/{node}"
 
+    @property
+    def signer_probe(self) -> str:
+        return f"{self.root}/identity/probe"
+
     def pod(self, node: str, namespace: str, name: str) -> str:
         return f"{self.root}/pods/{node}/{namespace}/{name}"
 

@@ -1,1 +1,1 @@
-"""Sites' labels, which only `podcourier label` sets."""
+"""Sites' labels, which only an operator sets: with `podcourier label`, or in an invitation."""

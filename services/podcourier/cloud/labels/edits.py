@@ -41,6 +41,11 @@ def parse_edit(words: Iterable[str]) -> Edit:
     return edit
 
 
+def missing_from(labels: Mapping[str, str], edit: Edit) -> Edit:
+    missing = [(key, value) for key, value in edit.items() if key not in labels]
+    return dict(missing[: max(0, MAX_LABELS - len(labels))])
+
+
 def edited(node: str, labels: Mapping[str, str], edit: Edit) -> dict[str, str]:
     result = {key: value for key, value in sorted({**labels, **edit}.items()) if value is not None}
     if len(result) > MAX_LABELS:

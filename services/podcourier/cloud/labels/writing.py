@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from podcourier.cloud.ingest import node_queries
-from podcourier.cloud.labels.edits import Edit, edited
+from podcourier.cloud.labels.edits import Edit, edited, missing_from
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema.tables import SiteLabelRow, site_label_rows
@@ -19,8 +19,11 @@ class Labelled(NamedTuple):
     unknown: list[str]  # Nor these, which were given no label to keep.
 
 
-def label_sites(database: Database, edits: Mapping[str, Edit]) -> Labelled:
-    """Apply every edit, or none. A changed node's version rises, so a running cloud reads it again."""
+def label_sites(database: Database, edits: Mapping[str, Edit], *, only_missing: bool = False) -> Labelled:
+    """Apply every edit, or none. A changed node's version rises, so a running cloud reads it again.
+
+    With `only_missing`, a site keeps the labels that it has, and gets as many of the others as fit.
+    """
     now = time.time_ns() // 10**6
     given_labels = [node for node, edit in edits.items() if any(value is not None for value in edit.values())]
     with database.writing(patient=True) as connection:
@@ -30,7 +33,8 @@ def label_sites(database: Database, edits: Mapping[str, Edit]) -> Labelled:
         rows = []
         for name in sorted(nodes):
             labels = orjson.loads(stored.get(name, "{}"))
-            if (new := edited(name, labels, edits[name])) != labels:
+            edit = missing_from(labels, edits[name]) if only_missing else edits[name]
+            if (new := edited(name, labels, edit)) != labels:
                 rows.append(SiteLabelRow(name, orjson.dumps(new).decode()))
         bulk.insert(connection, site_label_rows, rows, if_exists="update")
         changed = [nodes[row.node] for row in rows]

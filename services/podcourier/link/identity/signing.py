@@ -97,11 +97,15 @@ def is_signed(envelope: Envelope, kind: type[BaseModel], *keys: object) -> bool:
     return True
 
 
-def join_request(invitation: Invitation, name: str, key_pem: str, client_id: str) -> bytes:
+def join_request(
+    invitation: Invitation, name: str, key_pem: str, client_id: str, probe: bool = False
+) -> bytes:
     """Raises BadKey."""
     key = load_private_key(key_pem)
     public_key = public_pem(key.public_key())
-    request = JoinRequest(invitation=invitation.id, name=name, public_key=public_key, client_id=client_id)
+    request = JoinRequest(
+        invitation=invitation.id, name=name, public_key=public_key, client_id=client_id, probe=probe or None
+    )
     return seal(request, load_private_key(invitation.key), key)
 
 

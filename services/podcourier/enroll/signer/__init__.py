@@ -1,0 +1,1 @@
+"""`podcourier signer`: answers sites' requests to join and to renew."""

@@ -1,0 +1,120 @@
+"""The signer's use of --db: reading which names report, and writing joined sites with their labels.
+
+It runs in a thread, so a store that is slow or away holds up no answer. The ledger says what the store still
+lacks, and is marked only after the commit. Writing twice is harmless, since no label is overwritten.
+"""
+
+import logging
+import threading
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from podcourier.cloud.ingest import node_queries
+from podcourier.cloud.labels.writing import label_sites
+from podcourier.cloud.store.database import Database, prepare
+from podcourier.cloud.store.schema.tables import node_rows
+from podcourier.enroll.ledger import Ledger
+from podcourier.errors import PodcourierError
+from podcourier.logs import FaultLog
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 2.0
+_REFRESH_S = 60.0
+_WAIT_FOR_NAMES_S = 3.0
+_REPORTING = select(node_rows.c.node).where(node_rows.c.state != "unseen")
+
+
+class _Writes(NamedTuple):
+    sites: Mapping[str, str]  # By key id.
+    labels: Mapping[str, Mapping[str, str]]  # By site.
+    ends: Mapping[str, datetime]
+
+
+class StoreSync:
+    def __init__(self, db: str) -> None:
+        self._database, self._is_prepared = Database(db), False
+        self._fault = FaultLog(log)
+        self._changed = threading.Condition()  # Guards the rest.
+        self._writes: _Writes | None = None
+        self._written: set[str] = set()
+        self._reporting: frozenset[str] = frozenset()
+        self._asked = self._answered = 0
+        self._is_late = False
+
+    def reporting(self) -> frozenset[str]:
+        """The names that have reported. While the store is away, those that were read last."""
+        with self._changed:
+            self._asked += 1
+            self._changed.notify_all()
+            if not self._is_late:
+                self._is_late = not self._changed.wait_for(
+                    lambda: self._answered == self._asked, _WAIT_FOR_NAMES_S
+                )
+            return self._reporting
+
+    def follow(self, ledger: Ledger) -> None:
+        """Have the store brought up to this ledger."""
+        sites, labels = {}, {}
+        for key_id, key in ledger.keys.items():
+            if key.join and not key.join.in_store and not ledger.newest(key).revoked:
+                sites[key_id], labels[key.name] = key.name, ledger.invitations[key.join.invitation].labels
+        unrevoked = sorted((each.expires, each.name) for each in ledger.issued.values() if not each.revoked)
+        with self._changed:
+            self._writes = _Writes(sites, labels, {name: expires for expires, name in unrevoked})
+            self._changed.notify_all()
+
+    def has_written(self) -> bool:
+        with self._changed:
+            return bool(self._written)
+
+    def mark(self, ledger: Ledger) -> bool:
+        """Note in the ledger which sites the store has been given. Return whether there were any."""
+        with self._changed:
+            written, self._written = self._written, set()
+        for key_id in written & ledger.keys.keys():
+            if join := ledger.keys[key_id].join:
+                join.in_store = True
+        return bool(written)
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self._step()
+            except PodcourierError as error:
+                self._fault.report(
+                    f"{error} Until it works, joined sites' labels wait, and names are checked as last read."
+                )
+                with self._changed:
+                    self._answered = self._asked
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: self._asked > self._answered, _RETRY_S)
+            else:
+                self._fault.clear("The store works again.")
+                with self._changed:
+                    self._changed.wait_for(lambda: self._writes or self._asked > self._answered, _REFRESH_S)
+
+    def _step(self) -> None:
+        if not self._is_prepared:
+            prepare(self._database)
+            self._is_prepared = True
+        with self._changed:
+            asked = self._asked
+        with self._database.reading() as connection:
+            reporting = frozenset(connection.scalars(_REPORTING))
+        with self._changed:
+            self._reporting, self._answered, self._is_late, writes = reporting, asked, False, self._writes
+            self._changed.notify_all()
+        if writes is None:
+            return
+        if writes.sites:
+            node_queries.enroll_nodes(self._database, writes.labels)
+            label_sites(self._database, writes.labels, only_missing=True)
+        node_queries.note_certificate_ends(self._database, writes.ends)
+        with self._changed:
+            self._written.update(writes.sites)
+            if self._writes is writes:
+                self._writes = None
