@@ -71,6 +71,8 @@ CREATE INDEX downtime_rows_until ON downtime_rows (node, until);
 
 CREATE TABLE site_label_rows (node TEXT NOT NULL PRIMARY KEY, labels_json TEXT NOT NULL);
 
+CREATE TABLE listening_rows (until {time} NOT NULL, lapses BIGINT NOT NULL, name TEXT NOT NULL PRIMARY KEY);
+
 CREATE TABLE assessor_rows (
     judged_until {time} NOT NULL,
     overdue_at {time} NOT NULL,
@@ -357,7 +359,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
     coalesce(n.source_error, n.disk_error) AS source_error,
     n.clock_skew_s, n.agent_version, coalesce(l.labels_json, '{{}}'){as_json} AS labels,
     CASE WHEN n.state <> 'online' THEN n.state
-        WHEN n.overdue_at < {now} THEN 'overdue'
+        WHEN n.overdue_at < {now} OR {lease_expired} THEN 'overdue'
         WHEN n.source_error = n.disk_error THEN 'disk-failing'
         WHEN n.stuck_since IS NOT NULL THEN 'stuck'
         WHEN n.source_error IS NOT NULL THEN 'source-failing'
@@ -370,6 +372,7 @@ SELECT n.node, n.state, n.state_since, n.last_seen, n.pods, n.backlog, n.history
     {stale} AS stale, n.booted_at, n.disk_used_pct, n.certificate_until,
     CASE WHEN n.state <> 'online' THEN (
             SELECT max(s.reason) FROM node_spells s WHERE s.node = n.node AND s.until IS NULL)
+        WHEN {lease_expired} THEN 'no heartbeat is stored: the broker, the cloud or its store is down'
         WHEN n.overdue_at < {now} THEN 'no heartbeat arrives: the site, the broker or the cloud is down'
         ELSE coalesce(n.stuck_error, n.source_error, n.disk_error, {unjudged}, (
             SELECT min(w.workload || ' is ' || w.health)
@@ -416,11 +419,12 @@ _CONTAINER = {
     "restarts": "integer",
     "started_at": "timestamptz",
 }
+_LEASE_EXPIRED = "EXISTS (SELECT 1 FROM listening_rows c WHERE c.name = 'cloud' AND c.until < {now})"
 _STALE = """(n.state <> 'online' OR n.source_error IS NOT NULL OR n.stuck_since IS NOT NULL
-    OR n.overdue_at < {now})"""
+    OR n.overdue_at < {now} OR {lease_expired})"""
 _STALE_SINCE = """coalesce(CASE WHEN n.state = 'offline' THEN n.last_seen
     WHEN n.state <> 'online' THEN n.state_since
-    WHEN n.overdue_at < {now} THEN n.last_seen
+    WHEN n.overdue_at < {now} OR {lease_expired} THEN n.last_seen
     ELSE coalesce(n.stuck_since, n.source_failing_since) END, n.state_since)"""
 # Why the stored verdicts on a node do not hold, or NULL if they do.
 _UNJUDGED = """coalesce(a.problem, CASE WHEN EXISTS (SELECT 1 FROM assessor_rows r WHERE r.overdue_at < {now})
@@ -487,6 +491,7 @@ def _start_backfill(connection: Connection) -> None:
 def upgrade() -> None:
     connection = op.get_bind()
     words = _SQLITE if connection.dialect.name == "sqlite" else _POSTGRES
+    words = words | {"lease_expired": _LEASE_EXPIRED.format(**words)}
     stale = _STALE.format(**words)
     script = [
         *(

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import select, update
 
+from podcourier.cloud.ingest.listening_lease import write_lease
 from podcourier.cloud.queries import staleness
 from podcourier.cloud.store.database import open_store
 from podcourier.cloud.store.schema import views
@@ -53,6 +54,25 @@ def test_stale_means_the_same_as_in_the_views(connection):
     assert stale < nodes_where(connection) and stale
     for view in (views.pods, views.containers, views.nodes):
         assert set(connection.scalars(select(view.c.node).where(view.c.stale))) == stale
+
+
+def test_every_node_is_stale_once_the_clouds_lease_has_expired(database, connection):
+    everyone = nodes_where(connection)
+    with database.dry_run().writing() as writing:
+        write_lease(writing, 600)
+        assert nodes_where(writing, staleness.IS_STALE) < everyone and staleness.is_listening(writing)
+        write_lease(writing, -1)
+
+        assert nodes_where(writing, staleness.IS_STALE) == everyone and not staleness.is_listening(writing)
+        assert nodes_where(writing, staleness.OWN_STALE_REASON.is_(None))
+        for view in (views.pods, views.containers, views.nodes):
+            assert set(writing.scalars(select(view.c.node).where(view.c.stale))) == everyone
+        assert set(writing.scalars(select(views.nodes.c.health))) == {
+            "unseen",
+            "overdue",
+            "offline",
+            "conflict",
+        }
 
 
 def test_a_node_that_was_seen_is_either_reporting_or_silent(connection):

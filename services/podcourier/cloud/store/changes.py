@@ -18,6 +18,7 @@ class Changes:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._versions: dict[bool, dict[str, int]] = {False: {}, True: {}}  # By `assessed`.
+        self._lease: object = None
         self._listeners: list[tuple[Listener, bool]] = []
 
     @contextmanager
@@ -34,6 +35,14 @@ class Changes:
     def known(self) -> dict[str, int]:
         with self._lock:
             return dict(self._versions[False])
+
+    def announce_lease(self, lease: object) -> None:
+        """Every node turns stale or current when the lease expires or is renewed, which `lease` must show."""
+        with self._lock:
+            has_changed, self._lease = self._lease not in (None, lease), lease
+            for listener, wants_assessed in self._listeners:
+                if has_changed and wants_assessed:
+                    listener(set(self._versions[False]))
 
     def announce(self, versions: Mapping[str, int | None], *, assessed: bool = False) -> None:
         """`versions` has each node's `version`, or None for a node that is gone."""

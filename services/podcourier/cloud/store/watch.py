@@ -16,8 +16,8 @@ from podcourier.cloud.store.changes import Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema.assessor_tables import assessed_nodes
-from podcourier.cloud.store.schema.tables import node_rows
-from podcourier.cloud.store.schema.views import IS_ASSESSOR_OVERDUE
+from podcourier.cloud.store.schema.tables import listening_rows, node_rows
+from podcourier.cloud.store.schema.views import IS_ASSESSOR_OVERDUE, IS_LEASE_EXPIRED
 from podcourier.logs import FaultLog
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,10 @@ def poll(database: Database, changes: Changes) -> float:
         if connection.scalar(select(IS_ASSESSOR_OVERDUE)):
             # No node has this version, so all are announced when the delay begins and when it ends.
             assessed = dict.fromkeys(versions, -1)
+        lease = connection.execute(select(listening_rows.c.lapses, IS_LEASE_EXPIRED)).first()
     changes.announce({**dict.fromkeys(known), **versions})
     changes.announce(assessed, assessed=True)
+    changes.announce_lease(tuple(lease or (0, False)))
     return max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)
 
 

@@ -21,6 +21,7 @@ from podcourier.errors import PodcourierError, UsageError
 
 _TIMEOUT_S = 20
 _CLOUD_TIMEOUT_S = 3
+_LISTENING_AGE_S = 0.5
 _STATUSES = {UsageError: 400, NotFound: 404}
 
 
@@ -58,20 +59,23 @@ def _document() -> bytes:
 def api_routes(reader: CachingReader, monitor: CachingReader, stats: Stats) -> list[web.RouteDef]:
     """`monitor` is for the quick reads that must not wait for a page's query."""
 
+    async def listens(timeout_s: float) -> bool:
+        return bool(await monitor.get(_read_listening, _read_listening, timeout_s, _LISTENING_AGE_S))
+
     async def from_store(model: type[Endpoint], request: web.Request) -> bytes:
         endpoint = model.of(request.query.items())
         # A slow answer is cached for long. With this in its key, it ends when the cloud stops or starts listening.
-        listening = await monitor.get(_read_listening, _read_listening, _TIMEOUT_S)
-        return await reader.get((endpoint, listening), endpoint.body, _TIMEOUT_S)
+        key = endpoint, await listens(_TIMEOUT_S)
+        return await reader.get(key, endpoint.body, _TIMEOUT_S)
 
     async def cloud(request: web.Request) -> bytes:
         GetCloud.of(request.query.items())
         problems = {part: problem for part, problem in dict(stats.problems).items() if problem}
         try:
-            listening = await monitor.get(_read_listening, _read_listening, _CLOUD_TIMEOUT_S)
+            listening = await listens(_CLOUD_TIMEOUT_S)
         except PodcourierError as error:
-            listening, problems = b"", {"store": str(error)} | problems
-        current = bool(listening) and not problems.keys() & {"broker", "store"}
+            listening, problems = False, {"store": str(error)} | problems
+        current = listening and not problems.keys() & {"broker", "store"}
         body = {"version": __version__, "now": datetime.now(UTC), "current": current, "problems": problems}
         warnings = {part: warning for part, warning in stats.warnings.items() if warning}
         ends = {holder: datetime.fromtimestamp(at, UTC) for holder, at in stats.certificates_until.items()}

@@ -53,12 +53,12 @@ class CachingReader:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 
-    async def get(self, key: Hashable, read: Read, timeout_s: float) -> bytes:
-        if cached := self._cache.get(key):
+    async def get(self, key: Hashable, read: Read, timeout_s: float, max_age_s: float = _MAX_AGE_S) -> bytes:
+        if (cached := self._cache.get(key)) and time.monotonic() - cached.read_at < max_age_s:
             age = time.monotonic() - cached.read_at
             if age < min(max(_MIN_TTL_S, cached.cost_s * _TTL_PER_SECOND_OF_WORK), _MAX_AGE_S / 2):
                 return cached.body
-            if cached.cost_s > _SLOW_READ_S and age < _MAX_AGE_S:
+            if cached.cost_s > _SLOW_READ_S:
                 self._refresh(key, read)  # Serve the expired body, and refresh it in the background.
                 return cached.body
         future = self._refresh(key, read)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, delete, select, union
 
 from podcourier.cloud.forward.plan.sites import PodId, SiteRow
 from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
-from podcourier.cloud.queries.staleness import IS_COMPLETE, STALE_REASON
+from podcourier.cloud.queries.staleness import IS_COMPLETE, OWN_STALE_REASON
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema.tables import HistoryRow, forward_rows, history_rows, node_rows, settings
@@ -80,7 +80,7 @@ def _routable(addresses: str | None) -> tuple[str, ...]:
 
 def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
     names = "node present last_seen overdue_at stream addresses"
-    judged = IS_COMPLETE.label("is_complete"), STALE_REASON.label("stale_reason")
+    judged = IS_COMPLETE.label("is_complete"), OWN_STALE_REASON.label("stale_reason")
     query = select(*(node_rows.c[name] for name in names.split()), *judged)
     return {
         row.node: SiteRow(

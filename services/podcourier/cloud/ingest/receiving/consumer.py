@@ -63,6 +63,7 @@ class Consumer:
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = self._received_at = 0.0
+        self.heard_at = 0.0  # Monotonic: when the broker last answered, or passed a report on.
         self._window = ListeningWindow(time.time(), time.monotonic())
         stats.problems["broker"] = NOT_CONNECTED_YET
 
@@ -191,6 +192,8 @@ class Consumer:
     def _check_broker(self, has_answered: bool, barrier_at: float) -> None:
         """No site is to blame for the time in which the broker passes nothing on."""
         now = time.time()
+        if self._subscribed and (has_answered or abs(now - self._received_at) < _FROZEN_BROKER_S):
+            self.heard_at = time.monotonic()
         if has_answered:
             self._wills.confirm(barrier_at, now)
         elif now - max(barrier_at, self._received_at) > _FROZEN_BROKER_S:

@@ -165,6 +165,14 @@ class SiteLabelRow(NamedTuple):
     labels_json: str
 
 
+class ListeningRow(NamedTuple):
+    """The only row of its table. Past `until`, every node is stale: see ingest/listening_lease.py."""
+
+    until: Millis
+    lapses: int = 0  # Rises when an expired lease is written again.
+    name: str = "cloud"
+
+
 class RejectRow(NamedTuple):
     node: str
     received_at: Millis
@@ -202,6 +210,7 @@ downtime_rows = table_of(
     Index("downtime_rows_node", "node", "id"),
     Index("downtime_rows_until", "node", "until"),
 )
+listening_rows = table_of("listening_rows", ListeningRow, key=("name",))
 site_label_rows = table_of("site_label_rows", SiteLabelRow, key=("node",))
 
 # Only the forwarder writes here, so it never waits for a row that ingest has locked.

@@ -20,6 +20,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from podcourier.cloud.store.schema.assessor_tables import assessor_rows
+from podcourier.cloud.store.schema.tables import listening_rows
 from podcourier.cloud.store.schema.timestamps import Timestamp
 
 _views = MetaData()
@@ -107,3 +108,5 @@ def _compile(element: PerDialect, compiler: SQLCompiler, **options: Any) -> str:
 NOW = PerDialect(func.strftime("%Y-%m-%d %H:%M:%f", "now"), func.statement_timestamp())
 # When this changes, `nodes` and `workloads` can change with no write.
 IS_ASSESSOR_OVERDUE = exists().where(assessor_rows.c.overdue_at < NOW)
+# So can every `stale`.
+IS_LEASE_EXPIRED = exists().where(listening_rows.c.until < NOW)
