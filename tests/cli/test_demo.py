@@ -31,35 +31,34 @@ def test_in_a_pipe_it_prints_plain_lines_and_its_queries_work_afterwards(tmp_pat
     narration, _, next_steps = done.stdout.partition("Try next:\n")
 
     assert done.stderr == "" and "\x1b" not in done.stdout
-    assert re.search(r"^sample-oslo +made up +offline +3/3 \(stale\) +3$", narration, re.MULTILINE)
+    assert re.search(r"^sample-oslo +north +offline +3 ", narration, re.MULTILINE)
+    assert re.search(r"^sample-madrid +south +degraded +0 +till is missing$", narration, re.MULTILINE)
     assert (
-        re.search(r"^your-site +real +online +1/1 +0$", narration, re.MULTILINE) and "my-own-pod" in narration
+        re.search(r"^your-site +<none> +healthy +0$", narration, re.MULTILINE) and "my-own-pod" in narration
     )
-    assert narration.count("missing: waits in the outbox") == 3
+    assert narration.count("waits in the outbox") == 3
     assert re.findall(r"(\w+), \w+ late", narration) == ["OOMKilled", "CrashLoopBackOff", "Running"]
     message = " ".join(re.findall(r"^  \| (.*)", narration, re.MULTILINE))
-    assert re.fullmatch(
-        r"sample-oslo is back .*link was down.*shop/pos.*OOMKilled.*/#/node\?node=sample-oslo", message
-    )
+    assert re.search(r"sample-oslo is back .*link was down.*OOMKilled.*498 of 512 MiB.*http://127", message)
 
     commands = next_steps.partition("\n\n")[0]
     answers = subprocess.run(
         ["bash", "-ec", commands], env=environment(**home), capture_output=True, text=True
     )
-    assert (answers.returncode, answers.stderr) == (0, "")
-    _, down, history, images = re.split(r"^(?:NODE|TIME) .*\n", answers.stdout, flags=re.MULTILINE)
-    assert down.split()[:2] == ["sample-lisbon", "signage-0"] and down.count("\n") == 1
-    statuses = [line.split()[5] for line in history.splitlines()]
-    assert statuses == ["Running", "OOMKilled", "CrashLoopBackOff", "Running"]
-    assert re.findall(r"^(\S+).*pos:1.9", images, re.MULTILINE) == ["sample-lisbon"]
+    assert answers.returncode == 0, answers.stderr
+    incidents, log, regions = re.split(r"^(?:INFO|REGION) .*\n", answers.stdout, flags=re.MULTILINE)
+    assert re.search("workload-down +sample-lisbon +shop +signage", incidents)
+    assert re.search("workload-missing +sample-madrid +shop +till", incidents)
+    assert log == "WARN the cache uses 498 of 512 MiB\n"
+    assert {"north", "south"} <= {line.split()[0] for line in regions.splitlines()}
     assert not [line for line in done.stdout.splitlines() if len(line) > 80 and "export" not in line]
 
 
-def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing(home):
+def test_on_a_terminal_it_goes_round_serves_the_dashboard_and_ctrl_c_leaves_nothing(home):
     screen, terminal = pty.openpty()
     command = [*PODCOURIER, "demo", "--pace", "0", "--http", "127.0.0.1:0"]
     demo = psutil.Popen(command, stdout=terminal, stderr=terminal, env=environment(TERM="xterm", **home))
-    shown = bytearray()
+    shown, next_outage = bytearray(), "sample-lisbon loses its link"
 
     def read_screen():
         while select.select([screen], [], [], 0)[0]:
@@ -67,8 +66,9 @@ def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing
         return shown.decode(errors="replace")
 
     try:
-        wait_until(lambda: "Ctrl-C stops" in read_screen() or demo.poll() is not None, 120)
+        wait_until(lambda: next_outage in read_screen() or demo.poll() is not None, 120)
         assert "\x1b[2K" in read_screen() and "waits in the outbox" in read_screen(), read_screen()
+        assert next_outage in read_screen().partition("Ctrl-C stops")[2]
         url = re.search(r"Dashboard: (\S+)", read_screen())[1]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             assert b"podcourier" in page.read()
@@ -91,7 +91,7 @@ def test_on_a_terminal_it_is_live_serves_the_dashboard_and_ctrl_c_leaves_nothing
 def test_two_demos_at_once_each_have_a_store_and_a_port_and_stop_midway(home, tmp_path, namespace, start):
     demos = [start("demo", "--pace", "10m", inside=namespace, env=home) for _ in range(2)]
     for demo in demos:
-        demo.wait_for_log("PODS READY", timeout=120)
+        demo.wait_for_log("OUTBOX", timeout=120)
     ports = {re.search(r"Dashboard: .*:(\d+)", demo.log)[1] for demo in demos}
     assert "8080" in ports and len(ports) == 2
     assert len(list(tmp_path.rglob("demo.db"))) == 2

@@ -16,23 +16,24 @@ if TYPE_CHECKING:
     from podcourier.edge.sources.settings import SourceSettings
 
 
-@click.command(short_help="Try it: watch a sample site lose its link and catch up.")
+@click.command(short_help="Try it: watch sample shops fail, and see what you are told.")
 @option("--source", type=SOURCE, multiple=True, help="Add a real site, such as docker or file:pods.json.")
 @reading_options
 @web_options
 @option(
     "--stay/--no-stay",
     default=None,
-    help="After the last step, keep running until Ctrl-C.  [default: on a terminal]",
+    help="Go round until Ctrl-C.  [default: on a terminal]",
 )
-@option("--pace", type=PAUSE, default="2s", help="How long to pause at each step.")
+@option(
+    "--pace", type=PAUSE, default="2s", help="The pause at each step; later rounds take five times as long."
+)
 def command(sources: "SourceSettings", web: "WebSettings | None", stay: bool | None, pace: float) -> None:
-    """Run a broker, the cloud and three sample sites in this process, on loopback.
+    """Run a broker, the cloud and four sample shops in this process, on loopback.
 
-    One site loses its link, has a pod crash meanwhile, and comes back; a live table shows the gap being
-    filled, and then comes the notification of its return. Without --http the dashboard is on port 8080, or
-    on a free one if that is taken. The demo has a store of its own, which can be queried until the next
-    demo.
+    In each round one shop loses its till. Another loses its link, has a crash meanwhile, and comes back
+    with the crash's log. Without --http the dashboard is on port 8080, or on a free one if that is taken.
+    The demo's store can be queried until the next demo.
 
     \b
     Examples:

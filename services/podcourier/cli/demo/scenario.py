@@ -1,19 +1,29 @@
-"""What the demo does, step by step. Each step waits until its effect can be seen."""
+"""What the demo does, step by step. Each step waits until its effect can be seen.
 
-import os
-import shlex
-import shutil
-import sys
+In a round, one shop loses its till, and another its link. The shops take turns, so that no till crashes often
+enough to be in a crash loop. Later rounds are slower, for a person who follows them in the dashboard.
+"""
+
 import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from podcourier.cli.demo.samples import CRASHING_POD, CUT_OFF_SITE, SITES
+from podcourier.cli.demo.next_steps import next_steps
+from podcourier.cli.demo.samples import REGIONS, TILL
 from podcourier.cli.demo.screen import DemoTable, PlainScreen
 from podcourier.cli.demo.system import ALERT_AFTER_S, LOG_FILE, REAL_SITE, DemoSystem
-from podcourier.cli.demo.tables import DemoState, PodEvent, fleet_table, gap_table, real_pods_table, snapshot
+from podcourier.cli.demo.tables import (
+    DemoState,
+    Outage,
+    PodEvent,
+    fleet_table,
+    gap_table,
+    real_pods_table,
+    snapshot,
+)
 from podcourier.cloud.notify.text import Text
 from podcourier.errors import PodcourierError
 from podcourier.terminal import printable
@@ -21,47 +31,44 @@ from podcourier.terminal import printable
 _REDRAW_S = 0.2
 _TIMEOUT_S = 90
 _MESSAGE_WIDTH = 76
-# Keep each within 80 columns, and the final screen within 24 lines.
-_QUERIES = {
-    "What is down, and since when?": 'sql "SELECT node, name, ready_since FROM pods WHERE NOT ready"',
-    f"What happened while {CUT_OFF_SITE} was offline?": f"history {CRASHING_POD} --node {CUT_OFF_SITE}",
-    "Which site still runs the old image?": "get containers --workload pos",
-}
+_LATER_ROUNDS_SLOWER_BY = 5
 
 
-def _commands(store: str) -> Iterator[str]:
-    """Shell commands that run the queries, even if podcourier is not on PATH, as under `make demo`."""
-    program, folder = "podcourier", os.path.dirname(sys.executable)
-    script, on_path = shutil.which(program, path=folder), shutil.which(program)
-    if not script and not on_path:
-        program = shlex.join([sys.executable, "-m", program])
-    elif script and not (on_path and os.path.samefile(on_path, script)):
-        yield f'export PATH={shlex.quote(folder)}:"$PATH"'
-    yield f"export PODCOURIER_DB={shlex.quote(store)}"
-    for question, query in _QUERIES.items():
-        yield f"# {question}"
-        yield f"{program} {query}"
+def _quoted(message: Text) -> str:
+    wrap = partial(textwrap.wrap, width=_MESSAGE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    lines = (message.title, "", *message.lines, "", message.link or "")
+    return "".join(f"  | {part}".rstrip() + "\n" for line in lines for part in wrap(printable(line)) or [""])
 
 
 class Scenario:
     def __init__(self, system: DemoSystem, screen: PlainScreen, pace: float) -> None:
         self._system, self._screen, self._pace = system, screen, pace
-        self._events: list[PodEvent] = []
-        self._shows_gap = False
+        self._turns = deque(REGIONS)
+        self._outage: Outage | None = None
 
     def run(self, stay: bool) -> None:
         self._start()
-        self._lose_link()
-        self._crash()
-        self._reconnect()
-        self._show_message()
-        self._screen.say(self._next_steps(stay))
+        without_till = self._play_round()
+        self._screen.say(next_steps(self._system, self._turns[0], stay))
+        self._screen.stop_scrolling()
+        self._pace *= _LATER_ROUNDS_SLOWER_BY
         while stay:
-            self._pause(_TIMEOUT_S)
+            self._restore_till(without_till)
+            self._turns.rotate(-1)
+            without_till = self._play_round()
+
+    def _play_round(self) -> str:
+        """Returns the shop that is left with no till."""
+        cut_off, _, without_till, *_ = self._turns
+        self._remove_till(without_till)
+        self._lose_link(cut_off)
+        self._reconnect(self._crash(cut_off))
+        self._show_message(cut_off)
+        return without_till
 
     def _start(self) -> None:
         system, say = self._system, self._screen.say
-        say(f"Starting a broker, the cloud and {len(SITES)} sample sites, whose pods are made up.")
+        say(f"Starting a broker, the cloud and {len(REGIONS)} sample shops, whose pods are made up.")
         state = self._wait_until(self._all_have_reported, "the sites")
         say(f"Dashboard: {system.dashboard_url}/\n")
         if REAL_SITE in system.min_pods:
@@ -77,70 +84,68 @@ class Scenario:
         if count:
             self._screen.print_table(table)
 
-    def _lose_link(self) -> None:
-        self._system.relay.is_cut = True
-        self._wait_until(lambda state: state.nodes[CUT_OFF_SITE]["state"] == "offline", "the outage")
-        self._screen.say(f"1. {CUT_OFF_SITE} loses its link. The cloud keeps its pods, marked stale.\n")
+    def _remove_till(self, node: str) -> None:
+        self._system.sites[node].remove_till()
+        self._wait_until(lambda state: state.tills.get(node) == "missing", "the missing till")
+        self._screen.say(f"1. Someone removes the till at {node}. A rule says that it is missing.\n")
         self._pause(self._pace)
 
-    def _crash(self) -> None:
-        site = self._system.cut_off_site
-        self._screen.say(
-            f"2. Meanwhile {CRASHING_POD} crashes there. The site records each change on its disk.\n"
-        )
-        self._shows_gap = True
+    def _restore_till(self, node: str) -> None:
+        self._system.sites[node].add_till()
+        self._wait_until(lambda state: state.tills.get(node) == "up", "the new till")
+        self._screen.say(f"{node} has a till again. The next round begins.\n")
+        self._pause(self._pace)
+
+    def _lose_link(self, node: str) -> None:
+        self._wait_until(lambda state: state.outboxes[node].held == 0, "the ack")
+        self._system.receiver.clear()
+        self._system.relays[node].is_cut = True
+        self._wait_until(lambda state: state.nodes[node]["state"] == "offline", "the outage")
+        self._screen.say(f"2. {node} loses its link. The cloud no longer knows if it works.\n")
+        self._pause(self._pace)
+
+    def _crash(self, node: str) -> Outage:
+        site = self._system.sites[node]
+        self._screen.say(f"3. Meanwhile {TILL} crashes there. The site records each change on its disk.\n")
+        self._outage = outage = Outage(node, datetime.now(UTC), [])
         steps = {"runs out of memory": site.crash, "backs off": site.back_off, "runs again": site.restart}
         for what, step in steps.items():
             step()
             at = datetime.now(UTC)
-            self._wait_until(lambda state: state.outboxes[CUT_OFF_SITE] > len(self._events), "the outbox")
-            self._events.append(PodEvent(at, what))
+            self._wait_until(lambda state: state.outboxes[node].held > len(outage.events), "the outbox")
+            state = self._wait_until(lambda state: state.outboxes[node].logs_held > 0, "the crash's log")
+            outage.events.append(PodEvent(at, what))
             # A pod that is down for less than --alert-after is no incident.
-            self._pause(max(self._pace, ALERT_AFTER_S * 1.5 if step == site.back_off else 0))
-        self._screen.checkpoint(self._tables(snapshot(self._system)))
-
-    def _reconnect(self) -> None:
-        self._wait_for_message(ended=False)  # An outage's end is told only if its start was.
-        self._screen.say("3. The link is back. The site reconnects and sends what the cloud has missed.\n")
-        self._system.relay.is_cut = False
-        self._wait_until(lambda state: len(state.crash_history) >= len(self._events), "the backlog")
-        state = self._wait_until(self._all_have_reported, "the ack")
-        self._shows_gap = False
+            self._pause(max(self._pace, ALERT_AFTER_S * 2.5 if step == site.back_off else 0))
         self._screen.checkpoint(self._tables(state))
-        self._screen.print_table(gap_table(self._events, state))
-        self._screen.say("The gap is filled: history has each change once, in order, with its own time.\n")
+        return outage
+
+    def _reconnect(self, outage: Outage) -> None:
+        self._wait_for_message(outage.node, ended=False)  # An outage's end is told only if its start was.
+        self._screen.say("4. The link is back. The site reconnects and sends what the cloud has missed.\n")
+        self._system.relays[outage.node].is_cut = False
+        state = self._wait_until(
+            lambda state: len(state.crash_history) >= len(outage.events) and state.tills[outage.node] == "up",
+            "the backlog",
+        )
         self._pause(self._pace)
+        self._outage = None
+        self._screen.print_table(gap_table(outage, state))
 
-    def _show_message(self) -> None:
-        say = self._screen.say
-        say("4. With `cloud --notify URL`, one message tells what happened meanwhile:\n")
-        message = self._wait_for_message(ended=True)
-        for line in (message.title, "", *message.lines, "", message.link or ""):
-            parts = textwrap.wrap(
-                printable(line), _MESSAGE_WIDTH, break_long_words=False, break_on_hyphens=False
-            )
-            say("\n".join(f"  | {part}" for part in parts) or "  |")
-        say("")
-        self._pause(self._pace * 3)  # The next steps push its title off a small terminal.
+    def _show_message(self, node: str) -> None:
+        message = self._wait_for_message(node, ended=True)
+        opening = "5. With `cloud --notify URL`, one message tells what happened meanwhile:"
+        self._screen.say(f"{opening}\n\n{_quoted(message)}")
+        self._pause(self._pace * 3)  # What follows pushes its title off a small terminal.
 
-    def _wait_for_message(self, *, ended: bool) -> Text:
-        find = partial(self._system.receiver.about_outage, CUT_OFF_SITE, ended=ended)
+    def _wait_for_message(self, node: str, *, ended: bool) -> Text:
+        find = partial(self._system.receiver.about_outage, node, ended=ended)
         while (message := find()) is None:
             self._wait_until(lambda _: find() is not None, "a notification")
         return message
 
-    def _next_steps(self, stay: bool) -> str:
-        if stay:
-            opening = "Try next, in another terminal or after Ctrl-C:"
-            ending = f"The dashboard is at {self._system.dashboard_url}/ until Ctrl-C stops it all.\n"
-        else:
-            opening = "Try next:"
-            ending = "The demo stops here, so its rows will read stale. With --stay it runs on."
-        commands = (f"  {command}" for command in _commands(str(self._system.database)))
-        return "\n".join([opening, *commands, "", ending])
-
     def _tables(self, state: DemoState) -> list[DemoTable]:
-        return [fleet_table(state), *([gap_table(self._events, state)] if self._shows_gap else [])]
+        return [fleet_table(state), *([gap_table(self._outage, state)] if self._outage else [])]
 
     def _wait_until(
         self, condition: Callable[[DemoState], bool], what: str, timeout: float = _TIMEOUT_S
@@ -148,7 +153,7 @@ class Scenario:
         deadline = time.monotonic() + timeout
         while True:
             self._system.raise_failure()
-            state = snapshot(self._system)
+            state = snapshot(self._system, self._outage)
             self._screen.redraw(self._tables(state))
             if condition(state):
                 return state
@@ -164,8 +169,10 @@ class Scenario:
 
     def _all_have_reported(self, state: DemoState) -> bool:
         return all(
-            state.outboxes.get(node) == 0
+            node in state.outboxes
+            and state.outboxes[node].held == 0
             and state.nodes[node]["state"] == "online"
             and state.nodes[node]["pods"] >= pods
+            and (node == REAL_SITE or state.tills.get(node) == "up")
             for node, pods in self._system.min_pods.items()
         )

@@ -26,6 +26,9 @@ class PlainScreen:
     def say(self, text: str) -> None:
         print(text, flush=True)
 
+    def stop_scrolling(self) -> None:
+        """From here on, each text replaces the one before, so what was printed can be copied. A pipe gets all."""
+
     def redraw(self, tables: Sequence[DemoTable]) -> None:
         """Update the live tables. Plain output has none."""
 
@@ -51,17 +54,25 @@ def _render(table: DemoTable) -> RenderableType:
 class LiveScreen(PlainScreen):
     def __init__(self, live: Live) -> None:
         self._live = live
+        self._caption: list[Text] | None = None
 
     def say(self, text: str) -> None:
-        # The terminal wraps a long line, so that a command can be copied whole.
-        self._live.console.print(Text(text), soft_wrap=True)
+        if self._caption is None:
+            # The terminal wraps a long line, so that a command can be copied whole.
+            self._live.console.print(Text(text), soft_wrap=True)
+        else:
+            self._caption = [Text(text)]
+
+    def stop_scrolling(self) -> None:
+        self._caption = []
 
     def redraw(self, tables: Sequence[DemoTable]) -> None:
         spaced = [part for table in tables if table.rows for part in ("", _render(table))]
-        self._live.update(Group(*spaced[1:]), refresh=True)
+        self._live.update(Group(*(self._caption or ()), *spaced[1:]), refresh=True)
 
     def print_table(self, table: DemoTable) -> None:
-        self._live.console.print(Group(_render(table), ""))
+        if self._caption is None:
+            self._live.console.print(Group(_render(table), ""))
 
     def checkpoint(self, tables: Sequence[DemoTable]) -> None:
         self.redraw(tables)

@@ -6,7 +6,7 @@ import logging
 import shutil
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ from pathlib import Path
 
 import platformdirs
 
-from podcourier.cli.demo.receiver import DemoReceiver, running_receiver
+from podcourier.cli.demo.loopback import LOOPBACK, serving
+from podcourier.cli.demo.receiver import DemoReceiver
 from podcourier.cli.demo.relay import BreakableRelay
-from podcourier.cli.demo.samples import CUT_OFF_SITE, SITES, SampleSite
+from podcourier.cli.demo.samples import IMAGES, REGIONS, RULES, SampleSite
+from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.process.routes import Route
 from podcourier.cloud.service import CloudSettings, run_cloud
@@ -37,22 +39,20 @@ REAL_SITE = "your-site"
 LOG_FILE = "demo.log"
 ALERT_AFTER_S = 1.0
 _FIRST_FOLDER = "demo"
-_LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 8080
 _HEARTBEAT_S = 3.0
-_SAMPLE_INTERVAL_S = 0.1
+_SAMPLE_INTERVAL_S = 0.25
 _STOP_TIMEOUT_S = 20
 
 
 @dataclass(frozen=True)
 class DemoSystem:
     database: Database
-    broker: Broker
     dashboard_url: str
     folder: Path
     min_pods: dict[str, int]  # By node: the fewest pods that it has once it has reported.
-    relay: BreakableRelay
-    cut_off_site: SampleSite
+    sites: dict[str, SampleSite]
+    relays: dict[str, BreakableRelay]
     receiver: DemoReceiver
     threads: list[Future[None]]
 
@@ -101,9 +101,9 @@ def dashboard_settings(given: WebSettings | None, default_port: int) -> WebSetti
     if given:
         return WebSettings(given.host, claim_port(given.host, given.port), given.token)
     try:
-        return WebSettings(_LOOPBACK, claim_port(_LOOPBACK, default_port))
+        return WebSettings(LOOPBACK, claim_port(LOOPBACK, default_port))
     except PodcourierError:
-        return WebSettings(_LOOPBACK, claim_port(_LOOPBACK, 0))
+        return WebSettings(LOOPBACK, claim_port(LOOPBACK, 0))
 
 
 @contextmanager
@@ -117,7 +117,16 @@ def _in_thread(work: Callable[[threading.Event], None]) -> Iterator[Future[None]
         thread.exception(_STOP_TIMEOUT_S)
 
 
-async def _run_edges(edges: list[EdgeSettings], relay: BreakableRelay, stop: threading.Event) -> None:
+def _edge(node: str, port: int, folder: Path, sources: SourceSettings) -> EdgeSettings:
+    broker = Broker.parse(f"mqtt://{LOOPBACK}:{port}")
+    return EdgeSettings(
+        node=node, broker=broker, state_dir=folder / node, sources=sources, heartbeat=_HEARTBEAT_S
+    )
+
+
+async def _run_edges(
+    edges: list[EdgeSettings], relays: Iterable[BreakableRelay], stop: threading.Event
+) -> None:
     stopping = asyncio.Event()
 
     async def agents() -> None:
@@ -125,12 +134,12 @@ async def _run_edges(edges: list[EdgeSettings], relay: BreakableRelay, stop: thr
 
     stopped = asyncio.wrap_future(DaemonThreads().submit(stop.wait))
     stopped.add_done_callback(lambda _: stopping.set())
-    await first_to_finish(agents(), relay.serve())
+    await first_to_finish(agents(), *(relay.serve() for relay in relays))
 
 
 @contextmanager
 def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[DemoSystem]:
-    min_pods = {node: len(pods) for node, pods in SITES.items()}
+    min_pods = dict.fromkeys(REGIONS, len(IMAGES))
     if real.specs:
         first = Collector(real).read_once()
         if first.error and not first.records:
@@ -144,36 +153,31 @@ def running_system(real: SourceSettings, web: WebSettings | None) -> Iterator[De
             configure_logs("info", "text")
         running.callback(logging.disable)
         # Never 1883: a real agent would find the demo there, and hand its backlog to a throwaway store.
-        broker = Broker.parse(f"mqtt://{_LOOPBACK}:{claim_port(_LOOPBACK, 0)}")
+        broker = Broker.parse(f"mqtt://{LOOPBACK}:{claim_port(LOOPBACK, 0)}")
         running.enter_context(embedded_broker(broker.port))
         database = running.enter_context(closing(open_store(str(folder / "demo.db"))))
-        url, receiver = http_url(web.host, web.port), running.enter_context(running_receiver())
-        notify = NotifySettings((Route(receiver.url),), dashboard_url=url)
+        label_sites(database, {node: {"kind": "shop", "region": region} for node, region in REGIONS.items()})
+        (rules := folder / "rules.yaml").write_text(RULES)
+        url, receiver = http_url(web.host, web.port), DemoReceiver()
+        notify = NotifySettings((Route(running.enter_context(serving(receiver.answer))),), dashboard_url=url)
         cloud = CloudSettings(
-            broker=broker, db=str(database), web=web, alert_after=ALERT_AFTER_S, notify=notify
+            broker=broker, db=str(database), web=web, rules=rules, alert_after=ALERT_AFTER_S, notify=notify
         )
         threads = [running.enter_context(_in_thread(lambda stop: run_cloud(cloud, stop)))]
 
-        relay = BreakableRelay(running.enter_context(socket.create_server((_LOOPBACK, 0))), broker.port)
-        files = {node: folder / f"{node}.json" for node in SITES}
-        sites = {node: SampleSite(node, path) for node, path in files.items()}
-        sources = {
-            node: SourceSettings(specs=(f"file:{path}",), interval=_SAMPLE_INTERVAL_S)
-            for node, path in files.items()
+        sites = {node: SampleSite(node) for node in REGIONS}
+        relays = {
+            node: BreakableRelay(running.enter_context(socket.create_server((LOOPBACK, 0))), broker.port)
+            for node in sites
         }
-        edges = [
-            EdgeSettings(
-                node=node,
-                broker=Broker.parse(f"mqtt://{_LOOPBACK}:{relay.port}") if node == CUT_OFF_SITE else broker,
-                state_dir=folder / node,
-                sources=source,
-                heartbeat=_HEARTBEAT_S,
-            )
-            for node, source in (sources | ({REAL_SITE: real} if real.specs else {})).items()
-        ]
+        edges = [_edge(REAL_SITE, broker.port, folder, real)] if real.specs else []
+        for node, site in sites.items():
+            kubelet = f"kubelet:{running.enter_context(serving(site.answer))}"
+            sample = SourceSettings(specs=(kubelet,), interval=_SAMPLE_INTERVAL_S, crash_logs=True)
+            edges.append(_edge(node, relays[node].port, folder, sample))
         threads.append(
-            running.enter_context(_in_thread(lambda stop: asyncio.run(_run_edges(edges, relay, stop))))
+            running.enter_context(
+                _in_thread(lambda stop: asyncio.run(_run_edges(edges, relays.values(), stop)))
+            )
         )
-        yield DemoSystem(
-            database, broker, url, folder, min_pods, relay, sites[CUT_OFF_SITE], receiver, threads
-        )
+        yield DemoSystem(database, url, folder, min_pods, sites, relays, receiver, threads)
