@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from podcourier.cloud.labels.writing import label_sites
 from tests.support.manual import DOCS
 from tests.support.programs import ROOT, podcourier
 from tests.support.samples.incidents import add_incident
@@ -58,15 +59,13 @@ def test_each_module_to_run_exists(page):
 def test_the_readmes_questions_get_their_answers(db, database):
     FakeSite(database, "shop-17").report(record("pos", waiting="CrashLoopBackOff"))
     FakeSite(database, "shop-18").report(record("pos", image="shop/pos:2"))
+    label_sites(database, {"shop-17": {"region": "north"}})
     assess(database)
     add_incident(database, "workload-down", "shop-17", time.time(), workload="pos")
     commands = re.findall(r"`podcourier ((?:get|rollout|availability|history) [^`]*)`", PAGES[0].read_text())
     answers = [podcourier(*shlex.split(command), "--db", db, check=False).stdout for command in commands]
-    assert [sorted(set(re.findall(r"shop-\d+", answer))) for answer in answers] == [
-        ["shop-17"],
+    assert [sorted(set(re.findall(r"shop-\d+|north", answer))) for answer in answers] == [
+        *[["shop-17"]] * 3,
         ["shop-17", "shop-18"],
-        ["shop-17"],
-        ["shop-17", "shop-18"],
-        ["shop-17", "shop-18"],
-        ["shop-17"],
+        ["north"],
     ]

@@ -115,7 +115,7 @@ def _versions(uses: list[_Use]) -> list[RowDict]:
             digests = sorted({digest for use in alike for digest in use.image.digests})
             version = next((by_digest[digest] for digest in digests if digest in by_digest), None)
             if version is None:
-                build = {"image_id": first.image_id or None} if is_split else {}
+                build: RowDict = {"image_id": first.image_id or None} if is_split else {}
                 versions.append(version := {"image": first.image, "pods": 0} | build)
             version["pods"] += _pods(alike)
             by_digest |= dict.fromkeys(digests, version)
