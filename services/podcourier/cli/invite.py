@@ -2,6 +2,7 @@
 
 import difflib
 import shlex
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -124,6 +125,8 @@ def _next_steps(invited: "Invited", out: Path) -> Iterator[str]:
     elif site and site in ledger.sites():
         yield "The old key works until the new box joins. If it was stolen, revoke it at once:"
         yield f"  podcourier forget {site} --out {fleet}"
+    if site and invitation.labels:
+        yield f"Where {site} has one of these labels already, it keeps its value. `podcourier label` changes that."
     yield "Next:"
     if invited.broker_must_reload:
         yield f"  broker  It must reload its ACL before a box can join. {how_to_reload(out)}"
@@ -131,6 +134,8 @@ def _next_steps(invited: "Invited", out: Path) -> Iterator[str]:
     folder = shlex.quote(str(invited.path.parent))
     yield f"  boxes   copy {folder} to each, and in it run: sudo ./install.sh systemd, compose or k3s"
     yield "          While building an image, add --for-image."
+    if site and site in ledger.names():
+        yield f"  broker  Once the box has joined, it must reload. {how_to_reload(out)}"
 
 
 def _revoke(out: Path, invitation_id: str, now: datetime) -> None:
@@ -178,7 +183,7 @@ def _list(out: Path, output: str, now: datetime) -> None:
         return print_json(rows)
     if not rows:
         return click.echo(f"{out} has no invitations. `podcourier invite` writes one.", err=True)
-    headers = ("ID", "STATE", "USES-LEFT", "ENDS", "LABELS", "REPLACES", "REFUSED", "JOINED")
+    headers = ("ID", "STATE", "USED", "USES-LEFT", "ENDS", "LABELS", "REPLACES", "REFUSED", "JOINED")
     print_table(headers, map(_cells, rows))
 
 
@@ -186,10 +191,11 @@ def _cells(row: dict[str, Any]) -> list[object]:
     return [
         row["id"],
         row["state"],
+        len(row["joined"]),
         "any" if row["uses_left"] is None else row["uses_left"],
         row["ends"],
         ",".join(f"{key}={value}" for key, value in row["labels"].items()) or None,
         row["replaces"],
         len(row["refused"]),
-        some_of(row["joined"]) or None,
+        (some_of(row["joined"]) if sys.stdout.isatty() else ", ".join(row["joined"])) or None,
     ]

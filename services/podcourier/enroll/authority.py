@@ -17,6 +17,7 @@ from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
 from podcourier.link.identity import serials
 from podcourier.saved_text import decode_saved
+from podcourier_schemas.times import EPOCH
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
 
@@ -33,19 +34,31 @@ class Authority:
 
     @property
     def created(self) -> datetime:
-        return self.pair.expires - AUTHORITY_LIFETIME
+        certificate = self.pair.certificate
+        if (seconds := serials.issued_at(certificate.serial_number)) is not None:
+            return datetime.fromtimestamp(seconds, UTC)
+        starts = certificate.not_valid_before_utc  # Only a CA that we made starts in 1970.
+        return starts if starts > EPOCH else self.pair.expires - AUTHORITY_LIFETIME
 
     def issued_at(self, serial: str) -> datetime:
         """Release 0.1.0 did not record it, so its certificates count as being as old as the CA."""
         seconds = serials.issued_at(int(serial, 16))
         return self.created if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
-    def lifetime(self, serial: str) -> float:
+    def _lifetime(self, serial: str) -> float:
         return (self.ledger.issued[serial].expires - self.issued_at(serial)).total_seconds()
+
+    def renewed_lifetime(self, serial: str, now: datetime) -> float:
+        """The certificate's own. For one of 0.1.0 the fleet's, within the bounds that its end allows."""
+        longest = self._lifetime(serial)
+        if serials.issued_at(int(serial, 16)) is not None:
+            return longest
+        last_third = (self.ledger.issued[serial].expires - now).total_seconds()
+        return min(longest, max(self.joined_lifetime(), 3 * last_third))
 
     def joined_lifetime(self) -> float:
         """Unless one was set since, that of the fleet's first certificate."""
-        return self.ledger.joined_valid_for or self.lifetime(next(iter(self.ledger.issued)))
+        return self.ledger.joined_valid_for or self._lifetime(next(iter(self.ledger.issued)))
 
     def end_after(self, now: datetime, valid_for: float) -> datetime:
         """No certificate outlives the CA."""

@@ -64,7 +64,8 @@ class Direct:
     """The real signer with no broker, on a clock that a test sets."""
 
     def __init__(self, fleet, store=None):
-        self.fleet, self.signer, self.now, self._asked = fleet, Signer(fleet.out, store), None, 0
+        self.fleet, self.store, self.signer = fleet, store, Signer(fleet.out, store)
+        self.now, self._asked = None, 0
 
     def send(self, request):
         self._asked += 1  # As a second of the inbox's clock, which keeps a test under the limits of rate.

@@ -150,7 +150,7 @@ class Decisions:
     def _extend(self, known: SiteKey, key: PublicKey, now: datetime) -> Grant:
         if known.certificate and self._ledger.newest(known).expires >= self.authority.pair.expires:
             return self._repeat(known)
-        expires = self._certify(known, key, self.authority.lifetime(known.serials[-1]), now)
+        expires = self._certify(known, key, self.authority.renewed_lifetime(known.serials[-1], now), now)
         for serial in known.serials[1 : 1 - KEPT_SERIALS]:
             if self._ledger.issued[serial].expires < now:
                 known.serials.remove(serial)

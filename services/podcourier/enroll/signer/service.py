@@ -8,11 +8,12 @@ import logging
 import math
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from podcourier.backoff import backoff
+from podcourier.enroll.authority import read_authority
 from podcourier.enroll.broker_folder import how_to_reload
 from podcourier.enroll.signer.inbox import Request
 from podcourier.enroll.signer.requests import Reply
@@ -29,7 +30,7 @@ from podcourier.terminal import counted, some_of
 log = logging.getLogger(__name__)
 
 _IDLE_POLL_S = 0.5
-_GATHER_S = 0.05  # Between batches. It also gives other commands their turn at the lock.
+_GATHER_S = 0.05  # The least time between batches.
 _LONGEST_RETRY_S = 3.0
 _PROBE_RETRY_S = 1.0
 _PROBE_TIMEOUT_S = 3.0
@@ -129,7 +130,9 @@ class Service:
             return []
         self._folder_fault.clear(f"The signer can use {self._out} again.")
         if replies:
-            self._next_batch_at = time.monotonic() + _GATHER_S
+            # Other commands need the lock too, and a large ledger takes a while to write.
+            ended = time.monotonic()
+            self._next_batch_at = ended + min(max(_GATHER_S, ended - started), _IDLE_POLL_S)
         return replies
 
     def _report(self, fault: FaultLog, problem: str) -> None:
@@ -157,12 +160,11 @@ class Service:
 
 
 def run_signer(out: Path, db: str | None, url: str | None, stop: threading.Event) -> None:
-    store = None
-    if db is not None:
-        from podcourier.enroll.signer.store_sync import StoreSync
+    with ExitStack() as cleanup:
+        store = None
+        if db is not None:
+            from podcourier.enroll.signer.store_sync import StoreSync
 
-        store = StoreSync(db)
-    service = Service(out, Signer(out, store), url)
-    if store:
-        threading.Thread(target=store.run, args=(stop,), name="store", daemon=True).start()
-    service.run(stop)
+            read_authority(out)  # A wrong --out must not make a new store.
+            store = cleanup.enter_context(StoreSync(db, stop))
+        Service(out, Signer(out, store), url).run(stop)

@@ -1,4 +1,4 @@
-"""The signer's use of --db: reading which names report, and writing joined sites with their labels.
+"""The signer's use of --db: reading which names report, and writing joined sites' labels and certificates' ends.
 
 It runs in a thread, so a store that is slow or away holds up no answer. The ledger says what the store still
 lacks, and is marked only after the commit. Writing twice is harmless, since no label is overwritten.
@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sqlalchemy import select
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_S = 2.0
 _REFRESH_S = 60.0
-_WAIT_FOR_NAMES_S = 3.0
+_WAIT_S = 3.0
 _REPORTING = select(node_rows.c.node).where(node_rows.c.state != "unseen")
 
 
@@ -35,15 +35,34 @@ class _Writes(NamedTuple):
 
 
 class StoreSync:
-    def __init__(self, db: str) -> None:
+    """Its thread runs inside a `with` block. A bug in it sets `stop`, or the labels would wait unnoticed."""
+
+    def __init__(self, db: str, stop: threading.Event) -> None:
         self._database, self._is_prepared = Database(db), False
-        self._fault = FaultLog(log)
+        self._fault, self._stop = FaultLog(log), stop
+        self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+        self._has_crashed = self._is_closed = False
         self._changed = threading.Condition()  # Guards the rest.
         self._writes: _Writes | None = None
+        self._ends: Mapping[str, datetime] = {}
         self._written: set[str] = set()
         self._reporting: frozenset[str] = frozenset()
         self._asked = self._answered = 0
         self._is_late = False
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        self._thread.join(_WAIT_S)
+        if self._has_crashed:
+            raise PodcourierError(
+                "The signer's thread for --db failed, with the error above. Start it again."
+            )
 
     def reporting(self) -> frozenset[str]:
         """The names that have reported. While the store is away, those that were read last."""
@@ -51,9 +70,7 @@ class StoreSync:
             self._asked += 1
             self._changed.notify_all()
             if not self._is_late:
-                self._is_late = not self._changed.wait_for(
-                    lambda: self._answered == self._asked, _WAIT_FOR_NAMES_S
-                )
+                self._is_late = not self._changed.wait_for(lambda: self._answered == self._asked, _WAIT_S)
             return self._reporting
 
     def follow(self, ledger: Ledger) -> None:
@@ -64,7 +81,8 @@ class StoreSync:
                 sites[key_id], labels[key.name] = key.name, ledger.invitations[key.join.invitation].labels
         unrevoked = sorted((each.expires, each.name) for each in ledger.issued.values() if not each.revoked)
         with self._changed:
-            self._writes = _Writes(sites, labels, {name: expires for expires, name in unrevoked})
+            self._ends = {name: expires for expires, name in unrevoked}
+            self._writes = _Writes(sites, labels, self._ends)
             self._changed.notify_all()
 
     def has_written(self) -> bool:
@@ -80,8 +98,16 @@ class StoreSync:
                 join.in_store = True
         return bool(written)
 
-    def run(self, stop: threading.Event) -> None:
-        while not stop.is_set():
+    def _run(self) -> None:
+        try:
+            self._keep_up()
+        finally:
+            self._database.close()
+            self._has_crashed = not self._is_closed
+            self._stop.set()
+
+    def _keep_up(self) -> None:
+        while not self._is_closed:
             try:
                 self._step()
             except PodcourierError as error:
@@ -91,11 +117,16 @@ class StoreSync:
                 with self._changed:
                     self._answered = self._asked
                     self._changed.notify_all()
-                    self._changed.wait_for(lambda: self._asked > self._answered, _RETRY_S)
+                    self._changed.wait_for(self._is_called, _RETRY_S)
             else:
                 self._fault.clear("The store works again.")
                 with self._changed:
-                    self._changed.wait_for(lambda: self._writes or self._asked > self._answered, _REFRESH_S)
+                    if not self._changed.wait_for(lambda: self._writes or self._is_called(), _REFRESH_S):
+                        # A site of 0.1.0, which cannot report its certificate's end, may have appeared.
+                        self._writes = _Writes({}, {}, self._ends)
+
+    def _is_called(self) -> bool:
+        return self._is_closed or self._asked > self._answered
 
     def _step(self) -> None:
         if not self._is_prepared:

@@ -17,7 +17,7 @@ class Invitation(BaseModel, frozen=True):
     format: Literal[1] = 1
     id: InvitationId
     broker: str
-    topic_prefix: str
+    topic_prefix: str = Field(pattern=r"^[A-Za-z0-9_./-]+$")
     ends: AwareDatetime
     site: str | None = None  # With --replace, the only name that it admits.
     ca: str  # This and the next two are PEM.
@@ -29,7 +29,7 @@ def read_invitation(path: Path) -> Invitation:
     try:
         return Invitation.model_validate_json(read_text(path, "invitation"))
     except ValidationError as error:
-        if any(fault["loc"] == ("format",) for fault in error.errors()):
+        if any(fault["loc"] == ("format",) and isinstance(fault["input"], int) for fault in error.errors()):
             raise BadCredentials(
                 f"The invitation {path} is from a newer podcourier. Upgrade podcourier."
             ) from None
