@@ -148,7 +148,7 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor.start("consumer", consumer.run)
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
         supervisor.start(
-            "lease", partial(keep_lease, database, stats, lambda: consumer.heard_at, bool(settings.group))
+            "lease", partial(keep_lease, database, stats, consumer.working_at, bool(settings.group))
         )
         if settings.group:
             supervisor.start("peers", partial(watch_peers, database, consumer.peers))

@@ -1,4 +1,4 @@
-"""`python -m tests.cloud.web.at_scale`: what each response costs on a store of 300,000 pods."""
+"""`python -m tests.cloud.web.at_scale`: what each response costs on a store of 300,000 pods, and of 10,000 sites."""
 
 import statistics
 import time
@@ -8,6 +8,7 @@ from benchmarks.support import big_store, pods
 from benchmarks.support.environment import DATABASES, Environment
 from benchmarks.support.usage import cpu_seconds
 from podcourier.cloud.store.database import open_store
+from tests.cloud.web import big_fleet
 from tests.support.web import served
 
 COPIES, RUNS = 30, 3
@@ -33,6 +34,15 @@ REQUESTS = [
     "pods?selector=app.kubernetes.io/name%3Dpos",
     "workloads",
     "rollouts",
+]
+FLEET_REQUESTS = [
+    "incidents",
+    "incidents?state=ended&node_selector=region%3Dnorth",
+    "labels",
+    "fleet?group_by=region",
+    *(f"{name}?node_selector=region%3Dnorth" for name in ("fleet", "nodes", "workloads", "pods", "crashes")),
+    "history?workload=pos&since=1d",
+    "removed_pods?q=till",
 ]
 PATHS = ["/metrics", *(f"/api/v1/{request}" for request in REQUESTS)]
 
@@ -63,3 +73,6 @@ if __name__ == "__main__":
             with env.database(kind) as db, closing(open_store(db)) as database:
                 big_store.fill(database, COPIES)
                 print_costs(db, PATHS, env.postgres.process.pid)
+            with env.database(kind) as db, closing(open_store(db)) as database:
+                big_fleet.fill(database)
+                print_costs(db, [f"/api/v1/{each}" for each in FLEET_REQUESTS], env.postgres.process.pid)

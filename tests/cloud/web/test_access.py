@@ -1,4 +1,5 @@
 import codecs
+import os
 import socket
 import sys
 
@@ -8,7 +9,7 @@ from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.support.programs import podcourier
 from tests.support.web import Client
 
-PRIVATE = ["/metrics", "/api/v1/cloud", *(f"/api/v1/{name}" for name in ENDPOINTS)]
+PRIVATE = ["/metrics", *(f"/api/v1/{name}" for name in (*ENDPOINTS, "cloud", "openapi.json", "none"))]
 LAN_ADDRESS = "10.77.0.1"  # Only ever inside a network namespace.
 ASK = f"""
 import http.client, sys
@@ -67,6 +68,52 @@ def test_the_cloud_takes_its_token_from(given_in, db, mosquitto, start, tmp_path
     assert client.get("/metrics", Authorization="Bearer s3cret").status == 200
     assert cloud.stop() == 0
     assert "s3cret" not in cloud.log
+
+
+def test_a_replaced_token_file_counts_at_once_and_a_bad_one_admits_nobody(db, mosquitto, start, tmp_path):
+    client, token_file, draft = Client(), tmp_path / "token", tmp_path / "draft"
+    token_file.write_text("old\n")
+    cloud = start(
+        "cloud",
+        "--broker",
+        mosquitto.url,
+        "--db",
+        db,
+        "--http",
+        client.address,
+        "--http-token-file",
+        token_file,
+    )
+    client.wait_until_served()
+
+    def admitted():
+        given = {"": "", "empty": "Bearer ", "old": "Bearer old", "new": "Bearer new"}
+        return [
+            name for name in given if client.get("/api/v1/cloud", Authorization=given[name]).status != 401
+        ]
+
+    assert admitted() == ["old"]
+    draft.write_text("new")
+    draft.rename(token_file)
+    assert admitted() == ["new"]
+    for bad in (b"", b" \n", b"new old", b"\xff\x00"):
+        token_file.write_bytes(bad)
+        assert admitted() == []
+    token_file.unlink()
+    assert admitted() == []
+    cloud.wait_for_log("refuses everyone")
+    token_file.write_text("new")
+    assert admitted() == ["new"]
+
+
+def test_a_token_from_a_pipe_is_read_once(db, mosquitto, start, tmp_path):
+    client, pipe = Client(), tmp_path / "pipe"
+    os.mkfifo(pipe)
+    start("cloud", "--broker", mosquitto.url, "--db", db, "--http", client.address, "--http-token-file", pipe)
+    pipe.write_text("s3cret")
+    client.wait_until_served()
+
+    assert client.get("/api/v1/cloud", Authorization="Bearer s3cret").status == 200
 
 
 def test_beyond_loopback_only_the_token_opens_the_fleet(db, tmp_path, namespace, start):

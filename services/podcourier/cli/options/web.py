@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from podcourier.cli.options.common import ADDRESS, PATH, Command, option
-from podcourier.cloud.web.settings import TOKEN_VARIABLE, WebSettings
-from podcourier.link.credentials import read_password
+from podcourier.cloud.web.settings import TOKEN_VARIABLE, WebSettings, read_token
 
 
-def _token(token_file: Path | None) -> str | None:
+def _settings(host: str, port: int, token_file: Path | None) -> WebSettings:
     # No flag takes the token itself: every user of the machine can read a process's arguments.
-    if token_file is not None:
-        return read_password(token_file).strip()
-    return os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    if token_file is None:
+        return WebSettings(host, port, os.environ.get(TOKEN_VARIABLE, "").strip() or None)
+    # A pipe, such as <(pass show token), can be read only once.
+    return WebSettings(host, port, read_token(token_file), token_file if token_file.is_file() else None)
 
 
 def web_options(command: Command) -> Command:
@@ -28,6 +28,6 @@ def web_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_web(http: tuple[str, int] | None, http_token_file: Path | None, **flags: Any) -> Any:
-        return command(web=WebSettings(*http, _token(http_token_file)) if http else None, **flags)
+        return command(web=_settings(*http, http_token_file) if http else None, **flags)
 
     return with_web

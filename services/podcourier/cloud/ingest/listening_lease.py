@@ -46,21 +46,21 @@ def write_lease(connection: Connection, lasts_s: float) -> None:
 
 
 def keep_lease(
-    database: Database, stats: Stats, heard_at: Callable[[], float], in_group: bool, stop: threading.Event
+    database: Database, stats: Stats, working_at: Callable[[], float], in_group: bool, stop: threading.Event
 ) -> None:
-    """`heard_at` gives the monotonic time at which the consumer last heard the broker."""
+    """`working_at` is the consumer's. The lease counts from that time, however long its write has waited."""
     renewed_from, is_ended = 0.0, False
     while not stop.wait(_LOOK_EVERY_S):
-        broker, heard = stats.problems.get("broker"), heard_at()
+        broker, worked = stats.problems.get("broker"), working_at()
         with suppress(StoreError):  # The store's check reports it.
             if broker and broker != NOT_CONNECTED_YET and not (in_group or is_ended):
                 with database.writing() as connection:
                     write_lease(connection, -1)
                 renewed_from, is_ended = 0.0, True
-            elif not (broker or stats.problems.get("store")) and heard >= renewed_from + _RENEW_EVERY_S:
+            elif not (broker or stats.problems.get("store")) and worked >= renewed_from + _RENEW_EVERY_S:
                 with database.writing() as connection:
-                    write_lease(connection, heard + _LEASE_S - time.monotonic())
-                renewed_from, is_ended = heard, False
+                    write_lease(connection, worked + _LEASE_S - time.monotonic())
+                renewed_from, is_ended = worked, False
     if not (in_group or stats.problems.get("store")):
         with suppress(StoreError), database.writing() as connection:
             connection.execute(listening_rows.delete().where(_lease.until >= NOW))

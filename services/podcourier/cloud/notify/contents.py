@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -12,6 +12,7 @@ from podcourier.cloud.notify.links import incident_url
 from podcourier.cloud.notify.message import Incident, Message
 from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
 from podcourier.cloud.queries.fetching.rows import fetch_all
+from podcourier.cloud.queries.incident_details import last_lines
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
@@ -19,8 +20,6 @@ from podcourier.cloud.store.schema.tables import site_label_rows
 from podcourier_schemas.times import format_precise_time
 
 _LOGS_IN_A_MESSAGE = 50  # Each is up to 4 KiB, and many servers refuse a body of over 1 MB.
-_CRASHES_SEARCHED = 3
-_CRASH_BEFORE_START = timedelta(minutes=1)
 
 
 def to_json(value: object) -> str:
@@ -110,11 +109,8 @@ def _add_crashes(connection: Connection, incidents: list[Incident]) -> None:
 
 
 def _newest_log(connection: Connection, incident: Incident) -> str | None:
-    wanted = Filter(nodes=(incident["node"],), namespace=incident["namespace"], workload=incident["workload"])
-    happened_at = views.crashes.c.happened_at
-    query = select_newest_crashes(wanted, limit=_CRASHES_SEARCHED).where(
-        happened_at >= datetime.fromisoformat(incident["started_at"]) - _CRASH_BEFORE_START
-    )
-    if incident["ended_at"]:
-        query = query.where(happened_at <= datetime.fromisoformat(incident["ended_at"]))
-    return next((crash.log for crash in connection.execute(query) if not why_no_log(crash.log)), None)
+    times = {
+        key: incident[key] and datetime.fromisoformat(incident[key]) for key in ("started_at", "ended_at")
+    }
+    log: str | None = last_lines(connection, incident | times)["log"]
+    return log

@@ -1,7 +1,7 @@
 """Incidents as a person on call reads them: with their site's labels, their crashes and their last lines."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, case, func, select
@@ -14,6 +14,7 @@ from podcourier.cloud.queries.selection.search import has_words
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.incident_tables import silence_rows
+from podcourier_schemas.times import EPOCH
 
 _CRASH_BEFORE_START = timedelta(minutes=1)
 _CRASHES_SEARCHED = 3
@@ -33,32 +34,27 @@ class Choice(NamedTuple):
     ids: tuple[int, ...] = ()
 
 
-def select_its_crashes(
-    incident: RowDict, started_at: datetime, ended_at: datetime | None, limit: int
-) -> Query:
-    """The newest crashes of the incident's workload in its time, or of its site if it has no workload."""
-    wanted = Filter(nodes=(incident["node"],), namespace=incident["namespace"], workload=incident["workload"])
-    query = select_newest_crashes(replace(wanted, since=started_at - _CRASH_BEFORE_START), limit=limit)
-    return query.where(views.crashes.c.happened_at <= ended_at) if ended_at else query
-
-
 def _crashes(connection: Connection, incident: RowDict, limit: int) -> list[RowDict]:
+    """The newest in the incident's time: of its workload, or of its site if it has no workload."""
     if incident["node"] is None:
         return []
-    return fetch_all(
-        connection, select_its_crashes(incident, incident["started_at"], incident["ended_at"], limit)
+    wanted = Filter(
+        nodes=(incident["node"],),
+        namespace=incident["namespace"],
+        workload=incident["workload"],
+        since=max(incident["started_at"] - _CRASH_BEFORE_START, EPOCH),
     )
+    query = select_newest_crashes(wanted, limit=limit)
+    if incident["ended_at"]:
+        query = query.where(views.crashes.c.happened_at <= incident["ended_at"])
+    return fetch_all(connection, query)
 
 
-def _last_lines(connection: Connection, incident: RowDict) -> RowDict:
-    """The newest crash's log may still be on its way, so an earlier one stands in."""
-    logs = (
-        [each["log"] for each in _crashes(connection, incident, _CRASHES_SEARCHED)]
-        if incident["workload"]
-        else []
-    )
-    log = next((each for each in logs if not why_no_log(each)), None)
-    return {"log": log, "no_log": why_no_log(logs[0]) if logs and log is None else None}
+def last_lines(connection: Connection, incident: RowDict) -> RowDict:
+    """`log` and `no_log`. The newest crash's log may still be on its way, so an earlier one stands in."""
+    crashes = _crashes(connection, incident, _CRASHES_SEARCHED) if incident["workload"] else []
+    log = next((each["log"] for each in crashes if not why_no_log(each["log"])), None)
+    return {"log": log, "no_log": why_no_log(crashes[0]["log"]) if crashes and log is None else None}
 
 
 def _described(connection: Connection, incidents: list[RowDict]) -> list[RowDict]:
@@ -66,7 +62,7 @@ def _described(connection: Connection, incidents: list[RowDict]) -> list[RowDict
     query = select(_node.node, _node.labels, _node.stale).where(among(_node.node, names))
     sites = {node: {"labels": labels, "stale": stale} for node, labels, stale in connection.execute(query)}
     no_site: dict[str, Any] = {"labels": {}, "stale": False}
-    return [each | sites.get(each["node"], no_site) | _last_lines(connection, each) for each in incidents]
+    return [each | sites.get(each["node"], no_site) | last_lines(connection, each) for each in incidents]
 
 
 def _select(wanted: Filter) -> Query:

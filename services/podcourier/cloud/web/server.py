@@ -34,7 +34,7 @@ async def _page(_: web.Request) -> web.FileResponse:
 def _application(
     settings: WebSettings, reader: CachingReader, monitor: CachingReader, stats: Stats
 ) -> web.Application:
-    application = web.Application(middlewares=[access_middleware(settings.token)])
+    application = web.Application(middlewares=[access_middleware(settings)])
     application.on_response_prepare.append(add_headers)
     application.add_routes([web.get("/", _page, name="page"), web.static("/static", _STATIC, name="static")])
     application.add_routes([*api_routes(reader, monitor, stats), *monitoring_routes(monitor, stats)])

@@ -63,7 +63,7 @@ class Consumer:
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = self._received_at = 0.0
-        self.heard_at = 0.0  # Monotonic: when the broker last answered, or passed a report on.
+        self._heard_at = 0.0  # Monotonic: when the broker last answered, or passed a report on.
         self._window = ListeningWindow(time.time(), time.monotonic())
         stats.problems["broker"] = NOT_CONNECTED_YET
 
@@ -84,6 +84,10 @@ class Consumer:
                     self._commit(None, self._store_batch)
                 failures += 1
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
+
+    def working_at(self) -> float:
+        """The last monotonic time at which it heard the broker, and no check of the store was kept waiting."""
+        return min(self._heard_at, self.store_health.checking_since or self._heard_at)
 
     def _receive(self, topic: bytes, payload: bytes, retained: bool) -> None:
         """This runs for each message of a flood, so it must stay cheap."""
@@ -193,7 +197,7 @@ class Consumer:
         """No site is to blame for the time in which the broker passes nothing on."""
         now = time.time()
         if self._subscribed and (has_answered or abs(now - self._received_at) < _FROZEN_BROKER_S):
-            self.heard_at = time.monotonic()
+            self._heard_at = time.monotonic()
         if has_answered:
             self._wills.confirm(barrier_at, now)
         elif now - max(barrier_at, self._received_at) > _FROZEN_BROKER_S:

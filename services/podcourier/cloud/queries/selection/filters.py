@@ -14,6 +14,7 @@ from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.tables import forward_rows, history_rows, pod_rows
 from podcourier.cloud.store.schema.views import containers, crashes, history, incidents, pods, workloads
+from podcourier_schemas.health.images import parse_image
 
 Condition = ColumnElement[bool]
 OneOrMore = str | tuple[str, ...]
@@ -22,6 +23,13 @@ _NOT_POD_FIELDS = ("names", "name_contains", "health")
 
 def _is_any(column: ColumnElement[str], wanted: OneOrMore) -> Condition:
     return among(column, wanted) if isinstance(wanted, tuple) else column == wanted
+
+
+def _spellings(image: str) -> set[str]:
+    """With and without what a runtime adds: Docker Hub, its `library`, and the tag `latest`."""
+    full = str(parse_image(image))
+    names = {full, full.removeprefix("docker.io/"), full.removeprefix("docker.io/library/")}
+    return {image, *names, *(name.removesuffix(":latest") for name in names)}
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,14 @@ class Filter:
                 return tuple_(row.node, row.uid).in_(keys)
             case "image" if view not in (containers, crashes):
                 own = containers.c.node == row.node, containers.c.uid == row.uid
-                return select(containers.c.name).where(*own, _is_any(containers.c.image, value)).exists()
+                return (
+                    select(containers.c.name)
+                    .where(*own, self._pod_condition(containers, field, value))
+                    .exists()
+                )
+            case "image":
+                given = value if isinstance(value, tuple) else (value,)
+                return among(row.image, {each for image in given for each in _spellings(image)})
             case "uid_or_mirror_uid":  # An OR across the two tables would use neither index.
                 by_uid = select(pod_rows.c.node, pod_rows.c.uid).where(pod_rows.c.uid == value)
                 by_mirror = select(forward_rows.c.node, forward_rows.c.uid).filter_by(mirror_uid=value)
