@@ -43,7 +43,8 @@ def _rules():
 def _finished_job(at):
     job = record("migrate", at=at, image="shop/migrate:1", waiting="any")
     job["Status"]["phase"] = "Succeeded"
-    job["Status"]["containerStatuses"][0]["state"] = exit_of(at - 6 * YEAR, 0)
+    ended = exit_of(at - 6 * YEAR, 0)["terminated"] | {"reason": "Completed"}
+    job["Status"]["containerStatuses"][0]["state"] = {"terminated": ended}
     job["Status"]["conditions"][0]["lastTransitionTime"] = "2020-01-01T00:00:00Z"
     job["Pod"]["spec"]["restartPolicy"] = "Never"
     return job

@@ -5,6 +5,7 @@ and dark; given a store too, the pictures are of that store.
 """
 
 import itertools
+import re
 import sys
 import tempfile
 from contextlib import closing, contextmanager
@@ -13,6 +14,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
+from tests.cloud.web.harbour import open_harbour
 from tests.cloud.web.night import CRASH_LOOP, PAST_OUTAGE, play_night
 from tests.support.manual import DOCS
 from tests.support.programs import find_program
@@ -33,13 +35,18 @@ PAGES = {
     "stale-pod": "pod?node=shop-002&uid=uid-pos",
     "workloads": "workloads",
     "workload": "workload?workload=pos",
+    "harbour": "node?node=harbour",
+    "crashed-pod": "pod?node=harbour&uid=uid-till",
+    "availability": "availability?by=region",
     "search": "search?q=printer",
 }
 
 
 @contextmanager
-def made_up_store():
+def made_up_store(with_harbour):
     with tempfile.TemporaryDirectory() as folder, closing(open_store(db := f"{folder}/store.db")) as database:
+        if with_harbour:
+            open_harbour(database)
         play_night(database, SHOPS)
         yield db
 
@@ -54,7 +61,9 @@ def camera(db):
             with browser.new_page(locale="en-US") as page:
                 page.goto(f"{client.url}#/{address}", wait_until="networkidle")
                 expect(page.locator("h1")).to_be_visible(timeout=60_000)
-                expect(page.get_by_text("Counting images")).to_have_count(0, timeout=60_000)
+                expect(page.get_by_text(re.compile("^(Counting|Adding up).*…$"))).to_have_count(
+                    0, timeout=60_000
+                )
                 yield page
 
         yield visit
@@ -84,7 +93,7 @@ def main(folder=None, store=None):
     if store:
         take_each_page(store, folder)
         return
-    with made_up_store() as db:
+    with made_up_store(bool(folder)) as db:
         take_each_page(db, folder) if folder else take_readme_picture(db)
 
 

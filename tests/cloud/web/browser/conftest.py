@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
+from tests.cloud.web.harbour import open_harbour
 from tests.cloud.web.night import play_night
 from tests.cloud.web.shops import open_shops
 from tests.support.programs import find_program
@@ -30,6 +31,12 @@ def fleet(tmp_path_factory):
 def night(tmp_path_factory):
     """As `fleet`, with labels, logs and incidents."""
     yield from _serve_filled(tmp_path_factory, play_night)
+
+
+@pytest.fixture(scope="package")
+def harbour(tmp_path_factory):
+    """A client of one site whose last day has each kind of outage."""
+    yield from _serve_filled(tmp_path_factory, open_harbour)
 
 
 @pytest.fixture(scope="package")

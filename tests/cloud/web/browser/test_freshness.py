@@ -38,10 +38,10 @@ def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, store, sqlite_datab
     for address, title in PAGES_OF_ONE_POD.items():
         page.goto(f"{url}#/{address}")
         expect(page.locator("h1")).to_have_text(title)
-        # The lanes and the list of states are the past, which is known.
-        green = page.locator("main .ok:not(.lane *, [data-key='Ups and downs'] *)")
+        # The lanes and the days are the past, which is known.
+        green = page.locator("main .ok:not(.mark)")
         assert green.count() == 0, address
-    expect(page.locator(".lane").first.locator("span").last).to_have_class("stale")
+    expect(page.locator(".lane").last.locator(".mark").last).to_contain_class("is-unknown")
 
 
 def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, sqlite_database, serve):

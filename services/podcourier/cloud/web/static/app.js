@@ -2,6 +2,7 @@
 import { ApiError, takeFreshness, token } from "./api.js";
 import { h } from "./dom.js";
 import { checkCloud, setPageState } from "./freshness.js";
+import { availability } from "./pages/availability.js";
 import { fleet } from "./pages/fleet.js";
 import { incident, incidents } from "./pages/incidents.js";
 import { nodes, pods, search, workloads } from "./pages/lists.js";
@@ -17,7 +18,7 @@ import { empty, heading, link } from "./widgets.js";
 const REFRESH_MS = 2000;
 const DEBOUNCE_MS = 250;
 const PAGES = new Map(
-  Object.entries({ "": fleet, incidents, incident, nodes, node, pods, pod, workloads, workload, search }),
+  Object.entries({ "": fleet, incidents, incident, nodes, node, pods, pod, workloads, workload, availability, search }),
 );
 const ERROR_TITLES = { 400: "That link is not valid", 404: "Not found" };
 

@@ -6,7 +6,7 @@ const UNITS = [["y", 31_536_000], ["d", 86_400], ["h", 3600], ["m", 60], ["s", 1
 const DAY_AND_TIME = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 export const number = (value) => value.toLocaleString("en");
-export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /** 45s, 12m, 3h 5m, 2d 4h. */

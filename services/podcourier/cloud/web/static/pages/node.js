@@ -1,29 +1,31 @@
 import { get, now } from "../api.js";
+import { changeList } from "../changes.js";
+import { crashesCard } from "../crashes.js";
 import { h } from "../dom.js";
-import { ago, count, duration, elapsed, number, sum, timestamp } from "../format.js";
-import { LINK_TONES, NODE_HEALTH, badge, nodeBadge, nodeCause, skewText } from "../health.js";
+import { ago, count, dateTime, duration, elapsed, number, timestamp } from "../format.js";
+import { NODE_HEALTH, backlogText, badge, nodeBadge, nodeCause, skewText } from "../health.js";
 import { to, withParams } from "../routes.js";
 import { incidentTable, nodeWorkloadTable, podTable } from "../tables.js";
-import { changeList, lanes, linkLane } from "../timeline.js";
-import { card, code, columns, empty, facts, heading, link, note, notice, pager, table } from "../widgets.js";
+import { getTimeline, outageLink, timelineCard } from "../timeline/chart.js";
+import { LOOKS, stretchMark } from "../timeline/marks.js";
+import { card, claim, code, columns, empty, facts, heading, link, note, notice, pager, siteLabelChips, table } from "../widgets.js";
 
 const ROWS = 15;
-const INTERVALS_SHOWN = 6;
-const NODE_STATES = { online: "Online", offline: "Offline", conflict: "Conflict", unseen: "Unseen" };
-const OUTAGE_KINDS = {
-  link: "the link was down",
-  power: "the machine lost power or crashed",
-  shutdown: "the machine was shut down",
-  agent: "the agent was not running",
-};
-const WEEK_MS = 7 * 86_400_000;
+const CRASHES = 3;
+const OUTAGES_SHOWN = 6;
 
 export function nodeNotice(node) {
-  if (!node.stale && !["disk-failing", "unknown"].includes(node.health)) return null;
+  if (node.health === "healthy") return null;
   const { label, tone } = NODE_HEALTH[node.health];
   const lead = `${label}${node.since ? ` for ${elapsed(node)}` : ""}:`;
-  const warning = node.stale && node.pods > 0 && note("This is what the node last reported. It may no longer be true.");
+  const warning = node.stale && node.pods > 0 && note("This is what the site last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
+}
+
+function certificateText(until) {
+  const left = Date.parse(until) - now();
+  const day = dateTime(until, { year: "numeric", hour: undefined, minute: undefined });
+  return left > 0 ? `Ends ${day}, in ${duration(left)}` : badge("bad", `Ended ${day}`);
 }
 
 function nodeFacts(node) {
@@ -33,42 +35,40 @@ function nodeFacts(node) {
   return facts({
     "Last seen": ago(node.last_seen),
     Pods: node.stale ? `${number(node.pods)} stale` : `${number(node.pods)}${down}${unknown}`,
-    Backlog: `${count(node.backlog, "change")}${node.stale ? " when last heard" : ""}`,
-    "History dropped": count(node.history_dropped, "change"),
+    Backlog: claim(backlogText(node), "Not known"),
+    "History dropped": node.history_dropped > 0 && count(node.history_dropped, "change"),
+    Booted: node.booted_at && ago(node.booted_at),
+    Disk: node.disk_used_pct !== null && `${node.disk_used_pct}% used`,
+    Certificate: node.certificate_until && certificateText(node.certificate_until),
     Clock: node.clock_skew_s !== null && (skewText(node) ?? "right"),
     Heartbeat: duration(node.heartbeat_s * 1000),
     Agent: node.agent_version,
-    Booted: node.booted_at && ago(node.booted_at),
-    Disk: node.disk_used_pct !== null && `${node.disk_used_pct}% used`,
-    Labels: Object.entries(node.labels).map(([key, value]) => `${key}=${value}`).join(", ") || null,
   });
 }
 
-function linkCard(node, showsAll) {
-  if (!node.last_seen || node.spells.length === 0) return null;
-  const lane = linkLane(node);
-  const start = Math.max(lane[0].from, now() - WEEK_MS);
-  const outages = lane.filter(({ tone }) => tone === "outage");
-  const down = duration(sum(outages.map(({ from, until }) => until - Math.max(from, start))));
-  const summary = outages.length ? `${count(outages.length, "outage")}, ${down} in all,` : "No outage";
-  const recorded = ({ id, state, until }) =>
-    state === "offline" && until && link(withParams({ outage: id, changes: null }), "What happened");
-  const intervalBadge = ({ state, until }) =>
-    badge(!until && node.stale && state === "online" ? "stale" : LINK_TONES[state], NODE_STATES[state]);
-  const why = (interval) => OUTAGE_KINDS[interval.outage_kind] ?? interval.reason;
-  const hidden = showsAll ? 0 : node.spells.length - INTERVALS_SHOWN;
+function outagesCard({ link: lane }, showsAll) {
+  const outages = lane.stretches.map(stretchMark).filter(({ look }) => LOOKS[look].tone === "outage");
+  if (outages.length === 0) return null;
+  const hidden = showsAll ? 0 : outages.length - OUTAGES_SHOWN;
   return card(
-    "Ups and downs",
-    note(`${summary} in the last ${duration(now() - start)}`),
-    lanes(start, { Link: lane }),
-    table(node.spells.slice(0, showsAll ? undefined : INTERVALS_SHOWN), (interval) => interval.id, {
-      "State.state": intervalBadge,
-      "From.tight": (interval) => timestamp(interval.since),
-      "For.tight": elapsed,
-      "Why.prose": (interval) => [why(interval) && h("div", why(interval)), recorded(interval)],
+    "Outages",
+    note(`${count(lane.outage_count, "outage")}, ${duration(lane.down_s * 1000)} in all, in the timeline's span`),
+    table(outages.toReversed().slice(0, showsAll ? undefined : OUTAGES_SHOWN), (mark) => mark.from, {
+      "Kind.state": (mark) => badge("bad", mark.label),
+      "From.tight": (mark) => timestamp(new Date(mark.from).toISOString()),
+      "For.tight": (mark) => duration(mark.until - mark.from),
+      "Why.prose": (mark) => mark.cause,
+      "Changes.remark": (mark) => mark.outage && outageLink(mark),
     }),
     hidden > 0 && h("div.pager", link(withParams({ spells: "all" }), `${number(hidden)} earlier`)),
   );
+}
+
+function changesCard(history, node, { outage, since, until }) {
+  const title = outage ? "Changes during that outage" : since || until ? "Changes in the timeline's span" : "Changes";
+  const all = outage && link(withParams({ outage: null, changes: null }), "All changes");
+  const list = history.error ? empty(history.error) : changeList(history, { withPod: true, stale: node.stale, parameter: "changes" });
+  return h("div.changes-place", { "data-key": "changes", tabindex: -1 }, card(title, all, list));
 }
 
 function rejectsCard({ rejects }) {
@@ -77,20 +77,33 @@ function rejectsCard({ rejects }) {
     "Why.prose": (reject) => reject.reason,
     "Excerpt.prose": (reject) => code(reject.excerpt),
   };
-  return rejects.length > 0 && card("Refused by the cloud", null, table(rejects, () => null, cells));
+  const key = (reject) => `${reject.received_at} ${reject.excerpt}`;
+  return rejects.length > 0 && card("Refused by the cloud", null, table(rejects, key, cells));
 }
 
-export async function node({ node: name, offset, changes, outage, spells, incidents }) {
-  const [found, open, pods, history] = await Promise.all([
-    get("node", { node: name }),
-    get("incidents", { node: name, offset: incidents, limit: ROWS }),
-    get("pods", { node: name, offset, limit: ROWS }),
-    get("history", { node: name, outage, offset: changes, limit: ROWS }),
+/** A bad or outdated parameter of one card leaves the rest of the page as it is. */
+export function cardError(error) {
+  if (![400, 404].includes(error.status)) throw error;
+  return { error: error.message, items: [], total: 0 };
+}
+
+export async function node(parameters) {
+  const { node: name, outage, since, until } = parameters;
+  const found = await get("node", { node: name });
+  const changed = outage ? { outage } : { since, until };
+  const [timeline, open, pods, crashes, history] = await Promise.all([
+    getTimeline({ node: name }),
+    get("incidents", { node: name, offset: parameters.incidents, limit: ROWS }),
+    get("pods", { node: name, sort: "name", offset: parameters.offset, limit: ROWS }),
+    get("crashes", { node: name, since: since ?? "24h", until, offset: parameters.crashes, limit: CRASHES }).catch(cardError),
+    get("history", { node: name, ...changed, offset: parameters.changes, limit: ROWS }).catch(cardError),
   ]);
   return [
-    heading([link(to("nodes"), "Nodes")], found.node, nodeBadge(found)),
+    heading([link(to("nodes"), "Sites")], found.node, nodeBadge(found), h("span.chips", siteLabelChips(found.labels))),
     nodeNotice(found),
-    open.total > 0 && card("Open incidents", null, incidentTable(open.items), pager(open, "incidents")),
+    open.total > 0 && card("Open incidents", null, incidentTable(open.items, { nodes: false }), pager(open, "incidents")),
+    found.last_seen && timelineCard({ node: name }, timeline),
+    !timeline.error && outagesCard(timeline, parameters.spells === "all"),
     nodeFacts(found),
     found.workloads.length > 0 && card("Workloads", null, nodeWorkloadTable(found.workloads)),
     card(
@@ -99,14 +112,7 @@ export async function node({ node: name, offset, changes, outage, spells, incide
       pods.items.length ? podTable(pods.items, { nodes: false }) : empty("It has reported no pods."),
       pager(pods),
     ),
-    columns(
-      linkCard(found, spells === "all"),
-      card(
-        outage ? "Changes during that outage" : "Changes",
-        outage && link(withParams({ outage: null, changes: null }), "All changes"),
-        changeList(history, { withPod: true, stale: found.stale, parameter: "changes" }),
-      ),
-    ),
+    columns(crashesCard(crashes), changesCard(history, found, parameters)),
     rejectsCard(found),
   ];
 }

@@ -1,18 +1,23 @@
 import { ApiError, get, onStatus } from "../api.js";
+import { changeList } from "../changes.js";
+import { crashesCard } from "../crashes.js";
 import { h } from "../dom.js";
-import { age, number, timestamp } from "../format.js";
-import { badge, podBadge, podStatusText, podTone } from "../health.js";
+import { age, ago, number, timestamp } from "../format.js";
+import { podBadge, podTone } from "../health.js";
 import { to } from "../routes.js";
-import { changeList, lanes, linkLane, podLane } from "../timeline.js";
-import { card, code, facts, heading, link, nodeLink, note, notice, table, workloadLink } from "../widgets.js";
-import { nodeNotice } from "./node.js";
+import { getTimeline, timelineCard } from "../timeline/chart.js";
+import { card, claim, code, columns, empty, facts, heading, link, nodeLink, note, notice, podLabelChips, table, workloadLink } from "../widgets.js";
+import { cardError, nodeNotice } from "./node.js";
+
+const CRASHES = 3;
+const CHANGES = 25;
 
 function containerBadge({ state, reason, exit_code: exitCode, kind, ready, stale }, pod) {
   const exit = state === "terminated" ? `, code ${exitCode ?? 0}` : "";
   const status = state === "running" ? "Running" : `${reason ?? state ?? "Pending"}${exit}`;
   const finished = state === "terminated" && (pod.health === "done" || (!exitCode && (kind !== "app" || pod.ready)));
   const asPod = { status, ready, stale, health: finished ? "done" : ready ? "up" : "down" };
-  return badge(podTone(asPod), podStatusText(asPod));
+  return podBadge(asPod);
 }
 
 function containersCard(pod) {
@@ -27,50 +32,57 @@ function containersCard(pod) {
   return containers.length > 0 && card("Containers", null, table(containers, (each) => each.name, cells));
 }
 
-function podFacts(pod) {
-  const label = ([key, value]) => h("a.chip", { href: to("pods", { selector: `${key}=${value}` }) }, `${key}=${value}`);
-  const labels = Object.entries(pod.labels ?? {});
+/** A pod that has ended is dated by its last change. Its Ready condition may be years older. */
+function timeFact(pod, last) {
+  if (pod.removed) return { Removed: ago(last.at) };
+  if (["Succeeded", "Failed"].includes(pod.phase)) return { "Last change": last && ago(last.at) };
+  const name = { up: "Up for", down: "Down for" }[pod.health];
+  return name && pod.since && { [name]: claim(age(pod.since), "Not known") };
+}
+
+function podFacts(pod, last) {
+  const images = pod.removed && pod.images;
   return facts({
-    Node: nodeLink(pod),
+    Site: nodeLink(pod),
     Namespace: link(to("pods", { namespace: pod.namespace }), pod.namespace),
     Workload: workloadLink(pod),
-    [pod.health === "up" ? "Up for" : "Down for"]: ["up", "down"].includes(pod.health) && pod.since && age(pod.since),
+    ...timeFact(pod, last),
+    Image: images?.length > 0 && images.map((image) => h("div", code(image))),
     "Pod IP": pod.pod_ip,
     "Host IP": pod.host_ip,
     "Kubernetes node": pod.kube_node,
     Forwarding: pod.forward_state !== "off" && pod.forward_state,
     UID: code(pod.uid),
-    Labels: labels.length > 0 && labels.map(label),
+    Labels: podLabelChips(pod.labels),
   });
 }
 
-function timelineCard(history, node, isLive) {
-  const changes = history.items;
-  const staleSince = isLive && node?.stale && (node.since ?? changes[0]?.at);
-  const rows = { Pod: podLane(changes, staleSince), ...(node && { Link: linkLane(node) }) };
-  const start = Math.min(...changes.map((change) => Date.parse(change.at)));
-  const drawn = history.offset === 0 && changes.length > 0 && lanes(start, rows);
-  return card("Timeline", null, drawn, changeList(history, { stale: Boolean(staleSince) }));
-}
-
-export async function pod({ node: nodeName, uid, offset }) {
+export async function pod(parameters) {
+  const { since, until } = parameters;
+  const subject = { node: parameters.node, uid: parameters.uid };
   const nullIfMissing = onStatus(404, () => null);
-  const [live, node, history] = await Promise.all([
-    get("pod", { node: nodeName, uid }).catch(nullIfMissing),
-    get("node", { node: nodeName }).catch(nullIfMissing),
-    get("history", { node: nodeName, uid, offset }),
+  const [live, node, newest, timeline, crashes, history] = await Promise.all([
+    get("pod", subject).catch(nullIfMissing),
+    get("node", { node: subject.node }).catch(nullIfMissing),
+    get("history", { ...subject, limit: 1 }),
+    getTimeline(subject),
+    get("crashes", { ...subject, since, until, offset: parameters.crashes, limit: CRASHES }).catch(cardError),
+    get("history", { ...subject, since, until, offset: parameters.offset, limit: CHANGES }).catch(cardError),
   ]);
-  if (!live && history.items.length === 0) throw new ApiError(404, `${nodeName} has no pod with the UID ${uid}.`);
-  const known = live ?? { ...history.items[0], status: "Removed", removed: true, ready: false, health: null };
+  const [last] = newest.items;
+  if (!live && !last) throw new ApiError(404, `${subject.node} has no pod with the UID ${subject.uid}.`);
+  const known = live ?? { ...last, status: "Removed", removed: true, ready: false, health: "done" };
+  const changes = history.error ? empty(history.error) : changeList(history, { stale: Boolean(live?.stale) });
   const rawStatus = () => h("pre", JSON.stringify(live.status_json, null, 2));
   return [
-    heading([link(to("nodes"), "Nodes"), nodeLink(known)], known.name, podBadge(known)),
-    live && node && nodeNotice(node),
+    heading([link(to("nodes"), "Sites"), nodeLink(known)], known.name, podBadge(known)),
+    live && node && node.health !== "degraded" && nodeNotice(node),
     live?.health === "down" && live.cause && notice(podTone(live), "Down:", live.cause),
     live?.forward_error && notice("warn", "Not forwarded:", live.forward_error),
-    podFacts(known),
+    podFacts(known, last),
     live && containersCard(live),
-    timelineCard(history, node, Boolean(live)),
+    timelineCard(subject, timeline),
+    columns(crashesCard(crashes), card(since || until ? "Changes in the timeline's span" : "Changes", null, changes)),
     live && h("details.card", { "data-key": "raw" }, h("summary", "Status as reported"), rawStatus()),
   ];
 }

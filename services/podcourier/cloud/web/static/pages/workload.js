@@ -1,63 +1,65 @@
-import { get } from "../api.js";
+import { ApiError, get, onStatus } from "../api.js";
+import { crashesByImageCard } from "../crashes.js";
 import { h } from "../dom.js";
-import { count, number } from "../format.js";
-import { imageMeter, versionTone } from "../rollouts.js";
-import { currentRoute, to, withParams } from "../routes.js";
+import { age, count } from "../format.js";
+import { WORKLOAD_HEALTH, badge, workloadBadge } from "../health.js";
+import { byDayCard, byGroupCard } from "../reports/availability.js";
+import { getReportPage } from "../reports/pages.js";
+import { currentPeriod, periodControls } from "../reports/periods.js";
+import { repositoryCard } from "../rollouts.js";
+import { sites, to } from "../routes.js";
 import { podTable } from "../tables.js";
-import { card, code, empty, filterChips, heading, link, note, pager } from "../widgets.js";
+import { card, claim, code, empty, filterChips, heading, link, nodeLink, note, pager, table } from "../widgets.js";
 
-const NAMED_NODES = 24;
-const ROWS = 25;
-const KINDS = { app: "Container", init: "Init container", sidecar: "Sidecar" };
+const ROWS = 10;
+const IMAGES = 5;
+const NOT_UP = ["missing", "down", "degraded", "unknown"];
 
-function nodeChips(nodes, staleNodes) {
-  const named = currentRoute().parameters.nodes === "all" ? nodes : nodes.slice(0, NAMED_NODES);
-  const chip = (node) => {
-    const href = to("node", { node });
-    return staleNodes.has(node) ? h("a.chip.stale", { href }, `${node} (stale)`) : h("a.chip", { href }, node);
+function healthBadges(counts) {
+  const made = ([health, { label, tone }]) =>
+    counts[health] > 0 && badge(tone, [tone === "ok" ? claim(label, "Not known") : label, ` at ${count(counts[health], "site")}`]);
+  return Object.entries(WORKLOAD_HEALTH).map(made);
+}
+
+function troubleCard(rows) {
+  const cells = {
+    "Site.name": (each) => [nodeLink(each), note(each.namespace)],
+    "Health.state": workloadBadge,
+    "For.tight": (each) => age(each.since),
+    "Image.remark": (each) => each.images.length > 0 && each.images.map((image) => h("div", code(image))),
+    "Why.cause": (each) => each.health !== "unknown" && each.cause,
   };
-  const rest = nodes.length - named.length;
-  return h("div.chips", named.map(chip), rest > 0 && link(withParams({ nodes: "all" }), `and ${number(rest)} more`));
+  const key = (each) => `${each.node}/${each.namespace}`;
+  return rows.total > 0 && card("Where it is not up", null, table(rows.items, key, cells), pager(rows, "trouble"));
 }
 
-function imageBlock(found, tone, href) {
-  const { image, pods, ready, stale, nodes, builds } = found;
-  const staleNodes = new Set(found.stale_nodes);
-  const counts = [count(nodes.length, "node"), `${number(ready)} of ${count(pods, "pod")} ready`];
-  if (stale > 0) counts.push(`${number(stale)} stale`);
-  // One tag, such as `latest`, can stand for several builds.
-  const build = (each) => [
-    note(code(each.image_id ?? "no image id yet"), ` on ${count(each.nodes.length, "node")}`),
-    nodeChips(each.nodes, staleNodes),
-  ];
-  return h(
-    "div.image",
-    { "data-key": image },
-    h("header", h(`a.key.${tone}`, { href }, code(image ?? "no image")), note(counts.join(" · "))),
-    builds.filter((each) => each.image_id).length > 1 ? builds.map(build) : nodeChips(nodes, staleNodes),
-  );
+/** A workload that has gone from every site keeps its page for as long as it has a past. */
+async function withoutPods(subject, error) {
+  const past = await get("workload_history", { ...subject, limit: 1 });
+  if (past.total === 0) throw new ApiError(404, error.message);
+  return { containers: [] };
 }
 
-function containerCard(workload, { namespace, container, kind, images }) {
-  const title = `${KINDS[kind]} ${container} in ${namespace}`;
-  const block = (each, index) =>
-    imageBlock(each, versionTone(index), to("pods", { workload, namespace, image: each.image }));
-  return card(title, note(count(images.length, "image")), h("div.images", imageMeter(images), images.map(block)));
-}
-
-export async function workload({ workload: name, namespace, offset }) {
-  const [found, pods] = await Promise.all([
-    get("workload", { workload: name, namespace }),
-    get("pods", { workload: name, namespace, offset, limit: ROWS }),
+export async function workload(parameters) {
+  const subject = { workload: parameters.workload, namespace: parameters.namespace };
+  const chosen = { ...subject, ...sites() };
+  const [found, counts, trouble, pods] = await Promise.all([
+    get("workload", chosen).catch(onStatus(404, (error) => withoutPods(subject, error))),
+    get("workloads", chosen),
+    get("node_workloads", { ...chosen, health: NOT_UP, offset: parameters.trouble, limit: ROWS }),
+    get("pods", { ...chosen, sort: "name", offset: parameters.pods, limit: ROWS }),
   ]);
+  const crashes = getReportPage("crashes_by_image", { ...chosen, ...currentPeriod(), limit: IMAGES }, parameters.crashes);
+  const nowhere = `It has no pod at ${chosen.node_selector ? "the chosen sites" : "any site"}.`;
   return [
-    heading([link(to("workloads"), "Workloads")], found.workload, filterChips("namespace")),
-    found.containers.map((container) => containerCard(name, container)),
-    card(
-      "Pods",
-      link(to("pods", { workload: name, namespace }), "Filter"),
-      pods.items.length ? podTable(pods.items) : empty("No pod matches."),
-      pager(pods),
-    ),
+    heading([link(to("workloads"), "Workloads")], subject.workload, healthBadges(counts.items[0]?.health ?? {}), filterChips("namespace")),
+    found.containers.map((container) => repositoryCard(subject, container)),
+    troubleCard(trouble),
+    pods.total === 0 && card("Pods", null, empty(nowhere)),
+    periodControls(),
+    crashesByImageCard(crashes),
+    byDayCard(subject),
+    byGroupCard(subject),
+    pods.total > 0 && card("Pods", link(to("pods", subject), "Filter"), podTable(pods.items), pager(pods, "pods")),
   ];
 }

@@ -1,0 +1,27 @@
+// The button that downloads all rows of a report.
+import { ApiError, download } from "../api.js";
+import { h } from "../dom.js";
+import { note } from "../widgets.js";
+
+const remarks = new Map(); // By query: that its download is under way, or why it failed.
+
+export function csvButton(query) {
+  const key = JSON.stringify(query);
+  const settings = { type: "button", "data-key": "csv", "data-csv": key, title: `Every row, by ${query.by}` };
+  return h("div.spans", remarks.has(key) && note(remarks.get(key)), h("button", settings, "Download CSV"));
+}
+
+addEventListener("click", async ({ target }) => {
+  const key = target.dataset?.csv;
+  if (!key) return;
+  const query = JSON.parse(key);
+  const name = ["availability", query.workload, "by", query.by, query.since, query.until].filter(Boolean).join("-");
+  remarks.set(key, "Preparing…");
+  try {
+    await download("availability.csv", query, `${name}.csv`);
+    remarks.delete(key);
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    remarks.set(key, error.message);
+  }
+});
