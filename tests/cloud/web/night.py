@@ -23,12 +23,14 @@ PAST_OUTAGE, CRASH_LOOP, SILENCED = 1, 7, 5  # Incidents' ids.
 
 
 def _crash_three_times(site, now):
+    crashes = []
     for restarts in range(3):
         at = now - (4 - restarts) * MINUTE
         crash = crashed(
             "pos", at, 2, namespace="shop", image=NEW_POS, restarts=restarts, labels={"app": "pos"}
         )
-        send_logs(site, log_of(crash, LOG), records=[crash], now=at)
+        crashes.append(crash)
+    send_logs(site, *(log_of(crash, LOG) for crash in crashes), records=crashes)
     site.report(version="0.1.0")
 
 
@@ -50,7 +52,7 @@ def _add_incidents(database, now):
         ended=now - 3 * HOUR,
         offline=True,
     )
-    add("node-offline", 2, 180, "it lost its link or its power")
+    add("node-offline", 2, 180, "the agent stopped or lost its link")
     add("workload-down", 4, 41, "container app exited with code 137 (OOMKilled)", "pos")
     add(
         "workload-down",
@@ -60,7 +62,7 @@ def _add_incidents(database, now):
         "printer",
         muted_by="silence 1",
     )
-    add("node-offline", 3, 12, "it lost its link or its power")
+    add("node-offline", 3, 12, "the agent stopped or lost its link")
     add("crash-loop", 12, 4, CRASH_CAUSE, "pos")
     times = round((now - HOUR) * 1000), round((now + HOUR) * 1000)
     with database.writing() as connection:

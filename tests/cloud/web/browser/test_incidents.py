@@ -1,11 +1,16 @@
 """The list of incidents, and an incident's page."""
 
 import re
+import time
 
 from playwright.sync_api import expect
 
+from podcourier.cloud.process.stats import Stats
 from tests.cloud.web.browser.steps import card, follow, names, visit_each
 from tests.cloud.web.night import CRASH_CAUSE, CRASH_LOOP, LOG, PAST_OUTAGE, SILENCED
+from tests.support.samples.crashes import crashed, log_of, send_logs
+from tests.support.samples.incidents import add_incident
+from tests.support.samples.sites import FakeSite, assess
 
 
 def test_an_incidents_page_has_its_cause_its_whole_log_and_its_crashes(page, night):
@@ -44,3 +49,14 @@ def test_each_sort_of_link_to_incidents_leads_to_a_plain_answer(page, night):
         "incident?id=x": "That link is not valid",
     }
     visit_each(page, night, pages)
+
+
+def test_an_outage_shows_its_crashes_lines_and_a_failing_store_is_not_called_a_missing_incident(
+    page, store, sqlite_database, serve
+):
+    now, crash = time.time(), crashed("scale", time.time() - 5)
+    send_logs(FakeSite(sqlite_database, "shop"), log_of(crash, "no such device"), records=[crash])
+    assess(sqlite_database)
+    add_incident(sqlite_database, "node-offline", "shop", now - 600, now + 600)
+    client = serve(store, stats=Stats(problems={"store": "It is locked."}))
+    visit_each(page, client, {"incident?id=1": "no such device", "incident?id=2": "appears when it is back"})

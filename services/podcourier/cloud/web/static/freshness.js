@@ -26,6 +26,9 @@ const page = { error: null, hasData: false, drawnAt: 0, loadingSince: null, read
 const failure = () => [cloud.error, page.error].find((error) => error?.isOutage);
 const isCloudBehind = () => cloud.status?.current === false || (page.hasData && !page.isCurrent);
 
+/** By part of the cloud, why it fails. */
+export const cloudProblems = () => cloud.status?.problems ?? {};
+
 function verdict() {
   if (failure() || isCloudBehind()) return { label: "Not live", isOutdated: true };
   const age = `${duration(now() - page.readAt)} old`;
@@ -42,7 +45,7 @@ function notices() {
   const lastKnown = "What you see is the last that was known, and may no longer be true.";
   const lead = failure()
     ? page.hasData && notice("bad", failure().message, lastKnown, " Trying again.")
-    : isCloudBehind() && notice("bad", "Nothing here is current.", lastKnown);
+    : isCloudBehind() && notice("bad", "Nothing here is current.", page.hasData && lastKnown);
   return [lead, ofParts("bad", problems), ofParts("warn", warnings)];
 }
 

@@ -26,6 +26,12 @@ export function toldText({ notified_at: told, muted_by: mutedBy, ended_at: ended
   return [told && ["Told ", timestamp(told)], told && mutedBy && " · ", mutedBy && ["Muted by ", muter(mutedBy)]];
 }
 
+/** How the cloud knows of it, where that is not the usual way. */
+export function caveat({ offline, stale, workload, ended_at: ended }) {
+  if (offline) return "Recorded offline, and delivered when the site was back";
+  return stale && workload && !ended && "Its site's reports are stale, so this may have changed";
+}
+
 function entry(incident) {
   const { id, cause, log, ended_at: ended } = incident;
   const lines = log?.trimEnd().split("\n").slice(-LINES_IN_A_LIST).join("\n");
@@ -33,7 +39,7 @@ function entry(incident) {
     note("Since ", timestamp(incident.started_at)),
     ended && note("Ended ", timestamp(ended)),
     note(toldText(incident)),
-    incident.offline && note("Recorded offline"),
+    caveat(incident) && note(caveat(incident)),
   ];
   return h(
     `li.incident.${incidentTone(incident)}`,
@@ -60,7 +66,7 @@ export function incidentTable(incidents) {
     "Kind.state": incidentBadge,
     "For.tight": (each) => [length(each), note(dateTime(each.started_at))],
     "Ended.tight": (each) => each.ended_at && timestamp(each.ended_at),
-    "Notified.remark": toldText,
+    "Notification.remark": toldText,
     "Why.cause": (each) => each.cause,
   });
 }

@@ -12,27 +12,28 @@ import { card, claim, columns, empty, heading, link, note } from "../widgets.js"
 const ROWS = 8;
 const INCIDENTS = 6;
 
-/** A `value` of null is not known. */
-function tile(title, value, tone, href, remark) {
-  const figure = value === null ? "?" : value === 0 ? claim("0", "?") : number(value);
+/** Where `value` is only a lower bound, a zero says nothing. */
+function tile(title, value, tone, href, remark, isLowerBound = false) {
+  const zero = isLowerBound ? "?" : claim("0", "?");
+  const figure = value === 0 ? zero : `${number(value)}${isLowerBound ? "+" : ""}`;
   return h(`a.card.tile.${value > 0 ? tone : "quiet"}`, { href }, h("span", title), h("strong", figure), note(remark));
 }
 
 /** What waits at a site that is cut off is not known, so the sum is only a lower bound. */
 function backlogTile({ backlog, backlog_unknown: unknown }) {
   const [health, remark] = unknown ? ["stale", `not known at ${count(unknown, "site")}`] : ["backlog", "in sites' backlogs"];
-  return tile("Changes waiting", unknown && !backlog ? null : backlog, "version-0", to("nodes", { health }), remark);
+  return tile("Changes waiting", backlog, "version-0", to("nodes", { health }), remark, unknown > 0);
 }
 
 function tiles(totals) {
   const { nodes, pods } = totals;
   const [allNodes, allPods] = [nodes, pods].map((counts) => sum(Object.values(counts)));
   const silent = `of ${number(allNodes)}; ${number(nodes.offline + nodes.overdue)} out of touch`;
-  const notReady = allPods > 0 && pods.stale === allPods ? null : pods.not_ready;
+  const noneIsKnown = allPods > 0 && pods.stale === allPods;
   return h(
     "div.tiles",
     tile("Sites in trouble", inTrouble(nodes), "bad", to("nodes", { health: "trouble" }), silent),
-    tile("Pods not ready", notReady, "bad", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`),
+    tile("Pods not ready", pods.not_ready, "bad", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`, noneIsKnown),
     tile("Stale pods", pods.stale, "stale", to("pods", { show: "stale" }), "true state not known"),
     backlogTile(totals),
   );
@@ -63,19 +64,24 @@ function incidentsCard(unmuted, muted) {
   );
 }
 
-function troubleCards(totals, nodes, pods) {
+function troubleCards(totals, nodes, pods, rollouts) {
   const notKnown = "Not known while nothing is current.";
-  const noneDown = totals.pods.stale > 0 ? `None is known to be down; ${count(totals.pods.stale, "pod")} may be.` : "No pod is down.";
+  const { stale } = totals.pods;
+  const noneDown = stale > 0 ? `None is known to be down, but ${count(stale, "stale pod")} may be.` : "No pod is down.";
   return columns(
     card(
       "Sites in trouble",
       seeAll(nodes, to("nodes", { health: "trouble" })),
       nodes.total ? nodeTable(nodes.items, { brief: true }) : empty(claim("No site is in trouble.", notKnown)),
     ),
-    card(
-      "Pods not ready",
-      seeAll(pods, to("pods", { show: "not-ready" })),
-      pods.total ? podTable(pods.items, { brief: true }) : empty(claim(noneDown, notKnown)),
+    h(
+      "div.stack",
+      card(
+        "Pods not ready",
+        seeAll(pods, to("pods", { show: "not-ready" })),
+        pods.total ? podTable(pods.items, { brief: true }) : empty(claim(noneDown, notKnown)),
+      ),
+      card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
     ),
   );
 }
@@ -87,7 +93,7 @@ export async function fleet({ group_by: key }) {
     get("incidents", { muted: "false", limit: INCIDENTS, ...sites() }),
     get("incidents", { muted: "true", limit: INCIDENTS, ...sites() }),
     get("nodes", { health: "trouble", limit: ROWS, ...sites() }),
-    get("pods", { show: "not-ready", limit: ROWS, ...sites() }),
+    get("pods", { show: "not-ready", sort: "name", limit: ROWS, ...sites() }),
   ]);
   const incidents = incidentsCard(unmuted, muted);
   if (totals.map.length === 0) {
@@ -97,7 +103,6 @@ export async function fleet({ group_by: key }) {
   return [
     heading([], "Fleet"),
     h("div.overview", { "data-key": "overview" }, incidents, h("div.stack", tiles(totals), siteMap(totals, key))),
-    troubleCards(totals, nodes, pods),
-    card("Roll-outs", seeAll(rollouts, to("workloads")), rolloutTable(rollouts)),
+    troubleCards(totals, nodes, pods, rollouts),
   ];
 }

@@ -1,9 +1,10 @@
 // The list of incidents, and one incident's page.
-import { get } from "../api.js";
+import { ApiError, get, onStatus } from "../api.js";
 import { h } from "../dom.js";
 import { count, dateTime, number, timestamp } from "../format.js";
+import { cloudProblems } from "../freshness.js";
 import { INCIDENT_KINDS, OUTAGE_KINDS, badge, incidentBadge, incidentTone } from "../health.js";
-import { incidentList, incidentTable, incidentTitle, length, noIncident, toldText } from "../incidents.js";
+import { caveat, incidentList, incidentTable, incidentTitle, length, noIncident, toldText } from "../incidents.js";
 import { sites, to } from "../routes.js";
 import {
   card, code, empty, facts, filterChips, filters, heading, link, logLines, menu, nodeLink, note, notice, pager,
@@ -50,12 +51,15 @@ function incidentFacts(found) {
     Ended: ended && timestamp(ended),
     [ended ? "Lasted" : "Open for"]: length(found),
     Outage: OUTAGE_KINDS[found.outage_kind],
-    Notified: [toldText(found), muteDetails && [" ", note(`(${muteDetails})`)]],
+    Notification: [toldText(found), muteDetails && [" ", note(`(${muteDetails})`)]],
     Labels: siteLabelChips(found.labels),
   });
 }
 
-function crashTable(crashes) {
+/** A site's outage has no log of its own, so there each crash's is open. Elsewhere one that differs is folded. */
+function crashTable({ crashes, log: shownAbove }) {
+  const folded = (log) => h("details", h("summary", "Its last lines"), logLines(log));
+  const lines = ({ log, no_log: whyNone }) => !whyNone && log !== shownAbove && (shownAbove ? folded : logLines)(log);
   return table(crashes, (crash) => crash.id, {
     "Pod.name": (crash) => [podLink({ ...crash, name: crash.pod }), note(crash.container)],
     "When.tight": (crash) => [timestamp(crash.happened_at), crash.offline && note("recorded offline")],
@@ -63,6 +67,7 @@ function crashTable(crashes) {
     "Times.figure": (crash) => crash.times > 1 && number(crash.times),
     "Reason.remark": (crash) => crash.reason,
     "Image.remark": (crash) => code(crash.image),
+    "Last lines.cause": lines,
   });
 }
 
@@ -75,16 +80,20 @@ async function othersCard({ id, node, started_at: started, ended_at: until }) {
   const since = new Date(Math.max(0, Date.parse(started) - SAME_TIME_MS)).toISOString();
   const page = await get("incidents", { node, since, until, limit: OTHERS + 1 });
   const others = page.items.filter((each) => each.id !== id);
-  const all = link(to("incidents", { node, state: "all", node_selector: null }), "All of this site's");
+  const all = link(to("incidents", { node, state: "all", node_selector: null }), "See all");
   return others.length > 0 && card("Other incidents at this site", all, incidentTable(others));
 }
 
+/** The message that the store fails is sent before its incident can be stored. */
+function notStoredYet(error) {
+  if (!cloudProblems().store) throw error;
+  throw new ApiError(503, "The store fails, as said above. An incident that began since then appears when it is back.");
+}
+
 export async function incident({ id }) {
-  const found = await get("incident", { id });
+  const found = await get("incident", { id }).catch(onStatus(404, notStoredYet));
   const { cause, crashes, ended_at: ended } = found;
-  const remark = found.offline
-    ? "It happened while the site was offline, and was recorded there."
-    : found.stale && !ended && found.workload && "Its site is not reporting, so this may have changed.";
+  const remark = caveat(found);
   return [
     heading(
       [link(to("incidents", { state: ended && "ended" }), "Incidents")],
@@ -96,7 +105,7 @@ export async function incident({ id }) {
     (cause || remark) && notice(incidentTone(found), "Cause:", cause ?? "not known", remark && note(remark)),
     incidentFacts(found),
     logCard(found),
-    crashes.length > 0 && card("Crashes", null, crashTable(crashes)),
+    crashes.length > 0 && card("Crashes", null, crashTable(found)),
     found.node && (await othersCard(found)),
   ];
 }

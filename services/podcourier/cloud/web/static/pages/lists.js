@@ -68,9 +68,9 @@ export async function workloads({ q, offset, rollouts: skipped }) {
 const SEARCHED = [
   { title: "Sites", endpoint: "nodes", table: nodeTable, query: { sort: "name" } },
   { title: "Workloads", endpoint: "workloads", table: workloadTable },
+  { title: "Open incidents", endpoint: "incidents", table: incidentTable },
   { title: "Pods", endpoint: "pods", table: podTable, query: { sort: "name" } },
   { title: "Removed pods", endpoint: "removed_pods", table: removedPodTable, all: ["pods", { show: "removed" }] },
-  { title: "Open incidents", endpoint: "incidents", table: incidentTable },
 ];
 
 export async function search({ q = "" }) {
