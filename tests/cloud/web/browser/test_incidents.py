@@ -43,7 +43,7 @@ def test_each_sort_of_link_to_incidents_leads_to_a_plain_answer(page, night):
         f"incident?id={SILENCED}": "Muted by silence 1 (new printer, until",
         f"incident?id={CRASH_LOOP}&node_selector=region%3Dnorth": CRASH_CAUSE,
         f"incidents?id={PAST_OUTAGE}&id={CRASH_LOOP}&id=99": re.compile(
-            "2 incidents.*lasted 1h 30m.*shop-012"
+            "2 incidents.*shop-012.*lasted 1h 30m", re.S
         ),
         "incident?id=99": re.compile("Not found.*99"),
         "incident?id=x": "That link is not valid",

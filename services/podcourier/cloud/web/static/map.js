@@ -4,9 +4,18 @@ import { count, number, sum } from "./format.js";
 import { NODE_HEALTH } from "./health.js";
 import { labelTerm, to, withParams } from "./routes.js";
 import { narrowed, siteLabels } from "./site-filter.js";
-import { card, claim, link, menu, note } from "./widgets.js";
+import { card, claim, link, menu, meter, note } from "./widgets.js";
 
 const DENSE_ABOVE = 400;
+const MOST_GROUPS = 16;
+
+const total = (nodes) => sum(Object.values(nodes));
+const isWhole = ({ nodes, map }) => map.length === total(nodes);
+
+/** The squares of the worst sites alone would make a large fleet look worse than it is. This has the true shares. */
+function shares(nodes) {
+  return meter(Object.entries(NODE_HEALTH).map(([health, { label, tone }]) => [tone, nodes[health], label]));
+}
 
 function legend(nodes) {
   const entry = ([health, { label, tone }]) => {
@@ -23,19 +32,31 @@ function squares({ nodes, map }) {
     const { label, tone } = NODE_HEALTH[health];
     return h(`a.${tone}`, { "data-key": node, href: to("node", { node }), title: `${node}: ${label}`, tabindex: -1 });
   };
-  const leftOut = sum(Object.values(nodes)) - map.length;
+  const leftOut = total(nodes) - map.length;
   const rest = leftOut > 0 && note(`The worst ${number(map.length)}, and ${number(leftOut)} more`);
   return h("div.map", { "aria-hidden": true }, map.map(cell), rest);
 }
 
-export const inTrouble = (nodes) => sum(Object.values(nodes)) - nodes.healthy - nodes.unseen;
+export const inTrouble = (nodes) => total(nodes) - nodes.healthy - nodes.unseen;
 
-function group(key, { value, nodes, map }) {
+function group(key, { value, nodes, map }, hasSquares) {
   const term = value === null ? `!${key}` : labelTerm(key, value);
   const name = link(withParams({ node_selector: narrowed(key, term) }), value === null ? `No ${key}` : value || '""');
   const troubled = inTrouble(nodes) > 0 && ` · ${number(inTrouble(nodes))} in trouble`;
-  const header = h("header", h("h3", name), note(count(sum(Object.values(nodes)), "site"), troubled));
-  return h("section.group", { "data-key": term }, header, squares({ nodes, map }));
+  const header = h("header", h("h3", name), note(count(total(nodes), "site"), troubled));
+  return h("section.group", { "data-key": term }, header, hasSquares ? squares({ nodes, map }) : shares(nodes));
+}
+
+/** Of too many groups, those with the most sites in trouble are shown, in their own order. */
+function groupBlocks(key, groups) {
+  const worst = new Set(groups.toSorted((a, b) => inTrouble(b.nodes) - inTrouble(a.nodes)).slice(0, MOST_GROUPS));
+  const shown = groups.filter((each) => worst.has(each));
+  const hasSquares = shown.every(isWhole);
+  const rest = groups.length - shown.length;
+  return [
+    shown.map((each) => group(key, each, hasSquares)),
+    rest > 0 && note(`And ${number(rest)} more, none with more sites in trouble.`),
+  ];
 }
 
 function groupMenu(key) {
@@ -45,8 +66,7 @@ function groupMenu(key) {
 }
 
 export function siteMap(fleet, key) {
-  const blocks = fleet.groups ?? [fleet];
-  const isDense = sum(blocks.map(({ map }) => map.length)) > DENSE_ABOVE;
-  const content = fleet.groups?.map((each) => group(key, each)) ?? squares(fleet);
+  const isDense = fleet.map.length > DENSE_ABOVE;
+  const content = fleet.groups ? groupBlocks(key, fleet.groups) : [!isWhole(fleet) && shares(fleet.nodes), squares(fleet)];
   return card("Sites", groupMenu(key), h(isDense ? "div.maps.dense" : "div.maps", legend(fleet.nodes), content));
 }
