@@ -17,6 +17,9 @@ _SITE_FILES = {
     "install.sh": files.EXECUTABLE,
 }
 _IMAGE_FILES = ("podcourier-edge-setup.service", "not-on-the-builder.conf")
+_UNIT_HOST_NAME = """
+# An image that was built with Docker has a /.dockerenv, and without this the agent would distrust the host name.
+Environment=PODCOURIER_HOST_NAME=/proc/sys/kernel/hostname"""
 _COMPOSE_HOST_NAME = """
       PODCOURIER_HOST_NAME: /proc/sys/kernel/hostname
     # The box joins under its host's name, and not the container's.
@@ -82,7 +85,7 @@ def write_site(folder: Path, node: str, pair: KeyPair, authority: Authority) -> 
         "site.crt": pair.certificate_pem,
         "site.key": pair.key_pem,
     }
-    values = dict.fromkeys(("compose_host_name", "k3s_host_name", "for_image"), "") | {
+    values = dict.fromkeys(("unit_host_name", "compose_host_name", "k3s_host_name", "for_image"), "") | {
         "node": node,
         "key": "the site's key",
         "secret": "site.key",
@@ -99,6 +102,7 @@ def write_invited(invitation_file: Path, settings: FleetSettings) -> bool:
         "key": "the invitation",
         "secret": name,
         "cure": "Copy the invitation's whole folder.",
+        "unit_host_name": _UNIT_HOST_NAME,
         "compose_host_name": _COMPOSE_HOST_NAME,
         "k3s_host_name": _K3S_HOST_NAME,
     }

@@ -9,6 +9,7 @@ from podcourier.errors import PodcourierError
 from podcourier.saved_text import decode_saved
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
+_FIRST_READ_BYTES = 64 * 1024
 _MAX_FILE_BYTES = 4 * 1024 * 1024
 
 
@@ -81,7 +82,10 @@ def read_password(path: Path) -> str:
 def read_text(path: Path, role: str) -> str:
     try:
         with path.open("rb") as file:
-            saved = file.read(_MAX_FILE_BYTES + 1)
+            # A file of /proc/sys, such as the host name, refuses one read of megabytes.
+            saved = file.read(_FIRST_READ_BYTES)
+            if len(saved) == _FIRST_READ_BYTES:
+                saved += file.read(_MAX_FILE_BYTES)
     except PermissionError as error:
         raise BadCredentials(
             f"Cannot read the {role} {path}: permission denied. Make user {os.geteuid()}, "
