@@ -1,9 +1,11 @@
 """An earlier release, really installed, beside this one: either side may be upgraded first."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +14,10 @@ from podcourier.edge.pods.captured import CrashLog
 from podcourier.edge.state.database import open_state
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
+from podcourier.link.identity.invitation import read_invitation
 from podcourier_schemas import decode
 from tests.enroll.fleets import EnrolledFleet
+from tests.enroll.signer.boxes import Box, join_all, renew
 from tests.support.programs import (
     PODCOURIER,
     ROOT,
@@ -24,7 +28,7 @@ from tests.support.programs import (
     wait_until,
 )
 from tests.support.samples.crashes import crashed, log_of
-from tests.support.scripted import ask
+from tests.support.scripted import ScriptedSite, ask
 from tests.support.wheels import download_dropped_pins, pip_variables
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
@@ -169,7 +173,10 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(
     assert ask(db, "SELECT count(*) FROM history_rows WHERE happened_at IS NULL") == [(0,)]
 
 
-def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store, tmp_path, cleanup):
+@pytest.fixture
+def fleet(old, tmp_path, cleanup):
+    """The earlier release has enrolled two sites, and retired one."""
+
     class OldFleet(EnrolledFleet):
         def enroll(self, *sites):
             podcourier("enroll", *sites, "--out", self.out, "--broker", self.url, program=old)
@@ -177,6 +184,10 @@ def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store
     fleet = OldFleet(tmp_path / "fleet", "shop-1", "retired")
     cleanup.callback(fleet.stop)
     podcourier("forget", "retired", "--out", fleet.out, program=old)
+    return fleet
+
+
+def test_enrolled_folders_connect_and_the_fleet_can_grow(fleet, start, site, store, tmp_path):
     ledger = fleet.folder("ca") / "ledger.json"
     issued = json.loads(ledger.read_text())
     identities = {path: path.read_bytes() for kind in ("key", "crt") for path in fleet.out.rglob(f"*.{kind}")}
@@ -197,3 +208,39 @@ def test_enrolled_folders_connect_and_the_fleet_can_grow(old, start, site, store
     assert has_all_of(issued, json.loads(ledger.read_text()))
     assert identities == {path: path.read_bytes() for path in identities} != {}
     assert cloud.stop() == 0
+
+
+def test_boxes_join_an_enrolled_fleet_while_its_old_edge_reports(old, fleet, start, site, store, tmp_path):
+    ca = fleet.ca.read_bytes()
+    start("cloud", "--db", store, **fleet.start().run_settings("cloud")).wait_for_log("listening")
+    site.change("till")
+    start(*site.edge_arguments(fleet.url, "30s"), program=old, **fleet.run_settings("shop-1"))
+    site.arrives_whole(store)
+
+    invited = podcourier("invite", "--out", fleet.out, "--label", "region=north")
+    assert "must reload" in invited.stderr
+    site.play("till")
+    fleet.process.send_signal(signal.SIGHUP)
+    start("signer", "--out", fleet.out, "--db", store).wait_for_log("The signer is ready")
+    site.play("till")
+
+    path, box = Path(invited.stdout.strip()), ScriptedSite(tmp_path / "box", "box-1")
+    box.change("till")
+    podcourier(*box.edge_arguments(fleet.url), "--invitation", path, "--once")
+    site.play("till")
+    outcomes = join_all(fleet, [Box("shop-1"), Box("retired")], read_invitation(path))
+    assert outcomes == {"shop-1": "name-taken", "retired": "name-forgotten"}
+    assert renew(fleet, Box.enrolled(fleet, "shop-1")) == "not-due"
+
+    for each in (site, box):
+        each.arrives_whole(store)
+    states = ask(store, "SELECT state FROM node_history WHERE node = 'shop-1' AND state != 'unseen'")
+    assert states == [("online",)]
+    wait_for_value(lambda: ask(store, "SELECT node FROM nodes WHERE labels LIKE '%north%'"), [("box-1",)])
+    ends = "SELECT substr(certificate_until, 1, 19) FROM nodes WHERE node = 'shop-1'"
+    wait_for_value(lambda: ask(store, ends), [(f"{fleet.pair('shop-1').expires:%Y-%m-%d %H:%M:%S}",)])
+
+    ledger = (fleet.folder("ca") / "ledger.json").read_bytes()
+    refused = podcourier("enroll", "shop-2", "--out", fleet.out, program=old, check=False)
+    assert refused.returncode != 0 and "newer" in refused.stderr
+    assert (fleet.ca.read_bytes(), (fleet.folder("ca") / "ledger.json").read_bytes()) == (ca, ledger)
