@@ -4,8 +4,10 @@ import base64
 import json
 import subprocess
 
+import pytest
 import yaml
 
+from tests.enroll.signer.boxes import invite
 from tests.support.manual import blocks, sections
 from tests.support.programs import environment, podcourier, wait_for_value
 from tests.support.samples.sites import FakeSite, record, rows
@@ -13,24 +15,27 @@ from tests.support.samples.sites import FakeSite, record, rows
 IN_NAMESPACE = ("-n", "podcourier-edge")
 
 
-def install(fleet, control_plane):
-    [command] = blocks(sections("guides/sites.md")["A k3s site"], "sh")
+def install(folder, control_plane):
+    script = blocks(sections("guides/sites.md")["Install a box"], "sh")[0].replace("systemd", "k3s")
     variables = environment(KUBECONFIG=control_plane.kubeconfig, KUBECACHEDIR=control_plane.folder / "cache")
-    script = command.removeprefix("sudo ")
-    return subprocess.run(
-        script, shell=True, cwd=fleet.folder("shop-1"), env=variables, capture_output=True, text=True
-    )
+    return subprocess.run(script, shell=True, cwd=folder, env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("node", ["shop-1", "invited-box"])
 def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
-    fleet, control_plane, tmp_path, start, db, database
+    node, fleet, control_plane, tmp_path, start, db, database, cleanup
 ):
     def get(*what):
         return json.loads(control_plane.kubectl(*IN_NAMESPACE, "get", *what, "-o", "json"))
 
-    (fleet.folder("shop-1") / "local.env").write_text("# Mine.\nPODCOURIER_HEARTBEAT=7s\n")
+    cleanup.callback(control_plane.kubectl, *IN_NAMESPACE, "delete", "deployment", "edge")
+    folder = fleet.folder(node)
+    if node == "invited-box":
+        folder = fleet.out / "invitations" / invite(fleet).id
+        start("signer", "--out", fleet.out)
+    (folder / "local.env").write_text("# Mine.\nPODCOURIER_HEARTBEAT=7s\n")
     for expected in ("deployment.apps/edge created", "deployment.apps/edge restarted"):
-        done = install(fleet, control_plane)
+        done = install(folder, control_plane)
         assert (done.returncode, done.stderr) == (0, "") and expected in done.stdout
 
     # What the ReplicaSet controller would do; the namespace enforces the `restricted` level on it.
@@ -48,6 +53,8 @@ def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
     variables = {}
     for source in container["envFrom"]:
         variables |= get("configmap", source["configMapRef"]["name"])["data"]
+    for each in container.get("env", ()):
+        variables[each["name"]] = {"spec.nodeName": node}[each["valueFrom"]["fieldRef"]["fieldPath"]]
     assert (variables["PODCOURIER_SOURCE"], variables["PODCOURIER_HEARTBEAT"]) == ("kubernetes", "7s")
     access = yaml.safe_load(control_plane.kubeconfig.read_text())
     token = control_plane.kubectl(*IN_NAMESPACE, "create", "token", spec["serviceAccountName"]).strip()
@@ -57,7 +64,7 @@ def test_the_manifest_is_admitted_and_gives_an_agent_all_that_it_needs(
     start("cloud", "--db", db, **fleet.start().run_settings("cloud"))
     here = ["--source", f"kubernetes:{tmp_path}/account", "--state-dir", tmp_path / "state"]
     edge = start(*container["args"], *here, cwd=tmp_path, env=variables)
-    wait_for_value(lambda: rows(database, "SELECT node, name FROM pods"), [("shop-1", "edge-0")])
+    wait_for_value(lambda: rows(database, "SELECT node, name FROM pods"), [(node, "edge-0")])
     control_plane.kubectl(*IN_NAMESPACE, "delete", "pod", "edge-0")
     wait_for_value(lambda: rows(database, "SELECT name FROM pods"), [])
     assert "forbidden" not in edge.log.lower()

@@ -7,6 +7,7 @@ import yaml
 
 from podcourier.cli.options.source import PATTERN
 from tests.enroll.fleets import read_variables
+from tests.enroll.signer.boxes import invite
 from tests.support.programs import podcourier
 
 
@@ -44,3 +45,16 @@ def test_patterns_are_remembered_and_reach_the_agent_with_their_meaning(fleet):
     assert manifests(fleet)["ConfigMap"]["data"]["PODCOURIER_REDACT"] == variable
     for pattern, sample in zip(PATTERN.split_envvar_value(variable.strip()), samples.values(), strict=True):
         assert re.fullmatch(pattern, sample)
+
+
+def test_an_invitations_installers_follow_the_choice_and_name_no_site(fleet):
+    folder = fleet.out / "invitations" / invite(fleet).id
+    podcourier("enroll", "--out", fleet.out, "--crash-logs", "--redact", "card=.*")
+    assert read_variables(folder / "edge.env") == {
+        "PODCOURIER_INVITATION": "invitation.json",
+        "PODCOURIER_CRASH_LOGS": "true",
+        "PODCOURIER_REDACT": "'card=.*'",
+    }
+    assert "pods/log" in (folder / "k3s.yaml").read_text()
+    assert not [path.name for path in folder.iterdir() if "PODCOURIER_NODE" in path.read_text()]
+    assert (folder / "k3s.yaml").stat().st_mode & 0o777 == 0o600

@@ -1,4 +1,4 @@
-"""The cloud's systemd unit, installed by the commands of docs/guides/production.md.
+"""The cloud's systemd unit, installed by the commands of docs/guides/sites.md.
 
 A temporary folder takes the place of /, the test's user that of `podcourier`, and the test that of systemd.
 """
@@ -19,9 +19,7 @@ from tests.support.programs import ROOT, Process, environment, find_program, pod
 from tests.support.samples.files import save
 from tests.support.samples.sites import pod
 
-_, INSTALL_CERTIFICATE, INSTALL_UNIT, _, CHECK = blocks(
-    sections("guides/production.md")["Run the cloud with systemd"], "sh"
-)
+INSTALL, CHECK = blocks(sections("guides/sites.md")["Run the cloud"], "sh")
 PROGRAMS = Path(sys.executable).parent
 
 
@@ -31,16 +29,16 @@ class Server:
         self.unit = root / "etc/systemd/system/podcourier-cloud.service"
         self.unit.parent.mkdir(parents=True)
         (root / "deploy").symlink_to(ROOT / "deploy")
-        self.run(INSTALL_CERTIFICATE + INSTALL_UNIT)
+        self.run(re.sub("(?m)^(useradd|systemctl) .*", "", INSTALL))
         for path in (self.unit, root / "etc/podcourier-cloud/local.env"):
             path.write_text(self._relocated(path.read_text()).replace(":8080", f":{free_port()}"))
 
     def _relocated(self, text):
         text = re.sub("/etc/|/var/lib/", lambda folder: f"{self.root}{folder[0]}", text)
-        return text.replace("/opt/podcourier/bin", str(PROGRAMS))
+        return text.replace("/srv/", f"{self.root}/").replace("/opt/podcourier/bin", str(PROGRAMS))
 
     def run(self, script):
-        script = re.sub("sudo( -u podcourier)? ", "", self._relocated(script))
+        script = self._relocated(script).replace("runuser -u podcourier -- ", "")
         command = ["sh", "-ec", script.replace("-o podcourier", f"-o {getpass.getuser()}")]
         variables = environment()
         variables["PATH"] = f"{PROGRAMS}:{variables['PATH']}"
