@@ -1,5 +1,6 @@
 import pytest
 
+from tests.conftest import db  # noqa: F401  Both kinds again, which the parent folder narrows to one.
 from tests.enroll.signer.boxes import Direct
 
 

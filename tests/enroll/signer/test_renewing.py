@@ -3,11 +3,17 @@
 from datetime import UTC, datetime
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 
+from podcourier.enroll.authority import open_authority
+from podcourier.enroll.certificates import PEM
 from podcourier.enroll.fleet import enroll, revoke
+from podcourier.enroll.ledger import IssuedCertificate
 from podcourier.enroll.settings import EnrollFlags
 from podcourier.enroll.signer.decisions import KEPT_SERIALS
 from podcourier.link.identity import serials, signing
+from podcourier_schemas.times import EPOCH
 from tests.enroll.fleets import DAY
 from tests.enroll.signer.boxes import Box, invite, ledger_of, parsed
 
@@ -69,6 +75,33 @@ def test_only_the_holder_of_a_sites_key_renews_it_and_only_until_it_is_forgotten
     assert signer.renew(box) == "key-revoked"
     enroll_at(signer.now, fleet, "shop-1")
     assert signer.renew(box) == "key-revoked"
+
+
+def test_the_key_before_enroll_renew_renews_only_until_the_new_one_has(fleet, signer):
+    old = Box.enrolled(fleet, "shop-1")
+    enroll(fleet.out, ["shop-1"], EnrollFlags(), renew=True, valid_for=365 * 86400, now=in_days(1))
+    new, signer.now = Box.enrolled(fleet, "shop-1"), in_days(250)
+    assert signer.renew(old) == signer.renew(new) == "granted"
+    signer.now += 250 * DAY
+    assert (signer.renew(old), signer.renew(new)) == ("key-revoked", "granted")
+
+
+@pytest.mark.parametrize(("issued", "days"), [(0, 30), (700, 365), (700, 3000)])
+def test_a_certificate_with_no_time_of_issue_keeps_its_lifetime_too(fleet, signer, issued, days):
+    """As release 0.1.0 wrote them, that many days after the CA."""
+    start, pair = in_days(issued), fleet.pair("shop-1")
+    like, ends = pair.certificate, start + days * DAY
+    builder = x509.CertificateBuilder(
+        like.issuer, like.subject, like.public_key(), 0xABC, EPOCH, ends, like.extensions
+    )
+    pem = builder.sign(fleet.pair("ca").key, hashes.SHA256()).public_bytes(PEM).decode()
+    with open_authority(fleet.out, None, start) as authority:
+        authority.ledger.issued["abc"] = IssuedCertificate(name="shop-1", expires=ends)
+        authority.save()
+
+    box, signer.now = Box("shop-1", pair.key_pem, pem), start + days * 2 / 3 * DAY
+    assert signer.renew(box) == "granted"
+    assert (end_of(box) - signer.now) / DAY == pytest.approx(days, abs=0.01)
 
 
 def test_no_certificate_outlives_the_ca(fleet, signer):

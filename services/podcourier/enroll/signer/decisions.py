@@ -53,6 +53,9 @@ class Decisions:
         self.authority, self._ledger, self._reporting = authority, authority.ledger, reporting
         self._names, self._forgotten = self._ledger.names(), set(self._ledger.forgotten())
         self._joined = {each: len(keys) for each, keys in self._ledger.joins().items()}
+        self._first_serials: dict[str, list[str]] = {}  # By name, of each key that is in use.
+        for key in self._ledger.unrevoked_keys():
+            self._first_serials.setdefault(key.name, []).append(key.serials[0])
 
     def join(
         self, invitation_id: str, asked: str, key: PublicKey, now: datetime, probe: bool = False
@@ -106,7 +109,9 @@ class Decisions:
     def renew(self, name: str, present: x509.Certificate, key: PublicKey, now: datetime) -> Grant | Refusal:
         """An expired certificate counts too: its site may have kept a connection while the signer was off."""
         serial, known = serial_of(present), self._ledger.keys.get(key_id(key))
-        if self._is_revoked(name, serial, known):
+        if self._is_revoked(name, serial, known) or self._is_superseded(
+            name, known.serials[0] if known else serial
+        ):
             return refusal("key-revoked", name=name)
         if known and known.name != name:
             return refusal("key-in-use", name=known.name)
@@ -139,6 +144,11 @@ class Decisions:
         since = self.authority.issued_at(serial)
         revocations = (each.revoked for each in self._ledger.issued.values() if each.name == name)
         return name in self._forgotten or any(revoked and revoked >= since for revoked in revocations)
+
+    def _is_superseded(self, name: str, first_serial: str) -> bool:
+        """`enroll --renew` revokes nothing. Once its key has renewed, the site has it, and the old one may lapse."""
+        since = self.authority.issued_at(first_serial)
+        return any(self.authority.issued_at(each) > since for each in self._first_serials.get(name, ()))
 
     def _time_at(self, share: float, serial: str, expires: datetime) -> datetime:
         start = self.authority.issued_at(serial)
