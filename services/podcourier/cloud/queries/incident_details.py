@@ -97,9 +97,12 @@ def page(connection: Connection, wanted: Filter, window: Window, choice: Choice)
 
 
 def count_open(connection: Connection, wanted: Filter) -> RowDict:
-    """`muted` counts a part of `open`."""
-    counts = func.count().label("open"), func.count(_incident.muted_by).label("muted")
-    return fetch_all(connection, _select(wanted).where(_IS_OPEN).with_only_columns(*counts))[0]
+    """`muted` counts a part of `open`, and `kinds` divides it."""
+    counts = _incident.kind, func.count().label("open"), func.count(_incident.muted_by).label("muted")
+    query = _select(wanted).where(_IS_OPEN).with_only_columns(*counts).group_by(_incident.kind)
+    kinds = fetch_all(connection, query)
+    totals: RowDict = {name: sum(kind[name] for kind in kinds) for name in ("open", "muted")}
+    return totals | {"kinds": {kind["kind"]: kind["open"] for kind in kinds}}
 
 
 def _mute(connection: Connection, muted_by: str) -> RowDict:

@@ -1,5 +1,6 @@
 """Incidents, crashes, sites' labels and the map, after a night on call."""
 
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -38,6 +39,7 @@ def test_open_incidents_come_first_and_then_the_newest(client):
     assert client.api("fleet")["incidents"] == {
         "open": len(opened),
         "muted": client.api("incidents", muted="true")["total"],
+        "kinds": Counter(client.column("incidents", "kind", limit=500)),
     }
 
 

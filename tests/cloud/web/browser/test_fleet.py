@@ -45,6 +45,7 @@ def test_many_muted_incidents_do_not_hide_one_that_nobody_was_told_of(page, stor
 
     expect(page.locator(".incident").first).to_contain_text(re.compile("broker.*Nobody has been told"))
     expect(card(page, "Open incidents")).to_contain_text("9 open, 8 muted")
+    expect(page.locator(".kinds a")).to_have_text(["Cloud 1", "Site offline 8"])
     follow(page, "incident 1", "The cloud's broker")
 
 

@@ -67,7 +67,27 @@ def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, store, sq
     expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer.")
     expect(page.locator("main .badge")).to_have_text("Not known")
     expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
-    with served(store, port=client.port, stats=Stats(problems={"feed": "Not authorized."})):
-        expect(page.get_by_role("alert")).to_have_text("The cloud's feed: Not authorized.")
+    with served(
+        store,
+        port=client.port,
+        stats=Stats(problems={"feed": "Not authorized.", "forwarder": "Not authorized."}),
+    ):
+        expect(page.get_by_role("alert")).to_have_text("The cloud's feed and forwarder: Not authorized.")
         expect(page.locator("main .badge.ok")).to_have_text("Healthy")
         expect(page.locator("main")).to_have_css("filter", "none")
+
+
+def test_a_page_whose_query_hangs_still_learns_that_the_store_fails(page, store, sqlite_database, serve):
+    FakeSite(sqlite_database, "shop").report(record("pos"))
+    stats, hanging = Stats(), []
+    page.goto(f"{serve(store, stats=stats).url}#/pods")
+    expect(page.locator("main .badge.ok")).to_have_text("Running")
+    with page.expect_request("**/api/v1/pods?*"):
+        page.route("**/api/v1/pods?*", lambda route: hanging.append(route))
+    stats.problems["store"] = "It is locked."
+
+    expect(page.get_by_role("alert")).to_contain_text("The cloud's store: It is locked.")
+    expect(page.locator("#freshness")).to_have_text("Not live")
+    expect(page.locator("main .badge")).to_have_text("Not known")
+    for route in hanging:
+        route.abort()

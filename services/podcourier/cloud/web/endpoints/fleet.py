@@ -12,6 +12,7 @@ from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint
 from podcourier.cloud.web.endpoints.parameters import NodeSelector, Text
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.rules import IncidentKind
 
 _MAX_MAP_CELLS = 1200
 _MIN_GROUP_CELLS = 12
@@ -31,6 +32,7 @@ class PodCounts(BaseModel):
 class IncidentCounts(BaseModel):
     open: int
     muted: int = Field(description="Of the open ones.")
+    kinds: dict[IncidentKind, int] = Field(description="The open ones by kind, for the kinds that have any.")
 
 
 class Group(BaseModel):

@@ -18,6 +18,7 @@ const TICK_MS = 400;
 const ASK_AFTER_MS = 3000;
 const SLOW_MS = 400;
 const OUTDATED_AFTER_MS = 15_000;
+const AND = new Intl.ListFormat("en-GB");
 
 const main = document.querySelector("main");
 const cloud = { status: null, error: null, askedAt: 0 };
@@ -38,15 +39,20 @@ function verdict() {
   return { label: now() - page.readAt < OUTDATED_AFTER_MS ? "Live" : age };
 }
 
+/** Parts that fail for one reason share a notice. */
+function partNotices(tone, textByPart) {
+  const partsByText = Map.groupBy(Object.keys(textByPart), (part) => textByPart[part]);
+  return [...partsByText].map(([text, parts]) => notice(tone, `The cloud's ${AND.format(parts)}:`, text));
+}
+
 function notices() {
   if (cloud.error?.status === 401) return [];
   const { problems = {}, warnings = {} } = cloud.error ? {} : (cloud.status ?? {});
-  const ofParts = (tone, texts) => Object.entries(texts).map(([part, text]) => notice(tone, `The cloud's ${part}:`, text));
   const lastKnown = "What you see is the last that was known, and may no longer be true.";
   const lead = failure()
     ? page.hasData && notice("bad", failure().message, lastKnown, " Trying again.")
     : isCloudBehind() && notice("bad", "Nothing here is current.", page.hasData && lastKnown);
-  return [lead, ofParts("bad", problems), ofParts("warn", warnings)];
+  return [lead, partNotices("bad", problems), partNotices("warn", warnings)];
 }
 
 /** Takes the green and the reassuring words out of `root`. The next page that is current brings them back. */

@@ -60,9 +60,10 @@ export const incidentList = (incidents) => steady("ol.incidents", incidents.map(
 export const noIncident = () => claim("No incident is open.", "No incident was open when the cloud last knew.");
 
 /** The short form, for a page that has other things to show. */
-export function incidentTable(incidents) {
+export function incidentTable(incidents, { nodes = true } = {}) {
+  const title = (each) => (!nodes && each.workload) || incidentTitle(each);
   return table(incidents, (each) => each.id, {
-    "Incident.name": (each) => [incidentLink(each, incidentTitle(each)), each.namespace && note(each.namespace)],
+    "Incident.name": (each) => [incidentLink(each, title(each)), each.namespace && note(each.namespace)],
     "Kind.state": incidentBadge,
     "For.tight": (each) => [length(each), note(dateTime(each.started_at))],
     "Ended.tight": (each) => each.ended_at && timestamp(each.ended_at),

@@ -4,8 +4,6 @@ import { age, ago, count, dateTime, number, timestamp } from "./format.js";
 import { WORKLOAD_HEALTH, nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
 import { claim, code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
 
-export { incidentTable } from "./incidents.js";
-
 const STALE_CAUSES = {
   conflict: "its site's name is in conflict",
   stuck: "its site's changes do not arrive",

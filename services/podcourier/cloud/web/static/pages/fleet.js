@@ -2,6 +2,7 @@
 import { get, getInBackground } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, sum } from "../format.js";
+import { INCIDENT_KINDS } from "../health.js";
 import { incidentList, noIncident } from "../incidents.js";
 import { inTrouble, siteMap } from "../map.js";
 import { rolloutTable } from "../rollouts.js";
@@ -52,13 +53,15 @@ function welcome() {
 const seeAll = (page, href) => page?.total > page?.items.length && link(href, `See all ${number(page.total)}`);
 
 /** Muted incidents come last, so that many of them cannot hide one that needs a person. */
-function incidentsCard(unmuted, muted) {
+function incidentsCard(unmuted, muted, kinds) {
   const items = [...unmuted.items, ...muted.items].slice(0, INCIDENTS);
   const total = unmuted.total + muted.total;
   const counts = total > 0 && note(`${number(total)} open`, muted.total > 0 && `, ${number(muted.total)} muted`);
+  const chip = ([kind, label]) => kinds[kind] > 0 && h("a.chip", { href: to("incidents", { kind }) }, label, " ", h("b", number(kinds[kind])));
   return card(
     "Open incidents",
     h("div.aside", counts, link(to("incidents", { state: "ended" }), "Past incidents")),
+    total > items.length && h("div.chips.kinds", { "data-key": "kinds" }, Object.entries(INCIDENT_KINDS).map(chip)),
     total > 0 ? incidentList(items) : empty(noIncident()),
     total > items.length && h("div.pager", seeAll({ items, total }, to("incidents"))),
   );
@@ -95,7 +98,7 @@ export async function fleet({ group_by: key }) {
     get("nodes", { health: "trouble", limit: ROWS, ...sites() }),
     get("pods", { show: "not-ready", sort: "name", limit: ROWS, ...sites() }),
   ]);
-  const incidents = incidentsCard(unmuted, muted);
+  const incidents = incidentsCard(unmuted, muted, totals.incidents.kinds);
   if (totals.map.length === 0) {
     const none = sites().node_selector ? [heading([], "Fleet"), h("div.card", empty("No site has these labels."))] : welcome();
     return [none, unmuted.total + muted.total > 0 && incidents];
