@@ -113,10 +113,12 @@ def _versions(uses: list[_Use]) -> list[RowDict]:
         for alike in _grouped(of_tag, lambda use: use.build).values() if is_split else [of_tag]:
             first = alike[0].image
             digests = sorted({digest for use in alike for digest in use.image.digests})
-            version = next((by_digest[digest] for digest in digests if digest in by_digest), None)
-            if version is None:
-                build: RowDict = {"image_id": first.image_id or None} if is_split else {}
-                versions.append(version := {"image": first.image, "pods": 0} | build)
+            new: RowDict = {"image": first.image, "pods": 0}
+            if is_split:
+                new["image_id"] = first.image_id or None
+            version = next((by_digest[digest] for digest in digests if digest in by_digest), new)
+            if version is new:
+                versions.append(new)
             version["pods"] += _pods(alike)
             by_digest |= dict.fromkeys(digests, version)
     return versions
