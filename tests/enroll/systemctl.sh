@@ -37,5 +37,6 @@ if [ "$(setting User)" = podcourier ]; then
 elif grep -q ^CapabilityBoundingSet= "$unit"; then
   limits="setpriv --bounding-set=-all$(setting CapabilityBoundingSet | sed 's/ *CAP_/,+/g' | tr A-Z a-z) --no-new-privs"
 fi
+touch "/var/log/$2.unit"
 eval "setsid flock --no-fork /run/$2.running $limits $(setting ExecStart) </dev/null >>/var/log/$2.unit 2>&1 &"
 echo $! >"/run/$2.unit"

@@ -220,7 +220,7 @@ def test_an_image_joins_only_on_its_copy_which_is_then_stolen_and_replaced(machi
 
     machine.boot("shop-17")
     machine.wait_for_pod("shop-17")
-    assert machine.run(CHECK_ON_THE_SERVER).stdout.count("shop-17") == 2
+    wait_for_value(lambda: machine.run(CHECK_ON_THE_SERVER).stdout.count("shop-17"), 2)
     assert verdicts(machine.run(CHECK_SYSTEMD)) == {"ok"}
     assert "an agent has run here" in machine.run(FOR_IMAGE, folder, check=False).stderr
 
