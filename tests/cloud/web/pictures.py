@@ -20,7 +20,7 @@ from tests.support.manual import DOCS
 from tests.support.programs import find_program
 from tests.support.web import served
 
-SHOPS = 220
+SHOPS = 176
 WIDTHS = (1280, 1024, 375)
 PAGES = {
     "fleet": "?group_by=region",
