@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -99,7 +99,7 @@ def claim_port(host: str, port: int) -> int:
 def dashboard_settings(given: WebSettings | None, default_port: int) -> WebSettings:
     """A port that the user chose must be free. If the default port is taken, use any free one."""
     if given:
-        return WebSettings(given.host, claim_port(given.host, given.port), given.token)
+        return replace(given, port=claim_port(given.host, given.port))
     try:
         return WebSettings(LOOPBACK, claim_port(LOOPBACK, default_port))
     except PodcourierError:
