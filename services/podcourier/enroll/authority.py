@@ -17,6 +17,7 @@ from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
 from podcourier.link.identity import serials
 from podcourier.saved_text import decode_saved
+from podcourier.synced_folder import sync_folder
 from podcourier_schemas.times import EPOCH
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."
@@ -78,7 +79,7 @@ class Authority:
 
     def save(self) -> None:
         if files.write(self.folder / "ledger.json", self.ledger.to_json()):
-            files.sync_folder(self.folder)
+            sync_folder(self.folder)
 
 
 @contextmanager

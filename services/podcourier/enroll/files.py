@@ -31,15 +31,6 @@ def make_folder(path: Path, mode: int = EXECUTABLE) -> None:
     path.mkdir(mode, exist_ok=True)
 
 
-def sync_folder(path: Path) -> None:
-    """Make the renames in it survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def write(path: Path, text: str, mode: int = PUBLIC) -> bool:
     """Return whether its content changed."""
     content = os.fsencode(text)

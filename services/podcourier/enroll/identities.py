@@ -1,6 +1,7 @@
 """The certificates' common names. The broker uses a client's common name as its user name."""
 
 from podcourier.errors import UsageError
+from podcourier.link.certificate_file import AUTHORITY
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier_schemas.names import NODE_RULE, is_node_name
 
@@ -10,7 +11,6 @@ CLOUD = "podcourier:cloud"
 FEED = "podcourier:feed"
 SIGNER = "podcourier:signer"
 INVITED = "podcourier:invited"  # Every invitation's, so that a new one needs no change to the ACL.
-AUTHORITY = "podcourier CA"  # The start of a fleet's CA's name.
 
 MAX_COMMON_NAME = 64
 

@@ -17,7 +17,7 @@ from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier.link.proxy import ProxyFailure
-from podcourier.link.tls_alerts import alert_name
+from podcourier.link.tls_alerts import EXPIRED, REVOKED, alert_name
 from podcourier.link.transport import closes_new_connections
 
 # OpenSSL's X509_V_ERR_* numbers.
@@ -153,14 +153,14 @@ def _refused_certificate(broker: Broker, alert: str, now: datetime) -> str:
     if not broker.cert_file or not ("CERTIFICATE" in alert or alert in ("UNKNOWN_CA", "DECRYPT_ERROR")):
         return f"it broke off TLS ({name}). Check the broker's log, and that it allows TLS 1.2 or newer"
     ours = f"our certificate {broker.cert_file}"
-    if alert == "CERTIFICATE_REVOKED":
+    if alert == REVOKED:
         cure = "To come back, run `podcourier enroll` again and install the new files"
         return f"{ours} is revoked. {broker.certificate_cure or cure}"
     if alert in ("UNKNOWN_CA", "DECRYPT_ERROR"):
         return f"it does not know the CA that signed {ours}. Use files from the same `enroll --out` folder"
     if fault := _own_date_problem(broker, now):
         return fault
-    if alert == "CERTIFICATE_EXPIRED":
+    if alert == EXPIRED:
         return (
             f"it says that {ours} has expired, though it is valid here. {_clock(now)}. If that is right, check "
             "the broker's clock and the expiry of its revocation list; else renew the certificate"

@@ -8,6 +8,8 @@ import contextlib
 import ssl
 from typing import Any
 
+EXPIRED, REVOKED = "CERTIFICATE_EXPIRED", "CERTIFICATE_REVOKED"
+
 
 def alert_name(error: BaseException) -> str | None:
     """The alert that the other side sent, such as CERTIFICATE_REVOKED."""

@@ -17,7 +17,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from podcourier.errors import PodcourierError
+from podcourier.errors import PodcourierError, UsageError
+from podcourier.link.broker import Broker
+from podcourier.synced_folder import sync_folder
 
 DEFAULT_NAME = "identity"
 
@@ -30,6 +32,13 @@ class Membership(BaseModel, frozen=True):
     fleet: str  # A hash of the CA's certificate.
     broker: str
     topic_prefix: str
+
+
+def is_tls_broker(url: str, topic_prefix: str) -> bool:
+    try:
+        return Broker.parse(url, topic_prefix=topic_prefix).uses_tls
+    except UsageError:
+        return False
 
 
 class IdentityFolder:
@@ -46,9 +55,10 @@ class IdentityFolder:
 
     def membership(self) -> Membership | None:
         try:
-            return Membership.model_validate_json(self.membership_file.read_bytes())
+            membership = Membership.model_validate_json(self.membership_file.read_bytes())
         except (OSError, ValidationError):
             return None
+        return membership if is_tls_broker(membership.broker, membership.topic_prefix) else None
 
     @property
     def was_admitted(self) -> bool:
@@ -70,7 +80,7 @@ class IdentityFolder:
                 return
             if not self.path.exists():
                 self.path.mkdir(0o700, parents=True, exist_ok=True)
-                _sync_folder(self.path.parent)
+                sync_folder(self.path.parent)
             unfinished.unlink(missing_ok=True)
             with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as opened:
                 opened.write(content)
@@ -81,13 +91,13 @@ class IdentityFolder:
     def rename(self, source: Path, target: Path) -> None:
         with self._explaining():
             os.replace(source, target)
-            _sync_folder(self.path)
+            sync_folder(self.path)
 
     def remove(self, *files: Path) -> None:
         with self._explaining():
             for file in filter(os.path.exists, files):
                 file.unlink()
-                _sync_folder(self.path)
+                sync_folder(self.path)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -98,11 +108,3 @@ class IdentityFolder:
                 f"Cannot write in the identity folder {self.path}: {error.strerror}. "
                 "Check its owner and its disk, or give another --identity-dir."
             ) from error
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

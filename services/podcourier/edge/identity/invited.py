@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from podcourier.edge.identity.folder import IdentityFolder, Membership
+from podcourier.edge.identity.folder import IdentityFolder, Membership, is_tls_broker
 from podcourier.edge.identity.login import Login
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker, BrokerFlags
@@ -94,6 +94,8 @@ class Invited:
                 "There is no invitation. Give --invitation the file from `podcourier invite`."
             )
         invitation, membership = read_invitation(self.invitation_file), self.folder.membership()
+        if not is_tls_broker(invitation.broker, invitation.topic_prefix):
+            raise self._damaged_invitation()
         if membership and membership.fleet != _fleet(invitation) and self.folder.was_admitted:
             raise OtherFleet(
                 f"The invitation {self.invitation_file} is of another fleet than the identity in {self.folder.path}, "
@@ -103,6 +105,7 @@ class Invited:
 
     def follow(self, invitation: Invitation) -> str:
         """Store the invitation's fleet and the site's name, and return that name."""
+        self.check_flags(invitation)
         folder, name = self.folder, self.name(invitation)
         old = folder.membership()
         if folder.has_key_for_another_name(name):
@@ -132,10 +135,11 @@ class Invited:
         except BadCredentials as error:
             if self.flags.ca_file:
                 raise
-            raise BadCredentials(
-                f"The invitation {self.invitation_file} is damaged. Copy it again."
-            ) from error
+            raise self._damaged_invitation() from error
         return broker
+
+    def _damaged_invitation(self) -> BadCredentials:
+        return BadCredentials(f"The invitation {self.invitation_file} is damaged. Copy it again.")
 
     def check_flags(self, invitation: Invitation | None) -> None:
         """Raises UsageError if they contradict the identity or the invitation."""
@@ -147,10 +151,7 @@ class Invited:
         """What is wrong with an identity that was once whole."""
         if not self.folder.was_admitted or self.login() or self.candidate():
             return None
-        return (
-            f"The identity in {self.folder.path} is damaged, or this user cannot read it. "
-            "The agent restores it with its invitation; a lost key needs one from `podcourier invite --replace`."
-        )
+        return f"The identity in {self.folder.path} is damaged or unreadable, and needs an invitation to be restored."
 
 
 def _fleet(invitation: Invitation) -> str:

@@ -1,26 +1,35 @@
-"""Asks the signer for a certificate, over a short connection that has no will and that the cloud never sees."""
+"""Asks the signer for a certificate, over a short connection that has no will and that the cloud never sees.
+
+The uplink is left alone, since some brokers close a connection whose publish their ACL denies. The exception is a
+certificate that has expired while the uplink stayed open: the broker accepts no second connection with it.
+"""
 
 import asyncio
 import os
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+import aiomqtt
 
 from podcourier.edge.identity.folder import IdentityFolder
 from podcourier.edge.identity.invited import Invited
 from podcourier.edge.identity.login import Login
 from podcourier.edge.identity.signing_process import Call, signing_process
 from podcourier.errors import PodcourierError
-from podcourier.link.async_client import AsyncClient, client_id, connect_async
+from podcourier.link.async_client import client_id, connect_async
 from podcourier.link.broker import Broker
-from podcourier.link.credentials import first_certificate, read_text
+from podcourier.link.credentials import BadCredentials, first_certificate, read_text
+from podcourier.link.failures import LinkDown, explain
 from podcourier.link.identity.invitation import Invitation
 from podcourier.link.identity.messages import Answer, Refusal
+from podcourier.link.tls_alerts import EXPIRED, REVOKED
 from podcourier.terminal import printable
 from podcourier_schemas.limits import KIB
 
 _ANSWER_BYTES = 8 * KIB
+_WAITING_ANSWERS = 10
 
 
 class NoAnswer(PodcourierError):
@@ -37,8 +46,31 @@ class Refused(PodcourierError):
         self.refusal = refusal
 
 
+class Channel:
+    """A connection, and the messages on it that may be the signer's."""
+
+    def __init__(self, client: aiomqtt.Client) -> None:
+        self.client = client
+        self._payloads: asyncio.Queue[bytes] = asyncio.Queue(_WAITING_ANSWERS)
+
+    def deliver(self, payload: bytes) -> None:
+        if len(payload) <= _ANSWER_BYTES and not self._payloads.full():
+            self._payloads.put_nowait(payload)
+
+    async def receive(self) -> bytes:
+        """For a connection that another task reads, and that gives them to `deliver`."""
+        return await self._payloads.get()
+
+
+class _OwnChannel(Channel):
+    async def receive(self) -> bytes:
+        while self._payloads.empty():
+            self.deliver((await anext(self.client.messages)).payload)
+        return await super().receive()
+
+
 async def _exchange(
-    client: AsyncClient,
+    channel: Channel,
     broker: Broker,
     topic: str,
     request: str,
@@ -46,15 +78,13 @@ async def _exchange(
     patience: float,
 ) -> str:
     """Return the certificate, in PEM. What `read` cannot verify is ignored."""
-    await client.publish(topic, request.encode())
+    await channel.client.publish(topic, request.encode())
     with suppress(TimeoutError):
         async with asyncio.timeout(patience) as waiting:
-            async for message in client.messages:
-                if len(message.payload) > _ANSWER_BYTES:
-                    continue
-                deadline = waiting.when()
+            while True:
+                payload, deadline = await channel.receive(), waiting.when()
                 waiting.reschedule(None)  # An answer that came in time counts, however slow this machine is.
-                if verified := await read(message.payload.decode(errors="replace")):
+                if verified := await read(payload.decode(errors="replace")):
                     answer = Answer.model_validate_json(verified)
                     if answer.refusal:
                         raise Refused(answer.refusal)
@@ -71,6 +101,20 @@ async def _stored_key(call: Call, folder: IdentityFolder, path: Path) -> str:
     return key
 
 
+@asynccontextmanager
+async def _connect_invited(broker: Broker, session: str, file: Path | None) -> AsyncIterator[aiomqtt.Client]:
+    try:
+        async with connect_async(broker, "box", session=session) as client:
+            yield client
+    except LinkDown as error:
+        if fault := {REVOKED: "was revoked", EXPIRED: "has expired"}.get(broker.tls_alerts.last or ""):
+            raise BadCredentials(
+                f"The broker says that the invitation {file} {fault}. "
+                "Replace it with a new one from `podcourier invite`."
+            ) from error
+        raise
+
+
 async def ask_to_join(
     site: Invited,
     invitation: Invitation,
@@ -82,18 +126,16 @@ async def ask_to_join(
     """Return the certificate. The key is the one in `folder`, so to ask again uses up nothing."""
     broker, session = site.invitation_broker(invitation, folder), secrets.token_hex(16)
     own_id = client_id("box", session)
-    async with connect_async(broker, "box", session=session) as client, signing_process() as call:
+    async with _connect_invited(broker, session, site.invitation_file) as client, signing_process() as call:
 
         async def ask(key_file: Path) -> str:
             key = await _stored_key(call, folder, key_file)
-            request = await call(
-                "join_request", invitation.model_dump_json(), name, key, own_id, *[True][:probe]
-            )
+            request = await call("join_request", invitation.model_dump_json(), name, key, own_id, probe)
 
             def read(payload: str) -> Awaitable[str | None]:
                 return call("read_answer", payload, request, invitation.ca, name, key)
 
-            return await _exchange(client, broker, broker.topics.join, request, read, patience)
+            return await _exchange(_OwnChannel(client), broker, broker.topics.join, request, read, patience)
 
         await client.subscribe(broker.topics.joined(own_id))
         try:
@@ -105,7 +147,9 @@ async def ask_to_join(
         return await ask(folder.next_key)
 
 
-async def ask_to_renew(login: Login, ca_file: Path | None, patience: float) -> str:
+async def ask_to_renew(
+    login: Login, ca_file: Path | None, patience: float, uplink: Channel | None = None
+) -> str:
     """Return a certificate for the same key. `ca_file` has the fleet's CA, which verifies the answer."""
     broker, node = login.broker, login.node
     assert broker.cert_file
@@ -114,11 +158,21 @@ async def ask_to_renew(login: Login, ca_file: Path | None, patience: float) -> s
     ca, key = read_text(ca_file, "CA file"), read_text(broker.key_file or broker.cert_file, "key")
     # The file may hold the key too, which must not be sent.
     certificate = first_certificate(read_text(broker.cert_file, "certificate"))
-    async with connect_async(broker, "renewal") as client, signing_process() as call:
-        await client.subscribe(broker.topics.renewed(node))
-        request = await call("renew_request", certificate, key)
 
-        def read(payload: str) -> Awaitable[str | None]:
-            return call("read_answer", payload, request, ca, node, key)
+    async def ask(channel: Channel) -> str:
+        async with signing_process() as call:
+            await channel.client.subscribe(broker.topics.renewed(node))
+            request = await call("renew_request", certificate, key)
 
-        return await _exchange(client, broker, broker.topics.renew(node), request, read, patience)
+            def read(payload: str) -> Awaitable[str | None]:
+                return call("read_answer", payload, request, ca, node, key)
+
+            return await _exchange(channel, broker, broker.topics.renew(node), request, read, patience)
+
+    if uplink is None:
+        async with connect_async(broker, "renewal") as client:
+            return await ask(_OwnChannel(client))
+    try:
+        return await ask(uplink)
+    except aiomqtt.MqttError as error:
+        raise explain(broker, error) from error

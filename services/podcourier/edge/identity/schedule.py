@@ -24,6 +24,7 @@ from podcourier.backoff import backoff
 
 _RENEW_AT = 2 / 3
 _DAY_S = 86_400
+_LATEST_GUESS_S = 35 * _DAY_S  # Before the end, and so before the cloud opens an incident for it.
 _FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 3.0, 30.0
 _HEARTBEATS_AFTER_SILENCE, _HEARTBEATS_AFTER_REFUSAL = 5, 10
 _FIRST_DELAY_AFTER_REFUSAL_S = 10.0
@@ -56,8 +57,11 @@ class Schedule:
         self._heartbeat, self._rng = max(heartbeat, 1), rng
         self.clock_offset: float | None = None  # The cloud's clock less ours, once the cloud has said.
         self._failures, self._retry_at = 0, -math.inf
+        self.patience = (
+            _FIRST_PATIENCE_S  # For the signer's answer. It starts short, so that silence is soon told.
+        )
         self._last_failed: Step | None = None
-        self._site, self._life_seen_at = Situation(), 0.0
+        self.site, self._life_seen_at = Situation(), 0.0
 
     @property
     def has_failed(self) -> bool:
@@ -65,11 +69,11 @@ class Schedule:
 
     def next_step(self, site: Situation, now: float, wall: float) -> Step | float:
         """The step to take, or for how many seconds none is due while the situation stays."""
-        if site.life != self._site.life:
+        if site.life != self.site.life:
             self._life_seen_at = now
-        if (site.life, site.must_join) != (self._site.life, self._site.must_join):
+        if (site.life, site.must_join) != (self.site.life, self.site.must_join):
             self.start_afresh()
-        self._site, due_in = site, self._renewal_due_in(site.life, now, wall)
+        self.site, due_in = site, self._renewal_due_in(site.life, now, wall)
         if now < self._retry_at:
             return self._retry_at - now
         if site.has_candidate and self._last_failed is not Step.TRY:
@@ -92,14 +96,11 @@ class Schedule:
             issued_at = life.written_at + min(offset, 0)
             issued_at = issued_at if issued_at <= wall + offset else 0
         span = _RENEW_AT * (life.ends_at - issued_at)
+        if life.issued_at is None:  # The file may have been copied late in its life.
+            span = min(span, life.ends_at - issued_at - _LATEST_GUESS_S)
         by_date, by_age = issued_at + span - wall - offset, self._life_seen_at + span - now
         # Our clock, if unchecked, may be behind. If it is ahead, the signer says when to ask again.
         return min(by_date, by_age) if self.clock_offset is None else by_date
-
-    @property
-    def patience(self) -> float:
-        """How long to wait for the signer. It starts short, so that a missing one is soon reported."""
-        return min(_FIRST_PATIENCE_S * (1 + self._failures), _LONGEST_PATIENCE_S)
 
     def succeeded(self, step: Step) -> None:
         self._last_failed = None
@@ -108,21 +109,24 @@ class Schedule:
 
     def failed(self, step: Step, now: float, wall: float, was_refused: bool = False) -> None:
         self._failures, self._last_failed = self._failures + 1, step
-        if (life := self._site.life) and not self._site.must_join:
+        life = self.site.life
+        left = life.ends_at - wall - (self.clock_offset or 0) if life and not self.site.must_join else 0
+        if left > 0:
             # Each try costs a TLS handshake, so they are rare while much time is left.
-            left = abs(life.ends_at - wall - (self.clock_offset or 0))
             first, cap = _FIRST_DELAY_OF_RENEWAL_S, min(max(left / 10, 1), _DAY_S)
         elif was_refused:
             first, cap = _FIRST_DELAY_AFTER_REFUSAL_S, _HEARTBEATS_AFTER_REFUSAL * self._heartbeat
         else:
             first, cap = 1, _HEARTBEATS_AFTER_SILENCE * self._heartbeat
         self._retry_at = now + backoff(self._failures, first, cap, self._rng)
+        self.patience = max(min(2 * self.patience, cap, _LONGEST_PATIENCE_S), _FIRST_PATIENCE_S)
 
     def postpone(self, now: float, seconds: float) -> None:
         """The signer has said that the renewal is not due. That is no failure."""
         self.start_afresh()
-        self._retry_at = now + max(seconds, 1)
+        self._retry_at = now + min(max(seconds, 1), _DAY_S)  # A machine that sleeps does not count that time.
 
     def start_afresh(self) -> None:
         """Something has changed that may end the failures, such as the invitation."""
         self._failures, self._retry_at, self._last_failed = 0, -math.inf, None
+        self.patience = _FIRST_PATIENCE_S

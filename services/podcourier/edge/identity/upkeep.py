@@ -11,12 +11,14 @@ from contextlib import suppress
 from podcourier.edge.identity.enrolled import Enrolled
 from podcourier.edge.identity.invited import Invited
 from podcourier.edge.identity.login import Login
-from podcourier.edge.identity.requests import NoAnswer, Refused, ask_to_join, ask_to_renew
+from podcourier.edge.identity.requests import Channel, NoAnswer, Refused, ask_to_join, ask_to_renew
 from podcourier.edge.identity.schedule import Life, Schedule, Situation, Step
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import connect_async
+from podcourier.link.certificate_file import CertificateFile
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
+from podcourier.link.tls_alerts import EXPIRED, REVOKED
 from podcourier_schemas import Ack
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,6 @@ log = logging.getLogger(__name__)
 Identity = Enrolled | Invited
 
 _LOOK_WHILE_WAITING_S, _LOOK_AT_LEAST_EVERY_S = 1.0, 60.0
-_ENDED_ALERTS = ("CERTIFICATE_EXPIRED", "CERTIFICATE_REVOKED")
 
 
 def _day(moment: float) -> str:
@@ -37,7 +38,10 @@ class Upkeep:
         self._schedule = Schedule(heartbeat, random.Random())
         self._wake = asyncio.Event()
         self._has_link = False
-        self._ended: Login | None = None  # The login that the broker has called expired or revoked.
+        self._ended: dict[
+            CertificateFile | None, str
+        ] = {}  # The broker's alert, if it is expired or revoked.
+        self.channel: Channel | None = None  # The uplink's, while it is open.
         self._inputs: tuple[int | None, str | None] | None = None
         self.node = node
         self.login = identity.login()
@@ -54,19 +58,24 @@ class Upkeep:
     def note_link(self, is_up: bool) -> None:
         if is_up != self._has_link:
             self._has_link = is_up
-            self._ended = None if is_up else self._ended
+            self._ended = {} if is_up else self._ended
             self._wake.set()
 
     def note_failure(self, login: Login) -> None:
         """Call this when a connection with this login has failed."""
-        if login.broker.tls_alerts.last in _ENDED_ALERTS:
-            self._ended = login
+        if (alert := login.broker.tls_alerts.last or "") in (EXPIRED, REVOKED):
+            self._ended = {login.certificate: alert}
             self._wake.set()
 
     def note_ack(self, ack: Ack) -> None:
         if ack.features is not None:  # It answers a report that gave this site's clock.
-            self._schedule.clock_offset = 0 if ack.clock is None else ack.clock / 1000 - time.time()
-            self._wake.set()
+            offset, old = (
+                0 if ack.clock is None else ack.clock / 1000 - time.time(),
+                self._schedule.clock_offset,
+            )
+            if old is None or abs(offset - old) > 1:
+                self._schedule.clock_offset = offset
+                self._wake.set()
 
     @property
     def conflict_advice(self) -> str:
@@ -113,7 +122,7 @@ class Upkeep:
 
     def _situation(self, login: Login | None, candidate: Login | None, renews: bool) -> Situation:
         own = login.certificate if login and login.is_renewable else None
-        has_ended = bool(login and self._ended and self._ended.certificate == login.certificate)
+        has_ended = bool(login and login.certificate in self._ended and not self._last_channel(login))
         can_join = isinstance(self._identity, Invited) and self._identity.invitation_file is not None
         return Situation(
             must_join=login is None or (has_ended and can_join),
@@ -121,6 +130,10 @@ class Upkeep:
             has_candidate=candidate is not None,
             has_link=self._has_link and renews,
         )
+
+    def _last_channel(self, login: Login) -> Channel | None:
+        """The uplink, if it is the only connection that this certificate will get."""
+        return self.channel if self._has_link and self._ended.get(login.certificate) == EXPIRED else None
 
     def _follow_invitation(self) -> None:
         """Another file or host name may end a refusal, and a joined site takes a new file's broker."""
@@ -159,9 +172,10 @@ class Upkeep:
             async with connect_async(candidate.broker, "trial"):
                 pass
             site.adopt(candidate)
-            has_joined = login is None or self._ended is not None
-            self._ended = None
-            did = f"joined as {candidate.node}" if has_joined else "renewed the certificate"
+            self._ended = {}
+            did = (
+                f"joined as {candidate.node}" if self._schedule.site.must_join else "renewed the certificate"
+            )
             log.info("%s; the certificate ends on %s", did, _day(candidate.certificate.ends_at))
             return
         if step is Step.JOIN:
@@ -172,7 +186,7 @@ class Upkeep:
         else:
             assert login
             ca_file = folder.ca if isinstance(site, Invited) else login.broker.ca_file
-            certificate = await ask_to_renew(login, ca_file, patience)
+            certificate = await ask_to_renew(login, ca_file, patience, self._last_channel(login))
         folder.write(folder.candidate, certificate)
         if site.candidate() is None:
             folder.remove(folder.candidate)

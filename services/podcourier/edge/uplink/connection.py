@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from podcourier.backoff import backoff
 from podcourier.edge.health import LinkState
 from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.requests import Channel
 from podcourier.edge.identity.upkeep import Upkeep
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
@@ -110,7 +111,7 @@ class Uplink:
         keepalive = keepalive_for(self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
         async with connect_async(login.broker, "edge", keepalive=keepalive, will=will) as client:
-            is_stopping = False
+            is_stopping, self._identity.channel = False, Channel(client)
             try:
                 self._delivery.connected(conn, time.monotonic())
                 await first_to_finish(
@@ -122,6 +123,7 @@ class Uplink:
                 is_stopping = True
                 raise
             finally:
+                self._identity.channel = None
                 # A clean disconnect makes the broker discard the will, so publish it ourselves.
                 with suppress(aiomqtt.MqttError):
                     await client.publish(up, self._delivery.bye(conn, is_stopping), timeout=_BYE_TIMEOUT_S)
@@ -148,6 +150,8 @@ class Uplink:
     async def _receive(self, client: aiomqtt.Client, topic: str, conn: str) -> None:
         delivery = self._delivery
         async for message in client.messages:
+            if message.topic.value != topic and self._identity.channel:
+                self._identity.channel.deliver(message.payload)
             if message.topic.value != topic or message.retain:
                 continue
             try:
