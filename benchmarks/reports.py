@@ -72,6 +72,7 @@ def _time_reports(database: Database, kind: str) -> Iterator[Figure]:
         "availability": partial(_month, database, Filter(), None),
         "availability --by workload": partial(_month, database, Filter(), "workload"),
         "availability --by region": partial(_month, database, Filter(), "region"),
+        "availability --by day": partial(_month, database, Filter(), "day"),
         "availability --workload till": partial(_month, database, till, None),
         "rollout status": partial(Gate(till, "shop/pos:1", timedelta(minutes=10)).check, database),
     }

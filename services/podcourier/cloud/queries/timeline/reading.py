@@ -9,7 +9,7 @@ from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
 from podcourier.cloud.queries.fetching.rows import RowDict
 from podcourier.cloud.queries.history import UNKNOWN_CAUSE
 from podcourier.cloud.queries.selection.filters import Condition
-from podcourier.cloud.queries.staleness import STALE_REASON, STALE_SINCE
+from podcourier.cloud.queries.staleness import STALE_REASON, STALE_SINCE, is_listening
 from podcourier.cloud.queries.timeline.lanes import (
     CrashMark,
     Span,
@@ -22,6 +22,8 @@ from podcourier.cloud.queries.timeline.lanes import (
 from podcourier.cloud.queries.timeline.pod_stretches import Change, Downtime, pod_stretches
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.tables import downtime_rows, history_rows, node_history_rows, node_rows
+
+_NOT_LISTENING = "the cloud is not listening"
 
 _stretch, _workload, _crash = views.workload_history.c, views.workloads.c, views.crashes.c
 _interval, _change, _downtime, _node = node_history_rows.c, history_rows.c, downtime_rows.c, node_rows.c
@@ -71,7 +73,9 @@ def link_lane(connection: Connection, node: str, span: Span) -> RowDict:
         for state, since, until, reason, id_, kind in connection.execute(query.order_by(_interval.id))
     ]
     if since := connection.scalar(select(STALE_SINCE).where(_node.node == node, STALE_REASON == "overdue")):
-        stretches = cut_off(stretches, Stretch("overdue", since, None))
+        # A cloud that is not listening is no outage of the site.
+        state, cause = ("overdue", None) if is_listening(connection) else ("unknown", _NOT_LISTENING)
+        stretches = cut_off(stretches, Stretch(state, since, None, cause))
     outages = sum(each.state in ("offline", "overdue") and each.since < span.until for each in stretches)
     return _lane(stretches, [], span) | {"outage_count": outages}
 
