@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from podcourier.cloud.ingest.listening_lease import write_lease
 from podcourier.cloud.queries.timeline.lanes import SLOTS
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import open_store
@@ -114,6 +115,18 @@ def test_nothing_is_up_since_a_site_went_overdue_though_no_cloud_runs(store, sql
     assert hours_ago(timeline["since"]) == 2.5
     assert told(timeline["link"]) == [("overdue", 2, None)]
     assert told(timeline["items"][0]) == [("unknown", 2, None)]
+
+
+def test_a_cloud_that_is_not_listening_is_no_outage_of_the_site(store, sqlite_database, serve):
+    FakeSite(sqlite_database, "shop").report(record("till", at=ago(1)), now=ago(1))
+    assess(sqlite_database, ago(1))
+    with sqlite_database.writing() as connection:
+        write_lease(connection, -1)
+
+    timeline = serve(store).api("timeline", node="shop")
+
+    assert (timeline["link"]["outage_count"], timeline["link"]["down_s"]) == (0, 0)
+    assert [told(lane) for lane in (timeline["link"], *timeline["items"])] == [[("unknown", 1, None)]] * 2
 
 
 def test_a_months_crash_loop_is_a_small_answer_whose_sums_are_whole(store, sqlite_database, serve):

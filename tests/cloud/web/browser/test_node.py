@@ -150,4 +150,4 @@ def test_a_silent_sites_backlog_is_not_known(page, fleet):
     page.goto(f"{fleet.url}#/node?node=shop-002")
 
     expect(page.locator(".facts")).to_contain_text("BacklogNot known")
-    expect(card(page, "Outages")).to_contain_text("the cause will be known when the site is back")
+    expect(card(page, "Outages")).to_contain_text("no more is known while the site is away")

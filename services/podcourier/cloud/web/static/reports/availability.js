@@ -1,7 +1,7 @@
 // Availability by day, and by site, workload or label, each with its CSV.
 import { getInBackground } from "../api.js";
 import { h } from "../dom.js";
-import { duration } from "../format.js";
+import { duration, number } from "../format.js";
 import { currentRoute, labelTerm, sites, withParams } from "../routes.js";
 import { narrowed, siteLabels } from "../site-filter.js";
 import { card, empty, link, menu, nodeLink, note, pager, table, workloadLink } from "../widgets.js";
@@ -9,6 +9,7 @@ import { csvButton } from "./csv.js";
 import { getReportPage } from "./pages.js";
 import { currentPeriod, daysOfPeriod } from "./periods.js";
 
+const DAY_S = 86_400;
 const ROWS = 15;
 const MOST_DAYS = 500;
 const DAY_LABELS = 5;
@@ -24,7 +25,8 @@ const TIMES = [
 ];
 
 const percentText = ({ percent }) => (percent === null ? "No figure" : `${percent}%`);
-const timeText = (seconds) => (seconds > 0 ? duration(seconds * 1000) : null);
+// A fleet's times add up to centuries, which read better as days.
+const timeText = (seconds) => (seconds < 100 * DAY_S ? duration(seconds * 1000) : `${number(Math.floor(seconds / DAY_S))}d`);
 const timeKey = (row, { key, label }) => row[key] > 0 && `${label} ${timeText(row[key])}`;
 const dayText = (day) => new Date(day).toLocaleDateString(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 const parts = (row) => TIMES.map(({ key, look }) => row[key] > 0 && h(`span.mark.${look}`, { style: `flex-grow: ${row[key]}` }));
@@ -35,11 +37,13 @@ function figureTable(rows, column, title, name) {
     [`${title}.name`]: name,
     "Availability.figure": (row) => h("strong", percentText(row)),
     "Share of the time.bar": (row) => h("div.shares", { "aria-hidden": true }, parts(row)),
-    ...Object.fromEntries(TIMES.map(({ key, label }) => [`${label}.figure`, (row) => timeText(row[key])])),
+    ...Object.fromEntries(TIMES.map(({ key, label }) => [`${label}.figure`, (row) => row[key] > 0 && timeText(row[key])])),
   });
 }
 
+/** Shares hide the difference between 99% and 99.9%, so the time down also has bars of its own. */
 function dayChart(rows) {
+  const worst = rows.reduce((one, other) => (other.down_s > one.down_s ? other : one));
   const byDay = new Map(rows.map((row) => [row.day, row]));
   const days = daysOfPeriod(rows[0].day, rows.at(-1).day, MOST_DAYS);
   const every = Math.ceil(days.length / DAY_LABELS);
@@ -47,9 +51,20 @@ function dayChart(rows) {
     const row = byDay.get(day) ?? { percent: null };
     const title = [`${dayText(day)}: ${percentText(row)}`, ...TIMES.map((time) => timeKey(row, time))];
     const hasLabel = index % every === 0 && index + every <= days.length;
-    return h("div", { title: title.filter(Boolean).join("\n") }, h("div.shares", parts(row)), hasLabel && note(dayText(day)));
+    const down = row.down_s > 0 && h("span.mark.is-down.bad", { style: `height: ${(100 * row.down_s) / worst.down_s}%` });
+    return h(
+      "div",
+      { title: title.filter(Boolean).join("\n") },
+      worst.down_s > 0 && h("div.time-down", down),
+      h("div.shares", parts(row)),
+      hasLabel && note(dayText(day)),
+    );
   };
-  return h("div.days", { "aria-hidden": true, style: `--days: ${days.length}` }, days.map(bar));
+  const scale = `The bars show the time down, which was most on ${dayText(worst.day)}: ${timeText(worst.down_s)}.`;
+  return [
+    h("div.days", { "aria-hidden": true, style: `--days: ${days.length}` }, days.map(bar)),
+    h("p.explained", note(worst.down_s > 0 && `${scale} `, EXPLANATION)),
+  ];
 }
 
 function headline(overall) {
@@ -68,7 +83,6 @@ export function byDayCard(subject) {
     csvButton(query),
     headline(report.overall),
     dayChart(report.items),
-    h("p.explained", note(EXPLANATION)),
     h("details.figures", h("summary", "Each day's figures"), figures),
   );
 }

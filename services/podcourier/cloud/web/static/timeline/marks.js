@@ -30,7 +30,7 @@ function wordsOf({ state, planned, cause, outage_kind: kind, until }) {
   }
   if (kind) return { look: "offline", label: OUTAGE_LABELS[kind], cause: OUTAGE_KINDS[kind] };
   if (state === "offline" && !until) {
-    return { look: state, label: "Offline", cause: `${cause}; the cause will be known when the site is back` };
+    return { look: state, label: "Offline", cause: `${cause}; no more is known while the site is away` };
   }
   return { look: state, label: LOOKS[state]?.label, cause, ...LINK_STATES[state] };
 }
