@@ -40,14 +40,15 @@ def _groups(connection: Connection, parts: Parts, midnight: datetime) -> Iterato
         cast(func.round(seconds_between(literal(midnight, Timestamp), each) * 1000), BigInteger)
         for each in (parts.start, parts.end)
     )
-    index = case(*((counts, index) for index, counts in enumerate(COUNTS_AS.values())))
+    names = dict(enumerate(COUNTS_AS))
+    index = case(*((COUNTS_AS[name], index) for index, name in names.items()))
     chosen = select(index.label("column"), start.label("start"), end.label("end")).where(*parts.conditions)
     # With an offset the subquery is not flattened, so SQLite parses each time once, and sorts only integers.
     part = chosen.offset(0).subquery().c
     key = (part.start // _DAY_MS).label("first_day"), (part.end // _DAY_MS).label("last_day"), part.column
     query = select(*key, func.count(), func.sum(part.start), func.sum(part.end)).group_by(*key)
     for first_day, last_day, column, *sums in connection.execute(query):
-        yield _Group(None if column is None else list(COUNTS_AS)[column], first_day, last_day, *map(int, sums))
+        yield _Group(names.get(column), first_day, last_day, *map(int, sums))
 
 
 def by_day(connection: Connection, wanted: Filter, since: datetime, until: datetime) -> Sums:
