@@ -15,7 +15,7 @@ from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
-from podcourier.cloud.ingest.listening_lease import keep_lease
+from podcourier.cloud.ingest.listening_lease import ListeningLease
 from podcourier.cloud.ingest.receiving.consumer import Consumer
 from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking
@@ -147,9 +147,8 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
         supervisor = running.enter_context(Supervisor(stop, stats.watchdog))
         supervisor.start("consumer", consumer.run)
         supervisor.start("store check", partial(keep_checking, database, consumer.store_health))
-        supervisor.start(
-            "lease", partial(keep_lease, database, stats, consumer.working_at, bool(settings.group))
-        )
+        lease = ListeningLease(database, stats, consumer.working_at, bool(settings.group))
+        supervisor.start("lease", lease.run)
         if settings.group:
             supervisor.start("peers", partial(watch_peers, database, consumer.peers))
         supervisor.start(

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import closing, suppress
 
+from podcourier.cli.demo.loopback import LOOPBACK
 from podcourier.tasks import first_to_finish
 
 _CHECK_S = 0.05
@@ -32,7 +33,7 @@ class BreakableRelay:
         # Python 3.11 logs an error for a cancelled connection handler, so suppress the cancellation.
         with closing(to_site), suppress(OSError, asyncio.CancelledError):
             if not self.is_cut:
-                from_broker, to_broker = await asyncio.open_connection("127.0.0.1", self._broker_port)
+                from_broker, to_broker = await asyncio.open_connection(LOOPBACK, self._broker_port)
                 with closing(to_broker):
                     await first_to_finish(
                         _copy(from_site, to_broker), _copy(from_broker, to_site), self._wait_for_cut()

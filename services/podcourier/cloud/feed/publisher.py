@@ -66,7 +66,7 @@ class Feed:
 
     def run(self, stop: threading.Event) -> None:
         failures = 0
-        with self._changes.listening(self._enqueue):
+        with self._changes.listening(self._enqueue, lease=True):
             while not stop.is_set():
                 try:
                     session = self._contents.session()

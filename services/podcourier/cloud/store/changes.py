@@ -19,29 +19,32 @@ class Changes:
         self._lock = threading.Lock()
         self._versions: dict[bool, dict[str, int]] = {False: {}, True: {}}  # By `assessed`.
         self._lease: object = None
-        self._listeners: list[tuple[Listener, bool]] = []
+        self._listeners: list[tuple[Listener, bool, bool]] = []
 
     @contextmanager
-    def listening(self, listener: Listener, *, assessed: bool = True) -> Iterator[None]:
-        """`listener` runs on the announcer's thread: it must only queue the names and return."""
+    def listening(self, listener: Listener, *, assessed: bool = True, lease: bool = False) -> Iterator[None]:
+        """`listener` runs on the announcer's thread: it must only queue the names and return.
+
+        With `lease` it also gets every node when the cloud's listening lease has expired or is back.
+        """
         with self._lock:
-            self._listeners.append((listener, assessed))
+            self._listeners.append((listener, assessed, lease))
         try:
             yield
         finally:
             with self._lock:
-                self._listeners.remove((listener, assessed))
+                self._listeners.remove((listener, assessed, lease))
 
     def known(self) -> dict[str, int]:
         with self._lock:
             return dict(self._versions[False])
 
     def announce_lease(self, lease: object) -> None:
-        """Every node turns stale or current when the lease expires or is renewed, which `lease` must show."""
+        """`lease` is any value that changes when the lease expires, and when it is back."""
         with self._lock:
             has_changed, self._lease = self._lease not in (None, lease), lease
-            for listener, wants_assessed in self._listeners:
-                if has_changed and wants_assessed:
+            for listener, _, wants_lease in self._listeners:
+                if has_changed and wants_lease:
                     listener(set(self._versions[False]))
 
     def announce(self, versions: Mapping[str, int | None], *, assessed: bool = False) -> None:
@@ -54,6 +57,6 @@ class Changes:
                     del known[node]
                 else:
                     known[node] = version
-            for listener, wants_assessed in self._listeners:
+            for listener, wants_assessed, _ in self._listeners:
                 if changed and (wants_assessed or not assessed):
                     listener(changed)

@@ -11,6 +11,7 @@ from paho.mqtt.client import MQTTMessage
 from podcourier.backoff import backoff
 from podcourier.cloud.ingest.history_budget import BudgetLog, HistoryBudget
 from podcourier.cloud.ingest.receiving.inbox import Inbox
+from podcourier.cloud.ingest.receiving.last_heard import LastHeard
 from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
 from podcourier.cloud.ingest.receiving.peers import PeerWatch
 from podcourier.cloud.ingest.receiving.shedding import ShedLog
@@ -63,7 +64,7 @@ class Consumer:
         self._link_fault, self.store_health = FaultLog(log), StoreHealth(stats)
         self._store_failures = 0
         self._store_retry_at = self._received_at = 0.0
-        self._heard_at = 0.0  # Monotonic: when the broker last answered, or passed a report on.
+        self._last_heard = LastHeard()
         self._window = ListeningWindow(time.time(), time.monotonic())
         stats.problems["broker"] = NOT_CONNECTED_YET
 
@@ -86,8 +87,14 @@ class Consumer:
                 stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
     def working_at(self) -> float:
-        """The last monotonic time at which it heard the broker, and no check of the store was kept waiting."""
-        return min(self._heard_at, self.store_health.checking_since or self._heard_at)
+        """The last monotonic time at which it heard the broker, and no check of the store was kept waiting.
+
+        On SQLite a check also waits for our own batches, and a locked store stops the lease's write by itself.
+        """
+        heard_at = self._last_heard.at()
+        if self._database.is_sqlite:
+            return heard_at
+        return min(heard_at, self.store_health.checking_since or heard_at)
 
     def _receive(self, topic: bytes, payload: bytes, retained: bool) -> None:
         """This runs for each message of a flood, so it must stay cheap."""
@@ -197,7 +204,7 @@ class Consumer:
         """No site is to blame for the time in which the broker passes nothing on."""
         now = time.time()
         if self._subscribed and (has_answered or abs(now - self._received_at) < _FROZEN_BROKER_S):
-            self._heard_at = time.monotonic()
+            self._last_heard.note()
         if has_answered:
             self._wills.confirm(barrier_at, now)
         elif now - max(barrier_at, self._received_at) > _FROZEN_BROKER_S:
@@ -233,7 +240,8 @@ class Consumer:
         try:
             if self._store_failures:
                 prepare(self._database)  # It may have been emptied, or restored from an older backup.
-            outcome = transaction()
+            with self._last_heard.storing():
+                outcome = transaction()
         except StoreError as error:
             self._store_failures += 1
             self._store_retry_at = time.monotonic() + backoff(self._store_failures, 0.1, _LONGEST_RETRY_S)

@@ -169,7 +169,7 @@ class ListeningRow(NamedTuple):
     """The only row of its table. Past `until`, every node is stale: see ingest/listening_lease.py."""
 
     until: Millis
-    lapses: int = 0  # Rises when an expired lease is written again.
+    lapses: int = 0  # Rises when an expired lease is written again, so that a poll misses no lapse.
     name: str = "cloud"
 
 

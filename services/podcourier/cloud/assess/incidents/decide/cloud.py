@@ -29,7 +29,7 @@ class CloudWatch:
         self._broker_failed_at = -FOREVER
         self._spans: dict[str, Span] = {}
         self._is_starting = True
-        self._unread = set(CERTIFICATE_PARTS.values())  # Those that may yet be read, and be found ending.
+        self._unread = set(CERTIFICATE_PARTS.values())  # The certificates that no process has read yet.
 
     def sample(self, members: Sequence[Problems], now: int) -> bool:
         """Return whether anything differs from the last sample."""
