@@ -84,12 +84,13 @@ def test_only_the_brokers_own_ca_counts_and_what_was_seen_outlasts_the_broker(fl
     assert f"ended on {fleet.pair('ca').expires:%Y-%m-%d}" in stats.warnings["CA certificate"]
 
 
-def test_the_ledgers_end_stands_in_only_for_an_agent_that_cannot_report_it(database):
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_the_ledgers_end_stands_in_only_for_an_agent_that_cannot_report_it(database, version):
     old, new = FakeSite(database, "old"), FakeSite(database, "new")
-    old.report(version="0.1.0")
+    old.report(version=version)
     new.report(version="0.3.0")
     note_certificate_ends(database, dict.fromkeys(("old", "new", "absent"), datetime(2040, 1, 1, tzinfo=UTC)))
-    old.report(version="0.1.0")
+    old.report(version=version)
     known = "SELECT node FROM nodes WHERE certificate_until IS NOT NULL"
     assert rows(database, known) == [("old",)]
     old.report(version="0.3.0")

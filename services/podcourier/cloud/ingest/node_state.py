@@ -42,7 +42,7 @@ from podcourier_schemas import NodeInfo, Report
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
 from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
-WITHOUT_CERTIFICATE_END = (None, "0.1.0")  # The versions of agents that do not report it.
+WITHOUT_CERTIFICATE_END = (None, "0.1.0", "0.2.0")  # The versions of agents that do not report it.
 CONFLICT_MS = 10 * 60 * 1000
 MAX_CLOCK_SKEW_MS = 60 * 1000  # Between the machines of a group.
 CONFLICT_ERROR = (
