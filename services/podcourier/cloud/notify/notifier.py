@@ -22,6 +22,7 @@ from podcourier.cloud.store.database import Database
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
+_POLL_WITHOUT_RECEIVER_S = 2.0
 _CATCH_UP_EVERY_S = 10.0  # A site's labels may have changed.
 _LAST_ATTEMPT_S = 1.0  # A shutdown waits this long for an answer, which saves a repeat after the restart.
 _AFTER_BUG_S = 10.0
@@ -154,7 +155,9 @@ class Notifier:
                 self._wake_senders()
             if routing.route_events(database, destinations, dashboard_url, time.time()):
                 self._wake_senders()
-            stop.wait(_POLL_S)
+                stop.wait(_POLL_S)  # A step takes only some of the events.
+            else:
+                stop.wait(_POLL_S if destinations else _POLL_WITHOUT_RECEIVER_S)
 
     def _prune(self, destinations: Sequence[Destination]) -> None:
         forget_other_receivers(self._database, [each.key for each in destinations])
