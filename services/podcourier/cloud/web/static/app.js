@@ -1,7 +1,10 @@
 // The router: shows the page for the current URL, and refreshes it periodically.
-import { ApiError, takeFreshness, token } from "./api.js";
-import { h } from "./dom.js";
-import { checkCloud, setPageState } from "./freshness.js";
+import { ApiError, takeFreshness, token } from "./base/api.js";
+import { h } from "./base/dom.js";
+import { currentRoute, to } from "./base/routes.js";
+import { checkCloud, setPageState } from "./frame/freshness.js";
+import { arrive, leave } from "./frame/places.js";
+import { showSiteFilter } from "./frame/site-filter.js";
 import { availability } from "./pages/availability.js";
 import { fleet } from "./pages/fleet.js";
 import { incident, incidents } from "./pages/incidents.js";
@@ -10,10 +13,7 @@ import { node } from "./pages/node.js";
 import { pod } from "./pages/pod.js";
 import { signIn } from "./pages/sign-in.js";
 import { workload } from "./pages/workload.js";
-import { arrive, leave } from "./places.js";
-import { currentRoute, to } from "./routes.js";
-import { showSiteFilter } from "./site-filter.js";
-import { empty, heading, link } from "./widgets.js";
+import { empty, heading, link } from "./parts/widgets.js";
 
 const REFRESH_MS = 2000;
 const DEBOUNCE_MS = 250;

@@ -1,14 +1,14 @@
 // The front page: open incidents first, then the totals, the map, and what is in trouble.
-import { get, getInBackground } from "../api.js";
-import { h } from "../dom.js";
-import { count, number, sum } from "../format.js";
-import { INCIDENT_KINDS } from "../health.js";
-import { incidentList, noIncident } from "../incidents.js";
-import { inTrouble, siteMap } from "../map.js";
-import { rolloutTable } from "../rollouts.js";
-import { sites, to } from "../routes.js";
-import { nodeTable, podTable } from "../tables.js";
-import { card, claim, columns, empty, heading, link, note } from "../widgets.js";
+import { get, getInBackground } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { count, number, sum } from "../base/format.js";
+import { sites, to } from "../base/routes.js";
+import { INCIDENT_KINDS } from "../parts/health.js";
+import { incidentList, noIncident } from "../parts/incidents.js";
+import { inTrouble, siteMap } from "../parts/map.js";
+import { rolloutTable } from "../parts/rollouts.js";
+import { nodeTable, podTable } from "../parts/tables.js";
+import { card, claim, columns, empty, heading, link, note } from "../parts/widgets.js";
 
 const ROWS = 8;
 const INCIDENTS = 6;

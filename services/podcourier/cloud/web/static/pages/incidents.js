@@ -1,15 +1,15 @@
 // The list of incidents, and one incident's page.
-import { ApiError, get, onStatus } from "../api.js";
-import { h } from "../dom.js";
-import { count, dateTime, number, timestamp } from "../format.js";
-import { cloudProblems } from "../freshness.js";
-import { INCIDENT_KINDS, OUTAGE_KINDS, badge, incidentBadge, incidentTone } from "../health.js";
-import { caveat, incidentList, incidentTable, incidentTitle, length, noIncident, toldText } from "../incidents.js";
-import { sites, to } from "../routes.js";
+import { ApiError, get, onStatus } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { count, dateTime, number, timestamp } from "../base/format.js";
+import { sites, to } from "../base/routes.js";
+import { cloudProblems } from "../frame/freshness.js";
+import { INCIDENT_KINDS, OUTAGE_KINDS, badge, incidentBadge, incidentTone } from "../parts/health.js";
+import { caveat, incidentList, incidentTable, incidentTitle, length, noIncident, toldText } from "../parts/incidents.js";
 import {
   card, code, empty, facts, filterChips, filters, heading, link, logLines, menu, nodeLink, note, notice, pager,
   podLink, siteLabelChips, table, tabs, workloadLink,
-} from "../widgets.js";
+} from "../parts/widgets.js";
 
 const ROWS = 25;
 const OTHERS = 10;

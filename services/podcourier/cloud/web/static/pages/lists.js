@@ -1,12 +1,12 @@
 // The lists of sites, pods and workloads, and the search. They are sorted by name, which no change of state moves.
-import { get, getInBackground, onStatus } from "../api.js";
-import { h } from "../dom.js";
-import { count, number } from "../format.js";
-import { incidentTable } from "../incidents.js";
-import { rolloutTable } from "../rollouts.js";
-import { sites, to } from "../routes.js";
-import { nodeTable, podTable, removedPodTable, workloadTable } from "../tables.js";
-import { card, empty, filterChips, filters, heading, link, note, pager, tabs } from "../widgets.js";
+import { get, getInBackground, onStatus } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { count, number } from "../base/format.js";
+import { sites, to } from "../base/routes.js";
+import { incidentTable } from "../parts/incidents.js";
+import { rolloutTable } from "../parts/rollouts.js";
+import { nodeTable, podTable, removedPodTable, workloadTable } from "../parts/tables.js";
+import { card, empty, filterChips, filters, heading, link, note, pager, tabs } from "../parts/widgets.js";
 
 const ROWS = 10;
 

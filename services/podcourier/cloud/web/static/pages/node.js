@@ -1,15 +1,15 @@
-import { get, now } from "../api.js";
-import { changeList } from "../changes.js";
-import { crashesCard } from "../crashes.js";
-import { h } from "../dom.js";
-import { ago, count, dateTime, duration, elapsed, number, timestamp } from "../format.js";
-import { NODE_HEALTH, backlogText, badge, nodeBadge, nodeCause, skewText } from "../health.js";
-import { incidentTable } from "../incidents.js";
-import { to, withParams } from "../routes.js";
-import { nodeWorkloadTable, podTable } from "../tables.js";
+import { get, now } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { ago, count, dateTime, duration, elapsed, number, timestamp } from "../base/format.js";
+import { to, withParams } from "../base/routes.js";
+import { changeList } from "../parts/changes.js";
+import { crashesCard } from "../parts/crashes.js";
+import { NODE_HEALTH, backlogText, badge, nodeBadge, nodeCause, skewText } from "../parts/health.js";
+import { incidentTable } from "../parts/incidents.js";
+import { nodeWorkloadTable, podTable } from "../parts/tables.js";
+import { card, claim, code, columns, empty, facts, heading, link, note, notice, pager, siteLabelChips, table } from "../parts/widgets.js";
 import { getTimeline, outageLink, timelineCard } from "../timeline/chart.js";
 import { LOOKS, stretchMark } from "../timeline/marks.js";
-import { card, claim, code, columns, empty, facts, heading, link, note, notice, pager, siteLabelChips, table } from "../widgets.js";
 
 const ROWS = 15;
 const CRASHES = 3;

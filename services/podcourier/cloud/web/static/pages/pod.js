@@ -1,12 +1,12 @@
-import { ApiError, get, onStatus } from "../api.js";
-import { changeList } from "../changes.js";
-import { crashesCard } from "../crashes.js";
-import { h } from "../dom.js";
-import { age, ago, number, timestamp } from "../format.js";
-import { podBadge, podTone } from "../health.js";
-import { to } from "../routes.js";
+import { ApiError, get, onStatus } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { age, ago, number, timestamp } from "../base/format.js";
+import { to } from "../base/routes.js";
+import { changeList } from "../parts/changes.js";
+import { crashesCard } from "../parts/crashes.js";
+import { podBadge, podTone } from "../parts/health.js";
+import { card, claim, code, columns, empty, facts, heading, link, nodeLink, note, notice, podLabelChips, table, workloadLink } from "../parts/widgets.js";
 import { getTimeline, timelineCard } from "../timeline/chart.js";
-import { card, claim, code, columns, empty, facts, heading, link, nodeLink, note, notice, podLabelChips, table, workloadLink } from "../widgets.js";
 import { cardError, nodeNotice } from "./node.js";
 
 const CRASHES = 3;

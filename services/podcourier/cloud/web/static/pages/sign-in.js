@@ -1,6 +1,6 @@
-import { token } from "../api.js";
-import { h } from "../dom.js";
-import { code, notice } from "../widgets.js";
+import { token } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { code, notice } from "../parts/widgets.js";
 
 export function signIn() {
   const field = { id: "token", name: "token", type: "password", autocomplete: "current-password" };

@@ -1,15 +1,15 @@
-import { ApiError, get, onStatus } from "../api.js";
-import { crashesByImageCard } from "../crashes.js";
-import { h } from "../dom.js";
-import { age, count } from "../format.js";
-import { WORKLOAD_HEALTH, badge, workloadBadge } from "../health.js";
+import { ApiError, get, onStatus } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { age, count } from "../base/format.js";
+import { sites, to } from "../base/routes.js";
+import { crashesByImageCard } from "../parts/crashes.js";
+import { WORKLOAD_HEALTH, badge, workloadBadge } from "../parts/health.js";
+import { repositoryCard } from "../parts/rollouts.js";
+import { podTable } from "../parts/tables.js";
+import { card, claim, code, empty, filterChips, heading, link, nodeLink, note, pager, table } from "../parts/widgets.js";
 import { byDayCard, byGroupCard } from "../reports/availability.js";
 import { getReportPage } from "../reports/pages.js";
 import { currentPeriod, periodControls } from "../reports/periods.js";
-import { repositoryCard } from "../rollouts.js";
-import { sites, to } from "../routes.js";
-import { podTable } from "../tables.js";
-import { card, claim, code, empty, filterChips, heading, link, nodeLink, note, pager, table } from "../widgets.js";
 
 const ROWS = 10;
 const IMAGES = 5;

@@ -1,10 +1,10 @@
 // Availability by day, and by site, workload or label, each with its CSV.
-import { getInBackground } from "../api.js";
-import { h } from "../dom.js";
-import { duration, number } from "../format.js";
-import { currentRoute, labelTerm, sites, withParams } from "../routes.js";
-import { narrowed, siteLabels } from "../site-filter.js";
-import { card, empty, link, menu, nodeLink, note, pager, table, workloadLink } from "../widgets.js";
+import { getInBackground } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { duration, number } from "../base/format.js";
+import { currentRoute, labelTerm, sites, withParams } from "../base/routes.js";
+import { narrowed, siteLabels } from "../frame/site-filter.js";
+import { card, empty, link, menu, nodeLink, note, pager, table, workloadLink } from "../parts/widgets.js";
 import { csvButton } from "./csv.js";
 import { getReportPage } from "./pages.js";
 import { currentPeriod, daysOfPeriod } from "./periods.js";

@@ -1,7 +1,7 @@
 // The button that downloads all rows of a report.
-import { ApiError, download } from "../api.js";
-import { h } from "../dom.js";
-import { note } from "../widgets.js";
+import { ApiError, download } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { note } from "../parts/widgets.js";
 
 const remarks = new Map(); // By query: that its download is under way, or why it failed.
 

@@ -1,5 +1,5 @@
 // A slow report, a page at a time.
-import { getInBackground } from "../api.js";
+import { getInBackground } from "../base/api.js";
 
 const lastPages = new Map();
 

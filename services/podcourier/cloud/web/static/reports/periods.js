@@ -1,7 +1,7 @@
 // The choice of a report's period: whole days of UTC, as `podcourier availability` takes dates.
-import { now } from "../api.js";
-import { h } from "../dom.js";
-import { currentRoute, withParams } from "../routes.js";
+import { now } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { currentRoute, withParams } from "../base/routes.js";
 import { spanTabs } from "../timeline/spans.js";
 
 const DAY_MS = 86_400_000;

@@ -2,13 +2,13 @@
 //
 // A lane is a list box: one stop of Tab, in which the arrows move from mark to mark. A click or a tap takes the
 // nearest mark. The chosen one is described right under its lane, where a phone shows it too.
-import { get, getInBackground, onStatus } from "../api.js";
-import { crashDetails } from "../crashes.js";
-import { h, update } from "../dom.js";
-import { count, dateTime, duration } from "../format.js";
-import { badge } from "../health.js";
-import { currentRoute, withParams } from "../routes.js";
-import { card, empty, link, note, pager, steady, workloadLink } from "../widgets.js";
+import { get, getInBackground, onStatus } from "../base/api.js";
+import { h, update } from "../base/dom.js";
+import { count, dateTime, duration } from "../base/format.js";
+import { currentRoute, withParams } from "../base/routes.js";
+import { crashDetails } from "../parts/crashes.js";
+import { badge } from "../parts/health.js";
+import { card, empty, link, note, pager, steady, workloadLink } from "../parts/widgets.js";
 import { LOOKS, crashMark, describe, stretchMark, timesOf } from "./marks.js";
 import { spanControls, zoomAddress } from "./spans.js";
 import { ticks } from "./ticks.js";

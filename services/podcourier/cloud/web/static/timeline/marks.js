@@ -1,7 +1,7 @@
 // What each stretch and crash on a lane is called, and how it is drawn.
-import { now } from "../api.js";
-import { count, dateTime, duration, number } from "../format.js";
-import { OUTAGE_KINDS } from "../health.js";
+import { now } from "../base/api.js";
+import { count, dateTime, duration, number } from "../base/format.js";
+import { OUTAGE_KINDS } from "../parts/health.js";
 
 /** Each look has a colour, and a height or a pattern of its own. They are in the legend's order. */
 export const LOOKS = {

@@ -1,7 +1,7 @@
 // The choice of a timeline's span. It is `since` and `until` in the address, as the API takes them.
-import { now } from "../api.js";
-import { h } from "../dom.js";
-import { currentRoute, withParams } from "../routes.js";
+import { now } from "../base/api.js";
+import { h } from "../base/dom.js";
+import { currentRoute, withParams } from "../base/routes.js";
 
 const [EVENING, MORNING] = [18, 8];
 const SHORTEST_MS = 60_000;

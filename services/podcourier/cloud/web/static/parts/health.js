@@ -1,6 +1,6 @@
 // What each of the API's states is called, and which colour it gets. Nothing here judges: it looks words up.
-import { h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { h } from "../base/dom.js";
+import { count, duration } from "../base/format.js";
 
 export const NODE_HEALTH = {
   conflict: { label: "Conflict", tone: "odd" },

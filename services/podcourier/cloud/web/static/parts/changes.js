@@ -1,6 +1,6 @@
 // The list of a pod's or a site's changes.
-import { h } from "./dom.js";
-import { count, dateTime, duration, elapsed, timestamp } from "./format.js";
+import { h } from "../base/dom.js";
+import { count, dateTime, duration, elapsed, timestamp } from "../base/format.js";
 import { badge, podStatusText, podTone } from "./health.js";
 import { code, empty, note, pager, podLink, steady } from "./widgets.js";
 

@@ -1,6 +1,6 @@
 // The tables of sites, pods and workloads, which several pages show.
-import { h } from "./dom.js";
-import { age, ago, count, dateTime, number, timestamp } from "./format.js";
+import { h } from "../base/dom.js";
+import { age, ago, count, dateTime, number, timestamp } from "../base/format.js";
 import { WORKLOAD_HEALTH, nodeBadge, nodeCause, podBadge, skewText, workloadBadge } from "./health.js";
 import { claim, code, meter, nodeLink, note, podLink, table, workloadLink } from "./widgets.js";
 

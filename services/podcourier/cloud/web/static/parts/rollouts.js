@@ -1,8 +1,8 @@
 // Which images a workload runs across the fleet. Versions have colours of their own, never green.
-import { h } from "./dom.js";
-import { count, number } from "./format.js";
+import { h } from "../base/dom.js";
+import { count, number } from "../base/format.js";
+import { currentRoute, to, withParams } from "../base/routes.js";
 import { badge } from "./health.js";
-import { currentRoute, to, withParams } from "./routes.js";
 import { card, claim, code, empty, link, meter, note, table } from "./widgets.js";
 
 const VERSION_TONES = 4;

@@ -1,8 +1,8 @@
 // Crashes, with their last lines.
-import { h } from "./dom.js";
-import { ago, count, timestamp } from "./format.js";
+import { h } from "../base/dom.js";
+import { ago, count, timestamp } from "../base/format.js";
+import { to } from "../base/routes.js";
 import { card, code, empty, link, logLines, nodeLink, note, pager, steady } from "./widgets.js";
-import { to } from "./routes.js";
 
 function howItEnded({ container, exit_code: exitCode, reason, times }) {
   const ended = exitCode === null ? "ended" : `exited with code ${exitCode}`;

@@ -1,9 +1,9 @@
 // The fleet's map: a square for each site, in one block or in one for each value of a label.
-import { h } from "./dom.js";
-import { count, number, sum } from "./format.js";
+import { h } from "../base/dom.js";
+import { count, number, sum } from "../base/format.js";
+import { labelTerm, to, withParams } from "../base/routes.js";
+import { narrowed, siteLabels } from "../frame/site-filter.js";
 import { NODE_HEALTH } from "./health.js";
-import { labelTerm, to, withParams } from "./routes.js";
-import { narrowed, siteLabels } from "./site-filter.js";
 import { card, claim, link, menu, meter, note } from "./widgets.js";
 
 const DENSE_ABOVE = 400;

@@ -1,7 +1,7 @@
 // The parts that pages are made of.
-import { h } from "./dom.js";
-import { number } from "./format.js";
-import { currentRoute, labelTerm, to, withParams } from "./routes.js";
+import { h } from "../base/dom.js";
+import { number } from "../base/format.js";
+import { currentRoute, labelTerm, to, withParams } from "../base/routes.js";
 
 export const link = (href, ...text) => h("a", { href }, text);
 export const nodeLink = ({ node }) => link(to("node", { node }), node);

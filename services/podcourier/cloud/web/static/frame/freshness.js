@@ -9,10 +9,10 @@
 // | the cloud gave an answer that it had cached      | its age   | as it is       |
 //
 // A page's query can hang for as long as the store is locked, so the cloud's status is also asked for on a timer.
-import { getCloudStatus, now } from "./api.js";
-import { h, update } from "./dom.js";
-import { duration } from "./format.js";
-import { notice } from "./widgets.js";
+import { getCloudStatus, now } from "../base/api.js";
+import { h, update } from "../base/dom.js";
+import { duration } from "../base/format.js";
+import { notice } from "../parts/widgets.js";
 
 const TICK_MS = 400;
 const ASK_AFTER_MS = 3000;

@@ -1,6 +1,6 @@
 // Scroll position and focus, as one moves between addresses. The browser cannot restore them by itself, because a
 // page's content arrives after the navigation has ended.
-import { currentRoute } from "./routes.js";
+import { currentRoute } from "../base/routes.js";
 
 const SUBJECTS = ["id", "node", "uid", "workload"]; // The parameters that say what a page is about.
 

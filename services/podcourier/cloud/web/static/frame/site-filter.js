@@ -1,9 +1,9 @@
 // The bar that narrows every page to the sites with some labels. It has a menu for each label, and the selector itself.
-import { getInBackground } from "./api.js";
-import { h, update } from "./dom.js";
-import { number } from "./format.js";
-import { labelTerm, sites, withParams } from "./routes.js";
-import { link, menu } from "./widgets.js";
+import { getInBackground } from "../base/api.js";
+import { h, update } from "../base/dom.js";
+import { number } from "../base/format.js";
+import { labelTerm, sites, withParams } from "../base/routes.js";
+import { link, menu } from "../parts/widgets.js";
 
 const MENUS_SHOWN = 4;
 // A comma ends a term, unless it stands in quotes or in brackets.

@@ -1,6 +1,6 @@
 // How an incident reads in a list: what and where, its cause, since when, who was told, and its last lines.
-import { h } from "./dom.js";
-import { age, dateTime, elapsed, timestamp } from "./format.js";
+import { h } from "../base/dom.js";
+import { age, dateTime, elapsed, timestamp } from "../base/format.js";
 import { incidentBadge, incidentTone } from "./health.js";
 import { claim, incidentLink, note, steady, table } from "./widgets.js";
 
