@@ -20,6 +20,7 @@ _WITH_HEADERS = "with TCP/IP headers too"
 _HEADERS = 52  # IPv4, and TCP with timestamps.
 _ETHERNET_PAYLOAD = 1448
 _SETTLE_S = 0.3  # Longer than the kernel delays an ACK.
+_IDLE_HEARTBEATS = 10  # Five keep-alives.
 _BACKLOG = 1100
 _BACKLOGS = {"10 pods in crash loops": 10, f"all {MAX_PODS} pods in turn": MAX_PODS}
 
@@ -50,11 +51,11 @@ class Traffic(NamedTuple):
         yield at_most(what, self.with_headers / count, bound, "{:,.0f} B", _WITH_HEADERS)
 
 
-def _one_heartbeat(edge: Process) -> int:
-    """At the default interval, so that any keep-alive or delayed ACK of a real idle link is counted."""
+def _idle_per_heartbeat(edge: Process, heartbeats: int) -> float:
+    """At the default interval, so that any ping or delayed ACK of a real idle link is counted."""
     before = Traffic.of(edge)
-    time.sleep(1.1 * DEFAULT_HEARTBEAT_S)
-    return Traffic.of(edge).since(before).with_headers
+    time.sleep((heartbeats + 0.1) * DEFAULT_HEARTBEAT_S)
+    return Traffic.of(edge).since(before).with_headers / heartbeats
 
 
 def _one_change(env: Environment, edge: Process, site: PodFile, db: str) -> Iterator[Figure]:
@@ -83,7 +84,7 @@ def measure(env: Environment) -> Iterator[Figure]:
         edge = running.enter_context(env.edge(broker, node, site.source, *flags))
         wait_for_history(db, site.recorded)
         full_sync = Traffic.of(edge).with_headers
-        heartbeat = _one_heartbeat(edge)
+        heartbeat = _idle_per_heartbeat(edge, env.scaled(_IDLE_HEARTBEATS))
         yield from _one_change(env, edge, site, db)
         for what, changing in _BACKLOGS.items():
             broker.stop()
@@ -95,7 +96,7 @@ def measure(env: Environment) -> Iterator[Figure]:
     def mb_per_day(interval: float) -> float:
         return (heartbeat * DAY_S / interval + full_sync) / MB
 
-    yield Figure("one heartbeat and its ack", f"{heartbeat:,.0f} B", _WITH_HEADERS)
+    yield Figure("an idle link, for each heartbeat", f"{heartbeat:,.0f} B", _WITH_HEADERS)
     yield Figure(f"connecting, and stating {MAX_PODS} pods", f"{full_sync:,} B", _WITH_HEADERS)
-    yield at_most("an idle day", mb_per_day(DEFAULT_HEARTBEAT_S), 1.3, "{:.2f} MB", _WITH_HEADERS)
+    yield at_most("an idle day", mb_per_day(DEFAULT_HEARTBEAT_S), 1.05, "{:.2f} MB", _WITH_HEADERS)
     yield at_most("30 idle days with `--heartbeat 10m`", 30 * mb_per_day(600), 3, "{:.2f} MB", _WITH_HEADERS)

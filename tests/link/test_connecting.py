@@ -9,9 +9,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import paho.mqtt.client
 import pytest
 
+from podcourier.link import async_client
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import tls_context
@@ -115,6 +118,28 @@ def test_a_long_heartbeat_keeps_within_azures_keepalive(tmp_path, cleanup, start
     start("edge", *site, "--broker", broker.url, "--heartbeat", "1d")
     wait_until(lambda: "podcourier-edge" in broker.process.log)
     assert "k1160" in broker.process.log
+
+
+def test_only_a_link_that_gets_no_answers_is_pinged(tmp_path, cleanup, monkeypatch):
+    broker = Mosquitto(tmp_path, "allow_anonymous true\nlog_type all")
+    cleanup.callback(broker.kill)
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(paho.mqtt.client, "time_func", clock.monotonic)
+    monkeypatch.setattr(async_client, "time", clock)
+
+    async def pings_in_two_minutes(topic):
+        async with connect_async(Broker.parse(broker.url), topic, keepalive=100, session="1") as client:
+            await client.subscribe("answered")
+            for _ in range(4):
+                clock.now += 30
+                client._client.loop_misc()
+                await client.publish(topic, b"heartbeat")
+                if topic == "answered":
+                    await anext(client.messages)
+        broker.process.wait_for_log(f"Received DISCONNECT from podcourier-{topic}-1")
+        return broker.process.log.count(f"Received PINGREQ from podcourier-{topic}-1")
+
+    assert [asyncio.run(pings_in_two_minutes(topic)) for topic in ("answered", "unanswered")] == [0, 1]
 
 
 def test_a_request_has_at_most_eight_filters_as_aws_requires(tmp_path, cleanup):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing
@@ -65,6 +66,8 @@ class AsyncClient(aiomqtt.Client):
         self, client: Any, userdata: Any, mid: int, reason_code: ReasonCode, properties: Any
     ) -> None:
         self.last_puback = reason_code
+        # paho does not count a publish as traffic, and would ping a busy link once in each keep-alive.
+        client._last_msg_out = time.monotonic()
         super()._on_publish(client, userdata, mid, reason_code, properties)
 
     def _on_disconnect(self, *arguments: Any, **settings: Any) -> None:
