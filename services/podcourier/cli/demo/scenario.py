@@ -113,10 +113,15 @@ class Scenario:
             step()
             at = datetime.now(UTC)
             self._wait_until(lambda state: state.outboxes[node].held > len(outage.events), "the outbox")
-            state = self._wait_until(lambda state: state.outboxes[node].logs_held > 0, "the crash's log")
+            self._wait_until(lambda state: state.outboxes[node].logs_held > 0, "the crash's log")
             outage.events.append(PodEvent(at, what))
             # A pod that is down for less than --alert-after is no incident.
             self._pause(max(self._pace, ALERT_AFTER_S * 2.5 if step == site.back_off else 0))
+        # On a busy machine the others can be overdue for a moment, which a pipe would keep.
+        others = REGIONS.keys() - {node}
+        state = self._wait_until(
+            lambda state: not any(state.nodes[each]["stale"] for each in others), "the other shops"
+        )
         self._screen.checkpoint(self._tables(state))
         return outage
 
