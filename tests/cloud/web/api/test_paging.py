@@ -51,7 +51,7 @@ def night(module_db):
 def test_the_natural_order():
     names = ["1", "2", "10", "a", "a-2-z", "a-10-b", "A01", "a1", "a2", f"a{'9' * 30}", "B", "c"]
 
-    assert sorted(names[::-1], key=natural) == names
+    assert sorted(set(names), key=natural) == names
 
 
 @pytest.mark.parametrize(("endpoint", "parameters"), LISTS)
