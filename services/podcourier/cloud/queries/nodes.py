@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from sqlalchemy import Connection, case, func, select
 
-from podcourier.cloud.queries.fetching.paging import Key, Page, Window, in_order, page_of_rows
+from podcourier.cloud.queries.fetching.paging import Key, Page, Window, page_of_rows, sort_key
 from podcourier.cloud.queries.fetching.rows import NamedRow, Query, RowDict, fetch_all
 from podcourier.cloud.queries.pods import select_troubled
 from podcourier.cloud.queries.selection.filters import Condition, Filter
@@ -85,7 +85,7 @@ def _with_details(connection: Connection, wanted: Filter) -> Sequence[NamedRow]:
 
 
 def worst_first(connection: Connection, wanted: Filter) -> list[NamedRow]:
-    return sorted(_with_details(connection, wanted), key=lambda node: in_order(_urgency(node)))
+    return sorted(_with_details(connection, wanted), key=lambda node: sort_key(_urgency(node)))
 
 
 def page(connection: Connection, wanted: Filter, window: Window, by_name: bool) -> Page:

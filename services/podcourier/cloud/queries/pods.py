@@ -116,7 +116,9 @@ def page(connection: Connection, wanted: Filter, window: Window, by_name: bool) 
         rank = case((_pod.stale, 1), else_=0)
     elif not by_name and (wanted.nodes or wanted.workload):
         rank = case((_POD_HEALTH["down"], 0), else_=1)
-    keys = select(rank.label("rank"), _pod.name, _pod.node, _pod.uid).where(*conditions)
+    # Unlike the view, the table gives the names from an index alone.
+    pod = _pod if conditions else pod_rows.c
+    keys = select(rank.label("rank"), pod.name, pod.node, pod.uid).where(*conditions)
     found = page_of_keys(connection, keys, window)
     return found.of(_page_items(connection, [(node, uid) for _, _, node, uid in found.items]))
 

@@ -6,12 +6,7 @@ from typing import Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, case, func, literal_column, select, text
 
-from podcourier.cloud.queries.fetching.paging import (
-    Page,
-    Window,
-    page_newest_first,
-    page_of_keys,
-)
+from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first, page_of_keys
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
@@ -98,18 +93,17 @@ def page(connection: Connection, wanted: Filter, window: Window) -> Page:
         func.count().label("pods"),
         func.count().filter(_pod.health == "down").label("not_ready"),
         func.count().filter(_pod.stale).label("stale"),
-    ).where(_pod.workload.in_(on_page), *of_pods)
-    absences = select(_workload.workload, func.count().label("absent"))
-    absences = absences.where(_workload.workload.in_(on_page), is_absent, *of_workloads)
+    ).where(among(_pod.workload, on_page), *of_pods)
     zeros = dict.fromkeys(("nodes", "pods", "not_ready", "stale", "absent"), 0)
-    items: dict[str, RowDict] = {each: {"workload": each} | zeros for each in on_page}
-    for query in (pod_counts.group_by(_pod.workload), absences.group_by(_workload.workload)):
-        for row in fetch_all(connection, query):
-            items[row["workload"]] |= row
-    for item in items.values():
-        item["health"] = dict.fromkeys(WORST_FIRST, 0)
+    items: dict[str, RowDict] = {
+        each: {"workload": each, **zeros, "health": dict.fromkeys(WORST_FIRST, 0)} for each in on_page
+    }
+    for row in fetch_all(connection, pod_counts.group_by(_pod.workload)):
+        items[row["workload"]] |= row
     key = _workload.workload, _workload.health
-    healths = select(*key, func.count()).where(_workload.workload.in_(on_page), *of_workloads).group_by(*key)
-    for workload, health, count in connection.execute(healths):
+    healths = select(*key, func.count(), func.count().filter(is_absent)).group_by(*key)
+    healths = healths.where(among(_workload.workload, on_page), *of_workloads)
+    for workload, health, count, absent in connection.execute(healths):
         items[workload]["health"][health] = count
+        items[workload]["absent"] += absent
     return found.of(items.values())

@@ -4,9 +4,14 @@ from contextlib import closing
 from itertools import pairwise
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sqlalchemy import select
 
-from podcourier.cloud.queries.fetching.natural_order import natural
+from podcourier.cloud.queries.fetching.natural_order import key_prefix, natural
+from podcourier.cloud.queries.fetching.paging import Window, page_of_keys
 from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.schema import views
 from podcourier.cloud.web.endpoints import ENDPOINTS
 from tests.cloud.web.night import play_night
 from tests.support.samples.sites import FakeSite, assess, record, removal
@@ -54,6 +59,14 @@ def test_the_natural_order():
     assert sorted(set(names), key=natural) == names
 
 
+@given(st.lists(st.text("aAß-019", max_size=11), max_size=12))
+def test_names_with_one_prefix_are_neighbours(names):
+    prefixes = [key_prefix(name) for name in sorted(names, key=natural)]
+
+    assert prefixes == sorted(prefixes)
+    assert all(natural(name).startswith(key_prefix(name)) for name in names)
+
+
 @pytest.mark.parametrize(("endpoint", "parameters"), LISTS)
 def test_cursors_both_ways_and_offsets_give_the_same_pages(night, endpoint, parameters):
     whole = read(night, endpoint, limit=500, **parameters)["items"]
@@ -66,6 +79,19 @@ def test_cursors_both_ways_and_offsets_give_the_same_pages(night, endpoint, para
         assert read(night, endpoint, limit=limit, offset=page["offset"], **parameters) == page
         assert read(night, endpoint, limit=limit, before=page["previous"], **parameters) == earlier
     assert read(night, endpoint, offset=len(whole) + 7, **parameters)["items"] == []
+
+
+@pytest.mark.parametrize("limit", [1, 14])
+def test_sorting_only_the_part_around_a_page_gives_the_same_page(night, limit):
+    pod = views.pods.c
+    keys = select((pod.restarts % 3).label("rank"), (pod.name + pod.node).label("name"), pod.node, pod.uid)
+    with night.reading() as connection:
+        for offset in range(0, 42, 5):
+            page = page_of_keys(connection, keys, Window(limit, offset))
+            for start in ({"offset": offset}, {"after": page.next}, {"before": page.previous}):
+                window = Window(limit, **start)
+                whole = page_of_keys(connection, keys, window)
+                assert page_of_keys(connection, keys, window, sorted_whole=0) == whole
 
 
 def test_names_sort_naturally_across_pages(database):

@@ -9,8 +9,10 @@ Neither database orders names naturally, so lists of names are ordered here, and
 
 import base64
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 from sqlalchemy import BigInteger, ColumnElement, Connection, func, literal, literal_column, select, tuple_
 
-from podcourier.cloud.queries.fetching.natural_order import natural
+from podcourier.cloud.queries.fetching.natural_order import PREFIX_LENGTH, key_prefix, natural
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.timestamps import Timestamp
@@ -82,20 +84,22 @@ def _page(items: list[_Row], key: Callable[[_Row], Key], offset: int, total: int
     return Page(items, total, offset, previous, following)
 
 
-def in_order(key: Sequence[Any]) -> Key:
+def sort_key(key: Sequence[Any]) -> Key:
     return tuple([natural(each) if isinstance(each, str) else each for each in key])
 
 
 def _count_before(window: Window, ordered: list[Key], cursor: Key | None) -> int:
-    return (bisect_left if window.before else bisect_right)(ordered, in_order(cursor)) if cursor else 0
+    """`ordered` and `cursor` hold sort keys, not names."""
+    return (bisect_left if window.before else bisect_right)(ordered, cursor) if cursor else 0
 
 
 def page_of_rows(
     rows: Iterable[_Row], key: Callable[[_Row], Key], types: Sequence[type], window: Window
 ) -> Page:
     """For a list that is in memory. `types` are those of a key's parts."""
-    ordered = sorted(((in_order(key(row)), row) for row in rows), key=itemgetter(0))
-    span = window.span(_count_before(window, [each for each, _ in ordered], window.cursor(types)))
+    ordered = sorted(((sort_key(key(row)), row) for row in rows), key=itemgetter(0))
+    cursor = window.cursor(types)
+    span = window.span(_count_before(window, [each for each, _ in ordered], cursor and sort_key(cursor)))
     return _page([row for _, row in ordered[span]], key, span.start, len(ordered))
 
 
@@ -110,28 +114,60 @@ def _fetch_packed(connection: Connection, query: Query) -> list[list[Any]]:
     return found
 
 
-def page_of_keys(connection: Connection, keys: Query, window: Window) -> Page:
+class _Part(NamedTuple):
+    """Neighbouring rows of a list, in any order."""
+
+    keys: list[list[Any]]
+    start: int  # How many rows come before them.
+    total: int
+
+
+def _part_around(connection: Connection, keys: Query, window: Window, cursor: Key | None) -> _Part:
+    """Count the rows by rank and by the prefix of their name. Read only the groups that the page reaches."""
+    rank, name, *_ = columns = keys.subquery().c
+    start_of_name = func.substr(name, literal_column("1"), literal_column(str(PREFIX_LENGTH)))
+    counted = _fetch_packed(
+        connection, select(rank, start_of_name, func.count()).group_by(rank, start_of_name)
+    )
+    group_of = {(each_rank, start): (each_rank, key_prefix(start)) for each_rank, start, _ in counted}
+    sizes: Counter[Key] = Counter()
+    for each_rank, start, count in counted:
+        sizes[group_of[each_rank, start]] += count
+    groups = sorted(sizes)
+    starts = [0, *accumulate(sizes[each] for each in groups)]
+    first, last = window.offset, window.offset + window.limit
+    if cursor:  # It may lie anywhere in its group.
+        at = bisect_left(groups, (cursor[0], key_prefix(cursor[1])))
+        first, last = window.span(starts[at]).start, window.span(starts[min(at + 1, len(groups))]).stop
+    low = bisect_right(starts, first) - 1
+    reached = set(groups[low : bisect_left(starts, last)])
+    near = {each for each, group in group_of.items() if group in reached}
+    found = _fetch_packed(
+        connection, select(*columns).where(among(start_of_name, {start for _, start in near}))
+    )
+    return _Part([key for key in found if (key[0], key[1][:PREFIX_LENGTH]) in near], starts[low], starts[-1])
+
+
+def page_of_keys(connection: Connection, keys: Query, window: Window, sorted_whole: int = 20_000) -> Page:
     """`keys` selects an integer `rank`, a name, and more names that tell its rows apart. The items are its rows.
 
-    A fleet repeats its names at every site. So each name is sorted once, and only the page's names are read in full.
+    Of a list that is longer than `sorted_whole`, only the part around the page is sorted.
     """
-    rank, name, *others = rows = keys.subquery().c
-    cursor = window.cursor([int, str, *(str for _ in others)])
-    counted = _fetch_packed(connection, select(rank, name, func.count()).group_by(rank, name))
-    groups = sorted((each_rank, natural(each), each, count) for each_rank, each, count in counted)
-    starts = [0, *accumulate(count for *_, count in groups)]
-    if cursor:  # It may lie anywhere in its group.
-        at = bisect_left(groups, in_order(cursor[:2]))
-        first, last = window.span(starts[at]).start, window.span(starts[min(at + 1, len(groups))]).stop
-    else:
-        first, last = window.offset, window.offset + window.limit
-    low, high = bisect_right(starts, first) - 1, bisect_left(starts, last)
-    near = {(each_rank, each) for each_rank, _, each, _ in groups[low:high]}
-    found = _fetch_packed(connection, select(*rows).where(among(name, {each for _, each in near})))
-    ordered = sorted((in_order(key), tuple(key)) for key in found if (key[0], key[1]) in near)
-    span = window.span(starts[low] + _count_before(window, [each for each, _ in ordered], cursor))
-    on_page = ordered[span.start - starts[low] : span.stop - starts[low]]
-    return _page([key for _, key in on_page], tuple, span.start, starts[-1])
+    cursor = window.cursor([int, *(str for _ in keys.selected_columns[1:])])
+    found = _fetch_packed(connection, keys.limit(sorted_whole + 1))
+    part = _Part(found, 0, len(found))
+    if part.total > sorted_whole:
+        part = _part_around(connection, keys, window, cursor)
+    cached = cache(natural)  # A fleet repeats its names at every site.
+
+    def sorts_by(key: Sequence[Any]) -> Key:
+        return key[0], *map(cached, key[1:3]), *key[3:]  # What follows the second name only breaks ties.
+
+    ordered = sorted((sorts_by(key), tuple(key)) for key in part.keys)
+    before = _count_before(window, [each for each, _ in ordered], cursor and sorts_by(cursor))
+    span = window.span(part.start + before)
+    on_page = ordered[span.start - part.start : span.stop - part.start]
+    return _page([key for _, key in on_page], tuple, span.start, part.total)
 
 
 def _bound(column: ColumnElement[Any], number: int) -> ColumnElement[Any]:
