@@ -53,7 +53,7 @@ def _warnings(connection: Connection, scope: Filter, states: dict[str, str]) -> 
         known = {term for key, value in labels for term in (key, f"{key}={value}")}
         terms = map(str.strip, scope.node_selector.split(","))
         yield f"No site matches {scope.node_selector!r} yet.{_suggestion(terms, known)}"
-    if scope.workload:
+    if isinstance(scope.workload, str) and scope.workload:
         # What a site runs is unknown until it reports, so the rest of the fleet is the best guide.
         has_reported = any(state != "unseen" for state in states.values())
         known = _workload_names(connection, scope.sites_only() if has_reported else Filter())

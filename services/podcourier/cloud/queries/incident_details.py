@@ -124,7 +124,8 @@ def _outage_kind(connection: Connection, incident: RowDict) -> str | None:
     )
     if incident["ended_at"]:
         kinds = kinds.where(outage.since < incident["ended_at"])
-    return connection.scalar(kinds.order_by(outage.since.desc()).limit(1))
+    kind: str | None = connection.scalar(kinds.order_by(outage.since.desc()).limit(1))
+    return kind
 
 
 def find(connection: Connection, incident_id: int) -> RowDict | None:

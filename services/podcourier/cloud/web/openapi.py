@@ -50,7 +50,8 @@ def _operation(name: str, summary: str | None, parameters: list[Json], content: 
 
 
 def openapi_document(endpoints: Mapping[str, type[Parameters]]) -> Json:
-    answers = [Failure, *(each.answer for each in endpoints.values() if each.content_type == _JSON)]
+    answers: list[type[BaseModel]] = [Failure]
+    answers += [each.answer for each in endpoints.values() if each.content_type == _JSON]
     references, schemas = models_json_schema(
         [(each, "serialization") for each in answers],
         ref_template="#/components/schemas/{model}",

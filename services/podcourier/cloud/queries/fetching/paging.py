@@ -186,7 +186,7 @@ def page_newest_first(
     connection: Connection, query: Query, order: Sequence[ColumnElement[Any]], window: Window
 ) -> Page:
     """`order` has times and integers, and ends with the rows' id. `query` has that as `id`."""
-    counts = [func.count()]
+    counts: list[ColumnElement[int]] = [func.count()]
     if cursor := window.cursor([int] * len(order)):
         key, edge = tuple_(*order), tuple_(*map(_bound, order, cursor))
         counts.append(func.count().filter(key > edge if window.before else key >= edge))

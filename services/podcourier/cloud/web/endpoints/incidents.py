@@ -47,7 +47,7 @@ class ListIncidents(ListInTime):
 
     def page(self, connection: Connection, window: Window) -> Page:
         states = self.state or ("all" if self.since or self.until or self.id else "open",)
-        is_open = {("open",): True, ("ended",): False}.get(states)
+        is_open = "open" in states if states in (("open",), ("ended",)) else None
         is_muted = self.muted[0] if len(set(self.muted)) == 1 else None
         choice = incident_details.Choice(is_open, is_muted, self.kind, self.id)
         return incident_details.page(connection, self.to_filter(), window, choice)
