@@ -41,6 +41,8 @@ FLEET_REQUESTS = [
     "labels",
     "fleet?group_by=region",
     *(f"{name}?node_selector=region%3Dnorth" for name in ("fleet", "nodes", "workloads", "pods", "crashes")),
+    "workload?workload=pos",
+    "rollouts",
     "history?workload=pos&since=1d",
     "removed_pods?q=till",
 ]

@@ -1,8 +1,13 @@
 """Which differences between sites' images are a roll-out, on the API."""
 
+from contextlib import closing
+
 import pytest
 
+from podcourier.cloud.labels.writing import label_sites
+from podcourier.cloud.store.database import open_store
 from tests.support.samples.sites import FakeSite, assess, record
+from tests.support.web import served
 
 A, B = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 
@@ -41,6 +46,12 @@ def web_and_worker(web, worker):
     return change
 
 
+def pulling(change, position, image):
+    """Its spec names a new image, while the old one still runs."""
+    change["Pod"]["spec"]["containers"][position]["image"] = image
+    return change
+
+
 ENDED = [finished("till:1", phase="Failed", reason="Evicted"), finished("till:1", phase="Succeeded")]
 # The pods of sites a and b, and the images that the roll-out lists.
 CASES = {
@@ -68,31 +79,58 @@ CASES = {
         [web_and_worker("x:web1", "x:job")],
         ["x:web2", "x:web1"],
     ),
+    "one of two containers that shared a tag": (
+        [web_and_worker("x:2", "x:1")],
+        [web_and_worker("x:1", "x:1")],
+        ["x:2", "x:1"],
+    ),
+    "a new image that is still pulled": (
+        [pulling(till("till:1"), 0, "till:2")],
+        [till("till:2")],
+        ["till:2", "till:1"],
+    ),
+    "a pull beside another tag": (
+        [pulling(web_and_worker("x:web", "x:job1"), 1, "x:job2")],
+        [web_and_worker("x:web", "x:job1")],
+        ["x:job2", "x:job1"],
+    ),
 }
+BUILDS = {"shop-10": A, "shop-3": B, "shop-9": A}
 
 
-@pytest.mark.parametrize(("at_a", "at_b", "listed"), CASES.values(), ids=CASES)
-def test_the_list_and_the_workload_agree_on_a_roll_out(db, database, serve, at_a, at_b, listed):
-    FakeSite(database, "a").report(*at_a)
-    FakeSite(database, "b").report(*at_b)
-    assess(database)
-    client = serve(db)
+@pytest.fixture(scope="module")
+def client(module_db):
+    """Each case has two sites of its own, with its name as their label."""
+    labels = {node: {"case": "builds"} for node in BUILDS}
+    with closing(open_store(module_db)) as database:
+        for number, (case, (at_a, at_b, _)) in enumerate(CASES.items()):
+            for node, pods in ((f"a{number}", at_a), (f"b{number}", at_b)):
+                FakeSite(database, node).report(*pods)
+                labels[node] = {"case": case}
+        for node, build in BUILDS.items():
+            FakeSite(database, node).report(till("till:latest", build))
+        label_sites(database, labels)
+        assess(database)
+    with served(module_db) as serving:
+        yield serving
 
-    rollouts = client.api("rollouts")["items"]
-    assert [each["image"] for rollout in rollouts for each in rollout["images"]] == listed
-    containers = client.api("workload", workload="till")["containers"]
-    rolling = [each["images"] for each in containers if each["rolling_out"]]
-    assert [{node for each in images for node in each["nodes"]} for images in rolling] == [{"a", "b"}] * bool(
-        listed
-    )
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_list_and_the_workload_agree_on_a_roll_out(client, case):
+    listed, sites = CASES[case][2], f'case="{case}"'
+
+    rollouts = client.column("rollouts", "images", node_selector=sites)
+    assert [(each["image"], each["pods"]) for images in rollouts for each in images] == [
+        (image, 1) for image in listed
+    ]
+    containers = client.api("workload", workload="till", node_selector=sites)["containers"]
+    rolling = [image for each in containers if each["rolling_out"] for image in each["images"]]
+    assert sorted(node[0] for image in rolling for node in image["nodes"]) == (["a", "b"] if listed else [])
 
 
-def test_each_build_of_a_tag_is_named_and_counted(db, database, serve):
-    for node, build in (("a", A), ("b", B), ("c", A)):
-        FakeSite(database, node).report(till("till:latest", build))
-    client = serve(db)
-
-    [images] = client.column("rollouts", "images")
+def test_each_build_of_a_tag_is_named_with_its_sites_in_natural_order(client):
+    [images] = client.column("rollouts", "images", node_selector="case=builds")
     assert [(each["image_id"], each["pods"]) for each in images] == [(B, 1), (A, 2)]
-    [image] = client.api("workload", workload="till")["containers"][0]["images"]
-    assert image["several_builds"] and [each["nodes"] for each in image["builds"]] == [["a", "c"], ["b"]]
+    [image] = client.api("workload", workload="till", node_selector="case=builds")["containers"][0]["images"]
+    assert image["several_builds"] and image["nodes"] == ["shop-3", "shop-9", "shop-10"]
+    assert [each["nodes"] for each in image["builds"]] == [["shop-9", "shop-10"], ["shop-3"]]

@@ -4,14 +4,16 @@ A workload's containers are compared by their image's repository, whatever their
 more than one build is in a roll-out.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from podcourier.cloud.queries.fetching.natural_order import natural
+from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.store.schema import views
@@ -23,14 +25,19 @@ from podcourier_schemas.health.traits import Traits
 _container = views.containers.c
 _pod, _done = pod_rows.c, done_pod_rows.c
 _Key = TypeVar("_Key", bound=Hashable)
+_Item = TypeVar("_Item")
 
 
 class _Use(NamedTuple):
-    """The containers of `row.pods` pods that are alike."""
+    """A container of pods that are alike."""
 
-    row: NamedRow
+    workload: str
+    namespace: str
+    kind: str
     image: ContainerImage
-    compared_with: tuple[str, bool, str]  # The repository, whether it is an init container, and a name or "".
+    pod_images: tuple[str, ...]  # All that its pod runs.
+    pod_repeats_a_repository: bool
+    rows: list[NamedRow]  # Each counts its `pods`.
 
     @property
     def reference(self) -> str:
@@ -57,45 +64,65 @@ def _container_conditions(wanted: Filter) -> list[Condition]:
     ]
 
 
-def _use(row: NamedRow) -> _Use:
+def _use(rows: list[NamedRow]) -> _Use:
     """The view has the spec's image, which is ahead of what runs while a new one is pulled."""
+    row = rows[0]
     image = ContainerImage(row.name or "", row.image or "", row.image_id or "")
-    is_init = row.kind == "init"
-    running = (image._replace(image=each) for each in orjson.loads(row.images_json or "[]"))
+    pod_images = tuple(orjson.loads(row.images_json or "[]"))
+    running = (image._replace(image=each) for each in pod_images)
     related = [each for each in running if each.repository == image.repository]
-    if related and not is_init and not any(each.runs(image.image) for each in related):
+    # Of several tags of its repository, nothing says which is this container's. The spec's then stands.
+    if len(related) == 1 and row.kind != "init" and not related[0].runs(image.image):
         image = related[0]
-    # One pod may hold several tags of a repository, as app:web and app:worker. Only their names tell them apart.
-    needs_name = is_init or len(related) > 1 or not image.repository
-    return _Use(row, image, (image.repository, is_init, image.container if needs_name else ""))
+    repeats = row.total_containers > len({parse_image(each).repository for each in pod_images})
+    return _Use(row.workload, row.namespace, row.kind, image, pod_images, repeats, rows)
 
 
-def _uses(connection: Connection, wanted: Filter, *columns: ColumnElement[Any]) -> list[_Use]:
-    """The newest tag first."""
-    key = (
-        *_container["workload", "namespace", "name", "kind", "image", "image_id"],
-        _pod.images_json,
-        *columns,
-    )
-    query = select(*key, func.count().label("pods")).where(*_container_conditions(wanted)).group_by(*key)
-    return sorted(map(_use, connection.execute(query)), key=_version_order, reverse=True)
-
-
-def _version_order(use: _Use) -> tuple[list[tuple[int, str]], str, str]:
-    """Puts 1.10 after 1.9."""
-    parts = re.split("([0-9]+)", use.reference)
-    return [(len(part) if part.isdigit() else 0, part) for part in parts], use.image.image, use.build
-
-
-def _grouped(uses: Iterable[_Use], key: Callable[[_Use], _Key]) -> dict[_Key, list[_Use]]:
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     groups = defaultdict(list)
-    for use in uses:
-        groups[key(use)].append(use)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
 
 
-def _pods(uses: Iterable[_Use]) -> int:
-    return sum(use.row.pods for use in uses)
+def _uses(connection: Connection, wanted: Filter, *columns: ColumnElement[Any]) -> list[_Use]:
+    """The newest tag first. Each use has a row for each value of `columns`."""
+    key = (
+        *_container["workload", "namespace", "name", "kind", "image", "image_id"],
+        *_pod["images_json", "total_containers"],
+    )
+    query = select(*key, *columns, func.count().label("pods")).where(*_container_conditions(wanted))
+    alike = _grouped(connection.execute(query.group_by(*key, *columns)).all(), lambda row: row[: len(key)])
+    uses = map(_use, alike.values())
+    return sorted(uses, key=lambda use: (natural(use.reference), use.image.image, use.build), reverse=True)
+
+
+def _comparable(uses: list[_Use]) -> list[tuple[tuple[str, str, int, str], list[_Use]]]:
+    """Group by workload, repository, whether they are init containers, and name or "".
+
+    A pod may run one repository twice, as app:web and app:worker. Only their names then tell the two apart, at every
+    site. Elsewhere names do not count, since Compose puts its project's name in them.
+    """
+    in_one_pod = _grouped(
+        (use for use in uses if use.pod_repeats_a_repository and use.kind != "init"),
+        lambda use: (use.workload, use.image.repository, use.namespace, use.pod_images),
+    )
+    repeated = {key[:2] for key, each in in_one_pod.items() if len({use.image.container for use in each}) > 1}
+
+    def key(use: _Use) -> tuple[str, str, int, str]:
+        repository, is_init = use.image.repository, use.kind == "init"
+        needs_name = is_init or not repository or (use.workload, repository) in repeated
+        return use.workload, repository, int(is_init), use.image.container if needs_name else ""
+
+    return sorted(_grouped(uses, key).items())
+
+
+def _rows(uses: Iterable[_Use]) -> list[NamedRow]:
+    return [row for use in uses for row in use.rows]
+
+
+def _pods(rows: Iterable[NamedRow]) -> int:
+    return sum(row.pods for row in rows)
 
 
 def _has_several_builds(of_one_tag: list[_Use]) -> bool:
@@ -119,7 +146,7 @@ def _versions(uses: list[_Use]) -> list[RowDict]:
             version = next((by_digest[digest] for digest in digests if digest in by_digest), new)
             if version is new:
                 versions.append(new)
-            version["pods"] += _pods(alike)
+            version["pods"] += _pods(_rows(alike))
             by_digest |= dict.fromkeys(digests, version)
     return versions
 
@@ -127,39 +154,41 @@ def _versions(uses: list[_Use]) -> list[RowDict]:
 def _commonest_names(uses: list[_Use]) -> RowDict:
     pods = Counter[tuple[str, str, str]]()
     for use in uses:
-        pods[use.row.namespace, use.image.container, use.row.kind] += use.row.pods
+        pods[use.namespace, use.image.container, use.kind] += _pods(use.rows)
     namespace, container, kind = max(sorted(pods), key=pods.__getitem__)
     return {"namespace": namespace, "container": container, "kind": kind}
 
 
-def rollouts(connection: Connection, wanted: Filter) -> list[RowDict]:
-    """This is slow: it reads every pod that the filter selects."""
-    uses = (use for use in _uses(connection, wanted) if use.image.image)
-    groups = _grouped(uses, lambda use: (use.row.workload, use.compared_with))
-    return [
-        {"workload": workload} | _commonest_names(alike) | {"images": versions}
-        for (workload, _), alike in sorted(groups.items())
-        if len(versions := _versions(alike)) > 1
-    ]
-
-
-def _nodes(uses: Iterable[_Use]) -> list[str]:
-    return sorted({use.row.node for use in uses})
+def page_of_rollouts(connection: Connection, wanted: Filter, window: Window) -> Page:
+    """By workload and repository, which stay the same as a roll-out goes on. It reads every chosen pod."""
+    groups = _comparable([use for use in _uses(connection, wanted) if use.image.image])
+    rolling = [(key, uses) for key, uses in groups if len(_versions(uses)) > 1]
+    found = page_of_rows(rolling, lambda group: group[0], [str, str, int, str], window)
+    return found.of(
+        {"workload": uses[0].workload} | _commonest_names(uses) | {"images": _versions(uses)}
+        for _, uses in found.items
+    )
 
 
 def _image_summary(uses: list[_Use]) -> RowDict:
-    builds = _grouped(uses, lambda use: use.build)
+    node_order = cache(natural)
+
+    def nodes(rows: list[NamedRow]) -> list[str]:
+        return sorted({row.node for row in rows}, key=node_order)
+
+    rows = _rows(uses)
+    stale = [row for row in rows if row.stale]
     return {
         "image": uses[0].image.image or None,
-        "pods": _pods(uses),
-        "ready": _pods(use for use in uses if use.row.ready and not use.row.stale),
-        "stale": _pods(use for use in uses if use.row.stale),
-        "nodes": _nodes(uses),
-        "stale_nodes": _nodes(use for use in uses if use.row.stale),
+        "pods": _pods(rows),
+        "ready": _pods(row for row in rows if row.ready and not row.stale),
+        "stale": _pods(stale),
+        "nodes": nodes(rows),
+        "stale_nodes": nodes(stale),
         "several_builds": _has_several_builds(uses),
         "builds": [
-            {"image_id": min(use.image.image_id for use in alike) or None, "nodes": _nodes(alike)}
-            for _, alike in sorted(builds.items())
+            {"image_id": min(use.image.image_id for use in alike) or None, "nodes": nodes(_rows(alike))}
+            for _, alike in sorted(_grouped(uses, lambda use: use.build).items())
         ],
     }
 
@@ -179,6 +208,6 @@ def images_by_container(connection: Connection, wanted: Filter) -> list[RowDict]
             "rolling_out": len(_versions(alike)) > 1,
             "images": [_image_summary(same) for same in _grouped(alike, lambda use: use.reference).values()],
         }
-        for (repository, *_), alike in sorted(_grouped(uses, lambda use: use.compared_with).items())
+        for (_, repository, *_), alike in _comparable(uses)
     ]
-    return sorted(containers, key=lambda each: (each["kind"], each["container"]))
+    return sorted(containers, key=lambda each: (each["kind"], natural(each["container"])))

@@ -132,6 +132,15 @@ def test_by_name_a_change_of_health_moves_no_node(database):
     assert column(pages, "node") == [site.node for site in sites]
 
 
+def test_a_newer_image_repeats_no_roll_out(database):
+    old, new = FakeSite(database, "old"), FakeSite(database, "new")
+    old.report(record("db", image="db:1"), record("pos", image="pos:1"))
+    new.report(record("db", image="db:2"), record("pos", image="pos:2"))
+
+    pages = walk(database, "rollouts", lambda: new.report(record("db", image="db:3")), limit=1)
+    assert column(pages, "workload") == ["db", "pos"]
+
+
 def test_new_changes_repeat_no_row_of_history(database):
     site = FakeSite(database, "shop")
     site.report(*(record("pos", restarts=restarts) for restarts in range(6)))

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from podcourier.cloud.queries import images
-from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
+from podcourier.cloud.queries.fetching.paging import Page, Window
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint, ListOfWorkloads, NotFound, PageOf
 from podcourier.cloud.web.endpoints.parameters import NodeSelector, Text, Texts
 from podcourier_schemas.kubernetes import Json
@@ -74,9 +74,4 @@ class ListRollouts(ListOfWorkloads):
     answer = PageOf[Rollout]
 
     def page(self, connection: Connection, window: Window) -> Page:
-        return page_of_rows(
-            images.rollouts(connection, self.to_filter()),
-            lambda each: (each["workload"], each["container"], each["images"][0]["image"]),
-            [str, str, str],
-            window,
-        )
+        return images.page_of_rollouts(connection, self.to_filter(), window)
