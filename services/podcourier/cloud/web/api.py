@@ -64,12 +64,12 @@ def api_routes(reader: CachingReader, monitor: CachingReader, stats: Stats) -> l
 
     async def from_store(model: type[Endpoint], request: web.Request) -> bytes:
         endpoint = model.of(request.query.items())
-        # A slow answer is cached for long. With this in its key, it ends when the cloud stops or starts listening.
+        # A slow answer is cached for long, and must not be served once the cloud stops or starts listening.
         key = endpoint, await listens(_TIMEOUT_S)
         return await reader.get(key, endpoint.body, _TIMEOUT_S)
 
-    async def cloud(request: web.Request) -> bytes:
-        GetCloud.of(request.query.items())
+    async def cloud(_: web.Request) -> bytes:
+        # Each is copied first, because other threads write to it.
         problems = {part: problem for part, problem in dict(stats.problems).items() if problem}
         try:
             listening = await listens(_CLOUD_TIMEOUT_S)
@@ -77,14 +77,16 @@ def api_routes(reader: CachingReader, monitor: CachingReader, stats: Stats) -> l
             listening, problems = False, {"store": str(error)} | problems
         current = listening and not problems.keys() & {"broker", "store"}
         body = {"version": __version__, "now": datetime.now(UTC), "current": current, "problems": problems}
-        warnings = {part: warning for part, warning in stats.warnings.items() if warning}
-        ends = {holder: datetime.fromtimestamp(at, UTC) for holder, at in stats.certificates_until.items()}
+        warnings = {part: warning for part, warning in dict(stats.warnings).items() if warning}
+        ends = {
+            holder: datetime.fromtimestamp(at, UTC) for holder, at in dict(stats.certificates_until).items()
+        }
         return to_json(body | {"warnings": warnings, "certificates": ends})
 
     async def document(_: web.Request) -> bytes:
         return _document()
 
-    async def unknown(request: web.Request) -> bytes:
+    async def unknown(_: web.Request) -> bytes:
         raise NotFound(f"There is no such endpoint. /api/v1/ has {in_words(list(handlers), 'and')}.")
 
     handlers = {

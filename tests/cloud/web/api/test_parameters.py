@@ -29,6 +29,7 @@ NEEDED = {"node": "shop-001", "uid": "uid-pos", "workload": "pos", "id": "1", "s
         ("node_workloads", {"health": ["down", "unknown"], "workload": "pos"}, 5),
         ("workload_history", {"node": ["shop-010", "shop-011"], "health": ["up", "done"]}, 6),
         ("history", {"node": ["shop-010", "shop-011"]}, 6),
+        ("history", {"uid": ["uid-db", "none"], "node": ["shop-010", "shop-011"]}, 2),
         ("history", {"workload": "pos", "since": ["1d", "5h"], "until": ["now", "2h"]}, 3),
     ],
 )
@@ -53,7 +54,7 @@ def test_a_parameter_given_twice_means_both(shops, endpoint, parameters, total):
         ("history?before=Wy0xXQ", "That cursor is not from this list. .*"),
         ("incidents?muted=maybe", "`muted` cannot be 'maybe'. It must be true or false."),
         ("fleet?node_selector=a%3Db,", "`node_selector`: Cannot read the site selector .*"),
-        ("cloud?x=1", "There is no parameter 'x'. This endpoint takes none."),
+        ("labels?x=1", "There is no parameter 'x'. This endpoint takes node_selector."),
         (f"pods?q={'a+' * 17}", "`q` takes up to 16 words. .*"),
     ],
 )
@@ -79,6 +80,11 @@ def test_an_odd_value_of_any_parameter_is_answered_or_plainly_refused(shops, nam
         for value in {*accepted[:1], *accepted[-2:]} if parameter in ("since", "until") else accepted[:1]:
             query = urlencode(needed | {parameter: value})
             assert shops.get(f"/api/v1/{name}?{query}").status in (200, 400, 404), query
+
+
+@pytest.mark.parametrize("path", ["incident?id=", "history?node=shop-001&outage="])
+def test_the_largest_id_is_not_found(shops, path):
+    assert shops.get(f"/api/v1/{path}{2**53 - 1}").status == 404
 
 
 def test_an_unknown_endpoint_is_told_which_there_are(shops):

@@ -39,7 +39,7 @@ def _in_status(word: str) -> list[str]:
         address = ipaddress.ip_address(word)
     except ValueError:
         return []
-    return [f'ip":"{form}"' for form in sorted({word, str(address), address.exploded})]
+    return [f'ip":"{form}"' for form in sorted({word, str(address)})]
 
 
 def finds_pod(search: str, name: _Text, uid: _Text, status_json: _Text) -> ColumnElement[bool]:

@@ -89,7 +89,7 @@ class Parameters(BaseModel):
 
     @classmethod
     def _takes(cls) -> str:
-        return f"This endpoint takes {in_words(list(cls.model_fields) or ['none'], 'and')}."
+        return f"This endpoint takes {in_words(list(cls.model_fields), 'and')}."
 
     @classmethod
     def _value(cls, name: str, values: list[str]) -> str | list[str]:

@@ -15,7 +15,7 @@ class Cloud(BaseModel):
     warnings: dict[str, str] = Field(
         description="By part: what still works, and will fail unless someone acts."
     )
-    certificates: dict[str, datetime] = Field(description="When the `broker`'s, `cloud`'s and `CA`'s end.")
+    certificates: dict[str, datetime] = Field(description="When each ends: `broker`, `cloud` and `CA`.")
 
 
 class GetCloud(Parameters):

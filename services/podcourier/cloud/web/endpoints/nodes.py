@@ -57,7 +57,7 @@ class ListNodes(PagedEndpoint):
         return nodes.page(connection, self.to_filter(), window, self.sort == "name")
 
 
-class Spell(BaseModel):
+class NodeInterval(BaseModel):
     """A row of `node_history`."""
 
     id: int
@@ -76,7 +76,7 @@ class Reject(BaseModel):
 
 class NodeInFull(Node, Answer):
     workloads: list[NodeWorkload] = Field(description=f"The worst {_MAX_WORKLOADS}.")
-    spells: list[Spell] = Field(description="The newest 500 of the last week.")
+    spells: list[NodeInterval] = Field(description="The newest 500 of the last week.")
     rejects: list[Reject] = Field(description="The last ten.")
 
 
