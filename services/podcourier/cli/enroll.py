@@ -16,12 +16,13 @@ from podcourier.cli.options.common import DURATION, PATH, is_from_variable, opti
 from podcourier.cli.options.source import PATTERN
 from podcourier.cli.output.tables import age
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
-from podcourier.enroll.settings import DEFAULT_IMAGE, EnrollFlags
+from podcourier.enroll.settings import DEFAULT_IMAGE, DEFAULT_LIFETIME_DAYS, EnrollFlags, FleetSettings
 from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier.terminal import some_of
 
 if TYPE_CHECKING:
     from podcourier.enroll.fleet import EnrollResult
+    from podcourier.enroll.ledger import Ledger
 
 
 @click.command()
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 @option(
     "--valid-for",
     type=DURATION,
-    default="3650d",
+    default=f"{DEFAULT_LIFETIME_DAYS}d",
     help="How long new certificates last. With no SITE, also those of sites that join.",
 )
 @option("--renew", is_flag=True, help="New keys for these sites; with none, for the broker, cloud and feed.")
@@ -68,6 +69,7 @@ def command(
       podcourier enroll shop-3 --out fleet --db postgres://podcourier@db/podcourier
       podcourier enroll shop-1 --out fleet --renew
     """
+    from podcourier.enroll.authority import read_authority
     from podcourier.enroll.fleet import enroll
 
     nodes = list(dict.fromkeys(map(site_name, sites)))
@@ -80,6 +82,8 @@ def command(
     flags = replace(flags, crash_logs=given.get("crash_logs"), redact=given.get("redact", ()))
     source = click.get_current_context().get_parameter_source("valid_for")
     for_joining = source is ParameterSource.COMMANDLINE and not nodes and not renew
+    may_move = not is_new_fleet and (flags.address or flags.topic_prefix)
+    before = read_authority(out).ledger if may_move else None
     with ExitStack() as cleanup:
         database = None
         if db is not None:
@@ -117,6 +121,18 @@ def command(
         click.echo(f"PODCOURIER_{name.upper()} was not used: the fleet keeps {shown}. {cure}", err=True)
     for step in _next_steps(settings.url, written, has_store=db is not None):
         click.echo(step, err=True)
+    if before and (joined := _joined_with_old_address(before, settings)):
+        click.echo(
+            f"  boxes   {some_of(joined)} joined with the old address or prefix. At each, run install.sh again "
+            "from an invitation's folder.",
+            err=True,
+        )
+
+
+def _joined_with_old_address(before: "Ledger", settings: FleetSettings) -> list[str]:
+    if (before.settings.url, before.settings.topic_prefix) == (settings.url, settings.topic_prefix):
+        return []
+    return sorted(key.name for key in before.unrevoked_keys() if key.join)
 
 
 def _next_steps(url: str, written: "list[EnrollResult]", *, has_store: bool) -> Iterator[str]:

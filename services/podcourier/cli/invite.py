@@ -13,6 +13,7 @@ import click
 from podcourier.cli.options.common import DURATION, PATH, option
 from podcourier.cli.output.tables import age, print_table
 from podcourier.enroll.identities import require_fits_certificate, site_name
+from podcourier.errors import PodcourierError
 from podcourier.terminal import counted, some_of
 from podcourier_schemas.times import format_time
 
@@ -70,12 +71,20 @@ def command(
       podcourier invite --out fleet --list
       podcourier invite --out fleet --revoke 3f9c2a71d0b4
     """
+    from podcourier.enroll.authority import explaining_file_errors
     from podcourier.enroll.inviting import invite
 
     now = datetime.now(UTC)
     creates = bool(labels) or any(flag is not None for flag in (uses, valid_for, replace))
     if creates + lists + (revoke is not None) > 1:
         raise click.UsageError("--list and --revoke go alone. Leave out the other flags.")
+    with explaining_file_errors(out):
+        has_fleet = (out / "ca").is_dir()
+    if not has_fleet:
+        raise PodcourierError(
+            f"There is no CA in {out}. Give --out the folder that `enroll` wrote, or start a fleet with "
+            f"`podcourier enroll --out {shlex.quote(str(out))} --broker mqtts://HOST:8883`."
+        )
     if lists:
         return _list(out, output, now)
     if revoke is not None:
@@ -106,16 +115,11 @@ def _next_steps(invited: "Invited", out: Path) -> Iterator[str]:
     ledger = invited.authority.ledger
     invitation, fleet = ledger.invitations[invited.id], shlex.quote(str(out))
     site, uses = invitation.site, invitation.uses
-    boxes = (
-        f"one box as {site}"
-        if site
-        else f"{uses:,} {'box' if uses == 1 else 'boxes'}"
-        if uses
-        else "any number of boxes"
-    )
+    boxes = "any number of boxes" if uses is None else "one box" if uses == 1 else f"{uses:,} boxes"
+    boxes += f" as {site}" if site else ""
     yield (
         f"Invitation {invited.id} admits {boxes} until {format_time(invitation.ends)}, "
-        f"with certificates for {age(invited.authority.joined_lifetime())}. Keep it secret."
+        f"with certificates for {age(ledger.joined_lifetime)}. Keep it secret."
     )
     if site and site not in ledger.names():
         guess = "".join(

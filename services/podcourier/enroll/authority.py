@@ -50,16 +50,16 @@ class Authority:
         return (self.ledger.issued[serial].expires - self.issued_at(serial)).total_seconds()
 
     def renewed_lifetime(self, serial: str, now: datetime) -> float:
-        """The certificate's own. For one of 0.1.0 the fleet's, within the bounds that its end allows."""
+        """The certificate's own, which for one of 0.1.0 is unknown.
+
+        That one gets the lifetime of the fleet's first certificate, but at least three times what it has left,
+        and at most what it had if it is as old as the CA. Too long is safer than too short.
+        """
         longest = self._lifetime(serial)
         if serials.issued_at(int(serial, 16)) is not None:
             return longest
         last_third = (self.ledger.issued[serial].expires - now).total_seconds()
-        return min(longest, max(self.joined_lifetime(), 3 * last_third))
-
-    def joined_lifetime(self) -> float:
-        """Unless one was set since, that of the fleet's first certificate."""
-        return self.ledger.joined_valid_for or self._lifetime(next(iter(self.ledger.issued)))
+        return min(longest, max(self._lifetime(next(iter(self.ledger.issued))), 3 * last_third))
 
     def end_after(self, now: datetime, valid_for: float) -> datetime:
         """No certificate outlives the CA."""

@@ -1,7 +1,12 @@
-"""Renders templates and writes files atomically. A key is never readable by others, even for a moment."""
+"""Renders templates and writes files atomically. A key is never readable by others, even for a moment.
+
+Root may write in a fleet's folder that is another user's, as with sudo or the signer's unit. The files stay that
+user's, or their commands and their Mosquitto could not read them.
+"""
 
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Mapping
 from importlib.resources import files
@@ -24,18 +29,33 @@ def read(path: Path) -> bytes:
         return b""
 
 
+def _owner_for(path: Path) -> tuple[int, int] | None:
+    """The user and group that root gives it to: those that it has, or else those of the fleet's CA."""
+    if os.geteuid() != 0:
+        return None
+    authorities = (each / "ca" for each in path.parents if os.path.exists(each / "ca" / "ledger.json"))
+    model = path if os.path.exists(path) else next(authorities, None)
+    if model is None or (status := model.stat()).st_uid == 0:
+        return None
+    return status.st_uid, status.st_gid
+
+
 def make_folder(path: Path, mode: int = EXECUTABLE) -> None:
     """Create it and any missing parents, writable only by their owner whatever the umask."""
     if not path.parent.exists():
         make_folder(path.parent)
+    owner = None if path.exists() else _owner_for(path)
     path.mkdir(mode, exist_ok=True)
+    if owner:
+        os.chown(path, *owner, follow_symlinks=False)
 
 
 def write(path: Path, text: str, mode: int = PUBLIC) -> bool:
     """Return whether its content changed."""
     content = os.fsencode(text)
     if read(path) == content:
-        path.chmod(mode)
+        if stat.S_IMODE(path.stat().st_mode) != mode:  # Only its owner may, even for no change.
+            path.chmod(mode)
         return False
     make_folder(path.parent)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -44,6 +64,8 @@ def write(path: Path, text: str, mode: int = PUBLIC) -> bool:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
+            if owner := _owner_for(path):
+                os.fchown(descriptor, *owner)
             os.fsync(descriptor)
         os.replace(temporary, path)
     except OSError:

@@ -78,7 +78,7 @@ def enroll(
         own_keys = {key.name: key for key in ledger.unrevoked_keys() if _is_in_use(key, ledger, now)}
         if renew:
             _require_enrolled(nodes, ledger, own_keys)
-        if also_for_joining and ledger.issued:
+        if also_for_joining and valid_for != ledger.joined_lifetime:
             ledger.upgrade()
             ledger.joined_valid_for = valid_for
         settings = ledger.settings = flags.apply_to(ledger.settings)
@@ -95,7 +95,7 @@ def enroll(
                 pairs[holder] = kept or authority.issue(holder.name, now, valid_for, hosts)
         authority.save()
         written = [_write(holder, pair, authority) for holder, pair in pairs.items()]
-        inviting.update_folders(authority, now)
+        inviting.update_folders(authority)
         return settings, [*written, *skipped, *_update_other_sites(out, holders, authority, now)]
 
 

@@ -97,11 +97,11 @@ def revoke(out: Path, invitation_id: str, now: datetime) -> list[str]:
         return sorted(key.name for key in ledger.joins()[invitation_id] if not ledger.newest(key).revoked)
 
 
-def update_folders(authority: Authority, now: datetime) -> None:
-    """Give the open invitations the fleet's present settings."""
+def update_folders(authority: Authority) -> None:
+    """Give the invitations the fleet's present settings. Boxes are upgraded from ended ones too."""
     ledger, settings = authority.ledger, authority.ledger.settings
-    for invitation_id, joined in ledger.joins().items():
-        if state_of(ledger.invitations[invitation_id], len(joined), now) != "open":
+    for invitation_id, issued in ledger.invitations.items():
+        if issued.revoked:
             continue
         path = _folder(authority.out, invitation_id) / FILE_NAME
         try:

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, model_validator
 
-from podcourier.enroll.settings import FleetSettings
+from podcourier.enroll.settings import DEFAULT_LIFETIME_DAYS, FleetSettings
 from podcourier_schemas.names import is_node_name
 
 MAX_REFUSALS = 1000
@@ -58,7 +58,7 @@ class Ledger(BaseModel):
     format: Literal[1, 2] = 1
     settings: FleetSettings
     issued: dict[str, IssuedCertificate] = {}  # By serial number. A renewed site has several.
-    joined_valid_for: float | None = None
+    joined_valid_for: float | None = None  # In seconds. None for the default.
     invitations: dict[str, IssuedInvitation] = {}  # By id.
     keys: dict[str, SiteKey] = {}  # By the public key's SHA-256.
     refusals: list[Refused] = []
@@ -70,6 +70,10 @@ class Ledger(BaseModel):
             if not has_certificates or (key.join and key.join.invitation not in self.invitations):
                 raise ValueError(f"an entry that {key.name} refers to is missing")
         return self
+
+    @property
+    def joined_lifetime(self) -> float:
+        return self.joined_valid_for or DEFAULT_LIFETIME_DAYS * 86_400
 
     def upgrade(self) -> None:
         self.format = 2

@@ -12,6 +12,7 @@ from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier_schemas.names import is_node_name
 
 DEFAULT_IMAGE = "podcourier:local"
+DEFAULT_LIFETIME_DAYS = 3650
 LOOPBACK = ("localhost", "127.0.0.1")
 # These values are written unquoted into env files, an ACL and shell scripts.
 _PLAIN_TOPIC = re.compile(r"[\w.-]+(/[\w.-]+)*", re.ASCII)

@@ -1,6 +1,7 @@
 """`podcourier invite`, and `enroll` and `forget` beside it."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ import pytest
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.identity.invitation import read_invitation
 from tests.enroll.fleets import DAY
-from tests.enroll.signer.boxes import Box, invite, ledger_of, parsed
+from tests.enroll.signer.boxes import Box, Direct, invite, ledger_of, parsed
 from tests.support.programs import ROOT, find_program
 
 
@@ -65,7 +66,7 @@ def test_a_slip_is_refused_and_writes_nothing(fleet, run, flags, cure):
 
 
 def test_invite_makes_no_new_fleet(run, tmp_path):
-    assert "There is no CA" in run("invite", "--out", tmp_path / "typo").err
+    assert "start a fleet with `podcourier enroll" in run("invite", "--out", tmp_path / "typo").err
     assert not (tmp_path / "typo").exists()
 
 
@@ -89,9 +90,33 @@ def test_enroll_with_no_site_sets_the_lifetime_of_those_that_join(fleet, signer,
     assert parsed(box.certificate).not_valid_after_utc == signer.now + 90 * DAY
 
 
-def test_an_open_invitation_follows_the_brokers_new_address(fleet, run):
-    path = Path(run("invite", "--out", fleet.out).out.strip())
-    run("enroll", "--out", fleet.out, "--broker", "mqtts://mqtt.example.com:8884")
+@pytest.mark.parametrize(("sites", "lifetime"), [(["kiosk"], "10y"), ([], "90d")])
+def test_a_fleets_first_enroll_sets_that_lifetime_only_with_no_site_too(run, tmp_path, sites, lifetime):
+    run("enroll", *sites, "--out", tmp_path, "--valid-for", "90d")
+    assert f"certificates for {lifetime}" in run("invite", "--out", tmp_path).err
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+def test_what_root_writes_in_another_users_fleet_stays_that_users(fleet, run):
+    for path in (fleet.out, *fleet.out.rglob("*")):
+        os.chown(path, 4321, 4321)
+    signer = Direct(fleet)
+    signer.signer.write_login(None, datetime.now(UTC))
+    assert signer.join(Box("shop-1"), invite(fleet, site="shop-1")) == "granted"
+    assert (
+        run("enroll", "kiosk", "--out", fleet.out).code
+        == run("forget", "shop-2", "--out", fleet.out).code
+        == 0
+    )
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in fleet.out.rglob("*")} == {(4321, 4321)}
+
+
+def test_a_used_up_invitation_follows_the_brokers_new_address_and_its_boxes_are_named(fleet, signer, run):
+    path = Path(run("invite", "--out", fleet.out, "--uses", 1).out.strip())
+    signer.join(Box("till"), read_invitation(path))
+    move = ("enroll", "--out", fleet.out, "--broker", "mqtts://mqtt.example.com:8884")
+    assert "till joined with the old address" in run(*move).err
+    assert "till" not in run(*move).err
     assert read_invitation(path).broker == "mqtts://mqtt.example.com:8884"
 
 

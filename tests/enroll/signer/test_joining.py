@@ -26,7 +26,7 @@ def revoked_at_the_broker(fleet):
     return revoked_serials(fleet.pair("ca"), (fleet.folder("broker") / "crl.pem").read_bytes())
 
 
-def test_a_box_gets_a_clients_certificate_for_its_name_and_the_fleets_lifetime(fleet, signer):
+def test_a_box_gets_a_clients_certificate_for_its_name_and_ten_years(fleet, signer):
     box, signer.now = Box("Till-7"), datetime.now(UTC).replace(microsecond=0)
     assert signer.join(box, invite(fleet)) == "granted"
 
@@ -36,7 +36,7 @@ def test_a_box_gets_a_clients_certificate_for_its_name_and_the_fleets_lifetime(f
     assert list(extensions[x509.ExtendedKeyUsage]) == [ExtendedKeyUsageOID.CLIENT_AUTH]
     assert not extensions[x509.BasicConstraints].ca
     assert x509.SubjectAlternativeName not in extensions
-    assert certificate.not_valid_after_utc == signer.now + 365 * DAY
+    assert certificate.not_valid_after_utc == signer.now + 3650 * DAY
     assert ledger_of(fleet).is_valid(serial_of(certificate), "till-7", signer.now)
 
 
@@ -99,7 +99,7 @@ def test_a_key_has_one_name_and_a_box_whose_certificate_expired_returns_with_it(
     signer.join(box, invitation)
     assert signer.join(Box("other", box.key), invitation) == "key-in-use"
 
-    signer.now = datetime.now(UTC) + 380 * DAY
+    signer.now = datetime.now(UTC) + 3700 * DAY
     assert signer.join(box, invitation) == "granted"
     assert parsed(box.certificate).not_valid_after_utc > signer.now
     revoke(fleet.out, "till", signer.now)
@@ -115,7 +115,7 @@ def test_replace_admits_one_box_under_that_name_and_revokes_the_old_key(fleet, s
     assert revoked_at_the_broker(fleet) == {serial_of(parsed(old.certificate))}
     assert not (fleet.folder("shop-1") / "site.key").exists()
     assert signer.join(Box("shop-1"), invitation) == "invitation-used-up"
-    signer.now = datetime.now(UTC) + 300 * DAY
+    signer.now = datetime.now(UTC) + 3000 * DAY
     assert (signer.renew(old), signer.renew(new)) == ("key-revoked", "granted")
 
 

@@ -84,22 +84,32 @@ def test_the_key_before_enroll_renew_renews_only_until_the_new_one_has(fleet, si
     assert signer.renew(old) == signer.renew(new) == "granted"
     signer.now += 250 * DAY
     assert (signer.renew(old), signer.renew(new)) == ("key-revoked", "granted")
+    signer.now += 250 * DAY
+    assert signer.join(old, invite(fleet)) == "key-revoked"
+
+
+def as_of_0_1_0(fleet, serial, ends):
+    """A box of shop-1 with a new key, whose certificate has no time of issue."""
+    like, key = fleet.pair("shop-1").certificate, signing.new_key()
+    builder = x509.CertificateBuilder(like.issuer, like.subject, key.public_key(), serial, EPOCH, ends)
+    pem = builder.sign(fleet.pair("ca").key, hashes.SHA256()).public_bytes(PEM).decode()
+    with open_authority(fleet.out, None, in_days(0)) as authority:
+        authority.ledger.issued[f"{serial:x}"] = IssuedCertificate(name="shop-1", expires=ends)
+        authority.save()
+    return Box("shop-1", signing.private_pem(key), pem)
+
+
+def test_a_key_that_0_1_0_replaced_does_not_renew_beside_its_successor(fleet, signer):
+    old, new = (as_of_0_1_0(fleet, serial, in_days(365)) for serial in (0xB, 0xA))
+    signer.now = in_days(250)
+    assert (signer.renew(new), signer.renew(old)) == ("granted", "key-revoked")
 
 
 @pytest.mark.parametrize(("issued", "days"), [(0, 30), (700, 365), (700, 3000)])
 def test_a_certificate_with_no_time_of_issue_keeps_its_lifetime_too(fleet, signer, issued, days):
     """As release 0.1.0 wrote them, that many days after the CA."""
-    start, pair = in_days(issued), fleet.pair("shop-1")
-    like, ends = pair.certificate, start + days * DAY
-    builder = x509.CertificateBuilder(
-        like.issuer, like.subject, like.public_key(), 0xABC, EPOCH, ends, like.extensions
-    )
-    pem = builder.sign(fleet.pair("ca").key, hashes.SHA256()).public_bytes(PEM).decode()
-    with open_authority(fleet.out, None, start) as authority:
-        authority.ledger.issued["abc"] = IssuedCertificate(name="shop-1", expires=ends)
-        authority.save()
-
-    box, signer.now = Box("shop-1", pair.key_pem, pem), start + days * 2 / 3 * DAY
+    start = in_days(issued)
+    box, signer.now = as_of_0_1_0(fleet, 0xABC, start + days * DAY), start + days * 2 / 3 * DAY
     assert signer.renew(box) == "granted"
     assert (end_of(box) - signer.now) / DAY == pytest.approx(days, abs=0.01)
 

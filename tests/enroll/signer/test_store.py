@@ -63,6 +63,7 @@ def test_a_box_joins_while_the_store_is_away_and_gets_its_labels_afterwards(flee
     with signer_with(fleet, db) as signer:
         assert signer.join(Box("till"), invite(fleet, LABELS)) == "granted"
         wait_until(lambda: "labels wait" in caplog.text)
+        assert "till joined while the store did not answer" in caplog.text
         obstacle.unlink()
         signer.join(Box("kiosk"), invite(fleet))
         settle(signer)
@@ -77,7 +78,7 @@ def test_a_name_that_reports_is_taken_and_one_that_is_only_labelled_is_free(flee
             node_rows.update().where(node_rows.c.node == "by-password").values(state="offline")
         )
     with signer_with(fleet, store) as signer:
-        wait_until(signer.store.reporting)
+        wait_until(lambda: signer.store.reporting().names)
         invitation = invite(fleet)
         assert signer.join(Box("by-password"), invitation) == "name-taken"
         assert signer.join(Box("expected"), invitation) == "granted"

@@ -4,14 +4,14 @@ A request's signatures have been verified. For a join, the first row that fits c
 
 | when                                      | the answer                                                  |
 |-------------------------------------------|-------------------------------------------------------------|
-| the key is revoked, or has another name   | a refusal                                                   |
+| the key is retired, or has another name   | a refusal                                                   |
 | the key is known                          | its newest certificate, or a fresh one if that has expired  |
 | the invitation is not open                | a refusal                                                   |
 | the invitation is `--replace`             | for its site a certificate, and the old ones are revoked    |
 | the name is forgotten, taken or reserved  | a refusal                                                   |
 | else                                      | a certificate                                               |
 
-Only a new key spends one of the invitation's uses.
+A key is retired once it is revoked or superseded. Only a new key spends one of the invitation's uses.
 
 A renewal keeps the key and the lifetime. A key gets a new certificate only when its newest is half over, so
 time bounds the ledger's growth, however many requests come.
@@ -53,6 +53,7 @@ class Decisions:
         self.authority, self._ledger, self._reporting = authority, authority.ledger, reporting
         self._names, self._forgotten = self._ledger.names(), set(self._ledger.forgotten())
         self._joined = {each: len(keys) for each, keys in self._ledger.joins().items()}
+        self._positions = {serial: position for position, serial in enumerate(self._ledger.issued)}
         self._first_serials: dict[str, list[str]] = {}  # By name, of each key that is in use.
         for key in self._ledger.unrevoked_keys():
             self._first_serials.setdefault(key.name, []).append(key.serials[0])
@@ -63,7 +64,7 @@ class Decisions:
         name, invitation = asked.lower(), self._ledger.invitations[invitation_id]
         state = state_of(invitation, self._joined[invitation_id], now)
         if known := self._ledger.keys.get(key_id(key)):
-            if self._ledger.newest(known).revoked:
+            if self._ledger.newest(known).revoked or self._is_superseded(known.name, known.serials[0]):
                 return refusal("key-revoked", name=known.name)
             if known.name != name:
                 return refusal("key-in-use", name=known.name)
@@ -100,7 +101,7 @@ class Decisions:
         if replaces:
             self._ledger.revoke(name, now)
         known = SiteKey(name=name, serials=[], certificate="", join=Join(invitation=invitation_id, at=now))
-        expires = self._certify(known, key, self.authority.joined_lifetime(), now)
+        expires = self._certify(known, key, self._ledger.joined_lifetime, now)
         self._joined[invitation_id] += 1
         self._names.add(name)
         self._forgotten.discard(name)
@@ -109,9 +110,8 @@ class Decisions:
     def renew(self, name: str, present: x509.Certificate, key: PublicKey, now: datetime) -> Grant | Refusal:
         """An expired certificate counts too: its site may have kept a connection while the signer was off."""
         serial, known = serial_of(present), self._ledger.keys.get(key_id(key))
-        if self._is_revoked(name, serial, known) or self._is_superseded(
-            name, known.serials[0] if known else serial
-        ):
+        first_serial = known.serials[0] if known else serial
+        if self._is_revoked(name, serial, known) or self._is_superseded(name, first_serial):
             return refusal("key-revoked", name=name)
         if known and known.name != name:
             return refusal("key-in-use", name=known.name)
@@ -147,8 +147,12 @@ class Decisions:
 
     def _is_superseded(self, name: str, first_serial: str) -> bool:
         """`enroll --renew` revokes nothing. Once its key has renewed, the site has it, and the old one may lapse."""
-        since = self.authority.issued_at(first_serial)
-        return any(self.authority.issued_at(each) > since for each in self._first_serials.get(name, ()))
+        own = self._order_of(first_serial)
+        return any(self._order_of(each) > own for each in self._first_serials.get(name, ()))
+
+    def _order_of(self, serial: str) -> tuple[datetime, int]:
+        """Certificates of 0.1.0 all have the same time of issue, so the ledger's order decides between them."""
+        return self.authority.issued_at(serial), self._positions.get(serial, len(self._positions))
 
     def _time_at(self, share: float, serial: str, expires: datetime) -> datetime:
         start = self.authority.issued_at(serial)

@@ -28,7 +28,7 @@ _MESSAGES: dict[Cause, str] = {
     + _OWN_NAME,
     "key-in-use": "This key already belongs to {name}. If this is that box, start it with --node {name}. "
     "If it is a copy, delete its identity folder.",
-    "key-revoked": "This key of {name} was revoked: the site was forgotten or replaced. "
+    "key-revoked": "This key of {name} was revoked: the site was forgotten, replaced or given a new key. "
     f"To admit this box again, {_REPLACE}",
     "not-due": "The certificate of {name} is not due for renewal until {due}. "
     "If the box asks again before then, check its clock.",

@@ -14,13 +14,13 @@ from podcourier.enroll import broker_folder, files, identities
 from podcourier.enroll.authority import Authority, explaining_file_errors, locked, read_authority
 from podcourier.enroll.certificates import issue
 from podcourier.enroll.fleet import delete_secrets
-from podcourier.enroll.signer.decisions import Decisions
+from podcourier.enroll.signer.decisions import Decisions, Grant
 from podcourier.enroll.signer.inbox import Inbox
 from podcourier.enroll.signer.requests import Reply, reply_to
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.identity.messages import Refusal
-from podcourier.terminal import counted
+from podcourier.terminal import counted, some_of
 from podcourier_schemas.times import format_time
 
 if TYPE_CHECKING:
@@ -75,14 +75,14 @@ class Signer:
         self.refresh()
         if not (self.inbox or self._must_reconcile or (self._store and self._store.has_written())):
             return []
-        reporting = self._store.reporting() if self._store and self.inbox.has_joins() else frozenset[str]()
+        reporting = self._store.reporting() if self._store and self.inbox.has_joins() else None
         with locked(self._out, wait=False) as is_taken:
             if not is_taken:
                 return []
             authority = self.refresh()
             _require_sane_clock(authority, now)
             version, self._version = self._version, None  # If anything fails, the ledger is read again.
-            decisions = Decisions(authority, reporting)
+            decisions = Decisions(authority, reporting.names if reporting else ())
             decided = [reply_to(request, decisions, now) for request in self.inbox.take(_BATCH)]
             replies = [reply for reply in decided if reply]
             self.unreadable += len(decided) - len(replies)
@@ -93,6 +93,8 @@ class Signer:
                 version = self._version_on_disk()
             for reply in replies:
                 self._log(reply)
+            if reporting and not reporting.is_current:
+                _warn_of_unchecked_names(replies)
             self._reconcile(replies)
             self._version = version
         return replies
@@ -134,6 +136,18 @@ class Signer:
             if not self._store and self.authority.ledger.invitations[reply.invitation or ""].labels:
                 notes += f" Its labels {_LABELS_WAIT}"
             log.info("%s joined with invitation %s, until %s.%s", name, reply.invitation, until, notes)
+
+
+def _warn_of_unchecked_names(replies: list[Reply]) -> None:
+    names = [
+        each.name for each in replies if isinstance(each.outcome, Grant) and each.outcome.kind == "joined"
+    ]
+    if names:
+        log.warning(
+            "%s joined while the store did not answer, so only the ledger was checked for the name. "
+            "Make sure that no site which logs in by password has it.",
+            some_of(names),
+        )
 
 
 def _require_sane_clock(authority: Authority, now: datetime) -> None:

@@ -28,6 +28,11 @@ _WAIT_S = 3.0
 _REPORTING = select(node_rows.c.node).where(node_rows.c.state != "unseen")
 
 
+class Reporting(NamedTuple):
+    names: frozenset[str]
+    is_current: bool  # If not, the names are those that were read last, or none.
+
+
 class _Writes(NamedTuple):
     sites: Mapping[str, str]  # By key id.
     labels: Mapping[str, Mapping[str, str]]  # By site.
@@ -48,7 +53,7 @@ class StoreSync:
         self._written: set[str] = set()
         self._reporting: frozenset[str] = frozenset()
         self._asked = self._answered = 0
-        self._is_late = False
+        self._is_late = self._has_failed = False
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -64,14 +69,14 @@ class StoreSync:
                 "The signer's thread for --db failed, with the error above. Start it again."
             )
 
-    def reporting(self) -> frozenset[str]:
-        """The names that have reported. While the store is away, those that were read last."""
+    def reporting(self) -> Reporting:
+        """The names that have reported. It waits for a slow store only once."""
         with self._changed:
             self._asked += 1
             self._changed.notify_all()
             if not self._is_late:
                 self._is_late = not self._changed.wait_for(lambda: self._answered == self._asked, _WAIT_S)
-            return self._reporting
+            return Reporting(self._reporting, not (self._is_late or self._has_failed))
 
     def follow(self, ledger: Ledger) -> None:
         """Have the store brought up to this ledger."""
@@ -111,11 +116,9 @@ class StoreSync:
             try:
                 self._step()
             except PodcourierError as error:
-                self._fault.report(
-                    f"{error} Until it works, joined sites' labels wait, and names are checked as last read."
-                )
+                self._fault.report(f"{error} Until it works, boxes still join, and their labels wait.")
                 with self._changed:
-                    self._answered = self._asked
+                    self._answered, self._has_failed = self._asked, True
                     self._changed.notify_all()
                     self._changed.wait_for(self._is_called, _RETRY_S)
             else:
@@ -137,7 +140,8 @@ class StoreSync:
         with self._database.reading() as connection:
             reporting = frozenset(connection.scalars(_REPORTING))
         with self._changed:
-            self._reporting, self._answered, self._is_late, writes = reporting, asked, False, self._writes
+            self._reporting, self._answered, writes = reporting, asked, self._writes
+            self._is_late = self._has_failed = False
             self._changed.notify_all()
         if writes is None:
             return

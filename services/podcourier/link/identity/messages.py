@@ -53,9 +53,8 @@ class JoinRequest(BaseModel, frozen=True):
     public_key: str  # PEM.
     # The broker lets a box read only the answers to its own client id, which must therefore be hard to guess.
     client_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")
-    probe: bool | None = (
-        None  # Changes nothing. The answer is the real refusal, or else one of cause "probe".
-    )
+    # A probe changes nothing. Its answer is the real refusal, or else one of cause "probe".
+    probe: bool | None = None
 
 
 class RenewRequest(BaseModel, frozen=True):
