@@ -57,18 +57,18 @@ def test_labels_wait_for_a_store_and_overwrite_nothing(fleet, signer, database, 
     assert (labels_in(database)["plain"], labels_in(database)["later"]) == ({"kind": "shop"}, LABELS)
 
 
-def test_a_box_joins_while_the_store_is_away_and_gets_its_labels_afterwards(fleet, tmp_path, caplog):
-    (obstacle := tmp_path / "volume").touch()
-    db = str(obstacle / "store.db")
-    with signer_with(fleet, db) as signer:
+def test_a_box_joins_with_no_store_and_gets_its_labels_once_the_cloud_has_made_one(fleet, tmp_path, caplog):
+    path = tmp_path / "store.db"
+    with signer_with(fleet, str(path)) as signer:
         assert signer.join(Box("till"), invite(fleet, LABELS)) == "granted"
         wait_until(lambda: "labels wait" in caplog.text)
         assert "till joined while the store did not answer" in caplog.text
-        obstacle.unlink()
-        signer.join(Box("kiosk"), invite(fleet))
-        settle(signer)
-    with closing(open_store(db)) as database:
-        assert labels_in(database) == {"till": LABELS}
+        assert f"There is no store at {path}" in caplog.text and not path.exists()
+
+        with closing(open_store(str(path))) as database:
+            signer.join(Box("kiosk"), invite(fleet))
+            settle(signer)
+            assert labels_in(database) == {"till": LABELS}
 
 
 def test_a_name_that_reports_is_taken_and_one_that_is_only_labelled_is_free(fleet, sqlite_database, store):

@@ -13,7 +13,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from podcourier.backoff import backoff
-from podcourier.enroll.authority import read_authority
 from podcourier.enroll.broker_folder import how_to_reload
 from podcourier.enroll.signer.inbox import Request
 from podcourier.enroll.signer.requests import Reply
@@ -165,6 +164,5 @@ def run_signer(out: Path, db: str | None, url: str | None, stop: threading.Event
         if db is not None:
             from podcourier.enroll.signer.store_sync import StoreSync
 
-            read_authority(out)  # A wrong --out must not make a new store.
             store = cleanup.enter_context(StoreSync(db, stop))
         Service(out, Signer(out, store), url).run(stop)

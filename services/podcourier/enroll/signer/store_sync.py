@@ -2,6 +2,8 @@
 
 It runs in a thread, so a store that is slow or away holds up no answer. The ledger says what the store still
 lacks, and is marked only after the commit. Writing twice is harmless, since no label is overwritten.
+
+It never creates or migrates the store. With a mistyped --db, the labels would go to a new one and count as written.
 """
 
 import logging
@@ -14,7 +16,7 @@ from sqlalchemy import select
 
 from podcourier.cloud.ingest import node_queries
 from podcourier.cloud.labels.writing import label_sites
-from podcourier.cloud.store.database import Database, prepare
+from podcourier.cloud.store.database import Database, read_store
 from podcourier.cloud.store.schema.tables import node_rows
 from podcourier.enroll.ledger import Ledger
 from podcourier.errors import PodcourierError
@@ -43,7 +45,7 @@ class StoreSync:
     """Its thread runs inside a `with` block. A bug in it sets `stop`, or the labels would wait unnoticed."""
 
     def __init__(self, db: str, stop: threading.Event) -> None:
-        self._database, self._is_prepared = Database(db), False
+        self._db, self._database, self._is_checked = db, Database(db), False
         self._fault, self._stop = FaultLog(log), stop
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._has_crashed = self._is_closed = False
@@ -132,9 +134,9 @@ class StoreSync:
         return self._is_closed or self._asked > self._answered
 
     def _step(self) -> None:
-        if not self._is_prepared:
-            prepare(self._database)
-            self._is_prepared = True
+        if not self._is_checked:
+            read_store(self._db).close()
+            self._is_checked = True
         with self._changed:
             asked = self._asked
         with self._database.reading() as connection:
