@@ -71,10 +71,11 @@ def test_only_the_brokers_own_ca_counts_and_what_was_seen_outlasts_the_broker(fl
     fleet.set_dates("ca", -DAY, 20 * DAY)
     fleet.ca.write_text(fleet.ca.read_text() + other.ca.read_text())
     broker, stats, now = fleet.start().broker("cloud"), Stats(), datetime.now(UTC)
-    watch = CertificateWatch(broker, 120, stats)
+    watch = CertificateWatch(broker, 0, stats)
     watch.read()
     watch.judge(now)
     assert [part for part, text in stats.warnings.items() if text] == ["CA certificate"]
+    assert (watch.read_interval(now), watch.read_interval(now - 20 * DAY)) == (0, 600)
     *_, tls = check_route(broker, 30, now)
     assert tls.verdict == "warning" and "the CA's certificate expires" in tls.detail
 

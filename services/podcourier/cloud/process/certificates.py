@@ -23,8 +23,8 @@ from podcourier.tasks import run_unless_stopped
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
-_LONGEST_HURRIED_PAUSE_S = 120.0
-_CALM_FACTOR = 5  # With nothing to warn of, handshakes are this much rarer.
+_HANDSHAKE_EVERY_S = 600.0
+_LONGEST_WHILE_WARNING_S = 120.0
 _RENEW = "Renew it (`podcourier enroll --out FLEET --renew`), and"
 _CURES = {
     "broker": f"{_RENEW} run the broker's install.sh",
@@ -43,7 +43,7 @@ def warning_for(holder: str, until: datetime, now: datetime) -> str | None:
 class CertificateWatch:
     def __init__(self, broker: Broker, alert_after: float, stats: Stats) -> None:
         self._broker, self._stats = replace(broker), stats  # A copy records its own TLS alerts.
-        self._pause_s = min(alert_after, _LONGEST_HURRIED_PAUSE_S)
+        self._alert_after = alert_after
         self._ends: dict[str, datetime] = {}
         self._faults = {holder: FaultLog(log) for holder in CERTIFICATE_PARTS}
 
@@ -55,11 +55,15 @@ class CertificateWatch:
                 self._note("cloud", CertificateInfo.read(self._broker.cert_file))
             elif time.monotonic() >= next_read:
                 run_unless_stopped(stop, self.read)
-                now = datetime.now(UTC)
-                is_calm = "broker" in self._ends and min(self._ends.values()) - now > WARN_WITHIN
-                next_read = time.monotonic() + self._pause_s * (_CALM_FACTOR if is_calm else 1)
+                next_read = time.monotonic() + self.read_interval(datetime.now(UTC))
             self.judge(datetime.now(UTC))
             stop.wait(_LOOK_EVERY_S)
+
+    def read_interval(self, now: datetime) -> float:
+        """Short while a warning stands or the broker's end is unknown, so that a renewal soon ends the incident."""
+        if "broker" in self._ends and min(self._ends.values()) - now > WARN_WITHIN:
+            return _HANDSHAKE_EVERY_S
+        return min(self._alert_after, _LONGEST_WHILE_WARNING_S)
 
     def read(self) -> None:
         self._note("cloud", CertificateInfo.read(self._broker.cert_file))
