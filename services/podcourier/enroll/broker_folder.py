@@ -1,7 +1,5 @@
 """Writes the broker's folder: Mosquitto's configuration, its ACL and the revocation list."""
 
-import os
-import pwd
 import shlex
 from pathlib import Path
 
@@ -47,7 +45,8 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
         "listener": f"{settings.port} 127.0.0.1" if is_local else settings.port,
         "max_packet_size": REPORT_WIRE_BYTES + _HEADROOM,
     }
-    in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": _user()})
+    user = _owner_of(folder / "broker.key")
+    in_place = files.render("broker/mosquitto.conf", values | {"folder": folder.resolve(), "user": user})
     installed = files.render("broker/mosquitto.conf", values | {"folder": _INSTALL_DIR, "user": "mosquitto"})
     script = files.render("broker/install.sh", {"folder": _INSTALL_DIR})
     changed = files.write(folder / "install.sh", script, files.EXECUTABLE)
@@ -55,8 +54,8 @@ def write_configuration(folder: Path, authority: Authority) -> bool:
     return files.write(folder / "mosquitto.conf", in_place) or changed
 
 
-def _user() -> str:
+def _owner_of(path: Path) -> str:
     try:
-        return pwd.getpwuid(os.geteuid()).pw_name
+        return path.owner()
     except KeyError:  # A container's user may have no name. Only a root Mosquitto uses the setting.
         return "mosquitto"

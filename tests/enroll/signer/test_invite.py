@@ -109,6 +109,7 @@ def test_what_root_writes_in_another_users_fleet_stays_that_users(fleet, run):
         == 0
     )
     assert {(path.stat().st_uid, path.stat().st_gid) for path in fleet.out.rglob("*")} == {(4321, 4321)}
+    assert "\nuser root\n" not in (fleet.folder("broker") / "mosquitto.conf").read_text()
 
 
 def test_a_used_up_invitation_follows_the_brokers_new_address_and_its_boxes_are_named(fleet, signer, run):

@@ -2,7 +2,8 @@
 
 Each sender has a queue and a token bucket of its own, and the queues are served in turn, so a flood costs only
 its sender. A sender is a site, which the broker's ACL vouches for, or an invitation, whose id only its holders
-know. Requests that name no invitation of ours share one sender. A request past a limit gets no answer.
+know. Boxes with one invitation share its limit: any holder can make keys, so nothing tells them apart. Requests
+that name no invitation of ours share one sender. A request past a limit gets no answer.
 """
 
 from collections import deque
