@@ -127,7 +127,7 @@ class StoreSync:
                 self._fault.clear("The store works again.")
                 with self._changed:
                     if not self._changed.wait_for(lambda: self._writes or self._is_called(), _REFRESH_S):
-                        # A site of 0.1.0, which cannot report its certificate's end, may have appeared.
+                        # An older agent, which cannot report its certificate's end, may have appeared.
                         self._writes = _Writes({}, {}, self._ends)
 
     def _is_called(self) -> bool:
