@@ -115,8 +115,8 @@ def _require_enrolled(nodes: Sequence[str], ledger: Ledger, own_keys: Mapping[st
         )
     if node := next((node for node in nodes if node in own_keys and own_keys[node].join), None):
         raise PodcourierError(
-            f"{node} joined by invitation and renews by itself, so nothing was renewed. "
-            f"For a new key, delete its identity folder, and give it the file from `podcourier invite --replace {node}`."
+            f"{node} joined by invitation and renews by itself, so nothing was renewed. For a new key, "
+            f"delete its identity folder, and give it the file from `podcourier invite --replace {node}`."
         )
 
 
