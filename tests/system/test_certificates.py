@@ -27,9 +27,13 @@ def fleet(tmp_path, cleanup):
 
 def test_each_end_is_told_while_all_works_and_is_over_after_a_renewal(fleet, start, store, site, cleanup):
     def incidents():
-        return ask(
-            store, "SELECT coalesce(node, workload), ended_at IS NULL, muted_by FROM incidents ORDER BY 1"
-        )
+        """A busy machine may add others, since --alert-after is so short."""
+        columns = "coalesce(node, workload), ended_at IS NULL, muted_by"
+        return ask(store, f"SELECT {columns} FROM incidents WHERE cause LIKE '%certificate%' ORDER BY 1")
+
+    def told_to_renew():
+        told = (each for message in list(hook.messages) for each in message["incidents"])
+        return {each["node"] or each["workload"] for each in told if "--renew" in each["cause"]}
 
     holders, parts = ("broker", "cloud", "shop-1"), ("broker certificate", "cloud certificate", "shop-1")
     for holder in holders:
@@ -50,13 +54,12 @@ def test_each_end_is_told_while_all_works_and_is_over_after_a_renewal(fleet, sta
     )
     [node] = json.loads(podcourier("get", "nodes", "--db", store, "-o", "json").stdout)
     assert datetime.fromisoformat(node["certificate_until"]) == ends["shop-1"] and not node["stale"]
-    assert [web.get(path).status for path in ("/healthz", "/readyz")] == [200, 200]
-    cloud = web.api("cloud")
-    assert cloud["problems"] == {} and set(cloud["warnings"]) == set(parts[:2])
+    wait_for_value(lambda: [web.get(path).status for path in ("/healthz", "/readyz")], [200, 200])
+    wait_for_value(lambda: web.api("cloud")["problems"], {})
+    assert set(web.api("cloud")["warnings"]) == set(parts[:2])
     calls = len(switch.requests)
     wait_until(lambda: len(switch.requests) > calls)
-    told = wait_until(lambda: [m for m in hook.messages if m["incidents"][0]["kind"] == "cloud"])[0]
-    assert "attention" in told["title"] and "--renew" in told["incidents"][0]["cause"]
+    wait_for_value(told_to_renew, set(parts))
 
     fleet.enroll(renew=True)
     fleet.enroll("shop-1", renew=True)

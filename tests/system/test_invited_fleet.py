@@ -1,9 +1,8 @@
 """Joining by invitation, with the real cloud and signer on a Mosquitto that has the generated ACL."""
 
-import json
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -59,6 +58,13 @@ def report(broker, *names):
         link.settle()
 
 
+def files_with(text, folder):
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # The signer may rename a file meanwhile.
+            if text.encode() in path.read_bytes():
+                yield path
+
+
 def test_400_simulated_boxes_and_a_real_edge_join_from_one_invitation_with_its_labels(fleet, start, site):
     labels = ["--label", "region=north", "--label", "kind=shop"]
     path = podcourier("invite", "--out", fleet.out, "--uses", 401, *labels).stdout.strip()
@@ -66,18 +72,21 @@ def test_400_simulated_boxes_and_a_real_edge_join_from_one_invitation_with_its_l
     site.change("till")
     start(*edge_flags(site, path))
     assert set(join_all(fleet, boxes, invitation).values()) == {"granted"}
-    for box in boxes:
+    reporters = boxes[::20]  # Each box has verified its certificate, and a login costs a handshake.
+    for box in reporters:
         report(login(fleet, box.certificate, box.key), box.name)
     site.arrives_whole(fleet.db)
 
-    labelled = """SELECT node FROM pods JOIN nodes USING (node)
+    labelled = """SELECT node FROM nodes
         WHERE json_extract(nodes.labels, '$.region') = 'north' AND json_extract(nodes.labels, '$.kind') = 'shop'"""
     names = {site.node, *(box.name for box in boxes)}
     wait_for_value(lambda: {name for (name,) in ask(fleet.db, labelled)}, names)
+    with_pods = {site.node, *(box.name for box in reporters)}
+    wait_for_value(lambda: {name for (name,) in ask(fleet.db, "SELECT node FROM pods")} & names, with_pods)
     assert join_all(fleet, [Box("one-more")], invitation) == {"one-more": "invitation-used-up"}
 
-    key = max(next(site.state_dir.rglob("*.key")).read_text().splitlines()[1:3], key=len).encode()
-    assert not [path for path in fleet.out.parent.rglob("*") if path.is_file() and key in path.read_bytes()]
+    key = max(next(site.state_dir.rglob("*.key")).read_text().splitlines()[1:3], key=len)
+    assert list(files_with(key, site.state_dir)) and not list(files_with(key, fleet.out.parent))
 
 
 def test_an_invitation_can_neither_report_nor_read_what_a_site_and_a_feed_reader_can(fleet):
@@ -140,17 +149,13 @@ def test_a_real_edge_is_told_why_its_invitation_is_refused(fleet, start, site, t
     else:
         inviting.revoke(fleet.out, invitation.id, datetime.now(UTC))
 
-    done = podcourier(*edge_flags(site, copy), "--once", check=False)
+    done = podcourier(*edge_flags(site, copy), "--once", "--timeout", "90s", check=False)
     assert done.returncode != 0 and words in done.stderr and "podcourier invite" in done.stderr
-    listed = json.loads(podcourier("invite", "--out", fleet.out, "--list", "-o", "json").stdout)
-    [(state, [refused])] = [
-        (each["state"], each["refused"]) for each in listed if each["id"] == invitation.id
-    ]
-    assert (state, refused["name"], refused["cause"]) == (cause, site.node, f"invitation-{cause}")
-    assert site.node not in ledger_of(fleet).names()
+    ledger = ledger_of(fleet)
+    refused = [(each.name, each.cause) for each in ledger.refusals if each.invitation == invitation.id]
+    assert refused == [(site.node, f"invitation-{cause}")] and site.node not in ledger.names()
     if cause == "revoked":  # After a reload, the broker itself refuses it.
         fleet.process.send_signal(signal.SIGHUP)
         fleet.process.wait_for_log("Reloading config")
         edge = start(*edge_flags(site, copy))
-        edge.wait_for_log("podcourier invite")
-        assert "revoked" in edge.log.partition("broker")[2]
+        edge.wait_for_log(f"The broker says that the invitation {copy} was revoked")

@@ -35,6 +35,17 @@ pytestmark = pytest.mark.timeout(600)  # The first test also installs the releas
 
 VIEWS = ("pods", "containers", "history", "nodes", "node_history", "rejects")
 
+# Runs `podcourier sql` for each view in one process, since its start costs far more than a query.
+_PRINT_VIEWS = f"""
+import contextlib, runpy, sys
+db = sys.argv[1]
+for view in {VIEWS}:
+    sys.argv[1:] = ["sql", f"SELECT * FROM {{view}} ORDER BY 1, 2, 3", "--db", db, "-o", "json"]
+    with contextlib.suppress(SystemExit):
+        runpy.run_module("podcourier", run_name="__main__")
+    print(end="\\0", flush=True)
+"""
+
 # Each release that users may still run, and its commit.
 RELEASES = {"0.1.0": "c30347c7a8ad3394df91b8be7deeebb2e8dee8dd"}
 
@@ -67,6 +78,12 @@ def old(request, tmp_path_factory):
 
 def as_json(program, *arguments):
     return json.loads(podcourier(*arguments, "-o", "json", program=program).stdout)
+
+
+def views(program, db):
+    *python, _, _ = program
+    *printed, _ = podcourier(db, program=[*python, "-c", _PRINT_VIEWS]).stdout.split("\0")
+    return dict(zip(VIEWS, map(json.loads, printed), strict=True))
 
 
 def has_all_of(earlier, later):
@@ -143,17 +160,11 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(
     edge.kill()
     cloud.kill()
 
-    def views(program):
-        return {
-            name: as_json(program, "sql", f"SELECT * FROM {name} ORDER BY 1, 2, 3", "--db", db)
-            for name in VIEWS
-        }
-
-    stored, status = views(old), as_json(old, "status", "--state-dir", site.state_dir)
+    stored, status = views(old, db), as_json(old, "status", "--state-dir", site.state_dir)
     assert all(stored.values()) and status["backlog"] == 4
 
     start_cloud(db)
-    assert has_all_of(stored, views(PODCOURIER))
+    assert has_all_of(stored, views(PODCOURIER, db))
     assert has_all_of(status, as_json(PODCOURIER, "status", "--state-dir", site.state_dir))
 
     start_edge(site)
@@ -226,7 +237,7 @@ def test_boxes_join_an_enrolled_fleet_while_its_old_edge_reports(old, fleet, sta
 
     path, box = Path(invited.stdout.strip()), ScriptedSite(tmp_path / "box", "box-1")
     box.change("till")
-    podcourier(*box.edge_arguments(fleet.url), "--invitation", path, "--once")
+    podcourier(*box.edge_arguments(fleet.url), "--invitation", path, "--once", "--timeout", "90s")
     site.play("till")
     outcomes = join_all(fleet, [Box("shop-1"), Box("retired")], read_invitation(path))
     assert outcomes == {"shop-1": "name-taken", "retired": "name-forgotten"}

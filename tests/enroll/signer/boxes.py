@@ -1,5 +1,6 @@
 """Boxes that make real requests, and two ways to the signer: in this process, and through Mosquitto."""
 
+import json
 import secrets
 import time
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from podcourier.link.identity import signing
 from podcourier.link.identity.invitation import read_invitation
 from podcourier.link.sync_client import connect_sync
 from tests.support.programs import wait_until
+
+RESEND_AFTER_S = 3  # With no answer to any request.
 
 
 def invite(fleet, labels=None, uses=None, site=None, valid_for=30 * 86400):
@@ -99,22 +102,21 @@ class Connection:
 
     def ask(self, topic, requests, fleet):
         """Send each box's request until it is answered, as a box does. Return the outcomes by name."""
-        outcomes, sent_at = {}, -60
+        waiting = {signing.request_hash(request.payload): box for box, request in requests.items()}
+        outcomes, resend_at = {}, 0
 
         def is_done():
-            nonlocal sent_at
-            waiting = {box: request for box, request in requests.items() if box.name not in outcomes}
-            if time.monotonic() - sent_at > 2:
-                sent_at = time.monotonic()
-                for request in waiting.values():
-                    self.client.publish(topic, request.payload)
+            nonlocal resend_at
             self.client.poll(0.05)
-            hashes = {signing.request_hash(request.payload).encode(): box for box, request in waiting.items()}
             while self.received:
-                payload = self.received.pop().payload
-                for box in [box for digest, box in hashes.items() if digest in payload]:
+                payload, resend_at = self.received.pop().payload, time.monotonic() + RESEND_AFTER_S
+                if box := waiting.pop(json.loads(json.loads(payload)["body"])["request"], None):
                     outcomes[box.name] = box.read(payload, requests[box], fleet)
-            return len(outcomes) == len(requests)
+            if time.monotonic() >= resend_at:
+                resend_at = time.monotonic() + RESEND_AFTER_S
+                for box in waiting.values():
+                    self.client.publish(topic, requests[box].payload)
+            return not waiting
 
         wait_until(is_done, what="the signer's answers")
         return outcomes
@@ -130,7 +132,7 @@ def connected(broker, *filters):
 
 def join_all(fleet, boxes, invitation):
     broker = login(fleet, invitation.certificate, invitation.key)
-    with connected(broker) as link:
+    with connected(broker, broker.topics.joined("+")) as link:
         return link.ask(
             broker.topics.join, {box: box.join_request(invitation, link.id) for box in boxes}, fleet
         )
@@ -138,5 +140,5 @@ def join_all(fleet, boxes, invitation):
 
 def renew(fleet, box):
     broker = login(fleet, box.certificate, box.key)
-    with connected(broker) as link:
+    with connected(broker, broker.topics.renewed(box.name)) as link:
         return link.ask(broker.topics.renew(box.name), {box: box.renew_request()}, fleet)[box.name]

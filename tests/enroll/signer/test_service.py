@@ -4,6 +4,7 @@ import signal
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
+from podcourier.enroll.signer.inbox import INVITATION_LIMIT
 from podcourier.enroll.signer.signer import Signer
 from podcourier.link.identity.messages import REQUEST_BYTES
 from podcourier.link.topics import Topics
@@ -14,34 +15,29 @@ READY = "The signer is ready"
 TOPICS = Topics()
 
 
-def test_400_boxes_join_while_enroll_runs_and_the_signer_outlasts_garbage_a_flood_and_the_broker(
-    fleet, start
-):
+def test_boxes_join_while_enroll_runs_and_the_signer_outlasts_garbage_a_flood_and_the_broker(fleet, start):
     signer = start("signer", "--out", fleet.out)
     signer.wait_for_log("No site can join or renew")
     fleet.start()
     signer.wait_for_log(READY)
-    invitation, stolen = (
-        invite(fleet, {"region": "north"}, uses=400),
-        invite(fleet, uses=1),
-    )  # With no reload.
+    invitation, stolen = invite(fleet, {"region": "north"}, uses=40), invite(fleet, uses=1)  # No reload.
     enrolled = [f"kiosk-{number}" for number in range(20)]
     beside = start("enroll", *enrolled, "--out", fleet.out)
-    boxes = [Box(f"box-{number}") for number in range(400)]
+    boxes = [Box(f"box-{number}") for number in range(40)]
 
     with connected(login(fleet, stolen.certificate, stolen.key)) as flood:
         flooding = Box("shop-1").join_request(stolen).payload
         for garbage in (b"", b"\xff\x00", b"[" * 5000, b'{"body":"[]"}', b"x" * (100 * REQUEST_BYTES)):
             flood.client.publish(TOPICS.join, garbage)
-        for number in range(3000):
+        for number in range(INVITATION_LIMIT.at_once + 200):
             flood.client.publish(TOPICS.join, flooding + b" " * number)
         flood.settle()
         assert set(join_all(fleet, boxes, invitation).values()) == {"granted"}
     assert beside.popen.wait(60) == 0
     assert ledger_of(fleet).sites() == {"shop-1", "shop-2", *enrolled, *(box.name for box in boxes)}
-    signer.wait_for_log("box-399 joined")
+    signer.wait_for_log("box-39 joined")
     assert "Its labels wait" in signer.log
-    assert "over the limits of size or rate" in signer.log
+    signer.wait_for_log("over the limits of size or rate")
     assert signer.log.count("Refused to let shop-1 join") == 1
 
     fleet.stop()

@@ -61,6 +61,11 @@ def test_every_kind_has_words():
     ]
 
 
+def test_a_certificate_that_ends_soon_is_not_called_a_failure():
+    ending = incident("cloud", workload="broker certificate")
+    assert title_of(message(ending)) == "podcourier's broker certificate needs attention"
+
+
 def test_a_return_says_how_long_and_why_what_is_still_down_and_what_crashed():
     crashes = [crash("scale", 50, "no device"), crash("till", 60, "panic")]
     back = incident("node-offline", started=130, ended=2, cause="it lost power", log="no device", labels={})
