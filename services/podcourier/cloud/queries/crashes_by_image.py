@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, func, select
 
-from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
+from podcourier.cloud.queries.crashes import select_newest_crashes, with_no_log
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
@@ -20,8 +20,7 @@ def _example(connection: Connection, wanted: Filter, spellings: set[str]) -> Row
     """The newest crash that has its last lines, since not every site sends them. Else the newest."""
     query = select_newest_crashes(wanted, limit=_SEARCHED_FOR_LINES)
     newest = fetch_all(connection, query.where(func.coalesce(_crash.image, "").in_(spellings)))
-    crashes = [crash | {"no_log": why_no_log(crash["log"])} for crash in newest]
-    return min(crashes, key=lambda crash: crash["no_log"] is not None)
+    return min(map(with_no_log, newest), key=lambda crash: crash["no_log"] is not None)
 
 
 def _summary(connection: Connection, wanted: Filter, rows: Sequence[NamedRow]) -> RowDict:

@@ -69,6 +69,12 @@ def test_the_worst_can_come_first_and_the_overall_figures_cover_every_page(past)
     assert worst["overall"]["down_s"] == pytest.approx(sum(row["down_s"] for row in by_name["items"]), abs=2)
 
 
+def test_a_label_is_no_formula_in_the_csv(past):
+    rows = past.get("/api/v1/availability.csv?since=13d&by=region").text.splitlines()
+
+    assert [row.split(",")[0] for row in rows] == ["region", "'=1+1", "north", ""]
+
+
 @pytest.mark.parametrize(
     ("query", "words"),
     [

@@ -9,6 +9,7 @@ from tests.cloud.web.browser.steps import card, follow, names, visit_each
 from tests.cloud.web.harbour import open_harbour
 from tests.cloud.web.night import LOG
 from tests.cloud.web.shops import NEW_POS, OLD_POS, ON_OLD_POS
+from tests.support.samples.sites import FakeSite, assess, record
 
 
 def test_one_click_finds_the_sites_on_the_old_image(page, fleet):
@@ -19,6 +20,19 @@ def test_one_click_finds_the_sites_on_the_old_image(page, fleet):
     expect(old.locator(".chip")).to_have_text(["shop-002 (stale)", "shop-009", "shop-011"])
     follow(page, OLD_POS, "Pods")
     expect(page.locator("td.host")).to_have_text(ON_OLD_POS)
+
+
+def test_an_images_sites_are_in_natural_order_and_unfold_by_keyboard(page, store, sqlite_database, serve):
+    shops = [f"shop-{number}" for number in range(1, 15)]
+    for shop in shops:
+        FakeSite(sqlite_database, shop).report(record("pos"))
+    assess(sqlite_database)
+    page.goto(f"{serve(store).url}#/workload?workload=pos")
+
+    page.get_by_role("link", name="and 2 more").press("Enter")
+
+    expect(page.locator(".image .chip")).to_have_text(shops)
+    expect(page.get_by_role("link", name="Show fewer")).to_be_focused()
 
 
 def test_it_shows_where_it_fails_and_the_sites_filter_narrows_all_of_it(page, night):

@@ -7,7 +7,8 @@ import { card, claim, code, empty, link, meter, note, table } from "./widgets.js
 
 const VERSION_TONES = 4;
 const LISTED = 4;
-const NAMED_NODES = 24;
+const NAMED_NODES = 12;
+const MOST_CHIPS = 200;
 const KINDS = { app: "Container", init: "Init container", sidecar: "Sidecar" };
 
 const versionTone = (index) => `version-${Math.min(index, VERSION_TONES - 1)}`;
@@ -35,21 +36,24 @@ export function rolloutTable(rollouts) {
   });
 }
 
-function nodeChips(nodes, staleNodes) {
-  const named = currentRoute().parameters.nodes === "all" ? nodes : nodes.slice(0, NAMED_NODES);
+/** The rest of the sites unfold in place. Very many are left to the paged list at `listHref`, if there is one. */
+function nodeChips(nodes, staleNodes, listHref) {
+  const unfolds = !listHref || nodes.length <= MOST_CHIPS;
+  const showsAll = unfolds && currentRoute().parameters.nodes === "all";
   const chip = (node) => {
     const settings = { href: to("node", { node }), "data-key": node };
     return staleNodes.has(node) ? h("a.chip.stale", settings, `${node} (stale)`) : h("a.chip", settings, node);
   };
-  const rest = nodes.length - named.length;
-  return h("div.chips", named.map(chip), rest > 0 && link(withParams({ nodes: "all" }), `and ${number(rest)} more`));
+  const rest = nodes.length - NAMED_NODES;
+  const href = unfolds ? withParams({ nodes: showsAll ? null : "all" }) : listHref;
+  const more = rest > 0 && link(href, showsAll ? "Show fewer" : `and ${number(rest)} more`);
+  return h("div.chips", (showsAll ? nodes : nodes.slice(0, NAMED_NODES)).map(chip), more);
 }
 
 function imageBlock(found, tone, href) {
   const { image, pods, ready, stale, nodes, builds } = found;
   const staleNodes = new Set(found.stale_nodes);
-  const counts = [count(nodes.length, "site"), `${number(ready)} of ${count(pods, "pod")} ready`];
-  if (stale > 0) counts.push(`${number(stale)} stale`);
+  const readiness = claim(`${number(ready)} of ${count(pods, "pod")} ready`, count(pods, "pod"));
   const notReady = pods - ready - stale;
   // One tag, such as `latest`, can stand for several builds.
   const build = (each) => [
@@ -62,10 +66,10 @@ function imageBlock(found, tone, href) {
     h(
       "header",
       h(`a.key.${tone}`, { href }, code(image ?? "no image")),
-      note(counts.join(" · ")),
+      note(count(nodes.length, "site"), " · ", readiness, stale > 0 && ` · ${number(stale)} stale`),
       notReady > 0 && badge("bad", `${number(notReady)} not ready`),
     ),
-    found.several_builds ? builds.map(build) : nodeChips(nodes, staleNodes),
+    found.several_builds ? builds.map(build) : nodeChips(nodes, staleNodes, href),
   );
 }
 

@@ -10,7 +10,7 @@ import { getReportPage } from "./pages.js";
 import { currentPeriod, daysOfPeriod } from "./periods.js";
 
 const DAY_S = 86_400;
-const ROWS = 15;
+const ROWS = 10;
 const MOST_DAYS = 500;
 const DAY_LABELS = 5;
 const EXPLANATION =
@@ -24,7 +24,7 @@ const TIMES = [
   { key: "planned_s", label: "Planned", look: "is-planned.planned" },
 ];
 
-const percentText = ({ percent }) => (percent === null ? "No figure" : `${percent}%`);
+const percentText = ({ percent }) => (percent === null ? "No figure" : `${percent.toFixed(percent % 100 ? 3 : 0)}%`);
 // A fleet's times add up to centuries, which read better as days.
 const timeText = (seconds) => (seconds < 100 * DAY_S ? duration(seconds * 1000) : `${number(Math.floor(seconds / DAY_S))}d`);
 const timeKey = (row, { key, label }) => row[key] > 0 && `${label} ${timeText(row[key])}`;
@@ -60,7 +60,7 @@ function dayChart(rows) {
       hasLabel && note(dayText(day)),
     );
   };
-  const scale = `The bars show the time down, which was most on ${dayText(worst.day)}: ${timeText(worst.down_s)}.`;
+  const scale = `The upper bars show each day's time down. The tallest is ${timeText(worst.down_s)}, on ${dayText(worst.day)}.`;
   return [
     h("div.days", { "aria-hidden": true, style: `--days: ${days.length}` }, days.map(bar)),
     h("p.explained", note(worst.down_s > 0 && `${scale} `, EXPLANATION)),

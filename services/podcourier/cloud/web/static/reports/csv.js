@@ -8,7 +8,12 @@ const remarks = new Map(); // By query: that its download is under way, or why i
 export function csvButton(query) {
   const key = JSON.stringify(query);
   const settings = { type: "button", "data-key": "csv", "data-csv": key, title: `Every row, by ${query.by}` };
-  return h("div.spans", remarks.has(key) && note(remarks.get(key)), h("button", settings, "Download CSV"));
+  return h("div.spans", remarks.get(key) && note(remarks.get(key)), h("button", settings, "Download CSV"));
+}
+
+function setRemark(key, text) {
+  remarks.set(key, text);
+  dispatchEvent(new Event("background-answer")); // The page is drawn again at once.
 }
 
 addEventListener("click", async ({ target }) => {
@@ -16,12 +21,12 @@ addEventListener("click", async ({ target }) => {
   if (!key) return;
   const query = JSON.parse(key);
   const name = ["availability", query.workload, "by", query.by, query.since, query.until].filter(Boolean).join("-");
-  remarks.set(key, "Preparing…");
+  setRemark(key, "Preparing…");
   try {
     await download("availability.csv", query, `${name}.csv`);
-    remarks.delete(key);
+    setRemark(key, null);
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
-    remarks.set(key, error.message);
+    setRemark(key, error.message);
   }
 });
