@@ -13,7 +13,8 @@ CAUSE = (
     "rpc error: code = Unknown desc = " + "failed to pull and unpack image: " * 8 + "no space left on device"
 )
 # Every box that hides some of its text, or reaches past the window's edge.
-CUT = """() => [...document.querySelectorAll("main :is(.scroller, td, td *, .incident *)")].filter((each) =>
+CUT = """() => [...document.querySelectorAll(
+    "main :is(.scroller, td, td *, .incident *, .badge, .notice)")].filter((each) =>
     (each.clientWidth && each.scrollWidth > each.clientWidth + 1) ||
     (getComputedStyle(each).overflowY === "hidden" && each.scrollHeight > each.clientHeight + 1) ||
     each.getBoundingClientRect().right > innerWidth).map((each) => each.outerHTML.slice(0, 200))"""
@@ -146,11 +147,17 @@ def test_causes_and_badges_are_whole_at_each_width(page, store, sqlite_database,
     )
     pod = record(name, waiting="Init:CreateContainerConfigError", image=image, restarts=1234)
     pod["Status"]["containerStatuses"][0]["state"]["waiting"]["message"] = CAUSE
-    FakeSite(sqlite_database, "trondheim-city-syd-shopping-centre-2").report(pod)
+    site = "trondheim-city-syd-shopping-centre-2"
+    FakeSite(sqlite_database, site).report(pod)
     FakeSite(sqlite_database, "bergen").report(pod, source_error=CAUSE)
     url = serve(store).url
 
-    for address, title in {"": "Fleet", "nodes": "Sites", "pods": "Pods"}.items():
+    details = {
+        "node?node=bergen": "bergen",
+        f"pod?node={site}&uid=uid-{name}": name,
+        f"workload?workload={name}": name,
+    }
+    for address, title in ({"": "Fleet", "nodes": "Sites", "pods": "Pods"} | details).items():
         page.goto(f"{url}#/{address}")
         expect(page.locator("h1")).to_have_text(title)
         expect(page.get_by_text("no space left on device").first).to_be_visible()

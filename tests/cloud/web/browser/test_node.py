@@ -2,10 +2,11 @@
 
 import re
 import time
+from functools import partial
 
 from playwright.sync_api import expect
 
-from tests.cloud.web.browser.steps import MARKUP, card, follow, visit_each
+from tests.cloud.web.browser.steps import MARKUP, card, follow, names, visit_each
 from tests.cloud.web.harbour import LOG
 from tests.support.samples.incidents import add_incident, change_incident
 from tests.support.samples.sites import FakeSite, record
@@ -79,6 +80,9 @@ def test_one_look_tells_a_sites_day(page, harbour):
     )
     assert len(set(looks)) == len(looks) == 8
 
+    follow(page, "kind=shop, large", "Sites")
+    expect(names(page)).to_have_text(["harbour"])
+
 
 def test_the_keyboard_reaches_each_stretch_and_keeps_its_place_through_a_refresh(page, harbour):
     page.goto(f"{harbour.url}#/node?node=harbour")
@@ -97,16 +101,19 @@ def test_the_keyboard_reaches_each_stretch_and_keeps_its_place_through_a_refresh
     expect(lane(page, "till").get_by_role("option", selected=True)).to_have_accessible_name(
         re.compile("^Crash, ")
     )
+    zoom = page.get_by_role("link", name="Zoom in")
+    zoom.press("Enter")
+    expect(lane(page, "till").locator(".is-crash")).to_have_count(1)
+    expect(zoom).to_be_focused()
 
 
 def test_a_finger_picks_a_thin_stretch_and_sees_what_it_changes(page, harbour):
     page.set_viewport_size({"width": 375, "height": 667})
     page.goto(f"{harbour.url}#/node?node=harbour")
     thin = lane(page, "till").locator(".is-down").last
-    thin.scroll_into_view_if_needed()
-    box = thin.bounding_box()
+    beside = thin.evaluate("mark => mark.offsetLeft + mark.offsetWidth + 5")
 
-    page.mouse.click(box["x"] + box["width"] + 5, box["y"] + 20)
+    lane(page, "till").click(position={"x": beside, "y": 30})
     expect(page.locator(".readout .badge")).to_have_text(re.compile("Down|Crash"))
     expect(page.locator(".readout .badge")).to_be_in_viewport()
 
@@ -133,17 +140,20 @@ def test_the_span_stays_in_the_address_and_a_bad_one_leaves_the_page(page, harbo
     expect(page.locator("h1")).to_have_text("harbour")
     page.get_by_role("link", name="All changes").click()
     expect(page.locator(".change").first).to_be_visible()
+    expect(page.locator(".changes-place")).to_be_focused()
 
 
 def test_ticks_are_round_hours_of_the_wall_clock_when_it_changes(browser, harbour):
     with browser.new_page(timezone_id="Europe/Oslo", locale="en-US") as page:
         page.goto(harbour.url)
-        texts = page.evaluate(
+        ticks = partial(
+            page.evaluate,
             """async ([from, until]) => (await import("./static/timeline/ticks.js"))
-                .ticks(Date.parse(from), Date.parse(until), 6).map(({ text }) => text)""",
-            ["2026-10-24T17:10Z", "2026-10-25T09:10Z"],
+                .ticks(Date.parse(from), Date.parse(until), 6).map(({ text }) => text).join(" ")""",
         )
-    assert texts == ["21:00", "Oct 25", "03:00", "06:00", "09:00"]
+        assert ticks(["2026-10-24T17:10Z", "2026-10-25T09:10Z"]) == "21:00 Oct 25 03:00 06:00 09:00"
+        assert ticks(["2026-10-25T01:05Z", "2026-10-25T01:55Z"]) == "02:10 02:20 02:30 02:40 02:50"
+        assert ticks(["2026-03-28T23:50Z", "2026-03-29T01:40Z"]) == "01:00 01:30 03:00 03:30"
 
 
 def test_a_silent_sites_backlog_is_not_known(page, fleet):

@@ -34,15 +34,28 @@ def test_a_pods_lane_is_down_through_a_power_cut_and_its_crashes_have_their_line
     crashes = card(page, "Crashes").locator("li")
     expect(crashes).to_contain_text([LOG, "The same last lines", "only an edge with --crash-logs"])
 
+    page.get_by_role("option", name="Link down").click()
+    page.get_by_role("link", name="What happened").click()
+    expect(card(page, "Changes during that outage").locator(".badge")).to_have_text(["Running", "Error"])
+
 
 def test_a_removed_pod_has_its_image_and_a_finished_job_no_time_down(page, harbour):
-    page.goto(f"{harbour.url}#/pod?node=harbour&uid=uid-sign&offset=1")
+    page.goto(f"{harbour.url}#/pod?node=harbour&uid=uid-sign&changes=1")
     expect(page.locator(".facts")).to_contain_text("Removed2h")
     expect(page.locator(".facts")).to_contain_text("Imageshop/sign:7")
 
     page.goto(f"{harbour.url}#/pod?node=harbour&uid=uid-migrate")
     expect(page.locator(".heading .badge.done")).to_have_text("Completed")
     expect(page.locator(".facts")).not_to_contain_text(re.compile(r"for|\dy"))
+
+
+def test_an_unknown_pod_has_no_green_badge_of_its_own(page, store, sqlite_database, serve):
+    lost = record("lost")
+    lost["Status"]["phase"] = "Unknown"
+    FakeSite(sqlite_database, "shop").report(lost)
+    page.goto(f"{serve(store).url}#/pod?node=shop&uid=uid-lost")
+
+    expect(page.locator(":is(.heading, .change) .badge:not(.ok)")).to_have_text(["Unknown", "Unknown"])
 
 
 def test_an_image_change_at_the_edge_of_a_page_is_shown(page, store, sqlite_database, serve):

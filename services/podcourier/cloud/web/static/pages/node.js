@@ -2,13 +2,13 @@ import { get, now } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { ago, count, dateTime, duration, elapsed, number, timestamp } from "../base/format.js";
 import { to, withParams } from "../base/routes.js";
-import { changeList } from "../parts/changes.js";
+import { changesCard, chosenChanges, outageLink } from "../parts/changes.js";
 import { crashesCard } from "../parts/crashes.js";
 import { NODE_HEALTH, backlogText, badge, nodeBadge, nodeCause, skewText } from "../parts/health.js";
 import { incidentTable } from "../parts/incidents.js";
 import { nodeWorkloadTable, podTable } from "../parts/tables.js";
-import { card, claim, code, columns, empty, facts, heading, link, note, notice, pager, siteLabelChips, table } from "../parts/widgets.js";
-import { getTimeline, outageLink, timelineCard } from "../timeline/chart.js";
+import { card, claim, code, empty, facts, heading, link, note, notice, pager, siteLabelChips, table } from "../parts/widgets.js";
+import { getTimeline, timelineCard } from "../timeline/chart.js";
 import { LOOKS, stretchMark } from "../timeline/marks.js";
 
 const ROWS = 15;
@@ -19,7 +19,7 @@ export function nodeNotice(node) {
   if (node.health === "healthy") return null;
   const { label, tone } = NODE_HEALTH[node.health];
   const lead = `${label}${node.since ? ` for ${elapsed(node)}` : ""}:`;
-  const warning = node.stale && node.pods > 0 && note("This is what the site last reported. It may no longer be true.");
+  const warning = node.stale && node.pods > 0 && note("Below is what the site last reported. It may no longer be true.");
   return notice(tone, lead, nodeCause(node), warning);
 }
 
@@ -50,7 +50,8 @@ function nodeFacts(node) {
 function outagesCard({ link: lane }, showsAll) {
   const outages = lane.stretches.map(stretchMark).filter(({ look }) => LOOKS[look].tone === "outage");
   if (outages.length === 0) return null;
-  const hidden = showsAll ? 0 : outages.length - OUTAGES_SHOWN;
+  const earlier = outages.length - OUTAGES_SHOWN;
+  const toggle = link(withParams({ outages: showsAll ? null : "all" }), showsAll ? "Show fewer" : `${number(earlier)} earlier`);
   return card(
     "Outages",
     note(`${count(lane.outage_count, "outage")}, ${duration(lane.down_s * 1000)} in all, in the timeline's span`),
@@ -61,15 +62,8 @@ function outagesCard({ link: lane }, showsAll) {
       "Why.prose": (mark) => mark.cause,
       "Changes.remark": (mark) => mark.outage && outageLink(mark),
     }),
-    hidden > 0 && h("div.pager", link(withParams({ spells: "all" }), `${number(hidden)} earlier`)),
+    earlier > 0 && h("div.pager", toggle),
   );
-}
-
-function changesCard(history, node, { outage, since, until }) {
-  const title = outage ? "Changes during that outage" : since || until ? "Changes in the timeline's span" : "Changes";
-  const all = outage && link(withParams({ outage: null, changes: null }), "All changes");
-  const list = history.error ? empty(history.error) : changeList(history, { withPod: true, stale: node.stale, parameter: "changes" });
-  return h("div.changes-place", { "data-key": "changes", tabindex: -1 }, card(title, all, list));
 }
 
 function rejectsCard({ rejects }) {
@@ -89,22 +83,22 @@ export function cardError(error) {
 }
 
 export async function node(parameters) {
-  const { node: name, outage, since, until } = parameters;
+  const { node: name, since, until } = parameters;
   const found = await get("node", { node: name });
-  const changed = outage ? { outage } : { since, until };
   const [timeline, open, pods, crashes, history] = await Promise.all([
     getTimeline({ node: name }),
     get("incidents", { node: name, offset: parameters.incidents, limit: ROWS }),
     get("pods", { node: name, sort: "name", offset: parameters.offset, limit: ROWS }),
     get("crashes", { node: name, since: since ?? "24h", until, offset: parameters.crashes, limit: CRASHES }).catch(cardError),
-    get("history", { node: name, ...changed, offset: parameters.changes, limit: ROWS }).catch(cardError),
+    get("history", { node: name, ...chosenChanges(), limit: ROWS }).catch(cardError),
   ]);
   return [
     heading([link(to("nodes"), "Sites")], found.node, nodeBadge(found), h("span.chips", siteLabelChips(found.labels))),
     nodeNotice(found),
     open.total > 0 && card("Open incidents", null, incidentTable(open.items, { nodes: false }), pager(open, "incidents")),
     found.last_seen && timelineCard({ node: name }, timeline),
-    !timeline.error && outagesCard(timeline, parameters.spells === "all"),
+    !timeline.error && outagesCard(timeline, parameters.outages === "all"),
+    crashesCard(crashes, note("in the timeline's span")),
     nodeFacts(found),
     found.workloads.length > 0 && card("Workloads", null, nodeWorkloadTable(found.workloads)),
     card(
@@ -113,7 +107,7 @@ export async function node(parameters) {
       pods.items.length ? podTable(pods.items, { nodes: false }) : empty("It has reported no pods."),
       pager(pods),
     ),
-    columns(crashesCard(crashes), changesCard(history, found, parameters)),
+    changesCard(history, { withPod: true, stale: found.stale }),
     rejectsCard(found),
   ];
 }

@@ -2,10 +2,10 @@ import { ApiError, get, onStatus } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { age, ago, number, timestamp } from "../base/format.js";
 import { to } from "../base/routes.js";
-import { changeList } from "../parts/changes.js";
+import { changesCard, chosenChanges } from "../parts/changes.js";
 import { crashesCard } from "../parts/crashes.js";
 import { podBadge, podTone } from "../parts/health.js";
-import { card, claim, code, columns, empty, facts, heading, link, nodeLink, note, notice, podLabelChips, table, workloadLink } from "../parts/widgets.js";
+import { card, claim, code, columns, facts, heading, link, nodeLink, note, notice, podLabelChips, table, workloadLink } from "../parts/widgets.js";
 import { getTimeline, timelineCard } from "../timeline/chart.js";
 import { cardError, nodeNotice } from "./node.js";
 
@@ -67,12 +67,11 @@ export async function pod(parameters) {
     get("history", { ...subject, limit: 1 }),
     getTimeline(subject),
     get("crashes", { ...subject, since, until, offset: parameters.crashes, limit: CRASHES }).catch(cardError),
-    get("history", { ...subject, since, until, offset: parameters.offset, limit: CHANGES }).catch(cardError),
+    get("history", { ...subject, ...chosenChanges(), limit: CHANGES }).catch(cardError),
   ]);
   const [last] = newest.items;
   if (!live && !last) throw new ApiError(404, `${subject.node} has no pod with the UID ${subject.uid}.`);
   const known = live ?? { ...last, status: "Removed", removed: true, ready: false, health: "done" };
-  const changes = history.error ? empty(history.error) : changeList(history, { stale: Boolean(live?.stale) });
   const rawStatus = () => h("pre", JSON.stringify(live.status_json, null, 2));
   return [
     heading([link(to("nodes"), "Sites"), nodeLink(known)], known.name, podBadge(known)),
@@ -82,7 +81,7 @@ export async function pod(parameters) {
     podFacts(known, last),
     live && containersCard(live),
     timelineCard(subject, timeline),
-    columns(crashesCard(crashes), card(since || until ? "Changes in the timeline's span" : "Changes", null, changes)),
+    columns(crashesCard(crashes), changesCard(history, { stale: live?.stale })),
     live && h("details.card", { "data-key": "raw" }, h("summary", "Status as reported"), rawStatus()),
   ];
 }

@@ -1,8 +1,9 @@
-// The list of a pod's or a site's changes.
+// The card of a pod's or a site's changes.
 import { h } from "../base/dom.js";
 import { count, dateTime, duration, elapsed, timestamp } from "../base/format.js";
+import { currentRoute, withParams } from "../base/routes.js";
 import { badge, podStatusText, podTone } from "./health.js";
-import { code, empty, note, pager, podLink, steady } from "./widgets.js";
+import { card, code, empty, note, pager, podLink, steady } from "./widgets.js";
 
 /** A pod's first change shows its images too, since an upgrade usually creates a new pod. */
 function newImages({ removed, images, previous_images: previous }) {
@@ -36,17 +37,43 @@ function caption({ outage }) {
 }
 
 /** Changes that were delivered late are grouped, in one block for each outage. */
-export function changeList(history, { withPod = false, stale = false, parameter = "offset" } = {}) {
-  if (history.items.length === 0) return [empty("No changes are on record here."), pager(history, parameter)];
+function changeList(history, options) {
+  if (history.items.length === 0) return empty("No changes are on record here.");
   const runs = [];
   history.items.forEach((change) => {
     const group = change.outage?.id ?? (change.delivery === "late" ? "late" : null);
     if (runs.at(-1)?.group !== group) runs.push({ group, first: change, entries: [] });
-    runs.at(-1).entries.push(entry(change, { withPod, stale }));
+    runs.at(-1).entries.push(entry(change, options));
   });
   const block = ({ group, first, entries }) => {
     if (group === null) return entries;
     return h("li.offline", { "data-key": `run-${first.id}` }, h("header", caption(first)), h("ol", entries));
   };
-  return [steady("ol.changes", runs.map(block)), pager(history, parameter)];
+  return steady("ol.changes", runs.map(block));
 }
+
+/** A link to the changes that were recorded in an outage, or to all. It scrolls to their card. */
+export const outageLink = ({ outage }, text = "What happened") =>
+  h("a", { href: withParams({ outage, changes: null }), "data-shows-changes": "" }, text);
+
+/** The parameters of `history` that the address asks for. */
+export function chosenChanges() {
+  const { outage, since, until, changes: offset } = currentRoute().parameters;
+  return outage ? { outage, offset } : { since, until, offset };
+}
+
+/** `options` are `withPod`, which names each change's pod, and `stale`. */
+export function changesCard(history, options) {
+  const { outage, since, until } = chosenChanges();
+  const title = outage ? "Changes during that outage" : since || until ? "Changes in the timeline's span" : "Changes";
+  const all = outage && outageLink({ outage: null }, "All changes");
+  const list = history.error ? empty(history.error) : [changeList(history, options), pager(history, "changes")];
+  return h("div.changes-place", { "data-key": "changes", tabindex: -1 }, card(title, all, list));
+}
+
+addEventListener("click", ({ target }) => {
+  if (!target.closest("[data-shows-changes]")) return;
+  const changes = document.querySelector(".changes-place");
+  changes.scrollIntoView();
+  changes.focus({ preventScroll: true });
+});

@@ -10,25 +10,27 @@ function howItEnded({ container, exit_code: exitCode, reason, times }) {
 }
 
 const lastLines = ({ log, no_log: why }) => (why ? note(`No last lines: ${why}.`) : logLines(log));
-const crashedPod = ({ node, uid, pod }) => link(to("pod", { node, uid }), pod);
 
-export function crashDetails(crash) {
-  return h("div.crash", h("p", crashedPod(crash), ": ", howItEnded(crash), " ", code(crash.image)), lastLines(crash));
+function whatCrashed(crash, ...where) {
+  const { node, uid, pod } = crash;
+  return h("span", link(to("pod", { node, uid }), pod), where, ": ", howItEnded(crash));
 }
 
+export const crashDetails = (crash) => h("div.crash", h("p", whatCrashed(crash), code(crash.image)), lastLines(crash));
+
 /** Lines that repeat those of the crash above are left out. */
-export function crashesCard(crashes) {
+export function crashesCard(crashes, aside = null) {
   const entry = (crash, index) => {
     const above = crashes.items[index - 1];
     const isRepeat = above?.log === crash.log;
     return h(
       "li.crash",
       { "data-key": crash.id },
-      h("p", timestamp(crash.happened_at), " ", crashedPod(crash), ": ", howItEnded(crash), " ", code(crash.image)),
+      h("p", timestamp(crash.happened_at), whatCrashed(crash), code(crash.image)),
       isRepeat ? !crash.no_log && note("The same last lines.") : lastLines(crash),
     );
   };
-  return crashes.total > 0 && card("Crashes", null, steady("ol.crashes", crashes.items.map(entry)), pager(crashes, "crashes"));
+  return crashes.total > 0 && card("Crashes", aside, steady("ol.crashes", crashes.items.map(entry)), pager(crashes, "crashes"));
 }
 
 export function crashesByImageCard(images) {
@@ -37,7 +39,7 @@ export function crashesByImageCard(images) {
       "li.crash",
       { "data-key": image },
       h("header", code(image ?? "no image"), note(`${count(crashes, "crash", "crashes")} at ${count(nodes, "site")}, the last `, ago(lastAt))),
-      h("p", timestamp(example.happened_at), " ", crashedPod(example), " at ", nodeLink(example), ": ", howItEnded(example)),
+      h("p", timestamp(example.happened_at), whatCrashed(example, " at ", nodeLink(example))),
       lastLines(example),
     );
   const none = images ? (images.error ?? "No crash is on record for this period.") : "Counting crashes…";

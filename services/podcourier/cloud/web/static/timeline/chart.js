@@ -5,10 +5,11 @@
 import { get, getInBackground, onStatus } from "../base/api.js";
 import { h, update } from "../base/dom.js";
 import { count, dateTime, duration } from "../base/format.js";
-import { currentRoute, withParams } from "../base/routes.js";
+import { currentRoute } from "../base/routes.js";
+import { outageLink } from "../parts/changes.js";
 import { crashDetails } from "../parts/crashes.js";
 import { badge } from "../parts/health.js";
-import { card, empty, link, note, pager, steady, workloadLink } from "../parts/widgets.js";
+import { card, empty, link, note, pager, workloadLink } from "../parts/widgets.js";
 import { LOOKS, crashMark, describe, stretchMark, timesOf } from "./marks.js";
 import { spanControls, zoomAddress } from "./spans.js";
 import { ticks } from "./ticks.js";
@@ -86,15 +87,17 @@ function laneRow(lane) {
 /** About how wide timeline.css makes a lane. */
 const lanePixels = () => (innerWidth > 720 ? Math.min(innerWidth, 1440) - 380 : innerWidth - 60);
 
-/** Each outage's kind, in words above it. Where two would overlap, the longer outage keeps its words. */
+/** Each outage's kind in words, with a line down to it. Where two would overlap, the longer outage keeps its words. */
 function outageLabels(outages) {
   const placed = [];
   for (const mark of outages.toSorted((a, b) => b.until - b.from - (a.until - a.from))) {
     const half = (50 * (mark.label.length + 1) * LETTER_PX) / lanePixels();
-    const middle = Math.min(Math.max((percent(mark.from) + percent(mark.until)) / 2, half), 100 - half);
-    if (placed.every((each) => Math.abs(each.middle - middle) >= each.half + half)) placed.push({ ...mark, middle, half });
+    const at = (percent(mark.from) + percent(mark.until)) / 2;
+    const middle = Math.min(Math.max(at, half), 100 - half);
+    if (placed.every((each) => Math.abs(each.middle - middle) >= each.half + half)) placed.push({ ...mark, at, middle, half });
   }
-  return placed.map(({ label, middle }) => h("span", { style: `--from: ${middle.toFixed(2)}%` }, label));
+  const left = (share) => ({ style: `--from: ${share.toFixed(2)}%` });
+  return placed.map(({ label, at, middle }) => [h("span", left(middle), label), h("i", left(at))]);
 }
 
 function chartContent() {
@@ -103,6 +106,8 @@ function chartContent() {
   const isInside = ({ time }) => Math.abs(percent(time) - 50) < 50 - 2000 / lanePixels();
   const label = ({ time, text, isMidnight }) => h(isMidnight ? "strong" : "span", { style: at(time) }, text);
   const outages = shown.lanes[0].marks.filter(({ look }) => look === "offline");
+  // The lanes stay through a change of the span, so that "Zoom in" keeps the focus.
+  const rowsKey = JSON.stringify([shown.subject, currentRoute().parameters.lanes]);
   return [
     h(
       "div.backdrop",
@@ -111,7 +116,7 @@ function chartContent() {
     ),
     h("div.axis", { "aria-hidden": true }, times.filter(isInside).map(label)),
     outages.length > 0 && h("div.axis.outage", { "data-key": "outages", "aria-hidden": true }, outageLabels(outages)),
-    steady("div.lane-rows", shown.lanes.map(laneRow)),
+    h("div.lane-rows", { "data-key": rowsKey, "data-steady": "" }, shown.lanes.map(laneRow)),
   ];
 }
 
@@ -138,10 +143,6 @@ function caption() {
   const span = `${dateTime(shown.from)} to ${dateTime(shown.until, { timeZoneName: "short" })}`;
   return h("div.caption", h("div.legend", Object.entries(LOOKS).map(key)), note(`${span}. Select a stretch to see its cause.`));
 }
-
-/** A link to the changes that were recorded in an outage. The page must have a `.changes-place`. */
-export const outageLink = ({ outage }) =>
-  h("a", { href: withParams({ outage, changes: null }), "data-shows-changes": "" }, "What happened");
 
 /** `subject` is a node, or a node and a UID. A bad span in the address gives an `error`, so that the page stays. */
 export function getTimeline(subject) {
@@ -180,11 +181,6 @@ function act(element, key) {
 }
 
 addEventListener("click", ({ target, clientX }) => {
-  if (target.closest("[data-shows-changes]")) {
-    const changes = document.querySelector(".changes-place");
-    changes.scrollIntoView();
-    changes.focus({ preventScroll: true });
-  }
   const [lane, element] = [laneAt(target), target.closest(".lane")];
   if (!lane) return;
   if (target.dataset.action) return act(target, target.dataset.action);

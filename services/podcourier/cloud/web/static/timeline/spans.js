@@ -44,8 +44,9 @@ export function spanControls(timeline, isPod) {
   };
   const [from, until] = [Date.parse(timeline.since), Date.parse(timeline.until)];
   const step = (text, label, shift, exists) => {
-    const href = exists && spanAddress(between(from + shift, until + shift));
-    return h("a.button", { href, "aria-disabled": !exists && "true", "aria-label": label, title: label }, text);
+    // With a `tabindex`, it keeps the focus when it loses its `href`.
+    const target = exists ? { href: spanAddress(between(from + shift, until + shift)) } : { "aria-disabled": true, tabindex: -1 };
+    return h("a.button", { ...target, "aria-label": label, title: label }, text);
   };
   const later = Math.min(until - from, now() - until);
   const steps = !timeline.error && [

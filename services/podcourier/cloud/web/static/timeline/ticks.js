@@ -6,14 +6,19 @@ const STEPS = [
   ...[1, 2, 3, 6, 12].map((each) => each * HOUR),
 ].sort((a, b) => a - b);
 
-/** A day can have 23 or 25 hours, so steps are counted on the wall clock. */
+/**
+ * A day can have 23 or 25 hours, so steps of over an hour are counted on the wall clock. Shorter ones are counted in
+ * real time: the hour that is repeated then has its ticks twice, and the one that is skipped has none.
+ */
 function* roundTimes(from, until, most) {
   const least = (until - from) / most;
   const step = STEPS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
   const start = new Date(from);
   const sinceMidnight = start.getHours() * HOUR + start.getMinutes() * MINUTE + start.getSeconds() * SECOND;
+  const midnight = from - start.getMilliseconds() - sinceMidnight;
+  const onWallClock = (offset) => new Date(start.getFullYear(), start.getMonth(), start.getDate(), 0, 0, 0, offset);
   for (let offset = step * Math.floor(sinceMidnight / step); ; offset += step) {
-    const time = new Date(start.getFullYear(), start.getMonth(), start.getDate(), 0, 0, 0, offset);
+    const time = step > HOUR ? onWallClock(offset) : new Date(midnight + offset);
     if (time >= until) return;
     if (time >= from) yield { time, hasSeconds: step < MINUTE };
   }
