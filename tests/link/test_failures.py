@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import socket
+import ssl
 import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,6 +14,8 @@ from podcourier.enroll.fleet import revoke
 from podcourier.errors import PodcourierError
 from podcourier.link import async_client
 from podcourier.link.broker import Broker
+from podcourier.link.credentials import tls_context
+from podcourier.link.tls_alerts import REVOKED
 from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.network.ports import free_port
 from tests.support.programs import find_program
@@ -103,13 +106,22 @@ def test_a_client_certificate_from_another_fleet(fleet, tmp_path):
     assert "does not know the CA that signed our" in failure(replace(stranger, ca_file=fleet.ca))
 
 
-def test_a_revoked_certificate(fleet, tmp_path):
+def test_a_revoked_certificate(fleet, tmp_path, monkeypatch):
     kept = tmp_path / "kept.key"
     kept.write_bytes(fleet.key("shop-1").read_bytes())
     broker = replace(fleet.broker("shop-1"), key_file=kept)
     revoke(fleet.out, "shop-1", datetime.now(UTC))
     fleet.start()
     assert "site.crt is revoked" in failure(broker, 30)
+
+    def with_tls_1_2(*files):
+        context = tls_context(*files)
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        return context
+
+    monkeypatch.setattr("podcourier.link.broker.tls_context", with_tls_1_2)
+    assert "site.crt is revoked" in failure(broker)
+    assert broker.tls_alerts.last == REVOKED  # An agent asks for another certificate when it sees this.
 
 
 def test_an_old_refusal_is_not_blamed_for_a_later_failure(fleet):

@@ -21,16 +21,26 @@ class AlertRecorder:
     def __init__(self) -> None:
         self.last: str | None = None  # The alert that ended the latest connection, if any.
 
+    def note(self, error: ssl.SSLError) -> None:
+        self.last = alert_name(error) or self.last
+
     def watch(self, context: ssl.SSLContext) -> ssl.SSLContext:
         recorder = self
         recorder.last = None
 
         class RecordingSocket(ssl.SSLSocket):
+            def do_handshake(self, block: bool = False) -> None:
+                try:
+                    super().do_handshake(block)
+                except ssl.SSLError as error:  # TLS 1.2 rejects a certificate here.
+                    recorder.note(error)
+                    raise
+
             def recv(self, *arguments: Any, **settings: Any) -> bytes:
                 try:
                     return super().recv(*arguments, **settings)
                 except ssl.SSLError as error:
-                    recorder.last = alert_name(error) or recorder.last
+                    recorder.note(error)
                     raise
 
             def send(self, *arguments: Any, **settings: Any) -> int:
