@@ -64,7 +64,7 @@ class _Agent:
         self._settings, self._storage, self._lock_file = settings, storage, lock_file
         self._outbox = outbox = storage.outbox
         self._identity = Upkeep(settings.site_identity(), settings.node, settings.heartbeat)
-        self._machine = MachineFacts(settings.state_dir, None)
+        self._machine = MachineFacts(settings.state_dir)
         self._has_read = asyncio.Event()
         self._recorder = Recorder(outbox)
         self._runs = RunLog(outbox, read_boot(), read_clocks())
@@ -149,7 +149,7 @@ class _Agent:
                 await first_to_finish(finish(), self._uplink.run(), self._identity.run(renews=False))
                 is_delivered = not (snapshot.error or self._storage.error or self._health.link_error)
                 if is_delivered:
-                    await self._identity.take_due_steps()  # A site that only ever runs once must renew too.
+                    await self._identity.renew_if_due()  # A site that only ever runs once must renew too.
         if is_delivered:
             return
         if error := failure():
@@ -228,7 +228,6 @@ class _Agent:
         self._storage.check_file_exists()
         old, outbox, uplink = self._health, self._outbox, self._uplink
         login, problem, is_joining = self._identity.login, self._identity.problem, uplink.state == "joining"
-        self._machine.cert_file = login.broker.cert_file if login else None
         oldest_at = old.oldest_at
         with suppress(DiskFault):
             oldest_at = outbox.oldest_time() if outbox.counters.change_bytes else None
@@ -254,7 +253,7 @@ class _Agent:
         errors = {"source_error": health.source_error or outbox.disk_error}
         errors["disk_error"] = health.disk_error if self._storage.is_in_memory else None
         errors = {key: error and clean_text(error[:_ERROR_LENGTH]) for key, error in errors.items()}
-        self._delivery.node_info |= errors | self._machine.read()
+        self._delivery.node_info |= errors | self._machine.read(login.certificate if login else None)
 
 
 async def _with_agent(

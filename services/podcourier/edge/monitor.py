@@ -58,7 +58,7 @@ def _response(path: str, get_health: Callable[[], EdgeHealth]) -> tuple[HTTPStat
         return HTTPStatus.OK, CONTENT_TYPE, _metrics(get_health())
     if path != "/readyz":
         return _json(HTTPStatus.NOT_FOUND, error="The edge serves /metrics, /healthz and /readyz.")
-    # The link does not count for readiness: an offline edge still records changes. To have no identity does.
+    # The link does not count for readiness: an offline edge still records changes. But it must have joined.
     edge = get_health()
     source, disk = ("ok" if error is None else "failing" for error in (edge.source_error, edge.disk_error))
     if source == disk == "ok" and edge.link != "joining":

@@ -48,8 +48,18 @@ def test_the_next_step_follows_from_the_folder_and_the_date(schedule, site, age_
 
 @pytest.mark.parametrize("error", [-ISSUED, -400 * DAY, 400 * DAY])
 def test_a_wrong_clock_does_not_move_a_renewal_once_the_cloud_has_given_its_own(schedule, error):
-    schedule.clock_offset = -error
+    schedule.note_clock(-error, 0, ISSUED + 100 * DAY + error)
     assert schedule.next_step(ONLINE, 0, ISSUED + 100 * DAY + error) == 140 * DAY
+
+
+def test_a_clock_that_is_set_from_1970_does_not_keep_its_old_correction(schedule):
+    schedule.note_clock(ISSUED, 0, 0)
+    assert schedule.next_step(ONLINE, 10, ISSUED + 10) == 240 * DAY - 10
+
+
+def test_a_renewal_that_only_a_wrong_clock_made_due_stops_failing_once_that_is_set(schedule):
+    assert attempts(schedule, ONLINE, 1, wall=ISSUED + 300 * DAY) == [(0, Step.RENEW)]
+    assert (schedule.next_step(ONLINE, 1, ISSUED + DAY), schedule.has_failed) == (239 * DAY, False)
 
 
 def test_a_clock_in_1970_that_nobody_corrects_renews_by_the_time_that_has_passed(schedule):
@@ -68,7 +78,7 @@ def test_a_clock_in_1970_that_nobody_corrects_renews_by_the_time_that_has_passed
 def test_a_certificate_with_no_time_of_issue_goes_by_its_file_and_errs_early(
     schedule, written_at, offset, expected
 ):
-    schedule.clock_offset = offset
+    schedule.note_clock(offset, 0, ISSUED - offset)
     site = ONLINE._replace(life=YEAR._replace(issued_at=None, written_at=written_at))
     assert schedule.next_step(site, 0, ISSUED - offset) == expected
 

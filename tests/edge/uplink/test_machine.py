@@ -1,8 +1,7 @@
-import shutil
-
 import pytest
 
 from podcourier.edge.uplink.machine import MachineFacts, percent_to_report
+from podcourier.link.certificate_file import CertificateFile
 from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.samples.sites import FakeSite, rows
 
@@ -17,12 +16,10 @@ def test_the_disk_is_reported_when_it_moves_five_points_or_is_nearly_full(report
 
 def test_the_certificates_end_follows_its_file_and_reaches_the_store(tmp_path, sqlite_database):
     fleet = EnrolledFleet(tmp_path / "fleet", "shop-1")
-    certificate = shutil.copy(fleet.certificate("shop-1"), tmp_path)
-    facts, site = MachineFacts(tmp_path / "not yet made", certificate), FakeSite(sqlite_database, "shop-1")
+    facts, site = MachineFacts(tmp_path / "not yet made"), FakeSite(sqlite_database, "shop-1")
     for days in (20, -3):
         fleet.set_dates("shop-1", -9 * DAY, days * DAY)
-        shutil.copy(fleet.certificate("shop-1"), certificate)
-        site.report(**facts.read())
+        site.report(**facts.read(CertificateFile.read(fleet.certificate("shop-1"))))
         [(until, used)] = rows(sqlite_database, "SELECT certificate_until, disk_used_pct FROM nodes")
         assert until.startswith(f"{fleet.pair('shop-1').certificate.not_valid_after_utc:%Y-%m-%d %H:%M:%S}")
         assert 0 < used <= 100
@@ -32,4 +29,5 @@ def test_the_certificates_end_follows_its_file_and_reaches_the_store(tmp_path, s
 def test_a_certificate_that_cannot_be_read_has_no_end(tmp_path, content):
     if content:
         (tmp_path / "site.crt").write_text(content)
-    assert MachineFacts(tmp_path, tmp_path / "site.crt").read()["certificate_until"] is None
+    certificate = CertificateFile.read(tmp_path / "site.crt")
+    assert MachineFacts(tmp_path).read(certificate)["certificate_until"] is None

@@ -24,7 +24,7 @@ class Site(NamedTuple):
 
 
 def _if_readable(read: Callable[[], Invitation]) -> Invitation | None:
-    """A site that has joined needs none, and one that has not records while it waits for one."""
+    """A bad invitation stops no agent: a joined site needs none, and any other records while it waits."""
     with suppress(PodcourierError):
         return read()
     return None

@@ -33,10 +33,10 @@ _WAITING_ANSWERS = 10
 
 
 class NoAnswer(PodcourierError):
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, topic: str) -> None:
         super().__init__(
-            f"No signer answers through {broker}. Start `podcourier signer`, and check that the broker "
-            "has reloaded the ACL that `podcourier invite` or `enroll` wrote."
+            f"No signer answers on {topic} at {broker}. Start `podcourier signer`, and check that the "
+            "broker has reloaded the ACL that `podcourier invite` or `enroll` wrote."
         )
 
 
@@ -58,11 +58,13 @@ class Channel:
             self._payloads.put_nowait(payload)
 
     async def receive(self) -> bytes:
-        """For a connection that another task reads, and that gives them to `deliver`."""
+        """Waits until the task that reads the connection calls `deliver`."""
         return await self._payloads.get()
 
 
 class _OwnChannel(Channel):
+    """A connection that no other task reads."""
+
     async def receive(self) -> bytes:
         while self._payloads.empty():
             self.deliver((await anext(self.client.messages)).payload)
@@ -90,7 +92,7 @@ async def _exchange(
                         raise Refused(answer.refusal)
                     return answer.certificate or ""
                 waiting.reschedule(deadline)
-    raise NoAnswer(broker)
+    raise NoAnswer(broker, topic)
 
 
 async def _stored_key(call: Call, folder: IdentityFolder, path: Path) -> str:

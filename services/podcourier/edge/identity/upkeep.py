@@ -25,10 +25,11 @@ log = logging.getLogger(__name__)
 
 Identity = Enrolled | Invited
 
-_LOOK_WHILE_WAITING_S, _LOOK_AT_LEAST_EVERY_S = 1.0, 60.0
+_FASTEST_POLL_S, _SLOWEST_POLL_S = 1.0, 60.0
+_ONLY_TRY_PATIENCE_S = 15.0
 
 
-def _day(moment: float) -> str:
+def _in_utc(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
 
 
@@ -37,16 +38,17 @@ class Upkeep:
         self._identity, self._heartbeat = identity, heartbeat
         self._schedule = Schedule(heartbeat, random.Random())
         self._wake = asyncio.Event()
-        self._has_link = False
-        self._ended: dict[
-            CertificateFile | None, str
-        ] = {}  # The broker's alert, if it is expired or revoked.
+        self._has_link, self._least_patience = False, 0.0
+        # The broker's alert, for the certificate that it last refused as expired or revoked.
+        self._ended: dict[CertificateFile | None, str] = {}
         self.channel: Channel | None = None  # The uplink's, while it is open.
-        self._inputs: tuple[int | None, str | None] | None = None
+        self._inputs: tuple[int | None, str | None] | None = (
+            None  # The invitation's ctime, and the host name.
+        )
         self.node = node
         self.login = identity.login()
         self.problem: str | None = None
-        self.needs_a_person = False  # To wait will not end the problem.
+        self.needs_a_person = False  # Retrying will not end the problem.
         self.on_change: Callable[[], None] = lambda: None
 
     def current_login(self) -> Login | None:
@@ -69,12 +71,9 @@ class Upkeep:
 
     def note_ack(self, ack: Ack) -> None:
         if ack.features is not None:  # It answers a report that gave this site's clock.
-            offset, old = (
-                0 if ack.clock is None else ack.clock / 1000 - time.time(),
-                self._schedule.clock_offset,
-            )
-            if old is None or abs(offset - old) > 1:
-                self._schedule.clock_offset = offset
+            wall = time.time()
+            offset = 0 if ack.clock is None else ack.clock / 1000 - wall
+            if self._schedule.note_clock(offset, time.monotonic(), wall):
                 self._wake.set()
 
     @property
@@ -89,15 +88,20 @@ class Upkeep:
     async def run(self, renews: bool = True) -> None:
         while True:
             self._wake.clear()
-            due_in = await self.take_due_steps(renews)
+            due_in = await self._take_due_steps(renews)
             # The files are polled, which also notices a clock that was set.
             is_waiting = self.login is None or self._ended
-            look_in = _LOOK_WHILE_WAITING_S if is_waiting else min(self._heartbeat, _LOOK_AT_LEAST_EVERY_S)
+            poll_in = 0 if is_waiting else min(self._heartbeat, _SLOWEST_POLL_S)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(due_in, max(look_in, _LOOK_WHILE_WAITING_S))):
+                async with asyncio.timeout(min(due_in, max(poll_in, _FASTEST_POLL_S))):
                     await self._wake.wait()
 
-    async def take_due_steps(self, renews: bool = True) -> float:
+    async def renew_if_due(self) -> None:
+        """For `--once`. It makes no second try with more patience, so its first must suit a slow link."""
+        self._least_patience = _ONLY_TRY_PATIENCE_S
+        await self._take_due_steps(renews=True)
+
+    async def _take_due_steps(self, renews: bool) -> float:
         """Return the seconds until the next one."""
         while True:
             before = self.login
@@ -166,7 +170,8 @@ class Upkeep:
                 )
 
     async def _take(self, step: Step, login: Login | None, candidate: Login | None) -> None:
-        site, folder, patience = self._identity, self._identity.folder, self._schedule.patience
+        site, folder = self._identity, self._identity.folder
+        patience = max(self._schedule.patience, self._least_patience)
         if step is Step.TRY:
             assert candidate and candidate.certificate
             async with connect_async(candidate.broker, "trial"):
@@ -176,7 +181,7 @@ class Upkeep:
             did = (
                 f"joined as {candidate.node}" if self._schedule.site.must_join else "renewed the certificate"
             )
-            log.info("%s; the certificate ends on %s", did, _day(candidate.certificate.ends_at))
+            log.info("%s; the certificate ends on %s", did, _in_utc(candidate.certificate.ends_at))
             return
         if step is Step.JOIN:
             assert isinstance(site, Invited)
@@ -204,7 +209,7 @@ class Upkeep:
         if login and login.certificate:
             self.note_failure(login)
             self.problem = (
-                f"Cannot renew the certificate, whose end is {_day(login.certificate.ends_at)}. {error}"
+                f"Cannot renew the certificate, whose end is {_in_utc(login.certificate.ends_at)}. {error}"
             )
         else:
             damage = self._identity.damage() if isinstance(self._identity, Invited) else None

@@ -1,7 +1,6 @@
 """What the edge tells the cloud of its machine: how full the disk is, and when its certificate ends."""
 
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,18 +21,17 @@ def percent_to_report(reported: int | None, used: int) -> int:
 
 
 class MachineFacts:
-    def __init__(self, state_dir: Path, cert_file: Path | None) -> None:
-        self._state_dir, self.cert_file = state_dir, cert_file
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
         self._disk_used_pct: int | None = None
         self._certificate_until: int | None = None
-        self._certificate_changed_at: int | None = None
 
-    def read(self) -> Json:
+    def read(self, certificate: CertificateFile | None) -> Json:
         """The keys for a report's `node`. What cannot be read keeps its last value."""
         with suppress(OSError):
             self._read_disk()
-        with suppress(OSError):
-            self._read_certificate()
+        if certificate:
+            self._certificate_until = clock_milliseconds(certificate.ends_at)
         return {"disk_used_pct": self._disk_used_pct, "certificate_until": self._certificate_until}
 
     def _read_disk(self) -> None:
@@ -41,11 +39,3 @@ class MachineFacts:
         used = disk.f_blocks - disk.f_bfree
         if usable := used + disk.f_bavail:  # As `df` does, leave out the blocks that are reserved for root.
             self._disk_used_pct = percent_to_report(self._disk_used_pct, math.ceil(100 * used / usable))
-
-    def _read_certificate(self) -> None:
-        if self.cert_file is None:
-            return
-        changed_at = os.stat(self.cert_file).st_ctime_ns
-        if changed_at != self._certificate_changed_at and (own := CertificateFile.read(self.cert_file)):
-            self._certificate_until = clock_milliseconds(own.ends_at)
-            self._certificate_changed_at = changed_at
