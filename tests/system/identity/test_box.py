@@ -1,9 +1,11 @@
 """Real edges that join and renew."""
 
+import asyncio
 import json
 import re
 import shutil
-import signal
+import sys
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.error import HTTPError
@@ -11,15 +13,23 @@ from urllib.request import urlopen
 
 import pytest
 
+from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.requests import ask_to_renew
 from podcourier.enroll import inviting
 from podcourier.enroll.fleet import revoke
+from podcourier.link.async_client import connect_async
+from podcourier.link.broker import Broker
 from podcourier.link.certificate_file import CertificateFile
+from podcourier.link.identity.messages import Answer, Refusal, request_hash
+from podcourier.link.identity.signing import seal
 from tests.edge.identity.certificates import certificate_for
+from tests.enroll.fleets import EnrolledFleet
 from tests.link.test_proxy import TunnelProxy
 from tests.support.network.ports import free_port
 from tests.support.programs import podcourier, wait_for_value, wait_until
 
 HERE = Path(__file__).parent
+JOINED_FILES = ["ca.crt", "site.crt", "site.json", "site.key"]
 
 
 def doctor(*flags):
@@ -27,18 +37,14 @@ def doctor(*flags):
     return {check["check"]: f"{check['verdict']}: {check['detail']}" for check in checks}
 
 
-def killed_at_each_step(*flags, first=2, reload=lambda: None, env=None, **settings):
-    """Run `edge --once` until it succeeds, and let each run make one more file. Return where they were killed."""
-    killed_before = []
-    while len(killed_before) < 10:
-        variables = {"PYTHONPATH": HERE / "killed_at_rename", "KILL_AT_RENAME": 2 if killed_before else first}
-        run = podcourier("edge", *flags, "--once", check=False, env=(env or {}) | variables, **settings)
-        if run.returncode != -signal.SIGKILL:
-            assert run.returncode == 0, run.stderr
-            break
-        killed_before += re.findall(r"killed before (\S+)", run.stderr)
-        reload()
-    return killed_before
+def killed_at_each_step(*flags, **settings):
+    """The files before which `edge --once` was killed, until it delivered."""
+    program = [sys.executable, HERE / "killed_at_each_step.py"]
+    return podcourier("edge", *flags, "--once", program=program, **settings).stdout.split()
+
+
+def files_in(folder):
+    return sorted(each.name for each in folder.iterdir())
 
 
 def test_a_box_records_while_it_waits_says_why_and_then_delivers_all(fleet, box, start, tmp_path, cleanup):
@@ -55,7 +61,8 @@ def test_a_box_records_while_it_waits_says_why_and_then_delivers_all(fleet, box,
         edge.wait_for_log(f"Waiting to join as {box.node}. No signer answers")
     edge.wait_for_log("is used up")
     box.play("till", "scale")
-    assert re.search("Link: +joining.*is used up", podcourier("status", "--state-dir", box.state_dir).stdout)
+    status = ["status", "--state-dir", box.state_dir]
+    wait_until(lambda: re.search("Link: +joining.*is used up", podcourier(*status).stdout))
     assert re.match("failed: .*is used up", doctor(*flags)["signer"])
     assert json.load(urlopen(f"http://127.0.0.1:{port}/healthz")) == {"status": "joining"}
     with pytest.raises(HTTPError, match="503"):
@@ -67,12 +74,7 @@ def test_a_box_records_while_it_waits_says_why_and_then_delivers_all(fleet, box,
     shutil.copy(one_use, file)
     box.arrives_whole(fleet.db)
     assert "cryptography" not in Path(f"/proc/{edge.pid}/maps").read_text()
-    assert sorted(each.name for each in box.identity.iterdir()) == [
-        "ca.crt",
-        "site.crt",
-        "site.json",
-        "site.key",
-    ]
+    assert files_in(box.identity) == JOINED_FILES
 
     edge.stop()
     file.unlink()
@@ -84,22 +86,34 @@ def test_a_box_records_while_it_waits_says_why_and_then_delivers_all(fleet, box,
     assert box.stored(fleet.db) == box.present()
 
 
-def test_a_box_that_is_killed_at_each_step_ends_with_one_identity(fleet, box):
-    flags, folder = box.with_invitation(fleet.invite(uses=1)), box.identity
-    steps = killed_at_each_step(*flags)
-    assert steps == ["site.json", "invitation.pem", "site.key", "next.crt", "site.crt"]
-    assert fleet.keys_of(box.node) == [1]
+def test_a_box_that_is_killed_at_each_step_of_joining_and_renewing_ends_with_one_identity(fleet, box):
+    flags = box.with_invitation(fleet.invite(uses=1))
+    key, certificate = box.identity / "site.key", box.identity / "site.crt"
 
-    # The site is forgotten and invited again, which takes a new key.
-    old_key = (folder / "site.key").read_text()
+    def steps_to_one_identity(flags):
+        box.change("till")
+        steps = killed_at_each_step(*flags)
+        assert (files_in(box.identity), box.stored(fleet.db)) == (JOINED_FILES, box.present())
+        return steps
+
+    joining = ["ca.crt", "site.json", "invitation.pem", "site.key", "next.crt", "site.crt"]
+    assert steps_to_one_identity(flags) == joining
+    first_key = key.read_text()
+
+    certificate.write_text(aged := certificate_for(fleet, box.node, key, age=300, left=65))
+    assert steps_to_one_identity(flags) == ["next.crt", "site.crt"]
+    assert certificate.read_text() != aged
+    assert (fleet.keys_of(box.node), key.read_text()) == ([1], first_key)
+
+    # The site's key is revoked, and it takes a new one from a replacing invitation.
     revoke(fleet.out, box.node, datetime.now(UTC))
+    fleet.enroll(box.node)  # Else the ACL would deny the name until one more reload.
     fleet.reload()
     refused = podcourier("edge", *flags, "--once", check=False)
-    assert (refused.returncode, "invite --replace" in refused.stderr) == (1, True)
-    assert (folder / "site.key").read_text() == old_key
-    assert killed_at_each_step(*box.with_invitation(fleet.invite(site=box.node)), reload=fleet.reload) == [
-        *("next.key", "next.crt", "site.key", "site.crt")
-    ]
+    assert (refused.returncode, "invite --replace" in refused.stderr, key.read_text()) == (1, True, first_key)
+    replacing = ["invitation.pem", "next.key", "next.crt", "site.key", "site.crt"]
+    assert steps_to_one_identity(box.with_invitation(fleet.invite(site=box.node))) == replacing
+    assert key.read_text() != first_key
     assert fleet.keys_of(box.node) == [1, 1]
 
 
@@ -120,7 +134,7 @@ def test_a_box_gets_back_an_expired_or_damaged_certificate_until_its_invitation_
     inviting.revoke(fleet.out, invitation.parent.name, datetime.now(UTC))
     invitation.write_text(saved)
     fleet.reload()
-    refused = podcourier(*once, check=False)
+    refused = podcourier(*once, "--timeout", "1h", check=False)  # It must not wait for that.
     assert refused.returncode == 1
     assert re.search("is damaged .* the invitation .* was revoked", refused.stderr)
 
@@ -128,12 +142,9 @@ def test_a_box_gets_back_an_expired_or_damaged_certificate_until_its_invitation_
 def test_an_enrolled_site_that_is_killed_at_each_step_of_a_renewal_gets_one_certificate(fleet, box):
     fleet.enroll_long_ago(box.node)
     given = fleet.certificate(box.node).read_text()
-    assert killed_at_each_step(*box.flags, first=1, **fleet.run_settings(box.node)) == [
-        "next.crt",
-        "renewed.crt",
-    ]
+    assert killed_at_each_step(*box.flags, **fleet.run_settings(box.node)) == ["next.crt", "renewed.crt"]
     assert (fleet.keys_of(box.node), fleet.certificate(box.node).read_text()) == ([2], given)
-    assert [each.name for each in box.identity.iterdir()] == ["renewed.crt"]
+    assert files_in(box.identity) == ["renewed.crt"]
 
 
 def test_a_site_whose_clock_is_a_year_behind_renews_with_no_outage_once_a_signer_answers(
@@ -144,9 +155,9 @@ def test_a_site_whose_clock_is_a_year_behind_renews_with_no_outage_once_a_signer
     settings = fleet.run_settings(box.node)
     settings["env"] |= {"PYTHONPATH": HERE.parent / "shifted_clock", "SHIFT": tmp_path / "shift"}
     with fleet.without_signer():
-        edge = start("edge", *box.flags, **settings)
+        edge = start("edge", *box.flags, "--heartbeat", "4s", **settings)  # A busy machine must miss none.
         edge.wait_for_log("Cannot renew the certificate")
-        assert (box.status()["link"], bool(box.status()["renewal_error"])) == ("online", True)
+        wait_for_value(lambda: (box.status()["link"], bool(box.status()["renewal_error"])), ("online", True))
         old_end = fleet.certificate_until(box.node)
         # With a certificate that has ended, only the connection that is open can ask.
         expired = certificate_for(fleet, box.node, fleet.key(box.node), 400, -1)
@@ -157,3 +168,41 @@ def test_a_site_whose_clock_is_a_year_behind_renews_with_no_outage_once_a_signer
     wait_for_value(lambda: box.status()["renewal_error"], None)
     assert CertificateFile.read(box.identity / "renewed.crt").name == box.node
     assert fleet.states(box.node) == ["online"]
+
+
+def test_only_the_cas_answer_for_this_request_name_and_key_counts(fleet, tmp_path):
+    fleet.enroll("shop-1")
+    other = EnrolledFleet(tmp_path / "other", "shop-1")
+    site, key = fleet.broker("shop-1"), fleet.key("shop-1")
+    signer = Broker.parse(fleet.url, ca_file=fleet.ca, cert_file=fleet.out / "signer" / "login.pem")
+    right, no = certificate_for(fleet, "shop-1", key), Refusal(cause="key-revoked", message="No.")
+
+    def answers(request):
+        def answer(by=fleet, to=request, **content):
+            return seal(Answer(request=request_hash(to), now=time.time(), **content), by.pair("ca").key)
+
+        return [
+            b"\xff not JSON",
+            b"x" * 100_000,
+            answer(),
+            answer(by=other, refusal=no),
+            answer(to=b"an earlier request", refusal=no),
+            answer(by=other, certificate=certificate_for(other, "shop-1", key)),
+            answer(certificate=certificate_for(other, "shop-1", key)),
+            answer(certificate=certificate_for(fleet, "shop-2", key)),
+            answer(certificate=certificate_for(fleet, "shop-1", other.key("shop-1"))),
+            answer(certificate=right),
+        ]
+
+    async def renew():
+        async with connect_async(signer, "test") as client:
+            await client.subscribe(site.topics.renew("shop-1"))
+            asking = asyncio.create_task(ask_to_renew(Login("shop-1", site), fleet.ca, patience=60))
+            request = (await asyncio.wait_for(anext(client.messages), 60)).payload
+            assert b"PRIVATE KEY" not in request
+            for payload in answers(request):
+                await client.publish(site.topics.renewed("shop-1"), payload)
+            return await asking
+
+    with fleet.without_signer():
+        assert asyncio.run(renew()) == right
