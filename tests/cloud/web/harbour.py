@@ -34,7 +34,7 @@ def hours_ago(text):
     return text and round((NOW - datetime.fromisoformat(text).timestamp()) / HOUR, 2)
 
 
-def _rules():
+def harbour_rules():
     start, end = (datetime.fromtimestamp(ago(hours), UTC).strftime("%H:%M") for hours in (16, 14))
     closed = f"{{nodes: 'region=coast', time_zone: UTC, from: '{start}', to: '{end}'}}"
     return parse_rules(f"{{closed: [{closed}], expect: [{{workload: scale, nodes: 'region=coast'}}]}}")
@@ -72,7 +72,7 @@ class _Harbour:
         report["uptime"] = [self.runs[-1]["boot"], self.uptime(hours)]
         site.seq = site.send(report | {"live": True}, ago(hours))["seq"]
         self.runs = self.runs[-1:]
-        assess(self.database, ago(hours), _rules())
+        assess(self.database, ago(hours), harbour_rules())
 
     def falls_silent(self, hours):
         self.send(hours)

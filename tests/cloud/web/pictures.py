@@ -14,10 +14,11 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from podcourier.cloud.store.database import open_store
-from tests.cloud.web.harbour import open_harbour
+from tests.cloud.web.harbour import harbour_rules, open_harbour
 from tests.cloud.web.night import CRASH_LOOP, PAST_OUTAGE, play_night
 from tests.support.manual import DOCS
 from tests.support.programs import find_program
+from tests.support.samples.sites import assess
 from tests.support.web import served
 
 SHOPS = 176
@@ -48,6 +49,8 @@ def made_up_store(with_harbour):
         if with_harbour:
             open_harbour(database)
         play_night(database, SHOPS)
+        if with_harbour:
+            assess(database, rules=harbour_rules())  # The night was assessed with no rules.
         yield db
 
 

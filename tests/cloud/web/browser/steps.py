@@ -27,10 +27,12 @@ def names(scope):
 def visit_each(page, client, pages):
     """Each address shows its words, and is no wider than a desktop or a phone."""
     page.goto(f"{client.url}#/start")
+    widths = [1280, 1024, 360]
     for address, words in pages.items():
         page.evaluate(GO_AND_CLEAR, f"#/{address}")
         expect(page.locator("main")).to_contain_text(words)
         expect(page.locator("main img")).to_have_count(0)
-        for width in (1280, 1024, 360):
+        for width in widths:
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, address
+        widths.reverse()  # The next page starts at the width that is set, which saves a layout.

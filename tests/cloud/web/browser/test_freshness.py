@@ -4,7 +4,6 @@ import re
 import time
 from datetime import datetime, timedelta
 
-import pytest
 from playwright.sync_api import expect
 
 from podcourier.cloud.process.stats import Stats
@@ -12,36 +11,44 @@ from tests.cloud.web.shops import cause_conflict
 from tests.support.samples.sites import FakeSite, assess, record
 from tests.support.web import served
 
-PAGES_OF_ONE_POD = {
-    "": "Fleet",
-    "nodes": "Sites",
-    "node?node=shop": "shop",
-    "pods": "Pods",
-    "workload?workload=pos": "pos",
-    "workloads": "Workloads",
-    "search?q=s": "Search",
-    "pod?node=shop&uid=uid-pos": "pos",
-}
+# The status is asked for twice, and the first request fails after the second has been answered.
+FAIL_LATE = """async () => {
+    const { checkCloud } = await import("./static/frame/freshness.js");
+    const [realFetch, hanging] = [fetch, Promise.withResolvers()];
+    window.fetch = () => hanging.promise;
+    const first = checkCloud().catch(() => {});
+    window.fetch = realFetch;
+    await checkCloud();
+    hanging.reject(new TypeError());
+    await first;
+    return document.getElementById("alerts").textContent;
+}"""
 
 
-@pytest.mark.parametrize("cause", ["offline", "overdue", "source", "conflict"])
-def test_f19_no_page_shows_a_stale_pod_in_green(cause, page, store, sqlite_database, serve):
-    site = FakeSite(sqlite_database, "shop", heartbeat=30 if cause == "overdue" else 3600)
-    an_hour_ago = time.time() - 3600
-    site.report(record("pos"), now=an_hour_ago, source_error="denied" if cause == "source" else None)
-    if cause == "offline":
-        site.bye()
-    if cause == "conflict":
-        cause_conflict(sqlite_database, "shop")
+def test_f19_no_page_shows_a_stale_pod_in_green(page, store, sqlite_database, serve):
+    nodes = ("offline", "overdue", "source", "conflict")
+    for node in nodes:
+        site = FakeSite(sqlite_database, node, heartbeat=30 if node == "overdue" else 86_400)
+        site.report(
+            record("pos"), now=time.time() - 3600, source_error="denied" if node == "source" else None
+        )
+        if node == "offline":
+            site.bye()
+    cause_conflict(sqlite_database, "conflict")
     url = serve(store).url
+    titles = {"": "Fleet", "nodes": "Sites", "pods": "Pods", "workload?workload=pos": "pos"}
+    titles |= {"workloads": "Workloads", "search?q=o": "Search"}
+    for node in nodes:
+        titles |= {f"node?node={node}": node, f"pod?node={node}&uid=uid-pos": "pos"}
 
-    for address, title in PAGES_OF_ONE_POD.items():
+    for address, title in titles.items():
         page.goto(f"{url}#/{address}")
         expect(page.locator("h1")).to_have_text(title)
+        expect(page.locator("#freshness")).to_have_text("Live")  # Else no page has any green.
         # The lanes and the days are the past, which is known.
-        green = page.locator("main .ok:not(.mark)")
-        assert green.count() == 0, address
-    expect(page.locator(".lane").last.locator(".mark").last).to_contain_class("is-unknown")
+        assert page.locator("main .ok:not(.mark)").count() == 0, address
+        if address.startswith("pod?"):
+            expect(page.locator(".lane").last.locator(".mark").last).to_contain_class("is-unknown")
 
 
 def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, sqlite_database, serve):
@@ -53,6 +60,7 @@ def test_an_answer_that_the_cloud_kept_for_long_is_not_called_live(page, store, 
     page.route("**/api/v1/nodes?*", delayed)
     page.goto(f"{serve(store).url}#/nodes")
     expect(page.locator("#freshness .stale")).to_have_text(re.compile(r"[45]m old"))
+    expect(page.locator("#freshness")).to_have_attribute("aria-live", "off")
     page.unroute_all(behavior="wait")
     expect(page.locator("#freshness .ok")).to_have_text("Live")
 
@@ -63,6 +71,7 @@ def test_a_page_that_loses_the_cloud_turns_grey_until_it_is_back(page, store, sq
     with served(store) as client:
         page.goto(f"{client.url}#/nodes")
         expect(page.locator("#freshness")).to_have_text("Live")
+        assert page.evaluate(FAIL_LATE) == ""
 
     expect(page.get_by_role("alert")).to_contain_text("The cloud does not answer.")
     expect(page.locator("main .badge")).to_have_text("Not known")

@@ -1,12 +1,14 @@
 """Lists, their filters and the search."""
 
 import re
+import time
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.cloud.web.browser.steps import card, follow, names, visit_each
+from tests.support.samples.incidents import add_incident
 from tests.support.samples.sites import FakeSite, record, removal
 
 CAUSE = (
@@ -150,14 +152,16 @@ def test_causes_and_badges_are_whole_at_each_width(page, store, sqlite_database,
     site = "trondheim-city-syd-shopping-centre-2"
     FakeSite(sqlite_database, site).report(pod)
     FakeSite(sqlite_database, "bergen").report(pod, source_error=CAUSE)
+    add_incident(sqlite_database, "workload-down", "bergen", time.time(), workload=name, cause=CAUSE)
     url = serve(store).url
 
-    details = {
-        "node?node=bergen": "bergen",
+    lists = {"": "Fleet", "incidents": "Incidents", "nodes": "Sites", "pods": "Pods"}
+    details = {  # No title follows itself, or the old page could pass for the new one.
         f"pod?node={site}&uid=uid-{name}": name,
+        "node?node=bergen": "bergen",
         f"workload?workload={name}": name,
     }
-    for address, title in ({"": "Fleet", "nodes": "Sites", "pods": "Pods"} | details).items():
+    for address, title in (lists | details).items():
         page.goto(f"{url}#/{address}")
         expect(page.locator("h1")).to_have_text(title)
         expect(page.get_by_text("no space left on device").first).to_be_visible()

@@ -4,7 +4,7 @@ import { h } from "./base/dom.js";
 import { currentRoute, to } from "./base/routes.js";
 import { checkCloud, setPageState } from "./frame/freshness.js";
 import { arrive, leave } from "./frame/places.js";
-import { showSiteFilter } from "./frame/site-filter.js";
+import { isTypingSelector, showSiteFilter } from "./frame/site-filter.js";
 import { availability } from "./pages/availability.js";
 import { fleet } from "./pages/fleet.js";
 import { incident, incidents } from "./pages/incidents.js";
@@ -13,7 +13,7 @@ import { node } from "./pages/node.js";
 import { pod } from "./pages/pod.js";
 import { signIn } from "./pages/sign-in.js";
 import { workload } from "./pages/workload.js";
-import { empty, heading, link } from "./parts/widgets.js";
+import { empty, errorText, firstPages, heading, link } from "./parts/widgets.js";
 
 const REFRESH_MS = 2000;
 const DEBOUNCE_MS = 250;
@@ -27,6 +27,8 @@ const byId = (id) => document.getElementById(id);
 
 let latestId = 0; // Numbers each refresh, so that answers to an earlier one are dropped.
 let shown = { address: null, page: null, hasData: false };
+let isRefreshing = false;
+let hasNews = false; // A slow query has answered since the refresh under way began.
 let nextRefresh, debounceTimer;
 
 function draw(content, state) {
@@ -48,32 +50,44 @@ function showFailure(error) {
     draw(signIn(), { error });
     byId("token").select();
   } else {
-    const title = ERROR_TITLES[error.status] ?? "Not available";
-    draw([heading([], title), h("div.card", empty(error.message, " ", link(to(""), "Back to the fleet")))], { error });
+    const isRefused = error.status === 400;
+    const title = isRefused && isTypingSelector() ? "Sites by label" : (ERROR_TITLES[error.status] ?? "Not available");
+    const back = link(to("", isRefused ? { node_selector: null } : {}), "Back to the fleet");
+    draw([heading([], title), h("div.card", empty(errorText(error.message), " ", back))], { error });
   }
 }
 
 async function refresh() {
   clearTimeout(nextRefresh);
-  const id = ++latestId;
+  const [id, address] = [++latestId, location.hash];
+  const isSuperseded = () => id !== latestId || address !== location.hash; // `hashchange` comes a moment later.
+  [isRefreshing, hasNews] = [true, false];
   const { page, parameters } = currentRoute();
-  if (shown.address !== location.hash) setPageState({ loadingSince: Date.now() });
+  if (shown.address !== address) setPageState({ loadingSince: Date.now() });
   try {
     await checkCloud();
-    if (id !== latestId) return;
+    if (isSuperseded()) return;
     takeFreshness(); // What an abandoned refresh has read does not count.
     showSiteFilter();
     if (!PAGES.has(page)) throw new ApiError(404, "There is no such page.");
     const content = await PAGES.get(page)(parameters);
-    if (id !== latestId) return;
+    if (isSuperseded()) return;
     draw(content, { error: null, ...takeFreshness() });
   } catch (error) {
     if (!(error instanceof ApiError)) reportError(error);
-    if (id !== latestId) return;
+    if (isSuperseded()) return;
     showFailure(error instanceof ApiError ? error : new ApiError(0, `This page failed: ${error.message}.`));
-    if (error.status === 401) return;
+    if (error.status === 401) return; // Signing in starts the next refresh.
   }
-  if (!document.hidden) nextRefresh = setTimeout(refresh, REFRESH_MS);
+  isRefreshing = false;
+  if (!document.hidden) nextRefresh = setTimeout(refresh, hasNews ? 0 : REFRESH_MS);
+}
+
+/** A refresh under way is left to finish: to start it again would delay the page's first drawing. */
+function onBackgroundAnswer() {
+  hasNews = true;
+  if (isRefreshing) showSiteFilter();
+  else refresh();
 }
 
 function showTabs() {
@@ -87,7 +101,8 @@ function showTabs() {
 /** A field shows what is applied. A refresh leaves the one with focus alone, since someone may be typing. */
 function resetFields() {
   const { page, parameters } = currentRoute();
-  for (const field of document.querySelectorAll("form[data-page] [name]")) {
+  for (const form of document.querySelectorAll("form[data-page]")) form.reset(); // Menus and dates have defaults.
+  for (const field of document.querySelectorAll("form[data-page] [type=search]")) {
     field.value = [page, "*"].includes(field.form.dataset.page) ? (parameters[field.name] ?? "") : "";
   }
 }
@@ -95,6 +110,7 @@ function resetFields() {
 function navigate() {
   clearTimeout(debounceTimer);
   leave();
+  showSiteFilter();
   resetFields();
   showTabs();
   refresh();
@@ -107,7 +123,7 @@ function applyForm(form) {
   const { page, parameters } = currentRoute();
   const fields = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, value.trim()]));
   if ([page, "*"].includes(form.dataset.page)) {
-    history.replaceState(history.state, "", to(page, { ...parameters, ...fields, offset: null }));
+    history.replaceState(history.state, "", to(page, { ...parameters, ...fields, ...firstPages() }));
   } else {
     history.pushState(null, "", to(form.dataset.page, fields));
     leave();
@@ -138,6 +154,6 @@ byId("sign-out").addEventListener("click", () => {
 });
 byId("skip").addEventListener("click", () => main.focus());
 addEventListener("hashchange", navigate);
-addEventListener("background-answer", refresh);
+addEventListener("background-answer", onBackgroundAnswer);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 navigate();

@@ -4,6 +4,7 @@ import { queryString } from "./routes.js";
 const TOKEN = "podcourier.token";
 const TIMEOUT_MS = 25_000;
 const STATUS_TIMEOUT_MS = 8_000;
+const UNUSED_MS = 60_000;
 
 export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
@@ -89,12 +90,15 @@ const backgroundAnswers = new Map();
 
 /**
  * Refreshes a slow query without waiting for it. Returns its last answer, null before the first, or after a failure
- * an empty list with an `error`.
+ * an empty list with an `error`. An answer that no page has used for a minute is dropped, as it would look current.
  */
 export function getInBackground(name, parameters = {}) {
   const key = name + queryString(parameters);
   const cached = backgroundAnswers.get(key) ?? { answer: null, pending: false };
-  backgroundAnswers.set(key, cached);
+  backgroundAnswers.set(key, Object.assign(cached, { usedAt: Date.now() }));
+  for (const [other, { usedAt }] of backgroundAnswers) {
+    if (Date.now() - usedAt > UNUSED_MS) backgroundAnswers.delete(other);
+  }
   if (!cached.pending) {
     cached.pending = true;
     request(name, parameters)

@@ -21,7 +21,7 @@ const OUTDATED_AFTER_MS = 15_000;
 const AND = new Intl.ListFormat("en-GB");
 
 const main = document.querySelector("main");
-const cloud = { status: null, error: null, askedAt: 0 };
+const cloud = { status: null, error: null, askedAt: 0, asked: 0, answered: 0 };
 const page = { error: null, hasData: false, drawnAt: 0, loadingSince: null, readAt: Infinity, isCurrent: true };
 
 const failure = () => [cloud.error, page.error].find((error) => error?.isOutage);
@@ -71,7 +71,9 @@ function show(content) {
     withdrawClaims(main);
   }
   document.body.classList.toggle("outdated", isOutdated || label === "Loading");
-  update(document.getElementById("freshness"), label && h(`span.key.${label === "Live" ? "ok" : "stale"}`, label));
+  const indicator = document.getElementById("freshness");
+  indicator.ariaLive = label === "Not live" ? "polite" : "off"; // A screen reader would read out an age each second.
+  update(indicator, label && h(`span.key.${label === "Live" ? "ok" : "stale"}`, label));
   update(document.getElementById("alerts"), notices());
 }
 
@@ -81,16 +83,14 @@ export function setPageState(changes, content) {
   show(content);
 }
 
+/** Requests overlap when one hangs, so the answer to an earlier one never replaces that to a later one. */
 export async function checkCloud() {
+  const number = ++cloud.asked;
   cloud.askedAt = Date.now();
-  try {
-    Object.assign(cloud, { status: await getCloudStatus(), error: null });
-  } catch (error) {
-    cloud.error = error;
-    throw error;
-  } finally {
-    show();
-  }
+  const outcome = await getCloudStatus().then((status) => ({ status, error: null }), (error) => ({ error }));
+  if (number > cloud.answered) Object.assign(cloud, outcome, { answered: number });
+  show();
+  if (cloud.error) throw cloud.error;
 }
 
 function tick() {

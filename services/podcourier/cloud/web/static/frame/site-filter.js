@@ -3,7 +3,7 @@ import { getInBackground } from "../base/api.js";
 import { h, update } from "../base/dom.js";
 import { number } from "../base/format.js";
 import { labelTerm, sites, withParams } from "../base/routes.js";
-import { link, menu } from "../parts/widgets.js";
+import { firstPages, link, menu } from "../parts/widgets.js";
 
 const MENUS_SHOWN = 4;
 // A comma ends a term, unless it stands in quotes or in brackets.
@@ -12,7 +12,9 @@ const TERM = /(?:"(?:[^"\\]|\\.)*"|\((?:"(?:[^"\\]|\\.)*"|[^)])*\)|[^,])+/g;
 const bar = document.getElementById("sites");
 const terms = () => (sites().node_selector?.match(TERM) ?? []).map((term) => term.trim());
 const isAbout = (key, term) => term.match(/[^\s!=<>(]+/)?.[0] === key;
-const withSelector = (selector) => withParams({ node_selector: selector, offset: null });
+const withSelector = (selector) => withParams({ node_selector: selector, ...firstPages() });
+
+export const isTypingSelector = () => document.activeElement.matches("#sites input");
 
 /** The sites' labels, as [{key, values}]. It is empty until the cloud has answered. */
 export const siteLabels = () => getInBackground("labels")?.items ?? [];
@@ -20,10 +22,11 @@ export const siteLabels = () => getInBackground("labels")?.items ?? [];
 /** The current selector, with `term` in the place of what it says about `key`. */
 export const narrowed = (key, term) => [...terms().filter((each) => !isAbout(key, each)), term].filter(Boolean).join(",");
 
-function labelMenu({ key, values }) {
+function labelMenu({ key, values, total }) {
   const chosen = terms().filter((term) => isAbout(key, term)).join(",");
   const choices = values.map(({ value, nodes }) => [labelTerm(key, value), `${value || '""'} (${number(nodes)})`]);
   if (chosen && !choices.some(([term]) => term === chosen)) choices.unshift([chosen, chosen]);
+  if (total > values.length) choices.push([null, `For ${number(total - values.length)} more, type a selector`]);
   return menu(key, { "data-label": key, class: chosen ? "chosen" : null }, [["", "All"], ...choices], chosen);
 }
 

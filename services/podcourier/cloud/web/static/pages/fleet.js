@@ -29,11 +29,12 @@ function backlogTile({ backlog, backlog_unknown: unknown }) {
 function tiles(totals) {
   const { nodes, pods } = totals;
   const [allNodes, allPods] = [nodes, pods].map((counts) => sum(Object.values(counts)));
-  const silent = `of ${number(allNodes)}; ${number(nodes.offline + nodes.overdue)} out of touch`;
+  const silent = nodes.offline + nodes.overdue;
+  const ofSites = [`of ${count(allNodes, "site")}`, silent > 0 && `; ${number(silent)} silent`];
   const noneIsKnown = allPods > 0 && pods.stale === allPods;
   return h(
     "div.tiles",
-    tile("Sites in trouble", inTrouble(nodes), "bad", to("nodes", { health: "trouble" }), silent),
+    tile("Sites in trouble", inTrouble(nodes), "bad", to("nodes", { health: "trouble" }), ofSites),
     tile("Pods not ready", pods.not_ready, "bad", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`, noneIsKnown),
     tile("Stale pods", pods.stale, "stale", to("pods", { show: "stale" }), "true state not known"),
     backlogTile(totals),
@@ -56,7 +57,7 @@ const seeAll = (page, href) => page?.total > page?.items.length && link(href, `S
 function incidentsCard(unmuted, muted, kinds) {
   const items = [...unmuted.items, ...muted.items].slice(0, INCIDENTS);
   const total = unmuted.total + muted.total;
-  const counts = total > 0 && note(`${number(total)} open`, muted.total > 0 && `, ${number(muted.total)} muted`);
+  const counts = total > 0 && note(`${number(total)} open`, muted.total > 0 && `, of which ${number(muted.total)} muted`);
   const chip = ([kind, label]) => kinds[kind] > 0 && h("a.chip", { href: to("incidents", { kind }) }, label, " ", h("b", number(kinds[kind])));
   return card(
     "Open incidents",

@@ -46,7 +46,7 @@ function incidentFacts(found) {
   const muteDetails = [mute?.reason, mute?.until && `until ${dateTime(mute.until)}`].filter(Boolean).join(", ");
   return facts({
     Site: node && nodeLink(found),
-    Workload: node && workload && [workloadLink(found), " ", note(found.namespace)],
+    Workload: node && workload && [workloadLink(found), " ", note(`in ${found.namespace}`)],
     Since: timestamp(found.started_at),
     Ended: ended && timestamp(ended),
     [ended ? "Lasted" : "Open for"]: length(found),
@@ -64,7 +64,7 @@ function crashTable({ crashes, log: shownAbove }) {
     "Pod.name": (crash) => [podLink({ ...crash, name: crash.pod }), note(crash.container)],
     "When.tight": (crash) => [timestamp(crash.happened_at), crash.offline && note("recorded offline")],
     "Exit code.figure": (crash) => crash.exit_code !== null && String(crash.exit_code),
-    "Times.figure": (crash) => crash.times > 1 && number(crash.times),
+    "Times.figure": (crash) => crashes.some(({ times }) => times > 1) && number(crash.times),
     "Reason.remark": (crash) => crash.reason,
     "Image.remark": (crash) => code(crash.image),
     "Last lines.cause": lines,
@@ -103,8 +103,8 @@ export async function incident({ id }) {
       note(`Incident ${found.id}`),
     ),
     (cause || remark) && notice(incidentTone(found), "Cause:", cause ?? "not known", remark && note(remark)),
-    incidentFacts(found),
     logCard(found),
+    incidentFacts(found),
     crashes.length > 0 && card("Crashes", null, crashTable(found)),
     found.node && (await othersCard(found)),
   ];

@@ -6,13 +6,13 @@ import { sites, to } from "../base/routes.js";
 import { incidentTable } from "../parts/incidents.js";
 import { rolloutTable } from "../parts/rollouts.js";
 import { nodeTable, podTable, removedPodTable, workloadTable } from "../parts/tables.js";
-import { card, empty, filterChips, filters, heading, link, note, pager, tabs } from "../parts/widgets.js";
+import { card, empty, errorText, filterChips, filters, heading, link, note, pager, tabs } from "../parts/widgets.js";
 
 const ROWS = 10;
 
 /** A half-typed selector or a wrong `health=` gets a 400. Its message goes in the list, so that the form stays. */
 function getList(name, query) {
-  const refused = ({ message }) => ({ items: [], total: 0, error: message });
+  const refused = ({ message }) => ({ items: [], total: 0, error: errorText(message) });
   return get(name, { ...query, ...sites() }).catch(onStatus(400, refused));
 }
 
@@ -82,5 +82,5 @@ export async function search({ q = "" }) {
   const found = (await Promise.all(SEARCHED.map(result))).filter(Boolean);
   const everywhere = sites().node_selector && [" ", link(to("search", { q, node_selector: null }), "Search all sites")];
   const none = empty("Nothing matches. Try a part of a name, a UID, a container's id or an IP address.", everywhere);
-  return [heading([], "Search", note(q)), found.length ? found : h("div.card", none)];
+  return [heading([], "Search", q && note(`for “${q}”`)), found.length ? found : h("div.card", none)];
 }

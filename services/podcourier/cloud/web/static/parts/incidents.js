@@ -1,4 +1,4 @@
-// How an incident reads in a list: what and where, its cause, since when, who was told, and its last lines.
+// How an incident reads in a list: what and where, its cause, since when, whether anyone was notified, and its last lines.
 import { h } from "../base/dom.js";
 import { age, dateTime, elapsed, timestamp } from "../base/format.js";
 import { incidentBadge, incidentTone } from "./health.js";
@@ -20,10 +20,10 @@ function muter(mutedBy) {
   return mutedBy === "rule closed" ? "closed hours" : mutedBy;
 }
 
-/** An incident can be told first and muted later, so it may have both. */
+/** An incident can be notified first and muted later, so it may have both. */
 export function toldText({ notified_at: told, muted_by: mutedBy, ended_at: ended }) {
-  if (!told && !mutedBy) return ended ? "Nobody was told" : "Nobody has been told";
-  return [told && ["Told ", timestamp(told)], told && mutedBy && " · ", mutedBy && ["Muted by ", muter(mutedBy)]];
+  if (!told && !mutedBy) return ended ? "Nobody was notified" : "Nobody has been notified";
+  return [told && ["Notified ", timestamp(told)], told && mutedBy && " · ", mutedBy && ["Muted by ", muter(mutedBy)]];
 }
 
 /** How the cloud knows of it, where that is not the usual way. */

@@ -40,7 +40,7 @@ export function nodeTable(nodes, { brief = false } = {}) {
     "For.tight": (node) => since(node.since),
     "Pods.figure": !brief && podCount,
     "Last seen.tight": !brief && ((node) => ago(node.last_seen)),
-    "Agent.remark": !brief && ((node) => node.agent_version),
+    "Agent.version": !brief && ((node) => node.agent_version),
     "Why.cause": nodeNotes,
   });
 }
@@ -96,7 +96,7 @@ export function nodeWorkloadTable(workloads) {
     "Workload.name": (each) => [workloadLink(each), note(each.namespace)],
     "Health.state": workloadBadge,
     "For.tight": (each) => since(each.since),
-    "Up.figure": (each) => each.health !== "unknown" && `${number(each.up_pods)}/${number(each.pods)}`,
+    "Up.figure": (each) => !["unknown", "done"].includes(each.health) && `${number(each.up_pods)}/${number(each.pods)}`,
     "Why.cause": (each) => each.health !== "unknown" && each.cause,
   });
 }

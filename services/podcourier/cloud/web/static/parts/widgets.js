@@ -21,6 +21,9 @@ export function code(value) {
   return h("code", cut > 0 && [text.slice(0, cut), h("wbr")], text.slice(cut));
 }
 
+/** The API's messages put the names of parameters in backticks. */
+export const errorText = (message) => message.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+
 export function heading(breadcrumbs, title, ...beside) {
   const steps = breadcrumbs.length > 0 && h("nav.breadcrumbs", { "aria-label": "Breadcrumbs" }, breadcrumbs);
   return h("header.heading", { "data-key": "heading" }, steps, h("div", h("h1", title), beside));
@@ -86,11 +89,17 @@ export function pager(page, parameter = "offset") {
   const shown = items.length ? `${number(offset + 1)}–${number(offset + items.length)}` : "None";
   return h(
     "nav.pager",
-    { "aria-label": "Pages" },
+    { "aria-label": "Pages", "data-parameter": parameter },
     note(`${shown} of ${number(total)}`),
     step("Previous", offset > limit && previous, offset > 0 || (!isFirst && items.length === 0)),
     step("Next", next, Boolean(next)),
   );
+}
+
+/** The changes to the address that take each list on the screen back to its start, as a new filter must. */
+export function firstPages() {
+  const parameters = [...document.querySelectorAll(".pager[data-parameter]")].map((each) => each.dataset.parameter);
+  return Object.fromEntries(["offset", ...parameters].map((name) => [name, null]));
 }
 
 /** A bar of [tone, amount, title] parts. */
@@ -119,9 +128,10 @@ export function filters(fields, ...before) {
   return h("form.filters", settings, before, Object.entries(fields).map(input));
 }
 
-/** A menu with its label; `choices` are [value, text] pairs. */
+/** A menu with its label; `choices` are [value, text] pairs. One whose value is null cannot be chosen. */
 export function menu(label, attributes, choices, chosen = "") {
-  const option = ([value, text]) => h("option", { "data-key": value, value, selected: value === chosen && "" }, text);
+  const option = ([value, text]) =>
+    h("option", { "data-key": value, value, selected: value === chosen && "", disabled: value === null && "" }, text);
   return h("label.menu", { "data-key": label }, h("span", label), h("select", attributes, choices.map(option)));
 }
 
