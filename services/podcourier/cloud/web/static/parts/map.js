@@ -32,9 +32,8 @@ function squares({ nodes, map }) {
     const { label, tone } = NODE_HEALTH[health];
     return h(`a.${tone}`, { "data-key": node, href: to("node", { node }), title: `${node}: ${label}`, tabindex: -1 });
   };
-  const leftOut = total(nodes) - map.length;
-  const rest = leftOut > 0 && note(`The worst ${number(map.length)}, and ${number(leftOut)} more`);
-  return h("div.map", { "aria-hidden": true }, map.map(cell), rest);
+  const caption = !isWhole({ nodes, map }) && note(`Only the worst ${number(map.length)} of ${count(total(nodes), "site")}:`);
+  return h("div.map", { "aria-hidden": true }, caption, map.map(cell));
 }
 
 export const inTrouble = (nodes) => total(nodes) - nodes.healthy - nodes.unseen;
