@@ -30,7 +30,6 @@ export const INCIDENT_KINDS = {
   "workload-missing": "Workload missing",
   "crash-loop": "Crash loop",
 };
-export const LINK_TONES = { online: "ok", offline: "bad", conflict: "odd", unseen: "stale" };
 
 export const OUTAGE_KINDS = {
   link: "the link was down",
