@@ -41,10 +41,8 @@ def ten_questions(is_sqlite, **values):
         if number.isdigit():
             queries = blocks(text.partition("\n## ")[0], "sql")
             (sql,) = (query for query in queries if not query.startswith(other_database))
-            if not is_sqlite:
-                sql = re.sub(
-                    r"datetime\('now', '-(.*?)'\)", r"now() - interval '\1'", sql
-                )  # As the page says.
+            if not is_sqlite:  # The page tells the reader to make this change.
+                sql = re.sub(r"datetime\('now', '-(.*?)'\)", r"now() - interval '\1'", sql)
             for name, value in values.items():
                 sql = sql.replace(_EXAMPLES[name], f"'{value}'")
             questions[int(number)] = Question(title, sql)

@@ -35,6 +35,10 @@ def test_each_end_is_told_while_all_works_and_is_over_after_a_renewal(fleet, sta
         told = (each for message in list(hook.messages) for each in message["incidents"])
         return {each["node"] or each["workload"] for each in told if "--renew" in each["cause"]}
 
+    def end_and_staleness():
+        [node] = json.loads(podcourier("get", "nodes", "--db", store, "-o", "json").stdout)
+        return datetime.fromisoformat(node["certificate_until"]), node["stale"]
+
     holders, parts = ("broker", "cloud", "shop-1"), ("broker certificate", "cloud certificate", "shop-1")
     for holder in holders:
         fleet.set_dates(holder, -DAY, 3 * DAY)
@@ -52,8 +56,7 @@ def test_each_end_is_told_while_all_works_and_is_over_after_a_renewal(fleet, sta
         lambda: web.metrics().get("node_certificate_until_timestamp_seconds shop-1"),
         ends["shop-1"].timestamp(),
     )
-    [node] = json.loads(podcourier("get", "nodes", "--db", store, "-o", "json").stdout)
-    assert datetime.fromisoformat(node["certificate_until"]) == ends["shop-1"] and not node["stale"]
+    wait_for_value(end_and_staleness, (ends["shop-1"], False))
     wait_for_value(lambda: [web.get(path).status for path in ("/healthz", "/readyz")], [200, 200])
     wait_for_value(lambda: web.api("cloud")["problems"], {})
     assert set(web.api("cloud")["warnings"]) == set(parts[:2])

@@ -9,6 +9,7 @@ from tests.support.programs import podcourier, wait_for_value
 from tests.support.scripted import ask
 from tests.support.web import Client
 
+VIEWS = ("nodes", "pods", "workloads")
 CURRENT = {
     "current": True,
     "nodes": ["healthy"],
@@ -39,11 +40,14 @@ def by_api(web):
     }
 
 
+def by_sql(store):
+    return {view: [health for (health,) in ask(store, f"SELECT health FROM {view}")] for view in VIEWS}
+
+
 def assert_all_come_to_say(expected, web, store):
     wait_for_value(lambda: by_api(web), expected)
     wait_for_value(lambda: web.api("cloud")["current"], expected["current"])
-    for view in ("nodes", "pods", "workloads"):
-        assert [health for (health,) in ask(store, f"SELECT health FROM {view}")] == expected[view]
+    wait_for_value(lambda: by_sql(store), {view: expected[view] for view in VIEWS})
 
 
 def test_nothing_is_current_while_the_broker_is_stopped_or_the_store_is_locked(

@@ -61,9 +61,9 @@ def test_a_box_joins_with_no_store_and_gets_its_labels_once_the_cloud_has_made_o
     path = tmp_path / "store.db"
     with signer_with(fleet, str(path)) as signer:
         assert signer.join(Box("till"), invite(fleet, LABELS)) == "granted"
-        wait_until(lambda: "labels wait" in caplog.text)
+        wait_until(lambda: f"There is no store at {path}" in caplog.text)
         assert "till joined while the store did not answer" in caplog.text
-        assert f"There is no store at {path}" in caplog.text and not path.exists()
+        assert "labels wait" in caplog.text and not path.exists()
 
         with closing(open_store(str(path))) as database:
             signer.join(Box("kiosk"), invite(fleet))

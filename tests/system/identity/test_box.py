@@ -30,17 +30,18 @@ from tests.support.programs import podcourier, wait_for_value, wait_until
 
 HERE = Path(__file__).parent
 JOINED_FILES = ["ca.crt", "site.crt", "site.json", "site.key"]
+ONCE = ("--once", "--timeout", "90s")
 
 
 def doctor(*flags):
-    checks = json.loads(podcourier("doctor", *flags, "-o", "json", check=False).stdout)
+    checks = json.loads(podcourier("doctor", *flags, "--timeout", "60s", "-o", "json", check=False).stdout)
     return {check["check"]: f"{check['verdict']}: {check['detail']}" for check in checks}
 
 
 def killed_at_each_step(*flags, **settings):
     """The files before which `edge --once` was killed, until it delivered."""
     program = [sys.executable, HERE / "killed_at_each_step.py"]
-    return podcourier("edge", *flags, "--once", program=program, **settings).stdout.split()
+    return podcourier("edge", *flags, *ONCE, program=program, **settings).stdout.split()
 
 
 def files_in(folder):
@@ -81,7 +82,7 @@ def test_a_box_records_while_it_waits_says_why_and_then_delivers_all(fleet, box,
     (box.state_dir / "state.db").write_bytes(b"damaged" * 1000)
     box.change("till")
     with fleet.without_signer():
-        podcourier("edge", *box.flags, "--invitation", file, "--once")
+        podcourier("edge", *box.flags, "--invitation", file, *ONCE)
         assert doctor(*box.flags)["round trip"].startswith("ok")
     assert box.stored(fleet.db) == box.present()
 
@@ -109,7 +110,7 @@ def test_a_box_that_is_killed_at_each_step_of_joining_and_renewing_ends_with_one
     revoke(fleet.out, box.node, datetime.now(UTC))
     fleet.enroll(box.node)  # Else the ACL would deny the name until one more reload.
     fleet.reload()
-    refused = podcourier("edge", *flags, "--once", check=False)
+    refused = podcourier("edge", *flags, *ONCE, check=False)
     assert (refused.returncode, "invite --replace" in refused.stderr, key.read_text()) == (1, True, first_key)
     replacing = ["invitation.pem", "next.key", "next.crt", "site.key", "site.crt"]
     assert steps_to_one_identity(box.with_invitation(fleet.invite(site=box.node))) == replacing
@@ -119,7 +120,7 @@ def test_a_box_that_is_killed_at_each_step_of_joining_and_renewing_ends_with_one
 
 def test_a_box_gets_back_an_expired_or_damaged_certificate_until_its_invitation_is_revoked(fleet, box):
     invitation, certificate = fleet.invite(uses=1), box.identity / "site.crt"
-    once = ["edge", *box.with_invitation(invitation), "--once"]
+    once = ["edge", *box.with_invitation(invitation), *ONCE]
     podcourier(*once)
     whole, saved = certificate.read_text(), invitation.read_text()
     certificate.write_text(certificate_for(fleet, box.node, box.identity / "site.key", 9, -1))

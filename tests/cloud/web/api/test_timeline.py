@@ -83,7 +83,11 @@ def test_a_removed_pods_timeline_is_its_life(harbour):
 
 
 @pytest.mark.parametrize(
-    "span", ["since=1h&until=2h", "since=2999-01-01", "since=soon", "until=0001-01-01", "since=1ms"]
+    "span",
+    [
+        *("since=1h&until=2h", "since=2999-01-01", "since=soon", "until=0001-01-01"),
+        "since=2020-01-01T00:00:00Z&until=2020-01-01T00:00:00.001Z",
+    ],
 )
 def test_a_span_that_is_none_is_refused_in_words(harbour, span):
     reply = harbour.get(f"/api/v1/timeline?node=harbour&{span}")

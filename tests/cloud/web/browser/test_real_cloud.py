@@ -79,6 +79,7 @@ def test_nothing_looks_current_without_broker_or_store_and_a_messages_link_lands
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("h1")).to_have_text("Sign in")
     page.goto(told["url"])
+    page.reload()  # Else the token could go into the last address's form, just before that is replaced.
     page.get_by_label("Token").fill("s3cret")
     page.keyboard.press("Enter")
     expect(page.locator(".heading")).to_contain_text(re.compile("The cloud's broker.*Ended"))
