@@ -153,11 +153,10 @@ class Notifier:
                 routing.catch_up(database, destinations, dashboard_url, time.time())
                 caught_up, caught_up_at = destinations, time.monotonic()
                 self._wake_senders()
-            if routing.route_events(database, destinations, dashboard_url, time.time()):
+            if has_routed := routing.route_events(database, destinations, dashboard_url, time.time()):
                 self._wake_senders()
-                stop.wait(_POLL_S)  # A step takes only some of the events.
-            else:
-                stop.wait(_POLL_S if destinations else _POLL_WITHOUT_RECEIVER_S)
+            # One step routes only some of the events, so more may wait even with no receiver.
+            stop.wait(_POLL_S if destinations or has_routed else _POLL_WITHOUT_RECEIVER_S)
 
     def _prune(self, destinations: Sequence[Destination]) -> None:
         forget_other_receivers(self._database, [each.key for each in destinations])

@@ -42,9 +42,7 @@ class Upkeep:
         # The broker's alert, for the certificate that it last refused as expired or revoked.
         self._ended: dict[CertificateFile | None, str] = {}
         self.channel: Channel | None = None  # The uplink's, while it is open.
-        self._inputs: tuple[int | None, str | None] | None = (
-            None  # The invitation's ctime, and the host name.
-        )
+        self._inputs: tuple[int | None, str | None] | None = None  # The invitation's ctime; the host name.
         self.node = node
         self.login = identity.login()
         self.problem: str | None = None
