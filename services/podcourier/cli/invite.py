@@ -136,10 +136,14 @@ def _next_steps(invited: "Invited", out: Path) -> Iterator[str]:
         yield f"  broker  It must reload its ACL before a box can join. {how_to_reload(out)}"
     yield f"  signer  podcourier signer --out {fleet}" + (" --db THE-STORE" if invitation.labels else "")
     folder = shlex.quote(str(invited.path.parent))
-    yield f"  boxes   copy {folder} to each, and in it run: sudo ./install.sh systemd, compose or k3s"
-    yield "          While building an image, add --for-image."
+    install = "and in it run: sudo ./install.sh systemd, compose or k3s"
+    if site:
+        yield f"  box     copy {folder} to the new box, {install}"
+    else:
+        yield f"  boxes   copy {folder} to each, {install}"
+        yield "          While building an image, add --for-image."
     if site and site in ledger.names():
-        yield f"  broker  Once the box has joined, it must reload. {how_to_reload(out)}"
+        yield f"  broker  It must reload once the box has joined. {how_to_reload(out)}"
 
 
 def _revoke(out: Path, invitation_id: str, now: datetime) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from podcourier.doctor.connection import check_route
@@ -57,7 +57,9 @@ def _check_joining(site: Invited, state_dir: Path, timeout: float, now: datetime
             invitation = site.read_invitation()
             name, broker = site.name(invitation), site.invitation_broker(invitation, scratch)
             yield Finding(
-                step, "ok", f"{invitation.id} is for {broker}, until {invitation.ends:%Y-%m-%d %H:%M} UTC."
+                step,
+                "ok",
+                f"{invitation.id} is for {broker}, until {invitation.ends.astimezone(UTC):%Y-%m-%d %H:%M} UTC.",
             )
             for finding in check_route(broker, timeout, now):
                 yield finding

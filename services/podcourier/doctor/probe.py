@@ -12,6 +12,7 @@ import aiomqtt
 from pydantic import ValidationError
 
 from podcourier.doctor.findings import Finding
+from podcourier.edge.identity.login import RELOAD_AFTER_FORGET
 from podcourier.edge.uplink.connection import keepalive_for
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import AsyncClient, connect_async
@@ -60,6 +61,7 @@ class BrokerProbe:
             yield Finding("acl", "ok", "The broker does not say what it allows; the round trip tests it.")
         elif puback not in _ALLOWED:
             advice = "Check that --node and --topic-prefix match this site's identity, and the broker's ACL."
+            advice += f" {RELOAD_AFTER_FORGET}" if own_name == node else ""
             yield Finding("acl", "failed", f"The broker denies writing {up} ({puback.lower()}). {advice}")
         elif asyncio.run(self._publish_result(self.broker.topics.up(_random_name()))) in _ALLOWED:
             advice = "Give the broker an ACL, such as the one that `podcourier enroll` writes."

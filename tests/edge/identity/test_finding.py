@@ -114,9 +114,19 @@ def test_an_invitation_with_a_spoilt_address_does_not_spoil_an_identity(fleet, i
     admit(fleet, find(invitation).identity)
     (spoilt := tmp_path / "spoilt.json").write_text(invitation.read_text().replace("mqtts://", "mqtts:/"))
     site = find(spoilt).identity
-    with pytest.raises(BadCredentials, match=r"spoilt\.json is damaged"):
+    with pytest.raises(BadCredentials, match=r"spoilt\.json is damaged: its .broker."):
         site.read_invitation()
     assert str(site.login().broker) == fleet.url
+
+
+@pytest.mark.parametrize("key", ["ca", "certificate", "key"])
+def test_an_invitation_that_lost_a_line_of_pem_names_its_key(invitation, tmp_path, key):
+    fields = json.loads(invitation.read_text())
+    first, _, *rest = fields[key].splitlines(keepends=True)
+    (spoilt := tmp_path / "spoilt.json").write_text(json.dumps(fields | {key: "".join([first, *rest])}))
+    site = find(spoilt).identity
+    with pytest.raises(BadCredentials, match=f'is damaged: its "{key}"'):
+        site.invitation_broker(site.read_invitation(), site.folder)
 
 
 @pytest.mark.parametrize("file", ["site.key", "site.crt", "site.json", "ca.crt"])

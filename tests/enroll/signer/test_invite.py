@@ -127,10 +127,25 @@ def test_an_invitation_survives_a_windows_editor_and_a_bad_one_is_named(fleet, r
     for encoding in ("utf-8-sig", "utf-16"):
         path.write_text(text, encoding, newline="\r\n")
         assert read_invitation(path) == invitation
-    for saved, problem in ((text[:-50], "damaged"), (json.dumps({"format": 2}), "newer podcourier")):
+    fields = json.loads(text)
+    for saved, problem in (
+        (text[:-50], "not JSON .* line 9"),
+        ("\n", "is empty"),
+        ("[]", "not a JSON object"),
+        (text.replace('"broker"', '"Broker"'), 'has no "broker"'),
+        (json.dumps(fields | {"id": invitation.key}), 'its "id" is not valid'),
+        (json.dumps(fields | {"key": invitation.key[:-30]}), 'its "key" is not valid'),
+        (json.dumps({"format": 2}), "newer podcourier"),
+    ):
         path.write_text(saved)
-        with pytest.raises(BadCredentials, match=problem):
+        with pytest.raises(BadCredentials, match=problem) as refused:
             read_invitation(path)
+        assert invitation.key.splitlines()[1] not in str(refused.value)
+
+
+def test_only_an_invitation_for_many_boxes_is_offered_for_an_image(fleet, run):
+    assert "--for-image" in run("invite", "--out", fleet.out).err
+    assert "--for-image" not in run("invite", "--out", fleet.out, "--replace", "shop-1").err
 
 
 def test_systemd_accepts_the_signers_unit(tmp_path):

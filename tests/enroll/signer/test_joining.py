@@ -203,7 +203,7 @@ def test_a_box_takes_only_the_cas_answer_to_its_own_request_key_and_name(fleet, 
     signer.join(other, invitation)
 
     def forged(certificate, holder):
-        answer = Answer(request=request_hash(request.payload), now=0, certificate=certificate)
+        answer = Answer(request=request_hash(request.payload), certificate=certificate)
         return signing.seal(answer, fleet.pair(holder).key)
 
     assert box.read(reply.payload, request, fleet) == "granted"

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import sys
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.error import HTTPError
@@ -13,13 +12,14 @@ from urllib.request import urlopen
 
 import pytest
 
-from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.login import RELOAD_AFTER_FORGET, Login
 from podcourier.edge.identity.requests import ask_to_renew
 from podcourier.enroll import inviting
 from podcourier.enroll.fleet import revoke
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_file import CertificateFile
+from podcourier.link.credentials import BadCredentials
 from podcourier.link.identity.messages import Answer, Refusal, request_hash
 from podcourier.link.identity.signing import seal
 from tests.edge.identity.certificates import certificate_for
@@ -140,6 +140,15 @@ def test_a_box_gets_back_an_expired_or_damaged_certificate_until_its_invitation_
     assert re.search("is damaged .* the invitation .* was revoked", refused.stderr)
 
 
+def test_a_box_that_replaces_a_forgotten_site_says_that_the_broker_must_reload(fleet, box, start):
+    fleet.enroll(box.node)
+    revoke(fleet.out, box.node, datetime.now(UTC))
+    fleet.reload()
+    edge = start("edge", *box.with_invitation(fleet.invite(site=box.node)))
+    edge.wait_for_log(RELOAD_AFTER_FORGET)
+    assert RELOAD_AFTER_FORGET in doctor(*box.flags)["acl"]
+
+
 def test_an_enrolled_site_that_is_killed_at_each_step_of_a_renewal_gets_one_certificate(fleet, box):
     fleet.enroll_long_ago(box.node)
     given = fleet.certificate(box.node).read_text()
@@ -180,7 +189,7 @@ def test_only_the_cas_answer_for_this_request_name_and_key_counts(fleet, tmp_pat
 
     def answers(request):
         def answer(by=fleet, to=request, **content):
-            return seal(Answer(request=request_hash(to), now=time.time(), **content), by.pair("ca").key)
+            return seal(Answer(request=request_hash(to), **content), by.pair("ca").key)
 
         return [
             b"\xff not JSON",
@@ -207,3 +216,5 @@ def test_only_the_cas_answer_for_this_request_name_and_key_counts(fleet, tmp_pat
 
     with fleet.without_signer():
         assert asyncio.run(renew()) == right
+    with pytest.raises(BadCredentials, match=r"other.*ca\.crt lacks the CA"):
+        asyncio.run(ask_to_renew(Login("shop-1", site), other.ca, patience=60))

@@ -11,7 +11,7 @@ from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker, BrokerFlags
 from podcourier.link.certificate_file import CertificateFile
 from podcourier.link.credentials import BadCredentials
-from podcourier.link.identity.invitation import Invitation, read_invitation
+from podcourier.link.identity.invitation import Invitation, damaged, read_invitation
 from podcourier.link.topics import DEFAULT_PREFIX
 
 
@@ -95,7 +95,7 @@ class Invited:
             )
         invitation, membership = read_invitation(self.invitation_file), self.folder.membership()
         if not is_tls_broker(invitation.broker, invitation.topic_prefix):
-            raise self._damaged_invitation()
+            raise damaged(self.invitation_file, 'its "broker" is not an mqtts:// or wss:// address')
         if membership and membership.fleet != _fleet(invitation) and self.folder.was_admitted:
             raise OtherFleet(
                 f"The invitation {self.invitation_file} is of another fleet than the identity in {self.folder.path}, "
@@ -129,17 +129,16 @@ class Invited:
         cure = (
             f"It is the invitation's: replace {self.invitation_file} with a new one from `podcourier invite`"
         )
+        assert self.invitation_file
+        if CertificateFile.read(folder.ca) is None:
+            raise damaged(self.invitation_file, 'its "ca" is not valid')
+        if (own := CertificateFile.read(login)) is None:
+            raise damaged(self.invitation_file, 'its "certificate" is not valid')
+        if not own.fits(login):
+            raise damaged(self.invitation_file, 'its "key" does not fit its "certificate"')
         broker = self._broker(invitation, folder.ca, login, login, cure)
-        try:
-            broker.tls()
-        except BadCredentials as error:
-            if self.flags.ca_file:
-                raise
-            raise self._damaged_invitation() from error
+        broker.tls()  # Raises for a bad --ca-file.
         return broker
-
-    def _damaged_invitation(self) -> BadCredentials:
-        return BadCredentials(f"The invitation {self.invitation_file} is damaged. Copy it again.")
 
     def check_flags(self, invitation: Invitation | None) -> None:
         """Raises UsageError if they contradict the identity or the invitation."""

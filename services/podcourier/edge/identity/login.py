@@ -5,6 +5,8 @@ from typing import NamedTuple
 from podcourier.link.broker import Broker
 from podcourier.link.certificate_file import AUTHORITY, CertificateFile
 
+RELOAD_AFTER_FORGET = "If this box replaces a forgotten site, run the broker's install.sh again."
+
 
 class Login(NamedTuple):
     node: str

@@ -163,6 +163,11 @@ async def ask_to_renew(
 
     async def ask(channel: Channel) -> str:
         async with signing_process() as call:
+            if not await call("has_issuer", ca, certificate):
+                raise BadCredentials(
+                    f"The signer's answer cannot be verified: {ca_file} lacks the CA of this site's certificate. "
+                    "Add the fleet's ca.crt to that file."
+                )
             await channel.client.subscribe(broker.topics.renewed(node))
             request = await call("renew_request", certificate, key)
 

@@ -72,7 +72,13 @@ def _serve() -> None:
         return answer.model_dump_json() if answer else None
 
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # If the agent was killed, end with no traceback.
-    functions: list[Callable[..., Any]] = [usable_key, join_request, renew_request, read_answer]
+    functions: list[Callable[..., Any]] = [
+        usable_key,
+        join_request,
+        renew_request,
+        read_answer,
+        signing.has_issuer,
+    ]
     by_name = {function.__name__: function for function in functions}
     for line in sys.stdin:
         name, *arguments = json.loads(line)

@@ -179,7 +179,7 @@ class Upkeep:
             did = (
                 f"joined as {candidate.node}" if self._schedule.site.must_join else "renewed the certificate"
             )
-            log.info("%s; the certificate ends on %s", did, _in_utc(candidate.certificate.ends_at))
+            log.info("%s; valid until %s", did, _in_utc(candidate.certificate.ends_at))
             return
         if step is Step.JOIN:
             assert isinstance(site, Invited)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from podcourier.backoff import backoff
 from podcourier.edge.health import LinkState
-from podcourier.edge.identity.login import Login
+from podcourier.edge.identity.login import RELOAD_AFTER_FORGET, Login
 from podcourier.edge.identity.requests import Channel
 from podcourier.edge.identity.upkeep import Upkeep
 from podcourier.edge.state.errors import StateDamaged
@@ -177,4 +177,4 @@ def _no_answer_error(login: Login) -> str:
         f"No answer from the cloud through {login.broker}; changes wait in the outbox. Check the link, that "
         "`podcourier cloud` runs with the same --topic-prefix, and that the broker's ACL lets this site write "
         f"{topics.up(login.node)} and read {topics.down(login.node)}: a broker silently drops a denied publish."
-    )
+    ) + (f" {RELOAD_AFTER_FORGET}" if login.is_renewable else "")

@@ -50,7 +50,7 @@ def reply_to(request: Request, decisions: Decisions, now: datetime) -> Reply | N
         name, invitation = request.site or "", None
         topic, outcome = topics.renewed(name), _renew(envelope, body, name, decisions, now)
     name = name[:MAX_COMMON_NAME]
-    answer = Answer(request=request_hash(request.payload), now=now.timestamp())
+    answer = Answer(request=request_hash(request.payload))
     if isinstance(outcome, Refusal):
         # Made-up ids count as one, or they would push the real invitations' refusals out of the ledger.
         invitation = "unknown" if outcome.cause == "invitation-unknown" else invitation

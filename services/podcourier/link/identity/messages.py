@@ -61,7 +61,7 @@ class RenewRequest(BaseModel, frozen=True):
     """The renewed certificate is for the same key."""
 
     certificate: str  # PEM.
-    nonce: str = ""  # Keeps an earlier answer, with its old time, from passing for this request's.
+    nonce: str = ""  # Keeps an earlier refusal from passing for the answer to this request.
 
 
 class Refusal(BaseModel, frozen=True):
@@ -74,7 +74,6 @@ class Answer(BaseModel, frozen=True):
     """It has either a certificate or a refusal."""
 
     request: str  # See `request_hash`.
-    now: float  # The signer's clock, in Unix seconds.
     certificate: str | None = None  # PEM.
     refusal: Refusal | None = None
 

@@ -68,6 +68,15 @@ def issued_by(ca: x509.Certificate, pem: str) -> x509.Certificate | None:
     return certificate
 
 
+def has_issuer(ca_pem: str, certificate_pem: str) -> bool:
+    """Whether one of the CAs in `ca_pem` signed the certificate."""
+    try:
+        authorities = x509.load_pem_x509_certificates(ca_pem.encode())
+    except UNREADABLE:
+        return False
+    return any(issued_by(ca, certificate_pem) for ca in authorities)
+
+
 def common_name(certificate: x509.Certificate) -> str:
     names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     return str(names[0].value) if names else ""
