@@ -13,10 +13,10 @@ from podcourier_schemas.times import format_time
 
 
 def _describe(crash: dict[str, Any]) -> str:
-    code = "" if crash["exit_code"] is None else f" with code {crash['exit_code']}"
-    reason = f" ({crash['reason']})" if crash["reason"] else ""
+    from podcourier.cloud.queries.crashes import crashed_with
+
     who = f"container {crash['container']} of {crash['namespace']}/{crash['pod']}"
-    return f"{who} crashed{code}{reason} at {format_time(crash['happened_at'])}"
+    return f"{who} {crashed_with(crash['exit_code'], crash['reason'])} at {format_time(crash['happened_at'])}"
 
 
 @click.command(short_help="Print the last lines of a pod's or workload's newest crash.")
@@ -56,7 +56,7 @@ def command(name: str, node: str, container: str | None, namespace: str | None, 
         )
     [crash] = found
     if why := why_no_log(crash["log"]):
-        earlier = f"`podcourier get crashes {name} --node {node} -o yaml` shows the earlier crashes' logs."
+        earlier = f"`podcourier get crashes {name} --node {node} -o yaml` shows any earlier crash's log."
         raise PodcourierError(f"The {_describe(crash)}. There is no log: {why}. {earlier}")
     print(printable(f"The {_describe(crash)}. Its last lines:"), file=sys.stderr, flush=True)
     sys.stdout.write(printable_lines(crash["log"]))

@@ -4,7 +4,7 @@ import json
 import subprocess
 import time
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -178,6 +178,13 @@ def test_each_site_has_the_state_that_its_name_says(gate):
 )
 def test_the_exit_code_says_whether_the_share_has_passed_or_never_can(gate, flags, code):
     assert gate(*flags.split()).code == code
+
+
+def test_the_detail_says_how_a_site_crashed_and_when_one_will_pass(gate):
+    failed, waiting = json.loads(gate("--node", "failed-crashed,waiting-too-new", "-o", "json").out)
+    assert failed["detail"] == "container app of till-a crashed with code 1"
+    until = datetime.fromisoformat(waiting["since"]) + timedelta(minutes=10)
+    assert waiting["detail"] == f"it passes if it stays up until {until:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def test_a_digest_is_matched_by_what_runs(gate):

@@ -34,6 +34,12 @@ def select_newest_crashes(wanted: Filter, container: str | None = None, limit: i
     return query.order_by(None).order_by(_crash.happened_at.desc(), _crash.id.desc()).limit(limit)
 
 
+def crashed_with(exit_code: int | None, reason: str | None) -> str:
+    """Such as `crashed with code 2 (Error)`."""
+    code = "" if exit_code is None else f" with code {exit_code}"
+    return f"crashed{code} ({reason})" if reason else f"crashed{code}"
+
+
 def why_no_log(log: str | None) -> str | None:
     """Of a row's `log`: a clause that says why it holds no lines, or None if it does."""
     return _NOTHING_CAME if log is None else why_missing(log)

@@ -44,7 +44,7 @@ def _crashed_run(crash: Crash, record: Json, before: Json, now: list[RuntimeCont
     if ended.get("reason") == "StartError":
         return CrashedRun(uid, crash.run, run, "it never started")
     if not instance:
-        return CrashedRun(uid, crash.run, run, "its status names no container to read")
+        return CrashedRun(uid, crash.run, run, "its source gave no container id")
     if ended:
         started_at = _exact(ended.get("startedAt"), latest.started_at if latest else None)
         if latest and latest.state is State.RUNNING:  # Its start is the next run's.

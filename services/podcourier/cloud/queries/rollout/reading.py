@@ -113,7 +113,7 @@ def _pods(connection: Connection, wanted: Filter) -> dict[str, list[Pod]]:
 def _add_crashes(connection: Connection, wanted: Filter, sites: dict[str, Site], since: datetime) -> None:
     down = select(_pod.node, _pod.uid).where(*wanted.by_pod(views.pods), _pod.health == "down")
     counts = (_crash.happened_at >= since) | tuple_(_crash.node, _crash.uid).in_(down)
-    key = _crash["node", "uid", "pod", "container", "image"]
+    key = _crash["node", "uid", "pod", "container", "image", "exit_code", "reason"]
     query = select(*key, func.max(_crash.happened_at)).where(*wanted.by_pod(views.crashes), counts)
     for node, *crash in connection.execute(query.group_by(*key)):
         if node in sites:  # Crashes outlive a forgotten node.

@@ -22,7 +22,9 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from podcourier.cloud.queries.crashes import crashed_with
 from podcourier_schemas.health.images import ContainerImage, parse_image
+from podcourier_schemas.times import format_time
 
 State = Literal["failed", "silent", "waiting", "passed"]
 WORST_FIRST: tuple[State, ...] = ("failed", "silent", "waiting", "passed")
@@ -60,12 +62,14 @@ class Workload(NamedTuple):
 
 
 class Crash(NamedTuple):
-    """The last one of a container with one image."""
+    """The last one of a container with one image, exit code and reason."""
 
     uid: str
     pod: str
     container: str | None
     image: str | None
+    exit_code: int | None
+    reason: str | None
     at: datetime
 
 
@@ -148,7 +152,8 @@ def _why_not_up(site: Site, image: str) -> str | None:
 
 def judge_site(site: Site, goal: Goal, now: datetime) -> Verdict:
     if crash := max(_crashes_of_this_attempt(site, goal), key=lambda each: each.at, default=None):
-        return Verdict(site.node, "failed", crash.at, f"container {crash.container} of {crash.pod} crashed")
+        how = crashed_with(crash.exit_code, crash.reason)
+        return Verdict(site.node, "failed", crash.at, f"container {crash.container} of {crash.pod} {how}")
     if site.stale:
         return Verdict(
             site.node, "silent", site.last_seen, ": ".join(filter(None, (site.health, site.cause)))
@@ -161,7 +166,8 @@ def judge_site(site: Site, goal: Goal, now: datetime) -> Verdict:
     # A pod's own history does not show a power cut, and the assessor's verdict may lag behind the pods.
     since = min(max([pod.steady_since for pod in site.pods] + [each.since for each in site.workloads]), now)
     if now - since < goal.up_for:
-        return Verdict(site.node, "waiting", since, "it is up, but not yet for long enough")
+        until = format_time(since + goal.up_for)
+        return Verdict(site.node, "waiting", since, f"it passes if it stays up until {until}")
     return Verdict(site.node, "passed", since, None)
 
 
