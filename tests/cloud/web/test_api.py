@@ -178,6 +178,22 @@ def test_f06_times_are_right_though_the_sites_clock_is_years_behind(db, database
     assert seconds(client.api("pod", node="shop", uid="uid-pos")["since"]) == now - HOUR
 
 
+def test_each_of_a_pods_containers_has_a_health(db, database, serve):
+    site, client, pos = FakeSite(database, "shop"), serve(db), record("pos")
+    pos["Status"]["initContainerStatuses"] = [
+        {"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in (("ok", 0), ("bad", 1))
+    ]
+    site.report(pos)
+
+    def healths():
+        containers = client.api("pod", node="shop", uid="uid-pos")["containers"]
+        return {each["name"]: each["health"] for each in containers}
+
+    assert healths() == {"app": "up", "ok": "done", "bad": "down"}
+    site.bye()
+    wait_for_value(lambda: set(healths().values()), {"unknown"})
+
+
 def test_a_failing_source_counts_from_its_first_error(db, database, serve):
     site, now = FakeSite(database, "shop"), int(time.time())
     for minutes_ago, error in ((50, "down"), (40, None), (30, "down"), (20, "hangs")):

@@ -30,6 +30,7 @@ NodeHealth = Literal[
 ]
 HealthGroup = Literal["trouble", "stale", "backlog"]
 WORST_FIRST = get_args(NodeHealth)
+NO_TROUBLE = ("healthy", "unseen")
 _NOT_HEARD = (*SILENT_REASONS, "unseen", "conflict")
 _RECENT = timedelta(days=7)
 _MAX_INTERVALS = 500
@@ -38,7 +39,7 @@ _MAX_REJECTS = 10
 _node, _interval = views.nodes.c, node_history_rows.c
 _HEALTH_FILTERS = {
     **{health: _node.health == health for health in WORST_FIRST},
-    "trouble": _node.health.not_in(["healthy", "unseen"]),
+    "trouble": _node.health.not_in(NO_TROUBLE),
     "down": _node.health.not_in(["healthy", "degraded"]),  # The node itself, and not one of its workloads.
     "stale": _node.stale,
     "backlog": _node.backlog > 0,

@@ -89,11 +89,21 @@ def _pods_with_node(connection: Connection, *conditions: Condition) -> list[RowD
     return fetch_all(connection, query.where(*conditions))
 
 
+def _container_health(container: RowDict, pod: RowDict) -> str:
+    if container["stale"]:
+        return "unknown"
+    may_end = container["kind"] != "app" or pod["ready"]
+    is_done = pod["health"] == "done" or (may_end and not container["exit_code"])
+    if container["state"] == "terminated" and is_done:
+        return "done"
+    return "up" if container["ready"] else "down"
+
+
 def find(connection: Connection, wanted: Filter) -> RowDict | None:
     """One pod in full, with its containers."""
     for pod in _pods_with_node(connection, *_conditions(wanted)):
-        containers = select(views.containers).filter_by(node=pod["node"], uid=pod["uid"])
-        return pod | {"containers": fetch_all(connection, containers)}
+        found = fetch_all(connection, select(views.containers).filter_by(node=pod["node"], uid=pod["uid"]))
+        return pod | {"containers": [each | {"health": _container_health(each, pod)} for each in found]}
     return None
 
 

@@ -84,6 +84,8 @@ def test_the_labels_and_the_maps_groups_count_the_same_sites(client):
     assert unlabelled["value"] is None
     assert sorted(cell for group in fleet["groups"] for cell in group["map"]) == fleet["map"]
     assert groups[1]["map"] == client.api("fleet", node_selector="region=north")["map"]
+    assert fleet["in_trouble"] == client.api("nodes", health="trouble")["total"] > 0
+    assert fleet["in_trouble"] == sum(group["in_trouble"] for group in fleet["groups"])
 
 
 @pytest.mark.parametrize("name", LISTS)

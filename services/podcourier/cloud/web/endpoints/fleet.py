@@ -21,6 +21,7 @@ _Map = Annotated[
     list[tuple[str, nodes.NodeHealth]],
     Field(description="Names and healths: of the worst, if there are too many."),
 ]
+_InTrouble = Annotated[int, Field(description="How many of these nodes `nodes?health=trouble` lists.")]
 
 
 class PodCounts(BaseModel):
@@ -38,11 +39,13 @@ class IncidentCounts(BaseModel):
 class Group(BaseModel):
     value: str | None = Field(description="Null for the sites that lack the label.")
     nodes: dict[nodes.NodeHealth, int]
+    in_trouble: _InTrouble
     map: _Map
 
 
 class Fleet(Answer):
     nodes: dict[nodes.NodeHealth, int]
+    in_trouble: _InTrouble
     pods: PodCounts
     workloads: dict[workloads.WorkloadHealth, int]
     incidents: IncidentCounts
@@ -58,6 +61,7 @@ def _counts_and_map(worst_first: list[NamedRow], cells: int) -> Json:
     by_health = Counter(node.health for node in worst_first)
     return {
         "nodes": {health: by_health[health] for health in nodes.WORST_FIRST},
+        "in_trouble": sum(node.health not in nodes.NO_TROUBLE for node in worst_first),
         "map": sorted(
             ((node.node, node.health) for node in worst_first[:cells]), key=lambda cell: natural(cell[0])
         ),

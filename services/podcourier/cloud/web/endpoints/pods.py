@@ -77,6 +77,7 @@ class Container(OfPod):
     pod: str
     name: str | None
     kind: str
+    health: PodHealth
     image: str | None
     image_id: str | None
     state: str | None

@@ -5,7 +5,7 @@ import { count, number, sum } from "../base/format.js";
 import { sites, to } from "../base/routes.js";
 import { INCIDENT_KINDS } from "../parts/health.js";
 import { incidentList, noIncident } from "../parts/incidents.js";
-import { inTrouble, siteMap } from "../parts/map.js";
+import { siteMap } from "../parts/map.js";
 import { rolloutTable } from "../parts/rollouts.js";
 import { nodeTable, podTable } from "../parts/tables.js";
 import { card, claim, columns, empty, heading, link, note } from "../parts/widgets.js";
@@ -34,7 +34,7 @@ function tiles(totals) {
   const noneIsKnown = allPods > 0 && pods.stale === allPods;
   return h(
     "div.tiles",
-    tile("Sites in trouble", inTrouble(nodes), "bad", to("nodes", { health: "trouble" }), ofSites),
+    tile("Sites in trouble", totals.in_trouble, "bad", to("nodes", { health: "trouble" }), ofSites),
     tile("Pods not ready", pods.not_ready, "bad", to("pods", { show: "not-ready" }), `of ${count(allPods, "pod")}`, noneIsKnown),
     tile("Stale pods", pods.stale, "stale", to("pods", { show: "stale" }), "true state not known"),
     backlogTile(totals),

@@ -12,19 +12,16 @@ import { cardError, nodeNotice } from "./node.js";
 const CRASHES = 3;
 const CHANGES = 25;
 
-function containerBadge({ state, reason, exit_code: exitCode, kind, ready, stale }, pod) {
+function containerBadge({ state, reason, exit_code: exitCode, ready, stale, health }) {
   const exit = state === "terminated" ? `, code ${exitCode ?? 0}` : "";
   const status = state === "running" ? "Running" : `${reason ?? state ?? "Pending"}${exit}`;
-  const finished = state === "terminated" && (pod.health === "done" || (!exitCode && (kind !== "app" || pod.ready)));
-  const asPod = { status, ready, stale, health: finished ? "done" : ready ? "up" : "down" };
-  return podBadge(asPod);
+  return podBadge({ status, ready, stale, health });
 }
 
-function containersCard(pod) {
-  const { containers } = pod;
+function containersCard({ containers }) {
   const cells = {
     "Container.name": (each) => [each.name, each.kind !== "app" && note(each.kind)],
-    "State.state": (each) => containerBadge(each, pod),
+    "State.state": containerBadge,
     "Restarts.figure": (each) => number(each.restarts ?? 0),
     "Started, by the site's clock.tight": (each) => each.started_at && timestamp(each.started_at),
     "Image.prose": (each) => [code(each.image), each.image_id && note(each.image_id)],

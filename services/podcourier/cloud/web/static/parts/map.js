@@ -36,19 +36,17 @@ function squares({ nodes, map }) {
   return h("div.map", { "aria-hidden": true }, caption, map.map(cell));
 }
 
-export const inTrouble = (nodes) => total(nodes) - nodes.healthy - nodes.unseen;
-
-function group(key, { value, nodes, map }, hasSquares) {
+function group(key, { value, nodes, map, in_trouble: inTrouble }, hasSquares) {
   const term = value === null ? `!${key}` : labelTerm(key, value);
   const name = link(withParams({ node_selector: narrowed(key, term) }), value === null ? `No ${key}` : value || '""');
-  const troubled = inTrouble(nodes) > 0 && ` · ${number(inTrouble(nodes))} in trouble`;
+  const troubled = inTrouble > 0 && ` · ${number(inTrouble)} in trouble`;
   const header = h("header", h("h3", name), note(count(total(nodes), "site"), troubled));
   return h("section.group", { "data-key": term }, header, hasSquares ? squares({ nodes, map }) : shares(nodes));
 }
 
 /** Of too many groups, those with the most sites in trouble are shown, in their own order. */
 function groupBlocks(key, groups) {
-  const worst = new Set(groups.toSorted((a, b) => inTrouble(b.nodes) - inTrouble(a.nodes)).slice(0, MOST_GROUPS));
+  const worst = new Set(groups.toSorted((a, b) => b.in_trouble - a.in_trouble).slice(0, MOST_GROUPS));
   const shown = groups.filter((each) => worst.has(each));
   const hasSquares = shown.every(isWhole);
   const rest = groups.length - shown.length;
