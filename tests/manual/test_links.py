@@ -65,7 +65,7 @@ def test_the_readmes_questions_get_their_answers(db, database):
     commands = re.findall(r"`podcourier ((?:get|rollout|availability|history) [^`]*)`", PAGES[0].read_text())
     answers = [podcourier(*shlex.split(command), "--db", db, check=False).stdout for command in commands]
     assert [sorted(set(re.findall(r"shop-\d+|north", answer))) for answer in answers] == [
-        *[["shop-17"]] * 3,
+        *[["shop-17"]] * 4,
         ["shop-17", "shop-18"],
         ["north"],
     ]

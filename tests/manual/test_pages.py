@@ -17,6 +17,7 @@ from functools import partial
 import pytest
 import yaml
 
+from podcourier.cloud.assess.incidents.tracker import Tracker
 from podcourier.cloud.assess.rules import parse_rules
 from podcourier.cloud.labels.writing import label_sites
 from tests.support.manual import DOCS, blocks, sections
@@ -109,6 +110,17 @@ def test_the_night_on_call(follow, database):
     log = log_of(till, "opening /data/till.db\npanic: database is locked", "till")
     send_logs(site, log, records=[till], now=evening)
     first_boot, second_boot = {"boot": 1, "start": 0}, {"boot": 2, "start": 0}
+    tracker = Tracker(database, 2 * MINUTE, evening)
+
+    def send(report, hour):
+        site.send(report, evening + hour * HOUR)
+        for minutes in (0, 10, 20):
+            assess(database, now := evening + hour * HOUR + minutes * MINUTE)
+            tracker.tick([{"broker": None}], now)
+            tracker.wake([site.node])
+            while tracker.has_work:
+                tracker.work(now)
+
     for hour, up_s, runs in (
         (1, 2 * HOUR, [first_boot]),
         (3, 4 * HOUR, [first_boot]),
@@ -116,10 +128,9 @@ def test_the_night_on_call(follow, database):
     ):
         report = {"stream": site.stream, "after": site.seq, "conn": f"c{hour}"}
         stamps = {"uptime": [runs[-1]["boot"], up_s * 1000], "node": {"heartbeat": DAY, "runs": runs}}
-        site.send(report | stamps, evening + hour * HOUR)
+        send(report | stamps | {"live": True}, hour)
         if second_boot not in runs:
-            site.send(report | {"bye": True}, evening + (hour + 1) * HOUR)
-    assess(database)
+            send(report | {"bye": True}, hour + 1)
     follow("guides/on-call.md", least_steps=2)
 
 
