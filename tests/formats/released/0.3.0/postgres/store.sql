@@ -71,6 +71,11 @@ CREATE TABLE public.assessor_rows (
     overdue_at timestamp with time zone NOT NULL,
     name text NOT NULL
 );
+CREATE TABLE public.listening_rows (
+    until timestamp with time zone NOT NULL,
+    lapses bigint NOT NULL,
+    name text NOT NULL
+);
 CREATE TABLE public.node_rows (
     node text NOT NULL,
     state text NOT NULL,
@@ -164,7 +169,9 @@ CREATE VIEW public.containers AS
     ((c.value ->> 7))::boolean AS ready,
     ((c.value ->> 8))::integer AS restarts,
     ((c.value ->> 9))::timestamp with time zone AS started_at,
-    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (p.health = 'unknown'::text)) AS stale
+    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+           FROM public.listening_rows c_1
+          WHERE ((c_1.name = 'cloud'::text) AND (c_1.until < statement_timestamp())))) OR (p.health = 'unknown'::text)) AS stale
    FROM ((public.pod_rows p
      JOIN public.node_rows n ON ((n.node = p.node)))
      JOIN LATERAL jsonb_array_elements((p.containers_json)::jsonb) c(value) ON (true));
@@ -448,7 +455,9 @@ CREATE VIEW public.nodes AS
     (COALESCE(l.labels_json, '{}'::text))::jsonb AS labels,
         CASE
             WHEN (n.state <> 'online'::text) THEN n.state
-            WHEN (n.overdue_at < statement_timestamp()) THEN 'overdue'::text
+            WHEN ((n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+               FROM public.listening_rows c
+              WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp()))))) THEN 'overdue'::text
             WHEN (n.source_error = n.disk_error) THEN 'disk-failing'::text
             WHEN (n.stuck_since IS NOT NULL) THEN 'stuck'::text
             WHEN (n.source_error IS NOT NULL) THEN 'source-failing'::text
@@ -465,7 +474,9 @@ CREATE VIEW public.nodes AS
               WHERE ((w.node = n.node) AND (w.health <> ALL (ARRAY['up'::text, 'done'::text]))))) THEN 'degraded'::text
             ELSE 'healthy'::text
         END AS health,
-    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp())) AS stale,
+    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+           FROM public.listening_rows c
+          WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp()))))) AS stale,
     n.booted_at,
     n.disk_used_pct,
     n.certificate_until,
@@ -473,6 +484,9 @@ CREATE VIEW public.nodes AS
             WHEN (n.state <> 'online'::text) THEN ( SELECT max(s.reason) AS max
                FROM public.node_spells s
               WHERE ((s.node = n.node) AND (s.until IS NULL)))
+            WHEN (EXISTS ( SELECT 1
+               FROM public.listening_rows c
+              WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp())))) THEN 'no heartbeat is stored: the broker, the cloud or its store is down'::text
             WHEN (n.overdue_at < statement_timestamp()) THEN 'no heartbeat arrives: the site, the broker or the cloud is down'::text
             ELSE COALESCE(n.stuck_error, n.source_error, n.disk_error, COALESCE(a.problem,
             CASE
@@ -521,7 +535,9 @@ CREATE VIEW public.pods AS
     p.observed_at,
     p.received_at,
     n.state AS node_state,
-    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (p.health = 'unknown'::text)) AS stale,
+    ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+           FROM public.listening_rows c
+          WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp())))) OR (p.health = 'unknown'::text)) AS stale,
         CASE
             WHEN (NOT (EXISTS ( SELECT 1
                FROM public.settings s
@@ -536,7 +552,9 @@ CREATE VIEW public.pods AS
             ELSE NULL::text
         END AS forward_error,
         CASE
-            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (p.health = 'unknown'::text)) THEN 'unknown'::text
+            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+               FROM public.listening_rows c
+              WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp())))) OR (p.health = 'unknown'::text)) THEN 'unknown'::text
             WHEN (d.uid IS NOT NULL) THEN 'done'::text
             ELSE p.health
         END AS health,
@@ -654,7 +672,9 @@ CREATE VIEW public.workloads AS
     w.namespace,
     w.workload,
         CASE
-            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (COALESCE(a.problem,
+            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+               FROM public.listening_rows c
+              WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp())))) OR (COALESCE(a.problem,
             CASE
                 WHEN ((EXISTS ( SELECT 1
                    FROM public.assessor_rows r
@@ -664,11 +684,15 @@ CREATE VIEW public.workloads AS
             ELSE w.health
         END AS health,
         CASE
-            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp())) THEN COALESCE(
+            WHEN ((n.state <> 'online'::text) OR (n.source_error IS NOT NULL) OR (n.stuck_since IS NOT NULL) OR (n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+               FROM public.listening_rows c
+              WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp()))))) THEN COALESCE(
             CASE
                 WHEN (n.state = 'offline'::text) THEN n.last_seen
                 WHEN (n.state <> 'online'::text) THEN n.state_since
-                WHEN (n.overdue_at < statement_timestamp()) THEN n.last_seen
+                WHEN ((n.overdue_at < statement_timestamp()) OR (EXISTS ( SELECT 1
+                   FROM public.listening_rows c
+                  WHERE ((c.name = 'cloud'::text) AND (c.until < statement_timestamp()))))) THEN n.last_seen
                 ELSE COALESCE(n.stuck_since, n.source_failing_since)
             END, n.state_since)
             WHEN (COALESCE(a.problem,
@@ -696,7 +720,7 @@ CREATE VIEW public.workloads AS
    FROM ((public.workload_rows w
      JOIN public.node_rows n ON ((n.node = w.node)))
      LEFT JOIN public.assessed_nodes a ON ((a.node = w.node)));
-INSERT INTO public.assessed_nodes VALUES ('other', 3247795965892279807, 3999999965000, 4, 2, false, false, true, NULL, '2096-10-02 07:06:05+00', '2096-10-02 07:05:10+00', '2096-10-02 07:05:55+00', NULL, '[]', NULL, NULL, 3813062585, 3999999960000, 5, '0 3 False s1', '3 False s1');
+INSERT INTO public.assessed_nodes VALUES ('other', 2530552989049222349, 3999999965000, 4, 2, false, false, true, NULL, '2096-10-02 07:06:05+00', '2096-10-02 07:05:10+00', '2096-10-02 07:05:55+00', NULL, '[]', NULL, NULL, 3813062585, 3999999960000, 5, '0 3 False s1', '3 False s1');
 INSERT INTO public.assessed_pods VALUES ('other', 'uid-scale', 'default', 'scale', 'down', 'container app exited with code 3 (Error)', '["shop/pos:1"]', 0, 3999999954000, 3999999954000, '2096-10-02 07:05:54+00', false, '{"app":[0,1,"",["@3999999953"]]}', NULL);
 INSERT INTO public.assessed_pods VALUES ('other', 'uid-till', 'default', 'till', 'up', NULL, '["shop/pos:1"]', 0, 3999999910000, 3999999910000, '2096-10-02 07:05:10+00', false, '{"app":[0,0,"@1767225600",[]]}', NULL);
 INSERT INTO public.assessed_rules VALUES (1, 'other', '1970-01-01 00:00:00+00', NULL, '');
@@ -719,14 +743,14 @@ INSERT INTO public.log_text_rows VALUES ('other', '4cbcf996ffe22f07', 'no device
 ', '2096-10-02 07:05:55+00');
 INSERT INTO public.node_rows VALUES ('other', 'offline', '2096-10-02 07:06:00+00', '2096-10-02 07:05:55+00', '2096-10-02 10:05:55+00', false, 's1', 5, 'c1', true, false, NULL, NULL, NULL, 3600, 2, 3, 0, 3, 3, NULL, NULL, NULL, NULL, NULL, 3999999960000, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:05:40+00', 2078, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[[0,3999999925000]],"n":null,"said_goodbye":false,"caught_up_at":null,"newest":3999999954000}', '2096-10-02 07:05:55+00', 0);
 INSERT INTO public.node_rows VALUES ('enrolled', 'unseen', '2096-10-02 07:06:10+00', NULL, NULL, false, NULL, 0, NULL, true, false, NULL, NULL, NULL, 30, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, 0);
-INSERT INTO public.node_rows VALUES ('site', 'online', '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '2096-10-02 07:08:10+00', true, 'ea64c5810e68', 3, '00000000', true, true, NULL, NULL, NULL, 30, 2, 2, 0, 0, 0, NULL, NULL, 0, NULL, NULL, 4000000000004, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', 1460, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[],"n":3,"said_goodbye":false,"caught_up_at":4000000000000,"newest":4000000000000}', '2096-10-02 07:06:40+00', 0);
+INSERT INTO public.node_rows VALUES ('site', 'online', '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '2096-10-02 07:08:10+00', true, '37ffbbd179a0', 3, '00000000', true, true, NULL, NULL, NULL, 30, 2, 2, 0, 0, 0, NULL, NULL, 0, NULL, NULL, 4000000000004, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', 1460, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[],"n":3,"said_goodbye":false,"caught_up_at":4000000000000,"newest":4000000000000}', '2096-10-02 07:06:40+00', 0);
 INSERT INTO public.node_spells VALUES (1, 'other', 'online', '2096-10-02 07:05:40+00', '2096-10-02 07:06:00+00', 'reporting', NULL);
 INSERT INTO public.node_spells VALUES (2, 'other', 'offline', '2096-10-02 07:06:00+00', NULL, 'the agent stopped or lost its link', NULL);
 INSERT INTO public.node_spells VALUES (3, 'site', 'online', '2096-10-02 07:06:40+00', NULL, 'reporting', NULL);
 INSERT INTO public.pod_rows VALUES ('other', 'uid-till', 'default', 'till', 's1', 1, 7275155726098421758, 'till', 'Running', 'Running', true, '2096-10-02 07:05:10+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:05:10+00', '2096-10-02 07:05:40+00', '{"metadata":{"labels":{"app":"till","town":"Åre"}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
 INSERT INTO public.pod_rows VALUES ('other', 'uid-scale', 'default', 'scale', 's1', 3, 2345057323193436123, 'scale', 'Running', 'Error', false, '2096-10-02 07:05:54+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:05:54+00', '2096-10-02 07:05:55+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"terminated","Error",3,false,0,"2096-10-02 07:05:53.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"terminated":{"exitCode":3,"reason":"Error","startedAt":"2096-10-02T07:05:53Z","finishedAt":"2096-10-02T07:05:54Z"}},"restartCount":0}]}', NULL, 'down', 'container app exited with code 3 (Error)', '["shop/pos:1"]', 0, NULL);
-INSERT INTO public.pod_rows VALUES ('site', 'uid-cache', 'default', 'cache', 'ea64c5810e68', 2, 4057855758625159203, 'cache', 'Running', 'Running', true, '2096-10-02 07:06:40+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
-INSERT INTO public.pod_rows VALUES ('site', 'uid-web', 'default', 'web', 'ea64c5810e68', 1, 4067024376032034920, 'web', 'Running', 'Error', false, '2096-10-02 07:06:40+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"waiting","Error",null,false,0,null]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"waiting":{"reason":"Error"}},"restartCount":0}]}', NULL, 'down', 'container app waits (Error)', '["shop/pos:1"]', 0, NULL);
+INSERT INTO public.pod_rows VALUES ('site', 'uid-cache', 'default', 'cache', '37ffbbd179a0', 2, 4057855758625159203, 'cache', 'Running', 'Running', true, '2096-10-02 07:06:40+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
+INSERT INTO public.pod_rows VALUES ('site', 'uid-web', 'default', 'web', '37ffbbd179a0', 1, 4067024376032034920, 'web', 'Running', 'Error', false, '2096-10-02 07:06:40+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"waiting","Error",null,false,0,null]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"waiting":{"reason":"Error"}},"restartCount":0}]}', NULL, 'down', 'container app waits (Error)', '["shop/pos:1"]', 0, NULL);
 INSERT INTO public.podcourier_version VALUES ('0002');
 INSERT INTO public.reject_rows VALUES (1, 'other', '2096-10-02 07:05:40+00', 'bad record: a record must be an object with UID, Name and Status', '"no record"');
 INSERT INTO public.workload_history_rows VALUES (1, 'other', 'default', 'till', 'unknown', 'history was dropped', '2096-10-02 07:05:10+00', '2096-10-02 07:05:40+00', false, '2096-10-02 07:05:10+00', NULL, NULL);
@@ -734,8 +758,8 @@ INSERT INTO public.workload_history_rows VALUES (2, 'other', 'default', 'till', 
 INSERT INTO public.workload_history_rows VALUES (3, 'other', 'default', 'till', 'unknown', 'the site could not read a source', '2096-10-02 07:05:50+00', NULL, false, '2096-10-02 07:05:50+00', NULL, NULL);
 INSERT INTO public.workload_history_rows VALUES (4, 'other', 'default', 'job', 'up', NULL, '2096-10-02 07:05:40+00', '2096-10-02 07:05:50+00', false, '2096-10-02 07:05:40+00', NULL, NULL);
 INSERT INTO public.workload_history_rows VALUES (5, 'other', 'default', 'scale', 'unknown', 'the site could not read a source', '2096-10-02 07:05:54+00', NULL, false, '2096-10-02 07:05:54+00', NULL, NULL);
-INSERT INTO public.workload_rows VALUES ('other', 'default', 'till', 'up', '2096-10-02 07:05:10+00', NULL, 1, 1, 0, '["shop/pos:1"]');
 INSERT INTO public.workload_rows VALUES ('other', 'default', 'scale', 'down', '2096-10-02 07:05:54+00', 'container app exited with code 3 (Error)', 1, 0, 0, '["shop/pos:1"]');
+INSERT INTO public.workload_rows VALUES ('other', 'default', 'till', 'up', '2096-10-02 07:05:10+00', NULL, 1, 1, 0, '["shop/pos:1"]');
 SELECT pg_catalog.setval('public.assessed_rules_id_seq', 1, true);
 SELECT pg_catalog.setval('public.crash_rows_id_seq', 1, true);
 SELECT pg_catalog.setval('public.downtime_rows_id_seq', 2, true);
@@ -778,6 +802,8 @@ ALTER TABLE ONLY public.incident_rows
     ADD CONSTRAINT incident_rows_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.incident_states
     ADD CONSTRAINT incident_states_pkey PRIMARY KEY (node);
+ALTER TABLE ONLY public.listening_rows
+    ADD CONSTRAINT listening_rows_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY public.log_text_rows
     ADD CONSTRAINT log_text_rows_pkey PRIMARY KEY (node, digest);
 ALTER TABLE ONLY public.member_rows
@@ -817,6 +843,7 @@ CREATE INDEX crash_log_rows_received_at ON public.crash_log_rows USING btree (re
 CREATE INDEX crash_rows_happened_at ON public.crash_rows USING btree (happened_at);
 CREATE INDEX crash_rows_node ON public.crash_rows USING btree (node, workload, happened_at);
 CREATE INDEX crash_rows_recent ON public.crash_rows USING btree (node, happened_at);
+CREATE INDEX crash_rows_workload ON public.crash_rows USING btree (workload, happened_at);
 CREATE INDEX done_pod_rows_workload ON public.done_pod_rows USING btree (node, workload);
 CREATE INDEX downtime_rows_node ON public.downtime_rows USING btree (node, id);
 CREATE INDEX downtime_rows_until ON public.downtime_rows USING btree (node, until);
@@ -824,6 +851,7 @@ CREATE INDEX forward_rows_mirror_uid ON public.forward_rows USING btree (mirror_
 CREATE INDEX history_rows_name ON public.history_rows USING btree (name);
 CREATE INDEX history_rows_node ON public.history_rows USING btree (node, id);
 CREATE INDEX history_rows_pod ON public.history_rows USING btree (node, uid, id);
+CREATE INDEX history_rows_removed ON public.history_rows USING btree (id) WHERE removed;
 CREATE INDEX incident_rows_ended_at ON public.incident_rows USING btree (ended_at);
 CREATE INDEX incident_rows_node ON public.incident_rows USING btree (node, started_at);
 CREATE INDEX incident_rows_open ON public.incident_rows USING btree (node) WHERE (ended_at IS NULL);
