@@ -1,5 +1,6 @@
 """The status rules, for container states that no recording has."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -174,3 +175,14 @@ def test_any_state_gives_a_status_that_is_valid_consistent_and_stable(spec, cont
         assert all(app["state"]["terminated"]["exitCode"] == 0 for app in apps)
     assert status_of(spec, *reversed(containers)) == status
     assert status_of(spec, *containers, previous=status, now=NOW + timedelta(days=1)) == status
+
+
+def test_two_runs_of_one_container_that_end_in_one_second_are_two_exits():
+    first = exited("app", 3, restarting=True)
+    second = replace(first, attempt=1, started_at=first.finished_at, restarting=False)
+    status = {}
+    for run in (first, replace(second, state=State.RUNNING), second, second):
+        status = status_of(spec("OnFailure"), run, previous=status)
+    (app,) = status["containerStatuses"]
+    starts = [app[key]["terminated"]["startedAt"] for key in ("lastState", "state")]
+    assert starts == [format_time(first.started_at), format_time(second.started_at)]

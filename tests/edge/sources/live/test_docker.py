@@ -97,14 +97,30 @@ def logs_by_name(sightings, count):
     return found
 
 
+def crash_once_seen(host, sightings, name, restarts):
+    """A run that starts and ends between two inspections is only counted, and has no log of its own."""
+
+    def is_running(now):
+        (status,) = (each["Status"] for each in now.records.values() if each["Name"] == name)
+        (container,) = status["containerStatuses"]
+        return "running" in container["state"] and container["restartCount"] == restarts
+
+    sightings.until(lambda now: any(each["Name"] == name for each in now.records.values()))
+    sightings.until(is_running)
+    host.cli("exec", "--detach", name, "touch", f"/tmp/crash{restarts + 1}")
+
+
 def test_each_crash_has_only_its_own_lines_or_says_why_it_has_none(host):
-    counts = "echo >>/tmp/runs; echo run $(wc -l </tmp/runs); printf unfinished; sleep 0.3; exit 3"
+    counts = "echo >>/tmp/runs; n=$(wc -l </tmp/runs); echo run $n; printf unfinished; "
+    counts += CRASHES_ON_CUE.replace("/tmp/crash", "/tmp/crash$n")
     long_line = "head -c 10000000 /dev/zero | tr '\\0' x; echo $DB_PASSWORD; exit 3"
     # Docker cuts a line after 16 KiB, and Podman wherever a write ends.
     split = "printf %16381s can; sleep 0.1; echo other >&2; echo ary-4471; exit 3"
     with watching(host.source, crash_logs=True, timeout=60) as sightings:
         sightings.until(lambda now: now.whole)
         run(host, "loops", "--restart=on-failure:2", script=counts)
+        for restarts in range(3):
+            crash_once_seen(host, sightings, "loops", restarts)
         run(host, "silent", script="exit 3")
         run(host, "unread", "--log-driver=none", script="echo lost; exit 3")
         run(host, "succeeds", script="echo fine")

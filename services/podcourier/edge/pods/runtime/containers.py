@@ -44,6 +44,10 @@ def _terminated_state(container: RuntimeContainer, before: Json) -> Json:
         finishedAt=container.finished_at,
         containerID=container.id,
     )
+    if state_of(before, "running") is not None and before.get("containerID") == container.id:
+        return {
+            "terminated": terminated
+        }  # It is a new exit, though the last may have been in the same second.
     for key in ("state", "lastState"):  # Only the kubelet has the termination message.
         known = state_of(before, "terminated", key) or {}
         if all(known.get(name) == terminated.get(name) for name in ("containerID", "finishedAt", "exitCode")):
@@ -58,7 +62,9 @@ def _last_state(instances: list[RuntimeContainer], state: Json, before: Json) ->
     ended = state.get("terminated") or {}
     for key in ("state", "lastState"):
         known = state_of(before, "terminated", key)
-        if known and any(known.get(name) != ended.get(name) for name in ("containerID", "finishedAt")):
+        if known and any(
+            known.get(name) != ended.get(name) for name in ("containerID", "startedAt", "finishedAt")
+        ):
             return {"terminated": known}
     return {}
 
