@@ -88,6 +88,8 @@ def command(
     is_edge, is_cloud = (side == "edge", side == "cloud") if side else _infer_sides(broker_flags)
     if send_test and not is_cloud:
         raise UsageError("Only the cloud has receivers. Run `podcourier doctor cloud --send-test`.")
+    if not (is_edge and site.invitation):
+        warn_if_env_file_not_loaded()
     edge = None
     if is_edge:
         name, state_dir, identity = find_site(site, broker_flags)
@@ -96,8 +98,6 @@ def command(
         broker = login.broker if (login := identity.login()) else None
     else:
         broker = broker_flags.broker()
-    if not (edge and edge.invited):
-        warn_if_env_file_not_loaded()
     cloud = (
         CloudSetup(db, forwarding, bool(group), rules, feed=not no_feed, routes=routes, send_test=send_test)
         if is_cloud

@@ -48,12 +48,11 @@ def command(
     import asyncio
 
     from podcourier.edge.agent import EdgeSettings, run_edge, run_edge_once
-    from podcourier.edge.identity.enrolled import Enrolled
     from podcourier.edge.identity.finding import find_site
 
-    node, state_dir, identity = find_site(site, broker_flags)
-    if isinstance(identity, Enrolled):
+    if not site.invitation:
         warn_if_env_file_not_loaded()
+    node, state_dir, identity = find_site(site, broker_flags)
     settings = EdgeSettings(node=node, state_dir=state_dir, identity=identity, **rest)
 
     async def run() -> None:
