@@ -11,7 +11,7 @@ export const sum = (values) => values.reduce((total, value) => total + value, 0)
 
 /** 45s, 12m, 3h 5m, 2d 4h. */
 export function duration(milliseconds) {
-  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const seconds = Math.max(0, Math.round(milliseconds / 1000));
   const index = UNITS.findIndex(([, size]) => seconds >= size);
   if (index < 0) return "0s";
   const [[unit, size], [smallUnit, smallSize] = []] = UNITS.slice(index);
