@@ -46,7 +46,7 @@ def test_bash_completes_with_the_line_that_the_overview_gives(run):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(["bash", "-c", script], env=environment(PATH=path), capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (
-        "scan status sql silence\n--node --node-selector --not-ready --no-headers\njson\n",
+        "scan status sql signer silence\n--node --node-selector --not-ready --no-headers\njson\n",
         "",
     )
 

@@ -21,6 +21,8 @@ NEEDED = {
     "lookup": ["uid"],
     "forget": ["shop-1"],
     "enroll": ["--out=a"],
+    "invite": ["--out=a"],
+    "signer": ["--out=a"],
 }
 # These set up neither a connection nor a long-running process.
 NO_VARIABLE = {
@@ -28,6 +30,8 @@ NO_VARIABLE = {
     "get": {"--since"},
     "logs": {"--node", "--container", "--namespace"},
     "label": {"--file"},
+    "invite": {"--label", "--uses", "--valid-for", "--replace", "--list", "--revoke", "--output"},
+    "signer": {"--broker"},  # The fleet's folder names the broker, and a stray variable must not change that.
     "silence": {"--node", "--workload", "--for", "--reason", "--planned", "--list", "--end"},
     "availability": {"--since", "--until", "--by"},
     "rollout": {"--image", "--for", "--min", "--timeout"},

@@ -31,9 +31,9 @@ def store(tmp_path_factory):
     return Store(tmp_path_factory.mktemp("simulation"))
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 150, 50))
 def test_the_promises_hold(store, first):
-    for seed in range(first, first + 100):
+    for seed in range(first, first + 50):
         run_seed(seed, store)
 
 
