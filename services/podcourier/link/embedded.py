@@ -6,11 +6,19 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from podcourier.errors import PodcourierError
 
 HOST = "127.0.0.1"
 _SHUTDOWN_S = 3
+
+
+class _Subscriptions(dict[str, Any]):
+    """amqtt awaits while it loops over this table for a new client, and never serves that client if it changes."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self.keys()))
 
 
 async def _serve(port: int, started: Future[None], stop: threading.Event) -> None:
@@ -25,6 +33,7 @@ async def _serve(port: int, started: Future[None], stop: threading.Event) -> Non
                 "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
             }
         )
+        broker._subscriptions = _Subscriptions()
         await broker.start()
     except Exception as error:  # noqa: BLE001 - raised again on the thread that waits for the start.
         errno = getattr(error.__cause__, "errno", None)  # amqtt wraps the error of a failed bind.
