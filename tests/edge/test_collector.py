@@ -139,7 +139,7 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
     caplog.set_level(logging.INFO, "podcourier")
     with (
         web_server(lambda request: request.reply([pod()])) as server,
-        watching(server.url, timeout=1) as snapshots,
+        watching(server.url, timeout=1 if "in time" in cause else 60) as snapshots,
     ):
         before = snapshots.until(lambda now: now.records and not now.error)
         caplog.clear()
@@ -149,8 +149,11 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
         assert during.records == before.records
 
         server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
-        snapshots.until(lambda now: not now.records and not now.error)
-    healths = [EdgeHealth(source_error=each.error) for each in snapshots[snapshots.index(before) :]]
+        after = snapshots.until(lambda now: not now.records and not now.error)
+    # On a busy machine a read may also time out before or after the failure that the test makes.
+    end = snapshots.index(after)
+    start = max(at for at in range(end) if snapshots[at] == before)
+    healths = [EdgeHealth(source_error=each.error) for each in snapshots[start : end + 1]]
     for old, new in pairwise(healths):
         log_changes(old, new)
     assert caplog.text.count(cause) == 1

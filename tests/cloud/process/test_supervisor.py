@@ -1,5 +1,7 @@
 import threading
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 from sqlalchemy import text
 
@@ -38,8 +40,13 @@ def test_a_job_whose_write_the_database_refuses_logs_one_line_and_starts_again(d
     assert "The retention job failed" in line and "refused the data" in line
 
 
-def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(sqlite_database, caplog):
+def test_a_job_that_keeps_failing_is_logged_once_and_shows_until_it_works(
+    sqlite_database, caplog, monkeypatch
+):
     stats, seen_at_start = Stats(), []
+    # Time passes only in the run that works. Else a failing one that was held up would count as a recovery.
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() if len(seen_at_start) == 3 else 0)
+    monkeypatch.setattr("podcourier.cloud.process.supervisor.time", clock)
 
     def retention(stop):
         seen_at_start.append(stats.problems["retention"])

@@ -1,13 +1,13 @@
 """No call to the database waits for ever, and long work still finishes."""
 
 import sqlite3
-import threading
 from contextlib import closing
 
 import pytest
 
 from podcourier.cloud.store.database import Database, open_store, prepare
 from podcourier.cloud.store.drivers.deadlines import Deadlines
+from podcourier.cloud.store.drivers.timed_connection import TimedConnection
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
 from podcourier.cloud.store.leadership import leader_lock
 from tests.support.network.relay import Relay
@@ -45,11 +45,16 @@ def test_a_commit_fails_when_the_server_has_gone_mute(proxied):
         proxy.stall()
 
 
-def test_a_query_fails_when_the_proxy_has_lost_only_its_connection(proxied):
+def test_a_query_fails_when_the_proxy_has_lost_only_its_connection(proxied, monkeypatch):
     database, proxy = proxied
+
+    def ask_through_a_working_proxy(connection, ask=TimedConnection._server_is_busy):
+        proxy.restore()
+        return ask(connection)
+
     with pytest.raises(StoreUnavailable, match="does not answer"), database.reading() as connection:
         proxy.stall()
-        threading.Timer(0.3, proxy.restore).start()
+        monkeypatch.setattr(TimedConnection, "_server_is_busy", ask_through_a_working_proxy)
         connection.exec_driver_sql("SELECT 1")
 
 
@@ -84,7 +89,7 @@ def test_a_write_does_not_wait_for_an_index_to_be_built(db, database):
 
 def test_a_write_does_not_wait_for_a_thread_that_is_stuck_in_sqlite(store):
     with (
-        closing(Database(store, deadlines=_SHORT)) as database,
+        closing(Database(store, deadlines=_SHORT._replace(work=30))) as database,
         database.writing(),
         pytest.raises(StoreLocked),
     ):

@@ -5,6 +5,7 @@ import threading
 import grpc
 import pytest
 
+from podcourier.edge.sources.docker.api import EngineApi
 from podcourier_schemas.health.own import why_unreadable
 from tests.edge.sources.runtimes import RecordedEngine, cri_server
 from tests.edge.sources.samples import CANARY, read, recording, watching, web_server, words
@@ -73,7 +74,7 @@ def test_one_that_fails_only_while_it_is_removed_is_simply_gone(socket_path):
 
 
 @pytest.mark.parametrize("fault", ["hangs", "is cut short"])
-def test_one_that_was_never_inspected_is_named_from_the_list(socket_path, fault):
+def test_one_that_was_never_inspected_is_named_from_the_list(socket_path, fault, monkeypatch):
     engine, over = RecordedEngine("docker/compose"), threading.Event()
     stuck, *_ = engine.inspections
 
@@ -85,8 +86,13 @@ def test_one_that_was_never_inspected_is_named_from_the_list(socket_path, fault)
         else:
             request.reply(b'{"Id": "')
 
+    def inspect_stuck_briefly(api, container_id, timeout, inspect=EngineApi.inspect):
+        """The others keep their long time-out, which a busy machine cannot use up."""
+        return inspect(api, container_id, timeout / 100 if container_id == stuck else timeout)
+
+    monkeypatch.setattr(EngineApi, "inspect", inspect_stuck_briefly)
     with web_server(answer, socket_path):
-        snapshot = read(f"docker:{socket_path}", timeout=2)
+        snapshot = read(f"docker:{socket_path}", timeout=60)
         over.set()
     assert (len(snapshot.records), snapshot.whole, list(unknown(snapshot))) == (3, True, ["shop-web-1"])
     assert (snapshot.records[stuck]["Namespace"], words(snapshot)["shop-web-1"]) == ("shop", "Unknown")

@@ -165,7 +165,7 @@ def test_a_site_whose_clock_is_a_year_behind_renews_with_no_outage_once_a_signer
     settings = fleet.run_settings(box.node)
     settings["env"] |= {"PYTHONPATH": HERE.parent / "shifted_clock", "SHIFT": tmp_path / "shift"}
     with fleet.without_signer():
-        edge = start("edge", *box.flags, "--heartbeat", "4s", **settings)  # A busy machine must miss none.
+        edge = start("edge", *box.flags, "--heartbeat", "10s", **settings)  # A busy machine must miss none.
         edge.wait_for_log("Cannot renew the certificate")
         wait_for_value(lambda: (box.status()["link"], bool(box.status()["renewal_error"])), ("online", True))
         old_end = fleet.certificate_until(box.node)

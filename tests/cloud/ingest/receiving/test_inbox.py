@@ -1,3 +1,5 @@
+import itertools
+
 from podcourier.cloud.ingest.receiving.inbox import BYTES_PER_NODE, Inbox
 from podcourier_schemas import encode
 from tests.support.samples.sites import record
@@ -5,12 +7,17 @@ from tests.support.samples.sites import record
 BIG = encode({"stream": "s", "after": 0, "records": [record(f"pod-{n}") for n in range(300)]}, "msgpack")
 
 
+def _inbox():
+    """Each step of decoding takes 0.1 ms. On the real clock, a garbage collection would end a node's turn."""
+    return Inbox(itertools.count(step=0.0001).__next__)
+
+
 def _heartbeat(n):
     return encode({"stream": "s", "after": 0, "n": n}, "msgpack")
 
 
 def test_a_heartbeat_waits_behind_no_other_nodes_backlog():
-    inbox = Inbox()
+    inbox = _inbox()
     for number in range(200):
         inbox.add(f"behind-{number}", BIG, 0)
     inbox.add("live", _heartbeat(1), 1)
@@ -19,7 +26,7 @@ def test_a_heartbeat_waits_behind_no_other_nodes_backlog():
 
 
 def test_a_flood_from_one_node_is_shed_and_starves_no_other():
-    inbox = Inbox()
+    inbox = _inbox()
     taken = sum(inbox.add("noisy", _heartbeat(n), 0) for n in range(50_000))
     assert taken * len(_heartbeat(0)) < BYTES_PER_NODE
     assert taken < 50_000
@@ -29,7 +36,7 @@ def test_a_flood_from_one_node_is_shed_and_starves_no_other():
 
 
 def test_one_nodes_messages_keep_their_order():
-    inbox = Inbox()
+    inbox = _inbox()
     for at, payload in enumerate([BIG, _heartbeat(1), BIG, _heartbeat(2)]):
         inbox.add("shop", payload, at)
     order = []
