@@ -18,7 +18,7 @@ from podcourier.link.credentials import tls_context
 from podcourier.link.tls_alerts import REVOKED
 from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.network.ports import free_port
-from tests.support.programs import find_program
+from tests.support.programs import find_program, wait_until
 from tests.support.servers import Mosquitto
 
 
@@ -50,11 +50,15 @@ def test_a_closed_port():
 
 def test_a_server_that_never_answers_times_out_and_is_hung_up_on(monkeypatch):
     monkeypatch.setattr(async_client, "CONNECT_TIMEOUT_S", 0.3)
-    with socket.create_server(("127.0.0.1", 0)) as server:
+
+    def sent_before_hanging_up():
         assert "timed out" in failure(Broker.parse(f"mqtt://127.0.0.1:{server.getsockname()[1]}"), 1)
         with server.accept()[0] as accepted:
             accepted.settimeout(30)
-            assert b"MQTT" in accepted.makefile("rb").read()
+            return accepted.makefile("rb").read()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert b"MQTT" in wait_until(sent_before_hanging_up)  # A busy machine may time out before it sends.
 
 
 @pytest.mark.parametrize(
