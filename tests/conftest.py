@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from sqlalchemy import Engine, event
+from xdist.scheduler import LoadFileScheduling
 
 from podcourier.cloud.store.database import open_store
 from tests.support.network.namespaces import Namespace
@@ -70,7 +71,8 @@ SLOW_PREFIXES = (
     "tests/system/",
     "tests/test_benchmarks",
 )
-LONGEST_PREFIXES = ("tests/packaging/", "tests/simulation/", "tests/system/test_upgrade")
+BROWSER_TESTS = "tests/cloud/web/browser/"
+LONGEST_PREFIXES = (BROWSER_TESTS, "tests/packaging/", "tests/simulation/", "tests/system/test_upgrade")
 
 
 @event.listens_for(Engine, "connect")
@@ -103,6 +105,17 @@ def pytest_collection_modifyitems(items):
         return not path.startswith(LONGEST_PREFIXES), not path.startswith((*SLOW_PREFIXES, "tests/cloud/"))
 
     items.sort(key=rank)
+
+
+class _ByFile(LoadFileScheduling):
+    """One worker gets all the browser's files in a row, so that Chromium and the shared stores start once."""
+
+    def _split_scope(self, nodeid):
+        return BROWSER_TESTS if nodeid.startswith(BROWSER_TESTS) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _ByFile(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 def pytest_collection_finish():

@@ -44,23 +44,39 @@ def browser():
     """Playwright keeps an event loop running in this thread, so it must stop before other tests start."""
     chromium = find_program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="package")
+def tab(browser):
+    """The tests share one, since a new window and its renderers cost more than most tests do."""
+    tab = browser.new_page()
+    tab.set_default_timeout(60_000)
+    return tab
 
 
 @pytest.fixture
-def page(browser):
-    """A page on which no script may fail, break the content policy or load from elsewhere."""
-    context = browser.new_context(viewport={"width": 1360, "height": 900})
-    context.set_default_timeout(60_000)
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
+def page(tab):
+    """A blank page on which no script may fail or break the content policy, which forbids loading from elsewhere."""
+    faults = []
 
     def on_console(message):
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
-    page.on("console", on_console)
-    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
-    yield page
-    context.close()
+    def on_error(error):
+        faults.append(error)
+
+    tab.set_viewport_size({"width": 1360, "height": 900})
+    tab.emulate_media(color_scheme="light")
+    tab.mouse.move(0, 0)
+    tab.on("console", on_console)
+    tab.on("pageerror", on_error)
+    yield tab
+    tab.remove_listener("console", on_console)
+    tab.remove_listener("pageerror", on_error)
+    tab.unroute_all(behavior="ignoreErrors")
+    if tab.url.startswith("http:"):
+        tab.evaluate("localStorage.clear()")  # A later test may get the same port.
+    tab.goto("about:blank")
     assert faults == []

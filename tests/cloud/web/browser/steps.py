@@ -14,6 +14,13 @@ def card(page, title):
     return page.locator(".card").filter(has=page.get_by_role("heading", name=title, exact=True))
 
 
+def choose(page, name):
+    """Picks one of a page's views, and waits until it is drawn, since its form has the last view's values till then."""
+    link = page.get_by_role("link", name=name, exact=True)
+    link.click()
+    expect(link).to_have_attribute("aria-current", "true")
+
+
 def follow(page, name, title):
     page.get_by_role("link", name=name, exact=True).first.click()
     expect(page.locator("h1")).to_have_text(title)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.cloud.web.browser.steps import card, follow, names, visit_each
+from tests.cloud.web.browser.steps import card, choose, follow, names, visit_each
 from tests.support.samples.incidents import add_incident
 from tests.support.samples.sites import FakeSite, record, removal
 
@@ -83,9 +83,12 @@ def test_paging_in_natural_order_skips_no_row_when_earlier_ones_leave(page, stor
     shop.report(*map(looping, range(1, 106)))
     page.goto(f"{serve(store).url}#/pods?show=not-ready")
     expect(names(page)).to_have_text([f"web-{number}" for number in range(1, 51)])
+    onward = page.get_by_role("link", name="Next")
+    address = onward.get_attribute("href")
 
     shop.report(record("web-1"), record("web-2"), looping(104, restarts=9))
-    page.get_by_role("link", name="Next").click()
+    # The link is followed as it was before the rows left, whether or not a refresh has come since.
+    onward.evaluate("(link, href) => { link.href = href; link.focus(); link.click(); }", address)
     expect(names(page)).to_have_text([f"web-{number}" for number in range(51, 101)])
     page.keyboard.press("Enter")
     expect(names(page)).to_have_text([f"web-{number}" for number in range(101, 106)])
@@ -108,7 +111,7 @@ def test_back_restores_the_scroll_position_the_focus_and_the_filter_that_is_appl
     expect(link).to_be_focused()
     assert page.evaluate("scrollY") == scrolled
 
-    follow(page, "Not ready", "Pods")
+    choose(page, "Not ready")
     field = page.get_by_label("Name, UID or IP")
     field.fill("web-39")
     expect(names(page)).to_have_count(1)

@@ -68,7 +68,9 @@ def test_one_look_tells_a_sites_day(page, harbour):
     expect(lane(page, "till").locator(".is-crash")).to_have_count(3)
     expect(page.locator(".lane-row", has=lane(page, "till"))).to_contain_text("2h 1m down3 crashes")
     expect(page.locator(".heading .chip")).to_have_text(["kind=shop, large", "region=coast"])
+    expect(page.locator(".heading .badge")).to_have_text("Degraded")
     expect(page.locator("main .notice")).to_contain_text("scale is missing")
+    expect(card(page, "Workloads").locator("tr", has_text="scale").locator(".badge")).to_have_text("Missing")
     expect(page.locator(".facts")).to_contain_text(re.compile("Disk41% used.*Certificate.* in 200d"))
     # With every colour made the same, each look still differs from the others.
     looks = page.locator(".caption .mark").evaluate_all(

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
-from tests.cloud.web.browser.steps import card, follow, names, visit_each
+from tests.cloud.web.browser.steps import card, choose, follow, names, visit_each
 from tests.cloud.web.harbour import open_harbour
 from tests.cloud.web.night import LOG
 from tests.cloud.web.shops import NEW_POS, OLD_POS, ON_OLD_POS
@@ -70,9 +70,9 @@ def test_a_period_by_region_downloads_behind_a_token(page, store, sqlite_databas
     page.get_by_label("Token").fill("s3cret")
     page.keyboard.press("Enter")
 
-    page.get_by_role("link", name="Last month").click()
+    choose(page, "Last month")
     expect(page).to_have_url(re.compile(r"since=[-\d]+-01&until=[-\d]+-01$"))
-    page.get_by_role("link", name="7 days").click()
+    choose(page, "7 days")
     page.get_by_label("Group by").select_option("region")
     regions = card(page, "Availability by region")
     expect(names(regions)).to_have_text(["coast"])
