@@ -16,6 +16,7 @@ from tests.support.wheels import pip_variables
 pytestmark = pytest.mark.timeout(900)  # The first test also installs the dependencies.
 
 PACKAGES = ["services/podcourier", "schemas/podcourier_schemas", "migrations/podcourier_migrations"]
+PIP = [sys.executable, "-m", "pip", "--quiet"]
 SAMPLES = ROOT / "deploy" / "compose" / "pods"
 
 
@@ -28,27 +29,25 @@ def wheel(tmp_path_factory):
     return built
 
 
-@pytest.fixture(scope="module")
-def git():
-    """The last commit, and not the working tree."""
-    find_program("git")
-    if not (ROOT / ".git").exists():
-        pytest.skip("this tree is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
-
-
 class Installation:
-    def __init__(self, folder, venv, requirement):
+    def __init__(self, folder, wheel):
         self.folder = folder
+        venv = folder / "venv"
         self.podcourier = venv / "bin" / "podcourier"
         self.variables = {
             "PYTHONPATH": "",
             "XDG_DATA_HOME": folder / "data",
             "XDG_STATE_HOME": folder / "state",
         }
-        pip = venv / "bin" / "pip"
-        subprocess.run([pip, "uninstall", "--quiet", "--yes", "podcourier"], check=True)
-        install = [pip, "install", "--quiet", "--constraint", ROOT / "requirements.txt", requirement]
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        install = [
+            *PIP,
+            f"--python={venv}/bin/python",
+            "install",
+            "--constraint",
+            ROOT / "requirements.txt",
+            wheel,
+        ]
         subprocess.run(install, check=True, cwd=folder, env=environment(**pip_variables()))
 
     def run(self, *arguments, inside=()):
@@ -61,16 +60,12 @@ class Installation:
 
 
 @pytest.fixture(scope="module")
-def venv(tmp_path_factory):
-    """The ways to install share it, so that the dependencies are installed once."""
-    folder = tmp_path_factory.mktemp("venv")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    return folder
+def installed(wheel, tmp_path_factory):
+    return Installation(tmp_path_factory.mktemp("installed"), wheel)
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, venv, tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp(request.param), venv, request.getfixturevalue(request.param))
+def package_files(wheel):
+    return {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
 
 
 def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
@@ -80,11 +75,23 @@ def test_the_wheel_holds_every_file_of_the_three_packages(wheel):
         for path in package.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    in_the_wheel = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    in_the_wheel = package_files(wheel)
 
     assert in_the_wheel == in_the_tree
     assert any(name.startswith("podcourier_schemas/dictionaries/") for name in in_the_wheel)
     assert {".html", ".css", ".js"} <= {Path(name).suffix for name in in_the_wheel}
+
+
+def test_pip_builds_every_committed_file_of_the_packages_from_a_git_url(tmp_path):
+    git = [find_program("git"), "-C", ROOT]
+    if not (ROOT / ".git").exists():
+        pytest.skip("this tree is not a git checkout")
+    build = [*PIP, "wheel", "--no-deps", "--no-build-isolation", "--no-cache-dir", f"git+{ROOT.as_uri()}"]
+    subprocess.run(build, check=True, cwd=tmp_path, env=environment(PIP_NO_INDEX=1))
+
+    [built] = tmp_path.glob("podcourier-*.whl")
+    committed = subprocess.check_output([*git, "ls-tree", "-r", "--name-only", "HEAD", *PACKAGES], text=True)
+    assert package_files(built) == {path.partition("/")[2] for path in committed.splitlines()}
 
 
 def test_a_pod_goes_from_edge_to_store_with_no_broker_given(installed, namespace, tmp_path):

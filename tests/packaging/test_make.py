@@ -10,7 +10,7 @@ import pytest
 from tests.packaging.checkout import copy_checkout
 from tests.support.manual import DOCS, blocks, sections
 from tests.support.programs import environment, find_program
-from tests.support.wheels import pip_variables
+from tests.support.wheels import link_large_dependencies, pip_variables
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -40,6 +40,7 @@ class BareMachine:
         python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
         python.chmod(0o755)
         self._variables |= pip_variables()
+        self._variables["PYTHONPATH"] = str(link_large_dependencies(self.checkout.parent / "modules"))
 
     def run(self, script):
         return subprocess.run(

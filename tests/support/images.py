@@ -20,10 +20,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from tests.support.programs import ROOT, find_program
-from tests.support.wheels import wheelhouse
+from tests.support.wheels import LARGE_DEPENDENCIES, installed_files, wheelhouse
 
 _PATH = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"
-_MODULES = "/opt/podcourier/lib"
+_MODULES = "/opt/modules"
+_PYTHON_VARIABLES = f"ENV LANG=C.UTF-8 PYTHONPATH={_MODULES}"
 # What the libraries in binary wheels may link to without bundling it.
 _WHEEL_LIBRARIES = r"/(libstdc\+\+|libgcc_s|libz|libm|libdl|librt|libpthread|libresolv|libutil)\.so\.\d+$"
 
@@ -140,10 +141,17 @@ def _add_python(root):
             root.copy(library)
 
 
+def _add_package(root, package):
+    for file in installed_files(package):
+        root.copy(file.locate(), to=f"{_MODULES}/{file}")
+
+
 def python_image(host, name="localhost/python:stand-in"):
-    """For python:slim. Its pip finds podcourier's pinned dependencies with no network."""
-    with _importing(host, name, "ENV LANG=C.UTF-8") as root:
+    """For python:slim. Its pip finds podcourier's pinned dependencies with no network, and the large ones installed."""
+    with _importing(host, name, _PYTHON_VARIABLES) as root:
         _add_python(root)
+        for package in LARGE_DEPENDENCIES:
+            _add_package(root, package)
         if bundled_pip := sysconfig.get_config_var("WHEEL_PKG_DIR"):
             root.tree(bundled_pip)
         root.programs("openssl")
@@ -155,11 +163,8 @@ def python_image(host, name="localhost/python:stand-in"):
 
 def _add_installed(root, package):
     """Copy a package from the tests' own environment, with all that it requires."""
-    installed = distribution(package)
-    for file in installed.files:
-        if ".." not in file.parts and file.locate().is_file():  # Its commands name this machine's Python.
-            root.copy(file.locate(), to=f"{_MODULES}/{file}")
-    for required in map(Requirement, installed.requires or ()):
+    _add_package(root, package)
+    for required in map(Requirement, distribution(package).requires or ()):
         if not required.marker or required.marker.evaluate({"extra": ""}):
             _add_installed(root, required.name)
 
@@ -168,7 +173,7 @@ def podcourier_image(host, name="podcourier:local"):
     """For the Dockerfile's image, whose build takes minutes. It has that file's user, variables and entry point."""
     last_stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
     instructions = re.findall(r"^(?:ENV|USER|VOLUME|ENTRYPOINT) .*", last_stage, re.MULTILINE)
-    with _importing(host, name, f"ENV LANG=C.UTF-8 PYTHONPATH={_MODULES}", *instructions) as root:
+    with _importing(host, name, _PYTHON_VARIABLES, *instructions) as root:
         _add_python(root)
         _add_installed(root, "podcourier")
         for folder in (ROOT / "migrations", ROOT / "schemas", ROOT / "services"):

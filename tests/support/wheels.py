@@ -8,12 +8,16 @@ import hashlib
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import distribution
 from pathlib import Path
 
 from tests.support.programs import ROOT
 
 _CACHE = Path.home() / ".cache" / "podcourier" / "wheels"
 _PINS = ROOT / "requirements.txt"
+# Installing and compiling these takes most of an installation's time. Where pip finds them on PYTHONPATH,
+# it installs only the rest. None is an extra's, and test_install.py installs them for real.
+LARGE_DEPENDENCIES = ("aiohttp", "alembic", "cryptography", "pydantic", "pygments", "rich", "sqlalchemy")
 
 
 def _download(folder, *arguments):
@@ -41,6 +45,22 @@ def download_dropped_pins(earlier_pins, folder):
     folder.mkdir()
     (folder / "pins.txt").write_text("\n".join(dropped))
     _download(folder, "--no-deps", "--requirement", folder / "pins.txt")
+    return folder
+
+
+def installed_files(package):
+    """Its files in the tests' own environment, with their bytecode. Its commands name that Python, and are left out."""
+    return [
+        file for file in distribution(package).files if ".." not in file.parts and file.locate().is_file()
+    ]
+
+
+def link_large_dependencies(folder):
+    """Returns the folder, for PYTHONPATH."""
+    folder.mkdir()
+    for package in LARGE_DEPENDENCIES:
+        for top in {file.parts[0] for file in installed_files(package)}:
+            (folder / top).symlink_to(distribution(package).locate_file(top))
     return folder
 
 
