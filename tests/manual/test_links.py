@@ -56,14 +56,14 @@ def test_each_module_to_run_exists(page):
     assert [module for module in modules if not importlib.util.find_spec(module)] == []
 
 
-def test_the_readmes_questions_get_their_answers(db, database):
-    FakeSite(database, "shop-17").report(record("pos", waiting="CrashLoopBackOff"))
-    FakeSite(database, "shop-18").report(record("pos", image="shop/pos:2"))
-    label_sites(database, {"shop-17": {"region": "north"}})
-    assess(database)
-    add_incident(database, "workload-down", "shop-17", time.time(), workload="pos")
+def test_the_readmes_questions_get_their_answers(store, sqlite_database):
+    FakeSite(sqlite_database, "shop-17").report(record("pos", waiting="CrashLoopBackOff"))
+    FakeSite(sqlite_database, "shop-18").report(record("pos", image="shop/pos:2"))
+    label_sites(sqlite_database, {"shop-17": {"region": "north"}})
+    assess(sqlite_database)
+    add_incident(sqlite_database, "workload-down", "shop-17", time.time(), workload="pos")
     commands = re.findall(r"`podcourier ((?:get|rollout|availability|history) [^`]*)`", PAGES[0].read_text())
-    answers = [podcourier(*shlex.split(command), "--db", db, check=False).stdout for command in commands]
+    answers = [podcourier(*shlex.split(command), "--db", store, check=False).stdout for command in commands]
     assert [sorted(set(re.findall(r"shop-\d+|north", answer))) for answer in answers] == [
         *[["shop-17"]] * 4,
         ["shop-17", "shop-18"],

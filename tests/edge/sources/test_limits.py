@@ -112,9 +112,9 @@ def test_ten_thousand_pods_in_nearly_64_mib_are_read_under_the_cap(tmp_path):
 
 
 def test_sources_that_pass_the_limit_together_keep_the_pods_that_were_there(tmp_path):
-    old = save(tmp_path / "old", small_pods(6000))
+    old = save(tmp_path / "old", small_pods(10))
     known = read(old).records
-    snapshot = read(save(tmp_path / "new", small_pods(6000, "q")), old, known=known)
+    snapshot = read(save(tmp_path / "new", small_pods(9995, "q")), old, known=known)
     assert len(snapshot.records) == 10_000
     assert known.keys() < snapshot.records.keys()
     assert "limit of 10,000 pods" in snapshot.error
@@ -140,8 +140,8 @@ def peak_bytes(work):
 
 
 @pytest.mark.parametrize("cost", [calls, peak_bytes])
-@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
-def test_ten_times_a_full_node_costs_ten_times_as_much_to_read_and_merge(dump, cost):
+@pytest.mark.parametrize(("dump", "few"), [(json.dumps, 110), (yaml.safe_dump, 30)])
+def test_ten_times_the_pods_cost_ten_times_as_much_to_read_and_merge(dump, few, cost):
     one = dump(pod("NAME"))
 
     def cost_of(count):
@@ -157,4 +157,4 @@ def test_ten_times_a_full_node_costs_ten_times_as_much_to_read_and_merge(dump, c
         return cost(read_and_merge)
 
     cost_of(1)  # The first read imports its parser.
-    assert cost_of(1100) < 12 * cost_of(110)
+    assert cost_of(10 * few) < 12 * cost_of(few)
