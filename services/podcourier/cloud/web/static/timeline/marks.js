@@ -1,20 +1,20 @@
 // What each stretch and crash on a lane is called, and how it is drawn.
 import { now } from "../base/api.js";
 import { count, dateTime, duration, number } from "../base/format.js";
-import { OUTAGE_KINDS } from "../parts/health.js";
+import { OUTAGE_KINDS, WORKLOAD_HEALTH } from "../parts/health.js";
 
 /** Each look has a colour, and a height or a pattern of its own. They are in the legend's order. */
 export const LOOKS = {
-  up: { label: "Up", tone: "ok" },
-  degraded: { label: "Degraded", tone: "warn" },
-  down: { label: "Down", tone: "bad" },
-  missing: { label: "Missing", tone: "bad" },
+  up: WORKLOAD_HEALTH.up,
+  degraded: WORKLOAD_HEALTH.degraded,
+  down: WORKLOAD_HEALTH.down,
+  missing: WORKLOAD_HEALTH.missing,
   crash: { label: "Crash", tone: "bad" },
   offline: { label: "Offline", tone: "outage" },
   conflict: { label: "Conflict", tone: "odd" },
   planned: { label: "Planned", tone: "planned" },
-  unknown: { label: "Unknown", tone: "stale" },
-  done: { label: "Done", tone: "done" },
+  unknown: WORKLOAD_HEALTH.unknown,
+  done: WORKLOAD_HEALTH.done,
 };
 const LINK_STATES = {
   online: { look: "up", label: "Online" },
