@@ -117,7 +117,7 @@ class Scenario:
             outage.events.append(PodEvent(at, what))
             # A pod that is down for less than --alert-after is no incident.
             self._pause(max(self._pace, ALERT_AFTER_S * 2.5 if step == site.back_off else 0))
-        # On a busy machine the others can be overdue for a moment, which a pipe would keep.
+        # On a busy machine the other shops can be overdue for a moment, and piped output is never redrawn.
         others = REGIONS.keys() - {node}
         state = self._wait_until(
             lambda state: not any(state.nodes[each]["stale"] for each in others), "the other shops"

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 Identity = Enrolled | Invited
 
 _FASTEST_POLL_S, _SLOWEST_POLL_S = 1.0, 60.0
-_ONLY_TRY_PATIENCE_S = 15.0
+_ONCE_PATIENCE_S = 15.0
 
 
 def _in_utc(moment: float) -> str:
@@ -96,7 +96,7 @@ class Upkeep:
 
     async def renew_if_due(self) -> None:
         """For `--once`. It makes no second try with more patience, so its first must suit a slow link."""
-        self._least_patience = _ONLY_TRY_PATIENCE_S
+        self._least_patience = _ONCE_PATIENCE_S
         await self._take_due_steps(renews=True)
 
     async def _take_due_steps(self, renews: bool) -> float:
@@ -124,7 +124,7 @@ class Upkeep:
 
     def _situation(self, login: Login | None, candidate: Login | None, renews: bool) -> Situation:
         own = login.certificate if login and login.is_renewable else None
-        has_ended = bool(login and login.certificate in self._ended and not self._last_channel(login))
+        has_ended = bool(login and login.certificate in self._ended and not self._uplink_if_expired(login))
         can_join = isinstance(self._identity, Invited) and self._identity.invitation_file is not None
         return Situation(
             must_join=login is None or (has_ended and can_join),
@@ -133,8 +133,8 @@ class Upkeep:
             has_link=self._has_link and renews,
         )
 
-    def _last_channel(self, login: Login) -> Channel | None:
-        """The uplink, if it is the only connection that this certificate will get."""
+    def _uplink_if_expired(self, login: Login) -> Channel | None:
+        """The broker accepts no new connection with an expired certificate, so its renewal uses the open one."""
         return self.channel if self._has_link and self._ended.get(login.certificate) == EXPIRED else None
 
     def _follow_invitation(self) -> None:
@@ -189,7 +189,7 @@ class Upkeep:
         else:
             assert login
             ca_file = folder.ca if isinstance(site, Invited) else login.broker.ca_file
-            certificate = await ask_to_renew(login, ca_file, patience, self._last_channel(login))
+            certificate = await ask_to_renew(login, ca_file, patience, self._uplink_if_expired(login))
         folder.write(folder.candidate, certificate)
         if site.candidate() is None:
             folder.remove(folder.candidate)

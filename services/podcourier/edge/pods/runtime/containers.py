@@ -44,10 +44,9 @@ def _terminated_state(container: RuntimeContainer, before: Json) -> Json:
         finishedAt=container.finished_at,
         containerID=container.id,
     )
+    # A container that was running has a new exit, even if its last one was in the same second.
     if state_of(before, "running") is not None and before.get("containerID") == container.id:
-        return {
-            "terminated": terminated
-        }  # It is a new exit, though the last may have been in the same second.
+        return {"terminated": terminated}
     for key in ("state", "lastState"):  # Only the kubelet has the termination message.
         known = state_of(before, "terminated", key) or {}
         if all(known.get(name) == terminated.get(name) for name in ("containerID", "finishedAt", "exitCode")):
