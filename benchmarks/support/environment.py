@@ -11,13 +11,15 @@ from typing import Any
 
 from podcourier.cloud.store.database import Database
 from tests.enroll.fleets import EnrolledFleet
-from tests.support.programs import PODCOURIER, Process, wait_until
+from tests.support.programs import PODCOURIER, TOOLS, Process, wait_until
+from tests.support.releases import installed_release
 from tests.support.samples.sites import rows
 from tests.support.servers import ControlPlane, Mosquitto, Postgres
 
 _AnyBroker = Mosquitto | EnrolledFleet
 
 DATABASES = ("SQLite", "Postgres")
+NOW, EARLIER = "now", "0.1.0"  # A machine's speed varies, so the two are compared within one run.
 # The queue's limits are those that `podcourier enroll` writes.
 _BROKER_SETTINGS = "allow_anonymous true\nmax_queued_messages 1000000\nmax_queued_bytes 1073741824"
 # Only memory and checkpoints are sized; fsync and synchronous_commit stay on.
@@ -54,6 +56,11 @@ def wait_for_history(db: str, count: int) -> None:
 def credentials(broker: EnrolledFleet, holder: str) -> list[Any]:
     identity = ["--cert-file", broker.certificate(holder), "--key-file", broker.key(holder)]
     return ["--ca-file", broker.ca, *identity]
+
+
+def program(release: str) -> list[Any]:
+    """The command of this tree, or of an earlier release."""
+    return PODCOURIER if release == NOW else installed_release(release, TOOLS.parent / "releases" / release)
 
 
 class Environment(ExitStack):
@@ -127,13 +134,19 @@ class Environment(ExitStack):
             if "Traceback" in process.log:
                 raise WrongResult(process.log)
 
-    def cloud(self, broker: _AnyBroker, db: str, *flags: Any) -> AbstractContextManager[Process]:
-        return self.running([*PODCOURIER, "cloud", "--broker", broker.url, "--db", db, *flags], "listening")
+    def cloud(
+        self, broker: _AnyBroker, db: str, *flags: Any, release: str = NOW
+    ) -> AbstractContextManager[Process]:
+        command = [*program(release), "cloud", "--broker", broker.url, "--db", db, *flags]
+        return self.running(command, "listening")
 
     @contextmanager
-    def edge(self, broker: _AnyBroker, node: str, source: str, *flags: Any) -> Iterator[Process]:
+    def edge(
+        self, broker: _AnyBroker, node: str, source: str, *flags: Any, release: str = NOW
+    ) -> Iterator[Process]:
         site = ["--node", node, "--source", source, "--state-dir", self.state_dir(node)]
-        with self.running([*PODCOURIER, "edge", "--broker", broker.url, *site, *flags], "online") as process:
+        command = [*program(release), "edge", "--broker", broker.url, *site, *flags]
+        with self.running(command, "online") as process:
             yield process
         shutil.rmtree(self.state_dir(node))
 

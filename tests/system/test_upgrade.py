@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -20,16 +18,13 @@ from tests.enroll.fleets import EnrolledFleet
 from tests.enroll.signer.boxes import Box, join_all, renew
 from tests.support.programs import (
     PODCOURIER,
-    ROOT,
-    environment,
-    find_program,
     podcourier,
     wait_for_value,
     wait_until,
 )
+from tests.support.releases import RELEASES, installed_release
 from tests.support.samples.crashes import crashed, log_of
 from tests.support.scripted import ScriptedSite, ask
-from tests.support.wheels import download_dropped_pins, pip_variables
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
 
@@ -46,34 +41,11 @@ for view in {VIEWS}:
     print(end="\\0", flush=True)
 """
 
-# Each release that users may still run, and its commit.
-RELEASES = {"0.1.0": "c30347c7a8ad3394df91b8be7deeebb2e8dee8dd"}
-
 
 @pytest.fixture(scope="session", params=RELEASES)
 def old(request, tmp_path_factory):
-    """The command of an earlier release, installed from the repository's history with that release's pins."""
-    version, commit = request.param, RELEASES[request.param]
-    git = [find_program("git"), "-C", ROOT]
-    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
-        pytest.skip(f"release {version} is not in this tree's git history")
-    folder = tmp_path_factory.mktemp(version)
-
-    def run(*command, **variables):
-        return subprocess.run(
-            command, cwd=folder, env=environment(**variables), check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-
-    run(*git, "archive", "--prefix=source/", f"--output={folder}/source.tar", commit)
-    run("tar", "xf", "source.tar")
-    run(sys.executable, "-m", "venv", "--without-pip", "venv")
-    pip = [sys.executable, "-m", "pip", "--python=venv/bin/python", "install", "--quiet"]
-    dropped = download_dropped_pins(folder / "source/requirements.txt", folder / "wheels")
-    run(*pip, "--constraint=source/requirements.txt", "./source[postgres]", **pip_variables(dropped))
-    # -I: a PYTHONPATH or a working folder with this release's code in it must not count.
-    program = [folder / "venv/bin/python", "-I", "-m", "podcourier"]
-    assert version in run(*program, "--version").split()
-    return program
+    """The command of an earlier release."""
+    return installed_release(request.param, tmp_path_factory.mktemp(request.param))
 
 
 def as_json(program, *arguments):
