@@ -4,7 +4,7 @@ import json
 import logging
 import time
 
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 
 def _timestamp(record: logging.LogRecord) -> str:

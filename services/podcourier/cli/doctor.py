@@ -33,7 +33,7 @@ from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import BrokerFlags
 from podcourier.link.certificate_info import CertificateInfo
 from podcourier.logs import configure_logs
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

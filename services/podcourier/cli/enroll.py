@@ -18,7 +18,7 @@ from podcourier.cli.output.tables import age
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, DEFAULT_LIFETIME_DAYS, EnrollFlags, FleetSettings
 from podcourier.link.topics import DEFAULT_PREFIX
-from podcourier.terminal import some_of
+from podcourier.text.terminal import some_of
 
 if TYPE_CHECKING:
     from podcourier.enroll.fleet import EnrollResult

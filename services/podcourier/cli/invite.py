@@ -14,7 +14,7 @@ from podcourier.cli.options.common import DURATION, PATH, option
 from podcourier.cli.output.tables import age, print_table
 from podcourier.enroll.identities import require_fits_certificate, site_name
 from podcourier.errors import PodcourierError
-from podcourier.terminal import counted, some_of
+from podcourier.text.terminal import counted, some_of
 from podcourier_schemas.times import format_time
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import click
 
 from podcourier.cli.options.common import PATH, db_option
 from podcourier.errors import UsageError
-from podcourier.terminal import counted, some_of
+from podcourier.text.terminal import counted, some_of
 
 if TYPE_CHECKING:
     from podcourier.cloud.labels.edits import Edit

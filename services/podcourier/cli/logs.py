@@ -8,7 +8,7 @@ import click
 from podcourier.cli.options import read
 from podcourier.cli.options.common import db_option
 from podcourier.errors import PodcourierError
-from podcourier.terminal import printable, printable_lines
+from podcourier.text.terminal import printable, printable_lines
 from podcourier_schemas.times import format_time
 
 

@@ -6,7 +6,7 @@ import click
 
 from podcourier.cli.options.common import db_option, option
 from podcourier.cli.options.read import node_selector_option
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 
 @click.command()

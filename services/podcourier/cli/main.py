@@ -13,7 +13,7 @@ import click
 
 from podcourier import __version__
 from podcourier.errors import PodcourierError
-from podcourier.terminal import discard_stdout, printable
+from podcourier.text.terminal import discard_stdout, printable
 
 # Each is a module of this package with a click command named `command`.
 COMMANDS = (

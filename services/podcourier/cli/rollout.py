@@ -19,7 +19,7 @@ from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.cli.output.spool import StalledReader
 from podcourier.errors import PodcourierError, Undecided, UsageError
-from podcourier.terminal import counted, discard_stdout, printable
+from podcourier.text.terminal import counted, discard_stdout, printable
 
 if TYPE_CHECKING:
     from podcourier.cloud.queries.rollout.verdict import Tally, Verdict

@@ -10,7 +10,7 @@ from podcourier.cli.options.common import DURATION
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
-from podcourier.terminal import counted, printable
+from podcourier.text.terminal import counted, printable
 from podcourier_schemas.names import NODE_RULE, is_node_name
 from podcourier_schemas.times import format_time
 

@@ -12,8 +12,8 @@ from podcourier.cli.output.layouts import Layout
 from podcourier.cli.output.listing import TABLES, Listing
 from podcourier.cli.output.progress import Progress
 from podcourier.cli.output.spool import spooled_stdout
-from podcourier.row_text import cell_value
-from podcourier.saved_text import decode_saved
+from podcourier.text.row_text import cell_value
+from podcourier.text.saved_text import decode_saved
 
 
 class _SqlCommand(click.Command):

@@ -11,7 +11,7 @@ from podcourier.cli.options.common import option
 from podcourier.cli.options.site import site_options
 from podcourier.cli.output.tables import age, print_table
 from podcourier.edge.identity.flags import SiteFlags
-from podcourier.terminal import counted, printable, printable_lines
+from podcourier.text.terminal import counted, printable, printable_lines
 
 _FORMATS = click.Choice(["table", "json"], case_sensitive=False)
 _HEADERS = ("NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "CHANGED", "CONFIRMED")

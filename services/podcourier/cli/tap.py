@@ -11,8 +11,8 @@ import click
 from podcourier.cli.options.common import broker_options, option, text_or_json_option
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
-from podcourier.row_text import json_text
-from podcourier.terminal import printable
+from podcourier.text.row_text import json_text
+from podcourier.text.terminal import printable
 from podcourier_schemas.codec import DecodeError, decode, encoding_of
 from podcourier_schemas.columns import kubectl_columns
 from podcourier_schemas.kubernetes import Json

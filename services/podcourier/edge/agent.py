@@ -30,7 +30,7 @@ from podcourier.errors import NotDelivered, PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.logs import FaultLog
 from podcourier.tasks import DaemonThreads, first_to_finish
-from podcourier.terminal import counted
+from podcourier.text.terminal import counted
 from podcourier_schemas.limits import MIB
 from podcourier_schemas.records import clean_text
 

@@ -20,7 +20,7 @@ from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier.edge.sources.specs import open_source
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas.health.own import why_unreadable
 from podcourier_schemas.kubernetes import Json
 

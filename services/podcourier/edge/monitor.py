@@ -13,7 +13,7 @@ from typing import Any, get_args
 
 from podcourier.edge.health import EdgeHealth, LinkState
 from podcourier.http_socket import http_url, listen
-from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
+from podcourier.text.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 
 log = logging.getLogger(__name__)
 

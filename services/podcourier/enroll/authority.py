@@ -16,8 +16,8 @@ from podcourier.enroll.ledger import IssuedCertificate, Ledger
 from podcourier.enroll.settings import EnrollFlags
 from podcourier.errors import PodcourierError
 from podcourier.link.identity import serials
-from podcourier.saved_text import decode_saved
 from podcourier.synced_folder import sync_folder
+from podcourier.text.saved_text import decode_saved
 from podcourier_schemas.times import EPOCH
 
 _RESTORE = "Restore the folder from your backup; a new CA, in a new --out, needs every site enrolled again."

@@ -11,7 +11,7 @@ from typing import Any
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig.plugin import ExecCredential, run_plugin
 from podcourier.kubeconfig.sections import Cluster, User
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 
 
 class _ServerNameContext(ssl.SSLContext):

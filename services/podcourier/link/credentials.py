@@ -6,7 +6,7 @@ import ssl
 from pathlib import Path
 
 from podcourier.errors import PodcourierError
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 _FIRST_READ_BYTES = 64 * 1024

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from podcourier.cli.output.formats import print_csv, print_json, print_yaml
 from podcourier.cli.output.tables import age, print_table
-from podcourier.row_text import json_text
+from podcourier.text.row_text import json_text
 from tests.support.programs import PODCOURIER, environment, podcourier
 
 HOSTILE = "a\x1b[2J\r\nb\x9b31m\u202e"

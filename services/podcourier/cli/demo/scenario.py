@@ -26,7 +26,7 @@ from podcourier.cli.demo.tables import (
 )
 from podcourier.cloud.notify.text import Text
 from podcourier.errors import PodcourierError
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 _REDRAW_S = 0.2
 _TIMEOUT_S = 90

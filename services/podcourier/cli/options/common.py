@@ -15,7 +15,7 @@ from podcourier.errors import PodcourierError
 from podcourier.link.broker import EMBEDDED_URL, BrokerFlags
 from podcourier.link.topics import DEFAULT_PREFIX
 from podcourier.logs import configure_logs
-from podcourier.quantities import SECONDS, parse_quantity
+from podcourier.text.quantities import SECONDS, parse_quantity
 
 Command = Callable[..., Any]
 

@@ -11,7 +11,7 @@ from click.shell_completion import CompletionItem
 
 from podcourier.cli.options.common import Command, db_option, option
 from podcourier.errors import PodcourierError, UsageError
-from podcourier.typed_times import parse_typed_time
+from podcourier.text.typed_times import parse_typed_time
 
 if TYPE_CHECKING:
     from podcourier.cloud.queries.selection.filters import Filter

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import orjson
 
-from podcourier.row_text import json_text, write_csv
+from podcourier.text.row_text import json_text, write_csv
 
 
 def print_json(rows: Iterable[Mapping[str, object]]) -> None:

@@ -11,7 +11,7 @@ from podcourier.cli.output.layouts import Layout, Row
 from podcourier.cli.output.progress import Progress
 from podcourier.cli.output.spool import spooled_stdout
 from podcourier.cli.output.tables import TextTable
-from podcourier.row_text import json_text
+from podcourier.text.row_text import json_text
 
 TABLES = ("table", "wide")
 _POLL_S = 0.5

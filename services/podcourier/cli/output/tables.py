@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 _GAP = "   "
 _BATCH_ROWS = 5000

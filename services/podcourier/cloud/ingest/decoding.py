@@ -12,7 +12,7 @@ from podcourier.cloud.ingest.logs import DecodedLog, decode_log
 from podcourier.cloud.ingest.node_state import conn_text
 from podcourier.cloud.ingest.pod_details import Details, details, past_details
 from podcourier.cloud.store.errors import StoreError
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas import DecodeError, Report
 from podcourier_schemas.codec import Encoding, decode_sized, encoding_of
 from podcourier_schemas.columns import Columns, kubectl_columns

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from podcourier.cloud.labels.edits import MAX_LABELS, Edit, checked_node, checked_value
 from podcourier.cloud.store.label_keys import checked_key, is_key
 from podcourier.errors import UsageError
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 from podcourier_schemas.limits import MIB
 
 MAX_BYTES = 16 * MIB

@@ -13,7 +13,7 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.serve_logs.mirrors import MirroredContainer
 from podcourier.cloud.store.schema import views
 from podcourier.errors import UsageError
-from podcourier.terminal import printable, printable_lines
+from podcourier.text.terminal import printable, printable_lines
 from podcourier_schemas.times import EPOCH, format_time, parse_time
 
 

@@ -16,7 +16,7 @@ from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.incident_tables import INCIDENT_KINDS
 from podcourier.cloud.web.reader import CachingReader, Read
 from podcourier.errors import PodcourierError
-from podcourier.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
+from podcourier.text.metrics import CONTENT_TYPE, exposition, labelled, metric, process_metrics
 
 _Samples = dict[tuple[str, ...], float]
 _TIMEOUT_S = 4  # A scrape must return the process's own metrics even if the store hangs.

@@ -20,7 +20,7 @@ from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.output.reader import TOO_SLOW, Run
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Source, SourceError
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas.health.cause import FAILS_CHECK
 from podcourier_schemas.kubernetes import Json
 

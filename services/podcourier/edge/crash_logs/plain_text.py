@@ -2,7 +2,7 @@
 
 import re
 
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 # Colours and cursor moves, titles and links, and the choice of a character set. Any other escape is spelled out.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-2AB])")

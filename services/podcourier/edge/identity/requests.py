@@ -25,7 +25,7 @@ from podcourier.link.failures import LinkDown, explain
 from podcourier.link.identity.invitation import Invitation
 from podcourier.link.identity.messages import Answer, Refusal
 from podcourier.link.tls_alerts import EXPIRED, REVOKED
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas.limits import KIB
 
 _ANSWER_BYTES = 8 * KIB

@@ -8,7 +8,7 @@ from typing import Any
 
 from podcourier.edge.sources.source import field
 from podcourier.errors import UsageError
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 
 
 def _read_json(path: Path) -> Any:

@@ -24,7 +24,7 @@ from podcourier.link.failures import LinkDown
 from podcourier.link.identity.messages import REQUEST_BYTES
 from podcourier.link.sync_client import SyncClient, connect_sync
 from podcourier.logs import FaultLog
-from podcourier.terminal import counted, some_of
+from podcourier.text.terminal import counted, some_of
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from podcourier.enroll.signer.requests import Reply, reply_to
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
 from podcourier.link.identity.messages import Refusal
-from podcourier.terminal import counted, some_of
+from podcourier.text.terminal import counted, some_of
 from podcourier_schemas.times import format_time
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from podcourier.cloud.queries.staleness import store_time
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema.incident_tables import member_rows
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 
 _LOOK_EVERY_S = 0.5
 _LOOKS_PER_WRITE = 6

@@ -20,7 +20,7 @@ from podcourier.cloud.process.routes import Route
 from podcourier.cloud.process.stats import Stats
 from podcourier.errors import PodcourierError
 from podcourier.logs import FaultLog
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 from podcourier_schemas.limits import MIB
 
 log = logging.getLogger(__name__)

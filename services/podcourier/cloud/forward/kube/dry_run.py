@@ -10,7 +10,7 @@ from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier.cloud.forward.plan.names import LEASES
 from podcourier.cloud.forward.plan.steps import Write
 from podcourier.kubeconfig import ClusterAccess
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas.kubernetes import Json
 
 

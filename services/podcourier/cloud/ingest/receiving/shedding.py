@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage, Reject
 from podcourier.cloud.ingest.transaction import Outcome
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas import decode
 from podcourier_schemas.limits import NAME_LENGTH
 

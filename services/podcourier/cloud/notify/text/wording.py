@@ -10,7 +10,7 @@ from podcourier.cloud.notify.message import Incident
 from podcourier.cloud.notify.text.escaping import one_line
 from podcourier.cloud.process.stats import is_warning
 from podcourier.cloud.store.schema.incident_tables import SITE_FORGOTTEN
-from podcourier.terminal import counted, some_of
+from podcourier.text.terminal import counted, some_of
 from podcourier_schemas.messages import DEFAULT_NAMESPACE
 from podcourier_schemas.times import EPOCH, parse_time
 

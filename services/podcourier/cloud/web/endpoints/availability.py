@@ -13,7 +13,7 @@ from podcourier.cloud.queries.fetching.rows import RowDict
 from podcourier.cloud.web.endpoints.base import Endpoint, PageOf, Paging
 from podcourier.cloud.web.endpoints.parameters import NodeSelector, Since, Sort, Text, Texts, Until
 from podcourier.errors import UsageError
-from podcourier.row_text import write_csv
+from podcourier.text.row_text import write_csv
 from podcourier_schemas.kubernetes import Json
 
 _NO_PERCENT = 101  # It sorts after every percentage.

@@ -28,7 +28,7 @@ from podcourier.cloud.web.endpoints.parameters import (
     what_is_allowed,
 )
 from podcourier.errors import PodcourierError, UsageError
-from podcourier.typed_times import parse_typed_time
+from podcourier.text.typed_times import parse_typed_time
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import format_precise_time
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from podcourier.cloud.queries.selection.selectors import pod_selector, site_selector
 from podcourier.errors import UsageError
-from podcourier.typed_times import parse_typed_time
+from podcourier.text.typed_times import parse_typed_time
 from podcourier_schemas.kubernetes import Json
 
 MAX_REPEATS = 200

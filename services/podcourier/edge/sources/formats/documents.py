@@ -10,7 +10,7 @@ from podcourier.edge.sources.formats.docker_pods import pod_of
 from podcourier.edge.sources.formats.json_reader import is_json, json_objects
 from podcourier.edge.sources.formats.parsed_object import ParsedObject
 from podcourier.edge.sources.source import SOURCE_OBJECTS, TOO_MANY_PODS, Reading, SourceError, field
-from podcourier.saved_text import decode_saved
+from podcourier.text.saved_text import decode_saved
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord

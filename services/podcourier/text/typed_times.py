@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from podcourier.errors import UsageError
-from podcourier.quantities import SECONDS, parse_quantity
+from podcourier.text.quantities import SECONDS, parse_quantity
 from podcourier_schemas.times import parse_time
 
 _UNIX_TIME = re.compile(r"[0-9]{10}(\.[0-9]+)?")

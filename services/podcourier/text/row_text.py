@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import orjson
 
-from podcourier.terminal import printable
+from podcourier.text.terminal import printable
 from podcourier_schemas.times import format_precise_time
 
 # JSON allows these unescaped, but a terminal would act on them: DEL, C1 controls, line and direction marks.

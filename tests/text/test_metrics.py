@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from podcourier.metrics import exposition, labelled
+from podcourier.text.metrics import exposition, labelled
 
 
 def test_odd_labels_and_values_are_written_as_prometheus_client_writes_them():
