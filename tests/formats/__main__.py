@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.cloud.ingest import node_queries
+from podcourier.cloud.ingest.nodes import queries as node_queries
 from podcourier.cloud.store.database import open_store
 from podcourier.edge.state.database import open_state
 from tests.formats import RELEASED, content

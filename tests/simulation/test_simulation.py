@@ -7,9 +7,9 @@ from podcourier.cloud.assess.incidents.decide.outcome import Outcome
 from podcourier.cloud.assess.incidents.decide.trouble import Trouble
 from podcourier.cloud.assess.judge import plan
 from podcourier.cloud.assess.judge.crash_log import CrashLog
-from podcourier.cloud.ingest import stuck
 from podcourier.cloud.ingest.batch import Batch
-from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.nodes import stuck
+from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.ingest.receiving.inbox import Inbox
 from podcourier.cloud.ingest.receiving.peers import PeerWatch
 from podcourier.cloud.ingest.receiving.shedding import Shares

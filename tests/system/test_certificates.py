@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.cloud.ingest.node_queries import note_certificate_ends
+from podcourier.cloud.ingest.nodes.queries import note_certificate_ends
 from podcourier.cloud.process.certificates import CertificateWatch
 from podcourier.cloud.process.stats import Stats
 from podcourier.doctor.connection import check_route

@@ -101,7 +101,7 @@ def command(
             also_for_joining=for_joining,
         )
         if database and nodes:
-            from podcourier.cloud.ingest.node_queries import enroll_nodes
+            from podcourier.cloud.ingest.nodes.queries import enroll_nodes
 
             enroll_nodes(database, nodes)
     width = max(len(str(each.holder.folder)) for each in written)

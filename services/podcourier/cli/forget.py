@@ -69,7 +69,7 @@ def _revoke(node: str, out: Path | None, emit: _Emit) -> bool:
 
 
 def _remove_from_store(node: str, db: str | None, emit: _Emit, *, is_only_step: bool) -> bool:
-    from podcourier.cloud.ingest.node_queries import forget_node
+    from podcourier.cloud.ingest.nodes.queries import forget_node
     from podcourier.cloud.store.database import Database, database_url, read_store
 
     if db is None and not is_only_step and not Path(database_url(None).database or "").exists():

@@ -14,8 +14,8 @@ from podcourier.cloud.assess.job import keep_assessing
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.feed import Feed
 from podcourier.cloud.forward.settings import ForwardSettings
-from podcourier.cloud.ingest.history_budget import DEFAULT_HISTORY_BUDGET
 from podcourier.cloud.ingest.listening_lease import ListeningLease
+from podcourier.cloud.ingest.nodes.history_budget import DEFAULT_HISTORY_BUDGET
 from podcourier.cloud.ingest.receiving.consumer import Consumer
 from podcourier.cloud.ingest.receiving.peers import watch_peers
 from podcourier.cloud.ingest.store_check import keep_checking

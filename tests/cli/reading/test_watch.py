@@ -3,7 +3,7 @@ import time
 
 from sqlalchemy import text
 
-from podcourier.cloud.ingest.node_queries import forget_node
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from tests.cloud.web.shops import crashing
 from tests.support.programs import wait_for_value
 from tests.support.samples.sites import FakeSite, assess, record, removal

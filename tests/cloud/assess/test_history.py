@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podcourier.cloud.ingest.node_queries import forget_node
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from tests.cloud.assess.shop import START, UNIT, Shop, exited, removed, time_of, up
 from tests.support.samples.sites import DAY, HOUR
 

@@ -5,7 +5,7 @@ import pytest
 
 from podcourier.cli.options.forward import forward_options
 from podcourier.cloud.forward.forget import forget_in_cluster
-from podcourier.cloud.ingest.node_queries import forget_node
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from podcourier.cloud.store.watch import poll
 from podcourier.doctor.cluster import check_cluster
 from tests.cloud.forward.records import DELETING, RUNNING, with_pod

@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
-from podcourier.cloud.ingest.history_budget import HistoryBudget
+from podcourier.cloud.ingest.nodes.history_budget import HistoryBudget
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier_schemas import encode
 from tests.support.samples.sites import DAY, HOUR, record, removal, rows

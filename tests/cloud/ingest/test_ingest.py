@@ -146,7 +146,7 @@ def test_bad_messages_land_in_rejects_and_spare_their_batch(database):
     assert rows(database, "SELECT node FROM pods") == [("b",)]
 
 
-@pytest.mark.parametrize(("module", "step"), [(decoding, "workload_of"), (batch, "history_row")])
+@pytest.mark.parametrize(("module", "step"), [(decoding.record, "workload_of"), (batch, "history_row")])
 def test_a_bug_that_one_report_meets_spares_its_batch_and_gets_no_ack(database, monkeypatch, module, step):
     working = getattr(module, step)
     monkeypatch.setattr(module, step, lambda *values: 1 / 0 if "cursed" in values else working(*values))

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
-from podcourier.cloud.ingest.history_budget import HistoryBudget
-from podcourier.cloud.ingest.node_queries import forget_node
+from podcourier.cloud.ingest.nodes.history_budget import HistoryBudget
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.retention import prune
 from podcourier_schemas.crash_logs import digest_of

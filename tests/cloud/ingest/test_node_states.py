@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from podcourier.cloud.ingest.node_queries import enroll_nodes, forget_node
+from podcourier.cloud.ingest.nodes.queries import enroll_nodes, forget_node
 from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
 from podcourier.cloud.ingest.transaction import Ingest
 from tests.support.samples.sites import FakeSite, record, rows

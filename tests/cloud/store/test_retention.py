@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podcourier.cloud.ingest.node_queries import forget_node
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from podcourier.cloud.store import bulk, retention
 from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier.cloud.store.schema.incident_tables import (

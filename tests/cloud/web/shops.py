@@ -2,7 +2,7 @@
 
 import time
 
-from podcourier.cloud.ingest.node_queries import enroll_nodes
+from podcourier.cloud.ingest.nodes.queries import enroll_nodes
 from tests.support.samples.sites import HOUR, MINUTE, FakeSite, assess, record, removal
 
 OLD_POS, NEW_POS = "shop/pos:2.9.4", "shop/pos:2.10.0"

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from podcourier.cloud.ingest.stuck import EMPTY_REPORTS
+from podcourier.cloud.ingest.nodes.stuck import EMPTY_REPORTS
 from podcourier_schemas import decode
 from podcourier_schemas.limits import KIB
 from tests.support.pair import START

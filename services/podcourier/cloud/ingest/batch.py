@@ -9,12 +9,12 @@ from operator import attrgetter
 
 import orjson
 
-from podcourier.cloud.ingest import stuck
-from podcourier.cloud.ingest.completeness import Completeness
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject
-from podcourier.cloud.ingest.history_budget import HistoryBudget
-from podcourier.cloud.ingest.logs import BatchLogs
-from podcourier.cloud.ingest.node_state import CONFLICT_ERROR, NodeState, Verdict
+from podcourier.cloud.ingest.logs.batch import BatchLogs
+from podcourier.cloud.ingest.nodes import stuck
+from podcourier.cloud.ingest.nodes.completeness import Completeness
+from podcourier.cloud.ingest.nodes.history_budget import HistoryBudget
+from podcourier.cloud.ingest.nodes.state import CONFLICT_ERROR, NodeState, Verdict
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS

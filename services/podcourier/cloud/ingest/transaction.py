@@ -8,11 +8,13 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam
 
-from podcourier.cloud.ingest import log_queries, node_queries, stuck
 from podcourier.cloud.ingest.batch import Batch
 from podcourier.cloud.ingest.decoding import DecodedMessage, DecodedRecord, Reject, reject_for_error
-from podcourier.cloud.ingest.history_budget import HistoryBudget
-from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.logs import queries as log_queries
+from podcourier.cloud.ingest.nodes import queries as node_queries
+from podcourier.cloud.ingest.nodes import stuck
+from podcourier.cloud.ingest.nodes.history_budget import HistoryBudget
+from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.ingest.rows import StoredPod
 from podcourier.cloud.ingest.timing.changes import needs_last_row
 from podcourier.cloud.store import bulk, rejects

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from podcourier.cloud.ingest import node_queries
+from podcourier.cloud.ingest.nodes import queries as node_queries
 from podcourier.cloud.labels.edits import Edit, edited, missing_from
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database

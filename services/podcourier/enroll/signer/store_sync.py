@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import select
 
-from podcourier.cloud.ingest import node_queries
+from podcourier.cloud.ingest.nodes import queries as node_queries
 from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.store.database import Database, read_store
 from podcourier.cloud.store.schema.tables import node_rows

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import event
 
-from podcourier.cloud.ingest.node_queries import enroll_nodes, forget_node
+from podcourier.cloud.ingest.nodes.queries import enroll_nodes, forget_node
 from tests.cloud.assess.incidents.fleet import Fleet
 from tests.cloud.assess.shop import START, up
 from tests.support.samples.sites import DAY, rows

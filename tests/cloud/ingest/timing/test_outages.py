@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier.cloud.ingest.node_queries import enroll_nodes
+from podcourier.cloud.ingest.nodes.queries import enroll_nodes
 from podcourier.cloud.store.schema import tables, views
 from podcourier_schemas import decode
 from podcourier_schemas.limits import REPORT_RUNS

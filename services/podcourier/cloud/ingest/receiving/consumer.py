@@ -9,14 +9,14 @@ from collections.abc import Callable
 from paho.mqtt.client import MQTTMessage
 
 from podcourier.backoff import backoff
-from podcourier.cloud.ingest.history_budget import BudgetLog, HistoryBudget
+from podcourier.cloud.ingest.nodes.history_budget import BudgetLog, HistoryBudget
+from podcourier.cloud.ingest.nodes.stuck import log_stuck
 from podcourier.cloud.ingest.receiving.inbox import Inbox
 from podcourier.cloud.ingest.receiving.last_heard import LastHeard
 from podcourier.cloud.ingest.receiving.listening_window import ListeningWindow
 from podcourier.cloud.ingest.receiving.peers import PeerWatch
 from podcourier.cloud.ingest.receiving.shedding import ShedLog
 from podcourier.cloud.ingest.receiving.wills import HeldWills
-from podcourier.cloud.ingest.stuck import log_stuck
 from podcourier.cloud.ingest.transaction import Ingest, Outcome
 from podcourier.cloud.process.stats import NOT_CONNECTED_YET, Stats
 from podcourier.cloud.process.store_health import StoreHealth

@@ -22,7 +22,7 @@ class NodeRow:
     last_seen: Millis | None = None
     overdue_at: Millis | None = None  # Three heartbeats after last_seen.
     present: bool = False  # Whether the accepted machine is online, even while `state` is "conflict".
-    stream: str | None = None  # Names the edge's sequence of records: see ingest/node_state.py.
+    stream: str | None = None  # Names the edge's sequence of records: see ingest/nodes/state.py.
     seq: int = 0  # How many of the stream's records are stored.
     conn: str | None = None  # The connection of the last accepted report.
     swept: bool = True  # No pod of an earlier stream is left.
@@ -44,7 +44,7 @@ class NodeRow:
     version: int = 0  # Rises when the feed and the forwarder must read the node again.
     stuck_since: Millis | None = None  # Heartbeats arrive, and records do not.
     stuck_error: str | None = None
-    waiting_since: Millis | None = None  # The first of its `empty_reports`: see ingest/stuck.py.
+    waiting_since: Millis | None = None  # The first of its `empty_reports`: see ingest/nodes/stuck.py.
     empty_reports: Int32 = 0
     disk_error: str | None = None
     disk_used_pct: Int32 | None = None
@@ -149,7 +149,7 @@ class NodeHistoryRow(NamedTuple):
 class DowntimeRow(NamedTuple):
     """A stretch in which the machine was off (`power`, `shutdown`), or only its agent (`agent`).
 
-    The other kinds are times that history cannot tell of: see ingest/completeness.py.
+    The other kinds are times that history cannot tell of: see ingest/nodes/completeness.py.
     """
 
     node: str

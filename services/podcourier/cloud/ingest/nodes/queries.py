@@ -8,8 +8,8 @@ from itertools import pairwise
 import orjson
 from sqlalchemy import Connection, bindparam, select
 
-from podcourier.cloud.ingest.completeness import untold_time
-from podcourier.cloud.ingest.node_state import (
+from podcourier.cloud.ingest.nodes.completeness import untold_time
+from podcourier.cloud.ingest.nodes.state import (
     CONFLICT_MS,
     MAX_CLOCK_SKEW_MS,
     WITHOUT_CERTIFICATE_END,

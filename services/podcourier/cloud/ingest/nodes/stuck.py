@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
-from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.store.schema.tables import reject_rows
 from podcourier_schemas import Report
 from podcourier_schemas.limits import MISSED_HEARTBEATS

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam
 
 from podcourier.cloud.ingest.batch import Batch
 from podcourier.cloud.ingest.decoding import DecodedMessage
-from podcourier.cloud.ingest.logs import BatchLogs, CheckedPod
+from podcourier.cloud.ingest.logs.batch import BatchLogs, CheckedPod
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.schema.log_tables import CrashLogRow, LogTextRow, crash_log_rows, log_text_rows
 from podcourier.cloud.store.schema.tables import pod_rows

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from podcourier.cloud.ingest.decoding import DecodedRecord, Reject
-from podcourier.cloud.ingest.node_state import NodeState
+from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.store.schema.tables import DowntimeRow
 from podcourier_schemas import Report
 

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from podcourier.cloud.ingest.node_state import MAX_CLOCK_SKEW_MS, NodeState
+from podcourier.cloud.ingest.nodes.state import MAX_CLOCK_SKEW_MS, NodeState
 from podcourier.cloud.store.schema.tables import HistoryRow
 from podcourier_schemas.limits import MIB
 

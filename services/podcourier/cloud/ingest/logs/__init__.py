@@ -1,0 +1,1 @@
+"""Stores crashes' last lines, and the output of failing health checks."""

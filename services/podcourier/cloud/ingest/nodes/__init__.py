@@ -1,0 +1,1 @@
+"""A node's row: its position, its state, and how complete its history is."""
