@@ -7,7 +7,7 @@ with PodIndex("postgres://podcourier@db/podcourier") as index:
 from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
-from podcourier.cloud.queries.pods import select_pods
+from podcourier.cloud.queries.pods.live import select_pods
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import read_store
 from podcourier.cloud.store.schema import views

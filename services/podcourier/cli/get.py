@@ -44,15 +44,18 @@ def _kind_and_names(word: str, names: tuple[str, ...]) -> tuple[str, tuple[str, 
 
 
 def _query_of(kind: str, for_table: bool) -> "QueryOf":
-    from podcourier.cloud.queries import crashes, incidents, nodes, pods, workloads
+    from podcourier.cloud.queries import nodes, workloads
+    from podcourier.cloud.queries.crashes.listing import select_crashes
+    from podcourier.cloud.queries.incidents.listing import select_incidents
+    from podcourier.cloud.queries.pods.live import select_containers, select_pods
 
     queries: dict[str, QueryOf] = {
-        "pods": partial(pods.select_pods, for_table=for_table),
-        "containers": partial(pods.select_containers, for_table=for_table),
+        "pods": partial(select_pods, for_table=for_table),
+        "containers": partial(select_containers, for_table=for_table),
         "nodes": nodes.select_nodes,
         "workloads": workloads.select_workloads,
-        "crashes": partial(crashes.select_crashes, for_table=for_table),
-        "incidents": incidents.select_incidents,
+        "crashes": partial(select_crashes, for_table=for_table),
+        "incidents": select_incidents,
     }
     return queries[kind]
 

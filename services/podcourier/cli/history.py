@@ -47,9 +47,9 @@ def command(
       podcourier history --node shop-17 --since 2h
       podcourier history --node shop-17 --at 2026-03-01T14:30+01:00
     """
-    from podcourier.cloud.queries import history
     from podcourier.cloud.queries.fetching.rows import stream
     from podcourier.cloud.queries.fetching.tailing import tail_history
+    from podcourier.cloud.queries.pods import history
 
     if at and (since or watch):
         raise click.UsageError("--at shows one moment, so it goes with neither --since nor --watch.")

@@ -13,7 +13,7 @@ from podcourier_schemas.times import format_time
 
 
 def _describe(crash: dict[str, Any]) -> str:
-    from podcourier.cloud.queries.crashes import crashed_with
+    from podcourier.cloud.queries.crashes.listing import crashed_with
 
     who = f"container {crash['container']} of {crash['namespace']}/{crash['pod']}"
     return f"{who} {crashed_with(crash['exit_code'], crash['reason'])} at {format_time(crash['happened_at'])}"
@@ -42,7 +42,7 @@ def command(name: str, node: str, container: str | None, namespace: str | None, 
       podcourier logs till --node shop-17
       podcourier logs pos-7d9c5b-x2x4q --node shop-17 -c migrate
     """
-    from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
+    from podcourier.cloud.queries.crashes.listing import select_newest_crashes, why_no_log
     from podcourier.cloud.queries.fetching.rows import stream
     from podcourier.cloud.queries.selection.filters import Filter
 

@@ -79,7 +79,7 @@ def _end(db: str | None, silence_id: int, output: str) -> list[int]:
 
 def _list(db: str | None, output: str, no_headers: bool, only: list[int] | None = None) -> None:
     from podcourier.cloud.queries.fetching.rows import stream
-    from podcourier.cloud.queries.silences import select_silences
+    from podcourier.cloud.queries.incidents.silences import select_silences
 
     query = select_silences(only)
     listing = Listing(output, query.selected_columns.keys(), layouts.SILENCES, no_headers)

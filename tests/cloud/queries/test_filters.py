@@ -2,9 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from podcourier.cloud.queries import nodes, pods, workloads
+from podcourier.cloud.queries import nodes, workloads
 from podcourier.cloud.queries.fetching.paging import Window
 from podcourier.cloud.queries.fetching.rows import fetch_all
+from podcourier.cloud.queries.pods import live
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
 from tests.cloud.web.shops import OLD_POS, ON_OLD_POS, open_shops
@@ -30,10 +31,10 @@ def connection(module_db):
     ],
 )
 def test_one_filter_selects_the_same_pods_for_every_subject(connection, wanted, expected):
-    for select in (pods.select_pods, pods.select_containers, nodes.select_nodes):
+    for select in (live.select_pods, live.select_containers, nodes.select_nodes):
         assert [row["node"] for row in fetch_all(connection, select(wanted))] == expected
     assert sorted(node.node for node in nodes.worst_first(connection, wanted)) == expected
-    assert sorted(pod["node"] for pod in pods.page(connection, wanted, ALL, by_name=True).items) == expected
+    assert sorted(pod["node"] for pod in live.page(connection, wanted, ALL, by_name=True).items) == expected
     assert sum(workload["pods"] for workload in workloads.page(connection, wanted, ALL).items) == len(
         expected
     )

@@ -1,4 +1,4 @@
-from podcourier.cloud.queries.incidents import fingerprint
+from podcourier.cloud.queries.incidents.listing import fingerprint
 from podcourier_schemas.times import EPOCH
 from tests.support.samples.incidents import add_incident, change_incident
 

@@ -1,6 +1,6 @@
 import pytest
 
-from podcourier.cloud.queries.silences import Silence
+from podcourier.cloud.queries.incidents.silences import Silence
 
 _TROUBLES = {
     "north": ("shop-1", {"region": "north"}, None),

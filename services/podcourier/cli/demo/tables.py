@@ -12,9 +12,9 @@ from podcourier.cli.demo.system import REAL_SITE, DemoSystem
 from podcourier.cli.output.layouts import PODS
 from podcourier.cli.output.tables import age
 from podcourier.cloud.queries.fetching.rows import RowDict, stream
-from podcourier.cloud.queries.history import select_changes
 from podcourier.cloud.queries.nodes import select_nodes
-from podcourier.cloud.queries.pods import select_pods
+from podcourier.cloud.queries.pods.history import select_changes
+from podcourier.cloud.queries.pods.live import select_pods
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.workloads import select_workloads
 from podcourier.edge.state.counters import Counters, read_counters

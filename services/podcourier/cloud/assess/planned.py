@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, bindparam, func, select
 
 from podcourier.cloud.assess.judge.plan import CLOCK_SET_BACK_MS, News
-from podcourier.cloud.queries.silences import read_silences
+from podcourier.cloud.queries.incidents.silences import read_silences
 from podcourier.cloud.store.schema.incident_tables import silence_rows
 from podcourier.cloud.store.schema.timestamps import Timestamp
 from podcourier_schemas.times import from_milliseconds

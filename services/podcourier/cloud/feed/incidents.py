@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from podcourier.cloud.feed.contents import Setting, row_payload
 from podcourier.cloud.feed.retained import RetainedReader
-from podcourier.cloud.queries.incidents import Position, fingerprint, follow, present_position
+from podcourier.cloud.queries.incidents.listing import Position, fingerprint, follow, present_position
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.bulk import insert
 from podcourier.cloud.store.database import Database

@@ -10,9 +10,9 @@ from sqlalchemy import Connection, select
 
 from podcourier.cloud.notify.links import incident_url
 from podcourier.cloud.notify.message import Incident, Message
-from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
+from podcourier.cloud.queries.crashes.listing import select_newest_crashes, why_no_log
 from podcourier.cloud.queries.fetching.rows import fetch_all
-from podcourier.cloud.queries.incident_details import last_lines
+from podcourier.cloud.queries.incidents.details import last_lines
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views

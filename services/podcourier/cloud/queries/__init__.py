@@ -1,1 +1,1 @@
-"""The read model: one module for each subject, and one `Filter` for the CLI, the API, the metrics and `lookup`."""
+"""The read model: the queries by subject, and one `Filter` for the CLI, the API, the metrics and `lookup`."""

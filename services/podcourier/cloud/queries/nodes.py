@@ -9,7 +9,7 @@ from sqlalchemy import Connection, case, func, select
 
 from podcourier.cloud.queries.fetching.paging import Key, Page, Window, page_of_rows, sort_key
 from podcourier.cloud.queries.fetching.rows import NamedRow, Query, RowDict, fetch_all
-from podcourier.cloud.queries.pods import select_troubled
+from podcourier.cloud.queries.pods.live import select_troubled
 from podcourier.cloud.queries.selection.filters import Condition, Filter
 from podcourier.cloud.queries.staleness import SILENT_REASONS, STALE_SINCE
 from podcourier.cloud.queries.workloads import trouble_since

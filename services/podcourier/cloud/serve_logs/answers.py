@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log
+from podcourier.cloud.queries.crashes.listing import select_newest_crashes, why_no_log
 from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.serve_logs.mirrors import MirroredContainer

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 
-from podcourier.cloud.queries.history import select_pods_at
+from podcourier.cloud.queries.pods.history import select_pods_at
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.schema import assessor_tables, tables
 from tests.cloud.ingest.timing.machine import Machine, read

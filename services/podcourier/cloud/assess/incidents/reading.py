@@ -22,7 +22,7 @@ from podcourier.cloud.assess.incidents.decide.workload_spans import is_started_b
 from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.plan import rules_in_force
 from podcourier.cloud.assess.reading import by_node
-from podcourier.cloud.queries.silences import read_silences
+from podcourier.cloud.queries.incidents.silences import read_silences
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, AssessedNodeRow, AssessedRulesRow

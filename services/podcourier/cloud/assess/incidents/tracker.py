@@ -19,7 +19,7 @@ from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.assess.incidents.reading import read_facts
 from podcourier.cloud.assess.incidents.writing import Result, write
 from podcourier.cloud.assess.judge.plan import CLOCK_SET_BACK_MS
-from podcourier.cloud.queries.silences import Silence, read_silences
+from podcourier.cloud.queries.incidents.silences import Silence, read_silences
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.backfill_state import Stage, read_progress
 from podcourier.cloud.store.database import Database

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from podcourier.cloud.assess.rules import SiteRules
-from podcourier.cloud.queries.history import OFF_CAUSES
+from podcourier.cloud.queries.pods.history import OFF_CAUSES
 from podcourier.cloud.store.schema.tables import DowntimeRow
 
 FOREVER = 2**62

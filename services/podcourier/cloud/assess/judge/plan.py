@@ -22,7 +22,7 @@ from podcourier.cloud.assess.judge.changes import Change
 from podcourier.cloud.assess.judge.conditions import FOREVER, UNKNOWN_CAUSES, RulesInForce
 from podcourier.cloud.assess.judge.rule_times import brought_up_to_date, last_rules, parsed
 from podcourier.cloud.assess.rules import Rules, SiteRules, parse_rules
-from podcourier.cloud.queries.silences import Silence
+from podcourier.cloud.queries.incidents.silences import Silence
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, AssessedRulesRow
 from podcourier.cloud.store.schema.tables import DowntimeRow, NodeRow
 

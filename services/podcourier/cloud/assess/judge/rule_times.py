@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from podcourier.cloud.assess.rules import SiteRules
-from podcourier.cloud.queries.silences import Silence
+from podcourier.cloud.queries.incidents.silences import Silence
 from podcourier.cloud.store.schema.assessor_tables import AssessedRulesRow
 
 

@@ -11,7 +11,7 @@ from podcourier.cloud.notify.destinations import Destination
 from podcourier.cloud.notify.links import with_id
 from podcourier.cloud.notify.outbox import store_message
 from podcourier.cloud.notify.store_failure.notice import Notice
-from podcourier.cloud.queries.silences import read_silences
+from podcourier.cloud.queries.incidents.silences import read_silences
 from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema.incident_tables import (

@@ -12,8 +12,8 @@ from operator import itemgetter
 import orjson
 from sqlalchemy import func, select
 
-from podcourier.cloud.queries import incidents
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all, stream
+from podcourier.cloud.queries.incidents.listing import follow, present_position, select_incidents
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.staleness import STALE_REASON
 from podcourier.cloud.store.database import Database
@@ -115,14 +115,14 @@ def tail_crashes(database: Database, query: Query) -> Polls:
 def tail_incidents(database: Database, wanted: Filter) -> Polls:
     """An incident is yielded once more when it ends."""
     with database.reading(snapshot=True) as connection:
-        rows = fetch_all(connection, incidents.select_incidents(wanted))
-        position = incidents.present_position(connection).having_seen(rows)
+        rows = fetch_all(connection, select_incidents(wanted))
+        position = present_position(connection).having_seen(rows)
     shown: dict[int, RowDict] = {}
     while True:
         yield iter([row for row in rows if shown.get(row["id"]) != row])
         shown = {row["id"]: row for row in rows}
         with database.reading(snapshot=True) as connection:
-            rows, position = incidents.follow(connection, position, wanted)
+            rows, position = follow(connection, position, wanted)
 
 
 def tail_history(database: Database, query: QueryOf, wanted: Filter) -> Polls:

@@ -22,7 +22,7 @@ from datetime import datetime, timedelta
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from podcourier.cloud.queries.crashes import crashed_with
+from podcourier.cloud.queries.crashes.listing import crashed_with
 from podcourier_schemas.health.images import ContainerImage, parse_image
 from podcourier_schemas.times import format_time
 

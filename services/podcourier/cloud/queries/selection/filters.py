@@ -42,7 +42,7 @@ class Filter:
     # These three describe the listed thing itself: a pod, a node or a workload.
     names: tuple[str, ...] = ()
     name_contains: str | None = None  # Words, in any case and order.
-    health: tuple[str, ...] = ()  # Such as "stale". pods.py and nodes.py define the values.
+    health: tuple[str, ...] = ()  # Such as "stale". Each subject defines the values.
 
     nodes: tuple[str, ...] = ()
     node_selector: str | None = None

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import NamedTuple
 
-from podcourier.cloud.queries.history import OFF_CAUSES, UNKNOWN_CAUSE
+from podcourier.cloud.queries.pods.history import OFF_CAUSES, UNKNOWN_CAUSE
 from podcourier.cloud.queries.timeline.lanes import Stretch
 
 

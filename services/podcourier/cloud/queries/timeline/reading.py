@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
 from podcourier.cloud.queries.fetching.rows import RowDict
-from podcourier.cloud.queries.history import UNKNOWN_CAUSE
+from podcourier.cloud.queries.pods.history import UNKNOWN_CAUSE
 from podcourier.cloud.queries.selection.filters import Condition
 from podcourier.cloud.queries.staleness import STALE_REASON, STALE_SINCE, is_listening
 from podcourier.cloud.queries.timeline.lanes import (

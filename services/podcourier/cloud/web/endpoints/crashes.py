@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import crashes, crashes_by_image
+from podcourier.cloud.queries.crashes import by_image, listing
 from podcourier.cloud.queries.fetching.paging import Page, Window
 from podcourier.cloud.web.endpoints.base import ListInTime, PageOf
 from podcourier.cloud.web.endpoints.parameters import PodSelector, Texts
@@ -35,7 +35,7 @@ class ListCrashes(ListInTime):
     selector: PodSelector = ()
 
     def page(self, connection: Connection, window: Window) -> Page:
-        return crashes.page(connection, self.to_filter(), window)
+        return listing.page(connection, self.to_filter(), window)
 
 
 class ImageCrashes(BaseModel):
@@ -52,4 +52,4 @@ class ListCrashesByImage(ListInTime):
     answer = PageOf[ImageCrashes]
 
     def page(self, connection: Connection, window: Window) -> Page:
-        return crashes_by_image.page(connection, self.to_filter(), window)
+        return by_image.page(connection, self.to_filter(), window)

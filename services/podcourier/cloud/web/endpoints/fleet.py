@@ -6,9 +6,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import incident_details, nodes, site_labels, workloads
+from podcourier.cloud.queries import nodes, site_labels, workloads
 from podcourier.cloud.queries.fetching.natural_order import natural
 from podcourier.cloud.queries.fetching.rows import NamedRow
+from podcourier.cloud.queries.incidents.details import count_open
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint
 from podcourier.cloud.web.endpoints.parameters import NodeSelector, Text
 from podcourier_schemas.kubernetes import Json
@@ -95,7 +96,7 @@ class GetFleet(Endpoint):
         return _counts_and_map(found, _MAX_MAP_CELLS) | {
             "pods": nodes.pod_totals(found),
             "workloads": workloads.count_by_health(connection, wanted),
-            "incidents": incident_details.count_open(connection, wanted),
+            "incidents": count_open(connection, wanted),
             "backlog": sum(node.backlog for node in found),
             "backlog_unknown": sum(not node.backlog_known for node in found),
             "groups": _groups(found, self.group_by) if self.group_by else None,

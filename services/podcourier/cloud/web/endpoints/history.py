@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import history
 from podcourier.cloud.queries.fetching.paging import Page, Window
+from podcourier.cloud.queries.pods import history
 from podcourier.cloud.web.endpoints.base import ListInTime, NotFound, PageOf
 from podcourier.cloud.web.endpoints.parameters import Id, PodSelector, Texts
 from podcourier.cloud.web.endpoints.pods import OfPod, PodHealth

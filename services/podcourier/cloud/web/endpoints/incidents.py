@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import incident_details
 from podcourier.cloud.queries.fetching.paging import Page, Window
+from podcourier.cloud.queries.incidents import details
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint, ListInTime, NotFound, PageOf
 from podcourier.cloud.web.endpoints.crashes import Crash
 from podcourier.cloud.web.endpoints.parameters import Id, Search
@@ -49,8 +49,8 @@ class ListIncidents(ListInTime):
         states = self.state or ("all" if self.since or self.until or self.id else "open",)
         is_open = "open" in states if states in (("open",), ("ended",)) else None
         is_muted = self.muted[0] if len(set(self.muted)) == 1 else None
-        choice = incident_details.Choice(is_open, is_muted, self.kind, self.id)
-        return incident_details.page(connection, self.to_filter(), window, choice)
+        choice = details.Choice(is_open, is_muted, self.kind, self.id)
+        return details.page(connection, self.to_filter(), window, choice)
 
 
 class Mute(BaseModel):
@@ -75,6 +75,6 @@ class GetIncident(Endpoint):
     id: Id
 
     def respond(self, connection: Connection) -> Json:
-        if incident := incident_details.find(connection, self.id):
+        if incident := details.find(connection, self.id):
             return incident
         raise NotFound(f"There is no incident {self.id}. It may be older than --keep-incidents.")

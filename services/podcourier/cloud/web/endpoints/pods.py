@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import pods, removed_pods
 from podcourier.cloud.queries.fetching.paging import Page, Window
 from podcourier.cloud.queries.nodes import NodeHealth
+from podcourier.cloud.queries.pods import live, removed
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint, ListOfWorkloads, NotFound, PageOf
 from podcourier.cloud.web.endpoints.parameters import PodSelector, Search, Sort, Text, Texts
 from podcourier_schemas.kubernetes import Json
@@ -70,7 +70,7 @@ class ListPods(ListOfWorkloads):
     sort: Sort = "health"
 
     def page(self, connection: Connection, window: Window) -> Page:
-        return pods.page(connection, self.to_filter(), window, self.sort == "name")
+        return live.page(connection, self.to_filter(), window, self.sort == "name")
 
 
 class Container(OfPod):
@@ -103,7 +103,7 @@ class GetPod(Endpoint):
     uid: Text
 
     def respond(self, connection: Connection) -> Json:
-        if pod := pods.find(connection, self.to_filter()):
+        if pod := live.find(connection, self.to_filter()):
             return pod
         raise NotFound(
             f"{self.node} has no live pod with the UID {self.uid}. Try removed_pods, or its history."
@@ -125,4 +125,4 @@ class ListRemovedPods(ListOfWorkloads):
     uid: Texts = ()
 
     def page(self, connection: Connection, window: Window) -> Page:
-        return removed_pods.page(connection, self.to_filter(), window)
+        return removed.page(connection, self.to_filter(), window)

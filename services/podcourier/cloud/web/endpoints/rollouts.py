@@ -3,8 +3,8 @@
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
-from podcourier.cloud.queries import images
 from podcourier.cloud.queries.fetching.paging import Page, Window
+from podcourier.cloud.queries.pods import images
 from podcourier.cloud.web.endpoints.base import Answer, Endpoint, ListOfWorkloads, NotFound, PageOf
 from podcourier.cloud.web.endpoints.parameters import NodeSelector, Text, Texts
 from podcourier_schemas.kubernetes import Json

@@ -8,7 +8,7 @@ from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.assess.incidents.decide.trouble import Mute, Setting, Span, Subject, cut, follow
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.process.stats import CERTIFICATE_PARTS, NOT_CONNECTED_YET, is_warning
-from podcourier.cloud.queries.silences import Silence
+from podcourier.cloud.queries.incidents.silences import Silence
 
 Problems = Mapping[str, str | None]
 JOB = "incidents"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.workload import Key
-from podcourier.cloud.queries.silences import Silence
+from podcourier.cloud.queries.incidents.silences import Silence
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow
 from podcourier.cloud.store.schema.tables import NodeHistoryRow, NodeRow
 

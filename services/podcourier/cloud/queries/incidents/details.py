@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, case, func, select
 
-from podcourier.cloud.queries.crashes import select_newest_crashes, why_no_log, with_no_log
+from podcourier.cloud.queries.crashes.listing import select_newest_crashes, why_no_log, with_no_log
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter

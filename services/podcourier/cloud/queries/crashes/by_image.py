@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, func, select
 
-from podcourier.cloud.queries.crashes import select_newest_crashes, with_no_log
+from podcourier.cloud.queries.crashes.listing import select_newest_crashes, with_no_log
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_of_rows
 from podcourier.cloud.queries.fetching.rows import NamedRow, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter

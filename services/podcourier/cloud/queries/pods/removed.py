@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select, text
 
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first
-from podcourier.cloud.queries.history import previous_change, previous_images
+from podcourier.cloud.queries.pods.history import previous_change, previous_images
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.queries.selection.search import finds_pod
 from podcourier.cloud.store.schema.tables import IS_REMOVAL, history_rows, pod_rows

@@ -1,0 +1,1 @@
+"""Crashes, one by one and counted for each image."""

@@ -1,0 +1,1 @@
+"""Incidents, and the silences that mute them."""

@@ -1,0 +1,1 @@
+"""Pods: the live ones, their images, their history, and those that are gone."""
