@@ -90,7 +90,7 @@ def test_with_no_setup_it_shows_pods_at_once(started):
 def test_the_image_runs_as_65532_with_both_extras_and_a_store_that_it_can_write(stack):
     assert stack.shell("docker run --rm podcourier:local --version").startswith("podcourier, version")
     script = (
-        "import os, psycopg, podcourier.edge.sources.cri; "
+        "import os, psycopg, podcourier.edge.sources.cri.source; "
         "from podcourier.cloud.store.database import open_store; "
         "print(os.getuid(), open_store(None))"
     )

@@ -10,10 +10,10 @@ from podcourier.doctor.findings import Finding
 from podcourier.edge.crash_logs.site_output import NO_READER, read_output
 from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.pods.seen_pod import SeenPod
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.output.reader import OutputReader, Run
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
-from podcourier.edge.sources.specs import open_source
 from podcourier_schemas.columns import init_and_app_statuses
 
 _CHECK = "crash logs"

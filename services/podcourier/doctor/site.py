@@ -12,9 +12,9 @@ from podcourier.doctor.crash_logs import check_crash_logs
 from podcourier.doctor.findings import Finding
 from podcourier.edge.collector import Collector
 from podcourier.edge.overview import read_health
-from podcourier.edge.sources.discovery import discover
+from podcourier.edge.sources.finding.discovery import discover
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.specs import open_source
 from podcourier.edge.state.database import STATE_FILE, check_file, read_state
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.state.outbox import read_pods

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 
 from podcourier.edge.pods.captured import Captured
 from podcourier.edge.pods.registry import Registry
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
-from podcourier.edge.sources.specs import open_source
 from podcourier.text.terminal import printable
 from podcourier_schemas.health.own import why_unreadable
 from podcourier_schemas.kubernetes import Json
@@ -144,7 +144,7 @@ class Collector:
         """
         specs, known = settings.specs, dict(known or {})
         if not specs:
-            from podcourier.edge.sources.discovery import discover
+            from podcourier.edge.sources.finding.discovery import discover
 
             specs = discover(settings, known.values())
             log.info("no --source given; found %s", ", ".join(specs))

@@ -16,7 +16,7 @@ import yaml
 from podcourier.cloud.forward.kube.client import Api
 from podcourier.cloud.forward.plan.failures import ApiError
 from podcourier.cloud.forward.plan.steps import Write
-from podcourier.edge.sources.default_paths import usual_kubeconfig
+from podcourier.edge.sources.finding.default_paths import usual_kubeconfig
 from podcourier.errors import PodcourierError
 from podcourier.kubeconfig import load_access
 from tests.support.programs import find_program, wait_for_value

@@ -11,9 +11,9 @@ import threading
 import grpc
 import pytest
 
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
-from podcourier.edge.sources.specs import open_source
 from podcourier_schemas.limits import MIB
 from tests.edge.sources.runtimes import RecordedEngine, cri_server, grpc_server
 from tests.edge.sources.samples import (
@@ -196,10 +196,10 @@ def test_a_cri_socket_is_read_by_any_path_and_never_through_a_proxy(socket_path)
 def test_only_the_cri_source_imports_grpc():
     script = """
 import sys
-import podcourier.edge.agent, podcourier.edge.sources.discovery
+import podcourier.edge.agent, podcourier.edge.sources.finding.discovery
 from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.specs import open_source
+from podcourier.edge.sources.finding.specs import open_source
 for spec in "file:a", "kubelet", "kubernetes:a", "docker:a", "cri:a":
     open_source(spec, SourceSettings())
     print("grpc" in sys.modules)

@@ -9,7 +9,7 @@ from google.protobuf.json_format import ParseDict
 
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.pods.seen_pod import seen_pod
-from podcourier.edge.sources.cri import container_of, cri_pod, sandbox_of
+from podcourier.edge.sources.cri.pods import container_of, cri_pod, sandbox_of
 from podcourier_schemas.columns import condition
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, recording
 

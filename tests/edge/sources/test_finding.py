@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from podcourier.edge.sources.discovery import discover
+from podcourier.edge.sources.finding.discovery import discover
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
-from podcourier.edge.sources.specs import open_source
 from podcourier.errors import UsageError
 from tests.support.programs import PODCOURIER, find_program, podcourier
 

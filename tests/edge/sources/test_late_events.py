@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from podcourier.edge.pods.runtime.model import State
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
-from podcourier.edge.sources.specs import open_source
 from tests.edge.sources.runtimes import RecordedEngine
 from tests.edge.sources.samples import web_server
 from tests.support.programs import wait_until

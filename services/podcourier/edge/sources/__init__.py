@@ -1,1 +1,1 @@
-"""Reads a site's pods. `source.py` has the interface, and `specs.py` turns --source into a source."""
+"""Reads a site's pods. `source.py` has the interface, which each kind of source implements."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
-from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError, as_source_errors
-from podcourier.edge.sources.replies import add_pods, parse_reply
+from podcourier.edge.sources.calls.http_client import HttpClient, HttpReply, HttpStatusError, as_source_errors
+from podcourier.edge.sources.calls.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
 from podcourier.kubeconfig import ClusterAccess, load_access

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from podcourier.edge.pods.seen_pod import SeenPod
+from podcourier.edge.sources.calls.http_client import HttpClient, HttpReply, HttpStatusError
+from podcourier.edge.sources.calls.replies import add_pods, parse_reply
 from podcourier.edge.sources.formats.documents import read_pods
-from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
-from podcourier.edge.sources.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError, field
 from podcourier.errors import UsageError

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
+from podcourier.edge.sources.calls.http_client import HttpClient, HttpReply, HttpStatusError
+from podcourier.edge.sources.calls.replies import parse_reply
 from podcourier.edge.sources.formats.docker_inspect import Inspection, PodmanPod, parse_inspection, sketch
-from podcourier.edge.sources.http_client import HttpClient, HttpReply, HttpStatusError
-from podcourier.edge.sources.replies import parse_reply
 from podcourier.edge.sources.source import TOO_MANY_PODS, SourceError, field
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord

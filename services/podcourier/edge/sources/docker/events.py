@@ -9,9 +9,9 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 from podcourier.edge.pods.runtime.model import RuntimeContainer, State
+from podcourier.edge.sources.calls.http_client import HttpReply
+from podcourier.edge.sources.calls.replies import parse_reply
 from podcourier.edge.sources.formats.docker_inspect import Inspection, parse_inspection, sketch
-from podcourier.edge.sources.http_client import HttpReply
-from podcourier.edge.sources.replies import parse_reply
 from podcourier.edge.sources.source import SourceError, field
 from podcourier_schemas.health.exits import OOM_KILLED, STOPPED_ON_REQUEST
 from podcourier_schemas.limits import PODS_PER_NODE

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from podcourier.edge.sources.calls.lookups import GRACE_S, Lookups
 from podcourier.edge.sources.docker.api import EngineApi, ListRow
 from podcourier.edge.sources.docker.events import (
     EXITS,
@@ -28,7 +29,6 @@ from podcourier.edge.sources.docker.events import (
 )
 from podcourier.edge.sources.formats.docker_inspect import Inspection
 from podcourier.edge.sources.formats.docker_pods import group_into_pods
-from podcourier.edge.sources.lookups import GRACE_S, Lookups
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError
 from podcourier_schemas.health.exits import MACHINE_STOPPED, SIGNAL_CODES

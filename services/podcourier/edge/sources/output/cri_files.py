@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from podcourier.edge.sources.calls.replies import parse_reply
 from podcourier.edge.sources.output.reader import (
     BYTES_READ,
     REMOVED,
@@ -18,7 +19,6 @@ from podcourier.edge.sources.output.reader import (
     parse_environment,
     time_left,
 )
-from podcourier.edge.sources.replies import parse_reply
 from podcourier.edge.sources.source import field
 
 _FILE_BYTES = 4 * BYTES_READ  # Each line has a header.

@@ -16,10 +16,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from podcourier.edge.pods.runtime.model import State
+from podcourier.edge.sources.calls.http_client import HttpStatusError
 from podcourier.edge.sources.docker.api import EngineApi
 from podcourier.edge.sources.docker.events import EXITS, Event
 from podcourier.edge.sources.formats.docker_inspect import Inspection
-from podcourier.edge.sources.http_client import HttpStatusError
 from podcourier.edge.sources.output.engine_copy import CpuBudget, OutputCopy
 from podcourier.edge.sources.output.engine_log import (
     AFTER_EXIT_S,

@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from podcourier.edge.sources.calls.http_client import HttpReply
 from podcourier.edge.sources.docker.api import EngineApi
-from podcourier.edge.sources.http_client import HttpReply
 from podcourier.edge.sources.output.engine_log import LONGEST_START_S, Window, frames
 from podcourier.edge.sources.output.reader import LINES_READ, TOO_SLOW, NoLog, Tail, time_left
 from podcourier.edge.sources.source import SourceError

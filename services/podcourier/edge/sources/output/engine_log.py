@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from podcourier.edge.sources.http_client import HttpReply
+from podcourier.edge.sources.calls.http_client import HttpReply
 from podcourier.edge.sources.output.reader import BYTES_READ, LINES_READ, NoLog, Tail, is_enough
 
 AFTER_EXIT_S = 0.01  # No engine starts the next run this soon.

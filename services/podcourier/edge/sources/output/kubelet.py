@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-from podcourier.edge.sources.http_client import HttpReply, HttpStatusError
+from podcourier.edge.sources.calls.http_client import HttpReply, HttpStatusError
 from podcourier.edge.sources.output.reader import (
     BYTES_READ,
     LINES_READ,

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from podcourier.edge.sources import default_paths
-from podcourier.edge.sources.engine_address import engine_sockets
+from podcourier.edge.sources.finding import default_paths
+from podcourier.edge.sources.finding.engine_address import engine_sockets
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import Source
 from podcourier.errors import MissingExtra, UsageError
@@ -45,7 +45,7 @@ def _socket(location: str, usual: list[str]) -> str:
 
 def _cri_source(location: str, settings: SourceSettings) -> Source:
     try:
-        from podcourier.edge.sources.cri import CriSource
+        from podcourier.edge.sources.cri.source import CriSource
     except ModuleNotFoundError:
         raise MissingExtra("cri", "The cri source") from None
     return CriSource(_socket(location, default_paths.CRI_SOCKETS), settings)

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from podcourier.edge.sources import default_paths
+from podcourier.edge.sources.calls.http_client import HttpClient
 from podcourier.edge.sources.docker import PODMAN_HEADER
-from podcourier.edge.sources.engine_address import engine_sockets
-from podcourier.edge.sources.http_client import HttpClient
+from podcourier.edge.sources.finding import default_paths
+from podcourier.edge.sources.finding.engine_address import engine_sockets
+from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 from podcourier.edge.sources.source import SourceError
-from podcourier.edge.sources.specs import open_source
 from podcourier.errors import MissingExtra, PodcourierError
 from podcourier_schemas.kubernetes import Json
 

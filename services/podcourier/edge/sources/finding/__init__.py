@@ -1,0 +1,1 @@
+"""Finds the sources of a machine, and turns a value of --source into a source."""
