@@ -71,7 +71,7 @@ def test_a_running_cloud_hears_of_a_change_and_only_of_a_change(label, database)
     with changes.listening(heard.append):
         label("a", "b", "kind=shop")
         poll(database, changes)
-    assert heard == [{"b"}]
+    assert heard == [{"b": None}]
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ _NEW_COLUMNS = {
 _TABLES = """
 DROP INDEX pod_rows_not_ready;
 CREATE INDEX pod_rows_in_trouble ON pod_rows (node) WHERE health IN ('down', 'unknown');
+DROP INDEX pod_rows_name;
+CREATE INDEX pod_rows_name ON pod_rows (name, node);
 DROP INDEX pod_rows_workload;
 CREATE INDEX pod_rows_workload ON pod_rows (workload, node);
 CREATE INDEX history_rows_node ON history_rows (node, id);

@@ -178,7 +178,7 @@ def test_while_the_assessor_is_overdue_a_node_that_has_changed_reads_unknown(dat
         assessor.work(RULES, time.time())
         assessor.store_progress()
         poll(database, changes)
-    assert heard == [{"changed", "same", "new"}] * 2
+    assert list(map(set, heard)) == [{"changed", "same", "new"}] * 2
     same.send(30, up("till", 30, image="shop/till:2"))  # It is about to be judged, and must not flicker.
     assert [shop.health() for shop in (changed, same, new)] == ["healthy", "healthy", "degraded"]
 
@@ -196,7 +196,7 @@ def test_readers_hear_of_a_changed_workload_and_of_a_site_that_goes_overdue(sqli
         assessor.step(RULES, START + at)
         if not in_this_process:
             poll(sqlite_database, changes)
-        return list(heard)
+        return list(map(set, heard))
 
     with changes.listening(heard.append):
         assert [step(at) for at in (10, 11, 200, 201)] == [[{"shop"}], [], [{"shop"}], []]

@@ -10,7 +10,7 @@ from podcourier.cloud.ingest.listening_lease import ListeningLease, write_lease
 from podcourier.cloud.ingest.receiving.last_heard import LastHeard
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.queries.staleness import store_time
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changes, Parts
 from podcourier.cloud.store.schema.tables import listening_rows
 from podcourier.cloud.store.watch import poll
 from tests.support.samples.sites import FakeSite, record
@@ -94,4 +94,4 @@ def test_a_lapse_between_two_polls_is_announced_and_only_to_those_who_ask(sqlite
             for lasts_s in lengths:
                 _write(sqlite_database, lasts_s)
             poll(sqlite_database, changes)
-    assert (feed, incidents) == ([{"shop"}], [])
+    assert (feed, incidents) == ([{"shop": Parts()}], [])

@@ -204,10 +204,10 @@ class Assessor:
             log.debug("where it failed", exc_info=error)
         self._failed[node] = now, why
         with self._database.writing() as connection:
-            versions = {node: write_problem(connection, node, why, now).version}
+            commits = [write_problem(connection, node, why, now)]
             if self._in_group:
-                notify_group(connection, versions, assessed=True)
-        self._changes.announce(versions, assessed=True)
+                notify_group(connection, commits, assessed=True)
+        self._changes.announce(commits, assessed=True)
 
     def _assess(self, names: list[str], rules: Rules, now: int) -> None:
         with self._database.reading(snapshot=True) as connection:
@@ -226,10 +226,10 @@ class Assessor:
             return
         with self._database.writing() as connection:
             stored = write(connection, results, now)
-            versions = {each.cursor.node: each.cursor.version for each in stored if each.is_news}
+            commits = [commit for each in stored if (commit := each.commit)]
             if self._in_group:
-                notify_group(connection, versions, assessed=True)
-        self._changes.announce(versions, assessed=True)
+                notify_group(connection, commits, assessed=True)
+        self._changes.announce(commits, assessed=True)
         for name in names:
             self._failed.pop(name, None)
         for cursor in (each.cursor for each in stored):

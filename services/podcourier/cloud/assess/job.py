@@ -10,7 +10,7 @@ from podcourier.cloud.assess.backfill import Backfill
 from podcourier.cloud.assess.rules import RulesFile
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changed, Changes
 from podcourier.cloud.store.database import Database
 
 _SEARCH_EVERY_S = 1.0
@@ -29,7 +29,7 @@ def keep_assessing(
 ) -> None:
     assessor = Assessor(database, changes, in_group=in_group)
     assessor.start(time.time())
-    announced: SimpleQueue[set[str]] = SimpleQueue()
+    announced: SimpleQueue[Changed] = SimpleQueue()
     backfill, is_filling, next_search = Backfill(database), True, 0.0
     with changes.listening(announced.put, assessed=False), ExitStack() as leaving:
         leaving.callback(stats.problems.pop, "workloads", None)

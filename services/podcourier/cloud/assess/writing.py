@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection
 from podcourier.cloud.assess.judge.crash_log import CrashWindow
 from podcourier.cloud.assess.judge.step import Result, StoredStretch
 from podcourier.cloud.store import bulk, keyed
+from podcourier.cloud.store.changes import Commit
 from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
 from podcourier_schemas.times import from_milliseconds
@@ -110,8 +111,10 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
     keyed.delete(connection, assessor_tables.done_pod_rows, _OF_POD, every("undone_pods"))
     bulk.insert(connection, assessor_tables.done_pod_rows, every("done_pods"), if_exists="update")
     for each in results:
-        if each.is_news:
+        if each.news is not None:
+            before = each.cursor.version
             _raise_version(each.cursor, now)
+            each.commit = Commit(each.cursor.node, before, each.cursor.version, each.news)
     _save_cursors(connection, [each.cursor for each in results], now)
     return results
 
@@ -121,9 +124,10 @@ def write_progress(connection: Connection, judged_until: int, if_exists: Literal
     bulk.insert(connection, assessor_tables.assessor_rows, [row], if_exists)
 
 
-def write_problem(connection: Connection, node: str, problem: str, now: int) -> AssessedNodeRow:
+def write_problem(connection: Connection, node: str, problem: str, now: int) -> Commit:
     """Make a node that cannot be judged read `unknown`. The next step that succeeds fills the time in."""
     cursor = _lock_cursors(connection, [node])[node]
+    before = cursor.version
     if cursor.problem != problem:
         _raise_version(cursor, now)
     cursor.problem = problem
@@ -140,4 +144,4 @@ def write_problem(connection: Connection, node: str, problem: str, now: int) -> 
         ]
         bulk.insert(connection, table, unknown)
     _save_cursors(connection, [cursor], now)
-    return cursor
+    return Commit(node, before, cursor.version)

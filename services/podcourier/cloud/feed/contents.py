@@ -2,8 +2,7 @@
 
 import hashlib
 import secrets
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from sqlalchemy import bindparam, func, select
 from podcourier.cloud.queries import following
 from podcourier.cloud.queries.fetching.rows import RowDict
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
+from podcourier.cloud.store.changes import Changed
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.assessor_tables import workload_history_rows
@@ -23,6 +23,8 @@ from podcourier_schemas.times import from_milliseconds
 _JSON = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS  # Column names are a subclass of str.
 # A node's row goes out when one of its other columns changes.
 _EVER_CHANGING = ("last_seen", "pods", "backlog", "history_dropped", "clock_skew_s")
+_CURRENT_AND_JUDGED = ("healthy", "degraded")
+_WORKLOAD_KEY = ("node", "namespace", "workload")
 _PODS_AT_ONCE = 500
 _FORMER_TOPICS = 10_000
 _SESSION = "feed's session"
@@ -33,6 +35,7 @@ class Message(NamedTuple):
     topic: str
     version: int  # A hash that changes when the message must go out again.
     payload: bytes
+    is_current: bool
 
 
 class Entry(NamedTuple):
@@ -40,6 +43,16 @@ class Entry(NamedTuple):
 
     version: int
     content: Callable[[], bytes] | following.PodKey  # Pass a pod's key to `pod_messages`.
+
+
+class Wanted(NamedTuple):
+    """What the broker should hold of one node."""
+
+    entries: dict[str, Entry]  # By topic.
+    # The topics that were looked up: one with no entry has gone. None if all of the node was read.
+    looked_up: set[str] | None = None
+    # The node's labels, while its rows are current and judged. Nothing else of a node then shows in its other topics.
+    context: bytes | None = None
 
 
 class _PodHealth(NamedTuple):
@@ -98,26 +111,46 @@ class Contents:
     def __init__(self, database: Database, topics: Topics) -> None:
         self._database, self._topics = database, topics
 
-    def of_nodes(self, nodes: Collection[str]) -> dict[str, dict[str, Entry]]:
-        """By node, then by topic. A node that the store lacks has no topics. Pass at most a few hundred nodes."""
+    def of_nodes(self, changed: Changed, contexts: Mapping[str, bytes | None]) -> dict[str, Wanted]:
+        """Only a node's changed parts are read, if its `context` is still the one in `contexts`.
+
+        A node that the store lacks has no topics. Pass at most a few hundred nodes.
+        """
         with self._database.reading(snapshot=True) as connection:
-            rows = {row.node: row._asdict() for row in connection.execute(_NODES, {"nodes": list(nodes)})}
-            pods = following.newest_of_each_name(following.pod_keys(connection, rows))
-            healths = {row[:2]: row for row in rows_of_nodes(connection, views.pods, _PodHealth, rows)}
-            workloads = rows_of_nodes(connection, views.workloads, _Workload, rows)
-        topics = self._topics
-        entries: dict[str, dict[str, Entry]] = defaultdict(dict)
+            rows = {row.node: row._asdict() for row in connection.execute(_NODES, {"nodes": list(changed)})}
+            labels = {node: orjson.dumps(row["labels"]) for node, row in rows.items()}
+            current = {
+                node: labels[node] for node, row in rows.items() if row["health"] in _CURRENT_AND_JUDGED
+            }
+            in_part = {
+                node: parts
+                for node, context in current.items()
+                if (parts := changed[node]) is not None and contexts.get(node) == context
+            }
+            whole = rows.keys() - in_part.keys()
+            named = following.pods_named(connection, in_part)
+            pods = following.newest_of_each_name(following.pod_keys(connection, whole) + named)
+            healths = rows_of_nodes(connection, views.pods, _PodHealth, whole)
+            healths += rows_by_key(connection, views.pods, _PodHealth, [pod[:2] for pod in named])
+            keys = [(node, *key) for node, parts in in_part.items() for key in parts.workloads]
+            workloads = rows_of_nodes(connection, views.workloads, _Workload, whole)
+            workloads += rows_by_key(connection, views.workloads, _Workload, keys, _WORKLOAD_KEY)
+        topics, health_of = self._topics, {row[:2]: row for row in healths}
+        wanted = {node: Wanted({}, context=current.get(node)) for node in changed}
+        for node, parts in in_part.items():
+            looked_up = {topics.pod(node, namespace, name) for _, namespace, name in parts.pods}
+            looked_up.update(topics.workload(node, *key) for key in parts.workloads)
+            wanted[node] = wanted[node]._replace(looked_up=looked_up)
         for name, pod in pods.items():
-            entries[pod.node][topics.pod(*name)] = Entry(hash((pod.digest, healths[pod.node, pod.uid])), pod)
-        label_texts = {node: orjson.dumps(row["labels"]) for node, row in rows.items()}
+            wanted[pod.node].entries[topics.pod(*name)] = Entry(hash((pod.digest, health_of[pod[:2]])), pod)
         for each in workloads:
-            version = hash((each[:-1], str(each.images), label_texts[each.node]))
+            version = hash((each[:-1], str(each.images), labels[each.node]))
             make_payload = partial(_workload_payload, each, rows[each.node]["labels"])
-            entries[each.node][topics.workload(*each[:3])] = Entry(version, make_payload)
+            wanted[each.node].entries[topics.workload(*each[:3])] = Entry(version, make_payload)
         for node, row in rows.items():
             make_payload = partial(row_payload, row)
-            entries[node][topics.node(node)] = Entry(node_version(make_payload()), make_payload)
-        return entries
+            wanted[node].entries[topics.node(node)] = Entry(node_version(make_payload()), make_payload)
+        return wanted
 
     def pod_messages(self, pods: list[following.PodKey]) -> Iterator[list[tuple[str, Message]]]:
         """In batches, each with its node. A pod that has gone or was renamed is left out: its node is announced."""
@@ -132,7 +165,12 @@ class Contents:
                 if (record["Namespace"], record["Name"]) == (pod.namespace, pod.name):
                     payload = orjson.dumps(record | {"health": health.health, "cause": health.cause})
                     topic = self._topics.pod(pod.node, pod.namespace, pod.name)
-                    messages.append((pod.node, Message(topic, hash((digest, health)), payload)))
+                    messages.append(
+                        (
+                            pod.node,
+                            Message(topic, hash((digest, health)), payload, health.health != "unknown"),
+                        )
+                    )
             yield messages
 
     def former_topics(self, node: str) -> set[str]:

@@ -1,5 +1,6 @@
 """Makes the broker's retained messages agree with the store.
 
+A commit names the pods and workloads that it changed, and only those are compared, while their node is current.
 Of nodes, the feed stores no record of what it published. Three things make it converge:
 
     the read-back    On each connection it reads a node's retained messages before it writes any. That covers
@@ -13,18 +14,17 @@ import logging
 import threading
 import time
 from collections.abc import Collection
-from itertools import islice
 
 from podcourier.backoff import backoff
 from podcourier.cloud.feed.audit import Audit
-from podcourier.cloud.feed.contents import Contents, Entry, node_version, shortened
+from podcourier.cloud.feed.contents import Contents, Wanted, node_version, shortened
 from podcourier.cloud.feed.incidents import IncidentTopics
 from podcourier.cloud.feed.retained import RetainedReader
 from podcourier.cloud.feed.size_limit import SizeLimit
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changed, ChangedNodes, Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.link.broker import Broker
@@ -53,12 +53,13 @@ class Feed:
         self._incidents = IncidentTopics(database, broker.topics, self._reader, self._publish)
         self._fault, self._size_limit = FaultLog(log), SizeLimit()
         self._lock, self._has_work = threading.Lock(), threading.Event()
-        self._changed: dict[str, None] = {}  # An ordered set.
+        self._changed = ChangedNodes()
 
         # The rest holds for one connection.
         self._unchecked: set[str] = set()  # Nodes not yet compared with the broker.
         # The other nodes' topics on the broker, each with its version if that is known.
         self._published: dict[str, dict[str, int | None]] = {}
+        self._contexts: dict[str, bytes | None] = {}  # What those topics were published with: see `Wanted`.
         self._broker_was_empty = False
         self._orphans: set[str] = set()  # Nodes that the broker had and the store had not.
         self._must_search = False
@@ -85,13 +86,13 @@ class Feed:
                     failures += 1
                     stop.wait(backoff(failures, 0.25, _LONGEST_RETRY_S))
 
-    def _enqueue(self, nodes: set[str]) -> None:
+    def _enqueue(self, changed: Changed) -> None:
         with self._lock:
-            self._changed |= dict.fromkeys(nodes)
+            self._changed.add(changed)
         self._has_work.set()
 
     def _reset(self, client: SyncClient) -> None:
-        self._published, self._orphans, self._audit = {}, set(), Audit(time.monotonic())
+        self._published, self._contexts, self._orphans, self._audit = {}, {}, set(), Audit(time.monotonic())
         self._unchecked = set(self._changes.known())
         self._size_limit.connected()
         self._incidents.read_back_next()
@@ -112,16 +113,14 @@ class Feed:
         self._must_search = bool(new)  # The broker may have dropped the rest. They come once these are gone.
         return found
 
-    def _next_nodes(self) -> list[str]:
+    def _next_nodes(self) -> Changed:
         """Changed nodes come first, but at least one unchecked node is taken, so that none starves."""
         with self._lock:
             self._has_work.clear()
-            nodes = list(islice(self._changed, _NODES_AT_ONCE))
-            for node in nodes:
-                del self._changed[node]
+            nodes = self._changed.take(_NODES_AT_ONCE)
         self._unchecked.difference_update(nodes)
         spare = min(max(_NODES_AT_ONCE - len(nodes), 1), len(self._unchecked))
-        return nodes + [self._unchecked.pop() for _ in range(spare)]
+        return nodes | {self._unchecked.pop(): None for _ in range(spare)}
 
     def _step(self, client: SyncClient, stop: threading.Event) -> None:
         client.poll(0)
@@ -151,7 +150,7 @@ class Feed:
             self._orphans, self._must_search = set(), True
             self._incidents.read_back_next()
         else:
-            self._reconcile(client, [audit.next_node()], is_audit=True)
+            self._reconcile(client, {audit.next_node(): None}, is_audit=True)
             audit.rest(time.monotonic() - started, time.monotonic())
 
     def _read_back(self, client: SyncClient, node: str, wanted: Collection[str]) -> dict[str, bytes]:
@@ -179,14 +178,15 @@ class Feed:
             empty_leftovers(reader.messages(client, node, former))
         return {topic: payload for topic, payload in (retained | unseen).items() if topic not in emptied}
 
-    def _reconcile(self, client: SyncClient, nodes: Collection[str], is_audit: bool = False) -> None:
-        wanted = self._contents.of_nodes(nodes)
+    def _reconcile(self, client: SyncClient, nodes: Changed, is_audit: bool = False) -> None:
+        wanted = self._contents.of_nodes(nodes, self._contexts)
         retained: dict[str, bytes] = {}  # By topic, for the nodes that are read back.
         outdated: list[PodKey] = []
-        for node in nodes:
+        for node, (entries, _, context) in wanted.items():
+            self._contexts[node] = context
             if is_audit or node not in self._published:
                 must_read = is_audit or not self._broker_was_empty
-                found = self._read_back(client, node, wanted[node]) if must_read else {}
+                found = self._read_back(client, node, entries) if must_read else {}
                 retained |= found
                 # Only a node's payload gives its version. The others are compared whole, below.
                 self._published[node] = {
@@ -194,35 +194,40 @@ class Feed:
                     for topic, payload in found.items()
                 }
             published = self._published[node]
-            for topic, (version, content) in wanted[node].items():
+            for topic, (version, content) in entries.items():
                 if isinstance(content, PodKey) and published.get(topic) != version:
                     outdated.append(content)
         for messages in self._contents.pod_messages(outdated):
-            for node, (topic, version, whole) in messages:
+            for node, (topic, version, whole, is_current) in messages:
                 payload = shortened(whole) if self._is_too_large(topic, whole) else whole
                 if retained.get(topic) != payload:
                     self._publish(client, topic, payload)
                 self._published[node][topic] = version
+                if (
+                    not is_current
+                ):  # The node turned stale after it was read, and may be current again at the next read.
+                    self._contexts[node] = None
             client.flush()
         for node in nodes:
             self._publish_rows(client, node, wanted[node], retained)
         client.flush()
 
     def _publish_rows(
-        self, client: SyncClient, node: str, wanted: dict[str, Entry], retained: dict[str, bytes]
+        self, client: SyncClient, node: str, wanted: Wanted, retained: dict[str, bytes]
     ) -> None:
         """Empty the topics that have gone, and publish the workloads. The node's own topic comes last."""
         published = self._published[node]
-        for topic in sorted(published.keys() - wanted.keys(), key=self._topics.node(node).__eq__):
+        compared = published.keys() if wanted.looked_up is None else published.keys() & wanted.looked_up
+        for topic in sorted(compared - wanted.entries.keys(), key=self._topics.node(node).__eq__):
             self._publish(client, topic, b"")
             del published[topic]
-        for topic, (version, content) in wanted.items():
+        for topic, (version, content) in wanted.entries.items():
             if published.get(topic) != version and not isinstance(content, PodKey):
                 if retained.get(topic) != (payload := content()):
                     self._publish(client, topic, payload)
                 published[topic] = version
-        if not wanted:
-            del self._published[node]
+        if not wanted.entries:
+            del self._published[node], self._contexts[node]
 
     def _is_too_large(self, topic: str, payload: bytes) -> bool:
         return self._size_limit.refuses(len(topic) + len(payload), time.monotonic())

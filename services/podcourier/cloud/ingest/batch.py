@@ -18,6 +18,7 @@ from podcourier.cloud.ingest.nodes.state import CONFLICT_ERROR, NodeState, Verdi
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS
+from podcourier.cloud.store.changes import Parts, PodName
 from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
@@ -54,6 +55,9 @@ class Batch:
         self._newest_stored = {name: node.timeline.newest for name, node in nodes.items()}
         self.removed: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
+        self.touched: dict[str, set[PodName]] = defaultdict(
+            set
+        )  # The pods whose rows are written or removed.
 
     def apply(self, message: DecodedMessage) -> Json | None:
         """Return the ack, which may be sent only after the commit."""
@@ -98,6 +102,9 @@ class Batch:
                     row = pod_row(pod, pod.record, self.now)
                     (rest if _indexed_values(row) == _indexed_values(pod) else index_changed).append(row)
         return index_changed, rest
+
+    def parts(self, node: str) -> Parts:
+        return Parts(self.touched[node])
 
     def _accept(self, node: NodeState, report: Report, message: DecodedMessage) -> None:
         # In a report that overlaps what is stored, `latest` may be older than the stored pods.
@@ -183,13 +190,17 @@ class Batch:
             # With no clock to check it against, the sender's own time stands in `ready_since`.
             when = Timing(min(record.at, self.now))
         pod.update(record, stream, when)
+        self.touched[node.node].add((pod.uid, record.namespace, record.name))
+        if pod.name:  # It may be renamed.
+            self.touched[node.node].add((pod.uid, pod.namespace, pod.name))
         if pod.checks_json:  # Its cause must be worked out again, with the outputs that are stored.
             self.logs.checks.setdefault((node.node, record.uid), {})
         node.mark_changed(self.now)
         return True
 
     def _remove(self, node: NodeState, uid: str) -> None:
-        if self.pods[node.node].pop(uid, None):
+        if pod := self.pods[node.node].pop(uid, None):
+            self.touched[node.node].add((uid, pod.namespace, pod.name))
             self.removed[node.node].add(uid)
             node.pods -= 1
             node.mark_changed(self.now)

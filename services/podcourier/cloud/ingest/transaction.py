@@ -18,6 +18,7 @@ from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.ingest.rows import StoredPod
 from podcourier.cloud.ingest.timing.changes import needs_last_row
 from podcourier.cloud.store import bulk, rejects
+from podcourier.cloud.store.changes import Commit, Parts
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import DataRefused, StoreError, StoreUnavailable
 from podcourier.cloud.store.lists import in_chunks
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     changed: list[NodeState]
     records: int = 0
     rejects: int = 0
+    commits: tuple[Commit, ...] = ()  # One for each of `changed`.
 
 
 class Ingest:
@@ -125,9 +127,9 @@ class Ingest:
             _write(connection, batch)
             log_queries.write(connection, batch)
             stuck.name_own_faults(connection, batch.nodes.values())
-            changed = self._save_nodes(connection, batch.nodes, versions)
+            changed, commits = self._save_nodes(connection, batch.nodes, versions, batch.parts)
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
-        return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())))
+        return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())), commits)
 
     def _expire(
         self,
@@ -144,16 +146,24 @@ class Ingest:
                 node.expire(
                     listening_since, min(handled_through, waiting.get(node.node, handled_through)), now
                 )
-            return Outcome([], self._save_nodes(connection, locked, versions))
+            changed, commits = self._save_nodes(connection, locked, versions, lambda _: Parts())
+        return Outcome([], changed, commits=commits)
 
     def _save_nodes(
-        self, connection: Connection, locked: dict[str, NodeState], versions: dict[str, int]
-    ) -> list[NodeState]:
+        self,
+        connection: Connection,
+        locked: dict[str, NodeState],
+        versions: dict[str, int],
+        parts: Callable[[str], Parts],
+    ) -> tuple[list[NodeState], tuple[Commit, ...]]:
         node_queries.save(connection, list(locked.values()))
         changed = [node for name, node in locked.items() if node.version != versions[name]]
+        commits = tuple(
+            Commit(each.node, versions[each.node], each.version, parts(each.node)) for each in changed
+        )
         if self._in_group:
-            notify_group(connection, {node.node: node.version for node in changed})
-        return changed
+            notify_group(connection, commits)
+        return changed, commits
 
 
 def _may_create_node(report: Report | None) -> bool:

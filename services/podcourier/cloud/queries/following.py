@@ -1,13 +1,15 @@
 """What the feed and the forwarder read. Both read the store's current state, never a log of events."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection
 
+from podcourier.cloud.store import keyed
 from podcourier.cloud.store.bulk import rows_by_key, rows_of_nodes
+from podcourier.cloud.store.changes import Parts
 from podcourier.cloud.store.schema.tables import pod_rows
 from podcourier_schemas.kubernetes import Json
 
@@ -38,6 +40,12 @@ class _RecordRow(NamedTuple):
 def pod_keys(connection: Connection, nodes: Collection[str]) -> list[PodKey]:
     """The current pods of `nodes`. Pass at most a few hundred nodes."""
     return rows_of_nodes(connection, pod_rows, PodKey, nodes)
+
+
+def pods_named(connection: Connection, changed: Mapping[str, Parts]) -> list[PodKey]:
+    """The current pods that have the name of a changed one, at its node. A changed pod that is not here is gone."""
+    names = {(node, *pod[1:]) for node, parts in changed.items() for pod in parts.pods}
+    return keyed.rows(connection, pod_rows, PodKey, "node = {0} AND namespace = {1} AND name = {2}", names)
 
 
 def newest_of_each_name(pods: Iterable[PodKey]) -> dict[tuple[str, str, str], PodKey]:

@@ -142,16 +142,20 @@ def rows_of_nodes(
 
 
 def rows_by_key(
-    connection: Connection, table: Table, row_type: type[_Row], keys: Collection[tuple[str, str]]
+    connection: Connection,
+    table: Table,
+    row_type: type[_Row],
+    keys: Collection[tuple[str, ...]],
+    key: tuple[str, ...] = ("node", "uid"),
 ) -> list[_Row]:
-    """One row for each (node, uid) that exists. Where there are several, as in history, the newest."""
+    """One row for each key that exists. Where there are several, as in history, the newest."""
     if _is_sqlite(connection):
-        match = "node = json_extract(k.value, '$[0]') AND uid = json_extract(k.value, '$[1]')"
+        match = " AND ".join(f"{name} = json_extract(k.value, '$[{at}]')" for at, name in enumerate(key))
         if "id" in table.c:
             match = f"t.id = (SELECT max(id) FROM {table.name} WHERE {match})"
         source = f"json_each(?) k CROSS JOIN {table.name} t ON {match}"
     else:
-        match = "node = k.value ->> 0 AND uid = k.value ->> 1"
+        match = " AND ".join(f"{name} = k.value ->> {at}" for at, name in enumerate(key))
         if "id" in table.c:  # Ordering by the whole index keeps the planner from scanning history by `id`.
             match = "node = k.value ->> 0 AND uid = ANY (ARRAY[k.value ->> 1]) ORDER BY uid DESC, id DESC"
         source = (

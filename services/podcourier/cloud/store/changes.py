@@ -1,10 +1,33 @@
-"""Tells the assessor, the feed and the forwarder which nodes have changed in the store."""
+"""Tells the assessor, the feed and the forwarder which nodes have changed in the store, and in which parts."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
+from typing import NamedTuple
 
-Listener = Callable[[set[str]], None]
+PodName = tuple[str, str, str]  # A UID, a namespace and a name.
+_MOST_PARTS = 1000
+
+
+class Parts(NamedTuple):
+    """What was written or removed at a node, besides its own row. A renamed pod is here under both names."""
+
+    pods: Collection[PodName] = ()
+    workloads: Collection[tuple[str, str]] = ()  # By namespace and name.
+
+
+Changed = Mapping[str, Parts | None]  # By node. With None, anything of the node may have changed.
+Listener = Callable[[Changed], None]
+
+
+class Commit(NamedTuple):
+    """One transaction's change to a node, from the version `before` to the version `after`."""
+
+    node: str
+    before: int
+    after: int
+    parts: Parts | None = None
 
 
 class Changes:
@@ -25,7 +48,7 @@ class Changes:
     def listening(self, listener: Listener, *, assessed: bool = True, lease: bool = False) -> Iterator[None]:
         """`listener` runs on the announcer's thread: it must only queue the names and return.
 
-        With `lease` it also gets every node when the cloud's listening lease has expired or is back.
+        With `lease` it also gets every node, with no parts, when the cloud's listening lease has expired or is back.
         """
         with self._lock:
             self._listeners.append((listener, assessed, lease))
@@ -35,9 +58,9 @@ class Changes:
             with self._lock:
                 self._listeners.remove((listener, assessed, lease))
 
-    def known(self) -> dict[str, int]:
+    def known(self, *, assessed: bool = False) -> dict[str, int]:
         with self._lock:
-            return dict(self._versions[False])
+            return dict(self._versions[assessed])
 
     def announce_lease(self, lease: object) -> None:
         """`lease` is any value that changes when the lease expires, and when it is back."""
@@ -45,18 +68,54 @@ class Changes:
             has_changed, self._lease = self._lease not in (None, lease), lease
             for listener, _, wants_lease in self._listeners:
                 if has_changed and wants_lease:
-                    listener(set(self._versions[False]))
+                    listener(dict.fromkeys(self._versions[False], Parts()))
 
-    def announce(self, versions: Mapping[str, int | None], *, assessed: bool = False) -> None:
-        """`versions` has each node's `version`, or None for a node that is gone."""
+    def announce(self, commits: Iterable[Commit], *, assessed: bool = False) -> None:
+        """A commit's parts tell all only if it follows the version that was announced last."""
+        with self._lock:
+            known, changed = self._versions[assessed], dict[str, Parts | None]()
+            for node, before, after, parts in commits:
+                if after > known.get(node, 0):  # A member of a group hears of its own commits twice.
+                    changed[node] = parts if known.get(node) == before and node not in changed else None
+                    known[node] = after
+            self._tell(changed, assessed)
+
+    def announce_versions(self, versions: Mapping[str, int | None], *, assessed: bool = False) -> None:
+        """`versions` has each node's `version` as it was read, or None for a node that is gone."""
         with self._lock:
             known = self._versions[assessed]
-            changed = {node for node, version in versions.items() if known.get(node) != version}
+            changed = [node for node, version in versions.items() if known.get(node) != version]
             for node in changed:
                 if (version := versions[node]) is None:
                     del known[node]
                 else:
                     known[node] = version
-            for listener, wants_assessed, _ in self._listeners:
-                if changed and (wants_assessed or not assessed):
-                    listener(changed)
+            self._tell(dict.fromkeys(changed), assessed)
+
+    def _tell(self, changed: Changed, assessed: bool) -> None:
+        for listener, wants_assessed, _ in self._listeners:
+            if changed and (wants_assessed or not assessed):
+                listener(changed)
+
+
+def _merged(first: Parts | None, second: Parts | None) -> Parts | None:
+    if first is None or second is None or sum(map(len, (*first, *second))) > _MOST_PARTS:
+        return None
+    return Parts({*first.pods, *second.pods}, {*first.workloads, *second.workloads})
+
+
+class ChangedNodes:
+    """A listener's queue, in order of arrival. A node that changes again keeps its place. It has no lock."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Parts | None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def add(self, changed: Changed) -> None:
+        for node, parts in changed.items():
+            self._parts[node] = _merged(self._parts[node], parts) if node in self._parts else parts
+
+    def take(self, count: int) -> dict[str, Parts | None]:
+        return {node: self._parts.pop(node) for node in list(islice(self._parts, count))}

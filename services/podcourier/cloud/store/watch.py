@@ -6,13 +6,13 @@ Every cloud polls the nodes' versions. A group's members also tell each other at
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import orjson
 from sqlalchemy import ARRAY, Connection, Text, func, literal, select
 
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changes, Commit, Parts
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 from podcourier.cloud.store.schema.assessor_tables import assessed_nodes
@@ -25,21 +25,37 @@ log = logging.getLogger(__name__)
 _POLL_S = 1.0
 _PAUSE_FACTOR = 100  # The pause is this many times a poll's CPU time, which grows with the fleet.
 _LISTEN_S = 0.5
-_CHANNELS = {False: "podcourier_changes", True: "podcourier_assessed"}
-_NODES_PER_NOTIFY = 28  # A payload must be under 8,000 bytes, and a node with its version is under 280.
+_CHANNEL = "podcourier_commits"
+_MOST_PAYLOAD_BYTES = 7999  # Postgres's limit.
 
 
-def notify_group(connection: Connection, versions: Mapping[str, int], *, assessed: bool = False) -> None:
+def _payload(commit: Commit, assessed: bool) -> str:
+    payload = orjson.dumps((assessed, *commit), default=list)
+    if len(payload) > _MOST_PAYLOAD_BYTES:
+        return _payload(commit._replace(parts=None), assessed)
+    return payload.decode()
+
+
+def _announce_payload(changes: Changes, payload: str) -> None:
+    assessed, node, before, after, listed = orjson.loads(payload)
+    parts = None if listed is None else Parts._make(set(map(tuple, each)) for each in listed)
+    changes.announce([Commit(node, before, after, parts)], assessed=assessed)
+
+
+def notify_group(connection: Connection, commits: Iterable[Commit], *, assessed: bool = False) -> None:
     """Postgres delivers the notifications when the transaction commits."""
-    pairs, size = list(versions.items()), _NODES_PER_NOTIFY
-    if payloads := [orjson.dumps(pairs[at : at + size]).decode() for at in range(0, len(pairs), size)]:
-        each_payload = func.unnest(literal(payloads, ARRAY(Text)))
-        connection.execute(select(func.pg_notify(_CHANNELS[assessed], each_payload)))
+    if payloads := [_payload(commit, assessed) for commit in commits]:
+        connection.execute(select(func.pg_notify(_CHANNEL, func.unnest(literal(payloads, ARRAY(Text))))))
+
+
+def _differences(known: Mapping[str, int], read: Mapping[str, int | None]) -> dict[str, int | None]:
+    """`known` is from before the read, so a commit that is announced meanwhile is not taken back."""
+    return {node: version for node, version in read.items() if known.get(node) != version}
 
 
 def poll(database: Database, changes: Changes) -> float:
     """Announce each node that has changed or gone. Return the seconds to wait before the next poll."""
-    started, known = time.thread_time(), changes.known()
+    started, known, known_assessed = time.thread_time(), changes.known(), changes.known(assessed=True)
     with database.reading() as connection:
         versions = dict(connection.execute(select(node_rows.c.node, node_rows.c.version)).all())
         assessed = dict(connection.execute(select(assessed_nodes.c.node, assessed_nodes.c.version)).all())
@@ -47,8 +63,8 @@ def poll(database: Database, changes: Changes) -> float:
             # No node has this version, so all are announced when the delay begins and when it ends.
             assessed = dict.fromkeys(versions, -1)
         lease = connection.execute(select(listening_rows.c.lapses, IS_LEASE_EXPIRED)).first()
-    changes.announce({**dict.fromkeys(known), **versions})
-    changes.announce(assessed, assessed=True)
+    changes.announce_versions(_differences(known, {**dict.fromkeys(known), **versions}))
+    changes.announce_versions(_differences(known_assessed, assessed), assessed=True)
     changes.announce_lease(tuple(lease or (0, False)))
     return max(_POLL_S, (time.thread_time() - started) * _PAUSE_FACTOR)
 
@@ -60,14 +76,12 @@ def _poll_and_listen(
         driver: Any = connection.connection.driver_connection
         while not stop.is_set():
             # Repeating this shows a connection that has gone mute.
-            connection.exec_driver_sql("; ".join(f"LISTEN {channel}" for channel in _CHANNELS.values()))
+            connection.exec_driver_sql(f"LISTEN {_CHANNEL}")
             connection.commit()
             next_poll = time.monotonic() + poll_once()
             while time.monotonic() < next_poll and not stop.is_set():
                 for heard in driver.notifies(timeout=_LISTEN_S):
-                    changes.announce(
-                        dict(orjson.loads(heard.payload)), assessed=heard.channel == _CHANNELS[True]
-                    )
+                    _announce_payload(changes, heard.payload)
 
 
 def watch_store(

@@ -148,7 +148,7 @@ class Fleet:
             for name, ack in stored.acks:
                 self.sites[name].acknowledge(decode(ack))
             expired = self._ingest.expire(START + self._listening_since, wall, wall)
-            self._changes.announce({node.node: node.version for node in stored.changed + expired.changed})
+            self._changes.announce(stored.commits + expired.commits)
         while self._assessor.step(self.rules, wall):
             pass
         if self.tracks:

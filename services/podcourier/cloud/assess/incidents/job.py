@@ -10,7 +10,7 @@ from podcourier.cloud.assess.incidents.members import Members, problems_of
 from podcourier.cloud.assess.incidents.tracker import Tracker
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.throttle import pauses_after
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changed, Changes
 from podcourier.cloud.store.database import Database
 
 _TICK_S = 0.5  # Changes that arrive within one tick share a transaction.
@@ -31,7 +31,7 @@ def keep_tracking(
     stop: threading.Event,
 ) -> None:
     tracker = Tracker(database, alert_after, time.time(), store_failed=bool(stats.problems.get(JOB)))
-    announced: SimpleQueue[set[str]] = SimpleQueue()
+    announced: SimpleQueue[Changed] = SimpleQueue()
     next_tick = next_search = 0.0
     with changes.listening(announced.put), ExitStack() as leaving:
         leaving.callback(stats.problems.pop, _PART, None)

@@ -14,6 +14,7 @@ from podcourier.cloud.assess.judge.replay import Replay
 from podcourier.cloud.assess.judge.site import Site, Workload
 from podcourier.cloud.assess.judge.stretches import Stretch
 from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods
+from podcourier.cloud.store.changes import Commit, Parts
 from podcourier.cloud.store.schema.assessor_tables import (
     AssessedNodeRow,
     AssessedRulesRow,
@@ -64,7 +65,8 @@ class Result:
 
     cursor: AssessedNodeRow
     crashes: CrashLog
-    is_news: bool = False  # Readers would see a difference in the node's present.
+    news: Parts | None = None  # Set if readers would see a difference in the node's present.
+    commit: Commit | None = None  # That difference, once it is stored.
     rules: list[AssessedRulesRow] | None = None  # All of the node's, if they changed.
     pods: list[Pod] = field(default_factory=list)
     removed_pods: list[tuple[str, str]] = field(default_factory=list)
@@ -131,9 +133,11 @@ def _compare_present(result: Result, reading: Reading, past: Past, now: int, clo
     result.done_pods = sorted(done.difference(reading.done_pods))
     result.undone_pods = sorted(set(reading.done_pods) - done)
     old, new = reading.news.cursor, result.cursor
-    result.is_news = (old.stale, old.problem) != (new.stale, new.problem) or any(
-        (result.present_workloads, result.removed_workloads, result.done_pods, result.undone_pods)
-    )
+    uids = {pod.uid for pod in (*result.done_pods, *result.undone_pods)}
+    workloads = [row[1:3] for row in (*result.present_workloads, *result.removed_workloads)]
+    if uids or workloads or (old.stale, old.problem) != (new.stale, new.problem):
+        pods = [(pod.uid, pod.namespace, pod.name) for pod in reading.present_pods if pod.uid in uids]
+        result.news = Parts(pods, workloads)
 
 
 def judge(reading: Reading, now: int) -> Result:

@@ -15,7 +15,7 @@ from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
 from podcourier.cloud.queries.staleness import is_reporting
-from podcourier.cloud.store.changes import Changes
+from podcourier.cloud.store.changes import Changed, Changes
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 
@@ -46,7 +46,7 @@ class StoreView:
         """Load the store, then follow it. Calls `on_synced` when `has_rows` or `has_pods` becomes true."""
         loop = asyncio.get_running_loop()
 
-        def on_commit(nodes: set[str]) -> None:
+        def on_commit(nodes: Changed) -> None:
             loop.call_soon_threadsafe(self._add_changed, nodes)
 
         with changes.listening(on_commit, assessed=False):
@@ -89,7 +89,7 @@ class StoreView:
         if self.has_rows and not self._cache.settings.dry_run:
             await self._query_with_retry(queries.check_bookmark, self._cache.states.bookmark)
 
-    def _add_changed(self, nodes: set[str]) -> None:
+    def _add_changed(self, nodes: Changed) -> None:
         self._changed.update(dict.fromkeys(nodes))
         self._has_changes.set()
 

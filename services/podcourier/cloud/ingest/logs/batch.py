@@ -23,6 +23,8 @@ class CheckedPod(NamedTuple):
 
     node: str
     uid: str
+    namespace: str
+    name: str
     status_json: str
     traits: int
     health: str

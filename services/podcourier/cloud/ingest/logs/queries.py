@@ -40,5 +40,6 @@ def write(connection: Connection, batch: Batch) -> None:
             node = batch.nodes[new.node]
             node.times_ahead += 1  # No row of history tells the assessor of this cause.
             node.mark_changed(batch.now)
+            batch.touched[new.node].add((new.uid, new.namespace, new.name))
     if causes:
         connection.execute(_SET_CAUSE, causes)

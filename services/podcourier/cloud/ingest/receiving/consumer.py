@@ -252,7 +252,7 @@ class Consumer:
         if self._store_failures:
             self._store_failures = 0
             self._window.restart(time.time())
-        self._changes.announce({node.node: node.version for node in outcome.changed})
+        self._changes.announce(outcome.commits)
         _log_transitions(outcome)
         log_stuck(outcome.changed)
         self._budget_log.note(outcome.changed)

@@ -188,7 +188,8 @@ node_rows = table_of("node_rows", NodeRow, key=("node",))
 pod_rows = table_of(
     "pod_rows",
     PodRow,
-    *(Index(f"pod_rows_{name}", name) for name in ("uid", *POD_INDEXED_COLUMNS) if name != "workload"),
+    *(Index(f"pod_rows_{name}", name) for name in ("uid", "pod_ip", "host_ip", "kube_node")),
+    Index("pod_rows_name", "name", "node"),
     Index("pod_rows_workload", "workload", "node"),
     partial_index("pod_rows_in_trouble", "node", POD_IN_TROUBLE),
     key=("node", "uid"),
