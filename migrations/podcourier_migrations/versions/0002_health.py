@@ -122,7 +122,9 @@ CREATE TABLE assessed_pods (
     stopped_at {time},
     PRIMARY KEY (node, uid)
 );
-CREATE INDEX assessed_pods_workload ON assessed_pods (node, workload);
+CREATE INDEX assessed_pods_workload ON assessed_pods (node, workload, namespace, created, first_seen, uid);
+CREATE INDEX assessed_pods_unsettled ON assessed_pods (node, workload)
+    WHERE NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) <> 0);
 
 CREATE TABLE assessed_workloads (
     node TEXT NOT NULL,
@@ -133,6 +135,7 @@ CREATE TABLE assessed_workloads (
     vanished TEXT,
     gone BOOLEAN NOT NULL,
     traits INTEGER NOT NULL,
+    tally_json TEXT,
     PRIMARY KEY (node, workload, namespace)
 );
 CREATE INDEX assessed_workloads_gone ON assessed_workloads (node, gone);

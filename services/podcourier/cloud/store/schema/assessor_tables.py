@@ -8,6 +8,8 @@ from sqlalchemy import Index
 from podcourier.cloud.store.schema.declaring import Int32, Millis, partial_index, table_of
 
 NOT_UP_OR_DONE = "health NOT IN ('up', 'done')"
+# The pod is not done, and is not up or is ending: 3 is the traits FINISHED and DELETING.
+POD_IS_UNSETTLED = "NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) <> 0)"
 
 
 class DonePodRow(NamedTuple):
@@ -129,6 +131,7 @@ class AssessedWorkloadRow(NamedTuple):
     vanished: str | None = None  # Why a systemd unit that has no container is down.
     gone: bool = False  # It has no pod and no open stretch.
     traits: Int32 = 0  # Of its last pod to change.
+    tally_json: str | None = None  # See assess/judge/tally.py.
 
 
 class AssessedRulesRow(NamedTuple):
@@ -143,7 +146,11 @@ class AssessedRulesRow(NamedTuple):
 assessor_rows = table_of("assessor_rows", AssessorRow, key=("name",))
 assessed_nodes = table_of("assessed_nodes", AssessedNodeRow, key=("node",))
 assessed_pods = table_of(
-    "assessed_pods", AssessedPodRow, Index("assessed_pods_workload", "node", "workload"), key=("node", "uid")
+    "assessed_pods",
+    AssessedPodRow,
+    Index("assessed_pods_workload", "node", "workload", "namespace", "created", "first_seen", "uid"),
+    partial_index("assessed_pods_unsettled", ("node", "workload"), POD_IS_UNSETTLED),
+    key=("node", "uid"),
 )
 assessed_workloads = table_of(
     "assessed_workloads",

@@ -64,7 +64,8 @@ CREATE TABLE public.assessed_workloads (
     last_ran timestamp with time zone,
     vanished text,
     gone boolean NOT NULL,
-    traits integer NOT NULL
+    traits integer NOT NULL,
+    tally_json text
 );
 CREATE TABLE public.assessor_rows (
     judged_until timestamp with time zone NOT NULL,
@@ -720,13 +721,13 @@ CREATE VIEW public.workloads AS
    FROM ((public.workload_rows w
      JOIN public.node_rows n ON ((n.node = w.node)))
      LEFT JOIN public.assessed_nodes a ON ((a.node = w.node)));
-INSERT INTO public.assessed_nodes VALUES ('other', 2530552989049222349, 3999999965000, 4, 2, false, false, true, NULL, '2096-10-02 07:06:05+00', '2096-10-02 07:05:10+00', '2096-10-02 07:05:55+00', NULL, '[]', NULL, NULL, 3813062585, 3999999960000, 5, '0 3 False s1', '3 False s1');
+INSERT INTO public.assessed_nodes VALUES ('other', 1080374422434764026, 3999999965000, 4, 2, false, false, true, NULL, '2096-10-02 07:06:05+00', '2096-10-02 07:05:10+00', '2096-10-02 07:05:55+00', NULL, '[]', NULL, NULL, 3813062585, 3999999960000, 5, '0 3 False s1', '3 False s1');
 INSERT INTO public.assessed_pods VALUES ('other', 'uid-scale', 'default', 'scale', 'down', 'container app exited with code 3 (Error)', '["shop/pos:1"]', 0, 3999999954000, 3999999954000, '2096-10-02 07:05:54+00', false, '{"app":[0,1,"",["@3999999953"]]}', NULL);
 INSERT INTO public.assessed_pods VALUES ('other', 'uid-till', 'default', 'till', 'up', NULL, '["shop/pos:1"]', 0, 3999999910000, 3999999910000, '2096-10-02 07:05:10+00', false, '{"app":[0,0,"@1767225600",[]]}', NULL);
 INSERT INTO public.assessed_rules VALUES (1, 'other', '1970-01-01 00:00:00+00', NULL, '');
-INSERT INTO public.assessed_workloads VALUES ('other', 'till', 'default', '2096-10-02 07:05:10+00', NULL, NULL, false, 0);
-INSERT INTO public.assessed_workloads VALUES ('other', 'job', 'default', '2096-10-02 07:05:50+00', '2096-10-02 07:05:50+00', NULL, false, 0);
-INSERT INTO public.assessed_workloads VALUES ('other', 'scale', 'default', '2096-10-02 07:05:54+00', NULL, NULL, false, 0);
+INSERT INTO public.assessed_workloads VALUES ('other', 'till', 'default', '2096-10-02 07:05:10+00', NULL, NULL, false, 0, NULL);
+INSERT INTO public.assessed_workloads VALUES ('other', 'job', 'default', '2096-10-02 07:05:50+00', '2096-10-02 07:05:50+00', NULL, false, 0, NULL);
+INSERT INTO public.assessed_workloads VALUES ('other', 'scale', 'default', '2096-10-02 07:05:54+00', NULL, NULL, false, 0, NULL);
 INSERT INTO public.crash_log_rows VALUES ('other', 'uid-scale', 'app', '@3999999953', '4cbcf996ffe22f07', NULL, '2096-10-02 07:05:55+00');
 INSERT INTO public.crash_rows VALUES (1, 'other', 'uid-scale', 'default', 'scale', 'scale', 'app', 'shop/pos:1', '2096-10-02 07:05:54+00', false, 3, 'Error', 1, '@3999999953', false, false);
 INSERT INTO public.downtime_rows VALUES (1, 'other', 'dropped', '1970-01-01 00:00:00+00', '2096-10-02 07:05:40+00');
@@ -743,14 +744,14 @@ INSERT INTO public.log_text_rows VALUES ('other', '4cbcf996ffe22f07', 'no device
 ', '2096-10-02 07:05:55+00');
 INSERT INTO public.node_rows VALUES ('other', 'offline', '2096-10-02 07:06:00+00', '2096-10-02 07:05:55+00', '2096-10-02 10:05:55+00', false, 's1', 5, 'c1', true, false, NULL, NULL, NULL, 3600, 2, 3, 0, 3, 3, NULL, NULL, NULL, NULL, NULL, 3999999960000, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:05:40+00', 2078, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[[0,3999999925000]],"n":null,"said_goodbye":false,"caught_up_at":null,"newest":3999999954000}', '2096-10-02 07:05:55+00', 0);
 INSERT INTO public.node_rows VALUES ('enrolled', 'unseen', '2096-10-02 07:06:10+00', NULL, NULL, false, NULL, 0, NULL, true, false, NULL, NULL, NULL, 30, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, 0);
-INSERT INTO public.node_rows VALUES ('site', 'online', '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '2096-10-02 07:08:10+00', true, '37ffbbd179a0', 3, '00000000', true, true, NULL, NULL, NULL, 30, 2, 2, 0, 0, 0, NULL, NULL, 0, NULL, NULL, 4000000000004, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', 1460, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[],"n":3,"said_goodbye":false,"caught_up_at":4000000000000,"newest":4000000000000}', '2096-10-02 07:06:40+00', 0);
+INSERT INTO public.node_rows VALUES ('site', 'online', '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '2096-10-02 07:08:10+00', true, 'a4f896b3e6d1', 3, '00000000', true, true, NULL, NULL, NULL, 30, 2, 2, 0, 0, 0, NULL, NULL, 0, NULL, NULL, 4000000000004, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', 1460, NULL, '{"runs":[],"origins":{},"guessed":[],"measured_at":0,"skew":0,"earlier_skew":0,"gaps":[],"n":3,"said_goodbye":false,"caught_up_at":4000000000000,"newest":4000000000000}', '2096-10-02 07:06:40+00', 0);
 INSERT INTO public.node_spells VALUES (1, 'other', 'online', '2096-10-02 07:05:40+00', '2096-10-02 07:06:00+00', 'reporting', NULL);
 INSERT INTO public.node_spells VALUES (2, 'other', 'offline', '2096-10-02 07:06:00+00', NULL, 'the agent stopped or lost its link', NULL);
 INSERT INTO public.node_spells VALUES (3, 'site', 'online', '2096-10-02 07:06:40+00', NULL, 'reporting', NULL);
 INSERT INTO public.pod_rows VALUES ('other', 'uid-till', 'default', 'till', 's1', 1, 7275155726098421758, 'till', 'Running', 'Running', true, '2096-10-02 07:05:10+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:05:10+00', '2096-10-02 07:05:40+00', '{"metadata":{"labels":{"app":"till","town":"Åre"}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
 INSERT INTO public.pod_rows VALUES ('other', 'uid-scale', 'default', 'scale', 's1', 3, 2345057323193436123, 'scale', 'Running', 'Error', false, '2096-10-02 07:05:54+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:05:54+00', '2096-10-02 07:05:55+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"terminated","Error",3,false,0,"2096-10-02 07:05:53.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"terminated":{"exitCode":3,"reason":"Error","startedAt":"2096-10-02T07:05:53Z","finishedAt":"2096-10-02T07:05:54Z"}},"restartCount":0}]}', NULL, 'down', 'container app exited with code 3 (Error)', '["shop/pos:1"]', 0, NULL);
-INSERT INTO public.pod_rows VALUES ('site', 'uid-cache', 'default', 'cache', '37ffbbd179a0', 2, 4057855758625159203, 'cache', 'Running', 'Running', true, '2096-10-02 07:06:40+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
-INSERT INTO public.pod_rows VALUES ('site', 'uid-web', 'default', 'web', '37ffbbd179a0', 1, 4067024376032034920, 'web', 'Running', 'Error', false, '2096-10-02 07:06:40+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"waiting","Error",null,false,0,null]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"waiting":{"reason":"Error"}},"restartCount":0}]}', NULL, 'down', 'container app waits (Error)', '["shop/pos:1"]', 0, NULL);
+INSERT INTO public.pod_rows VALUES ('site', 'uid-cache', 'default', 'cache', 'a4f896b3e6d1', 2, 4057855758625159203, 'cache', 'Running', 'Running', true, '2096-10-02 07:06:40+00', 1, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"running",null,null,true,0,"2026-01-01 00:00:00.000"]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":true,"state":{"running":{"startedAt":"2026-01-01T00:00:00Z"}},"restartCount":0}]}', NULL, 'up', NULL, '["shop/pos:1"]', 0, NULL);
+INSERT INTO public.pod_rows VALUES ('site', 'uid-web', 'default', 'web', 'a4f896b3e6d1', 1, 4067024376032034920, 'web', 'Running', 'Error', false, '2096-10-02 07:06:40+00', 0, 1, 0, NULL, NULL, NULL, NULL, NULL, '2096-10-02 07:06:40+00', '2096-10-02 07:06:40+00', '{"metadata":{"labels":{}},"spec":{"containers":[{"image":"shop/pos:1","name":"app"}]}}', '[["app","app","shop/pos:1",null,"waiting","Error",null,false,0,null]]', '{"phase":"Running","conditions":[{"type":"Ready","status":"False"}],"containerStatuses":[{"name":"app","image":"shop/pos:1","imageID":"","ready":false,"state":{"waiting":{"reason":"Error"}},"restartCount":0}]}', NULL, 'down', 'container app waits (Error)', '["shop/pos:1"]', 0, NULL);
 INSERT INTO public.podcourier_version VALUES ('0002');
 INSERT INTO public.reject_rows VALUES (1, 'other', '2096-10-02 07:05:40+00', 'bad record: a record must be an object with UID, Name and Status', '"no record"');
 INSERT INTO public.workload_history_rows VALUES (1, 'other', 'default', 'till', 'unknown', 'history was dropped', '2096-10-02 07:05:10+00', '2096-10-02 07:05:40+00', false, '2096-10-02 07:05:10+00', NULL, NULL);
@@ -836,7 +837,8 @@ ALTER TABLE ONLY public.workload_history_rows
     ADD CONSTRAINT workload_history_rows_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.workload_rows
     ADD CONSTRAINT workload_rows_pkey PRIMARY KEY (node, namespace, workload);
-CREATE INDEX assessed_pods_workload ON public.assessed_pods USING btree (node, workload);
+CREATE INDEX assessed_pods_unsettled ON public.assessed_pods USING btree (node, workload) WHERE ((NOT done) AND (health <> 'done'::text) AND ((health <> 'up'::text) OR ((traits & 3) <> 0)));
+CREATE INDEX assessed_pods_workload ON public.assessed_pods USING btree (node, workload, namespace, created, first_seen, uid);
 CREATE INDEX assessed_rules_node ON public.assessed_rules USING btree (node);
 CREATE INDEX assessed_workloads_gone ON public.assessed_workloads USING btree (node, gone);
 CREATE INDEX crash_log_rows_received_at ON public.crash_log_rows USING btree (received_at);
@@ -861,7 +863,7 @@ CREATE INDEX node_spells_node ON public.node_spells USING btree (node, until);
 CREATE INDEX pod_rows_host_ip ON public.pod_rows USING btree (host_ip);
 CREATE INDEX pod_rows_in_trouble ON public.pod_rows USING btree (node) WHERE (health = ANY (ARRAY['down'::text, 'unknown'::text]));
 CREATE INDEX pod_rows_kube_node ON public.pod_rows USING btree (kube_node);
-CREATE INDEX pod_rows_name ON public.pod_rows USING btree (name);
+CREATE INDEX pod_rows_name ON public.pod_rows USING btree (name, node);
 CREATE INDEX pod_rows_pod_ip ON public.pod_rows USING btree (pod_ip);
 CREATE INDEX pod_rows_uid ON public.pod_rows USING btree (uid);
 CREATE INDEX pod_rows_workload ON public.pod_rows USING btree (workload, node);
