@@ -1,96 +1,93 @@
-"""`availability` over a month, and one check of `rollout status`, for 10,000 sites.
+"""The commands and the API, on a store of 10,000 sites with a month of history."""
 
-Ten sites go through the real ingest and assessor, and SQL copies them. Each has three workloads and closes
-every night, and its till restarts once a week.
-"""
-
+import statistics
+import subprocess
 import time
-from collections.abc import Callable, Iterator, Sized
-from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from sqlalchemy import Text, cast, insert, literal, select, true
-
-from benchmarks.support.environment import DATABASES, Environment, WrongResult
+from benchmarks.support import pods
+from benchmarks.support.big_store import A_MONTH, big_stores
+from benchmarks.support.environment import Environment, WrongResult, scalar
 from benchmarks.support.figures import Figure, at_most
-from podcourier.cloud.assess.rules import parse_rules
-from podcourier.cloud.labels.writing import label_sites
-from podcourier.cloud.queries.availability.report import availability
-from podcourier.cloud.queries.fetching.rows import count_rows
-from podcourier.cloud.queries.rollout.gate import Gate
-from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.store.database import Database, open_store, read_store
-from podcourier.cloud.store.schema import assessor_tables, tables
-from tests.support.samples.sites import DAY, FakeSite, assess, record
+from benchmarks.support.sample_sites import FAILING_NODE, NEW_IMAGE
+from podcourier.errors import Undecided
+from tests.support.programs import PODCOURIER, environment
+from tests.support.web import served
 
-_RULES = parse_rules("closed: [{time_zone: Europe/Oslo, from: '22:00', to: '06:00'}]")
-_NODES = [f"shop-{number}" for number in range(10)]
-_DAYS = 30
-_TARGET_S = 5
-_COPIED = (
-    *(tables.node_rows, tables.site_label_rows, tables.pod_rows, tables.history_rows),
-    *(assessor_tables.workload_rows, assessor_tables.workload_history_rows),
-)
-
-
-def _simulate_month(database: Database) -> None:
-    start, sites = time.time() - _DAYS * DAY, [FakeSite(database, node, heartbeat=DAY) for node in _NODES]
-    label_sites(database, {node: {"region": f"r{number % 4}"} for number, node in enumerate(_NODES)})
-    for day in range(0, _DAYS, 2):
-        at = start + day * DAY
-        records = [record(name, at=at) for name in ("till", "db", "printer")]
-        restart = [record("till", at=at - 60, waiting="ContainerCreating")] if day % 8 == 2 else []
-        for site in sites:
-            site.report(*restart, *records, now=at)
-        assess(database, at, _RULES)
-    assess(database, rules=_RULES)
-
-
-def _copy(database: Database, copies: int) -> None:
-    """In the order of time, so that one site's rows lie apart, as they would."""
-    numbers = select(literal(1).label("n")).cte(recursive=True)
-    numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < copies - 1))
-    with database.writing(patient=True) as connection:
-        for table in _COPIED:
-            kept = [column for column in table.c if column.name != "id"]
-            values = [each + "-" + cast(numbers.c.n, Text) if each.name == "node" else each for each in kept]
-            rows = select(*values).select_from(table.join(numbers, true())).order_by(*table.primary_key)
-            connection.execute(insert(table).from_select(kept, rows))
-        if not database.is_sqlite:
-            connection.exec_driver_sql("ANALYZE")  # As autovacuum would, a little later.
+_RUNS = 3
+_NORTH = "node_selector=region%3Dnorth"
+_POD = pods.record(FAILING_NODE, 0)
+# Each has its target in seconds, or None.
+_COMMANDS = {
+    f"get nodes {FAILING_NODE}": None,
+    "get incidents": 1,
+    "rollout status pos": 1,
+    "get nodes --node-selector region=north": 1,
+    "get workloads --not-ready --node-selector region=north": 1,
+    "availability --since 30d --by region": 5,
+    "availability --since 30d --by day": None,
+    "availability --since 30d --workload pos": None,
+}
+_REQUESTS = {
+    "the open incidents": ("incidents", 1),
+    "a workload's roll-out": ("workload?workload=pos", 1),
+    **{
+        f"`{name}`, by a site label": (f"{name}?{_NORTH}", 1)
+        for name in ("fleet", "nodes", "workloads", "pods", "crashes")
+    },
+    "a month's availability by region": ("availability?since=30d&by=region", 5),
+    "the fleet's totals and map": ("fleet", None),
+    "the pods that are not ready": ("pods?show=not-ready", None),
+    "all roll-outs": ("rollouts", None),
+    "a node": (f"node?node={FAILING_NODE}", None),
+    "a pod": (f"pod?node={FAILING_NODE}&uid={_POD['UID']}", None),
+    "the first page of all pods": ("pods", None),
+    "the first page of all workloads": ("workloads", None),
+    "a search by a part of a name": ("pods?q=printer", None),
+    "a filter by a pod's label": ("pods?selector=app.kubernetes.io/name%3Dpos", None),
+}
 
 
-def _month(database: Database, wanted: Filter, by: str | None) -> Sized:
-    with database.reading() as connection:
-        return availability(connection, wanted, datetime.now(UTC) - timedelta(days=_DAYS), None, by).rows
+def _time_command(db: str, line: str) -> float:
+    is_gate = line.startswith("rollout")
+    command = [*PODCOURIER, *line.split(), *(["--image", NEW_IMAGE, "--min", "80%"] * is_gate), "--db", db]
+    started = time.perf_counter()
+    result = subprocess.run(command, capture_output=True, text=True, env=environment())
+    seconds = time.perf_counter() - started
+    if result.returncode not in (0, Undecided.exit_code) or not result.stdout:
+        raise WrongResult(f"`{line}` has no answer, so its time says nothing: {result.stderr}")
+    return seconds
 
 
-def _time_reports(database: Database, kind: str) -> Iterator[Figure]:
-    till = Filter(workload="till")
-    reports: dict[str, Callable[[], Sized]] = {
-        "availability": partial(_month, database, Filter(), None),
-        "availability --by workload": partial(_month, database, Filter(), "workload"),
-        "availability --by region": partial(_month, database, Filter(), "region"),
-        "availability --by day": partial(_month, database, Filter(), "day"),
-        "availability --workload till": partial(_month, database, till, None),
-        "rollout status": partial(Gate(till, "shop/pos:1", timedelta(minutes=10)).check, database),
-    }
-    for what, report in reports.items():
+def _time_request(db: str, path: str) -> float:
+    """On a new server, which has no cached answer and no open connection."""
+    with served(db) as client:
         started = time.perf_counter()
-        if not len(report()):
-            raise WrongResult(f"{what} has no answer, so its time says nothing")
-        yield at_most(f"`{what}`", time.perf_counter() - started, _TARGET_S, "{:,.1f} s", kind)
-    with database.reading() as connection:
-        stretches = count_rows(connection, select(assessor_tables.workload_history_rows))
-    yield Figure("rows of `workload_history`", f"{stretches:,}", kind)
+        reply = client.get(path)
+        seconds = time.perf_counter() - started
+    if reply.status != 200 or '"items":[]' in reply.text:
+        raise WrongResult(f"{path} has no answer, so its time says nothing: {reply.text}")
+    return seconds
+
+
+def _figure(what: str, run: Callable[[], float], target: float | None, kind: str) -> Figure:
+    if target is None:
+        return Figure(what, f"{run():.2f} s", kind)
+    return at_most(what, statistics.median(run() for _ in range(_RUNS)), target, "{:.2f} s", kind)
+
+
+def _figures(db: str, kind: str) -> Iterator[Figure]:
+    for line, target in _COMMANDS.items():
+        yield _figure(f"`{line}`", partial(_time_command, db, line), target, kind)
+    for rows in ("workload_history", "incidents WHERE ended_at IS NULL"):
+        yield Figure(f"rows of `{rows}`", f"{scalar(db, f'SELECT count(*) FROM {rows}'):,}", kind)
+    paths = {what: (f"/api/v1/{request}", target) for what, (request, target) in _REQUESTS.items()}
+    for what, (path, target) in (paths | {"`/metrics`": ("/metrics", None)}).items():
+        yield _figure(what, partial(_time_request, db, path), target, kind)._replace(table="dashboard")
 
 
 def measure(env: Environment) -> Iterator[Figure]:
-    for kind in DATABASES:
-        with env.database(kind) as db:
-            with closing(open_store(db)) as database:
-                _simulate_month(database)
-                _copy(database, env.scaled(1000))
-            with closing(read_store(db)) as database:
-                yield from _time_reports(database, kind)
+    with big_stores(env, A_MONTH) as stores:
+        for kind, db in stores.items():
+            yield from _figures(db, kind)

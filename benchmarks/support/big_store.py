@@ -1,72 +1,61 @@
-"""A big store, made quickly: 100 nodes with 100 pods each go through the real ingest, and SQL copies them.
+"""A store of many sites, made quickly: SQL copies the sample sites.
 
-Only reading it is timed, so the copies are written with no journal.
+`python -m benchmarks.support.big_store STORE` makes the one that the `reports` benchmark reads.
+Only reading is timed, so the copies are written with no journal, and indexed afterwards.
 """
 
-import time
-from itertools import product
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
 
-from sqlalchemy import Connection, case, insert, select
+from sqlalchemy import ColumnElement, Connection, Table, Text, cast, insert, literal, select, true
 
-from benchmarks.support import pods
-from benchmarks.support.fleet import node_names
-from podcourier.cloud.store.database import Database
-from podcourier.cloud.store.schema import assessor_tables, tables
-from podcourier_schemas.kubernetes import Json
-from tests.support.samples.sites import FakeSite, assess
+from benchmarks.support.environment import DATABASES, Environment
+from benchmarks.support.sample_sites import NODES, store_sample
+from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.schema.declaring import metadata
 
-_NODES = node_names(100)
-_PODS_EACH = 100
-FAILING_NODE = _NODES[0]
-_HOUR, _DAY = 3600, 86_400
-_RENAMED = ("node", "uid", "name")
-_COPIED = (
-    tables.node_rows,
-    tables.node_history_rows,
-    tables.pod_rows,
-    tables.history_rows,
-    tables.forward_rows,
-    assessor_tables.assessed_nodes,
-    assessor_tables.workload_rows,
-    assessor_tables.workload_history_rows,
-    assessor_tables.crash_rows,
-)
+_RENAMED = ("node", "uid", "name", "pod")
+_IDS_AT_ONCE = 50
 
 
-def _pending(node: str, index: int) -> Json:
-    return pods.record(node, index) | {"Status": {"phase": "Pending"}}
+class Shape(NamedTuple):
+    pods_each: int
+    days: int
+    sites: int = 10_000
 
 
-def _simulate_week(site: FakeSite, number: int) -> None:
-    """One pod in 20 is in a crash loop. Each node had outages, one in 50 is offline, one in 10 has a stuck pod."""
-    node, now = site.node, time.time()
-    site.report(*pods.records(node, _PODS_EACH, range(1)), now=now - 7 * _DAY)
-    for days_ago in range(number % 5 + 1, 0, -1):
-        site.report(now=now - days_ago * _DAY)
-        site.bye(now=now - days_ago * _DAY)
-        site.report(now=now - days_ago * _DAY + _HOUR)
-    crashing = range(0, _PODS_EACH, 20)
-    site.report(*(pods.record(node, index, version) for version in range(1, 12) for index in crashing))
-    if number % 10 == 0:
-        site.report(_pending(node, _PODS_EACH - 1))
-    if number % 50 == 1:
-        site.bye()
+MILLION_PODS, A_MONTH = Shape(pods_each=100, days=7), Shape(pods_each=30, days=30)
 
 
-def _mark_forwarded(connection: Connection) -> None:
-    """All but the pending pods."""
-    pod = tables.pod_rows.c
-    states = select(pod.node, pod.uid, pod.digest, case((pod.phase == "Pending", "blocked"), else_="done"))
-    connection.execute(insert(tables.forward_rows).from_select(["node", "uid", "digest", "state"], states))
-    connection.execute(insert(tables.settings).values(name="forwarding", value="on"))
+def _tables_of_sites() -> list[Table]:
+    return [table for table in metadata.sorted_tables if "node" in table.c]
+
+
+def _batches(connection: Connection, table: Table) -> list[ColumnElement[bool]]:
+    """Rows that have an id are copied in its order, so that one site's past lies apart, as it would."""
+    if "id" not in table.c:
+        return [table.c.node == node for node in NODES]
+    ids = connection.scalars(select(table.c.id).where(table.c.node.is_not(None)).order_by(table.c.id)).all()
+    return [table.c.id.in_(ids[start : start + _IDS_AT_ONCE]) for start in range(0, len(ids), _IDS_AT_ONCE)]
 
 
 def _copy(connection: Connection, copies: int) -> None:
-    for copy, table in product(range(1, copies), _COPIED):
+    numbers = select(literal(1).label("n")).cte(recursive=True)
+    numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < copies))
+    suffix = "-" + cast(numbers.c.n, Text)
+    for table in _tables_of_sites():
         kept = [column for column in table.c if column.name != "id"]
-        values = [column + f"-{copy}" if column.name in _RENAMED else column for column in kept]
-        originals = select(*values).where(table.c.node.in_(_NODES)).order_by(*table.primary_key)
-        connection.execute(insert(table).from_select(kept, originals))
+        values = [column + suffix if column.name in _RENAMED else column for column in kept]
+        rows = select(*values).select_from(numbers.join(table, true())).order_by(numbers.c.n)
+        for index in table.indexes:
+            index.drop(connection)
+        for batch in _batches(connection, table):
+            connection.execute(insert(table).from_select(kept, rows.where(batch)))
+        for index in table.indexes:
+            index.create(connection)
         connection.commit()
 
 
@@ -79,19 +68,33 @@ def _copy_in_sqlite(connection: Connection, copies: int) -> None:
 
 def _copy_in_postgres(connection: Connection, copies: int) -> None:
     connection.execution_options(isolation_level="AUTOCOMMIT")
-    for table in _COPIED:
+    for table in _tables_of_sites():
         connection.exec_driver_sql(f"ALTER TABLE {table.name} SET UNLOGGED")
     connection.exec_driver_sql("SET enable_seqscan = off")  # Its statistics lag behind the copying.
+    connection.exec_driver_sql("SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'; SET jit = off")
     _copy(connection, copies)
     connection.exec_driver_sql("VACUUM ANALYZE")  # As autovacuum would, a little later.
 
 
-def fill(database: Database, copies: int) -> None:
-    for number, node in enumerate(_NODES):
-        _simulate_week(FakeSite(database, node), number)
-    assess(database)
-    with database.writing() as connection:
-        _mark_forwarded(connection)
-    database.close()  # SQLite leaves WAL mode only if no other connection is open.
-    with database.engine.connect() as connection:  # The pragmas and VACUUM allow no transaction.
-        (_copy_in_sqlite if database.is_sqlite else _copy_in_postgres)(connection, copies)
+def fill(db: str, shape: Shape) -> None:
+    with closing(open_store(db)) as database:
+        store_sample(database, shape.pods_each, shape.days)
+        database.close()  # SQLite leaves WAL mode only if no other connection is open.
+        with database.engine.connect() as connection:  # The pragmas and VACUUM allow no transaction.
+            copy = _copy_in_sqlite if database.is_sqlite else _copy_in_postgres
+            copy(connection, shape.sites // len(NODES) - 1)
+
+
+@contextmanager
+def big_stores(env: Environment, shape: Shape) -> Iterator[dict[str, str]]:
+    """A value of --db for each kind of database. They are filled at the same time."""
+    scaled = shape._replace(sites=env.scaled(shape.sites, least=2 * len(NODES)))
+    with ExitStack() as opened:
+        stores = {kind: opened.enter_context(env.database(kind)) for kind in DATABASES}
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda db: fill(db, scaled), stores.values()))
+        yield stores
+
+
+if __name__ == "__main__":
+    fill(sys.argv[1], A_MONTH)

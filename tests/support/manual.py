@@ -32,17 +32,21 @@ def sections(page, level="##"):
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
+def query_in(text, is_sqlite):
+    """Of a question's SQL blocks, the one for that database."""
+    other_database = "-- Postgres" if is_sqlite else "-- SQLite"
+    (sql,) = (query for query in blocks(text, "sql") if not query.startswith(other_database))
+    # The page tells the reader to make this change.
+    return sql if is_sqlite else re.sub(r"datetime\('now', '-(.*?)'\)", r"now() - interval '\1'", sql)
+
+
 def ten_questions(is_sqlite, **values):
     """By number, from the SQL page. `values` replace its example node, pod, workload, old_image and at."""
-    other_database = "-- Postgres" if is_sqlite else "-- SQLite"
     questions = {}
     for heading, text in sections("reference/sql.md", "###").items():
         number, _, title = heading.partition(". ")
         if number.isdigit():
-            queries = blocks(text.partition("\n## ")[0], "sql")
-            (sql,) = (query for query in queries if not query.startswith(other_database))
-            if not is_sqlite:  # The page tells the reader to make this change.
-                sql = re.sub(r"datetime\('now', '-(.*?)'\)", r"now() - interval '\1'", sql)
+            sql = query_in(text.partition("\n## ")[0], is_sqlite)
             for name, value in values.items():
                 sql = sql.replace(_EXAMPLES[name], f"'{value}'")
             questions[int(number)] = Question(title, sql)
