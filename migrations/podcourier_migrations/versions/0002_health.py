@@ -47,6 +47,7 @@ _NEW_COLUMNS = {
         "images_json TEXT",
         "traits INTEGER NOT NULL DEFAULT 0",
         "created_at {time}",
+        "padding TEXT",
     ),
     "node_spells": ("outage_kind TEXT",),
 }
@@ -479,6 +480,25 @@ _OLD_NODES = (
 )
 
 
+_HISTORY_TEXTS = """SELECT attname FROM pg_attribute
+    WHERE attrelid = 'history_rows'::regclass AND atttypid = 'text'::regtype"""
+_HAS_LZ4 = "SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'default_toast_compression'"
+
+
+def _compress_history(connection: Connection) -> None:
+    """Have Postgres compress each new row of history, and keep it whole in its page.
+
+    Postgres compresses only a row of over 2,032 bytes, whatever `toast_tuple_target` says, and many are just below
+    that. The padding lifts every row over it, and itself shrinks to about 30 bytes.
+    """
+    changes = ["SET (toast_tuple_target = 128)", "ALTER padding SET DEFAULT repeat(' ', 2032)"]
+    columns = connection.scalars(text(_HISTORY_TEXTS)).all()
+    changes += [f"ALTER {name} SET STORAGE MAIN" for name in columns]
+    if connection.scalar(text(_HAS_LZ4)):  # From Postgres 14. The default, pglz, is as small and slower.
+        changes += [f"ALTER {name} SET COMPRESSION lz4" for name in columns]
+    connection.exec_driver_sql(f"ALTER TABLE history_rows {', '.join(changes)}")
+
+
 def _start_backfill(connection: Connection) -> None:
     last_spell, last_change = (
         connection.scalar(text(f"SELECT max(id) FROM {table}")) or 0
@@ -518,4 +538,6 @@ def upgrade() -> None:
     )
     for statement in statements.split(";"):
         connection.exec_driver_sql(statement)
+    if connection.dialect.name == "postgresql":
+        _compress_history(connection)
     _start_backfill(connection)

@@ -203,6 +203,8 @@ history_rows = table_of(
     partial_index("history_rows_removed", "id", IS_REMOVAL),
     sqlite_autoincrement=True,
 )
+# Nothing reads it. On Postgres its default makes each row long enough to be compressed: see migration 0002.
+history_rows.append_column(Column("padding", Text))
 node_history_rows = table_of("node_spells", NodeHistoryRow, Index("node_spells_node", "node", "until"))
 reject_rows = table_of("reject_rows", RejectRow, Index("reject_rows_node", "node", "id"))
 downtime_rows = table_of(
