@@ -10,7 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, Text, cast, insert, literal, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    NullPool,
+    Table,
+    Text,
+    cast,
+    create_engine,
+    insert,
+    literal,
+    select,
+    true,
+)
 
 from benchmarks.support.environment import DATABASES, Environment
 from benchmarks.support.sample_sites import NODES, store_sample
@@ -56,7 +68,6 @@ def _copy(connection: Connection, copies: int) -> None:
             connection.execute(insert(table).from_select(kept, rows.where(batch)))
         for index in table.indexes:
             index.create(connection)
-        connection.commit()
 
 
 def _copy_in_sqlite(connection: Connection, copies: int) -> None:
@@ -67,7 +78,6 @@ def _copy_in_sqlite(connection: Connection, copies: int) -> None:
 
 
 def _copy_in_postgres(connection: Connection, copies: int) -> None:
-    connection.execution_options(isolation_level="AUTOCOMMIT")
     for table in _tables_of_sites():
         connection.exec_driver_sql(f"ALTER TABLE {table.name} SET UNLOGGED")
     connection.exec_driver_sql("SET enable_seqscan = off")  # Its statistics lag behind the copying.
@@ -79,10 +89,12 @@ def _copy_in_postgres(connection: Connection, copies: int) -> None:
 def fill(db: str, shape: Shape) -> None:
     with closing(open_store(db)) as database:
         store_sample(database, shape.pods_each, shape.days)
-        database.close()  # SQLite leaves WAL mode only if no other connection is open.
-        with database.engine.connect() as connection:  # The pragmas and VACUUM allow no transaction.
-            copy = _copy_in_sqlite if database.is_sqlite else _copy_in_postgres
-            copy(connection, shape.sites // len(NODES) - 1)
+    # This connection has no deadline and no transaction, and SQLite needs it to be the only one.
+    with create_engine(
+        database.url, poolclass=NullPool, isolation_level="AUTOCOMMIT"
+    ).connect() as connection:
+        copy = _copy_in_sqlite if database.is_sqlite else _copy_in_postgres
+        copy(connection, shape.sites // len(NODES) - 1)
 
 
 @contextmanager

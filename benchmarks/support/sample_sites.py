@@ -51,16 +51,26 @@ class _Site(FakeSite):
         super().__init__(database, NODES[number], heartbeat=DAY)
         self._number, self._pods = number, range(pods_each)
         self._versions, self._is_rolled_out = Counter[int](), False
+        self._runs_times: dict[tuple[str, str], str] = {}
+
+    def _keep_runs_times(self, container: Json) -> None:
+        """A run that showed other times in a later status would count as another crash."""
+        if "terminated" in container["state"]:
+            container.pop("lastState", None)
+        for run in (*container["state"].values(), *container.get("lastState", {}).values()):
+            for field in run.keys() & {"startedAt", "finishedAt"}:
+                key = run.get("containerID", container["containerID"]), field
+                run[field] = self._runs_times.setdefault(key, run[field])
 
     def _record(self, index: int, at: float) -> Json:
         """The pod's present version, dated `at`."""
-        record = pods.record(self.node, index, self._versions[index])
-        status = orjson.dumps(record.pop("Status")).decode()
-        status = _TIME.sub(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)), status)
-        text = orjson.dumps(record | {"Status": orjson.Fragment(status), "At": round(at * 1000)}).decode()
+        text = orjson.dumps(pods.record(self.node, index, self._versions[index])).decode()
+        text = _TIME.sub(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)), text)
         if self._is_rolled_out and index == 0:
             text = _DIGEST.sub(_NEW_DIGEST, _POS_IMAGE.sub(NEW_IMAGE, text))
-        return orjson.loads(text)
+        record: Json = orjson.loads(text) | {"At": round(at * 1000)}
+        self._keep_runs_times(record["Status"]["containerStatuses"][0])
+        return record
 
     def _crash(self, indexes: range, changes: int, at: float) -> None:
         records = []
@@ -98,7 +108,7 @@ class _Site(FakeSite):
 
 def _judge(database: Database, tracker: Tracker, now: float) -> None:
     assess(database, now, _RULES)
-    tracker.tick([{}], now)
+    tracker.tick([{"broker": None, "store": None}], now)
     tracker.search(now)
     while tracker.has_work:
         tracker.work(now)
