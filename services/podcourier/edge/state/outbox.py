@@ -35,7 +35,7 @@ class OutboxRow(NamedTuple):
 
 
 def _new_stream_id() -> str:
-    return secrets.token_hex(6)
+    return secrets.token_urlsafe(6)  # It is in every heartbeat and ack, and hex would be half as long again.
 
 
 def read_pods(connection: sqlite3.Connection) -> dict[str, Json]:

@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import logging
 import math
-import secrets
 import socket
 import time
 from contextlib import suppress
@@ -19,6 +18,7 @@ from podcourier.edge.identity.requests import Channel
 from podcourier.edge.identity.upkeep import Upkeep
 from podcourier.edge.state.errors import StateDamaged
 from podcourier.edge.uplink.delivery import Delivery
+from podcourier.edge.uplink.headers import new_conn
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
@@ -106,7 +106,7 @@ class Uplink:
         self.changed.set()
 
     async def _run_connection(self, login: Login) -> None:
-        conn, topics = secrets.token_hex(4), login.broker.topics
+        conn, topics = new_conn(), login.broker.topics
         up, down = topics.up(login.node), topics.down(login.node)
         keepalive = keepalive_for(self._heartbeat)
         will = aiomqtt.Will(up, self._delivery.bye(conn))
@@ -147,7 +147,7 @@ class Uplink:
                 async with asyncio.timeout(delivery.wake_at - time.monotonic()):
                     await self._wake.wait()
 
-    async def _receive(self, client: aiomqtt.Client, topic: str, conn: str) -> None:
+    async def _receive(self, client: aiomqtt.Client, topic: str, conn: int) -> None:
         delivery = self._delivery
         async for message in client.messages:
             if message.topic.value != topic and self._identity.channel:

@@ -88,7 +88,7 @@ class Delivery:
         self._reset_connection(None)
         outbox.counters.ran_s += _RUN_TIME_PER_START_S
 
-    def _reset_connection(self, conn: str | None) -> None:
+    def _reset_connection(self, conn: int | None) -> None:
         self._conn = conn
         self.refusal: str | None = None
         self.unanswered = 0
@@ -120,7 +120,7 @@ class Delivery:
         """With an older cloud, logs wait for its upgrade."""
         return bool(self._outbox.counters.logs_held) and LOGS_FEATURE in self.features.names
 
-    def connected(self, conn: str, now: float) -> None:
+    def connected(self, conn: int, now: float) -> None:
         self._reset_connection(conn)
         self._handshake_at(now)
 
@@ -128,7 +128,7 @@ class Delivery:
         self.state, self.features = DeliveryState.DISCONNECTED, CloudFeatures()
         self._in_flight.note_disconnected()
 
-    def bye(self, conn: str, clean: bool = False) -> bytes:
+    def bye(self, conn: int, clean: bool = False) -> bytes:
         """`clean`: the agent is stopping, and this is not its will."""
         keys = position(self._outbox.counters, conn) | {"bye": True}
         return self._encode_small(keys | {"clean": True} if clean else keys)

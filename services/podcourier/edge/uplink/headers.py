@@ -1,5 +1,6 @@
 """What a report says besides its records."""
 
+import secrets
 from typing import NamedTuple
 
 from podcourier.edge.state.counters import Counters
@@ -23,7 +24,7 @@ class Header(NamedTuple):
     def has_same_clock(self, now: float, wall: float) -> bool:
         return abs(self.wall - self.at - wall + now) < _CLOCK_JUMP_S
 
-    def keys(self, counters: Counters, conn: str | None, uptime: list[int] | None) -> Json:
+    def keys(self, counters: Counters, conn: int | None, uptime: list[int] | None) -> Json:
         """As it goes on the wire."""
         keys: Json = position(counters, conn) | {"n": self.n}
         if counters.replaces:
@@ -41,7 +42,12 @@ class Header(NamedTuple):
         return keys
 
 
-def position(counters: Counters, conn: str | None) -> Json:
+def new_conn() -> int:
+    """A connection's id is in every heartbeat and ack, and a number is shorter there than text."""
+    return secrets.randbits(32)
+
+
+def position(counters: Counters, conn: int | None) -> Json:
     return {"stream": counters.stream, "after": counters.acked, "conn": conn}
 
 

@@ -18,7 +18,7 @@ _SHORTEST_TIMEOUT_S = 5.0
 class SentReport(NamedTuple):
     report: FilledReport
     header: Header
-    conn: str | None
+    conn: int | None
 
     def is_answered_by(self, ack: Ack) -> bool:
         return (ack.conn, ack.n) == (self.conn, self.header.n)
