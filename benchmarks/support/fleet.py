@@ -98,7 +98,7 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
             return _header(node, counters.acked, counters.acked) | {"live": count == counters.held}
 
         while outbox.counters.held:
-            report = pack(outbox, header, DeliverySettings.max_report, "packed", latest)
+            report = pack(outbox, header, DeliverySettings.max_report, "packed", latest, may_group=True)
             after = report.last_seq
             latest.note_delivered(report.latest_ids)
             outbox.mark_sent(after)

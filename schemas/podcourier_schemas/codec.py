@@ -11,6 +11,7 @@ import msgpack
 import orjson
 from pydantic import BaseModel
 
+from podcourier_schemas.by_pod import BadGrouping, ungrouped
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import MIB, REPORT_UNPACKED_BYTES, REPORT_VALUES, REPORT_WIRE_BYTES
 
@@ -37,10 +38,13 @@ def encode(message: Mapping[str, Any] | BaseModel, encoding: Encoding = "packed"
     if encoding not in ("msgpack", "packed"):
         raise ValueError(f"{encoding!r} is not an encoding. Use packed, msgpack or json.")
     body: bytes = msgpack.packb(message)
-    if encoding == "msgpack":
-        return body
-    deflate = zlib.compressobj(zdict=_DICTIONARIES[-1])
-    return deflate.compress(body) + deflate.flush()
+    return body if encoding == "msgpack" else deflate(body)
+
+
+def deflate(body: bytes) -> bytes:
+    """Turn a message in msgpack into a packed one."""
+    compressor = zlib.compressobj(zdict=_DICTIONARIES[-1])
+    return compressor.compress(body) + compressor.flush()
 
 
 def encoding_of(payload: bytes) -> Encoding:
@@ -57,7 +61,7 @@ def encoding_of(payload: bytes) -> Encoding:
 
 
 def decode(payload: bytes) -> Json:
-    """Read a report, an ack or a feed message, in any encoding, as a plain mapping."""
+    """Read a report, an ack or a feed message, in any encoding, as a plain mapping with no `by_pod`."""
     return decode_sized(payload)[0]
 
 
@@ -70,7 +74,10 @@ def decode_sized(payload: bytes) -> tuple[Json, int]:
     message = _from_json(body) if encoding == "json" else _from_msgpack(body)
     if not isinstance(message, dict):
         raise DecodeError("the message is not an object")
-    return message, len(body)
+    try:
+        return message if message.get("by_pod") is None else ungrouped(message), len(body)
+    except BadGrouping as error:
+        raise DecodeError(f"the message's by_pod is not valid: {error}") from None
 
 
 def _inflate(payload: bytes) -> bytes:

@@ -13,6 +13,7 @@ DEFAULT_NAMESPACE = "default"
 # What a stuck edge tells a 0.1.0 cloud. It is short, since the heartbeat must pass a size limit.
 STUCK_SOURCE_ERROR = "stuck: changes do not arrive"
 LOGS_FEATURE = "logs"
+BY_POD_FEATURE = "by_pod"
 
 _NameOrEmpty = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=NAME_PATTERN)]
 _Name = Annotated[_NameOrEmpty, Field(min_length=1)]
@@ -127,6 +128,20 @@ class NodeInfo(_Message):
 # Records are checked one at a time, so that a bad one does not get the whole report rejected.
 _Records = Annotated[list[SkipValidation[PodStatusRequest]], Field(max_length=limits.REPORT_RECORDS)]
 _Logs = Annotated[list[SkipValidation[ContainerLog]], Field(max_length=limits.REPORT_LOGS)]
+_Indexes = Annotated[list[_Count], Field(max_length=limits.REPORT_RECORDS, fail_fast=True)]
+
+
+class ByPod(_Message):
+    """A report's `records`, `latest`, `live` and `node`, with each pod's records together."""
+
+    pods: Annotated[list[list[SkipValidation[PodStatusRequest]]], Field(fail_fast=True)]
+    """For each pod, its records in order, and then its record in `latest`."""
+    records: _Indexes | None = None
+    """For each record in order, the index of its pod in `pods`. It takes that pod's next record."""
+    latest: _Indexes | None = None
+    """The same, for the records that are then left."""
+    live: bool | None = False
+    node: SkipValidation[NodeInfo | None] = None
 
 
 class Report(_Message):
@@ -140,6 +155,8 @@ class Report(_Message):
     """The newest record of each pod in the backlog, sent ahead. These have no sequence numbers."""
     logs: _Logs | None = None
     """For a cloud that has named the feature `logs`. These have no sequence numbers either."""
+    by_pod: ByPod | None = None
+    """For a cloud that has named the feature `by_pod`. `decode` replaces it with the keys that it holds."""
     conn: _Text | _Count | None = None
     n: _Count | None = None
     replaces: str | None = None

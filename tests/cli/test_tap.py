@@ -9,6 +9,8 @@ from tests.support.programs import podcourier
 from tests.support.samples.sites import record, removal
 
 REPORT = {"stream": "s1", "after": 0, "records": [record("web", waiting="Error"), removal("db"), {"UID": 1}]}
+WEB, DB, BAD = REPORT["records"]
+BY_POD = {"stream": "s1", "after": 0, "by_pod": {"pods": [[BAD], [WEB], [DB]], "records": [1, 2, 0]}}
 
 
 def tapped(start, broker, messages, count, *flags):
@@ -35,7 +37,7 @@ def test_tap_decodes_each_encoding_and_survives_bad_payloads(start, mosquitto):
 def test_tap_shows_one_nodes_traffic_with_a_line_for_each_record(start, mosquitto):
     messages = [
         ("up/other", encode(REPORT)),
-        ("up/a", encode(REPORT)),
+        ("up/a", encode(BY_POD)),
         ("down/a", encode({"seq": 3, "\x1b[2J": 1}, "msgpack")),
         ("pods/a/default/web", encode(record("web"), "json")),
         ("pods/a/default/web", b""),

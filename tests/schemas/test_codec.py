@@ -64,7 +64,7 @@ def test_a_released_dictionary_never_changes(name):
     assert hashlib.sha256(content).hexdigest() == RELEASED_DICTIONARIES[name]
 
 
-@given(st.dictionaries(st.text(), values, max_size=20), st.sampled_from(ENCODINGS))
+@given(st.dictionaries(st.text().filter("by_pod".__ne__), values, max_size=20), st.sampled_from(ENCODINGS))
 def test_any_message_survives_the_trip(message, encoding):
     assert decode(encode(message, encoding)) == message
 

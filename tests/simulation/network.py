@@ -4,6 +4,7 @@ import heapq
 import itertools
 
 from podcourier_schemas import decode
+from tests.support.samples.wire import as_an_older_cloud_reads_it, is_by_pod
 
 START = 1_800_000_000
 
@@ -40,6 +41,7 @@ class Broker:
         self.in_flight = 0
         self.refuses_records = None  # Or what it does with a report that has some: "drop" or "disconnect".
         self.refused = 0
+        self.older_cloud_chance = 0.0  # That a report with `by_pod` meets a cloud that was rolled back.
 
     def _transmit(self, deliver, *message):
         rng = self._rng
@@ -54,6 +56,12 @@ class Broker:
 
     def report(self, edge, payload):
         if not (self.refuses_records and decode(payload).get("records")):
+            if (
+                self.older_cloud_chance
+                and is_by_pod(payload)
+                and self._rng.random() < self.older_cloud_chance
+            ):
+                payload = as_an_older_cloud_reads_it(payload)
             return self.up(edge.node, payload)
         self.refused += 1
         if self.refuses_records == "disconnect":

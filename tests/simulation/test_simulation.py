@@ -15,10 +15,11 @@ from podcourier.cloud.ingest.receiving.peers import PeerWatch
 from podcourier.cloud.ingest.receiving.shedding import Shares
 from podcourier.cloud.ingest.timing import changes
 from podcourier.cloud.ingest.transaction import Ingest
-from podcourier.edge.state.outbox import Outbox
+from podcourier.edge.state.outbox import OutboxRow
 from podcourier.edge.uplink.delivery import Delivery
 from podcourier.edge.uplink.in_flight import InFlight
 from podcourier.edge.uplink.stuck import StuckDetector
+from podcourier_schemas.by_pod import ungrouped
 from tests.simulation import episodes
 from tests.simulation.cloud import Store
 from tests.simulation.health import compare_live_and_late
@@ -75,7 +76,13 @@ SAFEGUARDS = {
         "False",
         "neither is refused",
     ),
-    "outdated records are Past": (Outbox._read, "if past:", "if False:", "stepped back|came back"),
+    "outdated records are Past": (
+        OutboxRow.record.fget,
+        "if self.past:",
+        "if False:",
+        "stepped back|came back",
+    ),
+    "by_pod keeps the order": (ungrouped, "in indexes]", "in sorted(indexes)]", "history"),
     "an ack has our conn": (Delivery.handle_ack, "ack.conn != self._conn or", "", "history|dropped"),
     "an ack answers a new report": (
         Delivery.handle_ack,
@@ -158,7 +165,7 @@ INCIDENT_SAFEGUARDS = {
 
 
 def _take_out(monkeypatch, function, safeguard, replacement):
-    source = textwrap.dedent(inspect.getsource(function))
+    source = textwrap.dedent(inspect.getsource(function)).removeprefix("@property\n")
     assert source.count(safeguard) == 1
     defined = {}
     exec(source.replace(safeguard, replacement), function.__globals__, defined)

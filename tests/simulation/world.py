@@ -35,6 +35,7 @@ class World:
         self.outbox_limit = rng.choice([NO_LIMIT, NO_LIMIT, NO_LIMIT, 700, 2500])
         self.edge = Edge(NODE, self, self._settings, self.outbox_limit)
         self.edge.has_logs = seed % 2 == 1
+        self.broker.older_cloud_chance = 0.5 if seed % 3 == 0 else 0
         self.clone = None
         self._may_damage = rng.sample(_DAMAGE, rng.choice([0, 0, 0, 1, 1, 5]))
         self.damage = set()
@@ -177,7 +178,8 @@ class World:
     def end_faults(self):
         """Also wait for the last delayed message to arrive."""
         broker = self.broker
-        broker.loss = broker.repeats = broker.long_delays = self.edge.kill_chance = 0
+        broker.loss = broker.repeats = broker.long_delays = broker.older_cloud_chance = 0
+        self.edge.kill_chance = 0
         broker.latency = 0.05
         for consumer in self.consumers:
             consumer.pause, consumer.kill_chance = 0.01, 0

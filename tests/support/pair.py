@@ -7,6 +7,7 @@ from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.edge.uplink.delivery import Delivery, DeliverySettings
+from podcourier.edge.uplink.headers import new_conn
 from podcourier_schemas import Ack, decode
 from tests.support.samples.sites import rows
 
@@ -27,7 +28,7 @@ class Pair:
             self.outbox, DeliverySettings(**settings), self.now, random.Random(0), sends_output
         )
         self.delivery.outbox_is_current = True
-        self.delivery.connected(f"{len(self.reports):08}", self.now)
+        self.delivery.connected(new_conn(), self.now)
 
     def see(self, *records):
         self.recorder.observe({record["UID"]: record for record in records}, START + self.now)

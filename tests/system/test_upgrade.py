@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from podcourier.edge.state.database import open_state
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from podcourier.link.identity.invitation import read_invitation
-from podcourier_schemas import decode
+from podcourier_schemas import decode, encode
+from podcourier_schemas.by_pod import grouped
 from tests.enroll.fleets import EnrolledFleet
 from tests.enroll.signer.boxes import Box, join_all, renew
 from tests.support.programs import (
@@ -24,6 +26,7 @@ from tests.support.programs import (
 )
 from tests.support.releases import RELEASES, installed_release
 from tests.support.samples.crashes import crashed, log_of
+from tests.support.samples.sites import record
 from tests.support.scripted import ScriptedSite, ask
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
@@ -93,6 +96,18 @@ def test_every_change_arrives_once_through_an_outage(
         assert ask(store, "SELECT outage_kind FROM node_history WHERE state = 'offline'") == [(None,)]
         assert ask(store, "SELECT offline FROM history ORDER BY id")[2:] == [(True,)] * 4
     assert edge.stop() == 0
+
+
+def test_an_older_cloud_takes_a_report_by_pod_for_a_heartbeat(old, start_cloud, mosquitto, subscribe, store):
+    start_cloud(store, program=old)
+    acks = subscribe("podcourier/v1/down/shop")
+    first = {"stream": "s1", "after": 0, "conn": 1, "records": [record("till")], "node": {"backlog": 5}}
+    restated = first | {"stream": "s2", "replaces": "s1", "live": True, "node": {"backlog": 0}}
+    for report in (first, grouped(restated, itemgetter("UID"))):
+        mosquitto.publish("podcourier/v1/up/shop", encode(report))
+    wait_until(lambda: len(acks.messages) == 2)
+    assert decode(acks.messages[1].payload) == {"stream": "s2", "seq": 0, "conn": 1, "n": None}
+    assert ask(store, "SELECT pods, backlog FROM nodes") == [(1, 5)]
 
 
 def test_a_log_waits_for_the_clouds_upgrade(old, start_cloud, start_edge, subscribe, site, store):

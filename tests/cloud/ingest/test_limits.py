@@ -45,6 +45,7 @@ def test_each_limit_is_named_and_holds_up_no_one_else(mosquitto, start, store):
             zlib.compress(msgpack.packb({"records": [[{}] * 60_000] * 250})),
             "limit of 1500000 values",
         ),
+        "by-pod": (encode({"stream": "s", "after": 0, "by_pod": {"pods": [], "records": [0]}}), "by_pod"),
         "records": (_report(*[{}] * (REPORT_RECORDS + 1)), f"at most {REPORT_RECORDS}"),
         "record": (_report(_with_status(message="x" * 61 * KIB)), "limit of 60 KiB"),
         "depth": (_report(_with_status(**_nested(RECORD_DEPTH))), f"limit of {RECORD_DEPTH}"),

@@ -12,8 +12,8 @@ from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
 from tests.support.samples.sites import record
 
 TEN_PODS = [record(f"pod-{number}") for number in range(10)]
-# Each way: the MQTT header and topic, a TLS record, and TCP/IP headers for the packet and for its ACK.
-HEADERS = 4 + len("podcourier/v1/down/shop-0417") + 22 + 2 * 52
+# Each way: the MQTT header and topic, a TLS record, and half of the TCP/IP headers of three packets.
+HEADERS = 4 + len("podcourier/v1/down/shop-0417") + 22 + 3 * 52 // 2
 
 
 def _files(folder):
@@ -32,7 +32,7 @@ def test_f09_ten_idle_minutes_write_nothing(pair, tmp_path, is_online):
     assert (pair.disk.total_changes, _files(tmp_path)) == before
 
 
-def test_f15_an_idle_day_sends_one_restatement_and_stays_under_1_3_mb(pair):
+def test_f15_an_idle_day_sends_one_restatement_and_stays_under_1_02_mb(pair):
     pair.see(*TEN_PODS)
     pair.settle()
     pair.reports.clear()
@@ -40,7 +40,7 @@ def test_f15_an_idle_day_sends_one_restatement_and_stays_under_1_3_mb(pair):
     pair.run(DAY_S)
     sent = [record for report in map(decode, pair.reports) for record in report.get("records", ())]
     assert [record["Restated"] for record in sent] == [True] * 10
-    assert sum(len(message) + HEADERS for message in pair.reports + pair.acks) < 1_300_000
+    assert sum(len(message) + HEADERS for message in pair.reports + pair.acks) < 1_020_000
     assert pair.rows("SELECT count(*) FROM history") == [(10,)]
     assert pair.rows("SELECT state, reason FROM node_history") == [("online", "reporting")]
 

@@ -35,14 +35,6 @@ def test_a_cloud_that_was_rolled_back_has_no_features(unanswered, keys):
     assert answer(unanswered, report, **keys) == frozenset()
 
 
-def test_a_roll_back_under_a_live_connection_shows_in_the_next_ack_of_records(unanswered):
-    unanswered.see(record("web"))
-    for _ in range(2):
-        answer(unanswered, unanswered.step(), features=["zstd"])
-    unanswered.see(record("web", restarts=1))
-    assert answer(unanswered, unanswered.step()) == frozenset()
-
-
 def test_features_end_with_their_connection(unanswered):
     report = unanswered.step()
     answer(unanswered, report, features=["zstd"])

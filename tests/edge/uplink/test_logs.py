@@ -179,7 +179,7 @@ def test_a_cloud_that_is_rolled_back_under_a_live_link_confirms_no_log(pair, mon
     assert stored(pair) == ["one"]
 
 
-def test_a_cloud_that_takes_logs_costs_a_report_no_more_bytes(pair):
+def test_the_clouds_features_cost_a_report_no_more_bytes(pair):
     for restarts in range(3):
         pair.see(record("web", restarts=restarts))
         pair.settle()

@@ -23,11 +23,11 @@ from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
-from podcourier_schemas.messages import LOGS_FEATURE
+from podcourier_schemas.messages import BY_POD_FEATURE, LOGS_FEATURE
 from podcourier_schemas.normalize import normalize
 
 # An older cloud drops the keys that it does not know, so an edge waits to see a feature named here.
-FEATURES = (LOGS_FEATURE,)
+FEATURES = (LOGS_FEATURE, BY_POD_FEATURE)
 _indexed_values = attrgetter(*POD_INDEXED_COLUMNS)
 
 

@@ -19,9 +19,14 @@ def encode_value(fields: Json) -> bytes:
     return _checksum(body) + body
 
 
-def decode_value(stored: object) -> Json:
+def checked_value(stored: object) -> bytes:
     body = stored[CHECKSUM_BYTES:] if isinstance(stored, bytes) else b""
-    if not body or stored != _checksum(body) + body:
+    intact = _checksum(body) + body
+    if not body or stored != intact:
         raise StateDamaged("a stored value fails its checksum")
-    fields: Json = msgpack.unpackb(body)
+    return intact
+
+
+def decode_value(stored: object) -> Json:
+    fields: Json = msgpack.unpackb(checked_value(stored)[CHECKSUM_BYTES:])
     return fields

@@ -10,10 +10,9 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from podcourier.edge.state.checksums import CHECKSUM_BYTES, decode_value, encode_value
+from podcourier.edge.state.checksums import CHECKSUM_BYTES, checked_value, decode_value, encode_value
 from podcourier.edge.state.counters import Counters, read_counters
 from podcourier.edge.state.errors import DiskFault, StateDamaged, translate_errors
 from podcourier.edge.state.logs.queue import LogWriter, WaitingLog, logged_runs, oldest_logs
@@ -28,10 +27,32 @@ _UPSERT_POD = (
 )
 
 
-class OutboxRow(NamedTuple):
+@dataclass(slots=True, order=True)
+class OutboxRow:
+    """It keeps the record as stored, since a decoded one takes several times the memory."""
+
     id: int
-    size: int
-    record: Json
+    uid: str
+    restated: bool
+    past: bool
+    stored: bytes
+    daily: bool  # The stream is the daily restatement.
+
+    @property
+    def size(self) -> int:
+        return len(self.stored) - CHECKSUM_BYTES
+
+    @property
+    def record(self) -> Json:
+        record = decode_value(self.stored)
+        if self.restated:
+            record["Restated"] = True
+        if self.restated and self.daily:  # The cloud has dated it before.
+            record.pop("Uptime", None)
+            record.pop("Missed", None)
+        if self.past:
+            record["Past"] = True
+        return record
 
 
 def _new_stream_id() -> str:
@@ -160,21 +181,14 @@ class Outbox:
     def _read(self, condition: str, parameters: list[int], room: int, at_least: int) -> list[OutboxRow]:
         """The first rows that meet `condition` and fit in `room` bytes. The last parameter is the LIMIT."""
         chosen: list[OutboxRow] = []
-        query = f"SELECT id, restated, past, record FROM outbox WHERE {condition} ORDER BY id LIMIT ?"
+        query = f"SELECT id, uid, restated, past, record FROM outbox WHERE {condition} ORDER BY id LIMIT ?"
         with translate_errors():
-            for row_id, restated, past, stored in self._db.execute(query, parameters):
-                record, size = decode_value(stored), len(stored) - CHECKSUM_BYTES
-                room -= size
+            for row_id, uid, restated, past, stored in self._db.execute(query, parameters):
+                row = OutboxRow(row_id, uid, restated, past, checked_value(stored), self.counters.daily)
+                room -= row.size
                 if room < 0 and len(chosen) >= at_least:
                     break
-                if restated:
-                    record["Restated"] = True
-                if restated and self.counters.daily:  # The cloud has dated it before.
-                    record.pop("Uptime", None)
-                    record.pop("Missed", None)
-                if past:
-                    record["Past"] = True
-                chosen.append(OutboxRow(row_id, size, record))
+                chosen.append(row)
         return chosen
 
     def oldest(self, room: int, most: int) -> list[OutboxRow]:

@@ -33,12 +33,12 @@ from podcourier.edge.uplink.clones import CloneDetector
 from podcourier.edge.uplink.features import CloudFeatures
 from podcourier.edge.uplink.headers import Header, node_keys, position
 from podcourier.edge.uplink.in_flight import InFlight, SentReport
-from podcourier.edge.uplink.packing import pack
+from podcourier.edge.uplink.packing import FilledReport, pack
 from podcourier_schemas import Ack, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB
-from podcourier_schemas.messages import LOGS_FEATURE
+from podcourier_schemas.messages import BY_POD_FEATURE, LOGS_FEATURE
 
 DAY_S = 86_400
 _DAILY_JITTER = 0.1
@@ -189,9 +189,17 @@ class Delivery:
                 self._last_acked = last
                 self._in_flight.note_round_trip(last, now)
         sent = self._in_flight.sent
-        if sent and sent.report.logs and sent.is_answered_by(ack) and ack.lacks is None:
-            self.features.note_logs_ignored()
+        if sent and sent.is_answered_by(ack):
+            self._note_ignored_features(sent.report, ack)
         self._in_flight.note_ack(ack, has_advanced, now)
+
+    def _note_ignored_features(self, report: FilledReport, ack: Ack) -> None:
+        """The cloud may have been rolled back since it named them."""
+        if report.logs and ack.lacks is None:
+            self.features.note_ignored(LOGS_FEATURE)
+        if report.is_by_pod and ack.seq < report.last_seq:
+            self.features.note_ignored(BY_POD_FEATURE)
+            self._last_acked = None  # Its `node` and `live` were ignored with it.
 
     def _start_new_stream(
         self, replaces: str | None, now: float, daily: bool = False, may_repeat: bool = False
@@ -246,6 +254,7 @@ class Delivery:
             self._settings.encoding,
             self._in_flight.latest,
             self._in_flight.logs if self._has_logs_to_send else None,
+            may_group=BY_POD_FEATURE in self.features.names,
         )
         self._outbox.mark_sent(report.last_seq)
         header = self._header(report.records, now, wall)
@@ -282,7 +291,7 @@ class Delivery:
             and acked is self._last_sent  # After an unanswered report, the cloud may have either `node`.
             and acked.node == node
             and counters.acked > 0
-            and not self.features.must_ask(counters, count > 0)
+            and not self.features.must_ask(counters)
             and acked.has_same_clock(now, wall)
         )
         cloud_has_runs = acked and acked is self._last_sent and acked.node.get("runs") == node.get("runs")

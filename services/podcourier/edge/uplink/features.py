@@ -16,9 +16,8 @@ class CloudFeatures:
         self.names: frozenset[str] = frozenset()
         self._sent_n = 0  # The number of the last report sent.
         self._settled_n = 0  # Only an ack above this number may change `names`.
-        self._asked_n = self._asked_log_id = (
-            0  # The last report with `node`, and the newest log at that time.
-        )
+        self._asked_n = 0  # The last report with `node`.
+        self._asked_log_id = 0  # The newest log at that time.
 
     def note_sent(self, header: Header, counters: Counters) -> None:
         self._sent_n = header.n
@@ -31,12 +30,12 @@ class CloudFeatures:
         if ack.n and self._settled_n < ack.n <= self._sent_n:
             self.names, self._settled_n = frozenset(ack.features or ()), ack.n
 
-    def note_logs_ignored(self) -> None:
-        self.names -= {LOGS_FEATURE}
+    def note_ignored(self, name: str) -> None:
+        self.names -= {name}
 
-    def must_ask(self, counters: Counters, has_records: bool) -> bool:
-        """Whether the next report needs `node`. Logs that are sent do not: their ack shows if they were taken."""
-        if counters.logs_held and LOGS_FEATURE not in self.names:
-            has_new_log = counters.last_log_id != self._asked_log_id
-            return has_new_log or self._sent_n - self._asked_n >= _REPORTS_BETWEEN_ASKING
-        return has_records and bool(self.names - {LOGS_FEATURE})
+    def must_ask(self, counters: Counters) -> bool:
+        """Whether the next report needs `node`. One that uses a feature does not: its ack shows if that worked."""
+        if not counters.logs_held or LOGS_FEATURE in self.names:
+            return False
+        has_new_log = counters.last_log_id != self._asked_log_id
+        return has_new_log or self._sent_n - self._asked_n >= _REPORTS_BETWEEN_ASKING

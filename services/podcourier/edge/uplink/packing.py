@@ -1,19 +1,27 @@
 """Fills one report from the outbox, up to a size that the broker lets through."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import NamedTuple
+
+import msgpack
 
 from podcourier.edge.state.outbox import Outbox, OutboxRow
 from podcourier.edge.uplink.latest import LatestQueue
 from podcourier.edge.uplink.logs import ChosenLog, LogSender
 from podcourier_schemas import encode
-from podcourier_schemas.codec import Encoding
+from podcourier_schemas.by_pod import grouped
+from podcourier_schemas.codec import Encoding, deflate
 from podcourier_schemas.kubernetes import Json
+from podcourier_schemas.limits import MIB
 
 _MOST_RECORDS = 2000
-# Records compress better than this, but the cloud would keep other sites waiting over a fuller report.
+_MOST_UNPACKED = 4 * MIB  # The cloud would keep other sites waiting over a fuller report.
+# First guesses. A report that comes out too large is packed again with less.
 _COMPRESSION_RATIO = 4
+_COMPRESSION_RATIO_BY_POD = 24
+_uid, _record = attrgetter("uid"), attrgetter("record")
 
 
 class FilledReport(NamedTuple):
@@ -22,6 +30,7 @@ class FilledReport(NamedTuple):
     last_seq: int
     latest_ids: frozenset[int]  # The outbox ids that go ahead of the backlog, in the key `latest`.
     logs: Sequence[ChosenLog] = ()
+    is_by_pod: bool = False
 
     @property
     def is_smallest(self) -> bool:
@@ -34,6 +43,26 @@ def _fitting(rows: list[OutboxRow], room: int) -> list[OutboxRow]:
     return rows[: max(count, 1)]
 
 
+def _first_room(outbox: Outbox, limit: int, encoding: Encoding, may_group: bool) -> int:
+    if encoding != "packed":
+        return limit
+    ratio = _COMPRESSION_RATIO_BY_POD if may_group and outbox.has_past() else _COMPRESSION_RATIO
+    return min(limit * ratio, _MOST_UNPACKED)
+
+
+def _are_apart(rows: list[OutboxRow]) -> bool:
+    """Whether some pod's records have another's between them."""
+    runs = [uid for uid, _ in groupby(rows, _uid)]
+    return len(set(runs)) < len(runs)
+
+
+def _encode(keys: Json, lists: dict[str, list[OutboxRow]], encoding: Encoding, is_by_pod: bool) -> bytes:
+    if encoding != "packed":
+        return encode(keys | {key: list(map(_record, rows)) for key, rows in lists.items()}, encoding)
+    report = grouped(keys | lists, _uid) if is_by_pod else keys | lists
+    return deflate(msgpack.packb(report, default=_record))  # Only one record is decoded at a time.
+
+
 def pack(
     outbox: Outbox,
     header: Callable[[int], Json],
@@ -41,10 +70,11 @@ def pack(
     encoding: Encoding,
     queue: LatestQueue,
     log_sender: LogSender | None = None,
+    may_group: bool = False,
 ) -> FilledReport:
     """`header` takes the number of records in the report, and returns the report's other keys."""
     counters = outbox.counters
-    room = limit * (_COMPRESSION_RATIO if encoding == "packed" else 1)
+    room = _first_room(outbox, limit, encoding, may_group)
     while True:
         rows = outbox.oldest(room, _MOST_RECORDS)
         latest, logs = [], []
@@ -61,13 +91,11 @@ def pack(
         # A check's output applies to its pod's last status, so it must not arrive before that.
         if len(rows) < counters.held:
             logs = [each for each in logs if "Run" in each.log]
-        report = header(len(rows)) | {"records": [row.record for row in rows]}
-        if latest:
-            report["latest"] = [row.record for row in latest]
-        if logs:
-            report["logs"] = [each.log for each in logs]
-        payload, latest_ids = encode(report, encoding), frozenset(row.id for row in latest)
-        filled = FilledReport(payload, len(rows), counters.acked + len(rows), latest_ids, logs)
+        keys = header(len(rows)) | ({"logs": [each.log for each in logs]} if logs else {})
+        lists = {"records": rows} | ({"latest": latest} if latest else {})
+        is_by_pod = may_group and encoding == "packed" and _are_apart(rows + latest)
+        payload, latest_ids = _encode(keys, lists, encoding, is_by_pod), frozenset(row.id for row in latest)
+        filled = FilledReport(payload, len(rows), counters.acked + len(rows), latest_ids, logs, is_by_pod)
         if len(payload) <= limit or filled.is_smallest:
             return filled
         used = sum(row.size for row in rows + latest) + sum(each.size for each in logs)

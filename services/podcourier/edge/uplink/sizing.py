@@ -15,7 +15,7 @@ from podcourier_schemas.limits import KIB
 
 _FIRST_PACE = 16 * KIB
 _SLOWEST_PACE = 2 * KIB
-_PACE_GROWTH = 4
+_PACE_GROWTH = 8  # From the first pace to the default limit in one step, since a fuller report packs better.
 _REPORT_TIME_S = (1.0, 4.0)  # One heartbeat, within these bounds.
 _MOST_DELIVERIES_BEFORE_GROWING = 64
 
