@@ -1,19 +1,26 @@
 """No call to the database waits for ever, and long work still finishes."""
 
+import itertools
 import sqlite3
-from contextlib import closing
+from collections import namedtuple
+from contextlib import closing, suppress
 
+import psycopg
 import pytest
 
+from podcourier.cloud.store import bulk
 from podcourier.cloud.store.database import Database, open_store, prepare
 from podcourier.cloud.store.drivers.deadlines import Deadlines
 from podcourier.cloud.store.drivers.timed_connection import TimedConnection
 from podcourier.cloud.store.errors import StoreLocked, StoreUnavailable
 from podcourier.cloud.store.leadership import leader_lock
+from podcourier.cloud.store.schema import tables
 from tests.support.network.relay import Relay
+from tests.support.programs import wait_until
 from tests.support.samples.sites import FakeSite, record, rows
 
 _SHORT = Deadlines(silence=0.5, lock=0.1, sqlite_lock=0.1, work=0.2)
+_Setting = namedtuple("_Setting", "name value")
 
 
 @pytest.fixture
@@ -110,3 +117,64 @@ def test_sqlite_running_out_of_memory_is_blamed_on_no_site(sqlite_database):
     with pytest.raises(StoreUnavailable, match="out of memory"):
         FakeSite(sqlite_database, "shop").report(record("web"))
     assert rows(sqlite_database, "SELECT * FROM rejects") == []
+
+
+def _server_ends(pid, db):
+    """It does not raise, since the failed transaction's own error would hide that."""
+    query = "SELECT 1 FROM pg_stat_activity WHERE pid = %s"
+    with psycopg.connect(db, autocommit=True) as admin, suppress(AssertionError):
+        return wait_until(lambda: not admin.execute(query, [pid]).fetchall(), timeout=20)
+    return False
+
+
+def test_a_writer_that_freezes_at_any_point_of_an_insert_loses_its_locks(postgres, monkeypatch):
+    open_store(db := postgres.new_database()).close()
+    exchanges, ended = itertools.count(), []
+
+    def freeze_once(connection, *arguments, wait=TimedConnection.wait, **keywords):
+        if next(exchanges) == len(ended):
+            ended.append(_server_ends(connection.server_pid, db))
+        return wait(connection, *arguments, **keywords)
+
+    with closing(Database(db, deadlines=Deadlines(idle_in_transaction=0.2))) as database:
+        while not rows(database, "SELECT 1 FROM settings WHERE name = 'a'"):
+            exchanges = itertools.count()
+            with suppress(StoreUnavailable), database.writing() as connection, monkeypatch.context() as patch:
+                patch.setattr(TimedConnection, "wait", freeze_once)
+                bulk.insert(connection, tables.settings, [_Setting("a", "b")])
+    assert set(ended) == {True}
+
+
+def _freeze_between_two_rows(driver, freeze):
+    def values():
+        yield [1]
+        freeze()
+        yield [2]
+
+    driver.cursor().executemany("SELECT %s", values())
+
+
+def _freeze_before_reading_a_long_answer(driver, freeze):
+    driver.pgconn.send_query(b"SELECT repeat('x', 1000) FROM generate_series(1, 100000)")
+    freeze()
+    driver.execute("SELECT 1")
+
+
+@pytest.mark.parametrize("work", [_freeze_between_two_rows, _freeze_before_reading_a_long_answer])
+def test_a_writer_that_freezes_within_a_call_loses_its_locks(postgres, work):
+    db, ended = postgres.new_database(), []  # On a slow machine, the session may end before the freeze.
+    with (
+        closing(Database(db, deadlines=Deadlines(idle_in_transaction=0.5))) as database,
+        pytest.raises(StoreUnavailable),
+        database.writing() as connection,
+    ):
+        driver = connection.connection.driver_connection
+        work(driver, lambda: ended.append(_server_ends(driver.server_pid, db)))
+    assert all(ended)
+
+
+def test_text_stays_text_in_a_statement_for_many_rows(database):
+    settings = [_Setting("a", "it's 100%s; \\' --"), _Setting("b", "$1 %(name)s")]
+    with database.writing() as connection:
+        connection.execute(tables.settings.insert(), [each._asdict() for each in settings])
+    assert rows(database, "SELECT name, value FROM settings WHERE name < 'c' ORDER BY 1") == settings

@@ -6,6 +6,9 @@ Times are Unix milliseconds.
 Core's executemany would cost more than the database's own work, so this module uses the driver's cursor.
 sqlite3 releases the GIL for each statement and each fetched row, and can wait long to get it back from a
 busy thread. So an INSERT holds many rows, and a SELECT returns all its rows as one JSON value.
+
+On Postgres each call is one statement. A COPY would keep its locks if the client went mute, since no time-out of
+the server ends it.
 """
 
 import inspect
@@ -93,10 +96,6 @@ def insert(
                 flat = list(chain.from_iterable(values[start : start + count]))
                 cursor.execute(_sqlite_insert(table, names, count, on_conflict), flat)
                 start += count
-    elif if_exists == "fail":
-        with cursor.copy(f"COPY {table.name} ({listed}) FROM STDIN") as copy:
-            for row in values:
-                copy.write_row(row)
     else:
         source = f"SELECT {listed} FROM json_populate_recordset(NULL::{table.name}, %b::json)"
         document = orjson.dumps([dict(zip(names, row, strict=True)) for row in values]).decode()

@@ -8,8 +8,8 @@ session last ran a query, on its own clock: the query is both this member's hear
 others'. While another member is silent:
 
 - this one takes every report, and not only its share. It is safe for two members to store one report.
-- it ends any session of ours that blocks another while it waits for its client. A time-out on the server
-  would not do: none but `transaction_timeout`, which is new in Postgres 17, interrupts a stalled COPY.
+- it ends any session of ours that blocks another while it waits for its client. The server's time-out
+  would end it too, but only after ten seconds.
 
 A member that cannot reach Postgres has no session there for the others to watch. It leaves the shared
 subscription itself.

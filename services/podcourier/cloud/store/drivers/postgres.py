@@ -121,6 +121,8 @@ def _settings_query(deadlines: Deadlines, writing: bool) -> str:
         settings.append("set_config('statement_timeout', '0', true)")  # A migration must be able to finish.
     if writing:  # An ack promises that the commit is on disk. Every value but "off" waits for that.
         settings.append(unless_set("synchronous_commit", "off", "on"))
+        # Nothing else ends a session that waits for a frozen client to read a long answer.
+        settings.append(unless_set("tcp_user_timeout", "0", round(deadlines.idle_in_transaction * 1000)))
     return f"SELECT pg_backend_pid(), {', '.join(settings)}"
 
 

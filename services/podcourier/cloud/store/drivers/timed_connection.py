@@ -10,11 +10,12 @@ the server has been silent for a while, a second connection asks it about the fi
 """
 
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import psycopg
-from psycopg.abc import PQGen
+from psycopg.abc import Params, PQGen
 
 from podcourier.cloud.store.drivers.deadlines import Deadlines
 
@@ -28,6 +29,13 @@ class _Unanswered(psycopg.OperationalError):
     pass
 
 
+class _Cursor(psycopg.Cursor[tuple[Any, ...]]):
+    def executemany(self, query: Any, params_seq: Iterable[Params], *, returning: bool = False) -> None:
+        """Send one message. psycopg would use a pipeline, in which a client that goes mute keeps its locks."""
+        bind = psycopg.ClientCursor(self.connection).mogrify
+        self.execute(cast(Any, ";".join(bind(query, params) for params in params_seq)), prepare=False)
+
+
 class TimedConnection(psycopg.Connection[tuple[Any, ...]]):
     deadlines = Deadlines()
     server_pid: int | None = None  # Of this transaction. While it is unknown, silence alone fails a call.
@@ -35,7 +43,7 @@ class TimedConnection(psycopg.Connection[tuple[Any, ...]]):
 
     @classmethod
     def open(cls, options: dict[str, Any], deadlines: Deadlines) -> Self:
-        connection = cls.connect(**options)
+        connection = cls.connect(**options, cursor_factory=_Cursor)
         connection._options, connection.deadlines = options, deadlines
         return connection
 
