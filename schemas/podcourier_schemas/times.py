@@ -33,6 +33,7 @@ def from_milliseconds(milliseconds: int) -> datetime:
     return EPOCH + timedelta(milliseconds=milliseconds)
 
 
+@lru_cache(maxsize=1024)
 def to_milliseconds(text: str | None) -> int | None:
     instant = parse_time(text) if text else None
     if instant is None or instant.year == 1:  # That is how Go writes a time that is not set.

@@ -1,7 +1,7 @@
 """Says in one line why a pod is down: what befell the pod, and then each container that fails."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import exit_code, exit_in
@@ -66,18 +66,25 @@ def _container_part(container: Json, status: Json, may_complete: bool) -> _Part 
     return f"{text}, and last {_describe_exit(last)}" if last and exit_code(last) else text, message
 
 
+def _failing(
+    containers: Iterable[Json], status: Json, outputs: Mapping[str, str], may_complete: bool
+) -> list[_Part]:
+    parts: list[_Part] = []
+    for container in containers:
+        if part := _container_part(container, status, may_complete):
+            name = container.get("name") or "?"
+            parts.append((f"container {name} {part[0]}", outputs.get(name, part[1])))
+    return parts
+
+
 def _container_parts(status: Json, traits: Traits, outputs: Mapping[str, str]) -> list[_Part]:
-    apps = status.get("containerStatuses") or ()
-    inits = [
-        each
-        for each in status.get("initContainerStatuses") or ()
-        if exit_code(exit_in(each) or {"exitCode": 1})
-    ]
-    found = [(each, _container_part(each, status, may_complete=True)) for each in (*inits, *apps)]
-    if Traits.KEEPS_RUNNING in traits or not any(part for _, part in found):
-        found[len(inits) :] = [(each, _container_part(each, status, may_complete=False)) for each in apps]
-    named = [(each.get("name") or "?", *part) for each, part in found if part]
-    return [(f"container {name} {what}", outputs.get(name, message)) for name, what, message in named]
+    """An app container that has completed is named only if it should keep running, or if nothing else fails."""
+    apps, parts = status.get("containerStatuses") or (), []
+    if inits := status.get("initContainerStatuses"):
+        unfinished = (each for each in inits if exit_code(exit_in(each) or {"exitCode": 1}))
+        parts = _failing(unfinished, status, outputs, may_complete=True)
+    parts += _failing(apps, status, outputs, may_complete=Traits.KEEPS_RUNNING not in traits)
+    return parts or _failing(apps, status, outputs, may_complete=False)
 
 
 def _condition_part(status: Json) -> _Part:

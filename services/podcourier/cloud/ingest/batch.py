@@ -55,9 +55,8 @@ class Batch:
         self._newest_stored = {name: node.timeline.newest for name, node in nodes.items()}
         self.removed: dict[str, set[str]] = defaultdict(set)
         self.rejects: dict[str, list[Reject]] = defaultdict(list)
-        self.touched: dict[str, set[PodName]] = defaultdict(
-            set
-        )  # The pods whose rows are written or removed.
+        # The pods whose rows are written or removed.
+        self.touched: dict[str, set[PodName]] = defaultdict(set)
 
     def apply(self, message: DecodedMessage) -> Json | None:
         """Return the ack, which may be sent only after the commit."""

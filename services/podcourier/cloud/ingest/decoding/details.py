@@ -11,6 +11,7 @@ from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import OOM_KILLED, exit_in
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
+from podcourier_schemas.restart_policy import is_sidecar
 from podcourier_schemas.times import to_milliseconds
 
 _KINDS = (
@@ -44,16 +45,17 @@ def _digest(content: str) -> int:
 
 
 def _container(name: str | None, kind: str, spec: Json, status: Json) -> ContainerRow:
-    states = status.get("state") or _EMPTY
-    state = next((key for key in ("waiting", "terminated", "running") if states.get(key) is not None), None)
-    detail = states[state] if state else _EMPTY
+    states, state, detail = status.get("state") or _EMPTY, None, _EMPTY
+    for key in ("waiting", "terminated", "running"):
+        if states.get(key) is not None:
+            state, detail = key, states[key]
+            break
     # A container that waits or runs again still shows how its last run ended.
-    last_state = status.get("lastState") or _EMPTY
-    ended = detail if state == "terminated" else last_state.get("terminated") or _EMPTY
+    ended = detail if state == "terminated" else exit_in(status, "lastState") or _EMPTY
     started_at = to_milliseconds(detail.get("startedAt"))
     return ContainerRow(
         name=name,
-        kind="sidecar" if kind == "init" and spec.get("restartPolicy") == "Always" else kind,
+        kind="sidecar" if kind == "init" and is_sidecar(spec) else kind,
         image=spec.get("image") or status.get("image") or None,
         image_id=status.get("imageID") or None,
         state=state,

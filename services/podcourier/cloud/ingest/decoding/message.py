@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from podcourier.cloud.ingest.decoding.logs import DecodedLog, decode_log
-from podcourier.cloud.ingest.decoding.record import DecodedRecord, decode_record
+from podcourier.cloud.ingest.decoding.record import DecodedRecord, decode_records
 from podcourier.cloud.ingest.decoding.rejects import Reject, reject, reject_for_error
 from podcourier.cloud.ingest.nodes.state import conn_text
 from podcourier.text.terminal import printable
@@ -66,8 +66,8 @@ class DecodedMessage:
         next_records = records[len(self.records) : len(self.records) + count]
         next_latest = latest[len(self.latest) : len(self.latest) + count - len(next_records)]
         try:
-            self.records += [decode_record(self.node, each, may_be_past=True) for each in next_records]
-            self.latest += [decode_record(self.node, each, may_be_past=False) for each in next_latest]
+            self.records += decode_records(self.node, next_records, may_be_past=True)
+            self.latest += decode_records(self.node, next_latest, may_be_past=False)
         except Exception as error:  # noqa: BLE001 - a bug that one site triggers must not stop the others.
             self.report, self.records, self.latest, self.rejected = None, [], [], reject_for_error(error)
             return

@@ -55,7 +55,7 @@ class HistoryBudget:
 
 
 def _size(row: Iterable[object]) -> int:
-    text = "".join([value for value in row if isinstance(value, str)])
+    text = "".join([value for value in row if type(value) is str])
     return _ROW_BYTES + (len(text) if text.isascii() else len(text.encode(errors="replace")))
 
 
