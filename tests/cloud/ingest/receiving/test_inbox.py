@@ -1,5 +1,7 @@
 import itertools
 
+import pytest
+
 from podcourier.cloud.ingest.receiving.inbox import BYTES_PER_NODE, Inbox
 from podcourier_schemas import encode
 from tests.support.samples.sites import record
@@ -44,3 +46,41 @@ def test_one_nodes_messages_keep_their_order():
         assert inbox.waiting_since() == {"shop": len(order)}
         order += [message.report.n for message in inbox.take_batch()]
     assert order == [None, 1, None, 2]
+
+
+def _drained(inbox, between_batches):
+    batches = []
+    while inbox:
+        batches.append([(each.node, each.report.n, each.records) for each in inbox.take_batch()])
+        between_batches()
+    return batches
+
+
+@pytest.mark.parametrize("steps", [1, 1000])
+def test_decoding_ahead_changes_no_batch_wherever_it_stops(steps):
+    plain, ahead = _inbox(), _inbox()
+    for inbox in (plain, ahead):
+        for number in range(20):
+            inbox.add(f"shop-{number}", BIG, 0)
+            inbox.add(f"shop-{number}", _heartbeat(number), 1)
+
+    def decode_ahead():
+        checks = itertools.count()
+        ahead.decode_ahead(lambda: next(checks) > steps)
+
+    assert _drained(ahead, decode_ahead) == _drained(plain, lambda: None)
+
+
+def test_decoding_ahead_holds_one_batch_and_leaves_it_waiting():
+    clock = itertools.count()
+    inbox = Inbox(lambda: next(clock) * 0.0001)
+    for number in range(200):
+        inbox.add(f"behind-{number}", BIG, 0)
+    for _ in range(3):
+        inbox.decode_ahead(lambda: False)
+    assert len(inbox) == len(inbox.waiting_since()) == 200
+    ahead = next(clock)
+    inbox.take_batch()
+    assert next(clock) == ahead + 1, "the batch was decoded already"
+    inbox.take_batch()
+    assert next(clock) == 2 * ahead + 2, "the next one was not"

@@ -226,7 +226,8 @@ class Consumer:
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
         messages = self._wills.sift(self._inbox.take_batch())
-        outcome = self._ingest.store(messages, time.time())
+        with self._inbox.decoding_ahead():
+            outcome = self._ingest.store(messages, time.time())
         self._inbox.settle(outcome, time.monotonic())
         self._stats.reports += len(messages)
         self._stats.records += outcome.records

@@ -2,11 +2,16 @@
 
 Nodes take turns, and small messages have a lane of their own. A report that takes long to decode is decoded over
 several turns. A node that has had more than its share is paused: see `shedding.py`.
+
+The database works without the GIL, so a second thread decodes the next messages while a batch is stored.
 """
 
+import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 from podcourier.cloud.ingest.decoding import DecodedMessage
@@ -22,7 +27,7 @@ _LANE_BYTES = 2 * MIB  # Decompressed bytes that one batch takes from each lane.
 _TURN_S = 0.02  # A batch takes no further message from a node once its messages are this much work.
 _DECODING_TURN_S = 0.1
 _RECORDS_AT_ONCE = 100
-_HALF_DECODED_BYTES = 32 * MIB  # Decompressed. Past it, a report is decoded in one turn, to bound the memory.
+_STARTED_BYTES = 32 * MIB  # Decompressed. Past it, a report is decoded in one turn, to bound the memory.
 
 
 class _Queued(NamedTuple):
@@ -40,7 +45,7 @@ class Inbox:
         # A node with queued messages is in one of two lanes, by the size of its next message.
         self._small: deque[str] = deque()
         self._large: deque[str] = deque()
-        self._half_decoded: dict[str, Work] = {}  # Each is still the first of its node's queue.
+        self._started: dict[str, Work] = {}  # Decoded in part or in full, and still the first of its queue.
         # A paused node has no queue: only its newest message, and when the pause's first one arrived.
         self._paused_until: dict[str, float] = {}
         self._newest: dict[str, tuple[bytes, float]] = {}
@@ -81,12 +86,42 @@ class Inbox:
             self._lane(node).append(node)
         return [work.message for work in self._batch]
 
+    @contextmanager
+    def decoding_ahead(self) -> Iterator[None]:
+        """Decode for the next batch until the block ends. The block must not use the inbox."""
+        if not self:
+            yield
+            return
+        stop = threading.Event()
+        thread = threading.Thread(target=self.decode_ahead, args=(stop.is_set,), name="decoder", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def decode_ahead(self, must_stop: Callable[[], bool]) -> None:
+        """Decode the messages that are next in turn. They stay queued, so a pause can still shed them."""
+        started = self._started
+        room = _LANE_BYTES - sum(_room_taken(work.message) for work in started.values())
+        for node in chain(self._small, self._large):
+            is_new = node not in started
+            if must_stop() or (is_new and room <= 0):
+                return
+            if is_new:
+                started[node] = self._decode_step(node)
+            while not (started[node].message.is_whole or must_stop()):
+                started[node] = self._decode_step(node, started[node])
+            if is_new:
+                room -= _room_taken(started[node].message)
+
     def settle(self, outcome: Outcome, now: float) -> None:
         """Call this once the last batch is stored. `now` is monotonic, here and in `resume`."""
         batch, self._batch = self._batch, []
         for node, until in self._shares.charge(batch, outcome, now).items():
             self._paused_until[node] = until
-            self._half_decoded.pop(node, None)
+            self._started.pop(node, None)
             if node in self._queues:
                 self._lane(node).remove(node)
             while node in self._queues:
@@ -130,7 +165,7 @@ class Inbox:
         while lane and room > 0:
             work = self._decode(node := lane.popleft())
             if not work.message.is_whole:
-                self._half_decoded[node] = work
+                self._started[node] = work
                 turn_over.append(node)
                 room -= _LANE_BYTES // 2
                 continue
@@ -139,26 +174,36 @@ class Inbox:
             worked[node] += work.seconds
             if node in self._queues:
                 (self._lane(node) if worked[node] < _TURN_S else turn_over).append(node)
-            # Four records take about as much work as one message.
-            room -= work.message.size + _OVERHEAD_BYTES * (1 + len(work.message.records) // 4)
+            room -= _room_taken(work.message)
         return turn_over
 
     def _decode(self, node: str) -> Work:
         """Decode a node's next message, or as much of it as a turn allows."""
+        work = self._started.pop(node, None)
+        turn_ends_s = (work.decoding_s if work else 0) + _DECODING_TURN_S
+        while work is None or not work.message.is_whole:
+            if work and work.decoding_s > turn_ends_s and self._may_hold(work.message):
+                break
+            work = self._decode_step(node, work)
+        return work
+
+    def _decode_step(self, node: str, work: Work | None = None) -> Work:
+        """Unpack a node's next message or go on with `work`, for a few records."""
         started = self._cpu_clock()
-        if node in self._half_decoded:
-            _, message, earlier_s = self._half_decoded.pop(node)
+        if work:
+            _, message, earlier_s = work
             message.decode_records(_RECORDS_AT_ONCE)
         else:
             payload, at = self._queues[node][0]
             message, earlier_s = DecodedMessage.of(node, payload, _RECORDS_AT_ONCE), 0.0
             message.arrived_at = at
-        while True:
-            spent_s = self._cpu_clock() - started
-            if message.is_whole or (spent_s > _DECODING_TURN_S and self._may_hold(message)):
-                return Work(node, message, earlier_s + spent_s)
-            message.decode_records(_RECORDS_AT_ONCE)
+        return Work(node, message, earlier_s + self._cpu_clock() - started)
 
     def _may_hold(self, message: DecodedMessage) -> bool:
-        held = sum(work.message.size for work in self._half_decoded.values())
-        return held + message.size <= _HALF_DECODED_BYTES
+        held = sum(work.message.size for work in self._started.values())
+        return held + message.size <= _STARTED_BYTES
+
+
+def _room_taken(message: DecodedMessage) -> int:
+    """Four records take about as much work as one message."""
+    return message.size + _OVERHEAD_BYTES * (1 + len(message.records) // 4)
