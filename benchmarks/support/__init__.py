@@ -1,1 +1,1 @@
-"""What the benchmarks share: servers, simulated load, baselines and the figures that they report."""
+"""What the benchmarks share: servers, simulated load, a baseline and the figures that they report."""
