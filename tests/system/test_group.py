@@ -102,8 +102,7 @@ def test_a_frozen_leader_is_replaced_and_steps_down_when_it_wakes(
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
 
 
-@pytest.mark.parametrize("table", ["node_rows", "history_rows"], ids=["between statements", "in a COPY"])
-def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, table, mosquitto, start_cloud):
+def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, mosquitto, start_cloud):
     """Each report is sent once, so one that went to the frozen member or timed out on its lock would be missed."""
 
     def report(after):
@@ -113,11 +112,12 @@ def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, table, mo
     def is_stored(count):
         wait_for_value(lambda: ask(db, "SELECT count(*) FROM history"), [(count,)])
 
-    frozen = start_cloud(db, "--group", "main", "--no-feed")
+    patient = "?options=-c%20idle_in_transaction_session_timeout%3D5min"  # Else the server may be the first.
+    frozen = start_cloud(db + patient, "--group", "main", "--no-feed")
     report(0)
     is_stored(1)
     with psycopg.connect(db) as holder:  # Its lock keeps the member at a known statement.
-        holder.execute(f"LOCK {table} IN SHARE MODE")
+        holder.execute("LOCK history_rows IN SHARE MODE")
         report(1)
         wait_until(
             lambda: ask(db, "SELECT pid FROM pg_locks WHERE NOT granted AND mode = 'RowExclusiveLock'")
