@@ -13,11 +13,17 @@ from podcourier.cloud.assess.judge.conditions import Conditions
 from podcourier.cloud.assess.judge.crash_log import AFTER_BOOT_MS
 from podcourier.cloud.assess.judge.plan import Downtime, News, Plan, rules_in_force
 from podcourier.cloud.assess.judge.step import Reading, StoredStretch
+from podcourier.cloud.assess.judge.tally import tallied
+from podcourier.cloud.assess.judge.workload import ONE_OFF
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.schema import assessor_tables, tables
 
 _Row = TypeVar("_Row")
 _OF_WORKLOAD = "node = {0} AND workload = {1}"
+OF_POD = "node = {0} AND uid = {1}"
+_UNSETTLED = f"{_OF_WORKLOAD} AND {assessor_tables.POD_IS_UNSETTLED}"
+_NEWEST_FIRST = f"""{_OF_WORKLOAD} AND namespace = {{2}} AND (traits & {ONE_OFF}) = 0
+    ORDER BY created DESC, first_seen DESC, uid DESC"""
 
 
 class _Name(NamedTuple):
@@ -81,7 +87,7 @@ def _workloads_to_judge(
     """By node and name: those that the new history names, those that decide what is missing, and a pass's next."""
     changes = [change for each in readings.values() for change in each.news.changes]
     uids = {(change.node, change.uid) for change in changes}
-    before = keyed.rows(connection, assessor_tables.assessed_pods, _Name, "node = {0} AND uid = {1}", uids)
+    before = keyed.rows(connection, assessor_tables.assessed_pods, _Name, OF_POD, uids)
     expected = {(name, rule.workload) for name, each in readings.items() for rule in each.conditions.expect}
     chosen = expected | {(row.node, row.workload) for rows in (changes, before) for row in rows}
 
@@ -112,6 +118,38 @@ def _workloads_to_judge(
     return chosen
 
 
+def _add_pods_of_tallied(connection: Connection, readings: dict[str, Reading]) -> None:
+    """Those that changed, those that are unsettled, and enough of the newest that one of them has not changed."""
+    names = {(node, workload) for node, each in readings.items() for workload in each.tallied}
+    keys = {
+        (row.node, row.workload, row.namespace)
+        for each in readings.values()
+        for row in each.workloads
+        if row.workload in each.tallied
+    }
+    uids = {(node, change.uid) for node, each in readings.items() for change in each.news.changes}
+    newest = f"{_NEWEST_FIRST} LIMIT {max(len(each.news.changes) for each in readings.values()) + 1}"
+    pods = {
+        (pod.node, pod.uid): pod
+        for condition, chosen in ((OF_POD, uids), (_UNSETTLED, names), (newest, keys))
+        for pod in keyed.rows(
+            connection, assessor_tables.assessed_pods, assessor_tables.AssessedPodRow, condition, chosen
+        )
+    }
+    uids.update(pods)
+    for field, rows in (
+        ("pods", pods.values()),
+        ("present_pods", keyed.rows(connection, tables.pod_rows, PresentPod, OF_POD, uids)),
+        (
+            "done_pods",
+            keyed.rows(connection, assessor_tables.done_pod_rows, assessor_tables.DonePodRow, OF_POD, uids),
+        ),
+    ):
+        for row in rows:
+            if (row.node, row.workload) in names:
+                getattr(readings[row.node], field).append(row)
+
+
 def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], limit: int) -> list[Reading]:
     """`limit` is for how many more of each node's workloads a pass judges."""
     keys = [(plan.cursor.node, max(plan.earliest - AFTER_BOOT_MS, 0)) for _, plan in planned]
@@ -131,14 +169,20 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
 
     workloads = _workloads_to_judge(connection, readings, limit)
 
-    def of_workloads(table: Table, row_type: type[_Row]) -> dict[str, list[_Row]]:
-        return by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, workloads))
+    def of_workloads(table: Table, row_type: type[_Row], keys: set[tuple[str, str]]) -> dict[str, list[_Row]]:
+        return by_node(keyed.rows(connection, table, row_type, _OF_WORKLOAD, keys))
 
-    pods = of_workloads(assessor_tables.assessed_pods, assessor_tables.AssessedPodRow)
-    assessed = of_workloads(assessor_tables.assessed_workloads, assessor_tables.AssessedWorkloadRow)
-    present_pods = of_workloads(tables.pod_rows, PresentPod)
-    present_workloads = of_workloads(assessor_tables.workload_rows, assessor_tables.WorkloadRow)
-    done_pods = of_workloads(assessor_tables.done_pod_rows, assessor_tables.DonePodRow)
+    assessed = of_workloads(
+        assessor_tables.assessed_workloads, assessor_tables.AssessedWorkloadRow, workloads
+    )
+    present_workloads = of_workloads(assessor_tables.workload_rows, assessor_tables.WorkloadRow, workloads)
+    for name, each in readings.items():
+        if each.plan.is_routine and not each.conditions.machine_off:  # After a boot, each pod's time counts.
+            each.tallied = tallied(assessed[name], present_workloads[name])
+    whole = {(name, workload) for name, workload in workloads if workload not in readings[name].tallied}
+    pods = of_workloads(assessor_tables.assessed_pods, assessor_tables.AssessedPodRow, whole)
+    present_pods = of_workloads(tables.pod_rows, PresentPod, whole)
+    done_pods = of_workloads(assessor_tables.done_pod_rows, assessor_tables.DonePodRow, whole)
     since = [(name, workload, max(earliest[name], 0)) for name, workload in workloads]
     stretches = by_node(
         row
@@ -155,4 +199,6 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
         each.pods, each.workloads, each.stretches = pods[name], assessed[name], stretches[name]
         each.present_pods, each.present_workloads = present_pods[name], present_workloads[name]
         each.done_pods = done_pods[name]
+    if with_tally := {name: each for name, each in readings.items() if each.tallied}:
+        _add_pods_of_tallied(connection, with_tally)
     return list(readings.values())

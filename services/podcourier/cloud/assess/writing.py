@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection
 
 from podcourier.cloud.assess.judge.crash_log import CrashWindow
 from podcourier.cloud.assess.judge.step import Result, StoredStretch
+from podcourier.cloud.assess.reading import OF_POD
 from podcourier.cloud.store import bulk, keyed
 from podcourier.cloud.store.changes import Commit
 from podcourier.cloud.store.schema import assessor_tables, tables
@@ -15,7 +16,6 @@ from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, Workl
 from podcourier_schemas.times import from_milliseconds
 
 _OVERDUE_MS = 30_000
-_OF_POD = "node = {0} AND uid = {1}"
 
 
 class _Id(NamedTuple):
@@ -77,7 +77,7 @@ def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
         for each in results
         for row in each.crashes.maybe_repeated
     ]
-    same = _OF_POD + " AND workload = {2} AND happened_at = {3:time} AND container = {4}"
+    same = OF_POD + " AND workload = {2} AND happened_at = {3:time} AND container = {4}"
     keyed.delete(connection, assessor_tables.crash_rows, same, repeated)
     bulk.insert(
         connection, assessor_tables.crash_rows, [row for each in results for row in each.crashes.added]
@@ -94,7 +94,7 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
     new_rules = [(each.cursor.node,) for each in results if each.rules]
     keyed.delete(connection, assessor_tables.assessed_rules, "node = {0}", new_rules)
     bulk.insert(connection, assessor_tables.assessed_rules, every("rules"))
-    keyed.delete(connection, assessor_tables.assessed_pods, _OF_POD, every("removed_pods"))
+    keyed.delete(connection, assessor_tables.assessed_pods, OF_POD, every("removed_pods"))
     bulk.insert(connection, assessor_tables.assessed_pods, every("pods"), if_exists="update")
     bulk.insert(connection, assessor_tables.assessed_workloads, every("workloads"), if_exists="update")
     keyed.delete(
@@ -108,7 +108,7 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
     of_workload = "node = {0} AND namespace = {1} AND workload = {2}"
     keyed.delete(connection, assessor_tables.workload_rows, of_workload, every("removed_workloads"))
     bulk.insert(connection, assessor_tables.workload_rows, every("present_workloads"), if_exists="update")
-    keyed.delete(connection, assessor_tables.done_pod_rows, _OF_POD, every("undone_pods"))
+    keyed.delete(connection, assessor_tables.done_pod_rows, OF_POD, every("undone_pods"))
     bulk.insert(connection, assessor_tables.done_pod_rows, every("done_pods"), if_exists="update")
     for each in results:
         if each.news is not None:

@@ -77,6 +77,12 @@ class Plan:
     def has_work(self) -> bool:
         return self.starts_pass or self.cursor != self.before or self.before.pending_json != "[]"
 
+    @property
+    def is_routine(self) -> bool:
+        """The site is current, and nothing but its new history has changed."""
+        is_passing = self.starts_pass or self.before.pending_json != "[]"
+        return not (is_passing or self.catches_up) and self.cursor.unknown_from is None
+
     def take_pending(self, added: Iterable[str], count: int) -> list[str]:
         """Add workloads' names to the pass, and take those that this step judges."""
         pending = list(dict.fromkeys([*orjson.loads(self.before.pending_json), *sorted(added)]))

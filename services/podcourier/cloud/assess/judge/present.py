@@ -1,6 +1,5 @@
 """The rows of `workloads` and the done pods, from the pods as they are. Those can be ahead of history."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import orjson
 from podcourier.cloud.assess.judge.changes import PresentPod
 from podcourier.cloud.assess.judge.site import Site
 from podcourier.cloud.assess.judge.stretches import Stretch
-from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods, Verdict, missing
+from podcourier.cloud.assess.judge.workload import Key, Pod, Pods, Verdict, missing
 from podcourier.cloud.assess.rules import SiteRules
 from podcourier.cloud.store.schema.assessor_tables import DonePodRow, WorkloadRow
 
@@ -32,8 +31,8 @@ def _as_pod(row: PresentPod, known: Pod | None, now: int, clock_offset: int) -> 
     return Pod(*names, *judged, known.created, known.first_seen, changed_at=row.ready_since, done=known.done)
 
 
-def _images_json(pods: Iterable[Pod]) -> str:
-    lists = {pod.images_json or "[]" for pod in pods}
+def _images_json(pods: Iterable[Pod], unread: Iterable[str]) -> str:
+    lists = {pod.images_json or "[]" for pod in pods}.union(unread)
     return orjson.dumps(sorted({image for each in lists for image in orjson.loads(each)})).decode()
 
 
@@ -62,23 +61,20 @@ def _without_pods(past: Past, present: Mapping[Key, Pods], rules: SiteRules, now
 
 def judge_present(
     node: str,
-    rows: Iterable[PresentPod],
+    rows: Mapping[Key, Sequence[PresentPod]],
     stored: Mapping[Key, WorkloadRow],
     past: Past,
     rules: SiteRules,
     now: int,
     clock_offset: int,
 ) -> tuple[dict[Key, WorkloadRow], set[DonePodRow]]:
-    by_key: dict[Key, list[Pod]] = defaultdict(list)
-    for row in rows:
-        if not row.traits & ONE_OFF:
-            by_key[row.namespace, row.workload].append(
-                _as_pod(row, past.pods.get(row.uid), now, clock_offset)
-            )
-    present = {key: Pods(pods) for key, pods in by_key.items()}
-    for pods in present.values():
+    present, done = {}, set()
+    for key, its_rows in rows.items():
+        known = past.site.workloads.get(key)
+        its_pods = [_as_pod(row, past.pods.get(row.uid), now, clock_offset) for row in its_rows]
+        present[key] = pods = Pods(its_pods, known.pods.unread if known else None)
         pods.retire()
-    done = {DonePodRow(node, pod.uid, pod.workload) for pods in by_key.values() for pod in pods if pod.done}
+        done |= {DonePodRow(node, pod.uid, pod.workload) for pod in its_pods if pod.done}
 
     workloads = {}
     absent = _without_pods(past, present, rules, now)
@@ -89,7 +85,6 @@ def judge_present(
         health, cause = absent.get(key) or pods.verdict(expected)
         since = _since(key, health, pods, past, stored.get(key), now)
         counted = pods.unfinished()
-        workloads[key] = WorkloadRow(
-            node, *key, health, since, cause, len(counted), pods.up, expected, _images_json(counted)
-        )
+        count, images_json = len(counted) + pods.unread_up, _images_json(counted, pods.unread or ())
+        workloads[key] = WorkloadRow(node, *key, health, since, cause, count, pods.up, expected, images_json)
     return workloads, done

@@ -1,9 +1,10 @@
 """One step for one node: from the rows that were read to the rows that must change."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from podcourier.cloud.assess.judge.changes import PresentPod
 from podcourier.cloud.assess.judge.conditions import Conditions
@@ -13,6 +14,7 @@ from podcourier.cloud.assess.judge.present import Past, judge_present
 from podcourier.cloud.assess.judge.replay import Replay
 from podcourier.cloud.assess.judge.site import Site, Workload
 from podcourier.cloud.assess.judge.stretches import Stretch
+from podcourier.cloud.assess.judge.tally import next_tally, unread
 from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods
 from podcourier.cloud.store.changes import Commit, Parts
 from podcourier.cloud.store.schema.assessor_tables import (
@@ -23,6 +25,8 @@ from podcourier.cloud.store.schema.assessor_tables import (
     WorkloadHistoryRow,
     WorkloadRow,
 )
+
+_Pod = TypeVar("_Pod", Pod, PresentPod)
 
 
 class StoredStretch(NamedTuple):
@@ -57,6 +61,7 @@ class Reading:
     present_pods: list[PresentPod] = field(default_factory=list)
     present_workloads: list[WorkloadRow] = field(default_factory=list)
     done_pods: list[DonePodRow] = field(default_factory=list)
+    tallied: set[str] = field(default_factory=set)  # The workloads of which only some pods were read.
 
 
 @dataclass
@@ -80,11 +85,16 @@ class Result:
     undone_pods: list[DonePodRow] = field(default_factory=list)
 
 
-def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int) -> Site:
-    pods: dict[Key, list[Pod]] = defaultdict(list)
-    for pod in sorted(reading.pods, key=attrgetter("uid")):
+def _by_workload(pods: Iterable[_Pod]) -> dict[Key, list[_Pod]]:
+    grouped: dict[Key, list[_Pod]] = {}
+    for pod in pods:
         if not pod.traits & ONE_OFF:
-            pods[pod.namespace, pod.workload].append(pod)
+            grouped.setdefault((pod.namespace, pod.workload), []).append(pod)
+    return grouped
+
+
+def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int) -> Site:
+    pods = _by_workload(sorted(reading.pods, key=attrgetter("uid")))
     plan, workloads = reading.plan, []
     for row in reading.workloads:
         key, through = (
@@ -92,7 +102,9 @@ def _site(reading: Reading, stretches: dict[Key, list[StoredStretch]], now: int)
             min(row.through, now) if plan.clock_went_back else row.through,
         )
         stored = [each.stretch for each in stretches.get(key, ())]
-        its_pods = Pods(pods[key])
+        its_pods = Pods(pods.get(key, ()))
+        if row.tally_json is not None and row.workload in reading.tallied:
+            its_pods.unread = unread(row.tally_json, its_pods)
         workloads.append(
             Workload(key, through, row.last_ran, row.vanished, its_pods, stored, traits=row.traits)
         )
@@ -111,23 +123,33 @@ def _compare_stretches(
     result.removed_stretches += [(each.id,) for each in by_start.values()]
 
 
-def _compare_workloads(result: Result, reading: Reading, past: Past) -> None:
+def _compare_workloads(
+    result: Result, reading: Reading, past: Past, present: dict[Key, list[PresentPod]]
+) -> None:
     stored, node = set(reading.workloads), result.cursor.node
     for (namespace, name), each in past.site.workloads.items():
         stretches = past.stretches[namespace, name]
         is_open = bool(stretches) and stretches[-1].until is None
         gone = not (each.pods.all or is_open) and result.cursor.unknown_from is None
+        tally = next_tally(each.pods, present.get((namespace, name), ()))
         row = AssessedWorkloadRow(
-            node, name, namespace, each.through, each.last_ran, each.vanished, gone, each.traits
+            node, name, namespace, each.through, each.last_ran, each.vanished, gone, each.traits, tally
         )
         if row not in stored:
             result.workloads.append(row)
 
 
-def _compare_present(result: Result, reading: Reading, past: Past, now: int, clock_offset: int) -> None:
+def _compare_present(
+    result: Result,
+    reading: Reading,
+    past: Past,
+    present: dict[Key, list[PresentPod]],
+    now: int,
+    clock_offset: int,
+) -> None:
     node, rules = result.cursor.node, reading.conditions.recent_rules[-1].rules
     stored = {(row.namespace, row.workload): row for row in reading.present_workloads}
-    rows, done = judge_present(node, reading.present_pods, stored, past, rules, now, clock_offset)
+    rows, done = judge_present(node, present, stored, past, rules, now, clock_offset)
     result.present_workloads = [row for key, row in rows.items() if stored.get(key) != row]
     result.removed_workloads = [(node, *key) for key in stored.keys() - rows.keys()]
     result.done_pods = sorted(done.difference(reading.done_pods))
@@ -164,6 +186,7 @@ def judge(reading: Reading, now: int) -> Result:
     for key, rewritten in stretches.items():
         _compare_stretches(result, key, stored[key], rewritten)
     past = Past(site, replay.pods, {key: each.stretches for key, each in site.workloads.items()} | stretches)
-    _compare_workloads(result, reading, past)
-    _compare_present(result, reading, past, now, clock_offset)
+    present = _by_workload(reading.present_pods)
+    _compare_workloads(result, reading, past, present)
+    _compare_present(result, reading, past, present, now, clock_offset)
     return result

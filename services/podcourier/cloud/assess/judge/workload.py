@@ -1,6 +1,6 @@
 """One workload's pods at one site: which are done because of their siblings, and the workload's health."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
@@ -34,7 +34,8 @@ def missing(vanished: str | None) -> Verdict:
 class Pods:
     """The pods that count for a workload. A change costs little however many there are."""
 
-    def __init__(self, pods: Iterable[Pod] = ()) -> None:
+    def __init__(self, pods: Iterable[Pod] = (), unread: Counter[str] | None = None) -> None:
+        self.unread = unread  # More pods that are up, by their images: see tally.py. None if all were read.
         self.all: dict[str, Pod] = {}
         self._by_health: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._ending: dict[str, Pod] = {}  # Finished or being deleted, and not done.
@@ -44,7 +45,16 @@ class Pods:
 
     @property
     def up(self) -> int:
-        return len(self._by_health["up"])
+        return len(self._by_health["up"]) + self.unread_up
+
+    @property
+    def unread_up(self) -> int:
+        return self.unread.total() if self.unread else 0
+
+    def up_by_images(self) -> Counter[str]:
+        counts = Counter(pod.images_json or "[]" for pod in self._by_health["up"].values())
+        counts.update(self.unread)
+        return counts
 
     def unfinished(self) -> list[Pod]:
         return [pod for pod in self.all.values() if not pod.done and pod.health != "done"]
