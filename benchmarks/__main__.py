@@ -21,6 +21,8 @@ NAMES = (
     "reports",
     "forwarding",
     "latency",
+    "large_site",
+    "backlogs",
     "link",
     "edge",
 )

@@ -53,6 +53,14 @@ def wait_for_history(db: str, count: int) -> None:
     wait_until(lambda: _history_rows(db) >= count, what=f"{count} history rows")
 
 
+def is_judged(db: str) -> bool:
+    """The assessor has read all that is stored, and no site's time waits to be filled in."""
+    waiting = "a.node IS NULL OR a.behind OR a.node_seq <> n.seq OR a.unknown_from IS NOT NULL"
+    return not scalar(
+        db, f"SELECT count(*) FROM node_rows n LEFT JOIN assessed_nodes a USING (node) WHERE {waiting}"
+    )
+
+
 def credentials(broker: EnrolledFleet, holder: str) -> list[Any]:
     identity = ["--cert-file", broker.certificate(holder), "--key-file", broker.key(holder)]
     return ["--ca-file", broker.ca, *identity]

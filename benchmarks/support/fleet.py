@@ -80,10 +80,10 @@ def one_by_one(nodes: list[str], each: int, versions: range) -> NodeReports:
 
 
 def backlogs(nodes: list[str], each: int, versions: range) -> NodeReports:
-    return {node: _backlog(node, versions.start * each, pods.records(node, each, versions)) for node in nodes}
+    return {node: backlog(node, versions.start * each, pods.records(node, each, versions)) for node in nodes}
 
 
-def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
+def backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
     """The reports in which the edge's own outbox ships these changes after an outage."""
     reports = []
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
@@ -108,10 +108,10 @@ def _backlog(node: str, after: int, changes: list[Json]) -> list[PackedReport]:
 
 
 class _SimulatedEdge:
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, acked: int) -> None:
         self.node = node
         self.reports: deque[PackedReport] = deque()
-        self.acked = self.unanswered = 0
+        self.acked, self.unanswered = acked, 0
         self.probing, self.waiting, self.due = True, False, 0.0
 
     def small_report(self, **keys: object) -> bytes:
@@ -138,10 +138,10 @@ class _SimulatedEdge:
 
 
 class SimulatedFleet:
-    def __init__(self, broker: Broker, nodes: list[str]) -> None:
+    def __init__(self, broker: Broker, nodes: list[str], acked: int = 0) -> None:
         self.link: SyncClient
         self._topics = broker.topics
-        self._edges = {node: _SimulatedEdge(node) for node in nodes}
+        self._edges = {node: _SimulatedEdge(node, acked) for node in nodes}
         self._busy: set[str] = set()
         self._last_ack_at = self._timers_at = 0.0
 
@@ -211,9 +211,10 @@ class SimulatedFleet:
 
 
 @contextmanager
-def connect_fleet(url: str, nodes: list[str]) -> Iterator[SimulatedFleet]:
+def connect_fleet(url: str, nodes: list[str], acked: int = 0) -> Iterator[SimulatedFleet]:
+    """`acked` is how many of each node's records the store has already."""
     broker = Broker.parse(url)
-    fleet = SimulatedFleet(broker, nodes)
+    fleet = SimulatedFleet(broker, nodes, acked)
     with connect_sync(broker, "fleet", fleet.receive) as fleet.link:
         fleet.link.subscribe([broker.topics.down("+")])
         yield fleet

@@ -110,11 +110,11 @@ def _seen_at(index: int, version: int) -> int:
     return _STARTED + version * 47 + index
 
 
-def _render(node: str, index: int, version: int, as_record: bool) -> Json:
+def _render(node: str, index: int, version: int, second: int, as_record: bool) -> Json:
     identity, run = _identity(node, index), version // len(_CYCLE)
     stage = _CYCLE[(version - 1) % len(_CYCLE)] if version else None
     values = identity | {
-        "now": _time(_seen_at(index, version)),
+        "now": _time(second),
         "restarts": run,
         "run_id": _digest(f"{identity['uid']}/{run}").hex(),
         "last_id": _digest(f"{identity['uid']}/{(version - 1) // len(_CYCLE)}").hex(),
@@ -124,13 +124,14 @@ def _render(node: str, index: int, version: int, as_record: bool) -> Json:
 
 def manifest(node: str, index: int, version: int = 0) -> Json:
     """The whole Pod, as a source reads it."""
-    return _render(node, index, version, as_record=False)
+    return _render(node, index, version, _seen_at(index, version), as_record=False)
 
 
-def record(node: str, index: int, version: int = 0) -> Json:
-    """The record that an edge would send for that Pod."""
-    made = _render(node, index, version, as_record=True)
-    made["At"] = _seen_at(index, version) * 1000 + (index * 37 + version * 101) % 1000
+def record(node: str, index: int, version: int = 0, at: float | None = None) -> Json:
+    """The record that an edge would send for that Pod. It changed at `at`, or else some hours ago."""
+    at = _seen_at(index, version) + (index * 37 + version * 101) % 1000 / 1000 if at is None else at
+    made = _render(node, index, version, int(at), as_record=True)
+    made["At"] = round(at * 1000)
     return made
 
 
