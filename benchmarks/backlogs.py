@@ -63,7 +63,8 @@ def _expect_verdicts(db: str, nodes: list[str], left_at: int) -> None:
         healths = {
             row[:2]: row.health for row in connection.execute(select(*now["node", "workload", "health"]))
         }
-        crashed = Counter(map(tuple, connection.execute(select(crashes.node, crashes.workload))))
+        offline = select(crashes.node, crashes.workload).where(crashes.offline)
+        crashed = Counter(map(tuple, connection.execute(offline)))
     for index in range(_PODS_EACH):
         wanted = [("up", left_at)]
         for version, at in _changes(index, left_at).items():

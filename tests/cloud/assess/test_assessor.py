@@ -66,7 +66,7 @@ def _judged_but_not_stored(database, at):
     now = round((START + at) * 1000)
     with database.reading(snapshot=True) as connection:
         planned = [(news, plan_step(news, RULES, 1, now)) for news in read_news(connection, ["shop"], 100)]
-        results = [judge(reading, now) for reading in read_workloads(connection, planned, 100)]
+        results = [judge(reading, now) for reading in read_workloads(connection, planned, 100, now)]
 
     def store(into):
         with into.writing() as connection:
@@ -211,7 +211,7 @@ def test_a_change_reads_and_writes_only_its_own_workload(sqlite_database):
     with sqlite_database.reading(snapshot=True) as connection:
         [news] = read_news(connection, ["shop"], 100)
         plan = plan_step(news, RULES, news.cursor.rules_digest, now)
-        [reading] = read_workloads(connection, [(news, plan)], 100)
+        [reading] = read_workloads(connection, [(news, plan)], 100, now)
     read = [*reading.pods, *reading.present_pods, *reading.present_workloads, *reading.stretches]
     assert [row.workload for row in read] == ["web-7"] * 4
 

@@ -32,8 +32,7 @@ from podcourier_schemas.times import from_milliseconds
 
 log = logging.getLogger(__name__)
 
-_FRESH_NODES = 50  # In one step.
-_BEHIND_NODES = 4  # Few, because each workload that a step touches is read and written once.
+_MOST_NODES = 50  # In one step.
 _RETRY_MS = 10_000
 _PROGRESS_EVERY_MS = 10_000
 
@@ -107,6 +106,7 @@ class Assessor:
         self._rows_per_step = rows_per_step
         self._fresh: dict[str, None] = {}  # Ordered sets.
         self._behind: dict[str, None] = {}
+        self._behind_per_step = 1
         self._failed: dict[str, tuple[int, str]] = {}  # When, and why.
         self._rules, self._rules_digest = Rules(), 0
         self._searched_at = 0
@@ -172,11 +172,18 @@ class Assessor:
             self._searched_at, self._awaited = at, set(self._fresh)
 
     def work(self, rules: Rules, now: float) -> None:
-        for queue, count in ((self._fresh, _FRESH_NODES), (self._behind, _BEHIND_NODES)):
-            if names := _take(queue, count):
-                self._isolating(names, rules, round(now * 1000))
-                if self._awaited:
-                    self._awaited.difference_update(names)
+        self._work_on(_take(self._fresh, _MOST_NODES), rules, now)
+        if names := _take(self._behind, self._behind_per_step):
+            self._work_on(names, rules, now)
+            # A step reads and writes each workload that it touches, so a long backlog is best taken alone.
+            are_short = self._behind.keys().isdisjoint(names)
+            self._behind_per_step = min(len(names) + 1, _MOST_NODES) if are_short else max(len(names) // 2, 1)
+
+    def _work_on(self, names: list[str], rules: Rules, now: float) -> None:
+        if names:
+            self._isolating(names, rules, round(now * 1000))
+            if self._awaited:
+                self._awaited.difference_update(names)
 
     def _digest(self, connection: Connection, rules: Rules, now: int) -> int:
         """It changes with the rules, and when a planned silence starts or ends. Every node then takes a step."""
@@ -219,7 +226,7 @@ class Assessor:
             add_silences(connection, news, digest, now)
             planned = [(each, plan_step(each, rules, digest, now)) for each in news]
             readings = read_workloads(
-                connection, [(each, plan) for each, plan in planned if plan.has_work], share
+                connection, [(each, plan) for each, plan in planned if plan.has_work], share, now
             )
         results = [judge(reading, now) for reading in readings]
         if not results:

@@ -150,7 +150,22 @@ def _add_pods_of_tallied(connection: Connection, readings: dict[str, Reading]) -
                 getattr(readings[row.node], field).append(row)
 
 
-def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], limit: int) -> list[Reading]:
+def _final_until(
+    reading: Reading, rows: list[assessor_tables.AssessedWorkloadRow], now: int
+) -> dict[str, int]:
+    """By a workload's name, the time before which this step changes no stretch. A long backlog leaves many there."""
+    if reading.plan.catches_up:
+        return {}
+    latest = min(now, reading.plan.unknown_since, *(change.received_at for change in reading.news.changes))
+    return {
+        row.workload: min(row.through, latest)
+        for row in sorted(rows, key=attrgetter("through"), reverse=True)
+    }
+
+
+def read_workloads(
+    connection: Connection, planned: list[tuple[News, Plan]], limit: int, now: int
+) -> list[Reading]:
     """`limit` is for how many more of each node's workloads a pass judges."""
     keys = [(plan.cursor.node, max(plan.earliest - AFTER_BOOT_MS, 0)) for _, plan in planned]
     recent = "node = {0} AND until >= {1:time}"
@@ -183,7 +198,10 @@ def read_workloads(connection: Connection, planned: list[tuple[News, Plan]], lim
     pods = of_workloads(assessor_tables.assessed_pods, assessor_tables.AssessedPodRow, whole)
     present_pods = of_workloads(tables.pod_rows, PresentPod, whole)
     done_pods = of_workloads(assessor_tables.done_pod_rows, assessor_tables.DonePodRow, whole)
-    since = [(name, workload, max(earliest[name], 0)) for name, workload in workloads]
+    final = {name: _final_until(each, assessed[name], now) for name, each in readings.items()}
+    since = [
+        (name, workload, max(earliest[name], final[name].get(workload, 0), 0)) for name, workload in workloads
+    ]
     stretches = by_node(
         row
         for until in ("IS NULL", ">= {2:time}")

@@ -1,7 +1,8 @@
 """Applies one site's history to its workloads, a row at a time and in order."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import attrgetter
 
 from podcourier.cloud.assess.judge.changes import Change, PresentPod
 from podcourier.cloud.assess.judge.crash_log import STOP_MS, CrashLog
@@ -11,6 +12,7 @@ from podcourier.cloud.store.schema.assessor_tables import CrashRow
 from podcourier_schemas.health import Traits
 
 _CRASHED_UNIT = int(Traits.SYSTEMD_UNIT | Traits.CRASHED)
+_values = attrgetter(*(each.name for each in fields(Pod)))  # For a copy, which is slow with `replace`.
 
 
 class Replay:
@@ -28,7 +30,7 @@ class Replay:
                 del self.pods[change.uid]
                 self.changed.add(change.uid)
             return
-        pod = replace(before) if before else change.new_pod()
+        pod = Pod(*_values(before)) if before else change.new_pod()
         crashes = self._crashes.follow(pod, change, is_new=before is None)
         pod.namespace, pod.workload, pod.traits = change.namespace, change.workload, change.traits
         pod.health, pod.cause, pod.images_json = change.health or "unknown", change.cause, change.images_json
