@@ -35,25 +35,8 @@ class OldChange(NamedTuple):
     pod_digest: int
     labels_json: str | None
     status_json: str | None
-
-
-class FilledChange(NamedTuple):
-    """An upsert needs every column that is NOT NULL, so this repeats those."""
-
-    id: int
-    node: str
-    uid: str
-    namespace: str
-    name: str
-    workload: str
-    removed: bool
-    status: str
-    ready: bool
-    restarts: int
-    observed_at: int
-    received_at: int
-    pod_digest: int
-    happened_at: int
+    # These are to be filled in.
+    happened_at: int | None
     offline: bool
     time_is_guess: bool
     clock_offset: int
@@ -127,23 +110,29 @@ def _likely_pod(row: OldChange, live: LivePod | None) -> Json:
 
 def filled_change(
     row: OldChange,
-    earlier: EarlierChange | FilledChange | None,
+    earlier: EarlierChange | OldChange | None,
     live: LivePod | None,
     skew_s: float | None,
     outages: Sequence[tuple[int, int]],
-) -> FilledChange:
+) -> OldChange:
     """`earlier` is the pod's row before this one."""
     status = orjson.loads(row.status_json or "{}")
     workload, health = _judge(row, status, _likely_pod(row, live))
     if row.removed:
         workload, health = Workload(earlier.namespace, earlier.workload) if earlier else workload, PodHealth()
     created_at = live.created_at if live and live.uid == row.uid else to_milliseconds(status.get("startTime"))
-    return FilledChange(
-        *(row.id, row.node, row.uid, workload.namespace, row.name, workload.name, row.removed, row.status),
-        *(row.ready, row.restarts, row.observed_at, row.received_at, row.pod_digest),
-        *old_times(
-            row.observed_at, row.received_at, earlier.happened_at if earlier else None, skew_s, outages
-        ),
+    happened_at, offline, time_is_guess, clock_offset = old_times(
+        row.observed_at, row.received_at, earlier.happened_at if earlier else None, skew_s, outages
+    )
+    return row._replace(
+        namespace=workload.namespace,
+        workload=workload.name,
+        labels_json=None,  # These two are not written again, so need not be sent.
+        status_json=None,
+        happened_at=happened_at,
+        offline=offline,
+        time_is_guess=time_is_guess,
+        clock_offset=clock_offset,
         health=health.health,
         cause=health.cause,
         images_json=None if row.removed else orjson.dumps(health.images).decode(),

@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 
 from podcourier.cloud.assess.backfill.old_rows import (
     EarlierChange,
-    FilledChange,
     LivePod,
     OldChange,
     filled_change,
@@ -37,7 +36,8 @@ log = logging.getLogger(__name__)
 
 _NEXT_IDS = "id > {0:int} AND id <= {1:int} ORDER BY id LIMIT "
 _BACKLOG_MS = 120_000
-_UNCHANGED_IN_HISTORY = tuple(name for name in OldChange._fields if name not in ("namespace", "workload"))
+_RELEASED_COLUMNS = OldChange._fields[: OldChange._fields.index("happened_at")]
+_UNCHANGED_IN_HISTORY = tuple(name for name in _RELEASED_COLUMNS if name not in ("namespace", "workload"))
 
 
 class _PodKey(NamedTuple):
@@ -138,7 +138,7 @@ def _outages(
     return outages
 
 
-def _filled_history(connection: Connection, progress: Progress, count: int) -> list[FilledChange]:
+def _filled_history(connection: Connection, progress: Progress, count: int) -> list[OldChange]:
     after = [(progress.id, progress.last_history_id)]
     if not (page := sorted(keyed.rows(connection, history_rows, OldChange, f"{_NEXT_IDS}{count}", after))):
         return []
@@ -152,9 +152,7 @@ def _filled_history(connection: Connection, progress: Progress, count: int) -> l
     before = keyed.rows(
         connection, history_rows, EarlierChange, last_filled, [(*key, progress.id) for key in pods]
     )
-    earlier: dict[tuple[str, str], EarlierChange | FilledChange] = {
-        (row.node, row.uid): row for row in before
-    }
+    earlier: dict[tuple[str, str], EarlierChange | OldChange] = {(row.node, row.uid): row for row in before}
     filled = []
     for row in page:
         key = row.node, row.uid
@@ -164,7 +162,7 @@ def _filled_history(connection: Connection, progress: Progress, count: int) -> l
     return filled
 
 
-def _store_history(connection: Connection, progress: Progress, filled: list[FilledChange]) -> Progress:
+def _store_history(connection: Connection, progress: Progress, filled: list[OldChange]) -> Progress:
     bulk.insert(connection, history_rows, filled, if_exists="update", unchanged=_UNCHANGED_IN_HISTORY)
     # A node that was forgotten has no cursor yet, and retention spares history until it is judged.
     cursors = [AssessedNodeRow(node, behind=True) for node in sorted({row.node for row in filled})]
