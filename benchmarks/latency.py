@@ -76,7 +76,7 @@ def _measure_on(env: Environment, kind: str) -> Iterator[Figure]:
     ):
         wait_until(lambda: scalar(db, "SELECT count(*) FROM pods WHERE forward_state = 'done'") == MAX_PODS)
         wait_until(lambda: is_judged(db))
-        delays = asyncio.run(_delays(broker, plane, site, env.scaled(200, 20)))
+        delays = asyncio.run(_delays(broker, plane, site, env.scaled(150, 20)))
     targets = {"the feed": 50, "the API server": 250, "its workload's health": 1000}
     for (target, bound), taken in zip(targets.items(), zip(*delays, strict=True), strict=True):
         yield Figure(f"to {target}, median", f"{statistics.median(taken):.0f} ms", kind)

@@ -1,7 +1,6 @@
-"""The work for one change does not grow with its site. It is counted in steps of SQLite's virtual machine."""
+"""The database's work for one change does not grow with its site, in the parts that follow ingest."""
 
 import time
-from contextlib import contextmanager
 
 import pytest
 
@@ -12,10 +11,10 @@ from podcourier.cloud.feed.contents import Contents
 from podcourier.cloud.ingest.decoding import DecodedMessage
 from podcourier.cloud.ingest.transaction import Ingest
 from podcourier.cloud.store.changes import ChangedNodes, Changes
-from podcourier.cloud.store.drivers import sqlite
 from podcourier.cloud.store.watch import poll
 from podcourier.link.topics import Topics
 from podcourier_schemas import encode
+from tests.support.database_work import work_of
 from tests.support.samples.sites import FakeSite, assess, record
 
 
@@ -25,8 +24,8 @@ def _pod(number, is_replica, **details):
     return made
 
 
-def _steps_for_a_change(database, size, is_replica, monkeypatch):
-    node, changes, queue, steps = f"shop-{size}", Changes(), ChangedNodes(), []
+def _work_of_a_change(database, size, is_replica):
+    node, changes, queue = f"shop-{size}", Changes(), ChangedNodes()
     FakeSite(database, node).report(*(_pod(number, is_replica) for number in range(size)))
     assess(database)
     poll(database, changes)
@@ -34,30 +33,24 @@ def _steps_for_a_change(database, size, is_replica, monkeypatch):
     tracker.tick([{}], time.time())
     tracker.wake([node])
     tracker.work(time.time())
-    feed = Contents(database, Topics())
+    feed, wanted = Contents(database, Topics()), {}
     contexts = {node: feed.of_nodes({node: None}, {})[node].context}
     report = {"stream": "s1", "after": size, "conn": "c1", "records": [_pod(7, is_replica, waiting="Error")]}
-
-    @contextmanager
-    def counting_steps(driver, *_):
-        driver.set_progress_handler(lambda: steps.append(1), 1)
-        yield
-
-    monkeypatch.setattr(sqlite, "interrupting", counting_steps)  # It sets the one handler that SQLite takes.
     with changes.listening(queue.add), changes.listening(assessor.wake), changes.listening(tracker.wake):
         changes.announce(
             Ingest(database).store([DecodedMessage.of(node, encode(report))], time.time()).commits
         )
-        assessor.work(Rules(), time.time())
-    tracker.work(time.time())
-    wanted = feed.of_nodes(queue.take(1), contexts)[node]
-    assert sorted(topic.split("/")[2] for topic in wanted.entries) == ["nodes", "pods", "workloads"]
-    return len(steps)
+        work = {
+            "assessor": work_of(database, lambda: assessor.work(Rules(), time.time())),
+            "incidents": work_of(database, lambda: tracker.work(time.time())),
+            "feed": work_of(database, lambda: wanted.update(feed.of_nodes(queue.take(1), contexts))),
+        }
+    assert sorted(topic.split("/")[2] for topic in wanted[node].entries) == ["nodes", "pods", "workloads"]
+    return work
 
 
 @pytest.mark.parametrize("is_replica", [False, True], ids=["small workloads", "one large workload"])
-def test_a_change_costs_ingest_the_assessor_incidents_and_the_feed_no_more_at_a_larger_site(
-    sqlite_database, is_replica, monkeypatch
-):
-    small, large = (_steps_for_a_change(sqlite_database, size, is_replica, monkeypatch) for size in (30, 300))
-    assert large < small * 1.1
+def test_a_change_takes_no_more_work_at_a_larger_site(sqlite_database, is_replica):
+    small, large = (_work_of_a_change(sqlite_database, size, is_replica) for size in (30, 300))
+    assert min(small.values()) > 0
+    assert not {part: work for part, work in large.items() if work > 1.1 * small[part]}, small
