@@ -125,7 +125,7 @@ CREATE TABLE assessed_pods (
 );
 CREATE INDEX assessed_pods_workload ON assessed_pods (node, workload, namespace, created, first_seen, uid);
 CREATE INDEX assessed_pods_unsettled ON assessed_pods (node, workload)
-    WHERE NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) <> 0);
+    WHERE NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) IN (1, 2, 3));
 
 CREATE TABLE assessed_workloads (
     node TEXT NOT NULL,

@@ -9,7 +9,8 @@ from podcourier.cloud.store.schema.declaring import Int32, Millis, partial_index
 
 NOT_UP_OR_DONE = "health NOT IN ('up', 'done')"
 # The pod is not done, and is not up or is ending: 3 is the traits FINISHED and DELETING.
-POD_IS_UNSETTLED = "NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) <> 0)"
+# With `<> 0`, Postgres would expect nearly every pod to match, and pass over the index.
+POD_IS_UNSETTLED = "NOT done AND health <> 'done' AND (health <> 'up' OR (traits & 3) IN (1, 2, 3))"
 
 
 class DonePodRow(NamedTuple):
