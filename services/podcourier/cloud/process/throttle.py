@@ -1,11 +1,11 @@
-"""Slows the feed and the forwarder while ingest is behind, because all three compete for the GIL."""
+"""Slows the jobs that read the store while ingest is behind, because all of them compete for the GIL."""
 
 import time
 from collections.abc import Iterator
 
 from podcourier.cloud.process.stats import Stats
 
-_MAX_FACTOR = 24
+_MAX_FACTOR = 50  # Five loops are throttled, so together they leave ingest nine tenths of the time.
 _MAX_PAUSE_S = 4.0
 _POLL_S = 0.05
 
