@@ -7,23 +7,23 @@ from contextlib import ExitStack
 from benchmarks.forwarding import forwarding_flags, wait_until_forwarded
 from benchmarks.support.environment import Environment, expect_history
 from benchmarks.support.figures import Figure, at_most
-from benchmarks.support.fleet import connect_fleet, node_names, rounds
+from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, rounds
 
 _GROUP = ("--group", "benchmark")
 _PODS_EACH = 30
+_VERSIONS = range(1, 4)
 
 
-def _rate(env: Environment, consumers: int) -> float:
-    nodes, versions = node_names(env.scaled(1000)), range(1, 4)
-    initial, changes = rounds(nodes, _PODS_EACH, range(1)), rounds(nodes, _PODS_EACH, versions)
+def _rate(env: Environment, consumers: int, initial: NodeReports, changes: NodeReports) -> float:
+    nodes = list(initial)
     with env.broker() as broker, env.database("Postgres") as db, ExitStack() as running:
         for _ in range(consumers):
             running.enter_context(env.cloud(broker, db, *_GROUP, "--no-feed"))
         fleet = running.enter_context(connect_fleet(broker.url, nodes))
         fleet.deliver(initial)
         seconds = fleet.deliver(changes)
-        expect_history(db, len(nodes) * _PODS_EACH * versions.stop)
-    return len(nodes) * _PODS_EACH * len(versions) / seconds
+        expect_history(db, len(nodes) * _PODS_EACH * _VERSIONS.stop)
+    return len(nodes) * _PODS_EACH * len(_VERSIONS) / seconds
 
 
 def _takeover(env: Environment) -> Iterator[Figure]:
@@ -50,7 +50,9 @@ def _takeover(env: Environment) -> Iterator[Figure]:
 
 
 def measure(env: Environment) -> Iterator[Figure]:
-    one, two = _rate(env, 1), _rate(env, 2)
+    nodes = node_names(env.scaled(400))
+    initial, changes = rounds(nodes, _PODS_EACH, range(1)), rounds(nodes, _PODS_EACH, _VERSIONS)
+    one, two = (_rate(env, consumers, initial, changes) for consumers in (1, 2))
     yield Figure("one consumer", f"{one:,.0f}/s")
     yield Figure("two consumers", f"{two:,.0f}/s")
     yield Figure("what the second adds", f"{two / one - 1:+.0%}")

@@ -12,19 +12,20 @@ from podcourier_schemas import encode
 from podcourier_schemas.limits import MIB, REPORT_RECORDS
 from tests.support.network.flood import flooding_at, largest_report
 
-_FLOOD_S = 20
+_FLOOD_S = 12
 _ASK_EVERY_S = 0.1
 
 
 def _floods() -> dict[str, tuple[int, list[bytes]]]:
     """Each one's messages a second, and the messages."""
     heartbeat = {"stream": "s", "after": 0, "conn": "5d41402a", "n": 1, "live": True}
+    new_reports = [largest_report(n * REPORT_RECORDS) for n in range(2 * _FLOOD_S)]
     return {
         "heartbeats": (49_000, [encode(heartbeat, "msgpack")]),
         "messages of junk": (49_000, [b"junk"]),
         "compression bombs": (1000, [zlib.compress(bytes(17 * MIB))]),
         "copies of a report of 25,000 records": (20, [largest_report()]),
-        "new reports of 25,000 records": (2, [largest_report(n * REPORT_RECORDS) for n in range(40)]),
+        "new reports of 25,000 records": (2, new_reports),
     }
 
 
