@@ -34,7 +34,7 @@ def _takeover(env: Environment) -> Iterator[Figure]:
         flags = [*_GROUP, *forwarding_flags(plane)]
         with env.cloud(broker, db, *flags) as leader, connect_fleet(broker.url, nodes) as fleet:
             fleet.deliver(rounds(nodes, each, range(1)))
-            wait_until_forwarded(fleet, db)
+            wait_until_forwarded(fleet, db, nodes)
             with env.cloud(broker, db, *flags):
                 fleet.start(changes)
                 fleet.step()
@@ -42,7 +42,7 @@ def _takeover(env: Environment) -> Iterator[Figure]:
                 killed_at = time.monotonic()
                 fleet.finish()
                 stored = time.monotonic() - killed_at
-                wait_until_forwarded(fleet, db)
+                wait_until_forwarded(fleet, db, nodes)
                 forwarded = time.monotonic() - killed_at
         expect_history(db, len(nodes) * each * versions.stop)
     yield at_most("from `kill -9` of the leader until all is stored, once each", stored, 15, "{:.1f} s")
