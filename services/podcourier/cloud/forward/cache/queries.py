@@ -11,14 +11,20 @@ import orjson
 from sqlalchemy import Connection, bindparam, delete, select, union
 
 from podcourier.cloud.forward.plan.sites import PodId, SiteRow
-from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records
+from podcourier.cloud.queries.following import PodKey, pod_keys, pod_records, pods_named
 from podcourier.cloud.queries.staleness import IS_COMPLETE, OWN_STALE_REASON
 from podcourier.cloud.store.bulk import insert, rows_by_key, rows_of_nodes
+from podcourier.cloud.store.changes import Changed, Parts
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema.tables import HistoryRow, forward_rows, history_rows, node_rows, settings
 from podcourier_schemas.kubernetes import Json
 
 _BOOKMARK = "forwarder's bookmark"
+_SITE_ROWS = select(
+    *node_rows.c["node", "present", "last_seen", "overdue_at", "stream", "addresses"],
+    IS_COMPLETE.label("is_complete"),
+    OWN_STALE_REASON.label("stale_reason"),
+).where(node_rows.c.node.in_(bindparam("nodes", expanding=True)))
 
 
 class Bookmark(NamedTuple):
@@ -55,6 +61,7 @@ class ForwardRow(NamedTuple):
 class StoredSites(NamedTuple):
     rows: dict[str, SiteRow]
     pods: Mapping[str, list[PodKey]]
+    in_part: Mapping[str, Parts]  # The nodes of which `pods` has only those with these names.
     forwarded: Mapping[str, dict[str, ForwardRow]]  # By node and UID. See `read_sites` for which nodes.
     cpu_s: float  # What reading them cost, for the throttle.
 
@@ -79,9 +86,6 @@ def _routable(addresses: str | None) -> tuple[str, ...]:
 
 
 def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, SiteRow]:
-    names = "node present last_seen overdue_at stream addresses"
-    judged = IS_COMPLETE.label("is_complete"), OWN_STALE_REASON.label("stale_reason")
-    query = select(*(node_rows.c[name] for name in names.split()), *judged)
     return {
         row.node: SiteRow(
             row.present,
@@ -92,7 +96,7 @@ def _site_rows(connection: Connection, nodes: Collection[str]) -> dict[str, Site
             row.is_complete,
             _routable(row.addresses),
         )
-        for row in connection.execute(query.where(node_rows.c.node.in_(nodes)))
+        for row in connection.execute(_SITE_ROWS, {"nodes": nodes})
     }
 
 
@@ -107,19 +111,29 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
         return _site_rows(connection, nodes)
 
 
-def read_sites(database: Database, nodes: Collection[str], streams: Mapping[str, str | None]) -> StoredSites:
-    """Reads forward rows only for nodes whose stream differs from `streams`: `forget` may have deleted them."""
+def _basis(row: SiteRow | None) -> object:
+    """When this changes, all of a site's pods are read with its row, or one might wrongly seem to be absent."""
+    return row and (row.stream, row.has_all_pods, row.stale_reason)
+
+
+def read_sites(database: Database, changed: Changed, last_read: Mapping[str, SiteRow]) -> StoredSites:
+    """Reads forward rows only for nodes with a new stream since `last_read`: `forget` may have deleted them."""
     started = time.thread_time()
     pods: dict[str, list[PodKey]] = defaultdict(list)
     with database.reading() as connection:
-        rows = _site_rows(connection, nodes)
-        for pod in pod_keys(connection, nodes):
+        rows = _site_rows(connection, list(changed))
+        in_part = {
+            node: parts
+            for node, row in rows.items()
+            if (parts := changed[node]) is not None and _basis(row) == _basis(last_read.get(node))
+        }
+        for pod in pod_keys(connection, changed.keys() - in_part.keys()) + pods_named(connection, in_part):
             pods[pod.node].append(pod)
-        new = [node for node in nodes if node not in rows or streams.get(node, "") != rows[node].stream]
-        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in new}
-        for row in rows_of_nodes(connection, forward_rows, ForwardRow, new):
+        same = {node for node in rows if node in last_read and last_read[node].stream == rows[node].stream}
+        forwarded: dict[str, dict[str, ForwardRow]] = {node: {} for node in changed.keys() - same}
+        for row in rows_of_nodes(connection, forward_rows, ForwardRow, forwarded):
             forwarded[row.node][row.uid] = row
-    return StoredSites(rows, pods, forwarded, time.thread_time() - started)
+    return StoredSites(rows, pods, in_part, forwarded, time.thread_time() - started)
 
 
 def read_pods(

@@ -3,8 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from podcourier.cloud.forward.cache import queries
@@ -15,7 +14,7 @@ from podcourier.cloud.forward.plan.sites import Site, SitePod, SiteRow
 from podcourier.cloud.process.throttle import pauses_after
 from podcourier.cloud.queries.following import PodKey, newest_of_each_name
 from podcourier.cloud.queries.staleness import is_reporting
-from podcourier.cloud.store.changes import Changed, Changes
+from podcourier.cloud.store.changes import Changed, ChangedNodes, Changes, Parts
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import StoreError
 
@@ -38,8 +37,8 @@ class StoreView:
     def __init__(self, cache: SiteCache, database: Database) -> None:
         self._cache, self._database = cache, database
         self.has_rows = self.has_pods = False
-        self._streams: dict[str, str | None] = {}
-        self._changed: dict[str, None] = {}  # In order of arrival.
+        self._last_read: dict[str, SiteRow] = {}  # Each site's row when its pods were last read.
+        self._changed = ChangedNodes()
         self._has_changes = asyncio.Event()
 
     async def run(self, changes: Changes, on_synced: Callable[[], None]) -> None:
@@ -58,7 +57,7 @@ class StoreView:
             self.has_rows = True
             on_synced()
             for batch in _batches(nodes, _SITE_BATCH):
-                await self._read(batch)
+                await self._read(dict.fromkeys(batch))
             self.has_pods = True
             on_synced()
             await self._follow()
@@ -90,15 +89,13 @@ class StoreView:
             await self._query_with_retry(queries.check_bookmark, self._cache.states.bookmark)
 
     def _add_changed(self, nodes: Changed) -> None:
-        self._changed.update(dict.fromkeys(nodes))
+        self._changed.add(nodes)
         self._has_changes.set()
 
     async def _follow(self) -> None:
         while True:
             await self._has_changes.wait()
-            batch = list(islice(self._changed, _SITE_BATCH))
-            for name in batch:
-                del self._changed[name]
+            batch = self._changed.take(_SITE_BATCH)
             if not self._changed:
                 self._has_changes.clear()
             for pause in pauses_after(await self._read(batch), self._cache.stats):
@@ -115,20 +112,25 @@ class StoreView:
                 self._cache.problems.update(self, None)
                 return result
 
-    async def _read(self, nodes: Sequence[str]) -> float:
+    async def _read(self, nodes: Changed) -> float:
         """Read these sites into the cache, and return the CPU time that it took, for the throttle."""
-        stored = await self._query_with_retry(queries.read_sites, nodes, self._streams)
+        stored = await self._query_with_retry(queries.read_sites, nodes, self._last_read)
         if len(stored.rows) < len(nodes):  # Do not mistake an emptied store for `podcourier forget`.
             await self._check_bookmark()
         started = time.thread_time()
         for name in nodes:
-            self._apply_pods(self._cache.site(name), stored.pods.get(name, []), stored.forwarded.get(name))
-            self._streams.pop(name, None)
-        self._streams |= {name: row.stream for name, row in stored.rows.items()}
+            site = self._cache.site(name)
+            changed = self._apply_pods(site, stored.pods.get(name, []), stored.in_part.get(name))
+            if name in stored.forwarded:
+                self._load_forward_states(site, stored.forwarded[name])
+                changed = site.pods
+            self._cache.queue_pods(site, changed.values())
+            self._last_read.pop(name, None)
+        self._last_read |= stored.rows
         self._apply_rows(nodes, stored.rows)
         return stored.cpu_s + time.thread_time() - started
 
-    def _apply_rows(self, nodes: Sequence[str], rows: dict[str, SiteRow]) -> None:
+    def _apply_rows(self, nodes: Iterable[str], rows: dict[str, SiteRow]) -> None:
         now = time.time()
         for name in nodes:
             site, row = self._cache.site(name), rows.get(name)
@@ -139,49 +141,51 @@ class StoreView:
                 site.row = row
                 site.is_current = row is not None and row.stale_reason is None and not _is_overdue(row, now)
 
-    def _mirror_name(self, key: PodKey) -> str:
-        namespace = self._cache.settings.namespace_for(key.namespace)
-        return sys.intern(f"{namespace}/{mirror_name(key.node, key.namespace, key.name)}")
+    def _mirror_name(self, node: str, namespace: str, name: str) -> str:
+        in_cluster = self._cache.settings.namespace_for(namespace)
+        return sys.intern(f"{in_cluster}/{mirror_name(node, namespace, name)}")
 
-    def _apply_pods(self, site: Site, keys: list[PodKey], forwarded: dict[str, ForwardRow] | None) -> None:
-        """`forwarded` is the site's forward rows, if they were read."""
+    def _apply_pods(self, site: Site, keys: list[PodKey], parts: Parts | None) -> dict[str, SitePod]:
+        """`keys` are the pods with the names in `parts`, or with None all pods. Return those that changed."""
         changed: dict[str, SitePod] = {}
-        names_changed = False
         for key in keys:
             pod = site.pods.get(key.uid)
             if pod is not None and pod.digest == key.digest:
                 continue
-            full_name = self._mirror_name(key)
-            names_changed = names_changed or pod is None or pod.mirror != full_name
+            full_name = self._mirror_name(site.name, key.namespace, key.name)
             if pod is None:
                 uid = sys.intern(key.uid)
                 pod = site.pods[uid] = SitePod(uid, key.digest, full_name)
             pod.digest, pod.mirror, pod.is_forwarded = key.digest, full_name, False
             changed[pod.uid] = pod
-        if len(site.pods) > len(keys):
-            names_changed = True
-            for uid in site.pods.keys() - {key.uid for key in keys}:
-                del site.pods[uid]
-                self._cache.states.drop(site.name, uid)
-                if uid in site.real:
-                    self._cache.pod_queue.add((site.name, site.real[uid]))
-        if names_changed or len(site.mirrored) < len(site.pods):
-            changed |= self._assign_mirrors(site, keys)
-        if forwarded is not None:
-            self._load_forward_states(site, forwarded)
-        self._cache.queue_pods(site, (changed if forwarded is None else site.pods).values())
+        if parts is None:
+            uids, mirrors = set(site.pods), set(site.mirrored)
+        else:
+            uids = {uid for uid, _, _ in parts.pods if uid in site.pods}
+            mirrors = {self._mirror_name(site.name, namespace, name) for _, namespace, name in parts.pods}
+        for uid in uids - {key.uid for key in keys}:
+            del site.pods[uid]
+            self._cache.states.drop(site.name, uid)
+            if uid in site.real:
+                self._cache.pod_queue.add((site.name, site.real[uid]))
+        return changed | self._assign_mirrors(site, keys, mirrors)
 
-    def _assign_mirrors(self, site: Site, keys: list[PodKey]) -> dict[str, SitePod]:
-        """Give each mirror to the newest pod of its name. Return the pods that gained or lost one."""
+    def _assign_mirrors(self, site: Site, keys: list[PodKey], mirrors: set[str]) -> dict[str, SitePod]:
+        """Give each mirror to the newest of `keys` with its name. Return the pods that gained or lost one."""
         newest = (site.pods[key.uid] for key in newest_of_each_name(keys).values())
-        before, site.mirrored = site.mirrored, {pod.mirror: pod for pod in newest}
+        winners = {pod.mirror: pod for pod in newest}
         changed: dict[str, SitePod] = {}
-        for full_name in before.keys() | site.mirrored.keys():
-            loser, winner = before.get(full_name), site.mirrored.get(full_name)
-            if loser is not winner:
-                changed |= {pod.uid: pod for pod in (loser, winner) if pod and pod.uid in site.pods}
-                if loser is not None:
-                    self._cache.pod_queue.add((site.name, full_name))
+        for full_name in mirrors | winners.keys():
+            loser, winner = site.mirrored.get(full_name), winners.get(full_name)
+            if loser is winner:
+                continue
+            changed |= {pod.uid: pod for pod in (loser, winner) if pod and pod.uid in site.pods}
+            if winner is None:
+                del site.mirrored[full_name]
+            else:
+                site.mirrored[full_name] = winner
+            if loser is not None:
+                self._cache.pod_queue.add((site.name, full_name))
         return changed
 
     def _load_forward_states(self, site: Site, forwarded: dict[str, ForwardRow]) -> None:
