@@ -37,7 +37,7 @@ SLOW_PREFIXES = (
     "tests/cli/reading/test_watch",
     "tests/cloud/assess/incidents/test_fleet",
     "tests/cloud/assess/rules/test_parsing.py::test_aliases_that_multiply",
-    "tests/cloud/forward/test_lookup.py::test_the_command_prints",
+    "tests/cloud/forward/pods/test_lookup.py::test_the_command_prints",
     "tests/cloud/ingest/test_ingest.py::test_a_node_at_the_pod_limit",
     "tests/cloud/ingest/test_limits",
     "tests/cloud/notify/test_regions",

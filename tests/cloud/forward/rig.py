@@ -153,7 +153,8 @@ class AnnouncedSite(FakeSite):
 
     def send(self, report, now=None):
         ack = super().send(report, now)
-        poll(self._rig.database, self._rig.changes)
+        self._rig.changes.announce(self.commits)
+        poll(self._rig.database, self._rig.changes)  # For what a test has written to the store itself.
         return ack
 
 

@@ -77,11 +77,13 @@ class FakeSite:
     def __init__(self, database, node, heartbeat=3600):
         self.node, self.stream, self.seq, self.heartbeat = node, "s1", 0, heartbeat
         self._ingest = Ingest(database)
+        self.commits = ()  # Those of the last report, as the consumer would announce them.
 
     def send(self, report, now=None):
         """Return the ack, if there is one."""
         arrival = DecodedMessage.of(self.node, encode(report))
         outcome = self._ingest.store([arrival], time.time() if now is None else now)
+        self.commits = outcome.commits
         return decode(outcome.acks[0][1]) if outcome.acks else None
 
     def report(self, *records, now=None, **node_info):

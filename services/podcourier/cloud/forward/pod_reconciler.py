@@ -159,7 +159,7 @@ class PodReconciler:
             return False
         if write.method == "POST":  # It was accepted, so the namespace is not being deleted.
             self._closing.discard(names.namespace_of(full_name))
-        self._view.wrote_pod(site, full_name, None if pods.is_gone(write, answer) else answer)
+        self._view.wrote_pod(site, full_name, pods.pod_after(write, answer))
         after, metadata = site.api_pods.get(full_name), answer.get("metadata") or {}
         return after is not None and str(after.version) == metadata.get("resourceVersion")
 

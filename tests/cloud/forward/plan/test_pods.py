@@ -1,7 +1,8 @@
 from podcourier.cloud.forward.plan import pods
 from podcourier.cloud.forward.plan.mirror import TERMINATING_GRACE_S
 from podcourier.cloud.forward.plan.sites import Role
-from podcourier.cloud.forward.plan.steps import Done, Recheck, deletion
+from podcourier.cloud.forward.plan.steps import Done, Recheck, Write, deletion
+from podcourier.cloud.forward.plan.summaries import ApiPod
 from tests.cloud.forward.plan.builders import (
     DIGEST,
     NOW,
@@ -186,4 +187,18 @@ def test_a_pods_removal_is_not_applied_to_a_newer_pod_of_its_name():
     },
 )
 def test_whether_a_deletions_answer_means_that_the_pod_is_gone(grace_s, metadata, expected):
-    assert pods.is_gone(deletion("/", "u", "delete", grace_s), {"metadata": metadata}) is expected
+    assert (pods.pod_after(deletion("/", "u", "delete", grace_s), {"metadata": metadata}) is None) is expected
+
+
+@cases(
+    ("metadata", "expected"),
+    {"unedited": ({}, Done), "its spec was edited meanwhile": ({"generation": 2}, Write)},
+)
+def test_the_metadata_alone_tells_what_a_mirrors_patch_left(metadata, expected):
+    crashed, before = record("pos", waiting="CrashLoopBackOff"), mirror()
+    patch = plan(site(before), crashed)
+    assert patch.metadata_only
+    answer = {"metadata": patch.body["metadata"] | {"resourceVersion": "3"} | metadata}
+    after = ApiPod.of(pods.pod_after(patch, answer), before)
+    assert not after.ready
+    assert isinstance(plan(site(after), crashed), expected)

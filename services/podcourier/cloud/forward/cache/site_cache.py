@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 from podcourier.cloud.forward.cache.forward_states import ForwardStates
 from podcourier.cloud.forward.cache.work_queue import WorkQueue
@@ -45,7 +46,8 @@ class SiteCache:
         if site.row or site.node:
             self.node_queue.add((site.name, "Node"))
             self.lease_queue.add((site.name, "Lease"))
-        self.queue_pods(site, site.pods.values())
+        # After a restart, the pods that changed meanwhile must not wait until the rest are compared.
+        self.queue_pods(site, sorted(site.pods.values(), key=attrgetter("is_forwarded")))
         if self.pods_synced.is_set() and (site.node or site.forgotten):
             for full_name in site.api_pods:
                 if site.pod_for(full_name) is None:

@@ -25,6 +25,9 @@ _WATCH_S = 15
 _CREDENTIALS_S = 30  # How long credentials are cached. They are then read again, in case they were rotated.
 _LONGEST_RETRY_AFTER_S = 600
 _MESSAGE_LENGTH = 1000
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
+# By default the server decodes a write strictly, only to add warnings that the forwarder does not read.
+_NO_WARNINGS = {"fieldValidation": "Ignore"}
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_S + 15, sock_connect=10)
 
@@ -45,7 +48,7 @@ class Api:
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            headers={"User-Agent": f"podcourier/{__version__}", "Accept": "application/json"},
+            headers={"User-Agent": f"podcourier/{__version__}"},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._access.proxy_url,
         )
@@ -55,7 +58,7 @@ class Api:
         await self._session.close()
 
     async def write(self, write: Write) -> Json:
-        async with self._request(write.method, write.path, None, write) as response:
+        async with self._request(write.method, write.path, _NO_WARNINGS, write) as response:
             return self._parse(await response.read())
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
@@ -106,13 +109,14 @@ class Api:
         headers, tls = await self._load_credentials()
         patch_type = "strategic-merge-patch+json" if write and write.strategic else "merge-patch+json"
         content_type = f"application/{patch_type if method == 'PATCH' else 'json'}"
+        accept = _METADATA_ONLY if write and write.metadata_only else "application/json"
         try:
             async with self._session.request(
                 method,
                 self.server + path,
                 params=query,
                 data=None if write is None else orjson.dumps(write.body),
-                headers=headers | {"Content-Type": content_type},
+                headers=headers | {"Content-Type": content_type, "Accept": accept},
                 ssl=tls,
                 allow_redirects=False,
                 timeout=_WATCH_TIMEOUT if query and "watch" in query else _REQUEST_TIMEOUT,

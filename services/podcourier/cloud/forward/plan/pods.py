@@ -110,7 +110,7 @@ def _next_mirror_write(
     if not patched and observed.status_hash != status_hash(desired.status, metadata):
         labels = dict.fromkeys(observed.label_keys) | metadata["labels"]
         patch = {"uid": observed.uid, "labels": labels, "annotations": metadata["annotations"]}
-        return _patch_status(full_name, patch, desired.status)
+        return _patch_status(full_name, patch, desired.status)._replace(metadata_only=True)
     # The server would delete a finished pod at once, and kubectl never shows one as Terminating.
     if terminating and observed.deletion is None and desired.status["phase"] not in ("Succeeded", "Failed"):
         description = f"show mirror {full_name} as Terminating"
@@ -157,11 +157,14 @@ def has_our_status_after(write: Write, patched: bool) -> bool:
     return "status" in write.body or (patched and write.method == "DELETE")
 
 
-def is_gone(write: Write, answer: Json) -> bool:
-    """Whether the write removed the pod. The answer is then a Status object, or the pod's last state."""
+def pod_after(write: Write, answer: Json) -> Json | None:
+    """The pod as the write left it, or None if it is gone. The answer is then a Status, or its last state."""
     metadata = answer.get("metadata") or {}
     has_no_grace = 0 in (write.body.get("gracePeriodSeconds"), metadata.get("deletionGracePeriodSeconds"))
-    return "uid" not in metadata or (has_no_grace and not metadata.get("finalizers"))
+    if "uid" not in metadata or (has_no_grace and not metadata.get("finalizers")):
+        return None
+    # If the server dropped a part of that status, another patch could not bring it back.
+    return {"metadata": metadata, "status": write.body["status"]} if write.metadata_only else answer
 
 
 def pods_blocking_namespace(site: Site, namespace: str) -> list[SitePod]:

@@ -11,6 +11,7 @@ class Write(NamedTuple):
     body: Json
     description: str  # For --dry-run and the debug log.
     strategic: bool = False  # A strategic merge patch merges lists; a plain one replaces them.
+    metadata_only: bool = False  # The answer need not have the object's spec and status.
 
 
 class Done(NamedTuple):

@@ -90,10 +90,13 @@ class ApiPod:
 
     def _summarize_mirror(self, pod: Json, before: "ApiPod | None") -> None:
         """Admission may alter a spec as it is created, so only a later change counts as an edit."""
-        metadata, spec = pod["metadata"], pod["spec"]
-        images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
-        mutable = [images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]
-        self.mutable_spec_hash = hash(orjson.dumps(mutable))
+        metadata = pod["metadata"]
+        if spec := pod.get("spec"):
+            images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
+            mutable = [images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]
+            self.mutable_spec_hash = hash(orjson.dumps(mutable))
+        elif before is not None:  # The answer to a status patch has no spec.
+            self.mutable_spec_hash = before.mutable_spec_hash
         self.label_keys = _interned(tuple(metadata.get("labels") or ()))
         # Since Kubernetes 1.33 a pod's generation counts the edits of its spec.
         edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # A deletion adds 1 too.
