@@ -1,10 +1,11 @@
 """Workloads and their health."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, Connection, case, func, literal_column, select, text
+from sqlalchemy import ColumnElement, Connection, case, func, literal, literal_column, select, text
 
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first, page_of_keys
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
@@ -12,12 +13,14 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, workload_history_rows, workload_rows
-from podcourier.cloud.store.schema.tables import pod_rows
+from podcourier.cloud.store.schema.tables import POD_IN_TROUBLE, pod_rows
 
 WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
 WORST_FIRST = get_args(WorkloadHealth)
 
-_workload, _pod = views.workloads.c, views.pods.c
+_workload, _pod, _node = views.workloads.c, views.pods.c, views.nodes.c
+# Every other node is current and judged, and its workloads are all up or done.
+NOT_HEALTHY_NODES = select(_node.node).where(_node.health != "healthy").correlate(None)
 _HEALTH_FILTERS = {
     "down": _workload.health.in_(["missing", "down", "degraded"]),
     "stale": _workload.health == "unknown",
@@ -38,10 +41,31 @@ def trouble_since(node: ColumnElement[str]) -> ColumnElement[datetime]:
     return select(func.min(row.since)).where(row.node == node, text(NOT_UP_OR_DONE)).scalar_subquery()
 
 
+def _not_healthy(connection: Connection, wanted: Filter) -> list[str]:
+    return list(connection.scalars(NOT_HEALTHY_NODES.where(*wanted.sites_only().by_pod(views.nodes))))
+
+
+def count_by(connection: Connection, wanted: Filter, column: str) -> Counter[tuple[str, str]]:
+    """By that column and health. The totals come from an index, and what is not otherwise is up."""
+    row, nodes = workload_rows.c, _not_healthy(connection, wanted)
+    stored = select(row[column]).where(*wanted.by_pod(workload_rows))
+    totals = connection.execute(stored.add_columns(func.count()).group_by(row[column]))
+    counts = Counter({(name, "up"): total for name, total in totals})
+    done = stored.add_columns(row.health, literal(1)).where(row.health == "done", ~among(row.node, nodes))
+    key = _workload[column], _workload.health
+    judged = select(*key, func.count()).where(*wanted.by_pod(views.workloads), among(_workload.node, nodes))
+    for query in (done, judged.group_by(*key)):
+        for name, health, count in connection.execute(query):
+            counts[name, "up"] -= count
+            counts[name, health] += count
+    return +counts
+
+
 def count_by_health(connection: Connection, wanted: Filter) -> dict[str, int]:
-    counts = select(_workload.health, func.count()).where(*wanted.by_pod(views.workloads))
-    found = connection.execute(counts.group_by(_workload.health))
-    return dict.fromkeys(WORST_FIRST, 0) | dict(found.all())
+    totals = dict.fromkeys(WORST_FIRST, 0)
+    for (_, health), count in count_by(connection, wanted, "node").items():
+        totals[health] += count
+    return totals
 
 
 def page_at_nodes(connection: Connection, wanted: Filter, window: Window, by_name: bool) -> Page:
@@ -76,34 +100,49 @@ def page_of_history(connection: Connection, wanted: Filter, window: Window) -> P
     return found.of({name: each[name] for name in each if name != "id"} for each in found.items)
 
 
-def page(connection: Connection, wanted: Filter, window: Window) -> Page:
-    """By name, with their nodes and pods counted. `absent` counts the nodes that should have it and do not."""
-    of_pods, of_workloads = wanted.by_pod(views.pods), wanted.by_pod(views.workloads)
-    is_absent = (_workload.pods == 0) & _HEALTH_FILTERS["down"]
-    # Unlike the view, the table gives the names from an index alone. Only this page's pods are then read.
-    name = _pod.workload if of_pods else pod_rows.c.workload
-    with_pods = select(name).where(*of_pods).group_by(name)
-    names = with_pods.union(select(_workload.workload).where(is_absent, *of_workloads)).subquery()
-    matching = select(literal_column("0").label("rank"), names).where(*wanted.by_name(names.c.workload))
-    found = page_of_keys(connection, matching, window)
-    on_page = [name for _, name in found.items]
-    pod_counts = select(
+def _pod_counts(connection: Connection, wanted: Filter) -> list[RowDict]:
+    """The totals come from an index alone. Only pods that may be down or stale are read."""
+    row = pod_rows.c
+    totals = select(row.workload, func.count(row.node.distinct()).label("nodes"), func.count().label("pods"))
+    stale_nodes = select(_node.node).where(_node.stale)
+    nodes = stale_nodes.union(select(row.node).where(text(POD_IN_TROUBLE)))
+    troubles = select(
         _pod.workload,
-        func.count(_pod.node.distinct()).label("nodes"),
-        func.count().label("pods"),
         func.count().filter(_pod.health == "down").label("not_ready"),
         func.count().filter(_pod.stale).label("stale"),
-    ).where(among(_pod.workload, on_page), *of_pods)
+    ).where(*wanted.by_pod(views.pods), _pod.node.in_(nodes))
+    return [
+        *fetch_all(connection, totals.where(*wanted.by_pod(pod_rows)).group_by(row.workload)),
+        *fetch_all(connection, troubles.group_by(_pod.workload)),
+    ]
+
+
+def page(connection: Connection, wanted: Filter, window: Window) -> Page:
+    """By name, with their nodes and pods counted. `absent` counts the nodes that should have it and do not."""
+    if wanted.node_selector:  # Postgres cannot estimate how many sites it chooses, and then plans badly.
+        sites = tuple(connection.scalars(select(_node.node).where(*wanted.sites_only().by_pod(views.nodes))))
+        wanted = replace(wanted, nodes=sites, node_selector=None) if sites else wanted
+    absent = select(_workload.workload).where(_workload.pods == 0, _HEALTH_FILTERS["down"])
+    absent = absent.where(
+        *wanted.by_pod(views.workloads), among(_workload.node, _not_healthy(connection, wanted))
+    )
+    # Unlike the view, the table gives the names from an index alone.
+    with_pods = select(pod_rows.c.workload).where(*wanted.by_pod(pod_rows)).group_by(pod_rows.c.workload)
+    names = with_pods.union(absent).subquery()
+    matching = select(literal_column("0").label("rank"), names).where(*wanted.by_name(names.c.workload))
+    found = page_of_keys(connection, matching, window)
     zeros = dict.fromkeys(("nodes", "pods", "not_ready", "stale", "absent"), 0)
     items: dict[str, RowDict] = {
-        each: {"workload": each, **zeros, "health": dict.fromkeys(WORST_FIRST, 0)} for each in on_page
+        name: {"workload": name, **zeros, "health": dict.fromkeys(WORST_FIRST, 0)} for _, name in found.items
     }
-    for row in fetch_all(connection, pod_counts.group_by(_pod.workload)):
+    if not items:
+        return found
+    on_page = replace(wanted, workload=tuple(items))
+    absences = absent.add_columns(func.count().label("absent")).where(among(_workload.workload, items))
+    for row in _pod_counts(connection, on_page) + fetch_all(
+        connection, absences.group_by(_workload.workload)
+    ):
         items[row["workload"]] |= row
-    key = _workload.workload, _workload.health
-    healths = select(*key, func.count(), func.count().filter(is_absent)).group_by(*key)
-    healths = healths.where(among(_workload.workload, on_page), *of_workloads)
-    for workload, health, count, absent in connection.execute(healths):
+    for (workload, health), count in count_by(connection, on_page, "workload").items():
         items[workload]["health"][health] = count
-        items[workload]["absent"] += absent
     return found.of(items.values())

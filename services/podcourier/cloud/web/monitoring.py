@@ -7,11 +7,11 @@ from aiohttp import web
 from sqlalchemy import Connection, select
 
 from podcourier.cloud.process.stats import ReceiverStats, Stats
-from podcourier.cloud.queries.counts import IncidentGroup, open_incidents, workloads_at_nodes
 from podcourier.cloud.queries.fetching.rows import NamedRow
+from podcourier.cloud.queries.incidents.counts import IncidentGroup, open_incidents
 from podcourier.cloud.queries.nodes import pod_totals, worst_first
 from podcourier.cloud.queries.selection.filters import Filter
-from podcourier.cloud.queries.workloads import WORST_FIRST
+from podcourier.cloud.queries.workloads import WORST_FIRST, count_by
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.incident_tables import INCIDENT_KINDS
 from podcourier.cloud.web.reader import CachingReader, Read
@@ -64,7 +64,7 @@ def _node_metrics(nodes: list[NamedRow]) -> Iterator[str]:
         yield labelled(f"node_{name}", help_text, "node", {(node.node,): read(node) for node in nodes})
 
 
-def _workload_metrics(at_nodes: Mapping[tuple[str, ...], int]) -> Iterator[str]:
+def _workload_metrics(at_nodes: Mapping[tuple[str, str], int]) -> Iterator[str]:
     totals: _Samples = {(health,): 0 for health in WORST_FIRST}
     for (_, health), count in at_nodes.items():
         totals[health,] += count
@@ -104,7 +104,7 @@ def _fleet_metrics(connection: Connection) -> bytes:
     return exposition(
         [
             *_node_metrics(worst_first(connection, Filter())),
-            *_workload_metrics(workloads_at_nodes(connection)),
+            *_workload_metrics(count_by(connection, Filter(), "node")),
             *_incident_metrics(open_incidents(connection)),
         ]
     )

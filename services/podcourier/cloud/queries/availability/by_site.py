@@ -53,7 +53,10 @@ def by_name_or_label(
     sums = _sums(wanted, since, until, _INDEXED)
     if by in _INDEXED:
         return _totals(connection, sums, sums.c[by])
-    sites = select(views.nodes.c.node, label_value(views.nodes.c.labels, by).label("value")).subquery()
+    values = select(views.nodes.c.node, label_value(views.nodes.c.labels, by).label("value"))
+    sites = values.offset(
+        0
+    ).subquery()  # With an offset it is not flattened, so each site's labels are parsed once.
     labelled = select(sums, sites.c.value).outerjoin(sites, sites.c.node == sums.c.node).subquery()
     return _totals(connection, labelled, labelled.c.value)
 

@@ -18,9 +18,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, literal, select
+from sqlalchemy import ColumnElement, case, func, literal
 
 from podcourier.cloud.queries.selection.filters import Condition, Filter
+from podcourier.cloud.queries.workloads import NOT_HEALTHY_NODES
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.timestamps import Timestamp
 from podcourier.cloud.store.schema.views import PerDialect
@@ -51,8 +52,8 @@ def seconds_between(start: ColumnElement[Any], end: ColumnElement[Any]) -> Colum
     return PerDialect(in_sqlite, func.date_part("epoch", end.op("-")(start)))
 
 
-def _latest(*times: ColumnElement[Any]) -> ColumnElement[Any]:
-    return PerDialect(func.max(*times), func.greatest(*times))
+def _later(one: ColumnElement[Any], other: ColumnElement[Any]) -> ColumnElement[Any]:
+    return case((one > other, one), else_=other)
 
 
 def stored_and_stale(wanted: Filter, since: datetime, until: datetime) -> tuple[Parts, Parts]:
@@ -62,19 +63,18 @@ def stored_and_stale(wanted: Filter, since: datetime, until: datetime) -> tuple[
     """
     start, end = literal(since, Timestamp), literal(until, Timestamp)
     chosen = [*wanted.by_pod(views.workload_history), _stretch.since < end]
-    cut_end = PerDialect(func.min(func.coalesce(_stretch.until, end), end), func.least(_stretch.until, end))
+    cut_end = case((_stretch.until < end, _stretch.until), else_=end)
     stored = [*chosen, _stretch.until.is_(None) | (_stretch.until > start)]
-    unknown_nodes = select(_workload.node).where(_workload.health == "unknown").correlate(None)
     stale = [
         *chosen,
         *(_stretch[name] == _workload[name] for name in KEY),
-        _stretch.node.in_(unknown_nodes),  # Without this, SQLite scans all stretches a second time.
+        _workload.node.in_(NOT_HEALTHY_NODES),  # Without this, all workloads are read.
         _workload.health == "unknown",
         _workload.since < end,
         _stretch.until.is_(None),
         _stretch.health != "unknown",
     ]
     return (
-        Parts(stored, _latest(_stretch.since, start), cut_end),
-        Parts(stale, _latest(_stretch.since, start, _workload.since), cut_end),
+        Parts(stored, _later(_stretch.since, start), cut_end),
+        Parts(stale, _later(_later(_stretch.since, start), _workload.since), cut_end),
     )

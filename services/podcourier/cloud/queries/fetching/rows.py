@@ -18,7 +18,9 @@ def count_rows(connection: Connection, query: Query) -> int:
 
 
 def fetch_all(connection: Connection, query: Query) -> list[RowDict]:
-    return [row._asdict() for row in connection.execute(query)]
+    result = connection.execute(query)
+    columns = list(result.keys())
+    return [dict(zip(columns, row, strict=True)) for row in result.all()]
 
 
 def stream(database: Database, query: Query) -> Iterator[RowDict]:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, union
 
-from podcourier.cloud.queries.fetching.rows import NamedRow
 from podcourier.cloud.queries.rollout.verdict import Crash, Pod, Site, Workload
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
@@ -15,6 +15,7 @@ from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.views import PerDialect
 from podcourier_schemas.health.images import ContainerImage, container_images
 from podcourier_schemas.health.workloads import is_one_off, swarm_service, systemd_unit
+from podcourier_schemas.kubernetes import Json
 
 _CANNOT_START = frozenset(
     {
@@ -26,6 +27,15 @@ _CANNOT_START = frozenset(
 _BACKS_OFF = "CrashLoopBackOff"
 
 _pod, _container, _crash, _change = views.pods.c, views.containers.c, views.crashes.c, views.history.c
+_PodKey = tuple[str, str]  # Its node and UID.
+
+
+class _Container(NamedTuple):
+    name: str | None
+    kind: str
+    image: str | None  # The spec's.
+    image_id: str | None
+    reason: str | None
 
 
 def _in_history(column: Any, row: Any, *conditions: Any, newest: bool) -> ColumnElement[Any]:
@@ -53,7 +63,7 @@ def _steady_since() -> ColumnElement[datetime]:
     )
 
 
-def _blocked(containers: list[NamedRow], running: list[ContainerImage]) -> list[ContainerImage]:
+def _blocked(containers: list[_Container], running: list[ContainerImage]) -> list[ContainerImage]:
     """A container that cannot start is trying the image of its spec. An init container holds up all."""
     stuck = [each for each in containers if each.reason in _CANNOT_START]
     backing_off = [each for each in containers if each.reason == _BACKS_OFF]
@@ -64,58 +74,80 @@ def _blocked(containers: list[NamedRow], running: list[ContainerImage]) -> list[
     return declared + [each for each in running if each.container in names]
 
 
-def _as_pod(row: NamedRow, containers: list[NamedRow]) -> Pod:
-    spec: dict[str, list[dict[str, str]]] = {"containers": [], "initContainers": []}
+def _running(status: Json, containers: list[_Container]) -> list[ContainerImage]:
+    spec: dict[str, list[Json]] = {"containers": [], "initContainers": []}
     for each in containers:
         if each.kind == "sidecar":
             spec["initContainers"].append({"name": each.name, "image": each.image, "restartPolicy": "Always"})
         elif each.kind != "init":
             spec["containers"].append({"name": each.name, "image": each.image})
-    images = container_images(row.status_json, {"spec": spec})
-    # Of a build's several tags, containerd reports the first. While it was created, the pod showed the right one.
-    started_as = {each.name: each.image for each in containers if each.image in (row.first_images or ())}
-    images += [
-        each._replace(image=started_as[each.container])
-        for each in images
-        if each.image_id and started_as.get(each.container, each.image) != each.image
-    ]
-    return Pod(
-        uid=row.uid,
-        name=row.name,
-        health=row.health,
-        cause=row.cause,
-        is_finished=row.phase in ("Succeeded", "Failed"),
-        is_supervised=bool(systemd_unit(row.labels) or swarm_service(row.name, row.labels)),
-        images=images,
-        blocked=_blocked(containers, images),
-        steady_since=row.steady_since,
-    )
+    return container_images(status, {"spec": spec})
 
 
-def _pods(connection: Connection, wanted: Filter) -> dict[str, list[Pod]]:
+def _containers(connection: Connection, wanted: Filter) -> dict[_PodKey, list[_Container]]:
+    query = select(*_container["node", "uid", *_Container._fields]).where(*wanted.by_pod(views.containers))
     containers = defaultdict(list)
-    query = select(*_container["node", "uid", "name", "kind", "image", "image_id", "reason"])
-    for row in connection.execute(
-        query.where(*wanted.by_pod(views.containers), _container.kind != "ephemeral")
+    for node, uid, *container in connection.execute(query.where(_container.kind != "ephemeral")).all():
+        containers[node, uid].append(_Container(*container))
+    return containers
+
+
+def _add_first_tags(
+    connection: Connection,
+    wanted: Filter,
+    pods: dict[_PodKey, Pod],
+    containers: dict[_PodKey, list[_Container]],
+) -> None:
+    """Of a build's several tags, containerd reports the first. While it was created, the pod showed the right one."""
+    as_declared = defaultdict(list)
+    for key, pod in pods.items():
+        for running, declared in product(pod.images, containers[key]):
+            if running.image_id and running.container == declared.name and running.image != declared.image:
+                as_declared[key].append(running._replace(image=declared.image or ""))
+    query = select(_pod.node, _pod.uid, _first_images()).where(*wanted.by_pod(views.pods))
+    for node, uid, first in connection.execute(
+        query.where(among(_pod.node, {node for node, _ in as_declared}))
     ):
-        containers[row.node, row.uid].append(row)
-    pods = defaultdict(list)
-    query = select(*_pod["node", "uid", "name", "health", "cause", "phase", "labels", "status_json"])
-    query = query.add_columns(
-        _steady_since().label("steady_since"), _first_images().label("first_images")
-    ).order_by(_pod.node, _pod.name)
-    for row in connection.execute(query.where(*wanted.by_pod(views.pods), _pod.health != "done")):
-        if not is_one_off(row.name, row.labels):
-            pods[row.node].append(_as_pod(row, containers[row.node, row.uid]))
+        if first and (node, uid) in as_declared:
+            pods[node, uid].images.extend(each for each in as_declared[node, uid] if each.image in first)
+
+
+def _pods(connection: Connection, wanted: Filter) -> dict[_PodKey, Pod]:
+    containers, pods = _containers(connection, wanted), {}
+    query = select(
+        *_pod["node", "uid", "name", "health", "cause", "phase", "labels", "status_json"], _steady_since()
+    )
+    query = query.where(*wanted.by_pod(views.pods), _pod.health != "done")
+    for node, uid, name, health, cause, phase, labels, status, steady_since in connection.execute(query):
+        if not is_one_off(name, labels):
+            pods[node, uid] = Pod(
+                uid=uid,
+                name=name,
+                health=health,
+                cause=cause,
+                is_finished=phase in ("Succeeded", "Failed"),
+                is_supervised=bool(systemd_unit(labels) or swarm_service(name, labels)),
+                images=_running(status, containers[node, uid]),
+                blocked=[],
+                steady_since=steady_since,
+            )
+    _add_first_tags(connection, wanted, pods, containers)
+    for key, pod in pods.items():
+        if pod.health == "down":
+            pod.blocked.extend(_blocked(containers[key], pod.images))
     return pods
 
 
 def _add_crashes(connection: Connection, wanted: Filter, sites: dict[str, Site], since: datetime) -> None:
-    down = select(_pod.node, _pod.uid).where(*wanted.by_pod(views.pods), _pod.health == "down")
-    counts = (_crash.happened_at >= since) | tuple_(_crash.node, _crash.uid).in_(down)
+    """The recent ones, and those of pods that are still down. An OR of the two would read all that are kept."""
+    down = {(site.node, pod.uid) for site in sites.values() for pod in site.pods if pod.health == "down"}
     key = _crash["node", "uid", "pod", "container", "image", "exit_code", "reason"]
-    query = select(*key, func.max(_crash.happened_at)).where(*wanted.by_pod(views.crashes), counts)
-    for node, *crash in connection.execute(query.group_by(*key)):
+    query = select(*key, func.max(_crash.happened_at)).where(*wanted.by_pod(views.crashes)).group_by(*key)
+    recent = query.where(_crash.happened_at >= since)
+    of_down = query.where(
+        among(_crash.node, {node for node, _ in down}), among(_crash.uid, {uid for _, uid in down})
+    )
+    for node, *crash in connection.execute(union(recent, of_down)):
         if node in sites:  # Crashes outlive a forgotten node.
             sites[node].crashes.append(Crash(*crash))
 
@@ -130,14 +162,17 @@ def _add_crashes(connection: Connection, wanted: Filter, sites: dict[str, Site],
 
 def read_sites(connection: Connection, wanted: Filter, crashes_since: datetime) -> list[Site]:
     """The sites that `wanted` chooses, with or without the workload. Read them in one snapshot."""
-    pods = _pods(connection, wanted)
     nodes = select(*views.nodes.c["node", "health", "stale", "cause", "backlog", "last_seen"])
     nodes = nodes.where(*wanted.sites_only().by_pod(views.nodes))
-    sites = {row.node: Site(**row._asdict(), pods=pods[row.node]) for row in connection.execute(nodes)}
+    sites = {row[0]: Site(*row) for row in connection.execute(nodes).all()}
+    for (node, _), pod in sorted(_pods(connection, wanted).items(), key=lambda each: each[1].name):
+        sites[node].pods.append(pod)
     workloads = select(*views.workloads.c["node", "health", "since", "cause"])
-    for node, *row in connection.execute(workloads.where(*wanted.by_pod(views.workloads))):
-        if (workload := Workload(*row)).health != "done":
-            sites[node].workloads.append(workload)
+    for node, health, since, cause in connection.execute(
+        workloads.where(*wanted.by_pod(views.workloads))
+    ).all():
+        if health != "done":
+            sites[node].workloads.append(Workload(health, since, cause))
     _add_crashes(connection, wanted, sites, crashes_since)
     return list(sites.values())
 

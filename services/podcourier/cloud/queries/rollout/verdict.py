@@ -51,7 +51,7 @@ class Pod(NamedTuple):
     is_finished: bool
     is_supervised: bool  # Swarm or systemd replaces it after a crash.
     images: list[ContainerImage]  # What really runs.
-    blocked: list[ContainerImage]  # What cannot start.
+    blocked: list[ContainerImage]  # What cannot start, if the pod is down.
     steady_since: datetime  # Since when it has been ready with these images, and with no restart.
 
 
@@ -114,6 +114,8 @@ def _is_one_of(image: str, spellings: set[str]) -> bool:
 
 
 def _crashes_of_this_attempt(site: Site, goal: Goal) -> Iterator[Crash]:
+    if not site.crashes:
+        return
     spellings, pods = _spellings(site, goal.image), {pod.uid: pod for pod in site.pods}
     with_image = [pod for pod in site.pods if _any_runs(pod.images, goal.image)]
     others_up = [

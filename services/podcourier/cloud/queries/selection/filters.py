@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Table, or_, select, tuple_, union_all
 from podcourier.cloud.queries.selection.search import has_words
 from podcourier.cloud.queries.selection.selectors import label_filter, of_sites
 from podcourier.cloud.store.lists import among
+from podcourier.cloud.store.schema.assessor_tables import workload_rows
 from podcourier.cloud.store.schema.tables import forward_rows, history_rows, pod_rows
 from podcourier.cloud.store.schema.views import containers, crashes, history, incidents, pods, workloads
 from podcourier_schemas.health.images import parse_image
@@ -86,7 +87,7 @@ class Filter:
                 return among(row.node, value)
             case "node_selector":
                 return of_sites(value, row.node)
-            case "selector" | "uid" | "image" if view in (workloads, incidents):
+            case "selector" | "uid" | "image" if view in (workloads, workload_rows, incidents):
                 key = ("node", "namespace", "workload")
                 with_such_a_pod = select(*pods.c[key]).where(self._pod_condition(pods, field, value))
                 return tuple_(*row[key]).in_(with_such_a_pod)

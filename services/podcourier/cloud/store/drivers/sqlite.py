@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import orjson
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
@@ -27,7 +28,7 @@ def wal_size(path: str) -> int:
 
 def sqlite_engine(url: URL, read_only: bool, deadlines: Deadlines) -> Engine:
     arguments = {"timeout": deadlines.sqlite_lock, "isolation_level": None}
-    engine = create_engine(url, connect_args=arguments, max_overflow=-1)
+    engine = create_engine(url, connect_args=arguments, json_deserializer=orjson.loads, max_overflow=-1)
 
     def inode() -> int | None:
         with suppress(OSError):

@@ -1,14 +1,13 @@
-"""Workloads and open incidents, counted at each node, for the metrics."""
+"""Open incidents, counted at each node, for the metrics."""
 
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import Connection, case, select
 
-from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.incident_tables import incident_rows
 
-_workload, _incident = views.workloads.c, incident_rows.c
+_incident = incident_rows.c
 
 
 class IncidentGroup(NamedTuple):
@@ -22,12 +21,6 @@ class IncidentGroup(NamedTuple):
     def is_alerting(self) -> bool:
         """As for the notifier: a mute holds back a start, and does not end what was told."""
         return self.start_told or not self.muted_by
-
-
-def workloads_at_nodes(connection: Connection) -> dict[tuple[str, ...], int]:
-    """By node and health."""
-    query = select(_workload.node, _workload.health, func.count()).group_by(_workload.node, _workload.health)
-    return {(node, health): count for node, health, count in connection.execute(query)}
 
 
 def open_incidents(connection: Connection) -> Counter[IncidentGroup]:
