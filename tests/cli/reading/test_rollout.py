@@ -14,9 +14,10 @@ from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
 from tests.cli.fleet import stamp
+from tests.support.database_work import work_of
 from tests.support.network.ports import free_port
 from tests.support.programs import PODCOURIER, environment
-from tests.support.samples.sites import DAY, MINUTE, FakeSite, assess, record
+from tests.support.samples.sites import DAY, MINUTE, FakeSite, assess, record, rows
 
 OLD, NEW = "shop/till:1", "shop/till:2"
 DIGEST = f"sha256:{'ab' * 32}"
@@ -233,3 +234,16 @@ def test_a_store_that_is_away_a_closed_pipe_or_a_full_disk_is_no_verdict(run, st
     assert gate.returncode == 75
     with open("/dev/full", "w") as full:
         assert subprocess.call([*PODCOURIER, *command, store], stdout=full, env=environment()) == 75
+
+
+def test_a_check_does_not_read_the_old_crashes_of_pods_that_are_gone(sqlite_database):
+    shop = Shop(sqlite_database, "shop").runs(900, uid="kept")
+    gate = Gate(Filter(workload="till"), NEW, timedelta(minutes=10))
+    assess(sqlite_database)
+    before = work_of(sqlite_database, lambda: gate.check(sqlite_database))
+    for number in range(30):
+        shop.runs(800 - number, uid=f"u{number}", crashed=800 - number).removes(800 - number, f"u{number}")
+    assess(sqlite_database)
+
+    assert rows(sqlite_database, "SELECT count(*) FROM crashes") == [(30,)]
+    assert work_of(sqlite_database, lambda: gate.check(sqlite_database)) < before + 30

@@ -13,7 +13,7 @@ from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
 from podcourier.cloud.store.schema.views import PerDialect
-from podcourier_schemas.health.images import ContainerImage, container_images
+from podcourier_schemas.health.images import ContainerImage, container_images, parse_image
 from podcourier_schemas.health.workloads import is_one_off, swarm_service, systemd_unit
 from podcourier_schemas.kubernetes import Json
 
@@ -102,8 +102,13 @@ def _add_first_tags(
     as_declared = defaultdict(list)
     for key, pod in pods.items():
         for running, declared in product(pod.images, containers[key]):
-            if running.image_id and running.container == declared.name and running.image != declared.image:
-                as_declared[key].append(running._replace(image=declared.image or ""))
+            is_same_container = running.image_id and running.container == declared.name
+            if (
+                is_same_container
+                and declared.image
+                and parse_image(declared.image) != parse_image(running.image)
+            ):
+                as_declared[key].append(running._replace(image=declared.image))
     query = select(_pod.node, _pod.uid, _first_images()).where(*wanted.by_pod(views.pods))
     for node, uid, first in connection.execute(
         query.where(among(_pod.node, {node for node, _ in as_declared}))
