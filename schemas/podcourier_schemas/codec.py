@@ -3,7 +3,7 @@
 import codecs
 import json
 import zlib
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from importlib.resources import files
 from typing import Any, Literal, TypeVar
 
@@ -38,13 +38,13 @@ def encode(message: Mapping[str, Any] | BaseModel, encoding: Encoding = "packed"
     if encoding not in ("msgpack", "packed"):
         raise ValueError(f"{encoding!r} is not an encoding. Use packed, msgpack or json.")
     body: bytes = msgpack.packb(message)
-    return body if encoding == "msgpack" else deflate(body)
+    return body if encoding == "msgpack" else deflate([body])
 
 
-def deflate(body: bytes) -> bytes:
-    """Turn a message in msgpack into a packed one."""
+def deflate(pieces: Iterable[bytes]) -> bytes:
+    """The packed message, from the pieces of its msgpack."""
     compressor = zlib.compressobj(zdict=_DICTIONARIES[-1])
-    return compressor.compress(body) + compressor.flush()
+    return b"".join(map(compressor.compress, pieces)) + compressor.flush()
 
 
 def encoding_of(payload: bytes) -> Encoding:

@@ -1,6 +1,6 @@
 """Fills one report from the outbox, up to a size that the broker lets through."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _MOST_UNPACKED = 4 * MIB  # The cloud would keep other sites waiting over a full
 # First guesses. A report that comes out too large is packed again with less.
 _COMPRESSION_RATIO = 4
 _COMPRESSION_RATIO_BY_POD = 24
-_uid, _record = attrgetter("uid"), attrgetter("record")
+_uid = attrgetter("uid")
 
 
 class FilledReport(NamedTuple):
@@ -56,11 +56,26 @@ def _are_apart(rows: list[OutboxRow]) -> bool:
     return len(set(runs)) < len(runs)
 
 
+def _msgpack_pieces(value: object, packer: msgpack.Packer) -> Iterator[bytes]:
+    """One record is decoded at a time, since a whole report unpacked would take megabytes of memory."""
+    if isinstance(value, dict):
+        yield packer.pack_map_header(len(value))
+        for key, item in value.items():
+            yield packer.pack(key)
+            yield from _msgpack_pieces(item, packer)
+    elif isinstance(value, list):
+        yield packer.pack_array_header(len(value))
+        for item in value:
+            yield from _msgpack_pieces(item, packer)
+    else:
+        yield packer.pack(value.record if isinstance(value, OutboxRow) else value)
+
+
 def _encode(keys: Json, lists: dict[str, list[OutboxRow]], encoding: Encoding, is_by_pod: bool) -> bytes:
     if encoding != "packed":
-        return encode(keys | {key: list(map(_record, rows)) for key, rows in lists.items()}, encoding)
+        return encode(keys | {key: [row.record for row in rows] for key, rows in lists.items()}, encoding)
     report = grouped(keys | lists, _uid) if is_by_pod else keys | lists
-    return deflate(msgpack.packb(report, default=_record))  # Only one record is decoded at a time.
+    return deflate(_msgpack_pieces(report, msgpack.Packer()))
 
 
 def pack(
@@ -100,3 +115,4 @@ def pack(
             return filled
         used = sum(row.size for row in rows + latest) + sum(each.size for each in logs)
         room = int(min(room, used) * limit / len(payload) * 0.9)
+        del rows, lists  # Or they would be in memory twice while the next are read.
