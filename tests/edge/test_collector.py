@@ -207,7 +207,7 @@ def test_a_source_waits_for_a_slow_merger_and_each_reading_keeps_its_place_and_t
             assert len(server.requests) == MAX_QUEUED_PER_SOURCE
             snapshots = list(collector.merge_queued())
             wait_until(lambda: len(wakes) > MAX_QUEUED_PER_SOURCE)
-    messages = [int(each.records["uid-web"]["Status"]["message"]) for each in snapshots]
+    messages = [int(each.changed["uid-web"]["Status"]["message"]) for each in snapshots]
     assert messages == list(range(MAX_QUEUED_PER_SOURCE))
     assert all(each.read_at <= woken_at for each, woken_at in zip(snapshots, wakes, strict=False))
 

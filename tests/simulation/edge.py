@@ -131,7 +131,8 @@ class Edge:
             return
         self._tick()
         if self.source_works:
-            pods = {uid: self._as_record(uid, version) for uid, version in self.site.items()}
+            gone = {uid: None for uid in self._recorder.pods if uid not in self.site}
+            pods = gone | {uid: self._as_record(uid, version) for uid, version in self.site.items()}
             self._recorder.observe(pods, self._wall(), self._runs.stamp(self._wall(), not self._has_read))
             changes = [(uid, REMOVED) for uid in self._in_memory if uid not in self.site]
             changes += [pod for pod in self.site.items() if self._in_memory.get(pod[0]) != pod[1]]

@@ -31,7 +31,8 @@ class Pair:
         self.delivery.connected(new_conn(), self.now)
 
     def see(self, *records):
-        self.recorder.observe({record["UID"]: record for record in records}, START + self.now)
+        pods = {record["UID"]: record for record in records}
+        self.recorder.observe(dict.fromkeys(self.recorder.pods) | pods, START + self.now)
         self.recorder.write()
 
     def step(self):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from podcourier import __version__
-from podcourier.edge.collector import Collector, SiteSnapshot
+from podcourier.edge.collector import Collector, SiteUpdate
 from podcourier.edge.health import EdgeHealth, log_changes
 from podcourier.edge.identity.enrolled import Enrolled
 from podcourier.edge.identity.folder import IdentityFolder
@@ -76,7 +76,7 @@ class _Agent:
         self._delivery.uptime_at = self._runs.uptime_at
         self._uplink = Uplink(self._identity, self._delivery, settings.heartbeat)
         self._identity.on_change = self._note_identity
-        self._snapshot = SiteSnapshot({}, whole=False, error=None, read_at=0)
+        self._latest = SiteUpdate({}, whole=False, error=None, read_at=0)
         self._health = EdgeHealth()
         self.save_running_time()
         storage.keep_writable(time.monotonic())
@@ -117,10 +117,10 @@ class _Agent:
         await self._uplink.run()
 
     async def run_once(self, timeout: float) -> None:
-        snapshot = await asyncio.to_thread(self._collector.read_once)
+        update = await asyncio.to_thread(self._collector.read_once)
         # A source's error is raised below. Treat it as already logged, so that it is printed once.
-        self._health = replace(self._health, source_error=snapshot.error)
-        self._record([snapshot])
+        self._health = replace(self._health, source_error=update.error)
+        self._record([update])
         if self._recorder.has_unwritten:
             raise PodcourierError(self._storage.error)
         # Fail at once on unreadable credentials. Only a long-running agent retries them.
@@ -130,7 +130,7 @@ class _Agent:
 
         def failure() -> str | None:
             refusal = self._identity.problem if self._identity.needs_a_person else None
-            return snapshot.error or self._storage.error or refusal
+            return update.error or self._storage.error or refusal
 
         def is_done() -> bool:
             # A run that has already failed does not wait for a link that is down.
@@ -147,7 +147,7 @@ class _Agent:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await first_to_finish(finish(), self._uplink.run(), self._identity.run(renews=False))
-                is_delivered = not (snapshot.error or self._storage.error or self._health.link_error)
+                is_delivered = not (update.error or self._storage.error or self._health.link_error)
                 if is_delivered:
                     await self._identity.renew_if_due()  # A site that only ever runs once must renew too.
         if is_delivered:
@@ -180,39 +180,39 @@ class _Agent:
 
         with self._collector.watching(wake):
             while True:
-                snapshots, wait_for_logs = [], 0.0
+                updates, wait_for_logs = [], 0.0
                 try:
                     with suppress(TimeoutError):  # Also wake to retry a write and to detect hung reads.
                         async with asyncio.timeout(_DISK_RETRY_S):
                             await has_readings.wait()
                     has_readings.clear()
-                    for snapshot in self._collector.merge_queued():
-                        snapshots.append(snapshot)
+                    for update in self._collector.merge_queued():
+                        updates.append(update)
                         await asyncio.sleep(0)  # A large site merges slowly. Let the uplink run in between.
                 except asyncio.CancelledError:
-                    snapshots += self._collector.merge_queued()  # A stop must lose no reading.
+                    updates += self._collector.merge_queued()  # A stop must lose no reading.
                     wait_for_logs = _LOGS_AT_STOP_S
                     raise
                 finally:
-                    self._record(snapshots)
+                    self._record(updates)
                     self._record([], self._collector.take_captured(wait_for_logs))
 
-    def _record(self, snapshots: list[SiteSnapshot], captured: Sequence[Captured] = ()) -> None:
-        """Write the snapshots' changes and the logs in one transaction, or retry a write that failed."""
+    def _record(self, updates: list[SiteUpdate], captured: Sequence[Captured] = ()) -> None:
+        """Write the updates' changes and the logs in one transaction, or retry a write that failed."""
         self._runs.tick(read_clocks())
         self._delivery.node_info["runs"] = self._runs.for_report()
-        if not (snapshots or captured or self._storage.error or self._recorder.has_work):
+        if not (updates or captured or self._storage.error or self._recorder.has_work):
             return
-        for snapshot in snapshots:
-            was_watching = self._snapshot.whole and not self._snapshot.error
-            stamp = self._runs.stamp(snapshot.read_at, missed=not was_watching)
-            self._recorder.observe(snapshot.records, snapshot.read_at, stamp)
-            self._snapshot = snapshot
+        for update in updates:
+            was_watching = self._latest.whole and not self._latest.error
+            stamp = self._runs.stamp(update.read_at, missed=not was_watching)
+            self._recorder.observe(update.changed, update.read_at, stamp)
+            self._latest = update
         self._recorder.capture(captured, time.time())
-        if self._snapshot.whole or self._snapshot.error:
+        if self._latest.whole or self._latest.error:
             self._has_read.set()
         self._write()
-        self._delivery.outbox_is_current = self._snapshot.whole and not self._recorder.has_unwritten
+        self._delivery.outbox_is_current = self._latest.whole and not self._recorder.has_unwritten
         self._publish_health()
         self._uplink.wake()
 
@@ -241,7 +241,7 @@ class _Agent:
             link_error=problem if is_joining else uplink.error,
             renewal_error=None if is_joining else problem,
             stuck_error=self._delivery.stuck_error,
-            source_error=self._snapshot.error,
+            source_error=self._latest.error,
             disk_error=self._storage.error,
             unsaved=self._storage.unsaved(self._recorder.unwritten),
         )

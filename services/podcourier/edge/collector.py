@@ -1,6 +1,6 @@
-"""Reads every source, and merges the readings into snapshots of the site.
+"""Reads every source, and merges the readings into updates of the site.
 
-Each source has a thread, because reading blocks. That thread only appends readings to one queue. The
+Each source has a thread, because reading blocks. That thread only appends readings and events to one queue. The
 caller's thread (the agent's event loop) takes them in order and merges them, so the registry needs no lock.
 """
 
@@ -16,10 +16,11 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from podcourier.edge.pods.captured import Captured
+from podcourier.edge.pods.diff import Changed
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier.edge.sources.source import Amendment, Reading, Source, SourceError
 from podcourier.text.terminal import printable
 from podcourier_schemas.health.own import why_unreadable
 from podcourier_schemas.kubernetes import Json
@@ -35,15 +36,22 @@ _PROBLEMS_SHOWN = 3
 _PROBLEM_LENGTH = 600
 _TIMEOUTS_PER_READ = 6  # How long `read_once` waits, in source timeouts. One read makes several calls.
 _TOO_SLOW = Reading({}, ("reading it takes too long. Check that it answers, or raise --source-timeout",))
-_QueuedReading = tuple["_SourceReader", Reading, float]  # With the Unix time at which it was read.
+_QueuedReading = tuple[
+    "_SourceReader", Reading | Amendment, float
+]  # With the Unix time at which it was read.
 
 
 @dataclass(frozen=True)
-class SiteSnapshot:
-    records: Mapping[str, Json]  # By UID. An unchanged record is the same object as in the last snapshot.
+class SiteUpdate:
+    changed: Changed = field(compare=False)
     whole: bool  # Every source has given a complete reading since the start.
     error: str | None
     read_at: float = field(compare=False)
+
+
+@dataclass(frozen=True)
+class SiteSnapshot(SiteUpdate):
+    records: Mapping[str, Json]  # All of them, by UID.
 
     @property
     def any_error(self) -> str | None:
@@ -71,7 +79,7 @@ class _SourceReader:
         self.source, self._queue, self._stop = source, queue, stop
         self.wake: Callable[[], None] = lambda: None
         self.free_slots = threading.Semaphore(MAX_QUEUED_PER_SOURCE - 1)
-        self.last_queued: Reading | None = None
+        self.last_queued: Reading | Amendment | None = None
         self.busy_since: float | None = None
         self._bugs = _BugLog()
 
@@ -103,8 +111,8 @@ class _SourceReader:
                 self._stop.wait(retry_after)
                 continue
             try:
-                for reading in self.source.follow(self._stop):
-                    self._enqueue(reading)
+                for amendment in self.source.follow(self._stop):
+                    self._enqueue(amendment)
             except SourceError as error:  # Only logged: the next full read shows whether the source is down.
                 log.debug("%s: %s", self.source.label, error)
                 self._stop.wait(retry_after)
@@ -122,7 +130,7 @@ class _SourceReader:
         failure, last = Reading({}, (problem,)), self.last_queued
         self._enqueue(last if last == failure else failure)  # A repeated failure is not merged again.
 
-    def _enqueue(self, reading: Reading) -> None:
+    def _enqueue(self, reading: Reading | Amendment) -> None:
         self.busy_since = None
         if reading is not self.last_queued and not self._stop.is_set():
             self.last_queued = reading
@@ -156,7 +164,7 @@ class Collector:
         self._readings: dict[_SourceReader, Reading] = {}
         reports_manifests = not any(source.sees_static_pods for source in sources)
         self._registry = Registry(len(sources), known, reports_manifests)
-        self._last: SiteSnapshot | None = None
+        self._last: SiteUpdate | None = None
         self._bugs = _BugLog()
         self._capture: Capture | None = None
         if settings.crash_logs:
@@ -179,7 +187,7 @@ class Collector:
         answers = {reader: reading for reader, reading, _ in self._queue.copy()}
         for reader in self._readers:
             self._apply(reader, answers.get(reader, _TOO_SLOW))
-        return self._merge(time.time())
+        return SiteSnapshot(**vars(self._merge(time.time())), records=self._registry.records)
 
     @contextmanager
     def watching(self, wake: Callable[[], None]) -> Iterator[None]:
@@ -198,15 +206,15 @@ class Collector:
             if self._capture:
                 self._capture.close()
 
-    def merge_queued(self) -> Iterator[SiteSnapshot]:
-        """Yield each snapshot that differs from the last. Call it on a timer too, to detect hung reads."""
+    def merge_queued(self) -> Iterator[SiteUpdate]:
+        """Yield an update for each reading that changes anything. Call it on a timer too, to detect hung reads."""
         for reader, reading, read_at in self._take_readings():
             self._apply(reader, reading)
             if len(self._readings) < len(self._readers):
                 continue  # Wait until each source has answered or timed out: several may describe one pod.
-            if (snapshot := self._merge(read_at)) != self._last:
-                self._last = snapshot
-                yield snapshot
+            if (update := self._merge(read_at)).changed or update != self._last:
+                self._last = update
+                yield update
 
     def _take_readings(self) -> Iterator[_QueuedReading]:
         """The queued readings, and then a failure for each read that hangs."""
@@ -221,28 +229,32 @@ class Collector:
                 if self._readings.get(reader) is not _TOO_SLOW:
                     yield reader, _TOO_SLOW, time.time()
 
-    def _apply(self, reader: _SourceReader, reading: Reading) -> None:
+    def _apply(self, reader: _SourceReader, reading: Reading | Amendment) -> None:
+        source = self._readers.index(reader)
+        if isinstance(reading, Amendment):
+            self._registry.amend(source, reading.pods)
+            return
         label, logged = reader.source.label, set(self._readings.get(reader, Reading({})).warnings)
         for warning in [each for each in reading.warnings if each not in logged][:_PROBLEMS_SHOWN]:
             log.warning("%s: %s", label, warning)
         self._readings[reader] = reading
         apply = self._registry.update if reading.problems else self._registry.replace
-        apply(self._readers.index(reader), reading.pods)
+        apply(source, reading.pods)
         log.debug("%s: pods read: %d, problems: %d", label, len(reading.pods), len(reading.problems))
 
-    def _merge(self, read_at: float) -> SiteSnapshot:
+    def _merge(self, read_at: float) -> SiteUpdate:
         registry = self._registry
-        registry.merge(datetime.fromtimestamp(read_at, UTC))
+        changed = registry.merge(datetime.fromtimestamp(read_at, UTC))
         for bug in registry.bugs:
             self._bugs.log("Merging a pod", bug)
         if self._capture:
-            self._capture.observe(registry.records, [self._readings[each].pods for each in self._readers])
+            self._capture.observe(registry.visited, registry.records, registry.fresh_pods)
         problems = [
             f"{reader.source.label}: {problem}"
             for reader in self._readers
             for problem in self._readings[reader].problems
         ]
-        return SiteSnapshot(registry.records, registry.whole, _summarize(problems + registry.errors), read_at)
+        return SiteUpdate(changed, registry.whole, _summarize(problems + registry.errors), read_at)
 
 
 def _summarize(problems: list[str]) -> str | None:

@@ -61,7 +61,7 @@ def test_status_shows_the_lines_that_are_not_delivered_even_of_a_removed_pod(run
     with open_state(tmp_path) as disk:
         recorder = Recorder(Outbox(disk, 10**9))
         recorder.observe({"uid-till": crashed("till", NOW)}, NOW)
-        recorder.observe({"uid-web": unhealthy("web")}, NOW)
+        recorder.observe({"uid-till": None, "uid-web": unhealthy("web")}, NOW)
         runs = CrashLog("uid-till", "app", "#1", "earlier"), CrashLog("uid-till", "app", "#2", HOSTILE)
         recorder.capture([*runs, CheckOutput("uid-web", "app", "refused")], NOW)
         recorder.write()
@@ -79,7 +79,7 @@ def test_status_stays_short_while_a_container_crashes_under_ever_new_uids(run, t
     with open_state(tmp_path) as disk:
         recorder = Recorder(Outbox(disk, 10**9))
         for uid, name, container in pods:
-            recorder.observe({uid: crashed(name, NOW) | {"UID": uid}}, NOW)
+            recorder.observe(dict.fromkeys(recorder.pods) | {uid: crashed(name, NOW) | {"UID": uid}}, NOW)
             recorder.capture([CrashLog(uid, container, "#0", f"lines of {uid}")], NOW)
         recorder.write()
     shown = run("status", "--state-dir", tmp_path).out

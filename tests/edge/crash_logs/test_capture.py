@@ -147,7 +147,7 @@ def test_a_run_from_10_to_20_is_bounded_by_the_engines_exits(exits, next_start, 
 def test_a_check_that_fails_for_a_day_is_seldom_news(output, most):
     checks, news = FailingChecks(), 0
     for now in range(1, 86_400, 5):
-        checks.update({("u1", "app"): Run("shop", "till", "app", "docker://1")})
+        checks.update("u1", [Run("shop", "till", "app", "docker://1")])
         news += sum(
             checks.is_news(CheckOutput(uid, "app", output(now)), now) for uid, _ in checks.take_due(now)
         )

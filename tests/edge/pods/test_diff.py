@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from podcourier.edge.pods.diff import changes_between
+from podcourier.edge.pods.diff import changes_to
 from tests.support.programs import ROOT
 from tests.support.samples.damage import places
 from tests.support.samples.sites import record
@@ -18,7 +18,7 @@ RECORDED = [
 
 
 def _is_change(before, after):
-    return bool(changes_between({"u": before}, {"u": after}, at=0))
+    return bool(changes_to({"u": before}, {"u": after}, at=0))
 
 
 def _respelled(value, rng, key=""):
@@ -81,7 +81,7 @@ def test_what_looks_empty_or_reordered_can_be_a_change(before, after):
 
 def test_a_replaced_pod_goes_before_its_successor_comes():
     old, new = record("web", uid="old"), record("web", uid="new")
-    assert changes_between({"old": old}, {"new": new}, at=5) == [
+    assert changes_to({"old": old}, {"new": new, "old": None}, at=5) == [
         {"UID": "old", "Name": "web", "Namespace": "default", "At": 5, "Removed": True},
         new | {"At": 5},
     ]

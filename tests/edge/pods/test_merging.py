@@ -36,7 +36,7 @@ def reported(restarts=0, **status):
 def after(registry, source, *pods, whole=True):
     (registry.replace if whole else registry.update)(source, {each.uid: each for each in pods})
     registry.merge(NOW)
-    return registry.records
+    return dict(registry.records)
 
 
 def site(files, containers):
@@ -52,7 +52,7 @@ def images(records):
 
 def test_a_corrected_status_is_kept_while_the_runtime_fails_until_the_reported_one_changes():
     registry = site([reported()], [in_the_cri("web", exited("app", 1))])
-    failed = registry.records
+    failed = dict(registry.records)
     assert failed["uid-web"]["Status"]["phase"] == "Failed"
     assert after(registry, CRI, whole=False) == failed
     assert after(registry, FILE, reported()) == failed
@@ -80,7 +80,7 @@ def test_after_a_restart_with_the_runtime_failing_only_a_status_that_lags_is_ign
 def test_an_edited_manifest_is_for_the_next_uid(container):
     old = in_the_cri("web-till", runs("app", image="docker.io/library/nginx:1"))
     registry = site([manifest("web")], [old])
-    before = registry.records
+    before = dict(registry.records)
     assert after(registry, FILE, manifest("web", container, "nginx:2")) == before
     new = in_the_cri("web-till", runs(container, image="docker.io/library/nginx:2"), uid="next")
     assert images(after(registry, CRI, new)) == {"next": "nginx:2"}
@@ -97,7 +97,7 @@ def test_a_uid_that_is_seen_before_its_manifests_edit_gets_the_new_spec_after_al
 def test_a_pod_whose_manifest_is_removed_does_not_take_its_neighbours(container):
     running = [in_the_cri("web-till", runs("app")), in_the_cri("web-db-till", runs(container))]
     registry = site([manifest("web"), manifest("web-db", container, "postgres")], running)
-    before = registry.records
+    before = dict(registry.records)
     assert after(registry, FILE, manifest("web")) == before
     assert "spec" not in site([manifest("web")], running).records["uid-web-db-till"]["Pod"]
 

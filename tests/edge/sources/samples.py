@@ -7,7 +7,7 @@ import socketserver
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from podcourier.edge.collector import Collector
+from podcourier.edge.collector import Collector, SiteSnapshot
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier_schemas.columns import kubectl_columns
 from tests.support.programs import ROOT, wait_until
@@ -73,8 +73,16 @@ def words(snapshot):
 
 
 class Snapshots(list):
-    def __init__(self):
-        self.captured = []
+    """The whole site after each of a collector's updates."""
+
+    def __init__(self, known):
+        self.captured, self._known = [], known
+
+    def add(self, update):
+        records = {**(self[-1].records if self else self._known), **update.changed}
+        self.append(
+            SiteSnapshot(**vars(update), records={uid: each for uid, each in records.items() if each})
+        )
 
     def until(self, condition):
         """The newest, once it meets the condition."""
@@ -86,13 +94,14 @@ class Snapshots(list):
 def watching(*specs, known=None, interval=0.02, **settings):
     """Merge on a background thread, as the agent does on its loop."""
     collector = Collector(SourceSettings(specs, interval=interval, **settings), known or {})
-    snapshots, has_readings, stop = Snapshots(), threading.Event(), threading.Event()
+    snapshots, has_readings, stop = Snapshots(known or {}), threading.Event(), threading.Event()
 
     def keep_merging():
         while not stop.is_set():
             has_readings.wait(0.1)
             has_readings.clear()
-            snapshots.extend(collector.merge_queued())
+            for update in collector.merge_queued():
+                snapshots.add(update)
             snapshots.captured += collector.take_captured()
 
     with collector.watching(has_readings.set), ThreadPoolExecutor() as pool:

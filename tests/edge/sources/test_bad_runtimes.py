@@ -90,7 +90,8 @@ def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
                 with pytest.raises(SourceError, match="its stream of events ended"):
                     while True:
                         readings += source.follow(threading.Event())
-            assert all(list(reading.pods) == [container_id] for reading in readings)
+            pods = [each for reading in readings for each in reading.pods.items()]
+            assert pods and all(uid == container_id and seen for uid, seen in pods)
 
 
 @pytest.mark.parametrize("items", [None, [pod()]])
@@ -118,8 +119,9 @@ def test_a_clusters_item_that_is_no_pod_makes_a_partial_answer_until_the_next_li
     event = {"type": "MODIFIED", "object": pod()}
     with web_server(lambda request: request.reply(event if "watch=" in request.path else listing)) as server:
         source = cluster_at(server, tmp_path)
-        for reading in (source.read(), next(source.follow(threading.Event()))):
-            assert (list(reading.pods), len(reading.problems)) == (["uid-web"], 1)
+        reading = source.read()
+        assert (list(reading.pods), len(reading.problems)) == (["uid-web"], 1)
+        assert next(source.follow(threading.Event())).pods == reading.pods
         listing["items"].remove(item)
         assert source.read().problems == ()
 
@@ -131,10 +133,11 @@ def test_a_wrong_value_in_a_watchs_event_loses_no_other_pod(tmp_path):
     with web_server(lambda request: request.reply(event if "watch=" in request.path else listing)) as server:
         source = cluster_at(server, tmp_path)
         for _ in with_one_wrong_value(event):
-            readings = [source.read()]
+            pods = dict(source.read().pods)
             with contextlib.suppress(SourceError):  # Any other exception would end the source's thread.
-                readings += itertools.islice(source.follow(stop), 2)
-            assert all("uid-other" in reading.pods for reading in readings)
+                for amendment in itertools.islice(source.follow(stop), 2):
+                    pods |= amendment.pods
+            assert pods["uid-other"]
 
 
 def test_an_answer_larger_than_http2s_window_arrives_and_one_past_the_limit_does_not(socket_path):

@@ -9,7 +9,7 @@ from podcourier.edge.pods.registry import Registry
 from podcourier.edge.sources.docker.api import parse_list_row
 from podcourier.edge.sources.docker.events import Event, missed_exit
 from podcourier.edge.sources.formats.docker_inspect import parse_inspection
-from podcourier.edge.sources.formats.docker_pods import group_into_pods
+from podcourier.edge.sources.formats.docker_pods import EnginePods, Member
 from podcourier_schemas.columns import condition
 from podcourier_schemas.health.workloads import workload_of
 from tests.edge.sources.samples import CANARY, RECORDINGS, columns, read, recording
@@ -46,16 +46,20 @@ EXPECTED = {
 }
 
 
+def pods_of(containers):
+    return EnginePods().update({key: Member(one) for key, one in containers.items()})
+
+
 def records_of(scenario, keep_labels=()):
     answers = recording(scenario)
     engine, rows = scenario.partition("/")[0], answers.get("libpod_list", answers["list"])
-    pods = {row["Id"]: parse_list_row(row, engine, ()).sketch.pod for row in rows}
+    pods = {row["Id"]: parse_list_row(row).pod for row in rows}
     containers = {
         each["Id"]: parse_inspection(each, engine, keep_labels)._replace(pod=pods[each["Id"]])
         for each in answers["inspect"]
     }
     registry = Registry(1, {})
-    registry.replace(0, group_into_pods(containers, {}))
+    registry.replace(0, pods_of(containers))
     registry.merge(datetime(2027, 1, 1, tzinfo=UTC))
     return {record["Name"]: record for record in registry.records.values()}
 
@@ -101,7 +105,7 @@ def test_a_podman_pod_has_its_own_id_and_its_infra_containers_address():
 
 def test_a_podman_pods_init_container_is_known_before_the_others_start():
     answers = recording("podman/pod")
-    pods = {row["Id"]: parse_list_row(row, "podman", ()).sketch.pod for row in answers["libpod_list"]}
+    pods = {row["Id"]: parse_list_row(row).pod for row in answers["libpod_list"]}
     init, app = (each for each in answers["inspect"] if not pods[each["Id"]].is_infra)
     init["State"] |= {"Status": "exited", "FinishedAt": init["State"]["StartedAt"]}
     app["State"] |= {"Status": "created", "StartedAt": "0001-01-01T00:00:00Z"}
@@ -109,7 +113,7 @@ def test_a_podman_pods_init_container_is_known_before_the_others_start():
         each["Id"]: parse_inspection(each, "podman", ())._replace(pod=pods[each["Id"]])
         for each in answers["inspect"]
     }
-    [pod] = group_into_pods(containers, {}).values()
+    [pod] = pods_of(containers).values()
     assert [each["name"] for each in pod.pod["spec"]["initContainers"]] == [init["Name"].lstrip("/")]
 
 

@@ -49,6 +49,6 @@ def test_each_exit_is_seen_though_the_engine_is_inspected_only_after_the_last(
         with pytest.raises(SourceError, match="its stream of events ended"):
             for reading in source.follow(stop):
                 readings.append(reading)
-    runs = [reading.pods[container_id].runtime.containers[0] for reading in readings]
+    runs = [pod.runtime.containers[0] for reading in readings for pod in reading.pods.values()]
     exits = [run.exit_code for run in runs if run.state is State.EXITED and run.exit_code > 1]
     assert list(dict.fromkeys(exits)) == [2, 3, 4]

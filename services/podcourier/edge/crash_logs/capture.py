@@ -1,6 +1,6 @@
 """Runs the reads of logs and of health checks on threads, so that none delays a status.
 
-The collector's thread calls every method here. It hands in each snapshot, and later takes the results. Each crash
+The collector's thread calls every method here. It hands in each merge's pods, and later takes the results. Each crash
 gets exactly one: its log, or why there is none, at the latest when the read's deadline has passed.
 """
 
@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from podcourier.edge.crash_logs.crashed_runs import CrashedRuns
@@ -63,25 +63,26 @@ class Capture:
         pairs = zip(self._readers, self._readings, strict=True)
         return [(kind, reader) for (kind, reader), pods in pairs if reader and uid in pods]
 
-    def observe(self, records: Mapping[str, Json], readings: Sequence[Mapping[str, SeenPod]]) -> None:
-        """`readings` are each source's latest pods, from which `records` were merged."""
+    def observe(
+        self, uids: Iterable[str], records: Mapping[str, Json], readings: Sequence[Mapping[str, SeenPod]]
+    ) -> None:
+        """The pods of `uids` may have changed. `records` were merged from `readings`, each source's latest pods."""
         self._readings = readings
-        crashed = self._crashes.forget_removed(records)
-        for uid, record in records.items():
+        for uid in uids:
+            record, views = records.get(uid), [pods[uid] for pods in readings if uid in pods]
+            crashed = [] if record else self._crashes.forget(uid)
             # A pod that no source shows is one of the previous run's. It waits until its runtime answers.
-            if self._crashes.is_new(record) and (views := [pods[uid] for pods in readings if uid in pods]):
-                crashed += self._crashes.follow(record, views)
-        for each in crashed:
-            self._start(each.uid, each.run, each.name, each.why_missing)
-        self._checks.update(
-            {
-                (uid, each.name): Run(pod.namespace, pod.name, each.name, each.id, each.started_at)
-                for pods in readings
-                for uid, pod in pods.items()
+            if record and views and self._crashes.is_new(record):
+                crashed = self._crashes.follow(record, views)
+            for run in crashed:
+                self._start(uid, run.run, run.name, run.why_missing)
+            failing = (
+                Run(pod.namespace, pod.name, each.name, each.id, each.started_at)
+                for pod in views
                 for each in (pod.runtime.containers if pod.runtime else ())
                 if each.why_unready == FAILS_CHECK
-            }
-        )
+            )
+            self._checks.update(uid, failing)
 
     def take(self, wait: float) -> list[Captured]:
         """The results so far, after waiting up to that long for the reads in progress."""

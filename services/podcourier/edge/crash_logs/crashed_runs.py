@@ -15,7 +15,6 @@ from podcourier_schemas.times import format_time, parse_time
 
 
 class CrashedRun(NamedTuple):
-    uid: str
     name: str  # Its `Crash.run`.
     run: Run
     why_missing: str | None = None
@@ -37,28 +36,28 @@ def _container_status(record: Json, name: str) -> Json:
 
 
 def _crashed_run(crash: Crash, record: Json, before: Json, now: list[RuntimeContainer]) -> CrashedRun:
-    uid, ended = record["UID"], crash.ended or {}
+    ended = crash.ended or {}
     instance = ended.get("containerID") or _container_status(record, crash.container).get("containerID") or ""
     run = Run(record.get("Namespace") or "", record["Name"], crash.container, str(instance))
     latest = next((each for each in now if each.id == instance), None)
     if ended.get("reason") == "StartError":
-        return CrashedRun(uid, crash.run, run, "it never started")
+        return CrashedRun(crash.run, run, "it never started")
     if not instance:
-        return CrashedRun(uid, crash.run, run, "its source gave no container id")
+        return CrashedRun(crash.run, run, "its source gave no container id")
     if ended:
         started_at = _exact(ended.get("startedAt"), latest.started_at if latest else None)
         if latest and latest.state is State.RUNNING:  # Its start is the next run's.
             started_at = parse_time(ended.get("startedAt") or "")
         finished_at = _exact(ended.get("finishedAt"), latest.finished_at if latest else None)
-        return CrashedRun(uid, crash.run, run._replace(started_at=started_at, finished_at=finished_at))
+        return CrashedRun(crash.run, run._replace(started_at=started_at, finished_at=finished_at))
     # Only the restart count shows it. An engine still tells when the last run ended, and its log has that run.
     if not latest or not latest.finished_at or (latest.state is State.EXITED and crash.exit_code is None):
-        return CrashedRun(uid, crash.run, run, "that run was replaced before it was seen")
+        return CrashedRun(crash.run, run, "that run was replaced before it was seen")
     last_seen = (_container_status(before, crash.container).get("state") or {}).get("running") or {}
     started_at = (
         latest.started_at if latest.state is State.EXITED else parse_time(last_seen.get("startedAt") or "")
     )
-    return CrashedRun(uid, crash.run, run._replace(started_at=started_at, finished_at=latest.finished_at))
+    return CrashedRun(crash.run, run._replace(started_at=started_at, finished_at=latest.finished_at))
 
 
 class CrashedRuns:
@@ -87,10 +86,8 @@ class CrashedRuns:
             if (uid, crash.container, crash.run) not in self._logged
         ]
 
-    def forget_removed(self, records: Mapping[str, Json]) -> list[CrashedRun]:
-        """Returns the crashes that the previous run left unread, in pods that have gone since."""
-        gone = [self._known[uid] for uid in self._known.keys() - records.keys()]
-        unread = [each._replace(why_missing=REMOVED) for record in gone for each in self.follow(record, [])]
-        for uid in self._followed.keys() - records.keys():
-            del self._followed[uid]
-        return unread
+    def forget(self, uid: str) -> list[CrashedRun]:
+        """For a pod that is gone. Returns the crashes in it that the previous run left unread."""
+        unread = self.follow(self._known[uid], []) if uid in self._known else []
+        self._followed.pop(uid, None)
+        return [each._replace(why_missing=REMOVED) for each in unread]

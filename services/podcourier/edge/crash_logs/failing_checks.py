@@ -5,7 +5,7 @@ a time, is no news. Each piece of news doubles the pause, so a check that never 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from podcourier.edge.pods.captured import CheckOutput
@@ -26,21 +26,24 @@ class _Check:
 
 class FailingChecks:
     def __init__(self) -> None:
-        self._checks: dict[tuple[str, str], _Check] = {}
+        self._checks: dict[str, dict[str, _Check]] = {}  # By UID and container.
 
-    def update(self, failing: Mapping[tuple[str, str], Run]) -> None:
-        """`failing` has every container that fails its check, by its pod's UID and its name."""
-        kept = {key: check for key, check in self._checks.items() if failing.get(key) == check.run}
-        self._checks = {key: kept.get(key) or _Check(run) for key, run in failing.items()}
+    def update(self, uid: str, failing: Iterable[Run]) -> None:
+        """`failing` has every container of that pod that fails its check."""
+        before = {check.run: check for check in self._checks.pop(uid, {}).values()}
+        if checks := {run.container: before.get(run) or _Check(run) for run in failing}:
+            self._checks[uid] = checks
 
     def take_due(self, now: float) -> list[tuple[str, Run]]:
-        due = [(uid, check) for (uid, _), check in self._checks.items() if check.due_at <= now]
+        due = [
+            (uid, each) for uid, pod in self._checks.items() for each in pod.values() if each.due_at <= now
+        ]
         for _, check in due:
             check.due_at = now + (_RETRY_S if check.words is None else check.pause)
         return [(uid, check.run) for uid, check in due]
 
     def is_news(self, output: CheckOutput, now: float) -> bool:
-        check, words = self._checks.get((output.uid, output.container)), _NUMBER.sub("0", output.text)
+        check, words = self._checks.get(output.uid, {}).get(output.container), _NUMBER.sub("0", output.text)
         if check is None or words == check.words:
             return False
         check.words, check.pause = words, min(2 * check.pause, _LONGEST_PAUSE_S)

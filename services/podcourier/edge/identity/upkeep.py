@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from podcourier.edge.identity.enrolled import Enrolled
 from podcourier.edge.identity.invited import Invited
@@ -29,6 +30,13 @@ _FASTEST_POLL_S, _SLOWEST_POLL_S = 1.0, 60.0
 _ONCE_PATIENCE_S = 15.0
 
 
+class _Ended(NamedTuple):
+    """The certificate that the broker last refused as expired or revoked, and its alert."""
+
+    certificate: CertificateFile | None
+    alert: str
+
+
 def _in_utc(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
 
@@ -39,8 +47,7 @@ class Upkeep:
         self._schedule = Schedule(heartbeat, random.Random())
         self._wake = asyncio.Event()
         self._has_link, self._least_patience = False, 0.0
-        # The broker's alert, for the certificate that it last refused as expired or revoked.
-        self._ended: dict[CertificateFile | None, str] = {}
+        self._ended: _Ended | None = None
         self.channel: Channel | None = None  # The uplink's, while it is open.
         self._inputs: tuple[int | None, str | None] | None = None  # The invitation's ctime; the host name.
         self.node = node
@@ -58,13 +65,13 @@ class Upkeep:
     def note_link(self, is_up: bool) -> None:
         if is_up != self._has_link:
             self._has_link = is_up
-            self._ended = {} if is_up else self._ended
+            self._ended = None if is_up else self._ended
             self._wake.set()
 
     def note_failure(self, login: Login) -> None:
         """Call this when a connection with this login has failed."""
         if (alert := login.broker.tls_alerts.last or "") in (EXPIRED, REVOKED):
-            self._ended = {login.certificate: alert}
+            self._ended = _Ended(login.certificate, alert)
             self._wake.set()
 
     def note_ack(self, ack: Ack) -> None:
@@ -124,7 +131,8 @@ class Upkeep:
 
     def _situation(self, login: Login | None, candidate: Login | None, renews: bool) -> Situation:
         own = login.certificate if login and login.is_renewable else None
-        has_ended = bool(login and login.certificate in self._ended and not self._uplink_if_expired(login))
+        is_refused = login and self._ended and self._ended.certificate == login.certificate
+        has_ended = bool(login and is_refused and not self._uplink_if_expired(login))
         can_join = isinstance(self._identity, Invited) and self._identity.invitation_file is not None
         return Situation(
             must_join=login is None or (has_ended and can_join),
@@ -135,7 +143,7 @@ class Upkeep:
 
     def _uplink_if_expired(self, login: Login) -> Channel | None:
         """The broker accepts no new connection with an expired certificate, so its renewal uses the open one."""
-        return self.channel if self._has_link and self._ended.get(login.certificate) == EXPIRED else None
+        return self.channel if self._has_link and self._ended == (login.certificate, EXPIRED) else None
 
     def _follow_invitation(self) -> None:
         """Another file or host name may end a refusal, and a joined site takes a new file's broker."""
@@ -175,7 +183,7 @@ class Upkeep:
             async with connect_async(candidate.broker, "trial"):
                 pass
             site.adopt(candidate)
-            self._ended = {}
+            self._ended = None
             did = (
                 f"joined as {candidate.node}" if self._schedule.site.must_join else "renewed the certificate"
             )

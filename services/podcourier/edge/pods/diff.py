@@ -1,21 +1,23 @@
-"""The changes between two sets of pod records."""
+"""The changes that new records make to a site's pods."""
 
 from collections.abc import Mapping
 
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.normalize import fingerprint
 
+Changed = Mapping[str, Json | None]  # New records by UID. None stands for a pod that is gone.
 
-def changes_between(before: Mapping[str, Json], now: Mapping[str, Json], at: int) -> list[Json]:
-    """Both hold records by UID. Removals come first, so that a pod is removed before its replacement is added."""
+
+def changes_to(before: Mapping[str, Json], changed: Changed, at: int) -> list[Json]:
+    """Removals come first, so that a pod is removed before its replacement is added."""
     removals = [
-        {"UID": uid, "Name": record["Name"], "Namespace": record.get("Namespace"), "At": at, "Removed": True}
-        for uid, record in before.items()
-        if uid not in now
+        {"UID": uid, "Name": old["Name"], "Namespace": old.get("Namespace"), "At": at, "Removed": True}
+        for uid, record in changed.items()
+        if record is None and (old := before.get(uid))
     ]
     updates = [
         record | {"At": at}
-        for uid, record in now.items()
-        if (old := before.get(uid)) is not record and (old is None or fingerprint(old) != fingerprint(record))
+        for uid, record in changed.items()
+        if record and ((old := before.get(uid)) is None or fingerprint(old) != fingerprint(record))
     ]
     return removals + updates

@@ -14,6 +14,16 @@ def name_prefixes(name: str) -> Iterator[str]:
         name = name.rpartition("-")[0]
 
 
+def manifests_and_namesakes(views: list[PodView]) -> list[str]:
+    """The UIDs of the manifests, and of the pods that one of them could describe by its name."""
+    names = {(view.pod.namespace, view.pod.name) for view in views if not view.pod.has_own_uid}
+    return [
+        pod.uid
+        for pod, _, _ in (views if names else ())
+        if any((pod.namespace, prefix) in names for prefix in name_prefixes(pod.name))
+    ]
+
+
 def _describes(manifest: PodView, views: list[PodView]) -> bool:
     """Whether the manifest is this pod's. A kubelet names a static pod after its manifest, plus -NODE."""
     pods = [view.pod for view in views]

@@ -1,6 +1,6 @@
 """The site's pods: a cache of each source's last readings, merged into one record for each pod. No I/O.
 
-A source is in one of three states. Only a complete reading removes pods from its cache.
+A source is in one of three states. Only a complete reading or an event removes pods from its cache.
 
 | state   | after a complete reading (`replace`) | after a partial or failed one (`update`) |
 |---------|--------------------------------------|------------------------------------------|
@@ -8,7 +8,10 @@ A source is in one of three states. Only a complete reading removes pods from it
 | HEALTHY | HEALTHY                              | FAILING                                  |
 | FAILING | HEALTHY                              | FAILING                                  |
 
-A pod starts as restored if the previous run knew it. Each `merge` applies the first row that fits.
+An event (`amend`) changes single pods, and leaves the state as it is.
+
+A pod starts as restored if the previous run knew it. A `merge` visits only the pods that may have changed, and
+applies the first row that fits.
 
 | when                                       | the pod is | its record is             |
 |--------------------------------------------|------------|---------------------------|
@@ -19,12 +22,14 @@ A pod starts as restored if the previous run knew it. Each `merge` applies the f
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
+from itertools import islice
 
-from podcourier.edge.pods.manifests import match_manifests, name_prefixes
+from podcourier.edge.pods.diff import Changed
+from podcourier.edge.pods.manifests import manifests_and_namesakes, match_manifests, name_prefixes
 from podcourier.edge.pods.merge import BestViews, PodView, merged_record
 from podcourier.edge.pods.runtime.status import lags_behind
 from podcourier.edge.pods.seen_pod import SeenPod
@@ -33,6 +38,7 @@ from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.normalize import fingerprint
 from podcourier_schemas.records import BadRecord
 
+_TOO_MANY = f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node"
 _MergeInputs = tuple[list[PodView], bool, set[int]]  # The arguments of `BestViews.of`.
 
 
@@ -46,7 +52,9 @@ class SourceState(Enum):
 class _SourceCache:
     state: SourceState = SourceState.UNREAD
     pods: dict[str, SeenPod] = field(default_factory=dict)
-    fresh_uids: frozenset[str] = frozenset()
+    fresh: dict[str, SeenPod] = field(
+        default_factory=dict
+    )  # Those of the latest reading and the events since.
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +73,14 @@ class Registry:
         self._caches = [_SourceCache() for _ in range(sources)]
         self._reports_manifests = reports_manifests
         self._merged: dict[str, _MergedPod] = {}
-        self._restored = known
-        self.records: Mapping[str, Json] = known
-        self.errors: list[str] = []
+        self._restored = dict(known)
+        self._health: tuple[bool, set[int]] | None = None  # Of the sources, at the last merge.
+        self._pending: dict[str, None] = {}  # The UIDs whose views have changed since then, in order.
+        self._matchable: list[str] = []  # The UIDs whose views also depend on other pods.
+        self._waiting: dict[str, Json] = {}  # New pods' records, for which the limit leaves no room.
+        self._set_aside: dict[str, str] = {}
+        self.records = dict(known)
+        self.visited: Collection[str] = ()  # By the last merge.
         self.bugs: list[Exception] = []  # Those that the last merge hit, for the caller to log.
 
     @property
@@ -75,33 +88,67 @@ class Registry:
         """Whether every source has given a complete reading since the start."""
         return all(cache.state is not SourceState.UNREAD for cache in self._caches)
 
+    @property
+    def errors(self) -> list[str]:
+        return [_TOO_MANY] * bool(self._waiting) + sorted(self._set_aside.values())
+
+    @property
+    def fresh_pods(self) -> list[Mapping[str, SeenPod]]:
+        """Each source's pods, without those that are only cached."""
+        return [cache.fresh for cache in self._caches]
+
+    def amend(self, source: int, pods: Mapping[str, SeenPod | None]) -> None:
+        """Apply an event. None stands for a pod that is gone from this source."""
+        cache = self._caches[source]
+        for uid, pod in pods.items():
+            if (fresh := cache.fresh.get(uid)) and (fresh is pod or fresh == pod):
+                continue
+            self._pending[uid] = None
+            if pod is None:
+                cache.pods.pop(uid, None)
+                cache.fresh.pop(uid, None)
+            elif uid in cache.pods or len(cache.pods) < PODS_PER_NODE:
+                cache.pods[uid] = cache.fresh[uid] = pod
+
     def update(self, source: int, pods: Mapping[str, SeenPod]) -> None:
         """Apply a partial reading, or with no pods a failed one. It removes nothing."""
         cache = self._caches[source]
-        cache.fresh_uids = frozenset(pods)
+        for uid in [uid for uid in cache.fresh if uid not in pods]:
+            del cache.fresh[uid]
+            self._pending[uid] = None
         if cache.state is SourceState.HEALTHY:
             cache.state = SourceState.FAILING
-        for uid, pod in pods.items():
-            cached = cache.pods.get(uid)
-            # Keep the cached object if it is equal, so that `merge` can compare by identity.
-            if cached is not pod and cached != pod and (cached or len(cache.pods) < PODS_PER_NODE):
-                cache.pods[uid] = pod
+        self.amend(source, pods)
 
     def replace(self, source: int, pods: Mapping[str, SeenPod]) -> None:
         """Apply a complete reading. A pod that is not in it is gone from this source."""
         cache = self._caches[source]
-        cache.pods = {uid: pod for uid, pod in cache.pods.items() if uid in pods}
+        self.amend(source, {uid: None for uid in cache.pods if uid not in pods})
         self.update(source, pods)
         cache.state = SourceState.HEALTHY
 
-    def _views_by_uid(self) -> dict[str, list[PodView]]:
+    def _views_of(self, uids: Collection[str]) -> list[PodView]:
+        return [
+            PodView(pod, source, uid in cache.fresh)
+            for source, cache in enumerate(self._caches)
+            for uid in uids
+            if (pod := cache.pods.get(uid))
+        ]
+
+    def _take_uids_to_visit(self, health: tuple[bool, set[int]]) -> dict[str, None]:
+        """The sources' health and a manifest can each change the record of any pod."""
+        uids, self._pending = self._pending, {}
+        if health != self._health or not all(view.pod.has_own_uid for view in self._views_of(uids)):
+            cached = (uid for cache in self._caches for uid in cache.pods)
+            return dict.fromkeys([*self.records, *cached]) | uids
+        return uids | dict.fromkeys(self._matchable)
+
+    def _by_pod(self, all_views: list[PodView]) -> dict[str, list[PodView]]:
         """A manifest, which has no UID, joins the pod that it describes if another source has that pod."""
         views: dict[str, list[PodView]] = defaultdict(list)
         manifests: list[PodView] = []
-        for source, cache in enumerate(self._caches):
-            for pod in cache.pods.values():
-                group = views[pod.uid] if pod.has_own_uid else manifests
-                group.append(PodView(pod, source, pod.uid in cache.fresh_uids))
+        for view in all_views:
+            (views[view.pod.uid] if view.pod.has_own_uid else manifests).append(view)
         matches = match_manifests(views, manifests) if manifests and len(self._caches) > 1 else {}
         reserved = self._reserved_names(views) if manifests else set()
         for view in manifests:
@@ -122,24 +169,49 @@ class Registry:
             for prefix in name_prefixes(record.get("Name", ""))
         }
 
-    def merge(self, now: datetime) -> None:
+    def merge(self, now: datetime) -> Changed:
         """Update `records` and `errors`. A record whose meaning has not changed stays the same object."""
         all_healthy = all(cache.state is SourceState.HEALTHY for cache in self._caches)
         unread = {source for source, cache in enumerate(self._caches) if cache.state is SourceState.UNREAD}
-        merged, self.bugs = {}, []
-        for uid, views in self._views_by_uid().items():
-            last, inputs = self._merged.get(uid), (views, all_healthy, unread)
-            merged[uid] = last if last and last.inputs == inputs else self._merge_pod(uid, inputs, now)
-        self._merged = merged
-        self.errors = sorted(each.error for each in merged.values() if each.error)
+        uids, self.bugs = self._take_uids_to_visit((all_healthy, unread)), []
+        self._health, all_views = (all_healthy, unread), self._views_of(uids)
+        self._matchable = manifests_and_namesakes(all_views)
+        views = self._by_pod(all_views)
+        if not unread:
+            self._restored = {}
+        records: dict[str, Json | None] = {}
+        for uid in uids:
+            self._set_aside.pop(uid, None)
+            if uid not in views:
+                self._merged.pop(uid, None)
+                records[uid] = self._restored.get(uid)
+                continue
+            last, inputs = self._merged.get(uid), (views[uid], all_healthy, unread)
+            merged = last if last and last.inputs == inputs else self._merge_pod(uid, inputs, now)
+            self._merged[uid], records[uid] = merged, merged.record
+            self._restored.pop(uid, None)
+            if merged.error:
+                self._set_aside[uid] = merged.error
+        changed = self._store(records)
+        self.visited = {**records, **changed}.keys()
+        return changed
 
-        self._restored = {uid: each for uid, each in self._restored.items() if unread and uid not in merged}
-        records = self._restored | {uid: each.record for uid, each in merged.items() if each.record}
-        if len(records) > PODS_PER_NODE:
-            self.errors.insert(0, f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node")
-            existing_first = sorted(records, key=lambda uid: uid not in self.records)
-            records = {uid: records[uid] for uid in existing_first[:PODS_PER_NODE]}
-        self.records = records
+    def _store(self, records: Changed) -> Changed:
+        """Return those that differ. At the limit, a new pod waits until another has gone."""
+        changed: dict[str, Json | None] = {}
+        for uid, record in records.items():
+            if record is None:
+                self._waiting.pop(uid, None)
+                if self.records.pop(uid, None):
+                    changed[uid] = None
+            elif uid not in self.records:
+                self._waiting[uid] = record
+            elif record is not self.records[uid]:
+                self.records[uid] = changed[uid] = record
+        for uid in list(islice(self._waiting, max(PODS_PER_NODE - len(self.records), 0))):
+            self.records[uid] = changed[uid] = self._waiting.pop(uid)
+        self._waiting = self._waiting or {}  # Iterating over an emptied dict still visits all its slots.
+        return changed
 
     def _merge_pod(self, uid: str, inputs: _MergeInputs, now: datetime) -> _MergedPod:
         previous, pod, reported = self.records.get(uid), inputs[0][0].pod, None

@@ -11,8 +11,9 @@ from podcourier.edge.pods.seen_pod import SeenPod, is_our_mirror
 from podcourier.edge.sources.calls.http_client import HttpClient, HttpReply, HttpStatusError, as_source_errors
 from podcourier.edge.sources.calls.replies import add_pods, parse_reply
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError, field
+from podcourier.edge.sources.source import TOO_MANY_PODS, Amendment, Reading, Source, SourceError, field
 from podcourier.kubeconfig import ClusterAccess, load_access
+from podcourier_schemas.limits import PODS_PER_NODE
 
 if TYPE_CHECKING:
     from podcourier.edge.sources.output.reader import OutputReader, Run
@@ -42,7 +43,7 @@ class KubernetesSource(Source):
         super().__init__(f"kubernetes:{kubeconfig}" if kubeconfig else "kubernetes", settings)
         self._kubeconfig = kubeconfig
         self._access: ClusterAccess | None = None
-        self._pods: dict[str, SeenPod] = {}
+        self._uids: set[str] = set()
         self._problems: tuple[str, ...] = ()
         self._list_version = ""
 
@@ -73,9 +74,9 @@ class KubernetesSource(Source):
             problems = add_pods(pods, _without_our_mirrors(field(page, "items", list))) or problems
             query["continue"] = field(page, "metadata.continue", str)
             if not query["continue"]:
-                self._pods, self._list_version = pods, field(page, "metadata.resourceVersion", str)
+                self._uids, self._list_version = set(pods), field(page, "metadata.resourceVersion", str)
                 self._problems = problems
-                return Reading(dict(pods), problems)
+                return Reading(pods, problems)
         raise SourceError(TOO_MANY_PODS)
 
     def read(self) -> Reading:
@@ -86,14 +87,19 @@ class KubernetesSource(Source):
                 raise
         return self._list()  # The first list expired between two pages.
 
-    def _apply(self, manifest: Any, deleted: bool) -> None:
-        removed: dict[str, SeenPod] = {}
-        if add_pods(removed if deleted else self._pods, _without_our_mirrors([manifest])):
+    def _amendment(self, manifest: Any, deleted: bool) -> Amendment:
+        pods: dict[str, SeenPod] = {}
+        if add_pods(pods, _without_our_mirrors([manifest])):
             raise SourceError("an event of its watch is not a pod")
-        for uid in removed:
-            self._pods.pop(uid, None)
+        if deleted:
+            self._uids.difference_update(pods)
+            return Amendment(dict.fromkeys(pods))
+        self._uids.update(pods)
+        if len(self._uids) > PODS_PER_NODE:
+            raise SourceError(TOO_MANY_PODS)
+        return Amendment(pods)
 
-    def follow(self, stop: threading.Event) -> Iterator[Reading]:
+    def follow(self, stop: threading.Event) -> Iterator[Amendment]:
         """Uses short watches, each resuming from the last, so that a hung API server is noticed."""
         seconds = max(1, round(self.settings.timeout))
         full_read_at = time.monotonic() + (seconds if self._problems else _FULL_READ_EVERY_S)
@@ -111,8 +117,7 @@ class KubernetesSource(Source):
                 if version := field(event, "object.metadata.resourceVersion", str):
                     self._list_version = version
                 if kind != "BOOKMARK":
-                    self._apply(event.get("object"), deleted=kind == "DELETED")
-                    yield Reading(dict(self._pods), self._problems)
+                    yield self._amendment(event.get("object"), deleted=kind == "DELETED")
             if stop.wait(max(0, began + min(self.settings.interval, seconds) - time.monotonic())):
                 return
 

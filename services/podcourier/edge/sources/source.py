@@ -46,6 +46,13 @@ class Reading:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Amendment:
+    """What an event changes in its source's last reading. None stands for a pod that is gone."""
+
+    pods: Mapping[str, SeenPod | None]
+
+
 class Source(ABC):
     sees_static_pods = False
     """Whether this source lists the static pods that a kubelet runs."""
@@ -62,8 +69,8 @@ class Source(ABC):
     def read(self) -> Reading:
         """Read all pods, or raise SourceError. Returning the previous Reading object means no change."""
 
-    def follow(self, stop: threading.Event) -> Iterable[Reading]:
-        """Yield a Reading for each event until the next full read is due. A polled source only waits."""
+    def follow(self, stop: threading.Event) -> Iterable[Amendment]:
+        """Yield an Amendment for each event until the next full read is due. A polled source only waits."""
         stop.wait(self.settings.interval)
         return ()
 

@@ -1,10 +1,10 @@
 """Writes what changed to the outbox, and buffers it while the outbox takes no writes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from podcourier.edge.pods.captured import Captured
-from podcourier.edge.pods.diff import changes_between
+from podcourier.edge.pods.diff import Changed, changes_to
 from podcourier.edge.state.errors import DiskFault
 from podcourier.edge.state.logs.buffer import LogBuffer
 from podcourier.edge.state.outbox import Outbox
@@ -23,7 +23,7 @@ def clock_milliseconds(wall: float) -> int:
 class Recorder:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self.pods: Mapping[str, Json] = {
+        self.pods = {
             uid: {key: value for key, value in record.items() if key not in _TIME_KEYS}
             for uid, record in outbox.pods().items()
         }
@@ -44,12 +44,16 @@ class Recorder:
     def unwritten(self) -> int:
         return len(self._unwritten) + self._lost
 
-    def observe(self, pods: Mapping[str, Json], wall: float, stamp: Json | None = None) -> None:
-        """Take all of the site's pods, and buffer what changed. `write` makes it durable."""
-        changes = changes_between(self.pods, pods, clock_milliseconds(wall))
+    def observe(self, changed: Changed, wall: float, stamp: Json | None = None) -> None:
+        """Buffer the changes that these records make. `write` makes it durable."""
+        changes = changes_to(self.pods, changed, clock_milliseconds(wall))
         self._unwritten += [change | stamp for change in changes] if stamp else changes
         self._logs.note_changes(changes)
-        self.pods = dict(pods)
+        for uid, record in changed.items():
+            if record:
+                self.pods[uid] = record
+            else:
+                self.pods.pop(uid, None)
 
     def capture(self, captured: Iterable[Captured], wall: float) -> None:
         """Buffer these for `write`. Call it after `observe`, for a check's output counts only while it fails."""

@@ -148,7 +148,8 @@ class Machine:
     def _read(self, missed=False):
         if self.delivery:
             self.runs.tick(clocks := self._clocks())
-            self._recorder.observe(self.pods, clocks.wall, self.runs.stamp(clocks.wall, missed))
+            pods = dict.fromkeys(self._recorder.pods) | self.pods
+            self._recorder.observe(pods, clocks.wall, self.runs.stamp(clocks.wall, missed))
             self._recorder.write()
             self._talk()
 

@@ -15,7 +15,7 @@ from podcourier.edge.sources.calls.lookups import GRACE_S, Lookups
 from podcourier.edge.sources.cri.client import CriClient, ErrorStatus
 from podcourier.edge.sources.cri.pods import Sandbox, container_of, cri_pod, sandbox_of
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import TOO_MANY_PODS, Reading, Source, SourceError
+from podcourier.edge.sources.source import TOO_MANY_PODS, Amendment, Reading, Source, SourceError
 from podcourier_schemas.limits import PODS_PER_NODE
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class CriSource(Source):
             self.close()
             raise
 
-    def follow(self, stop: threading.Event) -> Iterable[Reading]:
+    def follow(self, stop: threading.Event) -> Iterable[Amendment]:
         self._lookups.retry()
         return super().follow(stop)
 

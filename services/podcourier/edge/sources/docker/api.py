@@ -11,6 +11,7 @@ from podcourier.edge.sources.calls.http_client import HttpClient, HttpReply, Htt
 from podcourier.edge.sources.calls.replies import parse_reply
 from podcourier.edge.sources.formats.docker_inspect import Inspection, PodmanPod, parse_inspection, sketch
 from podcourier.edge.sources.source import TOO_MANY_PODS, SourceError, field
+from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import PODS_PER_NODE
 from podcourier_schemas.records import BadRecord
 
@@ -22,22 +23,29 @@ _NOT_AN_ENGINE = "its answer is not a list of containers. Check that this is Doc
 
 
 class ListRow(NamedTuple):
+    """A change of the row triggers an inspection."""
+
+    id: str
+    name: str
+    image: str
+    labels: Json
+    pod: PodmanPod | None
     state: str
     summary: tuple[str, int]
-    """A change of the row triggers an inspection."""
-    sketch: Inspection
-    """What the list alone says of the container."""
 
 
-def parse_list_row(row: Any, engine: str, keep_labels: Sequence[str]) -> ListRow:
-    name = next((each for each in field(row, "Names", list) if isinstance(each, str)), "")
+def parse_list_row(row: Any) -> ListRow:
     pod_id = field(row, "Pod", str)
-    pod = PodmanPod(pod_id, field(row, "PodName", str) or pod_id[:12], field(row, "IsInfra", bool))
-    container = sketch(row["Id"], name, field(row, "Image", str), field(row, "Labels", dict))
     return ListRow(
+        row["Id"],
+        next((each for each in field(row, "Names", list) if isinstance(each, str)), ""),
+        field(row, "Image", str),
+        field(row, "Labels", dict),
+        PodmanPod(pod_id, field(row, "PodName", str) or pod_id[:12], field(row, "IsInfra", bool))
+        if pod_id
+        else None,
         field(row, "State", str),
         (field(row, "Status", str), field(row, "StartedAt", int)),
-        parse_inspection(container, engine, keep_labels)._replace(pod=pod if pod_id else None),
     )
 
 
@@ -64,18 +72,25 @@ class EngineApi:
         version = reply.headers.get("Api-Version", "")
         return f"/v{version}" if re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}", version) else ""
 
-    def containers(self) -> dict[str, ListRow]:
+    def containers(self, **filters: str) -> dict[str, ListRow]:
         if not self._last_list_worked:  # An upgrade may have replaced the engine.
             self._prefix = self._negotiate()
         self._last_list_worked = False
         path = _LIBPOD_LIST if self.engine == "podman" else f"{self._prefix}/containers/json?all=1"
+        if filters:
+            path += "&" + urlencode({"filters": json.dumps({key: [each] for key, each in filters.items()})})
         rows = parse_reply(self._open(path).body())
         if not isinstance(rows, list) or not all(field(row, "Id", str) for row in rows):
             raise SourceError(_NOT_AN_ENGINE)
         if len(rows) > PODS_PER_NODE:
             raise SourceError(TOO_MANY_PODS)
         self._last_list_worked = True
-        return {row["Id"]: parse_list_row(row, self.engine, self._keep_labels) for row in rows}
+        return {row["Id"]: parse_list_row(row) for row in rows}
+
+    def sketch_of(self, row: ListRow) -> Inspection:
+        """What the list alone says of a container."""
+        container = sketch(row.id, row.name, row.image, row.labels)
+        return parse_inspection(container, self.engine, self._keep_labels)._replace(pod=row.pod)
 
     def _container_path(self, container_id: str, prefix: str) -> str:
         return f"{prefix}/containers/{quote(container_id, safe='', errors='replace')}"

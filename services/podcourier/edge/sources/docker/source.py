@@ -10,7 +10,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -28,9 +28,9 @@ from podcourier.edge.sources.docker.events import (
     unseen_container,
 )
 from podcourier.edge.sources.formats.docker_inspect import Inspection
-from podcourier.edge.sources.formats.docker_pods import group_into_pods
+from podcourier.edge.sources.formats.docker_pods import EnginePods, Member
 from podcourier.edge.sources.settings import SourceSettings
-from podcourier.edge.sources.source import Reading, Source, SourceError
+from podcourier.edge.sources.source import Amendment, Reading, Source, SourceError
 from podcourier_schemas.health.exits import MACHINE_STOPPED, SIGNAL_CODES
 
 if TYPE_CHECKING:
@@ -59,7 +59,10 @@ class DockerSource(Source):
         self._exited_at: dict[str, float] = {}
         self._inspect_all = True
         self._lists = 0
-        self._last: tuple[object, Reading] | None = None
+        self._pods = EnginePods()
+        self._problems: dict[str, str] = {}  # Why containers cannot be inspected, as `_pods` has it.
+        self._has_read = False
+        self._last: Reading | None = None  # Until a pod changes.
         self._output: EngineOutput | None = None
 
     def output_reader(self) -> "EngineOutput":
@@ -100,23 +103,32 @@ class DockerSource(Source):
             run = dataclasses.replace(one.container, message=MACHINE_STOPPED)
         else:
             run = self._causes.explain(container_id, one.container)
-        known = row.sketch if (row := self._listing.get(container_id)) else self._containers.get(container_id)
+        known = row if (row := self._listing.get(container_id)) else self._containers.get(container_id)
         self._containers[container_id] = one._replace(container=run, pod=known.pod if known else None)
 
-    def _reading(self) -> Reading:
-        recently = time.monotonic() - _REMOVAL_S
+    def _member(self, container_id: str) -> Member | None:
+        one, problem = self._containers.get(container_id), self._problems.get(container_id)
+        if one is None and problem and container_id in self._listing:
+            one = self._api.sketch_of(self._listing[container_id])
+        return Member(one, problem) if one else None
+
+    def _amend(self, container_ids: Iterable[str]) -> Amendment:
+        """Bring the pods of these containers up to date, and those that are or were unreadable."""
+        recently, before = time.monotonic() - _REMOVAL_S, self._problems
         self._exited_at = {key: at for key, at in self._exited_at.items() if at > recently}
-        problems = {key: why for key, why in self._lookups.problems().items() if key not in self._exited_at}
-        sketches = {key: self._listing[key].sketch for key in problems if key in self._listing}
-        containers = sketches | self._containers
-        if self._last is None or self._last[0] != (containers, problems):
-            warnings = {
-                *problems.values(),
-                *(one.warning for one in self._containers.values() if one.warning),
-            }
-            reading = Reading(group_into_pods(containers, problems), warnings=tuple(sorted(warnings)))
-            self._last = (containers, problems), reading
-        return self._last[1]
+        problems = self._lookups.problems()
+        self._problems = {key: why for key, why in problems.items() if key not in self._exited_at}
+        pods = self._pods.update({key: self._member(key) for key in (*container_ids, *before, *problems)})
+        if pods:
+            self._last = None
+        return Amendment(pods)
+
+    def _reading(self) -> Reading:
+        self._amend([*self._containers, *self._pods.pod_uids])
+        if self._last is None:
+            warnings = {*self._problems.values(), *(one.warning for one in self._containers.values())} - {""}
+            self._last = Reading(dict(self._pods.pods), warnings=tuple(sorted(warnings)))
+        return self._last
 
     def _drop_unlisted(self) -> None:
         """A container stays for a moment while events flow, since the one with its exit may be on its way."""
@@ -153,16 +165,29 @@ class DockerSource(Source):
         ]
         self._inspect_all = False
         # At the first read there is nothing to show in the meantime, so a failure counts at once.
-        for container_id, one in self._lookups.fetch(due, GRACE_S if self._last else 0).items():
+        self._inspect_listed(due, GRACE_S if self._has_read else 0)
+        for container_id in [key for key in self._lookups.failing if self._listing[key].state == "removing"]:
+            del self._listing[container_id]
+        self._drop_unlisted()
+        self._has_read = True
+        return self._reading()
+
+    def _inspect_listed(self, container_ids: Iterable[str], grace: float) -> None:
+        for container_id, one in self._lookups.fetch(container_ids, grace).items():
             if one:
                 self._not_found.discard(container_id)
                 self._store(container_id, one)
             else:  # If it has just gone, the next list will say so.
                 self._not_found.add(container_id)
-        for container_id in [key for key in self._lookups.failing if self._listing[key].state == "removing"]:
-            del self._listing[container_id]
-        self._drop_unlisted()
-        return self._reading()
+
+    def _read_podman_pod(self, container_id: str) -> list[str]:
+        """Only a list says which pod a new container belongs to. Return the ids of that pod's containers."""
+        rows = self._api.containers(id=container_id)
+        if (row := rows.get(container_id)) and row.pod:
+            rows |= self._api.containers(pod=row.pod.id)
+        self._listing |= rows
+        self._inspect_listed((key for key in rows if key not in self._containers), GRACE_S)
+        return list(rows)
 
     def _recall_kills(self) -> None:
         """Learn which containers were stopped on request while nobody followed the events."""
@@ -171,7 +196,7 @@ class DockerSource(Source):
                 for event in self._api.past_kills():
                     self._causes.note(Event.of(event))
 
-    def follow(self, stop: threading.Event) -> Iterator[Reading]:
+    def follow(self, stop: threading.Event) -> Iterator[Amendment]:
         self._lookups.retry()
         if (events := self._events) is None:
             self._events = EventStream(self._api.events(), self._note_event)
@@ -197,15 +222,15 @@ class DockerSource(Source):
                 stop.wait(min(max(_STOP_EVENT_DELAY - age, 0), _STOP_EVENT_DELAY))
             yield from self._handle_event(event)
 
-    def _handle_event(self, event: Event) -> Iterator[Reading]:
-        container_id, fresh = event.container_id, None
+    def _handle_event(self, event: Event) -> Iterator[Amendment]:
+        container_id, fresh, siblings = event.container_id, None, []
         cached = self._containers.get(container_id)
         if event.action in REMOVALS:
             self._containers.pop(container_id, None)
             self._unlisted_since.pop(container_id, None)
             self._lookups.forget([container_id])
         elif cached is None and self._api.engine == "podman":
-            self.read()  # Only the list says which pod it belongs to.
+            siblings = self._read_podman_pod(container_id)
             fresh = self._containers.get(container_id)
         else:
             fresh = self._lookups.fetch([container_id]).get(container_id)
@@ -218,12 +243,12 @@ class DockerSource(Source):
                 cached = unseen_container(event, self._api.engine, self.settings.keep_labels)
             if cached and (ended := missed_exit(cached, fresh, event)):
                 self._store(container_id, ended)
-                yield self._reading()
+                yield self._amend([container_id, *siblings])
                 if fresh and (fresh.container.started_at or event.at) > event.at:
                     return  # The events of the runs in between are still to come, and so is that run's.
         if fresh:
             self._store(container_id, fresh)
-        yield self._reading()
+        yield self._amend([container_id, *siblings])
 
     def close(self) -> None:
         if self._events:

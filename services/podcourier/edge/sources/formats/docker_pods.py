@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from podcourier.edge.pods.runtime.containers import non_empty
 from podcourier.edge.pods.runtime.model import RuntimeContainer, RuntimePod, State
@@ -88,13 +89,42 @@ def pod_of(group: Sequence[Inspection]) -> SeenPod:
     return _engine_pod(_pod_uid(first), first.pod.name if first.pod else first.container.name, group)
 
 
-def group_into_pods(containers: Mapping[str, Inspection], problems: Mapping[str, str]) -> dict[str, SeenPod]:
-    """`problems` says why some of the containers cannot be inspected. Their pods are unreadable."""
-    groups: dict[str, list[Inspection]] = defaultdict(list)
-    for container_id in sorted(containers):
-        groups[_pod_uid(containers[container_id])].append(containers[container_id])
-    pods = {uid: pod_of(group) for uid, group in groups.items()}
-    for container_id in sorted(problems.keys() & containers.keys()):
-        uid = _pod_uid(containers[container_id])
-        pods[uid] = dataclasses.replace(pods[uid], runtime=None, unreadable=problems[container_id])
-    return pods
+class Member(NamedTuple):
+    inspection: Inspection
+    problem: str | None = None  # Why it cannot be inspected now. Its pod is then unreadable.
+
+
+class EnginePods:
+    """An engine's pods. One is built again only when one of its containers changes."""
+
+    def __init__(self) -> None:
+        self.pods: dict[str, SeenPod] = {}
+        self._members: dict[str, dict[str, Member]] = defaultdict(dict)  # By their pod's UID, and their id.
+        self.pod_uids: dict[str, str] = {}  # By container id.
+
+    def update(self, containers: Mapping[str, Member | None]) -> dict[str, SeenPod | None]:
+        """Return the pods that this changes. None stands for a container or a pod that is gone."""
+        uids: list[str] = []
+        for container_id, member in sorted(containers.items()):
+            if (uid := self.pod_uids.get(container_id)) is not None:
+                if self._members[uid][container_id] == member:
+                    continue
+                del self._members[uid][container_id], self.pod_uids[container_id]
+                uids.append(uid)
+            if member:
+                self.pod_uids[container_id] = uid = _pod_uid(member.inspection)
+                self._members[uid][container_id] = member
+                uids.append(uid)
+        return {uid: self._rebuild(uid) for uid in dict.fromkeys(uids)}
+
+    def _rebuild(self, uid: str) -> SeenPod | None:
+        members = [member for _, member in sorted(self._members[uid].items())]
+        if not members:
+            del self._members[uid]
+            self.pods.pop(uid, None)
+            return None
+        pod = pod_of([member.inspection for member in members])
+        if problems := [member.problem for member in members if member.problem]:
+            pod = dataclasses.replace(pod, runtime=None, unreadable=problems[-1])
+        self.pods[uid] = pod
+        return pod
