@@ -25,6 +25,7 @@ NAMES = (
     "backlogs",
     "link",
     "edge",
+    "edge_change",
 )
 _PAGE = DOCS / "development/performance.md"
 

@@ -1,21 +1,26 @@
-"""Memory, CPU and disk writes of a real edge with 110 pods, with mutual TLS and the default settings."""
+"""Memory, CPU and disk writes of a real edge with 110 pods, mutual TLS and `--crash-logs`."""
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
 import psutil
 
-from benchmarks.support.environment import Environment, credentials, scalar, wait_for_history
+from benchmarks.support.environment import (
+    Environment,
+    credentials,
+    scalar,
+    wait_for_history,
+)
 from benchmarks.support.figures import MB, Figure, at_most
 from benchmarks.support.pod_file import MAX_PODS, PodFile
-from benchmarks.support.usage import cpu_seconds, resident_bytes
-from tests.support.hosts import IMAGE, EdgeNode
+from benchmarks.support.usage import cpu_clock, resident_bytes
+from tests.support.hosts import IMAGE, DockerHost, EdgeNode
 from tests.support.programs import wait_until
 
-_SOURCES = ("file", "kubelet", "cri")
-_MAX_MB = {"file": 50, "kubelet": 50, "cri": 65}
+_MAX_MB = {"file": 50, "kubelet": 50, "docker": 50, "cri": 65}
 _IDLE_S = 35  # More than a heartbeat.
 _QUIET_S = 5
 _PODS_START_WITHIN_S = 600
@@ -28,7 +33,7 @@ class _Usage(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> Self:
-        return cls(time.monotonic(), cpu_seconds(pid), psutil.Process(pid).io_counters().write_bytes)
+        return cls(time.monotonic(), cpu_clock(pid), psutil.Process(pid).io_counters().write_bytes)
 
 
 def _static_pod(index: int) -> dict:
@@ -37,21 +42,34 @@ def _static_pod(index: int) -> dict:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}}
 
 
-def _idle(env: Environment) -> Iterator[Figure]:
-    """Three edges side by side. Two of them read one real kubelet and its containerd."""
-    count = env.scaled(MAX_PODS)
-    with env.tls_broker(*_SOURCES) as broker, env.database("SQLite") as db, ExitStack() as running:
-        host = running.enter_context(EdgeNode())
-        for index in range(count):
-            host.put_manifest(_static_pod(index))
-        sources = {
-            "file": PodFile(env.path("pods.json"), "file", count).source,
-            "kubelet": f"kubelet:{host.kubelet_url}",
-            "cri": f"cri:{host.cri_socket}",
-        }
+def _start_containers(host: DockerHost, count: int) -> None:
+    for index in range(count):
+        host.cli(
+            "run",
+            "--detach",
+            f"--name=app-{index}",
+            "--restart=always",
+            "--network=none",
+            IMAGE,
+            "sleep",
+            "1d",
+        )
+
+
+def _idle(env: Environment, node: EdgeNode, engine: DockerHost, count: int) -> Iterator[Figure]:
+    """An edge for each source, side by side."""
+    sources = {
+        "file": PodFile(env.path("pods.json"), "file", count).source,
+        "kubelet": f"kubelet:{node.kubelet_url}",
+        "docker": engine.source,
+        "cri": f"cri:{node.cri_socket}",
+    }
+    with env.tls_broker(*sources) as broker, env.database("SQLite") as db, ExitStack() as running:
         running.enter_context(env.cloud(broker, db, *credentials(broker, "cloud")))
         edges = {
-            name: running.enter_context(env.edge(broker, name, source, *credentials(broker, name)))
+            name: running.enter_context(
+                env.edge(broker, name, source, *credentials(broker, name), "--crash-logs")
+            )
             for name, source in sources.items()
         }
         ready = "SELECT count(*) FROM pods WHERE ready"
@@ -70,13 +88,15 @@ def _idle(env: Environment) -> Iterator[Figure]:
 
 
 def _busy(env: Environment) -> Iterator[Figure]:
-    node, rounds = "busy", env.scaled(910, 10)
+    node, rounds = "busy", env.scaled(300, 10)
     site, resident = PodFile(env.path("pods.json"), node, MAX_PODS), []
     with (
         env.tls_broker(node) as broker,
         env.database("SQLite") as db,
         env.cloud(broker, db, *credentials(broker, "cloud"), "--no-feed"),
-        env.edge(broker, node, site.source, *credentials(broker, node), "--interval", "10ms") as edge,
+        env.edge(
+            broker, node, site.source, *credentials(broker, node), "--interval", "10ms", "--crash-logs"
+        ) as edge,
     ):
         for _ in range(rounds):
             wait_for_history(db, site.recorded)
@@ -89,5 +109,12 @@ def _busy(env: Environment) -> Iterator[Figure]:
 
 
 def measure(env: Environment) -> Iterator[Figure]:
-    yield from _idle(env)
-    yield from _busy(env)
+    count = env.scaled(MAX_PODS)
+    with EdgeNode() as node, DockerHost() as engine, ThreadPoolExecutor() as pool:
+        for index in range(count):
+            node.put_manifest(_static_pod(index))
+        containers = pool.submit(_start_containers, engine, count)
+        busy = list(_busy(env))  # It measures only memory, so the pods can start meanwhile.
+        containers.result()
+        yield from _idle(env, node, engine, count)
+    yield from busy

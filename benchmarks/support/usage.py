@@ -1,5 +1,6 @@
 """A process's CPU time and memory."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,11 @@ def cpu_seconds(pid: int) -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def cpu_clock(pid: int) -> float:
+    """A process's own CPU time, in seconds. Unlike `cpu_seconds`, it is not rounded to ticks of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)  # Linux's id for that clock, as clock_getcpuclockid(3) gives it.
 
 
 def cpu_per_item(work: Callable[[], object], items: int, pids: Sequence[int]) -> list[float]:
