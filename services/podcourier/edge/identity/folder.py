@@ -24,7 +24,7 @@ from podcourier.synced_folder import sync_folder
 DEFAULT_NAME = "identity"
 
 
-class Membership(BaseModel, frozen=True):
+class Membership(BaseModel, frozen=True, defer_build=True):
     """The content of `site.json`."""
 
     node: str

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from podcourier.edge.pods.coerce import as_integer, coerce_status, coerce_times, objects_in
 from podcourier.edge.pods.runtime.model import RuntimePod
 from podcourier.edge.pods.truncate import truncate_record
@@ -149,6 +151,7 @@ def seen_pod(manifest: Json) -> SeenPod:
         record = truncate_record(record | {"Pod": {key: part for key, part in pod.items() if part}})
     except BadRecord as error:
         return SeenPod(uid, namespace, name, error=str(error))
+    record = orjson.loads(orjson.dumps(record))  # orjson shares the keys among all pods, which saves memory.
     probed = tuple(
         str(container.get("name"))
         for container in (*objects_in(spec.get("initContainers")), *objects_in(spec.get("containers")))

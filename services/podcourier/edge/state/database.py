@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import platformdirs
-
 from podcourier.edge.state.errors import StateDamaged, StateGone, translate_errors
 from podcourier.edge.state.migrations import MIGRATIONS, Migrations, check_format, migrate, read_pragma
 
 STATE_FILE = "state.db"
 SQLITE_SUFFIXES = ("", "-wal", "-shm")
-_LIMIT_CACHE = "PRAGMA cache_size = -512"  # A negative size is in KiB.
+_LIMIT_CACHE = "PRAGMA cache_size = -128"  # A negative size is in KiB.
 _WRITE_VERSION_OFFSET = 18  # A byte of SQLite's file header, whose valid values are 1 and 2.
 
 
 def default_state_dir(node: str) -> Path:
+    import platformdirs  # An installed edge has a --state-dir, and saves this memory.
+
     return platformdirs.user_state_path("podcourier") / node
 
 

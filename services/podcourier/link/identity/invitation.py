@@ -13,7 +13,7 @@ FILE_NAME = "invitation.json"
 _PEM = r"^(-----BEGIN [A-Z ]+-----[\sA-Za-z0-9+/=]+-----END [A-Z ]+-----\s*)+$"
 
 
-class Invitation(BaseModel, frozen=True):
+class Invitation(BaseModel, frozen=True, defer_build=True):
     """Its uses, labels and end count as the ledger has them, so editing the file gains nothing."""
 
     format: Literal[1] = 1

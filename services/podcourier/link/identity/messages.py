@@ -42,12 +42,12 @@ Cause = Literal[
 ]
 
 
-class Envelope(BaseModel, frozen=True):
+class Envelope(BaseModel, frozen=True, defer_build=True):
     body: str
     signatures: list[str] = Field(max_length=2)  # ECDSA with SHA-256, as DER in base64.
 
 
-class JoinRequest(BaseModel, frozen=True):
+class JoinRequest(BaseModel, frozen=True, defer_build=True):
     invitation: InvitationId
     name: str
     public_key: str  # PEM.
@@ -57,20 +57,20 @@ class JoinRequest(BaseModel, frozen=True):
     probe: bool | None = None
 
 
-class RenewRequest(BaseModel, frozen=True):
+class RenewRequest(BaseModel, frozen=True, defer_build=True):
     """The renewed certificate is for the same key."""
 
     certificate: str  # PEM.
     nonce: str = ""  # Keeps an earlier refusal from passing for the answer to this request.
 
 
-class Refusal(BaseModel, frozen=True):
+class Refusal(BaseModel, frozen=True, defer_build=True):
     cause: str  # A `Cause`, or one that a later release has added.
     message: str  # The cause and its cure, for a person.
     retry_after_s: float | None = None  # With "not-due".
 
 
-class Answer(BaseModel, frozen=True):
+class Answer(BaseModel, frozen=True, defer_build=True):
     """It has either a certificate or a refusal."""
 
     request: str  # See `request_hash`.
