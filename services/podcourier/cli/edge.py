@@ -17,7 +17,6 @@ from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.site import site_options
 from podcourier.cli.options.source import source_options
 from podcourier.edge.identity.flags import SiteFlags
-from podcourier.edge.memory import small_process
 from podcourier.link.broker import BrokerFlags
 
 
@@ -30,7 +29,6 @@ from podcourier.link.broker import BrokerFlags
 @option("--timeout", type=DURATION, default="30s", help="How long --once waits for the cloud.")
 @option("--http", type=ADDRESS, help="Serve /metrics and /healthz here.")
 @log_options
-@small_process()
 def command(
     site: SiteFlags,
     broker_flags: BrokerFlags,

@@ -109,4 +109,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A site's text may hold any character. Files and pipes get UTF-8, as JSON and YAML require.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    if sys.argv[1:2] == ["edge"]:
+        from podcourier.edge.memory import small_process
+
+        with small_process():
+            sys.exit(_run())
     sys.exit(_run())
