@@ -1,58 +1,104 @@
-"""One consumer with 10,000 nodes and 300,000 pods: its rate at that size, and all of them returning at once."""
+"""One consumer with 10,000 sites on real TLS connections: all of them returning at once, and their steady load."""
 
+import asyncio
+import gc
+import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import orjson
 from paho.mqtt.client import MQTTMessage
 
+from benchmarks.sizing import DAILY_CHANGES_PER_POD, PODS_EACH
 from benchmarks.support import pods
-from benchmarks.support.environment import DATABASES, Environment, expect, expect_history, scalar
+from benchmarks.support.connected_sites import Site, allow_open_files, connected, issue_logins, until
+from benchmarks.support.environment import DATABASES, Environment, credentials, expect, expect_history, scalar
 from benchmarks.support.figures import MB, Figure, at_least, at_most
-from benchmarks.support.fleet import (
-    NodeReports,
-    SimulatedFleet,
-    connect_fleet,
-    node_names,
-    pack_batches,
-    rounds,
-)
-from benchmarks.support.usage import resident_bytes
-from podcourier.link.broker import Broker
+from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, pack_batches, rounds
+from benchmarks.support.usage import cpu_seconds, resident_bytes
+from podcourier.edge.uplink.delivery import DAY_S
 from podcourier.link.sync_client import connect_sync
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
+from tests.enroll.fleets import EnrolledFleet
+from tests.support.programs import Process
+from tests.support.receivers import Hook
 
-_PODS_EACH = 30
-_CHANGED_OFFLINE = 10  # How many of each node's pods change during the outage.
-_TIMED_ROUNDS = 5  # For the small fleet. The big one makes as many changes, each to a different pod.
+_CHANGED_OFFLINE = 10  # How many of each site's pods restart during the outage.
+_ONE_RESTART, _TWO_RESTARTS = 3, 6  # The versions of a pod at which it runs again.
+_STEADY_S = 15
+_RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"
+_OUTAGES = "SELECT count(*) FROM node_history WHERE state = 'offline'"
+_UNJUDGED = """SELECT count(*) FROM node_rows n LEFT JOIN assessed_nodes a ON a.node = n.node
+    WHERE a.node IS NULL OR a.behind OR a.node_version <> n.version"""
+_WAL_BYTES = "SELECT CAST(pg_current_wal_lsn() - '0/0' AS bigint)"
+
+
+class _Centre(NamedTuple):
+    broker: EnrolledFleet
+    cloud: Process
+    db: str
+
+    @property
+    def pids(self) -> dict[str, int]:
+        return {"consumer": self.cloud.pid, "broker": self.broker.process.pid}
 
 
 @contextmanager
-def _ingest_only(env: Environment, db: str, nodes: list[str]) -> Iterator[SimulatedFleet]:
+def _centre(env: Environment, broker: EnrolledFleet, db: str) -> Iterator[_Centre]:
+    """Everything is on but forwarding. The broker restarts empty, so the feed must publish every pod."""
+    broker.stop()
+    broker.start()
+    (rules := env.path("rules.yaml")).write_text(_RULES)
+    with Hook() as receiver:
+        parts = "--rules", rules, "--notify", receiver.url, "--http", "127.0.0.1:0"
+        with env.cloud(broker, db, *credentials(broker, "cloud"), *parts) as cloud:
+            yield _Centre(broker, cloud, db)
+
+
+def _restarts(nodes: list[str], *versions: int) -> NodeReports:
+    return {
+        node: pack_batches(node, PODS_EACH, (pods.records(node, PODS_EACH, [each]) for each in versions))
+        for node in nodes
+    }
+
+
+def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -> float:
+    """Store every site's pods and then `timed`, and leave every site offline. Return the seconds for `timed`."""
     with (
         env.broker() as broker,
-        env.cloud(broker, db, "--no-feed"),
-        connect_fleet(broker.url, nodes) as fleet,
+        env.cloud(broker, db, "--no-feed") as cloud,
+        connect_fleet(broker.url, list(initial)) as fleet,
     ):
-        yield fleet
+        fleet.deliver(initial)
+        fleet.idle_until(lambda: not scalar(db, _UNJUDGED))
+        seconds = fleet.deliver(timed)
+        fleet.disconnect_all()
+        fleet.idle_until(lambda: not scalar(db, _ONLINE) and not scalar(db, _UNJUDGED))
+        cloud.stop()
+    return seconds
 
 
-def _small_fleet_rate(env: Environment, kind: str, nodes: list[str]) -> float:
-    changes = rounds(nodes, _PODS_EACH, range(1, _TIMED_ROUNDS + 1))
-    with env.database(kind) as db, _ingest_only(env, db, nodes) as fleet:
-        fleet.deliver(rounds(nodes, _PODS_EACH, range(1)))
-        seconds = fleet.deliver(changes)
-        expect_history(db, len(nodes) * _PODS_EACH * (_TIMED_ROUNDS + 1))
-    return len(nodes) * _PODS_EACH * _TIMED_ROUNDS / seconds
+def _offline_sites(logins: dict[str, ssl.SSLContext], nodes: list[str], timed: NodeReports) -> list[Site]:
+    return [
+        Site(
+            node,
+            logins[node],
+            timed[node][-1].last_seq if node in timed else PODS_EACH,
+            pods.records(node, _CHANGED_OFFLINE, [_TWO_RESTARTS]),
+        )
+        for node in nodes
+    ]
 
 
-def _wait_for_feed(url: str, fleet: SimulatedFleet, nodes: list[str]) -> None:
-    """Wait until the feed shows each node's last change, while the fleet keeps sending heartbeats."""
-    broker, awaited = Broker.parse(url), {}
-    for node in nodes:
-        record = pods.record(node, _CHANGED_OFFLINE - 1, version=1)
-        awaited[broker.topics.pod(node, record["Namespace"], record["Name"])] = record["At"]
+async def _wait_for_feed(centre: _Centre, sites: Sequence[Site]) -> None:
+    """Until it shows each site's last change."""
+    broker, awaited = centre.broker.broker("feed"), {}
+    for site in sites:
+        record = pods.record(site.node, _CHANGED_OFFLINE - 1, _TWO_RESTARTS)
+        awaited[broker.topics.pod(site.node, record["Namespace"], record["Name"])] = record["At"]
 
     def note(message: MQTTMessage) -> None:
         if awaited.get(message.topic) == orjson.loads(message.payload)["At"]:
@@ -64,53 +110,109 @@ def _wait_for_feed(url: str, fleet: SimulatedFleet, nodes: list[str]) -> None:
 
     with connect_sync(broker, "subscriber", note) as link:
         link.subscribe(list(awaited))
-        fleet.idle_until(has_all)
+        await until(has_all)
 
 
-def _reconnect_all(env: Environment, kind: str, db: str, changes: NodeReports) -> Iterator[Figure]:
-    """The broker has lost everything too, so the feed must publish every pod."""
-    nodes = list(changes)
-    outages = "SELECT count(*) FROM node_history WHERE state = 'offline'"
-    real_outages = scalar(db, outages)
-    with env.broker() as broker, env.cloud(broker, db) as cloud, connect_fleet(broker.url, nodes) as fleet:
-        started = time.monotonic()
-        yield Figure("until every change is stored and acknowledged", f"{fleet.deliver(changes):.0f} s", kind)
-        _wait_for_feed(broker.url, fleet, nodes)
-        yield Figure("until the feed has them too", f"{time.monotonic() - started:.0f} s", kind)
-        expect("nodes online", scalar(db, _ONLINE), len(nodes))
-        yield at_most("nodes falsely offline", scalar(db, outages) - real_outages, 0, "{:,}", kind)
-        for name, pid in (("consumer", cloud.pid), ("broker", broker.process.pid)):
-            yield Figure(f"the {name}'s peak memory", f"{resident_bytes(pid, peak=True) / MB:,.0f} MB", kind)
+async def _time_return(centre: _Centre, sites: Sequence[Site], kind: str) -> list[Figure]:
+    started, db, figures = time.monotonic(), centre.db, []
+
+    def reached(what: str) -> None:
+        figures.append(Figure(what, f"{time.monotonic() - started:.0f} s", kind))
+
+    await until(lambda: all(site.logins for site in sites))
+    reached("until every site has connected")
+    await until(lambda: not any(site.backlog for site in sites))
+    reached("until every change is stored and acknowledged")
+    await _wait_for_feed(centre, sites)
+    await until(lambda: not scalar(db, _UNJUDGED))
+    reached("until all is judged, and on the feed")
+    expect("sites online", scalar(db, _ONLINE), len(sites))
+    lapses = scalar(db, "SELECT lapses FROM listening_rows")
+    return [
+        *figures,
+        Figure("connections that failed", f"{sum(site.failed_connections for site in sites):,}", kind),
+        at_most("sites falsely offline", scalar(db, _OUTAGES) - len(sites), 0, "{:,}", kind),
+        at_most("times that all read `overdue`", lapses, 0, "{:,}", kind),
+        *(
+            Figure(f"the {name}'s peak memory", f"{resident_bytes(pid, peak=True) / MB:,.0f} MB", kind)
+            for name, pid in centre.pids.items()
+        ),
+    ]
 
 
-def _fill(env: Environment, db: str, initial: NodeReports) -> None:
-    """Store every node's pods, and leave every node offline."""
-    with _ingest_only(env, db, list(initial)) as fleet:
-        fleet.deliver(initial)
-        fleet.disconnect_all()
-        fleet.idle_until(lambda: not scalar(db, _ONLINE))
+async def _change_steadily(sites: Sequence[Site], seconds: float) -> None:
+    """At one site after another, a pod exits, backs off and runs again."""
+    started = time.monotonic()
+    count = round(len(sites) * PODS_EACH * DAILY_CHANGES_PER_POD * seconds / DAY_S)
+    for number in range(count):
+        await asyncio.sleep(started + seconds * number / count - time.monotonic())
+        turn, step = divmod(number, _ONE_RESTART)
+        record = pods.record(sites[turn].node, PODS_EACH - 1, step + 1)
+        sites[turn].change(record | {"At": time.time_ns() // 10**6})
+    await asyncio.sleep(started + seconds - time.monotonic())
+
+
+async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
+    pids = centre.pids | {"database": env.postgres.process.pid}
+
+    def totals() -> dict[str, float]:
+        counts = {"reports": sum(site.reports for site in sites), "wal": scalar(centre.db, _WAL_BYTES)}
+        return counts | {name: cpu_seconds(pid) for name, pid in pids.items()}
+
+    for number, site in enumerate(reversed(sites)):
+        site.move_heartbeat(time.monotonic() + DEFAULT_HEARTBEAT_S * number / len(sites))
+    await asyncio.sleep(1)
+    before, started = totals(), time.monotonic()
+    await _change_steadily(sites, env.scaled(_STEADY_S, 2))
+    rates = {name: (total - before[name]) / (time.monotonic() - started) for name, total in totals().items()}
+    expect("outages", scalar(centre.db, _OUTAGES), len(sites))
+    values = {
+        "reports a second": f"{rates['reports']:,.0f}",
+        **{f"cores: {name}": f"{rates[name]:.3f}" for name in pids},
+        "Postgres's log, a second": f"{rates['wal']:,.0f} B",
+        **{f"memory: {name}": f"{resident_bytes(pid) / MB:,.0f} MB" for name, pid in centre.pids.items()},
+    }
+    return [Figure(what, value, f"{len(sites):,} sites", table="steady") for what, value in values.items()]
+
+
+async def _run(env: Environment, centre: _Centre, sites: Sequence[Site], kind: str) -> list[Figure]:
+    stored = scalar(centre.db, "SELECT count(*) FROM history")
+    gc.freeze()  # A collection over all the sites would stall them together, which real ones never do.
+    async with connected(sites, centre.broker.broker(None)):
+        figures = await _time_return(centre, sites, kind)
+        expect_history(centre.db, stored + len(sites) * _CHANGED_OFFLINE)
+        figures += await _steady_load(env, centre, sites) if kind == "Postgres" else []
+    gc.unfreeze()
+    return figures
 
 
 def measure(env: Environment) -> Iterator[Figure]:
     nodes = node_names(env.scaled(10_000, 30))
-    few, some = nodes[::_PODS_EACH], nodes[:: _PODS_EACH // _TIMED_ROUNDS]
-    initial, held = rounds(nodes, _PODS_EACH, range(1)), _PODS_EACH + _CHANGED_OFFLINE
-    missed = {
-        node: pack_batches(node, _PODS_EACH, [pods.records(node, _CHANGED_OFFLINE, [1])]) for node in nodes
-    }
-    later = {node: pack_batches(node, held, [pods.records(node, _PODS_EACH, [2])]) for node in some}
-    for kind in DATABASES:
-        with env.database(kind) as db:
-            _fill(env, db, initial)
-            yield from _reconnect_all(env, kind, db, missed)
-            with _ingest_only(env, db, some) as fleet:
-                fleet.heartbeat_all()
-                big = len(some) * _PODS_EACH / fleet.deliver(later)
-            expect_history(db, len(nodes) * held + len(some) * _PODS_EACH)
-        small = _small_fleet_rate(env, kind, few)
-        growth = (
-            Figure(f"at {len(few) * _PODS_EACH:,} pods", f"{small:,.0f}/s", kind),
-            Figure(f"at {len(nodes) * _PODS_EACH:,} pods", f"{big:,.0f}/s", kind),
-            at_least("the second, against the first", big / small, 0.5, "{:.0%}", kind),
-        )
-        yield from (figure._replace(table="growth") for figure in growth)
+    few, some = nodes[::20], nodes[::10]
+    initial = rounds(nodes, PODS_EACH, range(1))
+    timed = _restarts(few, _ONE_RESTART)
+    with env.tls_broker() as broker:
+        allow_open_files(broker, len(nodes))
+        logins = issue_logins(broker, nodes, retired=len(nodes) // 10)
+
+        def run(db: str, names: list[str], kind: str) -> list[Figure]:
+            sites = _offline_sites(logins, names, timed)
+            with _centre(env, broker, db) as centre:
+                return asyncio.run(_run(env, centre, sites, kind))
+
+        with env.database("Postgres") as db, _centre(env, broker, db) as centre:
+            yield from asyncio.run(_steady_load(env, centre, []))
+        for kind in DATABASES:
+            rates = {}
+            for names in (some, nodes):
+                with env.database(kind) as db:
+                    seconds = _fill(env, db, {node: initial[node] for node in names}, timed)
+                    rates[len(names) * PODS_EACH] = len(few) * PODS_EACH / seconds
+                    if names is nodes:
+                        yield from run(db, names, kind)
+                    elif kind == "Postgres":
+                        yield from (figure for figure in run(db, names, kind) if figure.table)
+            small, big = rates.values()
+            growth = [Figure(f"at {count:,} pods", f"{rate:,.0f}/s", kind) for count, rate in rates.items()]
+            growth.append(at_least("the second, against the first", big / small, 0.5, "{:.0%}", kind))
+            yield from (figure._replace(table="growth") for figure in growth)

@@ -1,118 +1,77 @@
-"""The CPU and disk that one change, heartbeat and pod cost on Postgres, and estimates for fleets from that."""
+"""The disk that a pod and a change take on Postgres, and estimates for fleets from that."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchmarks.support.environment import Environment, expect_history, scalar
-from benchmarks.support.figures import GB, Figure
-from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, one_by_one, rounds
-from benchmarks.support.usage import cpu_per_item, cpu_seconds
+from benchmarks.support.environment import EARLIER, NOW, Environment, expect_history, is_judged, scalar
+from benchmarks.support.figures import GB, Figure, at_most
+from benchmarks.support.fleet import connect_fleet, node_names, rounds
+from podcourier.cloud.service import CloudSettings
 from podcourier.edge.uplink.delivery import DAY_S
-from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 
-_PODS_EACH = 30
-_DAILY_CHANGES_PER_POD = 10
-_DAYS_KEPT = 30
+PODS_EACH = 30
+DAILY_CHANGES_PER_POD = 10
+_STEPS = 3  # A pod exits, backs off and runs again.
 _FLEETS = (100, 1000, 10_000, 100_000)
-_CONSUMER_LOAD = 0.5  # A consumer can use one core. The other half is headroom for catching up.
-_HEARTBEAT_ROUNDS = 20
-_QUIET_CORES = 0.1
+_HISTORY_TARGET = 1200
+_FORM = "{:,.0f} B"
+_TABLES_SIZE = """SELECT CAST(coalesce(sum(pg_total_relation_size(relid)), 0) AS bigint)
+    FROM pg_stat_user_tables WHERE relname LIKE '{}'"""
 
 
-class _Cpu(NamedTuple):
-    """Seconds."""
-
-    consumer: float
-    broker: float
-    database: float
-
-
-class _Costs(NamedTuple):
-    heartbeat: _Cpu
-    lone_change: _Cpu
-    batched_change: _Cpu
-    pod_bytes: float
-    history_bytes: float
+class Bytes(NamedTuple):
+    history: float  # For a row.
+    crashes: float  # For a change, on average.
+    workload_history: float  # For a change, on average.
+    pod: float  # All other tables, for a live pod.
 
 
-def _measure_costs(env: Environment) -> _Costs:
-    nodes = node_names(env.scaled(1000))
-    count = len(nodes) * _PODS_EACH
-    batched, lone = rounds(nodes, _PODS_EACH, range(1, 2)), one_by_one(nodes, _PODS_EACH, range(2, 3))
+def measure_bytes(env: Environment, release: str) -> Bytes:
+    nodes = node_names(env.scaled(300))
+    count = len(nodes) * PODS_EACH
     with (
         env.broker() as broker,
         env.database("Postgres") as db,
-        env.cloud(broker, db) as cloud,
+        env.cloud(broker, db, "--no-feed", release=release),
         connect_fleet(broker.url, nodes) as fleet,
     ):
-        pids = cloud.pid, broker.process.pid, env.postgres.process.pid
-
-        def feed_is_done() -> bool:
-            before = cpu_seconds(cloud.pid)
-            fleet.idle(1)
-            return cpu_seconds(cloud.pid) - before < _QUIET_CORES
-
-        def cost(reports: Sequence[NodeReports], items: int) -> _Cpu:
-            def work() -> None:
-                for each in reports:
-                    fleet.deliver(each)
-                fleet.idle_until(feed_is_done)
-
-            return _Cpu(*cpu_per_item(work, items, pids))
-
-        def bytes_per_row(table: str, rows: int) -> float:
-            return scalar(db, f"SELECT pg_total_relation_size('{table}')") / rows
-
-        fleet.deliver(rounds(nodes, _PODS_EACH, range(1)))
-        fleet.idle_until(feed_is_done)
-        costs = _Costs(
-            heartbeat=cost(
-                [{node: [] for node in nodes}] * _HEARTBEAT_ROUNDS, len(nodes) * _HEARTBEAT_ROUNDS
-            ),
-            batched_change=cost([batched], count),
-            lone_change=cost([lone], count),
-            pod_bytes=bytes_per_row("pod_rows", count),
-            history_bytes=bytes_per_row("history_rows", 3 * count),
+        for version in range(1 + _STEPS):
+            fleet.deliver(rounds(nodes, PODS_EACH, range(version, version + 1)))
+            fleet.idle_until(lambda: release == EARLIER or is_judged(db))
+        expect_history(db, count * (1 + _STEPS))
+        history, crashes, stretches, whole = (
+            scalar(db, _TABLES_SIZE.format(name))
+            for name in ("history_rows", "crash_rows", "workload_history_rows", "%")
         )
-        expect_history(db, 3 * count)
-    return costs
+    changes, rest = count * (1 + _STEPS), whole - history - crashes - stretches
+    return Bytes(history / changes, crashes / changes, stretches / changes, rest / count)
 
 
-def _cost_figures(costs: _Costs) -> Iterator[Figure]:
-    timed = {
-        "a heartbeat": costs.heartbeat,
-        "a change in a report of its own": costs.lone_change,
-        f"a change in a report of {_PODS_EACH}": costs.batched_change,
+def _estimate(costs: Bytes, nodes: int) -> dict[str, str]:
+    pods = nodes * PODS_EACH
+    parts = {
+        "the live pods": pods * costs.pod,
+        **{
+            f"{what}, for {days:.0f} days": pods * DAILY_CHANGES_PER_POD * days * each
+            for what, days, each in (
+                ("`history` and `crashes`", CloudSettings.keep_history / DAY_S, costs.history + costs.crashes),
+                ("`workload_history`", CloudSettings.keep_incidents / DAY_S, costs.workload_history),
+            )
+        },
     }
-    for what, cpu in timed.items():
-        yield from (Figure(what, f"{seconds * 1e6:,.0f} µs", part) for part, seconds in cpu._asdict().items())
-    yield Figure("a live pod, on disk", f"{costs.pod_bytes:,.0f} B", "database")
-    yield Figure("a row of history, on disk", f"{costs.history_bytes:,.0f} B", "database")
-
-
-def _estimate(costs: _Costs, nodes: int) -> dict[str, str]:
-    pods, heartbeats = nodes * _PODS_EACH, nodes / DEFAULT_HEARTBEAT_S
-    changes, resent = pods * _DAILY_CHANGES_PER_POD / DAY_S, pods / DAY_S
-    rates = (heartbeats, costs.heartbeat), (changes, costs.lone_change), (resent, costs.batched_change)
-    cores = _Cpu(*(sum(rate * getattr(cpu, part) for rate, cpu in rates) for part in _Cpu._fields))
-    consumers = math.ceil(cores.consumer / _CONSUMER_LOAD)
-    disk = pods * (costs.pod_bytes + _DAILY_CHANGES_PER_POD * _DAYS_KEPT * costs.history_bytes)
-    return {
-        "pods": f"{pods:,}",
-        "heartbeats a second": f"{heartbeats:,.0f}",
-        "changes a second": f"{changes:,.1f}",
-        **{f"cores: {part}": f"{used:.3f}" for part, used in cores._asdict().items()},
-        f"consumers, each at most {_CONSUMER_LOAD:.0%} busy": str(consumers),
-        "catching up on a change to every pod": f"{pods * costs.batched_change.consumer / consumers:,.0f} s",
-        f"disk, with {_DAYS_KEPT} days of history": f"{disk / GB:,.0f} GB",
-    }
+    return {what: f"{size / GB:,.2f} GB" for what, size in (parts | {"in all": sum(parts.values())}).items()}
 
 
 def measure(env: Environment) -> Iterator[Figure]:
-    costs = _measure_costs(env)
-    yield from (figure._replace(table="costs") for figure in _cost_figures(costs))
+    earlier, now = measure_bytes(env, EARLIER), measure_bytes(env, NOW)
+    costs = (
+        Figure("a row of `history`", _FORM.format(earlier.history), EARLIER),
+        at_most("a row of `history`", now.history, _HISTORY_TARGET, _FORM, NOW),
+        Figure("`crashes`, for each change", _FORM.format(now.crashes), NOW),
+        Figure("`workload_history`, for each change", _FORM.format(now.workload_history), NOW),
+        Figure("a live pod, in all other tables", _FORM.format(earlier.pod), EARLIER),
+        Figure("a live pod, in all other tables", _FORM.format(now.pod), NOW),
+    )
+    yield from (figure._replace(table="costs") for figure in costs)
     for nodes in _FLEETS:
-        yield from (
-            Figure(what, value, f"{nodes:,} nodes") for what, value in _estimate(costs, nodes).items()
-        )
+        yield from (Figure(what, value, f"{nodes:,} sites") for what, value in _estimate(now, nodes).items())
