@@ -14,7 +14,15 @@ from paho.mqtt.client import MQTTMessage
 from benchmarks.sizing import DAILY_CHANGES_PER_POD, PODS_EACH
 from benchmarks.support import pods
 from benchmarks.support.connected_sites import Site, allow_open_files, connected, issue_logins, until
-from benchmarks.support.environment import DATABASES, Environment, credentials, expect, expect_history, scalar
+from benchmarks.support.environment import (
+    DATABASES,
+    Environment,
+    credentials,
+    expect,
+    expect_history,
+    is_judged,
+    scalar,
+)
 from benchmarks.support.figures import MB, Figure, at_least, at_most
 from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, pack_batches, rounds
 from benchmarks.support.usage import cpu_seconds, resident_bytes
@@ -31,8 +39,6 @@ _STEADY_S = 15
 _RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"
 _OUTAGES = "SELECT count(*) FROM node_history WHERE state = 'offline'"
-_UNJUDGED = """SELECT count(*) FROM node_rows n LEFT JOIN assessed_nodes a ON a.node = n.node
-    WHERE a.node IS NULL OR a.behind OR a.node_version <> n.version"""
 _WAL_BYTES = "SELECT CAST(pg_current_wal_lsn() - '0/0' AS bigint)"
 
 
@@ -73,10 +79,10 @@ def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -
         connect_fleet(broker.url, list(initial)) as fleet,
     ):
         fleet.deliver(initial)
-        fleet.idle_until(lambda: not scalar(db, _UNJUDGED))
+        fleet.idle_until(lambda: is_judged(db))
         seconds = fleet.deliver(timed)
         fleet.disconnect_all()
-        fleet.idle_until(lambda: not scalar(db, _ONLINE) and not scalar(db, _UNJUDGED))
+        fleet.idle_until(lambda: not scalar(db, _ONLINE) and is_judged(db))
         cloud.stop()
     return seconds
 
@@ -124,7 +130,7 @@ async def _time_return(centre: _Centre, sites: Sequence[Site], kind: str) -> lis
     await until(lambda: not any(site.backlog for site in sites))
     reached("until every change is stored and acknowledged")
     await _wait_for_feed(centre, sites)
-    await until(lambda: not scalar(db, _UNJUDGED))
+    await until(lambda: is_judged(db))
     reached("until all is judged, and on the feed")
     expect("sites online", scalar(db, _ONLINE), len(sites))
     lapses = scalar(db, "SELECT lapses FROM listening_rows")

@@ -54,7 +54,11 @@ def _estimate(costs: Bytes, nodes: int) -> dict[str, str]:
         **{
             f"{what}, for {days:.0f} days": pods * DAILY_CHANGES_PER_POD * days * each
             for what, days, each in (
-                ("`history` and `crashes`", CloudSettings.keep_history / DAY_S, costs.history + costs.crashes),
+                (
+                    "`history` and `crashes`",
+                    CloudSettings.keep_history / DAY_S,
+                    costs.history + costs.crashes,
+                ),
                 ("`workload_history`", CloudSettings.keep_incidents / DAY_S, costs.workload_history),
             )
         },

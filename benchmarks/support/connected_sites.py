@@ -117,7 +117,11 @@ class Site:
             await asyncio.sleep(backoff(self._failures_in_a_row, 1, DEFAULT_HEARTBEAT_S))
 
     async def _run_connection(self, broker: Broker) -> None:
-        conn, up, down = new_conn(), _field(broker.topics.up(self.node)), _field(broker.topics.down(self.node))
+        conn, up, down = (
+            new_conn(),
+            _field(broker.topics.up(self.node)),
+            _field(broker.topics.down(self.node)),
+        )
         header = _field("MQTT"), _VERSION_AND_FLAGS, keepalive_for(DEFAULT_HEARTBEAT_S).to_bytes(2)
         login = _packet(_CONNECT, *header, _field(client_id("edge")), up, _field(self.delivery.bye(conn)))
         subscription = _packet(_SUBSCRIBE, b"\x00\x01", down, b"\x00")

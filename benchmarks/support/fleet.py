@@ -45,8 +45,12 @@ def node_names(count: int) -> list[str]:
     return [f"shop-{number}" for number in range(count)]
 
 
+def stream_of(node: str) -> str:
+    return f"s-{node}"
+
+
 def _header(node: str, after: int, n: int) -> Json:
-    return {"stream": f"s-{node}", "after": after, "conn": "5d41402a", "n": n}
+    return {"stream": stream_of(node), "after": after, "conn": "5d41402a", "n": n}
 
 
 def pack_batches(node: str, after: int, batches: Iterable[list[Json]]) -> list[PackedReport]:
