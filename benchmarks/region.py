@@ -25,7 +25,7 @@ from benchmarks.support.environment import (
 )
 from benchmarks.support.figures import MB, Figure, at_least, at_most
 from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, pack_batches, rounds
-from benchmarks.support.usage import cpu_seconds, resident_bytes
+from benchmarks.support.usage import cpu_seconds, resident_bytes, written_bytes
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier.link.sync_client import connect_sync
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
@@ -35,17 +35,17 @@ from tests.support.receivers import Hook
 
 _CHANGED_OFFLINE = 10  # How many of each site's pods restart during the outage.
 _ONE_RESTART, _TWO_RESTARTS = 3, 6  # The versions of a pod at which it runs again.
-_STEADY_S = 15
+_SETTLE_S, _STEADY_S = 2, 12
 _RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"
 _OUTAGES = "SELECT count(*) FROM node_history WHERE state = 'offline'"
-_WAL_BYTES = "SELECT CAST(pg_current_wal_lsn() - '0/0' AS bigint)"
 
 
 class _Centre(NamedTuple):
     broker: EnrolledFleet
     cloud: Process
     db: str
+    kind: str
 
     @property
     def pids(self) -> dict[str, int]:
@@ -53,7 +53,7 @@ class _Centre(NamedTuple):
 
 
 @contextmanager
-def _centre(env: Environment, broker: EnrolledFleet, db: str) -> Iterator[_Centre]:
+def _centre(env: Environment, broker: EnrolledFleet, db: str, kind: str) -> Iterator[_Centre]:
     """Everything is on but forwarding. The broker restarts empty, so the feed must publish every pod."""
     broker.stop()
     broker.start()
@@ -61,18 +61,11 @@ def _centre(env: Environment, broker: EnrolledFleet, db: str) -> Iterator[_Centr
     with Hook() as receiver:
         parts = "--rules", rules, "--notify", receiver.url, "--http", "127.0.0.1:0"
         with env.cloud(broker, db, *credentials(broker, "cloud"), *parts) as cloud:
-            yield _Centre(broker, cloud, db)
-
-
-def _restarts(nodes: list[str], *versions: int) -> NodeReports:
-    return {
-        node: pack_batches(node, PODS_EACH, (pods.records(node, PODS_EACH, [each]) for each in versions))
-        for node in nodes
-    }
+            yield _Centre(broker, cloud, db, kind)
 
 
 def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -> float:
-    """Store every site's pods and then `timed`, and leave every site offline. Return the seconds for `timed`."""
+    """Store every site's pods and then `timed`, and leave every site offline. Return the rate of `timed`."""
     with (
         env.broker() as broker,
         env.cloud(broker, db, "--no-feed") as cloud,
@@ -84,18 +77,18 @@ def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -
         fleet.disconnect_all()
         fleet.idle_until(lambda: not scalar(db, _ONLINE) and is_judged(db))
         cloud.stop()
-    return seconds
+    return len(timed) * PODS_EACH / seconds
 
 
-def _offline_sites(logins: dict[str, ssl.SSLContext], nodes: list[str], timed: NodeReports) -> list[Site]:
+def _offline_sites(logins: dict[str, ssl.SSLContext], timed: NodeReports) -> list[Site]:
     return [
         Site(
             node,
-            logins[node],
+            login,
             timed[node][-1].last_seq if node in timed else PODS_EACH,
             pods.records(node, _CHANGED_OFFLINE, [_TWO_RESTARTS]),
         )
-        for node in nodes
+        for node, login in logins.items()
     ]
 
 
@@ -119,8 +112,8 @@ async def _wait_for_feed(centre: _Centre, sites: Sequence[Site]) -> None:
         await until(has_all)
 
 
-async def _time_return(centre: _Centre, sites: Sequence[Site], kind: str) -> list[Figure]:
-    started, db, figures = time.monotonic(), centre.db, []
+async def _time_return(centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
+    started, db, kind, figures = time.monotonic(), centre.db, centre.kind, []
 
     def reached(what: str) -> None:
         figures.append(Figure(what, f"{time.monotonic() - started:.0f} s", kind))
@@ -159,66 +152,65 @@ async def _change_steadily(sites: Sequence[Site], seconds: float) -> None:
 
 
 async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
-    pids = centre.pids | {"database": env.postgres.process.pid}
+    pids = centre.pids | ({"Postgres": env.postgres.process.pid} if centre.kind == "Postgres" else {})
 
     def totals() -> dict[str, float]:
-        counts = {"reports": sum(site.reports for site in sites), "wal": scalar(centre.db, _WAL_BYTES)}
+        written = sum(written_bytes(pid) for name, pid in pids.items() if name != "broker")
+        counts = {"reports": sum(site.reports for site in sites), "written": written}
         return counts | {name: cpu_seconds(pid) for name, pid in pids.items()}
 
     for number, site in enumerate(reversed(sites)):
         site.move_heartbeat(time.monotonic() + DEFAULT_HEARTBEAT_S * number / len(sites))
-    await asyncio.sleep(1)
+    await asyncio.sleep(_SETTLE_S)
     before, started = totals(), time.monotonic()
-    await _change_steadily(sites, env.scaled(_STEADY_S, 2))
+    await _change_steadily(sites, env.scaled(_STEADY_S))
     rates = {name: (total - before[name]) / (time.monotonic() - started) for name, total in totals().items()}
     expect("outages", scalar(centre.db, _OUTAGES), len(sites))
     values = {
         "reports a second": f"{rates['reports']:,.0f}",
-        **{f"cores: {name}": f"{rates[name]:.3f}" for name in pids},
-        "Postgres's log, a second": f"{rates['wal']:,.0f} B",
+        "written to disk in a second": f"{rates['written'] / 1000:,.0f} kB",
         **{f"memory: {name}": f"{resident_bytes(pid) / MB:,.0f} MB" for name, pid in centre.pids.items()},
+        **{f"cores: {name}": f"{rates[name]:.3f}" for name in pids},
     }
-    return [Figure(what, value, f"{len(sites):,} sites", table="steady") for what, value in values.items()]
+    column = f"{centre.kind}, {len(sites):,} sites"
+    return [Figure(what, value, column, table="steady") for what, value in values.items()]
 
 
-async def _run(env: Environment, centre: _Centre, sites: Sequence[Site], kind: str) -> list[Figure]:
+async def _return_and_stay(env: Environment, centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
     stored = scalar(centre.db, "SELECT count(*) FROM history")
-    gc.freeze()  # A collection over all the sites would stall them together, which real ones never do.
+    gc.freeze()  # A collection over all the sites would stall them together, as real ones never do.
     async with connected(sites, centre.broker.broker(None)):
-        figures = await _time_return(centre, sites, kind)
+        figures = await _time_return(centre, sites)
         expect_history(centre.db, stored + len(sites) * _CHANGED_OFFLINE)
-        figures += await _steady_load(env, centre, sites) if kind == "Postgres" else []
+        figures += await _steady_load(env, centre, sites)
     gc.unfreeze()
     return figures
 
 
+def _growth(rates: dict[int, float], kind: str) -> Iterator[Figure]:
+    small, big = rates.values()
+    figures = [Figure(f"at {count:,} pods", f"{rate:,.0f}/s", kind) for count, rate in rates.items()]
+    figures.append(at_least("the second, against the first", big / small, 0.5, "{:.0%}", kind))
+    return (figure._replace(table="growth") for figure in figures)
+
+
 def measure(env: Environment) -> Iterator[Figure]:
     nodes = node_names(env.scaled(10_000, 30))
-    few, some = nodes[::20], nodes[::10]
-    initial = rounds(nodes, PODS_EACH, range(1))
-    timed = _restarts(few, _ONE_RESTART)
+    initial, few = rounds(nodes, PODS_EACH, range(1)), nodes[::PODS_EACH]
+    timed = {
+        node: pack_batches(node, PODS_EACH, [pods.records(node, PODS_EACH, [_ONE_RESTART])]) for node in few
+    }
     with env.tls_broker() as broker:
         allow_open_files(broker, len(nodes))
         logins = issue_logins(broker, nodes, retired=len(nodes) // 10)
-
-        def run(db: str, names: list[str], kind: str) -> list[Figure]:
-            sites = _offline_sites(logins, names, timed)
-            with _centre(env, broker, db) as centre:
-                return asyncio.run(_run(env, centre, sites, kind))
-
-        with env.database("Postgres") as db, _centre(env, broker, db) as centre:
-            yield from asyncio.run(_steady_load(env, centre, []))
         for kind in DATABASES:
-            rates = {}
-            for names in (some, nodes):
-                with env.database(kind) as db:
-                    seconds = _fill(env, db, {node: initial[node] for node in names}, timed)
-                    rates[len(names) * PODS_EACH] = len(few) * PODS_EACH / seconds
-                    if names is nodes:
-                        yield from run(db, names, kind)
-                    elif kind == "Postgres":
-                        yield from (figure for figure in run(db, names, kind) if figure.table)
-            small, big = rates.values()
-            growth = [Figure(f"at {count:,} pods", f"{rate:,.0f}/s", kind) for count, rate in rates.items()]
-            growth.append(at_least("the second, against the first", big / small, 0.5, "{:.0%}", kind))
-            yield from (figure._replace(table="growth") for figure in growth)
+            with env.database(kind) as db:
+                with _centre(env, broker, db, kind) as centre:
+                    yield from asyncio.run(_steady_load(env, centre, []))
+                rates = {len(few) * PODS_EACH: _fill(env, db, {node: initial[node] for node in few}, timed)}
+            with env.database(kind) as db:
+                rates[len(nodes) * PODS_EACH] = _fill(env, db, initial, timed)
+                sites = _offline_sites(logins, timed)
+                with _centre(env, broker, db, kind) as centre:
+                    yield from asyncio.run(_return_and_stay(env, centre, sites))
+            yield from _growth(rates, kind)

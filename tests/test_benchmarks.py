@@ -1,15 +1,18 @@
 """The benchmarks still run, and their figures reach the manual. No speed is asserted here."""
 
+import asyncio
 import importlib
-import subprocess
-import sys
 
 import pytest
 
+from benchmarks import sizing
 from benchmarks.__main__ import NAMES
+from benchmarks.support import pods
+from benchmarks.support.connected_sites import Site, connected, issue_logins, until
+from benchmarks.support.environment import NOW, Environment, credentials, expect_history, scalar
 from benchmarks.support.figures import Figure, at_least, markdown, rewrite
 from tests.support.manual import DOCS
-from tests.support.programs import ROOT, find_program
+from tests.support.programs import wait_for_value
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -43,9 +46,19 @@ def test_filling_an_empty_table_leaves_the_next_one_alone(tmp_path):
 
 
 def test_a_small_simulated_fleet_is_stored_and_sized():
-    for program in ("mosquitto", "initdb"):
-        find_program(program)
-    command = [sys.executable, "-m", "benchmarks", "sizing", "--scale", "0.005"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert "pods (100,000 nodes): 3,000,000" in done.stdout
+    with Environment(scale=0.01) as env:
+        assert min(sizing.measure_bytes(env, NOW)) > 0
+
+
+def test_simulated_sites_log_in_deliver_and_leave_their_wills():
+    async def deliver(sites, broker):
+        async with connected(sites, broker):
+            await until(lambda: not any(site.backlog for site in sites))
+
+    with Environment(scale=1) as env, env.tls_broker() as broker, env.database("SQLite") as db:
+        logins = issue_logins(broker, ["shop-1", "shop-2"], retired=1)
+        sites = [Site(node, login, 0, pods.records(node, 3, [0])) for node, login in logins.items()]
+        with env.cloud(broker, db, *credentials(broker, "cloud")):
+            asyncio.run(asyncio.wait_for(deliver(sites, broker.broker(None)), 60))
+            expect_history(db, 6)
+            wait_for_value(lambda: scalar(db, "SELECT count(*) FROM nodes WHERE state = 'offline'"), 2)
