@@ -38,6 +38,7 @@ _ONE_RESTART, _TWO_RESTARTS = 3, 6  # The versions of a pod at which it runs aga
 _SETTLE_S, _STEADY_S = 2, 12
 _RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"
+_JUDGED_AS_CURRENT = "SELECT count(*) FROM assessed_nodes WHERE NOT stale"
 _OUTAGES = "SELECT count(*) FROM node_history WHERE state = 'offline'"
 
 
@@ -75,7 +76,7 @@ def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -
         fleet.idle_until(lambda: is_judged(db))
         seconds = fleet.deliver(timed)
         fleet.disconnect_all()
-        fleet.idle_until(lambda: not scalar(db, _ONLINE) and is_judged(db))
+        fleet.idle_until(lambda: not scalar(db, _JUDGED_AS_CURRENT))
         cloud.stop()
     return len(timed) * PODS_EACH / seconds
 
