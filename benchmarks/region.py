@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from paho.mqtt.client import MQTTMessage
@@ -24,21 +24,23 @@ from benchmarks.support.environment import (
     scalar,
 )
 from benchmarks.support.figures import MB, Figure, at_least, at_most
-from benchmarks.support.fleet import NodeReports, connect_fleet, node_names, pack_batches, rounds
+from benchmarks.support.fleet import NodeReports, connect_fleet, pack_batches
+from benchmarks.support.offline_fleet import fill, site_names, site_record, take_offline
 from benchmarks.support.usage import cpu_seconds, resident_bytes, written_bytes
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier.link.sync_client import connect_sync
+from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S
 from tests.enroll.fleets import EnrolledFleet
 from tests.support.programs import Process
 from tests.support.receivers import Hook
 
+_COPIES, _FEW_COPIES = 199, 6  # Of the fifty sites, for 10,000 and 350 in all.
 _CHANGED_OFFLINE = 10  # How many of each site's pods restart during the outage.
 _ONE_RESTART, _TWO_RESTARTS = 3, 6  # The versions of a pod at which it runs again.
 _SETTLE_S, _STEADY_S = 2, 12
 _RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"
-_JUDGED_AS_CURRENT = "SELECT count(*) FROM assessed_nodes WHERE NOT stale"
 _OUTAGES = "SELECT count(*) FROM node_history WHERE state = 'offline'"
 
 
@@ -53,42 +55,46 @@ class _Centre(NamedTuple):
         return {"consumer": self.cloud.pid, "broker": self.broker.process.pid}
 
 
+def _judging_flags(env: Environment) -> list[Any]:
+    """The outage is too short for an incident, however long the benchmark takes to prepare."""
+    (rules := env.folder / "rules.yaml").write_text(_RULES)
+    return ["--rules", rules, "--alert-after", "1h"]
+
+
 @contextmanager
 def _centre(env: Environment, broker: EnrolledFleet, db: str, kind: str) -> Iterator[_Centre]:
     """Everything is on but forwarding. The broker restarts empty, so the feed must publish every pod."""
     broker.stop()
     broker.start()
-    (rules := env.path("rules.yaml")).write_text(_RULES)
     with Hook() as receiver:
-        parts = "--rules", rules, "--notify", receiver.url, "--http", "127.0.0.1:0"
+        parts = *_judging_flags(env), "--notify", receiver.url, "--http", "127.0.0.1:0"
         with env.cloud(broker, db, *credentials(broker, "cloud"), *parts) as cloud:
             yield _Centre(broker, cloud, db, kind)
 
 
-def _fill(env: Environment, db: str, initial: NodeReports, timed: NodeReports) -> float:
-    """Store every site's pods and then `timed`, and leave every site offline. Return the rate of `timed`."""
+def _fill_and_time_ingest(env: Environment, db: str, copies: int, timed: NodeReports) -> float:
+    """Return the changes a second. Every site is left offline."""
+    fill(env, db, copies, PODS_EACH, *_judging_flags(env))
     with (
         env.broker() as broker,
-        env.cloud(broker, db, "--no-feed") as cloud,
-        connect_fleet(broker.url, list(initial)) as fleet,
+        env.cloud(broker, db, "--no-feed", *_judging_flags(env)) as cloud,
+        connect_fleet(broker.url, list(timed)) as fleet,
     ):
-        fleet.deliver(initial)
-        fleet.idle_until(lambda: is_judged(db))
+        fleet.heartbeat_all()
         seconds = fleet.deliver(timed)
-        fleet.disconnect_all()
-        fleet.idle_until(lambda: not scalar(db, _JUDGED_AS_CURRENT))
+        take_offline(fleet, db)
         cloud.stop()
     return len(timed) * PODS_EACH / seconds
 
 
+def _records(node: str, count: int, version: int) -> list[Json]:
+    return [site_record(node, index, version) for index in range(count)]
+
+
 def _offline_sites(logins: dict[str, ssl.SSLContext], timed: NodeReports) -> list[Site]:
+    stored = {node: reports[-1].last_seq for node, reports in timed.items()}
     return [
-        Site(
-            node,
-            login,
-            timed[node][-1].last_seq if node in timed else PODS_EACH,
-            pods.records(node, _CHANGED_OFFLINE, [_TWO_RESTARTS]),
-        )
+        Site(node, login, stored.get(node, PODS_EACH), _records(node, _CHANGED_OFFLINE, _TWO_RESTARTS))
         for node, login in logins.items()
     ]
 
@@ -97,7 +103,7 @@ async def _wait_for_feed(centre: _Centre, sites: Sequence[Site]) -> None:
     """Until it shows each site's last change."""
     broker, awaited = centre.broker.broker("feed"), {}
     for site in sites:
-        record = pods.record(site.node, _CHANGED_OFFLINE - 1, _TWO_RESTARTS)
+        record = site_record(site.node, _CHANGED_OFFLINE - 1, _TWO_RESTARTS)
         awaited[broker.topics.pod(site.node, record["Namespace"], record["Name"])] = record["At"]
 
     def note(message: MQTTMessage) -> None:
@@ -113,11 +119,11 @@ async def _wait_for_feed(centre: _Centre, sites: Sequence[Site]) -> None:
         await until(has_all)
 
 
-async def _time_return(centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
-    started, db, kind, figures = time.monotonic(), centre.db, centre.kind, []
+async def _time_return(centre: _Centre, sites: Sequence[Site], real_outages: int) -> list[Figure]:
+    started, db, figures = time.monotonic(), centre.db, []
 
     def reached(what: str) -> None:
-        figures.append(Figure(what, f"{time.monotonic() - started:.0f} s", kind))
+        figures.append(Figure(what, f"{time.monotonic() - started:.0f} s"))
 
     await until(lambda: all(site.logins for site in sites))
     reached("until every site has connected")
@@ -130,11 +136,11 @@ async def _time_return(centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
     lapses = scalar(db, "SELECT lapses FROM listening_rows")
     return [
         *figures,
-        Figure("connections that failed", f"{sum(site.failed_connections for site in sites):,}", kind),
-        at_most("sites falsely offline", scalar(db, _OUTAGES) - len(sites), 0, "{:,}", kind),
-        at_most("times that all read `overdue`", lapses, 0, "{:,}", kind),
+        Figure("connections that failed", f"{sum(site.failed_connections for site in sites):,}"),
+        at_most("sites falsely offline", scalar(db, _OUTAGES) - real_outages, 0, "{:,}"),
+        at_most("times that all read `overdue`", lapses, 0, "{:,}"),
         *(
-            Figure(f"the {name}'s peak memory", f"{resident_bytes(pid, peak=True) / MB:,.0f} MB", kind)
+            Figure(f"the {name}'s peak memory", f"{resident_bytes(pid, peak=True) / MB:,.0f} MB")
             for name, pid in centre.pids.items()
         ),
     ]
@@ -147,7 +153,7 @@ async def _change_steadily(sites: Sequence[Site], seconds: float) -> None:
     for number in range(count):
         await asyncio.sleep(started + seconds * number / count - time.monotonic())
         turn, step = divmod(number, _ONE_RESTART)
-        record = pods.record(sites[turn].node, PODS_EACH - 1, step + 1)
+        record = site_record(sites[turn].node, PODS_EACH - 1, step + 1)
         sites[turn].change(record | {"At": time.time_ns() // 10**6})
     await asyncio.sleep(started + seconds - time.monotonic())
 
@@ -166,7 +172,6 @@ async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site])
     before, started = totals(), time.monotonic()
     await _change_steadily(sites, env.scaled(_STEADY_S))
     rates = {name: (total - before[name]) / (time.monotonic() - started) for name, total in totals().items()}
-    expect("outages", scalar(centre.db, _OUTAGES), len(sites))
     values = {
         "reports a second": f"{rates['reports']:,.0f}",
         "written to disk in a second": f"{rates['written'] / 1000:,.0f} kB",
@@ -178,12 +183,14 @@ async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site])
 
 
 async def _return_and_stay(env: Environment, centre: _Centre, sites: Sequence[Site]) -> list[Figure]:
-    stored = scalar(centre.db, "SELECT count(*) FROM history")
+    stored, outages = scalar(centre.db, "SELECT count(*) FROM history"), scalar(centre.db, _OUTAGES)
     gc.freeze()  # A collection over all the sites would stall them together, as real ones never do.
     async with connected(sites, centre.broker.broker(None)):
-        figures = await _time_return(centre, sites)
+        figures = await _time_return(centre, sites, outages)
         expect_history(centre.db, stored + len(sites) * _CHANGED_OFFLINE)
+        returned = scalar(centre.db, _OUTAGES)
         figures += await _steady_load(env, centre, sites)
+        expect("outages after the steady load", scalar(centre.db, _OUTAGES), returned)
     gc.unfreeze()
     return figures
 
@@ -195,23 +202,27 @@ def _growth(rates: dict[int, float], kind: str) -> Iterator[Figure]:
     return (figure._replace(table="growth") for figure in figures)
 
 
+def _time_sites(
+    env: Environment, broker: EnrolledFleet, db: str, nodes: list[str], timed: NodeReports
+) -> list[Figure]:
+    allow_open_files(broker, len(nodes))
+    sites = _offline_sites(issue_logins(broker, nodes, retired=len(nodes) // 10), timed)
+    with _centre(env, broker, db, "Postgres") as centre:
+        return asyncio.run(_return_and_stay(env, centre, sites))
+
+
 def measure(env: Environment) -> Iterator[Figure]:
-    nodes = node_names(env.scaled(10_000, 30))
-    initial, few = rounds(nodes, PODS_EACH, range(1)), nodes[::PODS_EACH]
-    timed = {
-        node: pack_batches(node, PODS_EACH, [pods.records(node, PODS_EACH, [_ONE_RESTART])]) for node in few
-    }
+    copies, few_copies = env.scaled(_COPIES, 2), env.scaled(_FEW_COPIES)
+    few, nodes = site_names(few_copies), site_names(copies)
+    timed = {node: pack_batches(node, PODS_EACH, [_records(node, PODS_EACH, _ONE_RESTART)]) for node in few}
     with env.tls_broker() as broker:
-        allow_open_files(broker, len(nodes))
-        logins = issue_logins(broker, nodes, retired=len(nodes) // 10)
         for kind in DATABASES:
+            with env.database(kind) as db, _centre(env, broker, db, kind) as centre:
+                yield from asyncio.run(_steady_load(env, centre, []))
             with env.database(kind) as db:
-                with _centre(env, broker, db, kind) as centre:
-                    yield from asyncio.run(_steady_load(env, centre, []))
-                rates = {len(few) * PODS_EACH: _fill(env, db, {node: initial[node] for node in few}, timed)}
+                rates = {len(few) * PODS_EACH: _fill_and_time_ingest(env, db, few_copies, timed)}
             with env.database(kind) as db:
-                rates[len(nodes) * PODS_EACH] = _fill(env, db, initial, timed)
-                sites = _offline_sites(logins, timed)
-                with _centre(env, broker, db, kind) as centre:
-                    yield from asyncio.run(_return_and_stay(env, centre, sites))
-            yield from _growth(rates, kind)
+                rates[len(nodes) * PODS_EACH] = _fill_and_time_ingest(env, db, copies, timed)
+                yield from _growth(rates, kind)
+                if kind == "Postgres":
+                    yield from _time_sites(env, broker, db, nodes, timed)

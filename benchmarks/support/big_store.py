@@ -26,10 +26,10 @@ from sqlalchemy import (
 
 from benchmarks.support.environment import DATABASES, Environment
 from benchmarks.support.sample_sites import NODES, store_sample
-from podcourier.cloud.store.database import open_store
+from podcourier.cloud.store.database import database_url, open_store
 from podcourier.cloud.store.schema.declaring import metadata
 
-_RENAMED = ("node", "uid", "name", "pod")
+_RENAMED = ("node", "uid", "name", "pod", "stream")
 _IDS_AT_ONCE = 50
 
 
@@ -78,23 +78,28 @@ def _copy_in_sqlite(connection: Connection, copies: int) -> None:
 
 
 def _copy_in_postgres(connection: Connection, copies: int) -> None:
-    for table in _tables_of_sites():
-        connection.exec_driver_sql(f"ALTER TABLE {table.name} SET UNLOGGED")
     connection.exec_driver_sql("SET enable_seqscan = off")  # Its statistics lag behind the copying.
     connection.exec_driver_sql("SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'; SET jit = off")
     _copy(connection, copies)
     connection.exec_driver_sql("VACUUM ANALYZE")  # As autovacuum would, a little later.
 
 
+def copy_sites(db: str, copies: int) -> None:
+    """Copy number N of a site has `-N` after its name, and after its pods' names and UIDs."""
+    # This connection has no deadline and no transaction, and SQLite needs it to be the only one.
+    engine = create_engine(database_url(db), poolclass=NullPool, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        (_copy_in_sqlite if engine.name == "sqlite" else _copy_in_postgres)(connection, copies)
+
+
 def fill(db: str, shape: Shape) -> None:
     with closing(open_store(db)) as database:
         store_sample(database, shape.pods_each, shape.days)
-    # This connection has no deadline and no transaction, and SQLite needs it to be the only one.
-    with create_engine(
-        database.url, poolclass=NullPool, isolation_level="AUTOCOMMIT"
-    ).connect() as connection:
-        copy = _copy_in_sqlite if database.is_sqlite else _copy_in_postgres
-        copy(connection, shape.sites // len(NODES) - 1)
+        if not database.is_sqlite:
+            with database.writing() as connection:
+                for table in _tables_of_sites():
+                    connection.exec_driver_sql(f"ALTER TABLE {table.name} SET UNLOGGED")
+    copy_sites(db, shape.sites // len(NODES) - 1)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import re
 import resource
 import ssl
 import time
+from asyncio import sslproto
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
@@ -41,6 +42,8 @@ _ACCEPTED, _GRANTED = b"\x20\x02\x00\x00", b"\x90\x03\x00\x01\x00"
 _OTHER_FILES = 200
 _POLL_EVERY_S = 0.25
 _DEADLINE_S = 600
+
+sslproto.SSLProtocol.max_size = 4 * KIB  # asyncio would fill 256 KiB for each connection.
 
 
 def _field(value: str | bytes) -> bytes:
