@@ -5,11 +5,14 @@ the process's own metrics.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.utils import floatToGoString
 
 from podcourier import __version__
+
+_LabelValues = TypeVar("_LabelValues", bound=tuple[str, ...])
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PROCESS = ProcessCollector(namespace="podcourier", registry=None)
@@ -23,7 +26,7 @@ def metric(name: str, meaning: str, value: float | None) -> str:
     return labelled(name, meaning, "", {(): value})
 
 
-def labelled(name: str, meaning: str, labels: str, values: Mapping[tuple[str, ...], float | None]) -> str:
+def labelled(name: str, meaning: str, labels: str, values: Mapping[_LabelValues, float | None]) -> str:
     """A name that ends in `_total` is a counter. A sample whose value is None is left out."""
     name, kind = f"podcourier_{name}", "counter" if name.endswith("_total") else "gauge"
     pairs = ",".join(sorted(f'{label}="{{{index}}}"' for index, label in enumerate(labels.split())))

@@ -156,7 +156,7 @@ def _compare_present(
     result.undone_pods = sorted(set(reading.done_pods) - done)
     old, new = reading.news.cursor, result.cursor
     uids = {pod.uid for pod in (*result.done_pods, *result.undone_pods)}
-    workloads = [row[1:3] for row in (*result.present_workloads, *result.removed_workloads)]
+    workloads = [key for key in {**rows, **stored} if stored.get(key) != rows.get(key)]
     if uids or workloads or (old.stale, old.problem) != (new.stale, new.problem):
         pods = [(pod.uid, pod.namespace, pod.name) for pod in reading.present_pods if pod.uid in uids]
         result.news = Parts(pods, workloads)

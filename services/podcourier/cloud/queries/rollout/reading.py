@@ -119,10 +119,11 @@ def _add_first_tags(
 
 def _pods(connection: Connection, wanted: Filter) -> dict[_PodKey, Pod]:
     containers, pods = _containers(connection, wanted), {}
-    query = select(
-        *_pod["node", "uid", "name", "health", "cause", "phase", "labels", "status_json"], _steady_since()
+    columns = (
+        *_pod["node", "uid", "name", "health", "cause", "phase", "labels", "status_json"],
+        _steady_since(),
     )
-    query = query.where(*wanted.by_pod(views.pods), _pod.health != "done")
+    query = select(*columns).where(*wanted.by_pod(views.pods), _pod.health != "done")
     for node, uid, name, health, cause, phase, labels, status, steady_since in connection.execute(query):
         if not is_one_off(name, labels):
             pods[node, uid] = Pod(
