@@ -12,6 +12,7 @@ import grpc
 import pytest
 
 from podcourier.edge.sources.finding.specs import open_source
+from podcourier.edge.sources.formats import docker_pods
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
 from podcourier_schemas.limits import MIB
@@ -92,6 +93,18 @@ def test_a_wrong_value_in_an_engines_event_loses_no_container(socket_path):
                         readings += source.follow(threading.Event())
             pods = [each for reading in readings for each in reading.pods.items()]
             assert pods and all(uid == container_id and seen for uid, seen in pods)
+
+
+def test_a_bug_in_building_an_engines_pod_fails_each_read_until_it_ends(socket_path, monkeypatch):
+    """A later read that passed without the pod would remove it."""
+    source = open_source(f"docker:{socket_path}", SourceSettings())
+    with web_server(RecordedEngine("docker/running"), socket_path), contextlib.closing(source):
+        with monkeypatch.context() as patch:
+            patch.setattr(docker_pods, "pod_of", None)
+            for _ in range(2):
+                with pytest.raises(TypeError):
+                    source.read()
+        assert len(source.read().pods) == 1
 
 
 @pytest.mark.parametrize("items", [None, [pod()]])

@@ -101,21 +101,23 @@ class EnginePods:
         self.pods: dict[str, SeenPod] = {}
         self._members: dict[str, dict[str, Member]] = defaultdict(dict)  # By their pod's UID, and their id.
         self.pod_uids: dict[str, str] = {}  # By container id.
+        self._outdated: dict[str, None] = {}  # UIDs, in order. They stay if a bug interrupts `update`.
 
     def update(self, containers: Mapping[str, Member | None]) -> dict[str, SeenPod | None]:
         """Return the pods that this changes. None stands for a container or a pod that is gone."""
-        uids: list[str] = []
         for container_id, member in sorted(containers.items()):
             if (uid := self.pod_uids.get(container_id)) is not None:
                 if self._members[uid][container_id] == member:
                     continue
                 del self._members[uid][container_id], self.pod_uids[container_id]
-                uids.append(uid)
+                self._outdated[uid] = None
             if member:
                 self.pod_uids[container_id] = uid = _pod_uid(member.inspection)
                 self._members[uid][container_id] = member
-                uids.append(uid)
-        return {uid: self._rebuild(uid) for uid in dict.fromkeys(uids)}
+                self._outdated[uid] = None
+        changed = {uid: self._rebuild(uid) for uid in self._outdated}
+        self._outdated = {}
+        return changed
 
     def _rebuild(self, uid: str) -> SeenPod | None:
         members = [member for _, member in sorted(self._members[uid].items())]
