@@ -52,3 +52,22 @@ def test_each_exit_is_seen_though_the_engine_is_inspected_only_after_the_last(
     runs = [pod.runtime.containers[0] for reading in readings for pod in reading.pods.values()]
     exits = [run.exit_code for run in runs if run.state is State.EXITED and run.exit_code > 1]
     assert list(dict.fromkeys(exits)) == [2, 3, 4]
+
+
+def test_a_new_podman_container_does_not_hide_a_siblings_change_from_the_next_list(socket_path):
+    engine, stop = RecordedEngine("podman/pod"), threading.Event()
+    rows = engine.rows
+    new, sibling = [row for row in rows if row["State"] == "running" and not row["IsInfra"]]
+    source = open_source(f"podman:{socket_path}", SourceSettings(interval=60))
+    with web_server(engine, socket_path), contextlib.closing(source):
+        engine.rows = [row for row in rows if row is not new]
+        engine.event = json.dumps({"Action": "start", "Actor": {"ID": new["Id"]}}).encode() + b"\n"
+        source.read()
+        list(source.follow(stop))  # This only opens the stream.
+        source.read()
+        engine.rows, sibling["State"] = rows, "exited"  # Podman may log no event for a stop.
+        engine.inspections[sibling["Id"]][0]["State"] |= LAST_RUN | {"Status": "exited", "Running": False}
+        with pytest.raises(SourceError, match="its stream of events ended"):
+            list(source.follow(stop))
+        [pod] = source.read().pods.values()
+    assert 4 in [run.exit_code for run in pod.runtime.containers]

@@ -181,13 +181,15 @@ class DockerSource(Source):
                 self._not_found.add(container_id)
 
     def _read_podman_pod(self, container_id: str) -> list[str]:
-        """Only a list says which pod a new container belongs to. Return the ids of that pod's containers."""
+        """Only a list says which pod a new container belongs to. Return the ids of that pod's new containers."""
         rows = self._api.containers(id=container_id)
         if (row := rows.get(container_id)) and row.pod:
             rows |= self._api.containers(pod=row.pod.id)
-        self._listing |= rows
-        self._inspect_listed((key for key in rows if key not in self._containers), GRACE_S)
-        return list(rows)
+        # A known container keeps its old row, so that the next list still shows that it has changed.
+        new = {key: row for key, row in rows.items() if key not in self._containers}
+        self._listing |= new
+        self._inspect_listed(new, GRACE_S)
+        return list(new)
 
     def _recall_kills(self) -> None:
         """Learn which containers were stopped on request while nobody followed the events."""
