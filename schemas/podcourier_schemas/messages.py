@@ -134,7 +134,10 @@ _Indexes = Annotated[list[_Count], Field(max_length=limits.REPORT_RECORDS, fail_
 class ByPod(_Message):
     """A report's `records`, `latest`, `live` and `node`, with each pod's records together."""
 
-    pods: Annotated[list[list[SkipValidation[PodStatusRequest]]], Field(fail_fast=True)]
+    pods: Annotated[
+        list[list[SkipValidation[PodStatusRequest]]],
+        Field(max_length=2 * limits.REPORT_RECORDS, fail_fast=True),
+    ]
     """For each pod, its records in order, and then its record in `latest`."""
     records: _Indexes | None = None
     """For each record in order, the index of its pod in `pods`. It takes that pod's next record."""

@@ -46,6 +46,7 @@ def test_the_json_schema_describes_it():
         ({"by_pod": {"pods": [[A1]], "records": [0], "latest": [0]}}, "latest names a record"),
         ({"by_pod": {"pods": [[A1, None]], "records": [0]}}, "neither records nor latest"),
         ({"by_pod": {"pods": [[A1]], "records": [0] * (REPORT_RECORDS + 1)}}, f"at most {REPORT_RECORDS}"),
+        ({"by_pod": {"pods": [[]] * (2 * REPORT_RECORDS + 1)}}, f"at most {2 * REPORT_RECORDS}"),
         ({"by_pod": {"pods": [[A1]], "records": [0]}, "records": [B1]}, "records must be inside"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
