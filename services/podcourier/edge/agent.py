@@ -76,7 +76,7 @@ class _Agent:
         self._delivery.uptime_at = self._runs.uptime_at
         self._uplink = Uplink(self._identity, self._delivery, settings.heartbeat)
         self._identity.on_change = self._note_identity
-        self._latest = SiteUpdate({}, whole=False, error=None, read_at=0)
+        self._last_update = SiteUpdate({}, whole=False, error=None, read_at=0)
         self._health = EdgeHealth()
         self.save_running_time()
         storage.keep_writable(time.monotonic())
@@ -204,15 +204,15 @@ class _Agent:
         if not (updates or captured or self._storage.error or self._recorder.has_work):
             return
         for update in updates:
-            was_watching = self._latest.whole and not self._latest.error
+            was_watching = self._last_update.whole and not self._last_update.error
             stamp = self._runs.stamp(update.read_at, missed=not was_watching)
             self._recorder.observe(update.changed, update.read_at, stamp)
-            self._latest = update
+            self._last_update = update
         self._recorder.capture(captured, time.time())
-        if self._latest.whole or self._latest.error:
+        if self._last_update.whole or self._last_update.error:
             self._has_read.set()
         self._write()
-        self._delivery.outbox_is_current = self._latest.whole and not self._recorder.has_unwritten
+        self._delivery.outbox_is_current = self._last_update.whole and not self._recorder.has_unwritten
         self._publish_health()
         self._uplink.wake()
 
@@ -241,7 +241,7 @@ class _Agent:
             link_error=problem if is_joining else uplink.error,
             renewal_error=None if is_joining else problem,
             stuck_error=self._delivery.stuck_error,
-            source_error=self._latest.error,
+            source_error=self._last_update.error,
             disk_error=self._storage.error,
             unsaved=self._storage.unsaved(self._recorder.unwritten),
         )

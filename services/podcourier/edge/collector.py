@@ -36,9 +36,8 @@ _PROBLEMS_SHOWN = 3
 _PROBLEM_LENGTH = 600
 _TIMEOUTS_PER_READ = 6  # How long `read_once` waits, in source timeouts. One read makes several calls.
 _TOO_SLOW = Reading({}, ("reading it takes too long. Check that it answers, or raise --source-timeout",))
-_QueuedReading = tuple[
-    "_SourceReader", Reading | Amendment, float
-]  # With the Unix time at which it was read.
+# The float is the Unix time at which it was read.
+_QueuedReading = tuple["_SourceReader", Reading | Amendment, float]
 
 
 @dataclass(frozen=True)

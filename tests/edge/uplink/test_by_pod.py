@@ -59,9 +59,8 @@ def test_a_cloud_that_is_rolled_back_under_a_live_link_stores_nothing_wrong(pair
     expected = change_in_turn(pair, range(1))
     pair.settle()
     expected += change_in_turn(pair, range(1, 3))
-    pair.outbox.counters.must_restate = (
-        True  # In a new stream, a `live` with no records would remove every pod.
-    )
+    # In a new stream, a `live` with no records would remove every pod.
+    pair.outbox.counters.must_restate = True
     pair.step()
 
     read = DecodedMessage.of

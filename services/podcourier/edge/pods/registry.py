@@ -39,6 +39,7 @@ from podcourier_schemas.normalize import fingerprint
 from podcourier_schemas.records import BadRecord
 
 _TOO_MANY = f"the sources have more than the limit of {PODS_PER_NODE:,} pods on a node"
+_SourcesHealth = tuple[bool, set[int]]  # Whether all are HEALTHY, and which are UNREAD.
 _MergeInputs = tuple[list[PodView], bool, set[int]]  # The arguments of `BestViews.of`.
 
 
@@ -52,9 +53,8 @@ class SourceState(Enum):
 class _SourceCache:
     state: SourceState = SourceState.UNREAD
     pods: dict[str, SeenPod] = field(default_factory=dict)
-    fresh: dict[str, SeenPod] = field(
-        default_factory=dict
-    )  # Those of the latest reading and the events since.
+    # Those of the latest reading and the events since.
+    fresh: dict[str, SeenPod] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +74,13 @@ class Registry:
         self._reports_manifests = reports_manifests
         self._merged: dict[str, _MergedPod] = {}
         self._restored = dict(known)
-        self._health: tuple[bool, set[int]] | None = None  # Of the sources, at the last merge.
+        self._last_health: _SourcesHealth | None = None  # At the last merge.
         self._pending: dict[str, None] = {}  # The UIDs whose views have changed since then, in order.
-        self._matchable: list[str] = []  # The UIDs whose views also depend on other pods.
+        self._matchable: list[str] = []  # Manifests, and the pods that they could describe.
         self._waiting: dict[str, Json] = {}  # New pods' records, for which the limit leaves no room.
-        self._set_aside: dict[str, str] = {}
+        self._set_aside: dict[str, str] = {}  # Why, by UID.
         self.records = dict(known)
-        self.visited: Collection[str] = ()  # By the last merge.
+        self.visited: Collection[str] = ()  # The UIDs that the last merge visited.
         self.bugs: list[Exception] = []  # Those that the last merge hit, for the caller to log.
 
     @property
@@ -135,10 +135,11 @@ class Registry:
             if (pod := cache.pods.get(uid))
         ]
 
-    def _take_uids_to_visit(self, health: tuple[bool, set[int]]) -> dict[str, None]:
+    def _take_uids_to_visit(self, health: _SourcesHealth) -> dict[str, None]:
         """The sources' health and a manifest can each change the record of any pod."""
         uids, self._pending = self._pending, {}
-        if health != self._health or not all(view.pod.has_own_uid for view in self._views_of(uids)):
+        last_health, self._last_health = self._last_health, health
+        if health != last_health or not all(view.pod.has_own_uid for view in self._views_of(uids)):
             cached = (uid for cache in self._caches for uid in cache.pods)
             return dict.fromkeys([*self.records, *cached]) | uids
         return uids | dict.fromkeys(self._matchable)
@@ -174,7 +175,7 @@ class Registry:
         all_healthy = all(cache.state is SourceState.HEALTHY for cache in self._caches)
         unread = {source for source, cache in enumerate(self._caches) if cache.state is SourceState.UNREAD}
         uids, self.bugs = self._take_uids_to_visit((all_healthy, unread)), []
-        self._health, all_views = (all_healthy, unread), self._views_of(uids)
+        all_views = self._views_of(uids)
         self._matchable = manifests_and_namesakes(all_views)
         views = self._by_pod(all_views)
         if not unread:

@@ -20,11 +20,12 @@ def encode_value(fields: Json) -> bytes:
 
 
 def checked_value(stored: object) -> bytes:
-    body = stored[CHECKSUM_BYTES:] if isinstance(stored, bytes) else b""
-    intact = _checksum(body) + body
-    if not body or stored != intact:
-        raise StateDamaged("a stored value fails its checksum")
-    return intact
+    """Return it as it is, or raise StateDamaged."""
+    if isinstance(stored, bytes):
+        checksum, body = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
+        if body and checksum == _checksum(body):
+            return stored
+    raise StateDamaged("a stored value fails its checksum")
 
 
 def decode_value(stored: object) -> Json:

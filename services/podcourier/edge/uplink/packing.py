@@ -115,4 +115,4 @@ def pack(
             return filled
         used = sum(row.size for row in rows + latest) + sum(each.size for each in logs)
         room = int(min(room, used) * limit / len(payload) * 0.9)
-        del rows, lists  # Or they would be in memory twice while the next are read.
+        del rows, lists  # The rows would otherwise stay in memory while the next are read.

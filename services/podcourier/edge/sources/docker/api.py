@@ -36,14 +36,13 @@ class ListRow(NamedTuple):
 
 def parse_list_row(row: Any) -> ListRow:
     pod_id = field(row, "Pod", str)
+    pod = PodmanPod(pod_id, field(row, "PodName", str) or pod_id[:12], field(row, "IsInfra", bool))
     return ListRow(
         row["Id"],
         next((each for each in field(row, "Names", list) if isinstance(each, str)), ""),
         field(row, "Image", str),
         field(row, "Labels", dict),
-        PodmanPod(pod_id, field(row, "PodName", str) or pod_id[:12], field(row, "IsInfra", bool))
-        if pod_id
-        else None,
+        pod if pod_id else None,
         field(row, "State", str),
         (field(row, "Status", str), field(row, "StartedAt", int)),
     )

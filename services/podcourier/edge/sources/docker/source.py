@@ -60,9 +60,9 @@ class DockerSource(Source):
         self._inspect_all = True
         self._lists = 0
         self._pods = EnginePods()
-        self._problems: dict[str, str] = {}  # Why containers cannot be inspected, as `_pods` has it.
+        self._problems: dict[str, str] = {}  # Why containers cannot be inspected, at the last `_amend`.
         self._has_read = False
-        self._last: Reading | None = None  # Until a pod changes.
+        self._last: Reading | None = None  # Cached until a pod changes.
         self._output: EngineOutput | None = None
 
     def output_reader(self) -> "EngineOutput":
