@@ -1,18 +1,9 @@
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from tests.edge.sources.live.outage import Outage
-from tests.edge.sources.pipeline import Pipeline
+from tests.edge.sources.live.pipeline import Pipeline
 from tests.support.network.relay import Relay
 from tests.support.network.subscriber import ROOT, Subscriber
-
-
-@pytest.fixture
-def socket_path():
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path may have only 108 bytes.
-        yield Path(folder, "runtime.sock")
 
 
 @pytest.fixture
