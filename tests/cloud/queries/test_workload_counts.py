@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from podcourier.cloud.ingest.nodes.queries import forget_node
 from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.queries import workloads
 from podcourier.cloud.queries.fetching.paging import Window
@@ -21,7 +22,10 @@ FILTERS = [Filter(), Filter(node_selector="odd"), Filter(node_selector="none"), 
 
 @pytest.fixture(scope="module")
 def connection(module_db):
-    """A finished job is added at a healthy site, a degraded one, and one whose source fails."""
+    """A finished job is added at a healthy site, a degraded one, and one whose source fails.
+
+    Another site is forgotten, and the assessor has not yet removed its workloads.
+    """
     with closing(open_store(module_db)) as database:
         sites = open_shops(database)
         job = record("job") | {"Status": {"phase": "Succeeded"}}
@@ -29,7 +33,9 @@ def connection(module_db):
         sites["shop-005"].report(job)
         sites["shop-006"].report(job, source_error="permission denied")
         label_sites(database, {node: {"odd": "yes"} for node in list(sites)[::2]})
+        FakeSite(database, "forgotten").report(job)
         assess(database)
+        forget_node(database, "forgotten")
         with database.reading() as reading:
             assert {"done", "unknown", "down"} < {
                 key[1] for key in workloads.count_by(reading, Filter(), "node")

@@ -5,15 +5,20 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, Connection, case, func, literal, literal_column, select, text
+from sqlalchemy import ColumnElement, Connection, case, exists, func, literal, literal_column, select, text
 
 from podcourier.cloud.queries.fetching.paging import Page, Window, page_newest_first, page_of_keys
 from podcourier.cloud.queries.fetching.rows import Query, RowDict, fetch_all
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema import views
-from podcourier.cloud.store.schema.assessor_tables import NOT_UP_OR_DONE, workload_history_rows, workload_rows
-from podcourier.cloud.store.schema.tables import POD_IN_TROUBLE, pod_rows
+from podcourier.cloud.store.schema.assessor_tables import (
+    NOT_UP_OR_DONE,
+    assessed_nodes,
+    workload_history_rows,
+    workload_rows,
+)
+from podcourier.cloud.store.schema.tables import POD_IN_TROUBLE, node_rows, pod_rows
 
 WorkloadHealth = Literal["missing", "down", "degraded", "unknown", "up", "done"]
 WORST_FIRST = get_args(WorkloadHealth)
@@ -21,6 +26,11 @@ WORST_FIRST = get_args(WorkloadHealth)
 _workload, _pod, _node = views.workloads.c, views.pods.c, views.nodes.c
 # Every other node is current and judged, and its workloads are all up or done.
 NOT_HEALTHY_NODES = select(_node.node).where(_node.health != "healthy").correlate(None)
+# Their workloads stay in the table until the assessor removes them, and the view leaves them out.
+_FORGOTTEN_NODES = select(assessed_nodes.c.node).where(
+    ~exists().where(node_rows.c.node == assessed_nodes.c.node),
+    exists().where(workload_rows.c.node == assessed_nodes.c.node),
+)
 _HEALTH_FILTERS = {
     "down": _workload.health.in_(["missing", "down", "degraded"]),
     "stale": _workload.health == "unknown",
@@ -46,9 +56,10 @@ def _not_healthy(connection: Connection, wanted: Filter) -> list[str]:
 
 
 def count_by(connection: Connection, wanted: Filter, column: str) -> Counter[tuple[str, str]]:
-    """By that column and health. The totals come from an index, and what is not otherwise is up."""
+    """By that column and health. The totals come from an index. Each counts as up unless it is found not to be."""
     row, nodes = workload_rows.c, _not_healthy(connection, wanted)
-    stored = select(row[column]).where(*wanted.by_pod(workload_rows))
+    forgotten = list(connection.scalars(_FORGOTTEN_NODES))
+    stored = select(row[column]).where(*wanted.by_pod(workload_rows), ~among(row.node, forgotten))
     totals = connection.execute(stored.add_columns(func.count()).group_by(row[column]))
     counts = Counter({(name, "up"): total for name, total in totals})
     done = stored.add_columns(row.health, literal(1)).where(row.health == "done", ~among(row.node, nodes))
@@ -139,9 +150,8 @@ def page(connection: Connection, wanted: Filter, window: Window) -> Page:
         return found
     on_page = replace(wanted, workload=tuple(items))
     absences = absent.add_columns(func.count().label("absent")).where(among(_workload.workload, items))
-    for row in _pod_counts(connection, on_page) + fetch_all(
-        connection, absences.group_by(_workload.workload)
-    ):
+    absences = absences.group_by(_workload.workload)
+    for row in _pod_counts(connection, on_page) + fetch_all(connection, absences):
         items[row["workload"]] |= row
     for (workload, health), count in count_by(connection, on_page, "workload").items():
         items[workload]["health"][health] = count
