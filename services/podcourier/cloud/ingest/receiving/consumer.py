@@ -191,7 +191,6 @@ class Consumer:
             self._check_broker(client.is_answered(barrier), barrier_at)
             if (inbox or self._wills.are_due) and may_store:
                 self._commit(client, self._store_batch)
-                self._stats.waiting_reports = len(inbox)
             if may_store and time.monotonic() >= tick_at and client.is_answered(barrier):
                 window.check_drops(client.dropped_answers, time.time())
                 window.confirm(barrier_at, time.time())
@@ -229,6 +228,7 @@ class Consumer:
         with self._inbox.decoding_ahead():
             outcome = self._ingest.store(messages, time.time())
         self._inbox.settle(outcome, time.monotonic())
+        self._stats.waiting_reports = len(self._inbox)
         self._stats.reports += len(messages)
         self._stats.records += outcome.records
         self._stats.rejects += outcome.rejects
