@@ -75,8 +75,12 @@ class ClusterView:
 
     def _on_pod(self, item: Json, listed: bool) -> None:
         site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
-        if _is_newer(item, site.api_pods.get(full_name), listed):
+        cached, uid = site.api_pods.get(full_name), item["metadata"]["uid"]
+        if _is_newer(item, cached, listed):
             self._put_pod(site, full_name, item)
+            self._queue_drifted(site, full_name)
+        elif cached and cached.is_mirror and cached.uid == uid and cached.note_spec(item["spec"]):
+            # The newer answer to a status patch had no spec, so only this event shows the edit.
             self._queue_drifted(site, full_name)
 
     def _on_pod_delete(self, item: Json) -> None:

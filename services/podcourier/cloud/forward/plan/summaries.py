@@ -54,7 +54,7 @@ class ApiPod:
     ready: bool
     deletion: PodDeletion | None
     spec_hash: int | None = None  # Of the spec that a mirror was created with. None after an edit.
-    mutable_spec_hash: int = 0  # Of the few parts of a mirror's spec that an update may change.
+    mutable_spec_hash: int | None = None  # Of the few parts of a mirror's spec that an update may change.
     label_keys: tuple[str, ...] = ()
     _packed: bytes = b""  # A real pod's `spec_and_status`, compressed.
 
@@ -88,21 +88,25 @@ class ApiPod:
         spec, status = orjson.loads(zlib.decompress(self._packed))
         return spec, status
 
+    def note_spec(self, spec: Json) -> bool:
+        """Whether this shows a new edit of a mirror. Admission may alter a new spec, so the first one is no edit."""
+        images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
+        mutable = hash(orjson.dumps([images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]))
+        earlier, self.mutable_spec_hash = self.mutable_spec_hash, mutable
+        if is_edited := earlier not in (None, mutable):
+            self.spec_hash = None
+        return is_edited
+
     def _summarize_mirror(self, pod: Json, before: "ApiPod | None") -> None:
-        """Admission may alter a spec as it is created, so only a later change counts as an edit."""
         metadata = pod["metadata"]
-        if spec := pod.get("spec"):
-            images = [c.get("image") for key in ("containers", "initContainers") for c in spec.get(key) or ()]
-            mutable = [images, spec.get("tolerations"), spec.get("activeDeadlineSeconds")]
-            self.mutable_spec_hash = hash(orjson.dumps(mutable))
-        elif before is not None:  # The answer to a status patch has no spec.
-            self.mutable_spec_hash = before.mutable_spec_hash
         self.label_keys = _interned(tuple(metadata.get("labels") or ()))
         # Since Kubernetes 1.33 a pod's generation counts the edits of its spec.
         edited = metadata.get("generation", 1) > (2 if self.deletion else 1)  # A deletion adds 1 too.
         if before is not None and before.uid == self.uid:
-            edited = edited or before.spec_hash is None or before.mutable_spec_hash != self.mutable_spec_hash
+            edited, self.mutable_spec_hash = edited or before.spec_hash is None, before.mutable_spec_hash
         self.spec_hash = None if edited else spec_hash_of(metadata)
+        if spec := pod.get("spec"):  # The answer to a status patch has none.
+            self.note_spec(spec)
 
 
 def spec_hash_of(mirror_metadata: Json) -> int:
