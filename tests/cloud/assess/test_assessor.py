@@ -247,3 +247,15 @@ def test_readyz_names_a_failing_assessor_and_one_sites_data_leaves_it_ready(
     with served(store, stats=Stats(problems={"broker": None, part: "it met a bug"})) as client:
         reply = client.get("/readyz")
     assert (reply.status, reply.json["assessor"]) == (status, "failing")
+
+
+def test_a_pod_that_is_no_longer_done_is_announced_though_its_new_workload_is_judged_later(sqlite_database):
+    shop, changes, heard = Shop(sqlite_database), Changes(), []
+    shop.live(exited("job", 10, 1, owner="StatefulSet/a"), up("next", 20, owner="StatefulSet/a", created=15))
+    assert shop.pods()["job"] == "done"
+    poll(sqlite_database, changes)
+    shop.send(30, up("next", 30, owner="StatefulSet/a", ready=False), up("job", 30, owner="StatefulSet/b"))
+    with changes.listening(heard.append):
+        Assessor(sqlite_database, changes, rows_per_step=1).step(RULES, START + 30)
+    assert shop.pods()["job"] == "up"
+    assert list(heard[0]["shop"].pods) == [("default-job", "default", "job")]

@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, Connection
 
 from podcourier.cloud.assess.judge.crash_log import CrashWindow
 from podcourier.cloud.assess.judge.step import Result, StoredStretch
-from podcourier.cloud.assess.reading import OF_POD
+from podcourier.cloud.assess.reading import OF_POD, by_node
 from podcourier.cloud.store import bulk, keyed
-from podcourier.cloud.store.changes import Commit
+from podcourier.cloud.store.changes import Commit, Parts
 from podcourier.cloud.store.schema import assessor_tables, tables
 from podcourier.cloud.store.schema.assessor_tables import AssessedNodeRow, WorkloadHistoryRow, assessed_nodes
 from podcourier_schemas.times import from_milliseconds
@@ -21,6 +21,13 @@ _OVERDUE_MS = 30_000
 class _Id(NamedTuple):
     node: str
     id: int
+
+
+class _NamedPod(NamedTuple):
+    node: str
+    uid: str
+    namespace: str
+    name: str
 
 
 def _lock_cursors(connection: Connection, names: list[str]) -> dict[str, AssessedNodeRow]:
@@ -84,6 +91,19 @@ def _write_crashes(connection: Connection, results: Sequence[Result]) -> None:
     )
 
 
+def _note_commits(connection: Connection, results: Sequence[Result], now: int) -> None:
+    """The pods' names are read here, because one may have moved to a workload that the step did not read."""
+    keys = {(pod.node, pod.uid) for each in results for pod in (*each.done_pods, *each.undone_pods)}
+    pods = by_node(bulk.rows_by_key(connection, tables.pod_rows, _NamedPod, keys))
+    for each in results:
+        cursor, before = each.cursor, each.cursor.version
+        workloads = [(row.namespace, row.workload) for row in each.present_workloads]
+        workloads += [key[1:] for key in each.removed_workloads]
+        _raise_version(cursor, now)
+        parts = Parts([pod[1:] for pod in pods[cursor.node]], workloads)
+        each.commit = Commit(cursor.node, before, cursor.version, parts)
+
+
 def write(connection: Connection, results: Sequence[Result], now: int) -> list[Result]:
     """Return the results that were stored. The others are outdated, and their nodes must be read again."""
     results = _still_valid(connection, results)
@@ -110,11 +130,7 @@ def write(connection: Connection, results: Sequence[Result], now: int) -> list[R
     bulk.insert(connection, assessor_tables.workload_rows, every("present_workloads"), if_exists="update")
     keyed.delete(connection, assessor_tables.done_pod_rows, OF_POD, every("undone_pods"))
     bulk.insert(connection, assessor_tables.done_pod_rows, every("done_pods"), if_exists="update")
-    for each in results:
-        if each.news is not None:
-            before = each.cursor.version
-            _raise_version(each.cursor, now)
-            each.commit = Commit(each.cursor.node, before, each.cursor.version, each.news)
+    _note_commits(connection, [each for each in results if each.is_news], now)
     _save_cursors(connection, [each.cursor for each in results], now)
     return results
 

@@ -16,7 +16,7 @@ from podcourier.cloud.assess.judge.site import Site, Workload
 from podcourier.cloud.assess.judge.stretches import Stretch
 from podcourier.cloud.assess.judge.tally import next_tally, unread
 from podcourier.cloud.assess.judge.workload import ONE_OFF, Key, Pod, Pods
-from podcourier.cloud.store.changes import Commit, Parts
+from podcourier.cloud.store.changes import Commit
 from podcourier.cloud.store.schema.assessor_tables import (
     AssessedNodeRow,
     AssessedRulesRow,
@@ -70,7 +70,7 @@ class Result:
 
     cursor: AssessedNodeRow
     crashes: CrashLog
-    news: Parts | None = None  # Set if readers would see a difference in the node's present.
+    is_news: bool = False  # Readers would see a difference in the node's present.
     commit: Commit | None = None  # That difference, once it is stored.
     rules: list[AssessedRulesRow] | None = None  # All of the node's, if they changed.
     pods: list[Pod] = field(default_factory=list)
@@ -155,11 +155,8 @@ def _compare_present(
     result.done_pods = sorted(done.difference(reading.done_pods))
     result.undone_pods = sorted(set(reading.done_pods) - done)
     old, new = reading.news.cursor, result.cursor
-    uids = {pod.uid for pod in (*result.done_pods, *result.undone_pods)}
-    workloads = [key for key in {**rows, **stored} if stored.get(key) != rows.get(key)]
-    if uids or workloads or (old.stale, old.problem) != (new.stale, new.problem):
-        pods = [(pod.uid, pod.namespace, pod.name) for pod in reading.present_pods if pod.uid in uids]
-        result.news = Parts(pods, workloads)
+    changed = result.present_workloads, result.removed_workloads, result.done_pods, result.undone_pods
+    result.is_news = any(changed) or (old.stale, old.problem) != (new.stale, new.problem)
 
 
 def judge(reading: Reading, now: int) -> Result:
