@@ -175,7 +175,7 @@ class Assessor:
         self._work_on(_take(self._fresh, _MOST_NODES), rules, now)
         if names := _take(self._behind, self._behind_per_step):
             self._work_on(names, rules, now)
-            # A step reads and writes each workload that it touches, so a long backlog is best taken alone.
+            # A step reads and writes each workload that it touches, so long backlogs get fewer nodes a step.
             are_short = self._behind.keys().isdisjoint(names)
             self._behind_per_step = min(len(names) + 1, _MOST_NODES) if are_short else max(len(names) // 2, 1)
 

@@ -119,7 +119,7 @@ def _workloads_to_judge(
 
 
 def _add_pods_of_tallied(connection: Connection, readings: dict[str, Reading]) -> None:
-    """Those that changed, those that are unsettled, and enough of the newest that one of them has not changed."""
+    """Read the pods that changed, the unsettled ones, and enough of the newest that one of them has not changed."""
     names = {(node, workload) for node, each in readings.items() for workload in each.tallied}
     keys = {
         (row.node, row.workload, row.namespace)
@@ -153,7 +153,7 @@ def _add_pods_of_tallied(connection: Connection, readings: dict[str, Reading]) -
 def _final_until(
     reading: Reading, rows: list[assessor_tables.AssessedWorkloadRow], now: int
 ) -> dict[str, int]:
-    """By a workload's name, the time before which this step changes no stretch. A long backlog leaves many there."""
+    """By a workload's name, the time before which this step changes no stretch. Earlier ones are not read."""
     if reading.plan.catches_up:
         return {}
     latest = min(now, reading.plan.unknown_since, *(change.received_at for change in reading.news.changes))

@@ -203,9 +203,8 @@ class Feed:
                 if retained.get(topic) != payload:
                     self._publish(client, topic, payload)
                 self._published[node][topic] = version
-                if (
-                    not is_current
-                ):  # The node turned stale after it was read, and may be current again at the next read.
+                # The node may have turned stale since it was read, and be current again at the next read.
+                if not is_current:
                     self._contexts[node] = None
             client.flush()
         for node in nodes:

@@ -46,9 +46,9 @@ class Changes:
 
     @contextmanager
     def listening(self, listener: Listener, *, assessed: bool = True, lease: bool = False) -> Iterator[None]:
-        """`listener` runs on the announcer's thread: it must only queue the names and return.
+        """`listener` runs on the announcer's thread: it must only queue the change and return.
 
-        With `lease` it also gets every node, with no parts, when the cloud's listening lease has expired or is back.
+        With `lease` it also gets every node, with empty parts, when the cloud's listening lease has expired or is back.
         """
         with self._lock:
             self._listeners.append((listener, assessed, lease))
@@ -71,7 +71,7 @@ class Changes:
                     listener(dict.fromkeys(self._versions[False], Parts()))
 
     def announce(self, commits: Iterable[Commit], *, assessed: bool = False) -> None:
-        """A commit's parts tell all only if it follows the version that was announced last."""
+        """A commit that does not follow the last announced version is passed on as None: one was missed."""
         with self._lock:
             known, changed = self._versions[assessed], dict[str, Parts | None]()
             for node, before, after, parts in commits:

@@ -49,7 +49,7 @@ def notify_group(connection: Connection, commits: Iterable[Commit], *, assessed:
 
 
 def _differences(known: Mapping[str, int], read: Mapping[str, int | None]) -> dict[str, int | None]:
-    """`known` is from before the read, so a commit that is announced meanwhile is not taken back."""
+    """`known` is from before the read, so a commit that is announced meanwhile is not undone."""
     return {node: version for node, version in read.items() if known.get(node) != version}
 
 

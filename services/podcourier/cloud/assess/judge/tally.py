@@ -1,8 +1,8 @@
 """Lets a step judge a change to a large workload without reading all of its pods.
 
 A workload's *tally* counts the pods that are up, by their images. A step then reads only the pods that changed, the
-newest, and those that are neither plainly up nor done. The tally less those pods stands for the rest, in history and
-in the present alike. So it is kept only while the two agree on every pod.
+newest, and the *unsettled* ones: those that are not done, and are not up or are ending. The other pods' counts are
+the tally minus those that were read. History and the present share them, so a tally is kept only while the two agree.
 """
 
 from collections import Counter

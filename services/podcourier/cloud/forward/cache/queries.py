@@ -111,7 +111,7 @@ def read_rows(database: Database, nodes: Collection[str]) -> dict[str, SiteRow]:
         return _site_rows(connection, nodes)
 
 
-def _basis(row: SiteRow | None) -> object:
+def _completeness(row: SiteRow | None) -> object:
     """When this changes, all of a site's pods are read with its row, or one might wrongly seem to be absent."""
     return row and (row.stream, row.has_all_pods, row.stale_reason)
 
@@ -125,7 +125,8 @@ def read_sites(database: Database, changed: Changed, last_read: Mapping[str, Sit
         in_part = {
             node: parts
             for node, row in rows.items()
-            if (parts := changed[node]) is not None and _basis(row) == _basis(last_read.get(node))
+            if (parts := changed[node]) is not None
+            and _completeness(row) == _completeness(last_read.get(node))
         }
         for pod in pod_keys(connection, changed.keys() - in_part.keys()) + pods_named(connection, in_part):
             pods[pod.node].append(pod)

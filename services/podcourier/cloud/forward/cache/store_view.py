@@ -146,7 +146,7 @@ class StoreView:
         return sys.intern(f"{in_cluster}/{mirror_name(node, namespace, name)}")
 
     def _apply_pods(self, site: Site, keys: list[PodKey], parts: Parts | None) -> dict[str, SitePod]:
-        """`keys` are the pods with the names in `parts`, or with None all pods. Return those that changed."""
+        """`keys` are the pods with the names in `parts`, or all pods if it is None. Return those that changed."""
         changed: dict[str, SitePod] = {}
         for key in keys:
             pod = site.pods.get(key.uid)

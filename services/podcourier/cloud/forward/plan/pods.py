@@ -163,7 +163,7 @@ def pod_after(write: Write, answer: Json) -> Json | None:
     has_no_grace = 0 in (write.body.get("gracePeriodSeconds"), metadata.get("deletionGracePeriodSeconds"))
     if "uid" not in metadata or (has_no_grace and not metadata.get("finalizers")):
         return None
-    # If the server dropped a part of that status, another patch could not bring it back.
+    # The status that we sent stands in for the answer's: if the server dropped a part, no patch would restore it.
     return {"metadata": metadata, "status": write.body["status"]} if write.metadata_only else answer
 
 

@@ -188,7 +188,7 @@ class Inbox:
         return work
 
     def _decode_step(self, node: str, work: Work | None = None) -> Work:
-        """Unpack a node's next message or go on with `work`, for a few records."""
+        """Decode a few more records of `work`, or the first few of the node's next message."""
         started = self._cpu_clock()
         if work:
             _, message, earlier_s = work

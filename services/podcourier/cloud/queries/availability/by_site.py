@@ -54,9 +54,8 @@ def by_name_or_label(
     if by in _INDEXED:
         return _totals(connection, sums, sums.c[by])
     values = select(views.nodes.c.node, label_value(views.nodes.c.labels, by).label("value"))
-    sites = values.offset(
-        0
-    ).subquery()  # With an offset it is not flattened, so each site's labels are parsed once.
+    # The planner does not flatten a subquery that has an offset, so each site's labels are parsed once.
+    sites = values.offset(0).subquery()
     labelled = select(sums, sites.c.value).outerjoin(sites, sites.c.node == sums.c.node).subquery()
     return _totals(connection, labelled, labelled.c.value)
 

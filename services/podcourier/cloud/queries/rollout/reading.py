@@ -103,16 +103,12 @@ def _add_first_tags(
     for key, pod in pods.items():
         for running, declared in product(pod.images, containers[key]):
             is_same_container = running.image_id and running.container == declared.name
-            if (
-                is_same_container
-                and declared.image
-                and parse_image(declared.image) != parse_image(running.image)
-            ):
-                as_declared[key].append(running._replace(image=declared.image))
+            image = declared.image if is_same_container else None
+            if image and parse_image(image) != parse_image(running.image):
+                as_declared[key].append(running._replace(image=image))
     query = select(_pod.node, _pod.uid, _first_images()).where(*wanted.by_pod(views.pods))
-    for node, uid, first in connection.execute(
-        query.where(among(_pod.node, {node for node, _ in as_declared}))
-    ):
+    query = query.where(among(_pod.node, {node for node, _ in as_declared}))
+    for node, uid, first in connection.execute(query):
         if first and (node, uid) in as_declared:
             pods[node, uid].images.extend(each for each in as_declared[node, uid] if each.image in first)
 
@@ -145,7 +141,7 @@ def _pods(connection: Connection, wanted: Filter) -> dict[_PodKey, Pod]:
 
 
 def _add_crashes(connection: Connection, wanted: Filter, sites: dict[str, Site], since: datetime) -> None:
-    """The recent ones, and those of pods that are still down. An OR of the two would read all that are kept."""
+    """Add the recent crashes, and those of pods that are still down. An OR of the two would read every crash."""
     down = {(site.node, pod.uid) for site in sites.values() for pod in site.pods if pod.health == "down"}
     key = _crash["node", "uid", "pod", "container", "image", "exit_code", "reason"]
     query = select(*key, func.max(_crash.happened_at)).where(*wanted.by_pod(views.crashes)).group_by(*key)
@@ -174,9 +170,8 @@ def read_sites(connection: Connection, wanted: Filter, crashes_since: datetime) 
     for (node, _), pod in sorted(_pods(connection, wanted).items(), key=lambda each: each[1].name):
         sites[node].pods.append(pod)
     workloads = select(*views.workloads.c["node", "health", "since", "cause"])
-    for node, health, since, cause in connection.execute(
-        workloads.where(*wanted.by_pod(views.workloads))
-    ).all():
+    workloads = workloads.where(*wanted.by_pod(views.workloads))
+    for node, health, since, cause in connection.execute(workloads).all():
         if health != "done":
             sites[node].workloads.append(Workload(health, since, cause))
     _add_crashes(connection, wanted, sites, crashes_since)
