@@ -103,10 +103,6 @@ class Hook:
     def incidents(self):
         return [incident for message in self.messages for incident in message["incidents"]]
 
-    def wait_for_messages(self, count=1, timeout=60):
-        wait_until(lambda: len(self.messages) >= count, timeout, f"{count} messages at {self.url}")
-        return self.messages
-
 
 class Mailbox:
     """An SMTP server. `url` is Apprise's for it, and `refusal` is its answer to a mail, such as "550 No"."""

@@ -78,7 +78,6 @@ def test_closings_that_touch_are_one_and_are_cut_to_the_time_asked_for():
         (ms("01-10 21:00"), ms("01-11 23:00")),
         (ms("01-12 21:00"), ms("01-12 22:00")),
     ]
-    assert rules.is_closed(ms("01-10 21:00")) and not rules.is_closed(ms("01-11 23:00"))
     assert rules.next_change(ms("01-10 05:00")) == ms("01-10 21:00")
     assert rules.next_change(ms("01-10 21:00")) == ms("01-11 23:00")
     assert site("").next_change(0) is None

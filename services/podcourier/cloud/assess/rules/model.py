@@ -79,9 +79,6 @@ class SiteRules:
     def closed_between(self, start: int, end: int) -> list[Interval]:
         return closed_between(self.closed, start, end)
 
-    def is_closed(self, at: int) -> bool:
-        return bool(self.closed_between(at, at + 1))
-
     def next_change(self, after: int) -> int | None:
         """When the site next closes or opens, or a time to ask again. None if it never closes."""
         if not self.closed:
