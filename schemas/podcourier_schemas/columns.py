@@ -31,7 +31,7 @@ def condition(status: Json, kind: str) -> Json | None:
     return None
 
 
-def _is_true(status: Json, kind: str) -> bool:
+def is_true(status: Json, kind: str) -> bool:
     return (condition(status, kind) or _EMPTY).get("status") == "True"
 
 
@@ -83,7 +83,7 @@ def _app_progress(status: Json, reason: str) -> tuple[str, int, int]:
         elif container.get("ready") and state.get("running") is not None:
             ready += 1
     if reason == "Completed" and ready:
-        reason = "Running" if _is_true(status, "Ready") else "NotReady"
+        reason = "Running" if is_true(status, "Ready") else "NotReady"
     return reason, ready, restarts
 
 
@@ -104,7 +104,7 @@ def kubectl_columns(status: Json, pod: Json | None) -> Columns:
         progress = _init_progress(init_statuses, sidecars, len(inits or init_statuses))
         init_reason, ready, restarts, sidecar_restarts = progress
     reason = init_reason or reason
-    if init_reason is None or _is_true(status, "Initialized"):
+    if init_reason is None or is_true(status, "Initialized"):
         reason, ready_apps, app_restarts = _app_progress(status, reason)
         ready, restarts = ready + ready_apps, sidecar_restarts + app_restarts
 

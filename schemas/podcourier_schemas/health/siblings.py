@@ -13,11 +13,11 @@ from podcourier_schemas.times import EPOCH, parse_time
 
 # As plain numbers, which are much quicker to test than flags.
 _DELETING, _HAS_CONTROLLER = int(Traits.DELETING), int(Traits.HAS_CONTROLLER)
-_ENDING = int(Traits.FINISHED | Traits.DELETING)
+ENDING = int(Traits.FINISHED | Traits.DELETING)
 
 
 def is_retired(traits: int, has_newer: bool, another_is_up: bool) -> bool:
-    is_replaced = traits & _HAS_CONTROLLER and traits & _ENDING and has_newer
+    is_replaced = traits & _HAS_CONTROLLER and traits & ENDING and has_newer
     return bool(is_replaced or (traits & _DELETING and another_is_up))
 
 

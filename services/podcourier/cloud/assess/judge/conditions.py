@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from podcourier.cloud.assess.rules import SiteRules
+from podcourier.cloud.assess.rules.closings import Interval
 from podcourier.cloud.queries.pods.history import OFF_CAUSES
 from podcourier.cloud.store.schema.tables import DowntimeRow
 
 FOREVER = 2**62
-Interval = tuple[int, int]
 UNKNOWN_CAUSES = {
     "source": "the site could not read a source",
     "gap": "history has a gap",

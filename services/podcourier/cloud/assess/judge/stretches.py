@@ -6,8 +6,9 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-from podcourier.cloud.assess.judge.conditions import FOREVER, Interval
+from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.assess.judge.workload import Verdict
+from podcourier.cloud.assess.rules.closings import Interval
 from podcourier_schemas.health.cause import cause_rank
 
 # A verdict holds from its time until the next one's. None means that the workload has no row.

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from podcourier.cloud.store.schema.assessor_tables import AssessedPodRow
 from podcourier_schemas.health import Traits
-from podcourier_schemas.health.siblings import is_retired
+from podcourier_schemas.health.siblings import ENDING, is_retired
 
 Pod = AssessedPodRow
 Key = tuple[str, str]  # A namespace and a workload.
 
 # As plain numbers, which are much quicker to test than flags.
 ONE_OFF, DELETING = int(Traits.ONE_OFF), int(Traits.DELETING)
-_ENDING = int(Traits.FINISHED | Traits.DELETING)
 _age = attrgetter("created", "first_seen")
 _by_age = attrgetter("created", "first_seen", "uid")
 
@@ -60,11 +59,11 @@ class Pods:
         return [pod for pod in self.all.values() if not pod.done and pod.health != "done"]
 
     def _add(self, pod: Pod) -> None:
-        pod.done = bool(pod.done and pod.traits & _ENDING)  # A container that is started again counts again.
+        pod.done = bool(pod.done and pod.traits & ENDING)  # A container that is started again counts again.
         self.all[pod.uid] = pod
         if not pod.done and pod.health != "done":
             self._by_health[pod.health][pod.uid] = pod
-            if pod.traits & _ENDING and pod.health != "unknown":
+            if pod.traits & ENDING and pod.health != "unknown":
                 self._ending[pod.uid] = pod
         if self._newest is None or _age(pod) >= _age(self._newest):
             self._newest = pod

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from podcourier.cloud.forward.plan.status import normalize
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, is_true
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.restart_policy import is_restarted, is_sidecar, matches_restart_rule
 
@@ -135,10 +135,6 @@ def _final_phase(inits: list[_Container], apps: list[_Container], pod_policy: st
     return None if None in codes else "Failed" if any(codes) else "Succeeded"
 
 
-def _is_true(status: Json, kind: str) -> bool:
-    return (condition(status, kind) or _EMPTY).get("status") == "True"
-
-
 def _conditions(reported: Json, shown: Json, denials: dict[str, str | None], now: str) -> list[Json]:
     """`denials` has the conditions to write, each with the reason why it may not be True, or None."""
     conditions = {each.get("type"): each for each in shown["conditions"] or ()}
@@ -188,17 +184,17 @@ def certain_status(reported: Json, spec: Json, shown: Json, may_raise: bool, now
     if reported["phase"] in _FINISHED:
         phase = _final_phase(inits, apps, policy) or phase
 
-    is_initialized = _is_true(shown, "Initialized") or (steps_are_done and any(each.has_run for each in apps))
+    is_initialized = is_true(shown, "Initialized") or (steps_are_done and any(each.has_run for each in apps))
     all_are_ready = steps_are_done and all(each.status.get("ready") for each in serving)
     unready = None if all_are_ready else _UNREADY_REASONS.get(phase, "ContainersNotReady")
-    unmet = None if all(_is_true(shown, gate) for gate in spec["gates"]) else "ReadinessGatesNotReady"
+    unmet = None if all(is_true(shown, gate) for gate in spec["gates"]) else "ReadinessGatesNotReady"
     is_probed = any(each.spec["is_probed"] for each in serving)
     unproven = "ReadinessUnknown" if is_probed or not may_raise else None
     denials = {
         "PodReadyToStartContainers": None,
         "Initialized": None if is_initialized else "ContainersNotInitialized",
-        "Ready": unready or unmet or (None if _is_true(shown, "Ready") else unproven),
-        "ContainersReady": unready or (None if _is_true(shown, "ContainersReady") else unproven),
+        "Ready": unready or unmet or (None if is_true(shown, "Ready") else unproven),
+        "ContainersReady": unready or (None if is_true(shown, "ContainersReady") else unproven),
     }
 
     lists = zip(STATUS_LISTS, (inits, apps, containers("ephemeralContainers")), strict=True)

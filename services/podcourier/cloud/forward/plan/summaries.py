@@ -11,7 +11,7 @@ import orjson
 from podcourier.cloud.forward.plan import names
 from podcourier.cloud.forward.plan.real_pods import spec_summary
 from podcourier.cloud.forward.plan.status import normalize
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, is_true
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import parse_time
 
@@ -74,7 +74,7 @@ class ApiPod:
             site_uid=sys.intern(mirrored_uid or static_uid or metadata["uid"]),
             is_mirror=mirrored_uid is not None,
             status_hash=status_hash(status, None if mirrored_uid is None else metadata),
-            ready=(condition(status, "Ready") or _EMPTY).get("status") == "True",
+            ready=is_true(status, "Ready"),
             deletion=_deletion(metadata),
         )
         if observed.is_mirror:

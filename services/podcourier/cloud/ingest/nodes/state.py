@@ -39,7 +39,7 @@ from podcourier.cloud.ingest.timing.downtime import Absence
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS, Timeline
 from podcourier.cloud.store.schema.tables import DowntimeRow, NodeHistoryRow, NodeRow
 from podcourier_schemas import NodeInfo, Report
-from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, MISSED_HEARTBEATS
+from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, LATE_HEARTBEAT_MS, MISSED_HEARTBEATS
 from podcourier_schemas.messages import STUCK_SOURCE_ERROR
 
 WITHOUT_CERTIFICATE_END = (None, "0.1.0", "0.2.0")  # The versions of agents that do not report it.
@@ -52,7 +52,6 @@ CONFLICT_ERROR = (
 _GAP = "the edge sent all its pods again, as after a reset of its state or the store: history may have a gap"
 _ERROR_LENGTH = 1000
 _DISK_ERROR_START = "Cannot write the edge's state"
-_LATE_HEARTBEAT_MS = 500  # A heartbeat that is later than this was missed.
 
 
 class Verdict(Enum):
@@ -109,7 +108,7 @@ class NodeState(NodeRow):
     def handle_bye(self, conn: str | None, is_clean: bool, arrived_at: int, now: int) -> None:
         if self.present and conn == self.conn:
             self.timeline.said_goodbye, heard_at = is_clean, self.last_seen or 0
-            is_on_time = is_clean or arrived_at - heard_at <= self.heartbeat_s * 1000 + _LATE_HEARTBEAT_MS
+            is_on_time = is_clean or arrived_at - heard_at <= self.heartbeat_s * 1000 + LATE_HEARTBEAT_MS
             reason = "the agent stopped" if is_clean else "the agent stopped or lost its link"
             self._go_offline(max(arrived_at, heard_at) if is_on_time else heard_at, reason, now)
 

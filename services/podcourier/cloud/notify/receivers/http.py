@@ -18,12 +18,12 @@ from yarl import URL
 
 from podcourier import __version__
 from podcourier.cloud.notify.message import Attempt
+from podcourier.cloud.notify.timing.retries import LONGEST_RETRY_AFTER_S
 from podcourier.errors import UsageError
 from podcourier.link.credentials import tls_context
 from podcourier.tasks import DaemonThreads
 
 DEADLINE_S = 15.0
-_LONGEST_RETRY_AFTER_S = 3600.0
 # A maintenance page or a proxy's login redirects for a while. The rest ask for another try.
 _TEMPORARY = {302, 303, 307, 408, 423, 425, 429}
 _CURES = {
@@ -40,7 +40,7 @@ def _seconds_to_wait(retry_after: str) -> float | None:
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)
         if seconds > 0:
-            return min(seconds, _LONGEST_RETRY_AFTER_S)
+            return min(seconds, LONGEST_RETRY_AFTER_S)
     return None
 
 

@@ -16,7 +16,7 @@ from podcourier.edge.pods.runtime.containers import (
     vanished_container,
 )
 from podcourier.edge.pods.runtime.model import RuntimePod, State
-from podcourier_schemas.columns import condition, init_and_app_statuses
+from podcourier_schemas.columns import condition, init_and_app_statuses, is_true
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.restart_policy import is_sidecar, matches_restart_rule
 from podcourier_schemas.times import EPOCH
@@ -134,7 +134,7 @@ def _derive_with_spec(runtime: RuntimePod, inputs: StatusInputs) -> tuple[Json, 
     incomplete += [sidecar["name"] for sidecar in sidecars if not _is_running(sidecar)]
     unready = [str(each["name"]) for each in (*sidecars, *apps) if not each.get("ready")]
     gates = [gate.get("conditionType") or "" for gate in spec.get("readinessGates") or ()]
-    unmet = [gate for gate in gates if (condition(inputs.reported, gate) or {}).get("status") != "True"]
+    unmet = [gate for gate in gates if not is_true(inputs.reported, gate)]
     message = f"containers with incomplete status: [{' '.join(map(str, incomplete))}]"
     conditions = [
         make_condition("Initialized", apps_started or not incomplete, "ContainersNotInitialized", message),

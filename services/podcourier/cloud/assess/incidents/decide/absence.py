@@ -11,9 +11,9 @@ The step that ends the hold also ends the site's outage, so all of a return is o
 from podcourier.cloud.assess.incidents.decide.facts import Facts
 from podcourier.cloud.assess.incidents.decide.state import State
 from podcourier.cloud.store.schema.tables import NodeRow
+from podcourier_schemas.limits import LATE_HEARTBEAT_MS
 
 _PATIENCE_MS = 300_000  # After this long without its history, a site is followed by its present alone.
-_LATE_HEARTBEAT_MS = 500
 _CONNECTIONS_KEPT = 20
 # A link that flaps must not hide the site's workloads for good, however long it is down each time.
 _LONGEST_HOLD = 3  # In waits.
@@ -25,7 +25,7 @@ def is_silent(node: NodeRow, now: int) -> bool:
 
 
 def next_heartbeat_by(node: NodeRow) -> int:
-    return (node.last_seen or 0) + round(node.heartbeat_s * 1000) + _LATE_HEARTBEAT_MS
+    return (node.last_seen or 0) + round(node.heartbeat_s * 1000) + LATE_HEARTBEAT_MS
 
 
 def linked_until(node: NodeRow, now: int, wait: int) -> int:

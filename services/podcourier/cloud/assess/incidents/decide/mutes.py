@@ -19,12 +19,12 @@ from podcourier_schemas.limits import MISSED_HEARTBEATS
 
 CLOSED = "rule closed"
 _LONGEST_GRACE_MS = 300_000
-_LATE_HEARTBEAT_MS = 1000
+_GRACE_MARGIN_MS = 1000
 
 
 def heartbeats_time(node: NodeRow) -> int:
     """How long a site may take to be heard, after the cloud or the broker returns."""
-    return min(round(MISSED_HEARTBEATS * node.heartbeat_s * 1000) + _LATE_HEARTBEAT_MS, _LONGEST_GRACE_MS)
+    return min(round(MISSED_HEARTBEATS * node.heartbeat_s * 1000) + _GRACE_MARGIN_MS, _LONGEST_GRACE_MS)
 
 
 class Mutes:
