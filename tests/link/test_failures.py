@@ -15,7 +15,7 @@ from podcourier.errors import PodcourierError
 from podcourier.link import async_client
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import tls_context
-from podcourier.link.tls_alerts import REVOKED
+from podcourier.link.tls.alerts import REVOKED
 from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.network.ports import free_port
 from tests.support.programs import find_program, wait_until

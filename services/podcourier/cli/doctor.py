@@ -31,7 +31,7 @@ from podcourier.edge.sources.settings import SourceSettings
 from podcourier.enroll.identities import CLOUD, is_enrolled_site
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import BrokerFlags
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.tls.certificate_info import CertificateInfo
 from podcourier.logs import configure_logs
 from podcourier.text.terminal import printable
 

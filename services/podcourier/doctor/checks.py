@@ -16,7 +16,7 @@ from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.identity.invited import Invited
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.tls.certificate_info import CertificateInfo
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB, MIB
 

@@ -9,9 +9,9 @@ from datetime import datetime
 from podcourier.doctor.findings import Finding
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.broker_chain import read_chain
-from podcourier.link.certificate_info import NEW_CA_ADVICE, WARN_WITHIN, CertificateInfo
 from podcourier.link.failures import RENEW_ADVICE, explain_connecting
+from podcourier.link.tls.broker_chain import read_chain
+from podcourier.link.tls.certificate_info import NEW_CA_ADVICE, WARN_WITHIN, CertificateInfo
 from podcourier.link.transport import open_socket
 
 _EARLIEST_YEAR = 2025

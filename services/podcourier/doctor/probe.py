@@ -17,7 +17,7 @@ from podcourier.edge.uplink.connection import keepalive_for
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import AsyncClient, connect_async
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.tls.certificate_info import CertificateInfo
 from podcourier_schemas import Ack, DecodeError, decode, encode
 from podcourier_schemas.codec import Encoding
 from podcourier_schemas.names import is_node_name

@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from podcourier.link.certificate_file import AUTHORITY
 from podcourier.link.identity.serials import new_serial
 from podcourier.link.identity.signing import PublicKey, new_key, private_pem
+from podcourier.link.tls.certificate_file import AUTHORITY
 from podcourier_schemas.times import EPOCH
 
 PEM = serialization.Encoding.PEM

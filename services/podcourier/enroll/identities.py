@@ -1,8 +1,8 @@
 """The certificates' common names. The broker uses a client's common name as its user name."""
 
 from podcourier.errors import UsageError
-from podcourier.link.certificate_file import AUTHORITY
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.tls.certificate_file import AUTHORITY
+from podcourier.link.tls.certificate_info import CertificateInfo
 from podcourier_schemas.names import NODE_RULE, is_node_name
 
 # No node name holds a colon, so no site can be enrolled under one of these.

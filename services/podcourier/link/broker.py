@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from podcourier.errors import UsageError
 from podcourier.link.credentials import read_password, tls_context
 from podcourier.link.proxy import Proxy, bracketed
-from podcourier.link.tls_alerts import AlertRecorder
+from podcourier.link.tls.alerts import AlertRecorder
 from podcourier.link.topics import DEFAULT_PREFIX, Topics
 
 EMBEDDED_URL = "mqtt://127.0.0.1:1883"

@@ -15,9 +15,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from podcourier.errors import PodcourierError
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_info import CertificateInfo
 from podcourier.link.proxy import ProxyFailure
-from podcourier.link.tls_alerts import EXPIRED, REVOKED, alert_name
+from podcourier.link.tls.alerts import EXPIRED, REVOKED, alert_name
+from podcourier.link.tls.certificate_info import CertificateInfo
 from podcourier.link.transport import closes_new_connections
 
 # OpenSSL's X509_V_ERR_* numbers.

@@ -1,7 +1,7 @@
 import pytest
 
 from podcourier.edge.uplink.machine import MachineFacts, percent_to_report
-from podcourier.link.certificate_file import CertificateFile
+from podcourier.link.tls.certificate_file import CertificateFile
 from tests.enroll.fleets import DAY, EnrolledFleet
 from tests.support.samples.sites import FakeSite, rows
 

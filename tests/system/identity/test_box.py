@@ -18,10 +18,10 @@ from podcourier.enroll import inviting
 from podcourier.enroll.fleet import revoke
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_file import CertificateFile
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.identity.messages import Answer, Refusal, request_hash
 from podcourier.link.identity.signing import seal
+from podcourier.link.tls.certificate_file import CertificateFile
 from tests.edge.identity.certificates import certificate_for
 from tests.enroll.fleets import EnrolledFleet
 from tests.link.test_proxy import TunnelProxy

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 
 from podcourier.cloud.process.stats import CERTIFICATE_PARTS, Stats
 from podcourier.link.broker import Broker
-from podcourier.link.broker_chain import read_chain
-from podcourier.link.certificate_info import NEW_CA_ADVICE, WARN_WITHIN, CertificateInfo
 from podcourier.link.credentials import BadCredentials
+from podcourier.link.tls.broker_chain import read_chain
+from podcourier.link.tls.certificate_info import NEW_CA_ADVICE, WARN_WITHIN, CertificateInfo
 from podcourier.link.transport import open_socket
 from podcourier.logs import FaultLog
 from podcourier.tasks import run_unless_stopped

@@ -6,7 +6,7 @@ from pathlib import Path
 from podcourier.edge.identity.folder import IdentityFolder
 from podcourier.edge.identity.login import Login
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_file import CertificateFile
+from podcourier.link.tls.certificate_file import CertificateFile
 
 
 @dataclass(frozen=True)

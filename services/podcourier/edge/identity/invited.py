@@ -9,9 +9,9 @@ from podcourier.edge.identity.folder import IdentityFolder, Membership, is_tls_b
 from podcourier.edge.identity.login import Login
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker, BrokerFlags
-from podcourier.link.certificate_file import CertificateFile
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.identity.invitation import Invitation, damaged, read_invitation
+from podcourier.link.tls.certificate_file import CertificateFile
 from podcourier.link.topics import DEFAULT_PREFIX
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from podcourier.link.broker import Broker
-from podcourier.link.certificate_file import AUTHORITY, CertificateFile
+from podcourier.link.tls.certificate_file import AUTHORITY, CertificateFile
 
 RELOAD_AFTER_FORGET = "If this box replaces a forgotten site, run the broker's install.sh again."
 

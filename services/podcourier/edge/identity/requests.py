@@ -24,7 +24,7 @@ from podcourier.link.credentials import BadCredentials, first_certificate, read_
 from podcourier.link.failures import LinkDown, explain
 from podcourier.link.identity.invitation import Invitation
 from podcourier.link.identity.messages import Answer, Refusal
-from podcourier.link.tls_alerts import EXPIRED, REVOKED
+from podcourier.link.tls.alerts import EXPIRED, REVOKED
 from podcourier.text.terminal import printable
 from podcourier_schemas.limits import KIB
 

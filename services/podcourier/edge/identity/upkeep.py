@@ -16,10 +16,10 @@ from podcourier.edge.identity.requests import Channel, NoAnswer, Refused, ask_to
 from podcourier.edge.identity.schedule import Life, Schedule, Situation, Step
 from podcourier.errors import PodcourierError
 from podcourier.link.async_client import connect_async
-from podcourier.link.certificate_file import CertificateFile
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
-from podcourier.link.tls_alerts import EXPIRED, REVOKED
+from podcourier.link.tls.alerts import EXPIRED, REVOKED
+from podcourier.link.tls.certificate_file import CertificateFile
 from podcourier_schemas import Ack
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from podcourier.edge.state.recorder import clock_milliseconds
 from podcourier.edge.state.storage import disk_stats
-from podcourier.link.certificate_file import CertificateFile
+from podcourier.link.tls.certificate_file import CertificateFile
 from podcourier_schemas.kubernetes import Json
 
 _STEP_PCT = 5

@@ -6,7 +6,7 @@ from podcourier.cloud.assess.incidents.decide.facts import Facts, TroubledPod
 from podcourier.cloud.assess.incidents.decide.trouble import Span, Subject, Trouble
 from podcourier.cloud.assess.judge.conditions import FOREVER
 from podcourier.cloud.store.schema.tables import NodeRow
-from podcourier.link.certificate_info import WARN_WITHIN
+from podcourier.link.tls.certificate_info import WARN_WITHIN
 from podcourier_schemas.times import from_milliseconds
 
 LINK = Subject("link")

@@ -5,7 +5,7 @@ import ssl
 from contextlib import suppress
 from typing import NamedTuple
 
-from podcourier.link.certificate_info import CertificateInfo
+from podcourier.link.tls.certificate_info import CertificateInfo
 
 
 class BrokerChain(NamedTuple):
