@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from podcourier.cli.main import COMMANDS, podcourier
-from podcourier.cli.options.common import broker_options, log_options
+from podcourier.cli.options.broker import broker_options
+from podcourier.cli.options.common import log_options
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.read import filter_options, output_options
 from podcourier.cli.options.source import reading_options

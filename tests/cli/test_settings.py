@@ -6,7 +6,7 @@ import click
 import pytest
 
 from podcourier.cli.main import COMMANDS
-from podcourier.cli.options.common import ADDRESS, DURATION, SIZE
+from podcourier.cli.options.values import ADDRESS, DURATION, SIZE
 from tests.cli.commands import command_named, flags_of, parsed
 from tests.support.network.ports import free_port
 from tests.support.programs import podcourier

@@ -7,8 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from podcourier.cli.main import COMMANDS
-from podcourier.cli.options.common import DURATION, SIZE
 from podcourier.cli.options.read import TIME
+from podcourier.cli.options.values import DURATION, SIZE
 from podcourier.cloud.store.database import database_url
 from podcourier.edge.state.database import default_state_dir
 from podcourier.link.identity import messages as identity

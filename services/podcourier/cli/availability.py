@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     metavar="workload|node|day|LABEL",
     help="Add up by workload, by node, by day in UTC, or by a label of sites.  [default: each workload at each node]",
 )
-@read.site_options
+@read.node_options
 @read.workload_option
 @read.output_options
 def command(

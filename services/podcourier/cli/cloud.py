@@ -5,23 +5,14 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import (
-    DURATION,
-    DURATION_OR_ZERO,
-    PATH,
-    SIZE,
-    broker_options,
-    broker_was_given,
-    db_option,
-    log_options,
-    option,
-    warn_if_env_file_not_loaded,
-)
+from podcourier.cli.options.broker import broker_options, broker_was_given, warn_if_env_file_not_loaded
+from podcourier.cli.options.common import db_option, log_options, option
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.notify import notify_options, parse_dashboard_url, parse_ping_url
 from podcourier.cli.options.serve_logs import serve_logs_options
-from podcourier.cli.options.signals import stop_on_signals
+from podcourier.cli.options.values import DURATION, DURATION_OR_ZERO, PATH, SIZE
 from podcourier.cli.options.web import web_options
+from podcourier.cli.signals import stop_on_signals
 from podcourier.cloud.notify.settings import NotifySettings
 from podcourier.cloud.process.routes import Route
 from podcourier.errors import UsageError

@@ -8,21 +8,14 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import (
-    DURATION,
-    PATH,
-    broker_flag_options,
-    db_option,
-    is_from_variable,
-    option,
-    text_or_json_option,
-    warn_if_env_file_not_loaded,
-)
+from podcourier.cli.options.broker import broker_flag_options, warn_if_env_file_not_loaded
+from podcourier.cli.options.common import db_option, is_from_variable, option, text_or_json_option
 from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.forward import forward_options
 from podcourier.cli.options.notify import notify_options
 from podcourier.cli.options.site import site_options
 from podcourier.cli.options.source import source_options
+from podcourier.cli.options.values import DURATION, PATH
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.cloud.process.routes import Route
 from podcourier.doctor.findings import Finding

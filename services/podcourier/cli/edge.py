@@ -5,17 +5,12 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import (
-    ADDRESS,
-    DURATION,
-    broker_flag_options,
-    log_options,
-    option,
-    warn_if_env_file_not_loaded,
-)
+from podcourier.cli.options.broker import broker_flag_options, warn_if_env_file_not_loaded
+from podcourier.cli.options.common import log_options, option
 from podcourier.cli.options.delivery import delivery_options
 from podcourier.cli.options.site import site_options
 from podcourier.cli.options.source import source_options
+from podcourier.cli.options.values import ADDRESS, DURATION
 from podcourier.edge.identity.flags import SiteFlags
 from podcourier.link.broker import BrokerFlags
 

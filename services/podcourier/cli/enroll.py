@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from podcourier.cli.options.common import DURATION, PATH, is_from_variable, option
+from podcourier.cli.options.common import is_from_variable, option
 from podcourier.cli.options.source import PATTERN
+from podcourier.cli.options.values import DURATION, PATH
 from podcourier.cli.output.tables import age
 from podcourier.enroll.identities import BROKER, CLOUD, site_name
 from podcourier.enroll.settings import DEFAULT_IMAGE, DEFAULT_LIFETIME_DAYS, EnrollFlags, FleetSettings

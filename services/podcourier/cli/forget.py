@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
-from podcourier.cli.options.common import PATH, db_option, option
+from podcourier.cli.options.common import db_option, option
 from podcourier.cli.options.forward import forward_options
+from podcourier.cli.options.values import PATH
 from podcourier.cloud.forward.settings import ForwardSettings
 from podcourier.enroll.identities import site_name
 from podcourier.errors import PodcourierError, UsageError

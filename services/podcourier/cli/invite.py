@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from podcourier.cli.options.common import DURATION, PATH, option
+from podcourier.cli.options.common import option
+from podcourier.cli.options.values import DURATION, PATH
 from podcourier.cli.output.tables import age, print_table
 from podcourier.enroll.identities import require_fits_certificate, site_name
 from podcourier.errors import PodcourierError

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options.common import PATH, db_option
+from podcourier.cli.options.common import db_option
+from podcourier.cli.options.values import PATH
 from podcourier.errors import UsageError
 from podcourier.text.terminal import counted, some_of
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from podcourier.cli.options import read
-from podcourier.cli.options.common import DURATION_OR_ZERO
+from podcourier.cli.options.values import DURATION_OR_ZERO
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress
@@ -86,7 +86,7 @@ def _wait(
 @click.option("--for", "up_for", type=DURATION_OR_ZERO, default="10m", help="How long it must have been up.")
 @click.option("--min", "share", type=_Share(), default="100%", help="The share of the sites that must pass.")
 @click.option("--timeout", type=DURATION_OR_ZERO, default="0", help="How long to wait for a decision.")
-@read.site_options
+@read.node_options
 @read.output_options
 def command(
     workload: str,

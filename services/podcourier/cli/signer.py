@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from podcourier.cli.options.common import PATH, log_options, option
-from podcourier.cli.options.signals import stop_on_signals
+from podcourier.cli.options.common import log_options, option
+from podcourier.cli.options.values import PATH
+from podcourier.cli.signals import stop_on_signals
 
 
 @click.command(short_help="Admit invited boxes, and renew sites' certificates.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from podcourier.cli.options import read
-from podcourier.cli.options.common import DURATION
+from podcourier.cli.options.values import DURATION
 from podcourier.cli.output import layouts
 from podcourier.cli.output.listing import Listing
 from podcourier.cli.output.progress import Progress

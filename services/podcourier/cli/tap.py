@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import broker_options, option, text_or_json_option
+from podcourier.cli.options.broker import broker_options
+from podcourier.cli.options.common import option, text_or_json_option
 from podcourier.errors import PodcourierError, UsageError
 from podcourier.link.broker import Broker
 from podcourier.text.row_text import json_text

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from podcourier.cli.options.common import PAUSE, option
+from podcourier.cli.options.common import option
 from podcourier.cli.options.source import SOURCE, reading_options
+from podcourier.cli.options.values import PAUSE
 from podcourier.cli.options.web import web_options
 
 if TYPE_CHECKING:

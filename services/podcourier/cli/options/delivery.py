@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import DURATION, SIZE, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import DURATION, SIZE
 from podcourier.errors import UsageError
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import PATH
 from podcourier.cloud.forward.settings import DEFAULT_MIRROR_NAMESPACE, DEFAULT_RATE, ForwardSettings
 
 _NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

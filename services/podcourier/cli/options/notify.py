@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from podcourier.cli.options.common import PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import PATH
 from podcourier.cloud.process.routes import Route, read_secret, read_urls
 from podcourier.errors import UsageError
 

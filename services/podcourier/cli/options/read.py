@@ -101,7 +101,7 @@ def node_names(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(",".join(given).lower().replace(",", " ").split())
 
 
-def site_options(command: Command) -> Command:
+def node_options(command: Command) -> Command:
     """Add the flags that choose sites and a namespace, and pass them to the command as `wanted: Filter`."""
 
     @option(
@@ -130,9 +130,9 @@ def site_options(command: Command) -> Command:
 
 
 def filter_options(command: Command) -> Command:
-    """As `site_options`, with the flags that choose pods."""
+    """As `node_options`, with the flags that choose pods."""
 
-    @site_options
+    @node_options
     @option("-l", "--selector", help="Only pods with these labels: app=pos,'env in (a,b)','!canary'.")
     @workload_option
     @option("--uid", type=NAME, help="Only the pod with this UID.")

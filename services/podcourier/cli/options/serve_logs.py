@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import ADDRESS, PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import ADDRESS, PATH
 from podcourier.cloud.forward.plan.addresses import LogEndpoint
 from podcourier.cloud.serve_logs.settings import LogServerSettings
 from podcourier.cloud.web.settings import is_loopback

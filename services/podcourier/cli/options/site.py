@@ -3,7 +3,8 @@
 import functools
 from typing import Any
 
-from podcourier.cli.options.common import PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import PATH
 from podcourier.edge.identity.flags import SiteFlags
 
 

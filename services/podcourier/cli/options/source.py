@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from podcourier.cli.options.common import DURATION, PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import DURATION, PATH
 from podcourier.edge.sources.settings import KINDS, SourceSettings
 
 _NEXT_SOURCE = re.compile(

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from podcourier.cli.options.common import ADDRESS, PATH, Command, option
+from podcourier.cli.options.common import Command, option
+from podcourier.cli.options.values import ADDRESS, PATH
 from podcourier.cloud.web.settings import TOKEN_VARIABLE, WebSettings, read_token
 
 

@@ -19,7 +19,7 @@ from podcourier.cloud.queries.fetching.rows import FETCH_BATCH_ROWS
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.schema import views
 from podcourier.errors import PodcourierError, UsageError
-from podcourier.text.patterns import repeated
+from podcourier.text.regex import repeated
 
 _ONLY_READS = "`sql` only reads: give it one SELECT, WITH, VALUES or EXPLAIN statement."
 _VIEW_NAMES = ", ".join(view.name for view in views.ALL)

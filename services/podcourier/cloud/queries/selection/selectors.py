@@ -16,7 +16,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 from podcourier.cloud.store.lists import among
 from podcourier.cloud.store.schema.views import PerDialect, nodes
 from podcourier.errors import UsageError
-from podcourier.text.patterns import repeated
+from podcourier.text.regex import repeated
 
 # This allows more than Kubernetes does, because Docker's labels can be selected too.
 _WORD = r'[^\s=!<>(),"\\\x00-\x1f\x7f-\x9f\ud800-\udfff]++'

@@ -16,7 +16,7 @@ from podcourier.edge.sources.source import (
     TOO_MANY_VALUES,
     SourceError,
 )
-from podcourier.text.patterns import repeated
+from podcourier.text.regex import repeated
 from podcourier_schemas.limits import KIB
 
 _COMMENT = r"(?://|#)[^\r\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
