@@ -18,7 +18,7 @@ from tests.support.samples.sites import HOUR
 from tests.support.scripted import ScriptedSite, ask
 
 HEARTBEAT = 2
-SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"
+SHIFTED_CLOCK = Path(__file__).parents[1] / "shifted_clock"
 
 
 @pytest.fixture

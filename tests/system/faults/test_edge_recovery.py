@@ -16,8 +16,8 @@ from tests.support.samples.files import save
 from tests.support.samples.sites import HOUR, YEAR
 from tests.support.scripted import ask, noise
 
-SHIFTED_CLOCK = Path(__file__).parent / "shifted_clock"
-INJECTED_BUG = Path(__file__).parent / "injected_bug"
+SHIFTED_CLOCK = Path(__file__).parents[1] / "shifted_clock"
+INJECTED_BUG = Path(__file__).parents[1] / "injected_bug"
 
 
 def test_f05_pods_removed_offline_or_while_stopped_stay_removed(
