@@ -5,15 +5,11 @@ shop-18 is online, with a pod stuck Pending, one stuck Terminating and a finishe
 shop-19 has been offline for an hour.
 """
 
-from datetime import UTC, datetime
 from functools import partial
 
 from tests.support.samples.incidents import add_incident
 from tests.support.samples.sites import DAY, HOUR, MINUTE, FakeSite, assess, record, removal
-
-
-def stamp(seconds):
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+from tests.support.samples.times import stamp
 
 
 def till(name, at, created, *, version=2, exited=None, **details):

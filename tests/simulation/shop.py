@@ -2,8 +2,9 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import NamedTuple
+
+from tests.support.samples.times import stamp, terminated
 
 _OWNERS = {"till": ("ReplicaSet", "till-5d8f7c9b6d"), "report": ("Job", "report-29000000"), "scale": None}
 _STEPS_APART_S = (1, 2, 10, 40, 150)
@@ -29,35 +30,19 @@ class Step(NamedTuple):
     off_for: int = 0  # The machine then shuts down, for this many seconds.
 
 
-def _time(seconds):
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _terminated(code, started, ended):
-    reason = "Error" if code else "Completed"
-    return {
-        "terminated": {
-            "exitCode": code,
-            "reason": reason,
-            "startedAt": _time(started),
-            "finishedAt": _time(ended),
-        }
-    }
-
-
 def as_record(uid, pod):
     is_job, owner = pod.workload == "report", _OWNERS[pod.workload]
     container = {"name": "app", "image": "shop/app:1", "ready": pod.ready, "restartCount": pod.restarts}
     container["state"] = (
-        _terminated(*pod.ended) if pod.ended else {"running": {"startedAt": _time(pod.started)}}
+        terminated(*pod.ended) if pod.ended else {"running": {"startedAt": stamp(pod.started)}}
     )
-    container["lastState"] = _terminated(*pod.ended_before) if pod.ended_before else {}
+    container["lastState"] = terminated(*pod.ended_before) if pod.ended_before else {}
     phase = ("Failed" if pod.ended[0] else "Succeeded") if is_job and pod.ended else "Running"
-    metadata = {"creationTimestamp": _time(pod.created), "labels": {"pod-template-hash": "5d8f7c9b6d"}}
+    metadata = {"creationTimestamp": stamp(pod.created), "labels": {"pod-template-hash": "5d8f7c9b6d"}}
     if owner:
         metadata["ownerReferences"] = [{"kind": owner[0], "name": owner[1]}]
     if pod.deleted:
-        metadata["deletionTimestamp"] = _time(pod.deleted)
+        metadata["deletionTimestamp"] = stamp(pod.deleted)
     spec = {
         "restartPolicy": "Never" if is_job else "Always",
         "containers": [{"name": "app", "image": "shop/app:1"}],

@@ -8,8 +8,8 @@ import yaml
 
 from podcourier.cloud.store.schema import views
 from podcourier.edge.pods.unreadable import marked_unreadable
-from tests.cli.fleet import stamp
 from tests.support.samples.sites import DAY, FakeSite, record
+from tests.support.samples.times import stamp
 
 
 def table(outcome):

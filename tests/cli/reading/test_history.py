@@ -4,8 +4,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from tests.cli.fleet import stamp
 from tests.support.samples.sites import DAY, HOUR, FakeSite, record, removal
+from tests.support.samples.times import stamp
 
 
 def changes(outcome):

@@ -13,11 +13,11 @@ from podcourier.cloud.labels.writing import label_sites
 from podcourier.cloud.queries.rollout.gate import Gate
 from podcourier.cloud.queries.selection.filters import Filter
 from podcourier.cloud.store.database import open_store
-from tests.cli.fleet import stamp
 from tests.support.database_work import work_of
 from tests.support.network.ports import free_port
 from tests.support.programs import PODCOURIER, environment
 from tests.support.samples.sites import DAY, MINUTE, FakeSite, assess, record, rows
+from tests.support.samples.times import stamp
 
 OLD, NEW = "shop/till:1", "shop/till:2"
 DIGEST = f"sha256:{'ab' * 32}"

@@ -8,9 +8,9 @@ from sqlalchemy import insert, select, text
 
 from podcourier.cloud.store.schema.tables import forward_rows, pod_rows, settings
 from podcourier.cloud.store.schema.views import ALL
-from tests.cli.fleet import stamp
 from tests.support.manual import DOCS, INDEXED_QUESTIONS, blocks, sections, ten_questions
 from tests.support.samples.sites import HOUR, FakeSite, record
+from tests.support.samples.times import stamp
 
 # For each question: the columns that are checked, and their rows.
 ANSWERS = {

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from podcourier.cloud.store.schema.tables import metadata
-from tests.cli.fleet import stamp
 from tests.support.programs import PODCOURIER, environment
 from tests.support.samples.sites import HOUR, rows
+from tests.support.samples.times import stamp
 
 WRITES = [
     "DELETE FROM pod_rows",

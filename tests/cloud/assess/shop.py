@@ -2,7 +2,6 @@
 
 import json
 import time
-from datetime import UTC, datetime
 
 from sqlalchemy import select
 
@@ -11,6 +10,7 @@ from podcourier.cloud.store import bulk
 from podcourier.cloud.store.schema import tables
 from podcourier.cloud.store.schema.views import crashes, workload_history, workloads
 from tests.support.samples.sites import DAY, FakeSite, assess, rows
+from tests.support.samples.times import stamp, terminated
 
 # Midnight UTC. The views take the database's clock, so a story must end within three heartbeats of the present.
 START = (time.time() // DAY - 1) * DAY
@@ -18,7 +18,7 @@ UNIT = {"PODMAN_SYSTEMD_UNIT": "meter.service"}
 
 
 def _text(at):
-    return datetime.fromtimestamp(START + at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return stamp(START + at)
 
 
 def _seconds(instant):
@@ -48,15 +48,7 @@ def _record(
 
 
 def _exit(code, started, at):
-    reason = "Error" if code else "Completed"
-    return {
-        "terminated": {
-            "exitCode": code,
-            "reason": reason,
-            "startedAt": _text(started),
-            "finishedAt": _text(at),
-        }
-    }
+    return terminated(code, START + started, START + at)
 
 
 def up(name, at, started=0, last_exit=None, ready=True, **details):

@@ -1,18 +1,13 @@
 """Pods that crash or fail their health check, and their logs as a report carries them."""
 
-from datetime import UTC, datetime
-
 from podcourier_schemas.health.crashes import new_crashes
 from tests.support.samples.sites import record
-
-
-def _text(at):
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+from tests.support.samples.times import stamp
 
 
 def exit_of(at, code=3):
     """A run of one second that ended at this Unix time."""
-    ended = {"exitCode": code, "reason": "Error", "startedAt": _text(at - 1), "finishedAt": _text(at)}
+    ended = {"exitCode": code, "reason": "Error", "startedAt": stamp(at - 1), "finishedAt": stamp(at)}
     return {"terminated": ended}
 
 
