@@ -33,9 +33,10 @@ async def _delays(
     client = partial(aiomqtt.Client, "127.0.0.1", broker.port)
     async with client() as feed, client() as workloads, api_session(plane) as api:
         await feed.subscribe(Topics().pod(_NODE, "+", "+"))
-        await workloads.subscribe(Topics().workload(_NODE, "+", "+"))
-        for _ in range(MAX_PODS):  # The retained ones.
-            await asyncio.gather(anext(feed.messages), anext(workloads.messages))
+        await workloads.subscribe(f"{Topics().root}/workloads/{_NODE}/#")
+        async with asyncio.timeout(_DEADLINE_S):
+            for _ in range(MAX_PODS):  # The retained ones.
+                await asyncio.gather(anext(feed.messages), anext(workloads.messages))
         listed = await (await api.get(MIRRORS, params={"limit": 1})).json()
         watch = await api.get(
             MIRRORS, params={"watch": 1, "resourceVersion": listed["metadata"]["resourceVersion"]}
