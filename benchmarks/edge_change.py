@@ -15,7 +15,7 @@ from benchmarks.support.environment import (
     scalar,
     wait_for_history,
 )
-from benchmarks.support.figures import Figure, at_most
+from benchmarks.support.figures import TIMES, Figure, at_most
 from benchmarks.support.pod_file import PodFile
 from benchmarks.support.usage import cpu_clock
 from podcourier_schemas.limits import PODS_PER_NODE
@@ -96,10 +96,7 @@ def measure(env: Environment) -> Iterator[Figure]:
                 small, large = costs = [_measure_site(env, broker, kind, pods, release) for pods in sizes]
                 for pods, cpu_s in zip(sizes, costs, strict=True):
                     yield Figure(f"`{kind}`: at {pods:,} pods", f"{cpu_s * 1000:,.1f} ms", release)
-                what, ratio = f"`{kind}`: the second, against the first", large / small
-                has_target = release == NOW and kind != "file"
-                yield (
-                    at_most(what, ratio, 2, "{:.1f} times", release)
-                    if has_target
-                    else Figure(what, f"{ratio:.1f} times", release)
+                bound = 2 if release == NOW and kind != "file" else None
+                yield at_most(
+                    f"`{kind}`: the second, against the first", large / small, bound, TIMES, release
                 )

@@ -18,7 +18,7 @@ from benchmarks.support.environment import (
     expect_history,
     scalar,
 )
-from benchmarks.support.figures import Figure, at_least
+from benchmarks.support.figures import TIMES, Figure, at_least
 from benchmarks.support.fleet import NodeReports, backlogs, connect_fleet, node_names, one_by_one, rounds
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, while_leading
@@ -27,7 +27,6 @@ from tests.support.programs import wait_until
 
 _RUNS = {"SQLite": 3, "Postgres": 1}
 _JUDGING_JOBS = ("assessor", "incidents")
-_TIMES = "{:.1f} times"
 
 
 class _Scenario:
@@ -102,15 +101,15 @@ def measure(env: Environment) -> Iterator[Figure]:
         yield Figure("reports of 30 different pods", f"{off:,.0f}/s", kind)
         against = "those reports, against the textbook consumer"
         if kind == "SQLite":
-            figure = at_least(against, off / textbook, 15, _TIMES, kind)
+            figure = at_least(against, off / textbook, 15, TIMES, kind)
             yield figure._replace(target=f"{figure.target}, on SQLite")
         else:
-            yield Figure(against, _TIMES.format(off / textbook), kind)
+            yield Figure(against, TIMES.format(off / textbook), kind)
         yield Figure(f"those reports, in {EARLIER}", f"{earlier:,.0f}/s", kind)
-        yield Figure(f"{EARLIER}, against the textbook consumer", _TIMES.format(earlier / textbook), kind)
+        yield Figure(f"{EARLIER}, against the textbook consumer", TIMES.format(earlier / textbook), kind)
         yield Figure("those reports, with the assessor, the feed and the forwarder on", f"{on:,.0f}/s", kind)
         yield at_least("on, against off", on / off, 0.7, "{:.0%}", kind)
         yield Figure("backlogs of ten changes to each pod", f"{_rate(env, kind, queued):,.0f}/s", kind)
         trickled = _rate(env, kind, single)
         yield Figure("reports of one record", f"{trickled:,.0f}/s", kind)
-        yield at_least("one record, against the textbook consumer", trickled / textbook, 4, _TIMES, kind)
+        yield at_least("one record, against the textbook consumer", trickled / textbook, 4, TIMES, kind)

@@ -10,7 +10,7 @@ from functools import partial
 from benchmarks.forwarding import forwarding_flags, wait_until_forwarded
 from benchmarks.support import pods
 from benchmarks.support.environment import EARLIER, NOW, Environment, expect, expect_history, is_judged
-from benchmarks.support.figures import Figure, at_most
+from benchmarks.support.figures import TIMES, Figure, at_most
 from benchmarks.support.fleet import PackedReport, SimulatedFleet, connect_fleet, pack_batches
 from benchmarks.support.usage import cpu_per_item
 from podcourier.link.topics import Topics
@@ -83,10 +83,8 @@ def _measure_on(env: Environment, plane: ControlPlane, release: str) -> Iterator
                 costs = [_cpu_of_a_change(fleet, cloud.pid, site, indexes, idle_share) for site in sites]
                 for site, cost in zip(sites, costs, strict=True):
                     yield Figure(f"{shape}, at {site.size:,} pods", f"{cost * 1000:.1f} ms", release)
-                ratio = at_most(
-                    f"{shape}: large against small", costs[1] / costs[0], 2, "{:.1f} times", release
-                )
-                yield ratio._replace(met=ratio.met or release == EARLIER)
+                bound = 2 if release == NOW else None
+                yield at_most(f"{shape}: large against small", costs[1] / costs[0], bound, TIMES, release)
             wait_until_forwarded(fleet, db, nodes)
             last = sites[1].record(indexes[-1], _CRASH[-1])
             [fed] = retained(broker.port, Topics().pod("large", last["Namespace"], last["Name"])).values()

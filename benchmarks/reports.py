@@ -72,9 +72,8 @@ def _time_request(db: str, path: str) -> float:
 
 
 def _figure(what: str, run: Callable[[], float], target: float | None, kind: str) -> Figure:
-    if target is None:
-        return Figure(what, f"{run():.2f} s", kind)
-    return at_most(what, statistics.median(run() for _ in range(_RUNS)), target, "{:.2f} s", kind)
+    seconds = statistics.median(run() for _ in range(_RUNS if target else 1))
+    return at_most(what, seconds, target, "{:.2f} s", kind)
 
 
 def _figures(db: str, kind: str) -> Iterator[Figure]:

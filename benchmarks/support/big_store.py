@@ -6,8 +6,10 @@ Only reading is timed, so the copies are written with no journal, and indexed af
 
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from itertools import repeat
+from multiprocessing import get_context
 from typing import NamedTuple
 
 from sqlalchemy import (
@@ -108,8 +110,9 @@ def big_stores(env: Environment, shape: Shape) -> Iterator[dict[str, str]]:
     scaled = shape._replace(sites=env.scaled(shape.sites, least=2 * len(NODES)))
     with ExitStack() as opened:
         stores = {kind: opened.enter_context(env.database(kind)) for kind in DATABASES}
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda db: fill(db, scaled), stores.values()))
+        # Alembic's state is global, so one process cannot migrate two stores at once.
+        with ProcessPoolExecutor(len(stores), get_context("spawn")) as processes:
+            list(processes.map(fill, stores.values(), repeat(scaled)))
         yield stores
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 MB, GB = 1e6, 1e9
+TIMES = "{:.1f} times"
 
 
 class Figure(NamedTuple):
@@ -36,7 +37,9 @@ def at_least(what: str, value: float, bound: float, form: str, column: str = "me
     return Figure(what, form.format(value), column, f"at least {form.format(bound)}", value >= bound)
 
 
-def at_most(what: str, value: float, bound: float, form: str, column: str = "measured") -> Figure:
+def at_most(what: str, value: float, bound: float | None, form: str, column: str = "measured") -> Figure:
+    if bound is None:
+        return Figure(what, form.format(value), column)
     return Figure(what, form.format(value), column, f"at most {form.format(bound)}", value <= bound)
 
 
