@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from operator import add
 from typing import NamedTuple, TypeVar
 
@@ -33,6 +33,7 @@ from podcourier.cloud.store.watch import notify_group
 from podcourier_schemas import Report, encode
 
 _T = TypeVar("_T", DecodedMessage, str)  # A message to store, or the name of a node to expire.
+_Meanwhile = Callable[[], AbstractContextManager[None]]
 _SOME_PODS = (pod_rows.c.node == bindparam("of")) & pod_rows.c.uid.in_(bindparam("uids", expanding=True))
 _DELETE_PODS = pod_rows.delete().where(_SOME_PODS)
 _SET_STREAM = pod_rows.update().where(_SOME_PODS).values(stream=bindparam("to"))
@@ -57,9 +58,12 @@ class Ingest:
         self._in_group = in_group
         self._budget = history_budget or HistoryBudget()
 
-    def store(self, messages: Sequence[DecodedMessage], now: float) -> Outcome:
+    def store(
+        self, messages: Sequence[DecodedMessage], now: float, meanwhile: _Meanwhile = nullcontext
+    ) -> Outcome:
+        """`meanwhile` is entered for as long as the database works without needing the GIL."""
         now_ms = round(now * 1000)
-        return self._isolating(lambda some: self._store(some, now_ms), messages, now_ms)
+        return self._isolating(lambda some: self._store(some, now_ms, meanwhile), messages, now_ms)
 
     def expire(
         self,
@@ -114,20 +118,26 @@ class Ingest:
         first, second = (self._isolating(write, some, now) for some in (items[:half], items[half:]))
         return Outcome(*map(add, first, second))
 
-    def _store(self, messages: Sequence[DecodedMessage], now: int) -> Outcome:
+    def _store(
+        self, messages: Sequence[DecodedMessage], now: int, meanwhile: _Meanwhile = nullcontext
+    ) -> Outcome:
         senders = {message.node for message in messages if message.report or message.bye}
         maybe_new = {message.node for message in messages if _may_create_node(message.report)}
-        with self._database.writing() as connection:
+        with ExitStack() as until_committed, self._database.writing() as connection:
             node_queries.add_missing(connection, maybe_new, now)
             batch = Batch(node_queries.lock(connection, senders), now, self._budget)
             versions = {name: node.version for name, node in batch.nodes.items()}
             _load(connection, batch, messages)
             log_queries.load(connection, batch.logs, messages)
             acks = [(message, batch.apply(message)) for message in messages]
+            if not self._database.is_sqlite:
+                until_committed.enter_context(meanwhile())
             _write(connection, batch)
             log_queries.write(connection, batch)
             stuck.name_own_faults(connection, batch.nodes.values())
             changed, commits = self._save_nodes(connection, batch.nodes, versions, batch.parts)
+            if self._database.is_sqlite:  # Its many statements each need the GIL, so only the commit is left.
+                until_committed.enter_context(meanwhile())
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
         return Outcome(encoded, changed, len(batch.history), sum(map(len, batch.rejects.values())), commits)
 

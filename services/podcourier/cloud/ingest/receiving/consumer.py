@@ -225,8 +225,7 @@ class Consumer:
     def _store_batch(self) -> Outcome:
         started = time.monotonic()
         messages = self._wills.sift(self._inbox.take_batch())
-        with self._inbox.decoding_ahead():
-            outcome = self._ingest.store(messages, time.time())
+        outcome = self._ingest.store(messages, time.time(), meanwhile=self._inbox.decoding_ahead)
         self._inbox.settle(outcome, time.monotonic())
         self._stats.waiting_reports = len(self._inbox)
         self._stats.reports += len(messages)

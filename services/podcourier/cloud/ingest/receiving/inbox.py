@@ -3,7 +3,7 @@
 Nodes take turns, and small messages have a lane of their own. A report that takes long to decode is decoded over
 several turns. A node that has had more than its share is paused: see `shedding.py`.
 
-The database works without the GIL, so a second thread decodes the next messages while a batch is stored.
+The database works without the GIL, so a second thread decodes the next messages while it writes a batch.
 """
 
 import threading
