@@ -39,7 +39,8 @@ def _time_query(connection: Connection, query: str) -> tuple[float, int]:
 def _earlier_query(is_sqlite: bool) -> str:
     """That release had no `crashes`, and compared restart counts in `history`."""
     show = ["git", "-C", str(ROOT), "show", f"{RELEASES[EARLIER]}:docs/sql.md"]
-    return query_in(subprocess.check_output(show, text=True).split("\n### ")[_CRASHED_MOST], is_sqlite)
+    _, _, rest = subprocess.check_output(show, text=True).partition(f"\n### {_CRASHED_MOST}. ")
+    return query_in(rest.partition("\n### ")[0], is_sqlite)
 
 
 def _time_questions(database: Database, kind: str) -> Iterator[Figure]:
