@@ -32,7 +32,7 @@ MIRRORS = f"/api/v1/namespaces/{DEFAULT_MIRROR_NAMESPACE}/pods"
 _BARE = "a bare client"
 _PODS_EACH = 50
 _IN_FLIGHT = 16
-_TURNS = 2
+_TURNS = 4
 _THERE_AND_BACK = (1, 0)  # Versions of a pod: it exits, and runs again.
 _IDLE_SHARE = 0.15  # Of a core. Renewing the Leases takes less.
 
