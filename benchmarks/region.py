@@ -26,7 +26,7 @@ from benchmarks.support.environment import (
 from benchmarks.support.figures import MB, Figure, at_least, at_most
 from benchmarks.support.fleet import NodeReports, connect_fleet, pack_batches
 from benchmarks.support.offline_fleet import fill, site_names, site_record, take_offline
-from benchmarks.support.usage import cpu_seconds, resident_bytes, written_bytes
+from benchmarks.support.usage import cpu_seconds, resident_bytes
 from podcourier.edge.uplink.delivery import DAY_S
 from podcourier.link.sync_client import connect_sync
 from podcourier_schemas.kubernetes import Json
@@ -162,9 +162,8 @@ async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site])
     pids = centre.pids | ({"Postgres": env.postgres.process.pid} if centre.kind == "Postgres" else {})
 
     def totals() -> dict[str, float]:
-        written = sum(written_bytes(pid) for name, pid in pids.items() if name != "broker")
-        counts = {"reports": sum(site.reports for site in sites), "written": written}
-        return counts | {name: cpu_seconds(pid) for name, pid in pids.items()}
+        cpu_s = {name: cpu_seconds(pid) for name, pid in pids.items()}
+        return cpu_s | {"reports": sum(site.reports for site in sites)}
 
     for number, site in enumerate(reversed(sites)):
         site.move_heartbeat(time.monotonic() + DEFAULT_HEARTBEAT_S * number / len(sites))
@@ -174,7 +173,6 @@ async def _steady_load(env: Environment, centre: _Centre, sites: Sequence[Site])
     rates = {name: (total - before[name]) / (time.monotonic() - started) for name, total in totals().items()}
     values = {
         "reports a second": f"{rates['reports']:,.0f}",
-        "written to disk in a second": f"{rates['written'] / 1000:,.0f} kB",
         **{f"memory: {name}": f"{resident_bytes(pid) / MB:,.0f} MB" for name, pid in centre.pids.items()},
         **{f"cores: {name}": f"{rates[name]:.3f}" for name in pids},
     }

@@ -8,26 +8,18 @@ from pathlib import Path
 import psutil
 
 
-def _with_children(pid: int, count: Callable[[psutil.Process], float]) -> float:
-    """The kernel adds an exited child's counts to its parent's."""
-    parent, total = psutil.Process(pid), 0.0
-    for process in (parent, *parent.children()):
-        with suppress(psutil.NoSuchProcess):
-            total += count(process)
-    return total
-
-
 def cpu_clock(pid: int) -> float:
     """A process's own CPU time, in seconds. Unlike `cpu_seconds`, it is not rounded to ticks of 10 ms."""
     return time.clock_gettime(~pid << 3 | 2)  # Linux's id for that clock, as clock_getcpuclockid(3) gives it.
 
 
 def cpu_seconds(pid: int) -> float:
-    return _with_children(pid, lambda process: sum(process.cpu_times()[:4]))
-
-
-def written_bytes(pid: int) -> float:
-    return _with_children(pid, lambda process: process.io_counters().write_bytes)
+    """With its children's. The kernel adds an exited child's time to its parent's."""
+    parent, total = psutil.Process(pid), 0.0
+    for process in (parent, *parent.children()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def cpu_per_item(work: Callable[[], object], items: int, pids: Sequence[int]) -> list[float]:
