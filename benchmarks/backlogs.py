@@ -19,7 +19,6 @@ from tests.support.samples.sites import DAY, HOUR, MINUTE, assess
 
 _PODS_EACH = 30
 _CHANGES = (9, 10, 11)  # To a pod, by turns. It then runs, has exited, or backs off.
-_CYCLE = 3  # The changes from one run to the next.
 
 
 def _changes(index: int, left_at: int) -> dict[int, int]:
@@ -33,7 +32,8 @@ def _backlog(node: str, left_at: int) -> NodeReports:
     for index in range(_PODS_EACH):
         times = _changes(index, left_at)
         for version, at in times.items():
-            exited_at = times[version - (version - 1) % _CYCLE]  # Each status of a cycle shows the same exit.
+            # Each status of a cycle shows the same exit.
+            exited_at = times[version - (version - 1) % pods.CHANGES_PER_CRASH]
             changes.append(pods.record(node, index, version, exited_at) | {"At": at * 1000})
     return {node: backlog(node, _PODS_EACH, sorted(changes, key=lambda record: record["At"]))}
 
@@ -68,7 +68,7 @@ def _expect_verdicts(db: str, nodes: list[str], left_at: int) -> None:
     for index in range(_PODS_EACH):
         wanted = [("up", left_at)]
         for version, at in _changes(index, left_at).items():
-            if (health := "down" if version % _CYCLE else "up") != wanted[-1][0]:
+            if (health := "down" if version % pods.CHANGES_PER_CRASH else "up") != wanted[-1][0]:
                 wanted.append((health, at))
         for node in nodes:
             key = node, pods.workload(index)

@@ -1,4 +1,4 @@
-"""The CPU time that one change costs a real edge, at a site of 100 pods and at one of 10,000."""
+"""The CPU time that one change costs a real edge, and its memory, at a site of 100 pods and at one of 10,000."""
 
 import time
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ from benchmarks.support.environment import (
     scalar,
     wait_for_history,
 )
-from benchmarks.support.figures import TIMES, Figure, at_most
+from benchmarks.support.figures import MB, TIMES, Figure, at_most
 from benchmarks.support.pod_file import PodFile
-from benchmarks.support.usage import cpu_clock
+from benchmarks.support.usage import cpu_clock, resident_bytes
 from podcourier_schemas.limits import PODS_PER_NODE
 from tests.edge.sources.replayed_sites import LAST_LINE, replayed_cluster, replayed_docker
 from tests.support.programs import wait_until
 
 _SMALL = 100
-_CHANGES, _CHANGES_WITHIN_S = 40, 3
+_CHANGES, _CHANGES_WITHIN_S = 40, 10
 _QUIET_S, _QUIET_SHARE = 0.3, 0.05
 _NODE = "site"
 
@@ -71,7 +71,8 @@ def _cpu_per_change(site: Any, pid: int, db: str) -> float:
     return (cpu_clock(pid) - before) / (site.recorded - first)
 
 
-def _measure_site(env: Environment, broker: Any, kind: str, pods: int, release: str) -> float:
+def _measure_site(env: Environment, broker: Any, kind: str, pods: int, release: str) -> tuple[float, int]:
+    """The CPU time for a change, and the resident bytes after the last."""
     (serve, flags), folder = _SOURCES[kind], env.path("site")
     folder.mkdir()
     flags = (*flags, *credentials(broker, _NODE), *(["--crash-logs"] if release == NOW else []))
@@ -85,7 +86,7 @@ def _measure_site(env: Environment, broker: Any, kind: str, pods: int, release: 
         if release == NOW and kind != "file":
             logged = f"SELECT count(*) FROM crashes WHERE log = '{LAST_LINE}'"
             wait_until(lambda: scalar(db, logged) == site.changes // 2, what="each crash's log")
-        return cpu_s
+        return cpu_s, resident_bytes(edge.pid)
 
 
 def measure(env: Environment) -> Iterator[Figure]:
@@ -93,10 +94,12 @@ def measure(env: Environment) -> Iterator[Figure]:
     with env.tls_broker(_NODE) as broker:
         for kind in _SOURCES:
             for release in (EARLIER, NOW):
-                small, large = costs = [_measure_site(env, broker, kind, pods, release) for pods in sizes]
-                for pods, cpu_s in zip(sizes, costs, strict=True):
-                    yield Figure(f"`{kind}`: at {pods:,} pods", f"{cpu_s * 1000:,.1f} ms", release)
+                costs = [_measure_site(env, broker, kind, pods, release) for pods in sizes]
+                for pods, (cpu_s, resident) in zip(sizes, costs, strict=True):
+                    value = f"{cpu_s * 1000:,.1f} ms, {resident / MB:.1f} MB"
+                    yield Figure(f"`{kind}`: at {pods:,} pods", value, release)
+                (small, _), (large, _) = costs
                 bound = 2 if release == NOW and kind != "file" else None
                 yield at_most(
-                    f"`{kind}`: the second, against the first", large / small, bound, TIMES, release
+                    f"`{kind}`: CPU time, large against small", large / small, bound, TIMES, release
                 )

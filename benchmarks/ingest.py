@@ -4,7 +4,6 @@ import statistics
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 
 from benchmarks.forwarding import forwarding_flags
 from benchmarks.support import pods
@@ -16,6 +15,7 @@ from benchmarks.support.environment import (
     Environment,
     expect,
     expect_history,
+    is_judged,
     scalar,
 )
 from benchmarks.support.figures import TIMES, Figure, at_least
@@ -23,6 +23,7 @@ from benchmarks.support.fleet import NodeReports, backlogs, connect_fleet, node_
 from podcourier.cloud.process.stats import Stats
 from podcourier.cloud.process.supervisor import Supervisor, while_leading
 from podcourier.cloud.store.database import Database
+from tests.support.network.subscriber import fed_pods
 from tests.support.programs import wait_until
 
 _RUNS = {"SQLite": 3, "Postgres": 1}
@@ -72,11 +73,12 @@ def _rate(
         fleet.deliver(scenario.initial)
         seconds = fleet.deliver(scenario.changes)
         expect_history(db, scenario.pods + scenario.count)
-        count_judged = partial(scalar, db, "SELECT count(*) FROM workloads")
         if all_on:
-            fleet.idle_until(count_judged)
+            fleet.idle_until(lambda: is_judged(db))
+            fleet.idle_until(lambda: scalar(db, "SELECT count(*) FROM pods WHERE forward_state = 'done'"))
+            fleet.idle_until(lambda: fed_pods(broker.port, scenario.nodes[-1]))
         elif release == NOW:
-            expect("workloads judged with the assessor off", count_judged(), 0)
+            expect("workloads judged with the assessor off", scalar(db, "SELECT count(*) FROM workloads"), 0)
     return scenario.count / seconds
 
 

@@ -19,7 +19,7 @@ from tests.support.network.subscriber import retained
 from tests.support.servers import ControlPlane
 
 _SHAPES = ("a workload of one pod", "a workload of a quarter of the pods")  # By a pod's index, even or odd.
-_CRASH = (1, 2, 3)  # Versions of a pod: it exits, backs off and runs again.
+_CRASH = range(1, pods.CHANGES_PER_CRASH + 1)  # Versions of a pod.
 _CRASHES = 10
 _PAUSE_S = 0.2
 _PODS_IN_A_REPORT = 200

@@ -104,9 +104,7 @@ def _count(env: Environment, heartbeats: int, changes: int, release: str) -> Cou
 
 def _figures(counts: Counts, heartbeats: int, changes: int, release: str) -> Iterator[Figure]:
     def figure(what: str, value: float, bound: float | None = None, form: str = "{:,.0f} B") -> Figure:
-        if bound and release == NOW:
-            return at_most(what, value, bound, form, release)
-        return Figure(what, form.format(value), release)
+        return at_most(what, value, bound if release == NOW else None, form, release)
 
     for what, traffic, count, bound in (
         ("one change and its ack", counts.changes, changes, 600),

@@ -29,21 +29,23 @@ def _floods() -> dict[str, tuple[int, list[bytes]]]:
     }
 
 
-def _waits(env: Environment, per_second: int, payloads: list[bytes]) -> list[float]:
+def _waits(env: Environment, per_second: int, payloads: list[bytes]) -> tuple[list[float], float]:
+    """The quiet site's waits, and the messages a second that the broker took of the flood."""
     with env.broker() as broker, env.database("SQLite") as db, env.cloud(broker, db):
         with (
             connect_fleet(broker.url, ["quiet"]) as fleet,
-            flooding_at(per_second, broker.port, "noisy", payloads),
+            flooding_at(per_second, broker.port, "noisy", payloads) as sent,
         ):
-            waits, until = [], time.monotonic() + env.scaled(_FLOOD_S)
-            while time.monotonic() < until:
+            waits, started = [], time.monotonic()
+            while (seconds := time.monotonic() - started) < env.scaled(_FLOOD_S):
                 fleet.idle(_ASK_EVERY_S)
                 waits.append(fleet.heartbeat_all())
-        return waits
+        return waits, sent[0] / seconds
 
 
 def measure(env: Environment) -> Iterator[Figure]:
     for name, (per_second, payloads) in _floods().items():
-        waits, what = _waits(env, per_second, payloads), f"{per_second:,} {name} a second"
-        yield Figure(what, f"{statistics.median(waits):.2f} s", "median")
-        yield at_most(what, max(waits), 3, "{:.2f} s", "longest")
+        waits, sent = _waits(env, per_second, payloads)
+        yield Figure(name, f"{sent:,.0f}/s", "sent")
+        yield Figure(name, f"{statistics.median(waits):.2f} s", "median")
+        yield at_most(name, max(waits), 3, "{:.2f} s", "longest")

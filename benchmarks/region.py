@@ -37,7 +37,7 @@ from tests.support.receivers import Hook
 
 _COPIES, _FEW_COPIES = 199, 6  # Of the fifty sites, for 10,000 and 350 in all.
 _CHANGED_OFFLINE = 10  # How many of each site's pods restart during the outage.
-_ONE_RESTART, _TWO_RESTARTS = 3, 6  # The versions of a pod at which it runs again.
+_ONE_RESTART, _TWO_RESTARTS = pods.CHANGES_PER_CRASH, 2 * pods.CHANGES_PER_CRASH  # Versions of a pod.
 _SETTLE_S, _STEADY_S = 2, 12
 _RULES = f"expect: [{{workload: {pods.workload(0)}}}]"
 _ONLINE = "SELECT count(*) FROM nodes WHERE state = 'online'"

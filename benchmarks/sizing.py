@@ -6,13 +6,14 @@ from typing import NamedTuple
 from benchmarks.support.environment import EARLIER, NOW, Environment, expect_history, is_judged, scalar
 from benchmarks.support.figures import GB, Figure, at_most
 from benchmarks.support.fleet import connect_fleet, node_names, rounds
+from benchmarks.support.pods import CHANGES_PER_CRASH
 from podcourier.cloud.service import CloudSettings
 from podcourier.edge.uplink.delivery import DAY_S
 
 PODS_EACH = 30
 DAILY_CHANGES_PER_POD = 10
-_STEPS = 3  # A pod exits, backs off and runs again.
 _FLEETS = (100, 1000, 10_000, 100_000)
+_GROWING_TABLES = ("history_rows", "crash_rows", "workload_history_rows")
 _HISTORY_TARGET = 1200
 _FORM = "{:,.0f} B"
 _TABLES_SIZE = """SELECT CAST(coalesce(sum(pg_total_relation_size(relid)), 0) AS bigint)
@@ -35,16 +36,16 @@ def measure_bytes(env: Environment, release: str) -> Bytes:
         env.cloud(broker, db, "--no-feed", release=release),
         connect_fleet(broker.url, nodes) as fleet,
     ):
-        for version in range(1 + _STEPS):
+        sizes = []
+        for version in range(1 + CHANGES_PER_CRASH):
             fleet.deliver(rounds(nodes, PODS_EACH, range(version, version + 1)))
             fleet.idle_until(lambda: release == EARLIER or is_judged(db))
-        expect_history(db, count * (1 + _STEPS))
-        history, crashes, stretches, whole = (
-            scalar(db, _TABLES_SIZE.format(name))
-            for name in ("history_rows", "crash_rows", "workload_history_rows", "%")
-        )
-    changes, rest = count * (1 + _STEPS), whole - history - crashes - stretches
-    return Bytes(history / changes, crashes / changes, stretches / changes, rest / count)
+            sizes.append([scalar(db, _TABLES_SIZE.format(name)) for name in _GROWING_TABLES])
+        expect_history(db, count * (1 + CHANGES_PER_CRASH))
+        rest = scalar(db, _TABLES_SIZE.format("%")) - sum(sizes[-1])
+    # A pod's start is no change, so its rows are left out.
+    grown = (last - first for first, last in zip(sizes[0], sizes[-1], strict=True))
+    return Bytes(*(each / (count * CHANGES_PER_CRASH) for each in grown), rest / count)
 
 
 def _estimate(costs: Bytes, nodes: int) -> dict[str, str]:

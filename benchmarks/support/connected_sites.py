@@ -35,6 +35,7 @@ from podcourier_schemas import Ack, decode
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import DEFAULT_HEARTBEAT_S, KIB, MIB
 from tests.enroll.fleets import EnrolledFleet
+from tests.support.network.flood import packet
 
 _CONNECT, _PUBLISH, _SUBSCRIBE = 0x10, 0x30, 0x82
 _VERSION_AND_FLAGS = b"\x04\x06"  # MQTT 3.1.1, with a clean session and a will.
@@ -49,14 +50,6 @@ sslproto.SSLProtocol.max_size = 4 * KIB  # asyncio would fill 256 KiB for each c
 def _field(value: str | bytes) -> bytes:
     content = value.encode() if isinstance(value, str) else value
     return len(content).to_bytes(2) + content
-
-
-def _packet(kind: int, *parts: bytes) -> bytes:
-    header, left = [kind], sum(map(len, parts))
-    while left > 127:
-        header.append(left & 127 | 128)
-        left >>= 7
-    return b"".join([bytes([*header, left]), *parts])
 
 
 def allow_open_files(broker: EnrolledFleet, sites: int) -> None:
@@ -126,8 +119,10 @@ class Site:
             _field(broker.topics.down(self.node)),
         )
         header = _field("MQTT"), _VERSION_AND_FLAGS, keepalive_for(DEFAULT_HEARTBEAT_S).to_bytes(2)
-        login = _packet(_CONNECT, *header, _field(client_id("edge")), up, _field(self.delivery.bye(conn)))
-        subscription = _packet(_SUBSCRIBE, b"\x00\x01", down, b"\x00")
+        login = packet(
+            _CONNECT, b"".join([*header, _field(client_id("edge")), up, _field(self.delivery.bye(conn))])
+        )
+        subscription = packet(_SUBSCRIBE, b"\x00\x01" + down + b"\x00")
         async with asyncio.timeout(TCP_TIMEOUT_S):
             reader, writer = await asyncio.open_connection(broker.host, broker.port)
         try:
@@ -140,7 +135,7 @@ class Site:
                     if await reader.readexactly(len(answer)) != answer:
                         raise WrongResult(f"the broker refuses {self.node}")
             self.logins += 1
-            self._publish = lambda payload: writer.write(_packet(_PUBLISH, up, payload))
+            self._publish = lambda payload: writer.write(packet(_PUBLISH, up + payload))
             self.delivery.connected(conn, time.monotonic())
             self._send_if_due()
             splitter = Splitter(lambda _, payload, __: self._receive(payload))

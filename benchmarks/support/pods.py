@@ -18,11 +18,12 @@ from tests.support.programs import ROOT
 
 _STEADY = ("running", "readiness-passing", "sidecar-running", "qos-guaranteed", "running", "restarted-once")
 _CYCLE = ("exit-1-always", "crash-loop", "restarted-once")
+CHANGES_PER_CRASH = len(_CYCLE)
 _SERVICES = ("pos", "scale", "printer", "camera", "stock", "loyalty", "gateway", "cache", "signage", "sync")
 _NAMESPACES = ("retail", "vision", "platform")
 _HASH_LETTERS = bytes(b"bcdfghjklmnpqrstvwxz2456789"[byte % 27] for byte in range(256))
 _RESTARTS = 987_654  # A template's placeholder for the restart count, which must be a JSON number.
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _CONTAINER_ID = re.compile(r"(?<=containerd://)[0-9a-f]{64}")
 _STARTED = int(time.time()) - 6 * 3600
 
@@ -32,7 +33,7 @@ def _recorded(scenario: str) -> Json:
 
 
 def _with_placeholders(value: Json, time_field: str, id_fields: list[str]) -> Json:
-    text = _TIME.sub(time_field, orjson.dumps(value).decode())
+    text = TIME.sub(time_field, orjson.dumps(value).decode())
     text = _CONTAINER_ID.sub(lambda _: id_fields.pop(0) if len(id_fields) > 1 else id_fields[0], text)
     text = text.replace("localhost/busybox:lab", "%(image)s")
     return orjson.loads(re.sub("sha256:[0-9a-f]{64}", "%(image_id)s", text))
@@ -111,13 +112,13 @@ def _seen_at(index: int, version: int) -> int:
 
 
 def _render(node: str, index: int, version: int, second: int, as_record: bool) -> Json:
-    identity, run = _identity(node, index), version // len(_CYCLE)
-    stage = _CYCLE[(version - 1) % len(_CYCLE)] if version else None
+    identity, run = _identity(node, index), version // CHANGES_PER_CRASH
+    stage = _CYCLE[(version - 1) % CHANGES_PER_CRASH] if version else None
     values = identity | {
         "now": _time(second),
         "restarts": run,
         "run_id": _digest(f"{identity['uid']}/{run}").hex(),
-        "last_id": _digest(f"{identity['uid']}/{(version - 1) // len(_CYCLE)}").hex(),
+        "last_id": _digest(f"{identity['uid']}/{(version - 1) // CHANGES_PER_CRASH}").hex(),
     }
     return orjson.loads(_template(_STEADY[index % len(_STEADY)], stage, as_record) % values)
 

@@ -40,8 +40,6 @@ expect: [{workload: scale}]
 closed: [{nodes: kind=kiosk, time_zone: Europe/Oslo, from: '22:00', to: '06:00'}]
 """)
 _LOG = "loading 48,211 prices\nfatal: out of memory while indexing prices\n"
-_CHANGES_PER_CRASH = 3  # It exits, backs off and runs again.
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _DIGEST, _NEW_DIGEST = re.compile("@sha256:[0-9a-f]+"), f"@sha256:{'2' * 64}"
 _POS_IMAGE = re.compile(r"registry\.example\.com/shop/pos:[\d.]+")
 
@@ -65,7 +63,7 @@ class _Site(FakeSite):
     def _record(self, index: int, at: float) -> Json:
         """The pod's present version, dated `at`."""
         text = orjson.dumps(pods.record(self.node, index, self._versions[index])).decode()
-        text = _TIME.sub(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)), text)
+        text = pods.TIME.sub(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)), text)
         if self._is_rolled_out and index == 0:
             text = _DIGEST.sub(_NEW_DIGEST, _POS_IMAGE.sub(NEW_IMAGE, text))
         record: Json = orjson.loads(text) | {"At": round(at * 1000)}
@@ -91,11 +89,11 @@ class _Site(FakeSite):
             self.bye(at + MINUTE)
             self.report(now=at + (1 + self._number % 4) * HOUR)
         elif (days_ago + self._number) % 11 == 0:
-            self._crash(self._pods[days_ago % len(self._pods) :][:1], 3 * _CHANGES_PER_CRASH, at)
+            self._crash(self._pods[days_ago % len(self._pods) :][:1], 3 * pods.CHANGES_PER_CRASH, at)
 
     def pass_today(self, at: float) -> None:
         stays_down = self._number % 10 == 0
-        self._crash(self._pods[self._number % 20 :: 20], 4 * _CHANGES_PER_CRASH - stays_down, at)
+        self._crash(self._pods[self._number % 20 :: 20], 4 * pods.CHANGES_PER_CRASH - stays_down, at)
         at += HOUR
         if self._number == 1:
             self.bye(at)

@@ -1,6 +1,6 @@
 """Data that the database refuses costs one node its report. An outage fails the batch, and blames no node."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -18,13 +18,13 @@ def _execute(database, statement):
         connection.exec_driver_sql(statement)
 
 
-def _store(database, **records_by_node):
+def _store(database, meanwhile=nullcontext, **records_by_node):
     """Store one batch, and return the nodes that get an ack."""
     messages = [
         DecodedMessage.of(node, encode({"stream": "s", "after": 0, "records": records}))
         for node, records in records_by_node.items()
     ]
-    return [node for node, _ in Ingest(database).store(messages, 1000).acks]
+    return [node for node, _ in Ingest(database).store(messages, 1000, meanwhile).acks]
 
 
 @pytest.mark.parametrize("table", ["pod_rows", "history_rows"])
@@ -35,6 +35,25 @@ def test_a_report_that_breaks_a_constraint_is_rejected_and_its_batch_is_stored(d
     assert rows(database, "SELECT node FROM history ORDER BY node") == [("a",), ("c",)]
     [(node, reason)] = rows(database, "SELECT node, reason FROM rejects")
     assert node == "bad" and "the database refused" in reason and "unique" in reason.lower()
+
+
+def test_work_beside_a_write_ends_after_its_commit_or_rollback_and_before_the_next_write(database):
+    _execute(database, "CREATE UNIQUE INDEX one_of_each_name ON pod_rows (node, name)")
+    begun, stored_at_each_end = [], []
+
+    @contextmanager
+    def meanwhile():
+        assert len(begun) == len(stored_at_each_end)
+        begun.append(True)
+        try:
+            yield
+        finally:
+            stored_at_each_end.append(len(rows(database, "SELECT node FROM history")))
+
+    twins = [record("web", uid="u1"), record("web", uid="u2")]
+    assert _store(database, meanwhile, a=[record("web")], bad=twins, c=[record("web")]) == ["a", "c"]
+    # On SQLite it begins only at the commit, which the three refused writes never reach.
+    assert stored_at_each_end == ([1, 2] if database.is_sqlite else [0, 1, 1, 1, 2])
 
 
 def test_a_node_that_cannot_be_marked_offline_keeps_no_other_online(database):
