@@ -32,7 +32,7 @@ MIRRORS = f"/api/v1/namespaces/{DEFAULT_MIRROR_NAMESPACE}/pods"
 _BARE = "a bare client"
 _PODS_EACH = 50
 _IN_FLIGHT = 16
-_TURNS = 4
+_TURNS = 3
 _THERE_AND_BACK = (1, 0)  # Versions of a pod: it exits, and runs again.
 _IDLE_SHARE = 0.15  # Of a core. Renewing the Leases takes less.
 
@@ -64,8 +64,14 @@ def wait_until_forwarded(fleet: SimulatedFleet, db: str, nodes: list[str]) -> No
     fleet.idle_until(lambda: not scalar(db, query))
 
 
+async def _collect_garbage(plane: ControlPlane) -> None:
+    async with api_session(plane) as session:
+        await (await session.get("/debug/pprof/heap?gc=1")).read()
+
+
 def _timed(work: Callable[[], object], count: int, client: int, plane: ControlPlane) -> _Run:
     servers = [int((plane.folder / f"{name}.pid").read_text()) for name in ("apiserver", "etcd")]
+    asyncio.run(_collect_garbage(plane))  # Else one client would pay for what the others left.
     started = time.monotonic()
     ours, *theirs = cpu_per_item(work, count, [client, *servers])
     return _Run((time.monotonic() - started) / count, ours, sum(theirs))
