@@ -165,12 +165,8 @@ class Contents:
                 if (record["Namespace"], record["Name"]) == (pod.namespace, pod.name):
                     payload = orjson.dumps(record | {"health": health.health, "cause": health.cause})
                     topic = self._topics.pod(pod.node, pod.namespace, pod.name)
-                    messages.append(
-                        (
-                            pod.node,
-                            Message(topic, hash((digest, health)), payload, health.health != "unknown"),
-                        )
-                    )
+                    message = Message(topic, hash((digest, health)), payload, health.health != "unknown")
+                    messages.append((pod.node, message))
             yield messages
 
     def former_topics(self, node: str) -> set[str]:

@@ -18,7 +18,7 @@ from podcourier.cloud.ingest.nodes.state import CONFLICT_ERROR, NodeState, Verdi
 from podcourier.cloud.ingest.rows import StoredPod, history_row, pod_row, removal_row
 from podcourier.cloud.ingest.timing.changes import Timing, in_order_of_time, timing
 from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS
-from podcourier.cloud.store.changes import Parts, PodName
+from podcourier.cloud.store.changes import PodName
 from podcourier.cloud.store.schema.tables import POD_INDEXED_COLUMNS, HistoryRow, PodRow
 from podcourier_schemas import Report
 from podcourier_schemas.kubernetes import Json
@@ -101,9 +101,6 @@ class Batch:
                     row = pod_row(pod, pod.record, self.now)
                     (rest if _indexed_values(row) == _indexed_values(pod) else index_changed).append(row)
         return index_changed, rest
-
-    def parts(self, node: str) -> Parts:
-        return Parts(self.touched[node])
 
     def _accept(self, node: NodeState, report: Report, message: DecodedMessage) -> None:
         # In a report that overlaps what is stored, `latest` may be older than the stored pods.

@@ -18,7 +18,7 @@ from podcourier.cloud.ingest.nodes.state import NodeState
 from podcourier.cloud.ingest.rows import StoredPod
 from podcourier.cloud.ingest.timing.changes import needs_last_row
 from podcourier.cloud.store import bulk, rejects
-from podcourier.cloud.store.changes import Commit, Parts
+from podcourier.cloud.store.changes import Commit, Parts, PodName
 from podcourier.cloud.store.database import Database
 from podcourier.cloud.store.errors import DataRefused, StoreError, StoreUnavailable
 from podcourier.cloud.store.lists import in_chunks
@@ -135,7 +135,7 @@ class Ingest:
             _write(connection, batch)
             log_queries.write(connection, batch)
             stuck.name_own_faults(connection, batch.nodes.values())
-            changed, commits = self._save_nodes(connection, batch.nodes, versions, batch.parts)
+            changed, commits = self._save_nodes(connection, batch.nodes, versions, batch.touched)
             if self._database.is_sqlite:  # Its many statements each need the GIL, so only the commit is left.
                 until_committed.enter_context(meanwhile())
         encoded = [(message.node, encode(ack, message.ack_encoding)) for message, ack in acks if ack]
@@ -156,7 +156,7 @@ class Ingest:
                 node.expire(
                     listening_since, min(handled_through, waiting.get(node.node, handled_through)), now
                 )
-            changed, commits = self._save_nodes(connection, locked, versions, lambda _: Parts())
+            changed, commits = self._save_nodes(connection, locked, versions, touched={})
         return Outcome([], changed, commits=commits)
 
     def _save_nodes(
@@ -164,12 +164,13 @@ class Ingest:
         connection: Connection,
         locked: dict[str, NodeState],
         versions: dict[str, int],
-        parts: Callable[[str], Parts],
+        touched: Mapping[str, set[PodName]],
     ) -> tuple[list[NodeState], tuple[Commit, ...]]:
         node_queries.save(connection, list(locked.values()))
         changed = [node for name, node in locked.items() if node.version != versions[name]]
         commits = tuple(
-            Commit(each.node, versions[each.node], each.version, parts(each.node)) for each in changed
+            Commit(each.node, versions[each.node], each.version, Parts(touched.get(each.node, ())))
+            for each in changed
         )
         if self._in_group:
             notify_group(connection, commits)

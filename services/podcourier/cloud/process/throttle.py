@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from podcourier.cloud.process.stats import Stats
 
-_MAX_FACTOR = 50  # Five loops are throttled, so together they leave ingest nine tenths of the time.
+_MAX_FACTOR = 50  # A loop then works for about 2% of the time, unless `_MAX_PAUSE_S` ends its pause.
 _MAX_PAUSE_S = 4.0
 _POLL_S = 0.05
 

@@ -30,7 +30,7 @@ _FASTEST_POLL_S, _SLOWEST_POLL_S = 1.0, 60.0
 _ONCE_PATIENCE_S = 15.0
 
 
-class _Ended(NamedTuple):
+class _RefusedCertificate(NamedTuple):
     """The certificate that the broker last refused as expired or revoked, and its alert."""
 
     certificate: CertificateFile | None
@@ -47,7 +47,7 @@ class Upkeep:
         self._schedule = Schedule(heartbeat, random.Random())
         self._wake = asyncio.Event()
         self._has_link, self._least_patience = False, 0.0
-        self._ended: _Ended | None = None
+        self._refused: _RefusedCertificate | None = None
         self.channel: Channel | None = None  # The uplink's, while it is open.
         self._inputs: tuple[int | None, str | None] | None = None  # The invitation's ctime; the host name.
         self.node = node
@@ -65,13 +65,13 @@ class Upkeep:
     def note_link(self, is_up: bool) -> None:
         if is_up != self._has_link:
             self._has_link = is_up
-            self._ended = None if is_up else self._ended
+            self._refused = None if is_up else self._refused
             self._wake.set()
 
     def note_failure(self, login: Login) -> None:
         """Call this when a connection with this login has failed."""
         if (alert := login.broker.tls_alerts.last or "") in (EXPIRED, REVOKED):
-            self._ended = _Ended(login.certificate, alert)
+            self._refused = _RefusedCertificate(login.certificate, alert)
             self._wake.set()
 
     def note_ack(self, ack: Ack) -> None:
@@ -95,7 +95,7 @@ class Upkeep:
             self._wake.clear()
             due_in = await self._take_due_steps(renews)
             # The files are polled, which also notices a clock that was set.
-            is_waiting = self.login is None or self._ended
+            is_waiting = self.login is None or self._refused
             poll_in = 0 if is_waiting else min(self._heartbeat, _SLOWEST_POLL_S)
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(due_in, max(poll_in, _FASTEST_POLL_S))):
@@ -131,7 +131,7 @@ class Upkeep:
 
     def _situation(self, login: Login | None, candidate: Login | None, renews: bool) -> Situation:
         own = login.certificate if login and login.is_renewable else None
-        is_refused = login and self._ended and self._ended.certificate == login.certificate
+        is_refused = login and self._refused and self._refused.certificate == login.certificate
         has_ended = bool(login and is_refused and not self._uplink_if_expired(login))
         can_join = isinstance(self._identity, Invited) and self._identity.invitation_file is not None
         return Situation(
@@ -143,7 +143,7 @@ class Upkeep:
 
     def _uplink_if_expired(self, login: Login) -> Channel | None:
         """The broker accepts no new connection with an expired certificate, so its renewal uses the open one."""
-        return self.channel if self._has_link and self._ended == (login.certificate, EXPIRED) else None
+        return self.channel if self._has_link and self._refused == (login.certificate, EXPIRED) else None
 
     def _follow_invitation(self) -> None:
         """Another file or host name may end a refusal, and a joined site takes a new file's broker."""
@@ -156,7 +156,7 @@ class Upkeep:
         with suppress(PodcourierError):
             host_name = None if self.login else site.host_name()
         inputs, is_new_file = (changed_at, host_name), not self._inputs or self._inputs[0] != changed_at
-        if inputs != self._inputs and (self.login is None or self._ended):
+        if inputs != self._inputs and (self.login is None or self._refused):
             self._schedule.start_afresh()
         self._inputs = inputs
         if is_new_file and site.folder.was_admitted:
@@ -183,7 +183,7 @@ class Upkeep:
             async with connect_async(candidate.broker, "trial"):
                 pass
             site.adopt(candidate)
-            self._ended = None
+            self._refused = None
             did = (
                 f"joined as {candidate.node}" if self._schedule.site.must_join else "renewed the certificate"
             )

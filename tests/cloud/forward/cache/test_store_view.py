@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,7 +13,10 @@ from podcourier.cloud.store.changes import Changes, Commit
 from podcourier.cloud.store.watch import poll
 from tests.cloud.forward.plan.builders import node
 from tests.support.database_work import work_of
+from tests.support.python_work import lines_run
 from tests.support.samples.sites import FakeSite, record, removal
+
+_COUNTED = ("podcourier.cloud.forward", "podcourier.cloud.queries")
 
 
 class Following:
@@ -60,26 +62,6 @@ def following(database):
         yield Following(database, runner)
 
 
-def _lines_run(action):
-    """Of the forwarder and of the queries that it shares with the feed, on this thread."""
-    lines = 0
-
-    def trace(frame, *_):
-        nonlocal lines
-        if frame.f_globals["__name__"].startswith(("podcourier.cloud.forward", "podcourier.cloud.queries")):
-            lines += 1
-            return trace
-        return None
-
-    earlier = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        action()
-    finally:
-        sys.settrace(earlier)
-    return lines
-
-
 def _work_of_each_change(database, site, name):
     changes = {
         "a new pod": record(name),
@@ -90,7 +72,7 @@ def _work_of_each_change(database, site, name):
     work = {}
 
     def hear(kind):
-        work[kind, "Python"] = _lines_run(partial(view.hear, site.commits))
+        work[kind, "Python"] = lines_run(partial(view.hear, site.commits), *_COUNTED)
 
     with following(database) as view:
         view.take_queued()

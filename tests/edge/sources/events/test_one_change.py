@@ -1,7 +1,5 @@
 """An event costs the same at a large site as at a small one."""
 
-import itertools
-import sys
 import threading
 from contextlib import closing
 
@@ -13,24 +11,7 @@ from podcourier.edge.state.database import in_memory
 from podcourier.edge.state.outbox import Outbox
 from podcourier.edge.state.recorder import Recorder
 from tests.edge.sources.replayed_sites import replayed_cluster, replayed_docker
-
-
-def lines_run(work):
-    """Of podcourier's own code, on this thread."""
-    lines = itertools.count()
-
-    def trace(frame, *_):
-        if "/podcourier/edge/" in frame.f_code.co_filename:
-            next(lines)
-            return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return next(lines)
+from tests.support.python_work import lines_run
 
 
 def cost_of_a_restart(site):
@@ -56,7 +37,7 @@ def cost_of_a_restart(site):
         record()
         change()
         assert len(collector.take_captured(wait=60)) == 1
-        cost = lines_run(change)
+        cost = lines_run(change, "podcourier.edge")
         assert recorder._outbox.counters.held == site.recorded
         return cost
 
