@@ -51,18 +51,19 @@ class Fleet:
 
     def reads_everywhere(self, **expected):
         """These are all the workloads, and `updated` runs the new image."""
-        self.wait_for("SELECT workload, health FROM workloads ORDER BY 1", sorted(expected.items()))
+        # The old pod is up too, so the health counts only once the image is the new one.
         self.wait_for(
-            "SELECT images FROM workloads WHERE workload = 'updated'",
-            [(json.dumps([NEW_IMAGE]),)],
+            "SELECT workload, health FROM workloads "
+            f"WHERE workload != 'updated' OR images = '{json.dumps([NEW_IMAGE])}' ORDER BY 1",
+            sorted(expected.items()),
         )
         self.wait_for("SELECT health FROM nodes", [("degraded",)])
 
         def by_name(rows):
             return {row["workload"]: row["health"] for row in rows}
 
-        printed = json.loads(podcourier("get", "workloads", "--db", self.db, "-o", "json").stdout)
-        assert by_name(printed) == expected
+        command = ["get", "workloads", "--db", self.db, "-o", "json"]
+        wait_for_value(lambda: by_name(json.loads(podcourier(*command).stdout)), expected)
         wait_for_value(
             lambda: by_name(retained(self._broker.port, f"{TOPICS}/workloads/#").values()), expected
         )
