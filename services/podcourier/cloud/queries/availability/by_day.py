@@ -13,7 +13,7 @@ from sqlalchemy import BigInteger, Connection, case, cast, func, literal, select
 
 from podcourier.cloud.queries.availability.stretches import (
     COUNTS_AS,
-    Parts,
+    Stretches,
     Sums,
     seconds_between,
     stored_and_stale,
@@ -35,14 +35,16 @@ class _Group(NamedTuple):
     ends_ms: int
 
 
-def _groups(connection: Connection, parts: Parts, midnight: datetime) -> Iterator[_Group]:
+def _groups(connection: Connection, stretches: Stretches, midnight: datetime) -> Iterator[_Group]:
     start, end = (
         cast(func.round(seconds_between(literal(midnight, Timestamp), each) * 1000), BigInteger)
-        for each in (parts.start, parts.end)
+        for each in (stretches.start, stretches.end)
     )
     names = dict(enumerate(COUNTS_AS))
     index = case(*((COUNTS_AS[name], index) for index, name in names.items()))
-    chosen = select(index.label("column"), start.label("start"), end.label("end")).where(*parts.conditions)
+    chosen = select(index.label("column"), start.label("start"), end.label("end")).where(
+        *stretches.conditions
+    )
     # With an offset the subquery is not flattened, so SQLite parses each time once, and sorts only integers.
     part = chosen.offset(0).subquery().c
     key = (part.start // _DAY_MS).label("first_day"), (part.end // _DAY_MS).label("last_day"), part.column

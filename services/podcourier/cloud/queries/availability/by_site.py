@@ -35,9 +35,9 @@ def _sums(wanted: Filter, since: datetime, until: datetime, keys: Sequence[str],
     return union_all(
         *(
             select(*key, *more, *(seconds.label(name) for name, seconds in columns.items()))
-            .where(*parts.conditions)
+            .where(*stretches.conditions)
             .group_by(*key)
-            for parts, columns in ((stored, counted), (stale, moved | {"unknown_s": stale_length}))
+            for stretches, columns in ((stored, counted), (stale, moved | {"unknown_s": stale_length}))
         )
     ).subquery()
 

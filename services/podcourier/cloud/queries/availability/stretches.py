@@ -39,7 +39,7 @@ COUNTS_AS = {
 Sums = Sequence[Sequence[Any]]
 
 
-class Parts(NamedTuple):
+class Stretches(NamedTuple):
     """Some stretches, each cut to the time asked for."""
 
     conditions: list[Condition]
@@ -56,7 +56,7 @@ def _later(one: ColumnElement[Any], other: ColumnElement[Any]) -> ColumnElement[
     return case((one > other, one), else_=other)
 
 
-def stored_and_stale(wanted: Filter, since: datetime, until: datetime) -> tuple[Parts, Parts]:
+def stored_and_stale(wanted: Filter, since: datetime, until: datetime) -> tuple[Stretches, Stretches]:
     """The stretches as stored, and the parts of those that count as unknown instead.
 
     They are read apart so that the first, which are nearly all, need no join.
@@ -75,6 +75,6 @@ def stored_and_stale(wanted: Filter, since: datetime, until: datetime) -> tuple[
         _stretch.health != "unknown",
     ]
     return (
-        Parts(stored, _later(_stretch.since, start), cut_end),
-        Parts(stale, _later(_later(_stretch.since, start), _workload.since), cut_end),
+        Stretches(stored, _later(_stretch.since, start), cut_end),
+        Stretches(stale, _later(_later(_stretch.since, start), _workload.since), cut_end),
     )
