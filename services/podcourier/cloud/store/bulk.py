@@ -147,7 +147,10 @@ def rows_by_key(
     keys: Collection[tuple[str, ...]],
     key: tuple[str, ...] = ("node", "uid"),
 ) -> list[_Row]:
-    """One row for each key that exists. Where there are several, as in history, the newest."""
+    """One row for each key that exists. Where there are several, as in history, the newest.
+
+    Unlike `keyed.rows`, it can read a view.
+    """
     if _is_sqlite(connection):
         match = " AND ".join(f"{name} = json_extract(k.value, '$[{at}]')" for at, name in enumerate(key))
         if "id" in table.c:
