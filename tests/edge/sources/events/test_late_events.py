@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 
 import pytest
 
@@ -10,8 +11,9 @@ from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.sources.finding.specs import open_source
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import SourceError
+from podcourier_schemas.health.exits import STOPPED_ON_REQUEST
 from tests.edge.sources.runtimes import RecordedEngine
-from tests.edge.sources.samples import web_server
+from tests.edge.sources.samples import read, web_server
 from tests.support.programs import wait_until
 
 LAST_RUN = {"StartedAt": "2033-05-18T03:34:00Z", "FinishedAt": "2033-05-18T03:34:05Z", "ExitCode": 4}
@@ -71,3 +73,20 @@ def test_a_new_podman_container_does_not_hide_a_siblings_change_from_the_next_li
             list(source.follow(stop))
         [pod] = source.read().pods.values()
     assert 4 in [run.exit_code for run in pod.runtime.containers]
+
+
+def test_an_earlier_stop_is_no_crash_though_the_engine_is_slow_to_recall_it(socket_path):
+    engine = RecordedEngine("docker/exited-1")
+    [(container_id, (inspection, _))] = engine.inspections.items()
+    inspection["State"] |= LAST_RUN
+    engine.event = {"Action": "kill", "timeNano": (2 * 10**9 + 44) * 10**9, "Actor": {"ID": container_id}}
+
+    def answer(request):
+        if "/events" in request.path:
+            time.sleep(0.6)
+        engine(request)
+
+    with web_server(answer, socket_path):
+        [record] = read(f"docker:{socket_path}", timeout=60).records.values()
+    [container] = record["Status"]["containerStatuses"]
+    assert container["state"]["terminated"].get("message") == STOPPED_ON_REQUEST

@@ -18,7 +18,6 @@ from podcourier_schemas.records import BadRecord
 PODMAN_HEADER = "Libpod-Api-Version"
 _LIBPOD = "/v4.0.0/libpod"
 _LIBPOD_LIST = f"{_LIBPOD}/containers/json?all=1"
-_PAST_EVENTS_TIMEOUT_S = 0.5
 _NOT_AN_ENGINE = "its answer is not a list of containers. Check that this is Docker's or Podman's socket"
 
 
@@ -131,7 +130,7 @@ class EngineApi:
         return [parse_reply(line) for line in reply.lines(timeout)]
 
     def past_kills(self) -> list[Any]:
-        return self._past_events(_PAST_EVENTS_TIMEOUT_S, event=["kill", "oom"])
+        return self._past_events(self.timeout / 2, event=["kill", "oom"])
 
     def past_exits(self, container_id: str, timeout: float) -> list[Any]:
         return self._past_events(timeout, event=["die", "died"], container=[container_id])
