@@ -144,8 +144,7 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
         before = snapshots.until(lambda now: now.records and not now.error)
         caplog.clear()
         server.answer, asked = FAILURES[cause], len(server.requests)
-        during = snapshots.until(lambda now: now.error and len(server.requests) > asked + 2)
-        assert cause in during.error
+        during = snapshots.until(lambda now: cause in str(now.error) and len(server.requests) > asked + 2)
         assert during.records == before.records
 
         server.answer = lambda request: request.reply({"kind": "PodList", "items": None})
@@ -153,7 +152,9 @@ def test_a_failing_source_removes_nothing_is_logged_once_and_recovers(cause, cap
     # On a busy machine a read may also time out before or after the failure that the test makes.
     end = snapshots.index(after)
     start = max(at for at in range(end) if snapshots[at] == before)
-    healths = [EdgeHealth(source_error=each.error) for each in snapshots[start : end + 1]]
+    # A pause of this process makes a read that is about to time out look hung as well.
+    errors = [each.error for each in snapshots[start : end + 1] if "takes too long" not in str(each.error)]
+    healths = [EdgeHealth(source_error=error) for error in errors]
     for old, new in pairwise(healths):
         log_changes(old, new)
     assert caplog.text.count(cause) == 1

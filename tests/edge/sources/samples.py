@@ -86,8 +86,10 @@ class Snapshots(list):
 
     def until(self, condition):
         """The newest, once it meets the condition."""
-        wait_until(lambda: self and condition(self[-1]), what="a snapshot that meets the condition")
-        return self[-1]
+        [newest] = wait_until(
+            lambda: list(filter(condition, self[-1:])), what="a snapshot that meets the condition"
+        )
+        return newest
 
 
 @contextlib.contextmanager

@@ -211,9 +211,11 @@ def test_a_bad_file_hides_no_other_and_removes_nothing_until_it_is_mended(tmp_pa
         save(tmp_path / "a.json", '{"kind": "Po')
         (tmp_path / "c.json").unlink()
         save(tmp_path / "b.json", pod("b", "Failed"))
-        during = sightings.until(lambda now: words(now)["b"] == "Failed")
+        # One read may have the old a.json and the new b.json.
+        during = sightings.until(
+            lambda now: words(now)["b"] == "Failed" and "a.json: the JSON stops" in str(now.error)
+        )
         assert set(words(during)) == {"a", "b", "c"}
-        assert "a.json: the JSON stops" in during.error
 
         for path in list(tmp_path.iterdir()):
             path.unlink()
