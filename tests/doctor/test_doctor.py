@@ -7,6 +7,7 @@ import pytest
 from podcourier.cloud.store.database import open_store
 from podcourier.doctor.checks import CloudSetup, EdgeSetup, run_checks
 from podcourier.doctor.cloud import check_database
+from podcourier.doctor.probe import BrokerProbe
 from podcourier.doctor.site import check_sources, check_state
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.state.database import STATE_FILE, open_state
@@ -86,8 +87,10 @@ def test_a_broker_without_mqtt_5_or_shared_subscriptions(site, db, database):
         assert "shared subscriptions" in faults_of(broker, cloud=CloudSetup(db, None, True), timeout=1)["acl"]
 
 
-def test_a_cloud_with_a_sites_identity(fleet, db, database):
-    found = faults_of(fleet.start().broker("shop-1"), cloud=CloudSetup(db, None, False), timeout=1)
+def test_a_cloud_with_a_sites_identity(fleet, db, database, monkeypatch):
+    # Only the probe's wait is short, since it must run out. A TLS handshake may take longer.
+    monkeypatch.setattr("podcourier.doctor.checks.BrokerProbe", lambda broker, _: BrokerProbe(broker, 1))
+    found = faults_of(fleet.start().broker("shop-1"), cloud=CloudSetup(db, None, False))
     assert list(found) == ["acl"]
     assert "failed: This login cannot both write and read podcourier/v1/up/#" in found["acl"]
 

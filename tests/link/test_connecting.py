@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import resource
 import socket
 import ssl
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 import paho.mqtt.client
 import pytest
 
-from podcourier.link import async_client
+from podcourier.link import async_client, sync_client, transport
 from podcourier.link.async_client import connect_async
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import tls_context
@@ -88,13 +89,16 @@ def test_a_loss_that_nobody_waits_for_logs_nothing(mosquitto, caplog):
             mosquitto.kill()
             await asyncio.wait([client._disconnected])
 
+    gc.collect()  # What earlier tests left behind may log an error too.
+    caplog.clear()
     asyncio.run(outlive_the_broker())
     gc.collect()
     assert caplog.text == ""
 
 
 @pytest.mark.parametrize("limit", ["open files", "max_connections"])
-def test_a_broker_that_is_full_is_not_blamed_on_tls(limit, fleet, cleanup):
+def test_a_broker_that_is_full_is_not_blamed_on_tls(limit, fleet, cleanup, monkeypatch):
+    monkeypatch.setattr(transport, "_SHORTEST_WAIT_FOR_CLOSE_S", 60)  # A busy broker closes late.
     if limit == "max_connections":
         fleet.configure("\ncafile", "\nmax_connections 16\ncafile")
     fleet.start()
@@ -142,7 +146,8 @@ def test_only_a_link_that_gets_no_answers_is_pinged(tmp_path, cleanup, monkeypat
     assert [asyncio.run(pings_in_two_minutes(topic)) for topic in ("answered", "unanswered")] == [0, 1]
 
 
-def test_a_request_has_at_most_eight_filters_as_aws_requires(tmp_path, cleanup):
+def test_a_request_has_at_most_eight_filters_as_aws_requires(tmp_path, cleanup, monkeypatch):
+    monkeypatch.setattr(sync_client, "_RESEND_BARRIER_S", math.inf)  # A barrier is an UNSUBSCRIBE too.
     broker = Mosquitto(tmp_path, "allow_anonymous true\nlog_type all")
     cleanup.callback(broker.kill)
     topics, received = [f"topic/{number}" for number in range(20)], set()

@@ -7,12 +7,13 @@ import ssl
 import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from podcourier.enroll.fleet import revoke
 from podcourier.errors import PodcourierError
-from podcourier.link import async_client
+from podcourier.link import async_client, failures
 from podcourier.link.broker import Broker
 from podcourier.link.credentials import tls_context
 from podcourier.link.tls.alerts import REVOKED
@@ -40,8 +41,12 @@ def failure(broker, attempts=8):
     return text
 
 
-def today():
-    return f"This machine's clock says {datetime.now(UTC):%Y-%m-}"
+@pytest.fixture
+def today(monkeypatch):
+    """What a message says of the clock. The clock stands still, or midnight would change the message."""
+    now = datetime.now(UTC)
+    monkeypatch.setattr(failures, "datetime", SimpleNamespace(now=lambda _: now))
+    return f"This machine's clock says {now:%Y-%m-%d}"
 
 
 def test_a_closed_port():
@@ -90,15 +95,16 @@ def test_a_broker_under_another_name(fleet):
     ("holder", "whose"), [("broker", "the broker's certificate"), ("shop-1", "our certificate")]
 )
 @pytest.mark.parametrize(("starts", "fault"), [(-9 * DAY, "expired"), (DAY, "not yet valid")])
-def test_a_certificate_outside_its_dates_names_the_clock(fleet, holder, whose, starts, fault):
+def test_a_certificate_outside_its_dates_names_the_clock(fleet, today, holder, whose, starts, fault):
     fleet.set_dates(holder, starts, starts + 5 * DAY)
     text = failure(fleet.start().broker("shop-1"))
-    assert f": {whose}" in text and fault in text and today() in text
+    assert f": {whose}" in text and fault in text and today in text
 
 
-def test_an_expired_ca_is_not_blamed_on_the_broker(fleet):
+def test_an_expired_ca_is_not_blamed_on_the_broker(fleet, today):
     fleet.set_dates("ca", -9 * DAY, -DAY)
-    assert f"the CA certificate {fleet.ca} expired on" in failure(fleet.start().broker("shop-1"))
+    text = failure(fleet.start().broker("shop-1"))
+    assert f"the CA certificate {fleet.ca} expired on" in text and today in text
 
 
 def test_no_client_certificate(fleet):

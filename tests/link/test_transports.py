@@ -1,6 +1,7 @@
 """The real edge and the real cloud, over each kind of link."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -63,8 +64,8 @@ def test_pods_reach_the_store_and_the_feed(fleet, tmp_path, start, db, database,
     site = ["--node", "shop-1", "--source", source, "--state-dir", tmp_path / "state", "--encoding", "json"]
     edge = podcourier("edge", *site, "--once", "--timeout", "90s", *flags("shop-1"))
     assert rows(database, "SELECT node, count(*) FROM pods GROUP BY node") == [("shop-1", 400)]
-    fed = podcourier("tap", "--feed", "--count", 400, "-o", "json", *flags("cloud")[:-2]).stdout.splitlines()
-    assert sum("/pods/shop-1/" in json.loads(line)["topic"] for line in fed) > 390
+    tap = start("tap", "--feed", "-o", "json", *flags("cloud")[:-2])
+    wait_for_value(lambda: len(set(re.findall(r'/pods/shop-1/default/(web-\d+)"', tap.log))), 400)
     assert "warning" not in cloud.log
     for secret in ("horse", fleet.key("shop-1").read_text().splitlines()[1], "PRIVATE KEY"):
         assert secret not in cloud.log + edge.stderr + edge.stdout
@@ -121,4 +122,6 @@ def test_f14_a_certificate_goes_out_of_date_while_the_node_is_offline(
 
     fleet.process.send_signal(signal.SIGHUP)
     wait_for_value(lambda: rows(database, HISTORY), [("Running",), ("CrashLoopBackOff",)])
-    assert edge.running and edge.log.count(f"site.crt {fault}") == 1
+    # The message has the date in it, so midnight makes it a new one.
+    dates = re.findall(rf"site\.crt {fault}.*?clock says (\S+)", edge.log)
+    assert edge.running and len(dates) == len(set(dates)) > 0
