@@ -1,4 +1,6 @@
-"""A watch can lag behind the answers to the forwarder's own writes."""
+"""A watch can lag behind, or be ahead of, the answers to the forwarder's own writes."""
+
+import asyncio
 
 import pytest
 
@@ -17,9 +19,17 @@ def _mirror(version, **spec):
     return {"metadata": metadata, "spec": pod["spec"] | spec, "status": RECORD["Status"]}
 
 
+def _object(version):
+    return {"metadata": {"name": "shop", "uid": "its-uid", "resourceVersion": str(version)}}
+
+
+@pytest.fixture
+def cache(sqlite_database):
+    return SiteCache(ForwardSettings(None), sqlite_database, Stats(), 0)
+
+
 @pytest.mark.parametrize("edit", [{}, {"activeDeadlineSeconds": 5}])
-def test_an_edit_just_before_a_status_patch_is_noticed_though_the_answer_has_no_spec(sqlite_database, edit):
-    cache = SiteCache(ForwardSettings(None), sqlite_database, Stats(), 0)
+def test_an_edit_just_before_a_status_patch_is_noticed_though_the_answer_has_no_spec(cache, edit):
     view, site = ClusterView(cache), cache.site("shop")
     view.wrote_pod(site, POS, _mirror(1))
     view.wrote_pod(site, POS, {key: value for key, value in _mirror(3).items() if key != "spec"})
@@ -27,3 +37,30 @@ def test_an_edit_just_before_a_status_patch_is_noticed_though_the_answer_has_no_
         view._on_pod(_mirror(version, **edit), listed=False)
     assert site.api_pods[POS].version == 3
     assert (site.api_pods[POS].spec_hash is None) == bool(edit)
+
+
+@pytest.mark.parametrize("kind", ["node", "lease"])
+def test_an_answer_that_comes_after_the_deletion_brings_nothing_back(cache, kind):
+    """Else each later write would be a patch of what is gone, and it would never be created again."""
+    view, site = ClusterView(cache), cache.site("shop")
+    watch, wrote = getattr(view, f"{kind}s"), getattr(view, f"wrote_{kind}")
+
+    async def hear():
+        watch.on_update(_object(1), False)
+        watch.on_delete(_object(2))
+        wrote(site, _object(1))
+
+    asyncio.run(hear())
+    assert getattr(site, kind) is None
+
+
+def test_answers_count_again_for_a_node_that_lost_its_label_and_has_it_back(cache):
+    view, site = ClusterView(cache), cache.site("shop")
+
+    async def hear():
+        view.nodes.on_delete(_object(1))
+        view.nodes.on_update(_object(2), False)
+        view.wrote_node(site, _object(3))
+
+    asyncio.run(hear())
+    assert site.node.version == 3

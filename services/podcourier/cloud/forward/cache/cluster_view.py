@@ -37,18 +37,25 @@ class ClusterView:
 
     def wrote_pod(self, site: Site, full_name: str, answer: Json | None) -> None:
         """An `answer` of None means that the pod is gone."""
-        if answer is not None and answer["metadata"]["uid"] in self._just_deleted:
-            return  # The watch has already reported its deletion.
-        if answer is None or _is_newer(answer, site.api_pods.get(full_name)):
+        if answer is None or self._is_news(answer, site.api_pods.get(full_name)):
             self._put_pod(site, full_name, answer)
 
     def wrote_node(self, site: Site, answer: Json | None) -> None:
-        if answer is None or _is_newer(answer, site.node):
+        if answer is None or self._is_news(answer, site.node):
             self._put_node(site, answer)
 
     def wrote_lease(self, site: Site, answer: Json) -> None:
-        if _is_newer(answer, site.lease):
+        if self._is_news(answer, site.lease):
             self._put_lease(site, answer)
+
+    def _is_news(self, answer: Json, cached: ApiPod | ApiNode | ApiLease | None) -> bool:
+        """A watch can report an object's deletion before the answer to our write of it arrives."""
+        return answer["metadata"]["uid"] not in self._just_deleted and _is_newer(answer, cached)
+
+    def _note_deletion(self, item: Json) -> None:
+        self._just_deleted[item["metadata"]["uid"]] = None
+        if len(self._just_deleted) > _DELETIONS_REMEMBERED:
+            self._just_deleted.popitem(last=False)
 
     def _put_pod(self, site: Site, full_name: str, item: Json | None) -> None:
         before = site.api_pods.pop(full_name, None)
@@ -84,9 +91,7 @@ class ClusterView:
             self._queue_drifted(site, full_name)
 
     def _on_pod_delete(self, item: Json) -> None:
-        self._just_deleted[item["metadata"]["uid"]] = None
-        if len(self._just_deleted) > _DELETIONS_REMEMBERED:
-            self._just_deleted.popitem(last=False)
+        self._note_deletion(item)
         site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
         if (cached := site.api_pods.get(full_name)) and cached.uid == item["metadata"]["uid"]:
             self._put_pod(site, full_name, None)
@@ -107,12 +112,14 @@ class ClusterView:
             site.node_error = None
 
     def _on_node(self, item: Json, listed: bool) -> None:
+        self._just_deleted.pop(item["metadata"]["uid"], None)  # The watch reports a lost label as a deletion.
         site = self._cache.site(item["metadata"]["name"])
         if _is_newer(item, site.node, listed):
             self._put_node(site, item)
             self._cache.node_queue.add_after((site.name, "Node"), _DRIFT_PAUSE_S)
 
     def _on_node_delete(self, item: Json) -> None:
+        self._note_deletion(item)
         site = self._cache.site(item["metadata"]["name"])
         if site.node and site.node.uid == item["metadata"]["uid"]:
             self._put_node(site, None)
@@ -137,6 +144,7 @@ class ClusterView:
                 self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
     def _on_lease_delete(self, item: Json) -> None:
+        self._note_deletion(item)
         site = self._cache.site(item["metadata"]["name"])
         if site.lease and site.lease.uid == item["metadata"]["uid"]:
             self._put_lease(site, None)
