@@ -1,5 +1,6 @@
 """Whom the log server answers, and what its flags refuse."""
 
+import os
 import socket
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -70,6 +71,20 @@ def test_a_renewed_certificate_is_used_and_a_damaged_one_is_not(store, pem, capl
         path.write_text("")
         assert ssl.get_server_certificate(("127.0.0.1", kubelet.port)) in renewed
     assert "keeps the certificates that it has" in caplog.text
+
+
+def test_a_certificate_that_was_read_half_written_is_read_again_though_its_time_is_the_same(
+    store, pem, monkeypatch
+):
+    """On many file systems, writes within a few milliseconds get one time."""
+    path, renewed = pem("server"), pem("renewed").read_text()
+    # A status that is rebuilt from its tuple has None for each time in nanoseconds.
+    monkeypatch.setattr(type(path), "stat", lambda each, **_: os.stat_result(os.stat(each)))
+    with log_server(store, cert_file=path) as kubelet:
+        for text in ("", renewed):
+            path.write_text(text)
+            served = ssl.get_server_certificate(("127.0.0.1", kubelet.port))
+    assert served in renewed
 
 
 @pytest.mark.parametrize("name", ["cert_file", "client_ca_file"])

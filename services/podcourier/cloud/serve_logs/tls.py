@@ -62,14 +62,14 @@ class ServerTls:
         self._loaded = self._versions()
         self._context = _context(settings)
 
-    def _versions(self) -> list[tuple[int, int]]:
+    def _versions(self) -> list[tuple[int, int, int]]:
         versions = []
         for path in filter(
             None, (self._settings.cert_file, self._settings.key_file, self._settings.client_ca_file)
         ):
             with suppress(OSError):  # Loading says what is wrong with the file.
                 status = path.stat()
-                versions.append((status.st_ino, status.st_ctime_ns))
+                versions.append((status.st_ino, status.st_ctime_ns, status.st_size))
         return versions
 
     def context(self) -> ssl.SSLContext:
