@@ -54,6 +54,8 @@ def test_a_store_that_is_dropped_under_a_running_cloud_costs_no_manual_step(
 
     if "://" in db:
         with psycopg.connect(db) as connection:
+            # The drop can deadlock with the cloud. Postgres then fails whichever of them checks for that first.
+            connection.execute("SET deadlock_timeout = '10min'")
             connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     else:
         for suffix in ("-wal", "-shm", ""):

@@ -81,7 +81,8 @@ def test_a_server_that_refuses_every_write_gets_a_pause(rig, start_behind):
     site.report(*(record(f"pos-{n}") for n in range(200)))
     start_behind(refuse_pods)
     wait_until(lambda: refused_at and refused_at[-1] - refused_at[0] >= 2)
-    assert len(refused_at) < 50
+    # Requests come in waves a second apart, and this thread may look only after the third.
+    assert sum(at < refused_at[0] + 2 for at in refused_at) < 50
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_server_that_refuses_every_write_gets_a_pause(rig, start_behind):
     [
         ("DELETE", "/pods/", "remove the pod"),
         ("PATCH", "/pods/", "write the pod"),
-        ("POST", "/leases", "Lease"),
+        ("POST", "/leases", "write the Lease"),
     ],
 )
 def test_every_counted_error_is_in_the_log(rig, cluster, start_behind, caplog, method, part, logged):
@@ -100,7 +101,8 @@ def test_every_counted_error_is_in_the_log(rig, cluster, start_behind, caplog, m
     if method == "DELETE":
         site.report(removal("pos"))
     wait_until(lambda: rig.stats.forward_errors >= 3)
-    lines = [line for line in caplog.messages if logged in line]
+    # An error that lasts a few seconds also gets a line of another kind, which says that forwarding is held up.
+    lines = [line for line in caplog.messages if f"The forwarder cannot {logged}" in line]
     assert len(lines) == 1 and "the balancer refuses" in lines[0]
 
 
