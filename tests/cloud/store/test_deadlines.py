@@ -18,6 +18,7 @@ from podcourier.cloud.store.schema import tables
 from tests.support.network.relay import Relay
 from tests.support.programs import wait_until
 from tests.support.samples.sites import FakeSite, record, rows
+from tests.support.scripted import ask
 
 _SHORT = Deadlines(silence=0.5, lock=0.1, sqlite_lock=0.1, work=0.2)
 _Setting = namedtuple("_Setting", "name value")
@@ -137,7 +138,7 @@ def test_a_writer_that_freezes_at_any_point_of_an_insert_loses_its_locks(postgre
         return wait(connection, *arguments, **keywords)
 
     with closing(Database(db, deadlines=Deadlines(idle_in_transaction=0.2))) as database:
-        while not rows(database, "SELECT 1 FROM settings WHERE name = 'a'"):
+        while not ask(db, "SELECT 1 FROM settings WHERE name = 'a'"):
             exchanges = itertools.count()
             with suppress(StoreUnavailable), database.writing() as connection, monkeypatch.context() as patch:
                 patch.setattr(TimedConnection, "wait", freeze_once)

@@ -105,8 +105,8 @@ def test_a_late_outage_is_told_and_what_it_inhibits_outlasts_it(send, alertmanag
     outage = incident("node-offline", "shop-7", started=60, ended=2, late=True)
     send(outage, incident(node="shop-7", started=50, ended=40, offline=True), occasion="return")
     wait_until(lambda: told(pager, "shop-7", "firing"))
+    (inhibited,) = wait_until(lambda: alertmanager.alerts("--inhibited", "node=shop-7"))
     (firing,) = alertmanager.alerts("node=shop-7")
-    (inhibited,) = alertmanager.alerts("--inhibited", "node=shop-7")
     assert inhibited["endsAt"] > firing["endsAt"]
 
 
