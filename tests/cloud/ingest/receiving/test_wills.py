@@ -33,3 +33,13 @@ def test_wills_from_a_broker_that_stopped_or_froze_are_marked_though_they_are_re
     wills.confirm(20, now=20)
     released = wills.sift([_arrives("b", 10.1, bye=True), _arrives("c", 19, bye=True)])
     assert [will.broker_stopped for will in released] == [True, True, False]
+
+
+def test_wills_from_a_waking_broker_are_marked_though_the_cloud_was_held_up_meanwhile():
+    wills = HeldWills()
+    wills.note_frozen_broker(10)
+    wills.confirm(7, now=14)
+    wills.confirm(7, now=18)
+    wills.confirm(20, now=20)
+    released = wills.sift([_arrives("a", 13.9, bye=True), _arrives("b", 17, bye=True)])
+    assert [will.broker_stopped for will in released] == [True, False]

@@ -16,15 +16,17 @@ _WAKING_S = 1.0  # A broker that was frozen takes a moment to find the connectio
 class HeldWills:
     def __init__(self) -> None:
         self._held: dict[str, DecodedMessage] = {}
-        self._broker_alive_at = self._broker_lost_at = -math.inf
+        self._broker_alive_at = self._broker_lost_at = self._frozen_at = -math.inf
 
     def confirm(self, barrier_sent_at: float, now: float) -> None:
         """The broker has answered a request that was sent at this time."""
         self._broker_alive_at = barrier_sent_at
+        if barrier_sent_at < self._frozen_at:  # It has woken since we last looked, which may be long ago.
+            self._broker_lost_at, self._frozen_at = now + _WAKING_S, -math.inf
         self._broker_lost_at = min(self._broker_lost_at, now + _WAKING_S)  # Our clock may have been set back.
 
     def note_frozen_broker(self, now: float) -> None:
-        self._broker_lost_at = now + _WAKING_S
+        self._broker_lost_at, self._frozen_at = now + _WAKING_S, now
 
     def lose_broker(self, now: float) -> None:
         self._broker_lost_at = now
