@@ -7,9 +7,11 @@ import time
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
+from podcourier.cloud.ingest.timing.timeline import TOLERANCE_MS
 from podcourier_schemas.times import format_precise_time, parse_time
 from tests.support.network.relay import Relay
 from tests.support.programs import PODCOURIER, find_program, podcourier, wait_for_value, wait_until
@@ -34,6 +36,33 @@ def after_a_boot(tmp_path):
     if subprocess.run([*command(), "true"]).returncode:
         pytest.skip("this machine allows no time namespace")
     return lambda: [*command(), *PODCOURIER]
+
+
+class _Bounds(NamedTuple):
+    """Of a time or a duration. They are measured, since any step can take long on a busy machine."""
+
+    least: float
+    most: float
+
+    def __sub__(self, other):
+        return _Bounds(self.least - other.most, self.most - other.least)
+
+
+def _at(moment):
+    return _Bounds(moment, moment)
+
+
+def _since(moment):
+    return _Bounds(moment, time.time())
+
+
+def _within(bounds, slack=0):
+    return pytest.approx(sum(bounds) / 2, abs=(bounds.most - bounds.least) / 2 + slack)
+
+
+def _near(bounds):
+    """The cloud knows a site's clock only to within its tolerance."""
+    return _within(bounds, slack=TOLERANCE_MS / 1000 + 0.5)
 
 
 def _text(moment):
@@ -68,11 +97,6 @@ def _availability(db, since, until):
     return {row["node"]: (row["up_s"], row["down_s"], row["unknown_s"]) for row in rows}
 
 
-def _near(moment):
-    """The cloud knows of a silent fault only that it came after the last heartbeat."""
-    return pytest.approx(moment, abs=HEARTBEAT + 0.5)
-
-
 def _all_heard_after(db, moment):
     wait_until(lambda: all(at > moment for _, at in _timed(db, "SELECT node, last_seen FROM nodes")))
 
@@ -90,7 +114,7 @@ def test_each_outage_has_its_true_start_and_kind_and_availability_is_true(
     def change(name, runs):
         changed_at = _set_till(sites[name], runs)
         wait_for_value(sites[name].recorded, sites[name].present())
-        return changed_at
+        return _since(changed_at)
 
     start_cloud(store)
     for site in sites.values():
@@ -101,20 +125,22 @@ def test_each_outage_has_its_true_start_and_kind_and_availability_is_true(
     _all_heard_after(store, began := time.time())
 
     links["link"].stall()
-    link_lost = time.time()
     links["power"].stall()
     edges["power"].kill()
-    power_lost = time.time()
-    agent_lost = time.time()
+    stopped_at = time.time()
     edges["agent"].stop()
-    crashed_offline, crashed_unseen = change("link", runs=False), _set_till(sites["agent"], runs=False)
+    wait_for_value(lambda: ask(store, "SELECT state FROM nodes WHERE node = 'agent'"), [("offline",)])
+    # A silent fault is dated by the last heartbeat, which is stored before the later goodbye.
+    agent_lost, fell_silent = _since(stopped_at), _since(began)
+    crashed_offline, crashed_unseen = change("link", runs=False), _at(_set_till(sites["agent"], runs=False))
     wait_until(lambda: len(_outages(store)) == 3)
 
     mended_offline = change("link", runs=True)
     links["link"].restore()
     links["power"].restore()
-    booted = _set_till(sites["power"], runs=True)
+    till_started_at = _set_till(sites["power"], runs=True)
     run("power", program=after_a_boot())
+    booted = _since(till_started_at)
     run("agent")
     for site in sites.values():
         site.converges(store)
@@ -123,17 +149,17 @@ def test_each_outage_has_its_true_start_and_kind_and_availability_is_true(
     save(shift, 0)
 
     mosquitto.process.stop()
-    crashed_unheard = change("nothing", runs=False)
     wait_for_value(lambda: ask(store, "SELECT DISTINCT state, stale FROM nodes"), [("online", True)])
+    crashed_unheard = change("nothing", runs=False)
     mended_unheard = change("nothing", runs=True)
     mosquitto.start()
     sites["nothing"].converges(store)
     _all_heard_after(store, ended := time.time())
 
     assert _outages(store) == [
-        ("agent", _near(agent_lost), "agent"),
-        ("link", _near(link_lost), "link"),
-        ("power", _near(power_lost), "power"),
+        ("agent", _within(agent_lost), "agent"),
+        ("link", _within(fell_silent), "link"),
+        ("power", _within(fell_silent), "power"),
     ]
     assert _timed(store, "SELECT node, booted_at FROM nodes WHERE node = 'power'") == [
         ("power", _near(booted))
@@ -154,9 +180,10 @@ def test_each_outage_has_its_true_start_and_kind_and_availability_is_true(
         "agent": mended - crashed_unseen,
         "link": mended_offline - crashed_offline,
         "nothing": mended_unheard - crashed_unheard,
-        "power": booted - power_lost,
+        "power": booted - fell_silent,
     }
-    truth = {name: (_near(ended - began - down), _near(down), _near(0)) for name, down in down_for.items()}
+    period = _at(ended - began)
+    truth = {name: (_near(period - down), _near(down), _near(_at(0))) for name, down in down_for.items()}
     wait_for_value(lambda: _availability(store, began, ended), truth)
 
 
