@@ -21,7 +21,7 @@ def test_a_change_is_judged_and_new_rules_need_no_restart(start_cloud, start_edg
 
     rules.write_text("expect: [{workload: till}]\n")
     wait_for_value(lambda: _workloads(db), {"till": "missing", "printer": "up", "debug": "up"})
-    assert ask(db, "SELECT health FROM nodes") == [("degraded",)]
+    wait_for_value(lambda: ask(db, "SELECT health FROM nodes"), [("degraded",)])
 
 
 def test_a_bad_rules_file_shows_as_failing_while_the_last_good_one_still_applies(

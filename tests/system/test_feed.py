@@ -7,19 +7,25 @@ from datetime import datetime
 from tests.support.network.subscriber import ROOT, fed_pods, retained
 from tests.support.programs import podcourier, wait_for_value
 from tests.support.samples.sites import pod
-from tests.support.scripted import ask
+from tests.support.scripted import SAFE_HEARTBEAT, ask
 
 
 def kinds_retained(mosquitto):
     return Counter(topic.split("/")[2] for topic in retained(mosquitto.port, f"{ROOT}/#"))
 
 
+def wait_until_fed_as_offline(mosquitto, site):
+    """A node's own topic is published after its others."""
+    node = f"{ROOT}/nodes/{site.node}"
+    wait_for_value(lambda: retained(mosquitto.port, node).get(node, {}).get("state"), "offline")
+
+
 def test_a_pod_is_retained_until_it_goes_and_then_its_topic_is_emptied(
     db, site, mosquitto, start_edge, start_cloud, subscribe
 ):
     live = subscribe(f"{ROOT}/pods/#")
-    start_edge(site)
     start_cloud(db)
+    start_edge(site, heartbeat=SAFE_HEARTBEAT)
     site.play("till", "old")
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
     site.play(remove=["old"])
@@ -39,8 +45,7 @@ def test_a_broker_that_lost_everything_is_filled_again_with_no_site_online(
     start_cloud(store)
     site.change("till", "scale")
     podcourier(*site.edge_arguments(mosquitto.url), "--once")
-    node = f"{ROOT}/nodes/{site.node}"
-    wait_for_value(lambda: retained(mosquitto.port, node).get(node, {}).get("state"), "offline")
+    wait_until_fed_as_offline(mosquitto, site)
     wait_for_value(lambda: kinds_retained(mosquitto), {"nodes": 1, "pods": 2, "workloads": 2})
     before = retained(mosquitto.port, f"{ROOT}/#")
 
@@ -51,12 +56,14 @@ def test_a_broker_that_lost_everything_is_filled_again_with_no_site_online(
 
 def test_a_new_cloud_publishes_only_what_the_broker_has_wrong(store, site, mosquitto, start_cloud, subscribe):
     def deliver():
-        podcourier(*site.edge_arguments(mosquitto.url), "--once")
+        podcourier(*site.edge_arguments(mosquitto.url, SAFE_HEARTBEAT), "--once")
+        wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
 
     cloud = start_cloud(store)
     site.change("till", "scale", "old")
     deliver()
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
+    wait_until_fed_as_offline(mosquitto, site)
     cloud.stop()
     live = subscribe(f"{ROOT}/pods/#")
     cloud = start_cloud(store, "--no-feed")
@@ -113,7 +120,7 @@ def test_health_and_labels_reach_the_feed_as_sql_has_them(
     live = subscribe(f"{ROOT}/nodes/#", f"{ROOT}/workloads/#", f"{ROOT}/pods/#")
     start_cloud(db)
     site.change("till", "old")
-    edge = start_edge(site)
+    edge = start_edge(site, heartbeat=SAFE_HEARTBEAT)
     wait_for_value(lambda: shown("health"), [("healthy",), ("up",), ("up",)])
     podcourier("label", site.node, "region=north", "--db", db)
     wait_for_value(lambda: shown("labels")[:2], [({"region": "north"},)] * 2)

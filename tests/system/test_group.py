@@ -13,7 +13,7 @@ from tests.support.network.relay import Relay
 from tests.support.network.subscriber import ROOT, fed_pods
 from tests.support.programs import wait_for_value, wait_until
 from tests.support.samples.sites import record
-from tests.support.scripted import ScriptedSite, ask
+from tests.support.scripted import SAFE_HEARTBEAT, ScriptedSite, ask
 from tests.support.web import Client
 
 
@@ -119,8 +119,12 @@ def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, mosquitto
     with psycopg.connect(db) as holder:  # Its lock keeps the member at a known statement.
         holder.execute("LOCK history_rows IN SHARE MODE")
         report(1)
+        # The member's check of the store waits for this lock too, but holds no row.
+        inserting = "datname = current_database() AND query LIKE 'INSERT INTO history_rows%'"
         wait_until(
-            lambda: ask(db, "SELECT pid FROM pg_locks WHERE NOT granted AND mode = 'RowExclusiveLock'")
+            lambda: ask(
+                db, f"SELECT pid FROM pg_stat_activity WHERE {inserting} AND wait_event_type = 'Lock'"
+            )
         )
         frozen.send_signal(signal.SIGSTOP)
     other = start_cloud(db, "--group", "main", "--no-feed")
@@ -128,7 +132,7 @@ def test_a_member_that_freezes_in_a_transaction_holds_up_no_report(db, mosquitto
     for after in range(1, 5):
         report(after)
         is_stored(after + 1)
-    assert "ended the transaction of a silent member" in other.log
+    other.wait_for_log("ended the transaction of a silent member")
 
     frozen.send_signal(signal.SIGCONT)
     other.wait_for_log("takes only its share again")
@@ -164,7 +168,7 @@ def test_a_broker_that_grants_share_and_delivers_nothing_is_named(db, site, star
         members = [start_cloud(db, "--group", "main", via=broker) for _ in range(2)]
         for member in members:
             assert f"{broker.url} delivers nothing on a shared subscription" in member.log
-        start_edge(site, via=broker)
+        start_edge(site, via=broker, heartbeat=SAFE_HEARTBEAT)
         for _ in range(3):
             site.play("till")
             site.arrives_whole(db)

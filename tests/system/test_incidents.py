@@ -1,7 +1,7 @@
 """Incidents in a running cloud, with no receiver."""
 
 from tests.support.programs import wait_for_value
-from tests.support.scripted import ScriptedSite, ask
+from tests.support.scripted import SAFE_HEARTBEAT, ScriptedSite, ask
 
 _INCIDENTS = "SELECT kind, coalesce(workload, node), ended_at IS NOT NULL FROM incidents ORDER BY id"
 
@@ -15,7 +15,7 @@ def test_a_pod_the_broker_and_a_site_fail_in_turn(start, mosquitto, sqlite_datab
 
     start("cloud", "--broker", mosquitto.url, "--db", store, "--alert-after", "1s")
     site.change("till")
-    edge = start(*site.edge_arguments(mosquitto.url))
+    edge = start(*site.edge_arguments(mosquitto.url, SAFE_HEARTBEAT))
     wait_for_value(lambda: ask(store, "SELECT health FROM workloads"), [("up",)])
     site.change("till", conditions=[{"type": "Ready", "status": "False"}])
     wait_for("workload-down", "till", False)
@@ -26,11 +26,12 @@ def test_a_pod_the_broker_and_a_site_fail_in_turn(start, mosquitto, sqlite_datab
     wait_for("cloud", "broker", False)
     mosquitto.start()
     wait_for("cloud", "broker", True)
+    wait_for_value(lambda: site.status()["link"], "online")
     wait_for_value(lambda: ask(store, "SELECT health FROM nodes"), [("healthy",)])
 
     edge.stop()
     wait_for("node-offline", "shop", False)
-    start(*site.edge_arguments(mosquitto.url))
+    start(*site.edge_arguments(mosquitto.url, SAFE_HEARTBEAT))
     wait_for("node-offline", "shop", True)
     assert ask(store, "SELECT cause FROM incidents WHERE kind = 'node-offline'") == [
         ("its agent was stopped",)

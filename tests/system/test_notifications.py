@@ -11,7 +11,7 @@ from podcourier.cloud.store.schema.declaring import metadata
 from tests.support.network.subscriber import retained
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.receivers import Answer, Hook
-from tests.support.scripted import ask
+from tests.support.scripted import SAFE_HEARTBEAT, ask
 from tests.support.servers import Postgres
 from tests.support.web import Client
 
@@ -63,8 +63,8 @@ def test_kills_a_failing_receiver_and_a_dead_broker_lose_nothing(
         clouds.append(start_cloud(store, *flags, *QUICK, env=variables))
 
     site.change("till")
-    start_edge(site)
     restart()
+    start_edge(site, heartbeat=SAFE_HEARTBEAT)
     site.converges(store)
     failing.answer = Answer(503, {"Retry-After": 1})
     steady.answering.clear()
@@ -115,8 +115,8 @@ def test_a_group_tells_once_through_the_kill_of_its_leader_and_of_postgres_and_t
         return start_cloud(db, "--group", "main", *notify, *QUICK, *flags)
 
     site.change("till")
-    start_edge(site)
     leader = join(switches[0], "--http", web.address)
+    start_edge(site, heartbeat=SAFE_HEARTBEAT)
     wait_until(lambda: web.metrics().get("leading notifier"))
     members = [join(switch) for switch in switches[1:]]
     site.converges(db)

@@ -32,7 +32,7 @@ def test_a_node_that_goes_silent_with_no_will_is_offline_after_three_heartbeats(
     start_cloud(db)
     subscribe().publish(f"{ROOT}/up/script", {"stream": "s", "after": 0, "node": {"heartbeat": 0.3}})
     wait_for_value(
-        lambda: ask(db, "SELECT state, reason FROM node_history ORDER BY since"),
+        lambda: ask(db, "SELECT state, reason FROM node_history ORDER BY since, until IS NULL"),
         [("online", "reporting"), ("offline", "3 heartbeats missed")],
     )
 

@@ -27,7 +27,7 @@ from tests.support.programs import (
 from tests.support.releases import RELEASES, installed_release
 from tests.support.samples.crashes import crashed, log_of
 from tests.support.samples.sites import record
-from tests.support.scripted import ScriptedSite, ask
+from tests.support.scripted import SAFE_HEARTBEAT, ScriptedSite, ask
 
 pytestmark = pytest.mark.timeout(600)  # The first test also installs the release.
 
@@ -77,7 +77,7 @@ def test_every_change_arrives_once_through_an_outage(
     edge_program, cloud_program = (old, PODCOURIER) if older_side == "edge" else (PODCOURIER, old)
     start_cloud(store, program=cloud_program)
     site.change("till", "printer")
-    edge = start_edge(site, via=relay, program=edge_program)
+    edge = start_edge(site, via=relay, heartbeat=SAFE_HEARTBEAT, program=edge_program)
     site.arrives_whole(store)
 
     relay.cut()
@@ -135,7 +135,7 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(
 ):
     cloud = start_cloud(db, program=old)
     site.change("till", "printer")
-    edge = start_edge(site, via=relay, program=old)
+    edge = start_edge(site, via=relay, heartbeat=SAFE_HEARTBEAT, program=old)
     site.arrives_whole(db)
     wait_for_value(lambda: site.status()["backlog"], 0)
     mosquitto.publish("podcourier/v1/up/shop-2", b"not a report")
@@ -154,7 +154,7 @@ def test_a_store_and_a_state_with_a_backlog_open_whole(
     assert has_all_of(stored, views(PODCOURIER, db))
     assert has_all_of(status, as_json(PODCOURIER, "status", "--state-dir", site.state_dir))
 
-    start_edge(site)
+    start_edge(site, heartbeat=SAFE_HEARTBEAT)
     site.arrives_whole(db)
     site.play("scale")
     site.arrives_whole(db)

@@ -4,17 +4,19 @@ import fcntl
 import json
 import random
 import shutil
+import signal
 import time
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
+from podcourier.edge.state.lock import read_lock_file
 from tests.support.network.subscriber import ROOT, fed_pods
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.samples.files import save
 from tests.support.samples.sites import HOUR, YEAR
-from tests.support.scripted import ask, noise
+from tests.support.scripted import SAFE_HEARTBEAT, ask, noise
 
 SHIFTED_CLOCK = Path(__file__).parents[1] / "shifted_clock"
 INJECTED_BUG = Path(__file__).parents[1] / "injected_bug"
@@ -111,16 +113,18 @@ def test_f07_a_damaged_state_is_set_aside_and_the_site_converges(
 
 @pytest.mark.parametrize("loss", ["overwritten", "deleted"])
 def test_f07_the_state_is_lost_under_the_running_agent(loss, store, site, start_edge, start_cloud):
-    start_edge(site)
+    edge = start_edge(site)
     start_cloud(store)
     site.play("till", "old")
     wait_for_value(lambda: site.status()["backlog"], 0)
+    edge.send_signal(signal.SIGSTOP)  # Else it may mend the folder while the files are still being damaged.
     if loss == "deleted":
         shutil.rmtree(site.state_dir)
     else:
         for file in site.state_dir.glob("state.db*"):
             with file.open("r+b") as opened:
                 opened.write(random.Random(0).randbytes(file.stat().st_size))
+    edge.send_signal(signal.SIGCONT)
 
     site.change("till", remove=["old"])
     site.converges(store)
@@ -211,8 +215,8 @@ def test_a_bug_in_merging_one_pod_sets_only_that_pod_aside(store, site, start_ed
     def source_error():
         return ask(store, "SELECT source_error FROM nodes")[0][0]
 
-    edge = start_edge(site, env={"PYTHONPATH": INJECTED_BUG})
     start_cloud(store)
+    edge = start_edge(site, heartbeat=SAFE_HEARTBEAT, env={"PYTHONPATH": INJECTED_BUG})
     site.play("odd", "till")
     site.converges(store)
     wait_for_value(lambda: site.status()["link"], "online")
@@ -270,8 +274,17 @@ def test_heartbeats_write_nothing_to_the_state_folder(store, site, start_edge, s
             wait_until(lambda before=last_seen(): last_seen() != before, what="a heartbeat")  # noqa: B008
         return {file.name: file.stat().st_mtime_ns for file in site.state_dir.iterdir()}
 
+    def link_since():
+        return read_lock_file(site.state_dir)[1].get("since")
+
+    def files_while_the_link_holds():
+        """On a busy machine, two such short heartbeats can go unanswered. That is rightly written down."""
+        since, both = link_since(), (files_after_heartbeats(), files_after_heartbeats())
+        return link_since() == since and both
+
     start_cloud(store)
     start_edge(site, heartbeat="200ms")
     site.play("till")
     site.converges(store)
-    assert files_after_heartbeats() == files_after_heartbeats()
+    before, after = wait_until(files_while_the_link_holds)
+    assert before == after

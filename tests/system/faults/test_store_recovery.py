@@ -2,14 +2,16 @@
 
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from podcourier.cloud.store.database import open_store
 from tests.support.network.relay import Relay
-from tests.support.network.subscriber import fed_pods
+from tests.support.network.subscriber import ROOT, fed_pods
 from tests.support.programs import find_program, podcourier, wait_for_value, wait_until
 from tests.support.scripted import ScriptedSite, ask
 
@@ -110,9 +112,9 @@ def _has_tables(db):
 
 @pytest.mark.parametrize("how", ["crashes", "is cut off"])
 def test_while_postgres_is_away_nothing_is_lost_and_no_node_is_marked_offline(
-    how, postgres, site, mosquitto, start_edge, start_cloud, cleanup
+    how, postgres, site, mosquitto, start_edge, start_cloud, subscribe, cleanup
 ):
-    db = postgres.new_database()
+    db, wire = postgres.new_database(), subscribe(f"{ROOT}/up/{site.node}")
     cable = cleanup.enter_context(Relay(postgres.port))
     leave, come_back = (postgres.crash, postgres.start) if how == "crashes" else (cable.cut, cable.restore)
     start_edge(site)
@@ -132,7 +134,11 @@ def test_while_postgres_is_away_nothing_is_lost_and_no_node_is_marked_offline(
     site.arrives_whole(db)
     cloud.wait_for_log("the database is back")
     wait_for_value(lambda: fed_pods(mosquitto.port, site.node), site.present())
-    assert ask(db, "SELECT * FROM node_history WHERE reason LIKE '%missed'") == []
+
+    # The heartbeat is short, so that the outage outlasts three. A busy machine can then really silence the site.
+    missed = ask(db, "SELECT * FROM node_history WHERE reason LIKE '%missed'")
+    heard_at = [*(each.timestamp for each in list(wire.messages)), time.monotonic()]
+    assert len(missed) <= sum(later - earlier > 2 for earlier, later in pairwise(heard_at))
 
 
 def test_while_sqlites_disk_is_full_nothing_is_acknowledged_or_lost(

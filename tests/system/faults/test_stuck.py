@@ -8,6 +8,8 @@ from tests.support.scripted import ask, noise
 from tests.support.web import Client
 
 NODE = "SELECT health, stale FROM nodes"
+# After a pause, the cloud may first say so on its own evidence, which names no report.
+STUCK = "The site is stuck: its heartbeats reach the cloud, and its changes do not. A report of"
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,7 @@ def test_both_ends_say_so_until_the_limit_is_lifted(
     site.play("till", message=noise(4000))
 
     for process in (edge, cloud):
-        process.wait_for_log("The site is stuck")
+        process.wait_for_log(STUCK)
     wait_for_value(lambda: ask(store, NODE), [("stuck", True)])
     assert "Stuck:   The site is stuck" in podcourier("status", "--state-dir", site.state_dir).stdout
     assert "The site is stuck" in list(check_state(site.state_dir))[-1].detail
@@ -38,4 +40,4 @@ def test_both_ends_say_so_until_the_limit_is_lifted(
     wait_for_value(lambda: ask(store, NODE), [("healthy", False)])
     edge.wait_for_log("changes reach the cloud again")
     cloud.wait_for_log("its changes arrive again")
-    assert edge.log.count("The site is stuck") == cloud.log.count("The site is stuck") == 1
+    assert edge.log.count(STUCK) == cloud.log.count(STUCK) == 1
