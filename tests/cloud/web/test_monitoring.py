@@ -178,8 +178,11 @@ def test_a_real_prometheus_raises_the_alerts_and_fills_each_panel(troubled, data
         }
         wait_for_value(alerts, expected)
         wait_for_value(lambda: [each for each in QUERIES if not query(each.replace("$node", ".*"))], [])
-        of_one_site = [query(each.replace("$node", "shop-005")) for each in QUERIES if "$node" in each]
-        assert {labels.get("node") for answer in of_one_site for labels in answer} == {None, "shop-005"}
+        # A scrape that takes over its second fails, and Prometheus has no series until the next.
+        of_one_site = [each.replace("$node", "shop-005") for each in QUERIES if "$node" in each]
+        wait_for_value(
+            lambda: {labels.get("node") for each in of_one_site for labels in query(each)}, {None, "shop-005"}
+        )
     finally:
         server.kill()
 
