@@ -76,10 +76,12 @@ def stack(started):
     return started[0]
 
 
-def test_with_no_setup_it_shows_pods_at_once(started):
-    stack, printed = started
+def test_with_no_setup_it_shows_pods(stack):
+    _, get_pods, _ = STEPS["Start"][0].splitlines()
+    # An edge is healthy before it has delivered, so `up --wait` can return a moment before the pods are stored.
+    wait_for_value(lambda: stack.query(SAMPLE_PODS), SAMPLES)
+    printed = stack.shell(get_pods)
     assert all(re.search(rf"{name} .* {status}", printed) for name, status in SAMPLES), printed
-    assert stack.query(SAMPLE_PODS) == SAMPLES
 
     health = {
         name: each["State"].get("Health", {}).get("Status") for name, each in stack.containers().items()
