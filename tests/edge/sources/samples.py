@@ -122,11 +122,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.server.answer(self)
 
     def reply(self, body, status=200, length=None):
+        """In one write, so that the client needs the same number of reads each time."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(length or len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(
+            f"HTTP/1.0 {status} \r\nContent-Length: {length or len(body)}\r\n\r\n".encode() + body
+        )
 
     def log_message(self, *_):
         pass
