@@ -21,7 +21,7 @@ from tests.support.samples.sites import pod
 
 _LONG_AGO_S = 3600
 # For a test that counts outages or changes of the link: a pause of a busy machine misses no such heartbeat.
-SAFE_HEARTBEAT = "10s"
+SAFE_HEARTBEAT = "5s"
 
 
 def ask(db, query):

@@ -269,22 +269,30 @@ def test_heartbeats_write_nothing_to_the_state_folder(store, site, start_edge, s
     def last_seen():
         return ask(store, "SELECT last_seen FROM nodes")
 
-    def files_after_heartbeats():
-        for _ in range(8):
-            wait_until(lambda before=last_seen(): last_seen() != before, what="a heartbeat")  # noqa: B008
+    def wait_for_a_heartbeat():
+        before = last_seen()
+        wait_until(lambda: last_seen() != before, what="a heartbeat")
+
+    def files():
         return {file.name: file.stat().st_mtime_ns for file in site.state_dir.iterdir()}
 
     def link_since():
         return read_lock_file(site.state_dir)[1].get("since")
 
-    def files_while_the_link_holds():
-        """On a busy machine, two such short heartbeats can go unanswered. That is rightly written down."""
-        since, both = link_since(), (files_after_heartbeats(), files_after_heartbeats())
-        return link_since() == since and both
+    def files_around_a_heartbeat():
+        """False if the link's state changed, as it does in a pause of a busy machine. That is written down."""
+        since, before = link_since(), files()
+        wait_for_a_heartbeat()
+        after = files()
+        return link_since() == since and (before, after)
 
     start_cloud(store)
     start_edge(site, heartbeat="200ms")
     site.play("till")
     site.converges(store)
-    before, after = wait_until(files_while_the_link_holds)
-    assert before == after
+    wait_for_value(lambda: site.status()["backlog"], 0)
+    for _ in range(8):
+        wait_for_a_heartbeat()
+    for _ in range(8):
+        before, after = wait_until(files_around_a_heartbeat)
+        assert before == after
