@@ -46,6 +46,7 @@ from podcourier.tasks import run_unless_stopped
 log = logging.getLogger(__name__)
 
 _WAIT_FOR_POSTGRES_S = 5.0
+_SIGNAL_CHECK_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -170,4 +171,6 @@ def run_cloud(settings: CloudSettings, stop: threading.Event) -> None:
             supervisor.start("ping", ping.run)
         for job, work in jobs.items():
             supervisor.start(f"{job} lock", while_leading(database, job, work, stats))
-        stop.wait()
+        # A signal that another thread receives is handled only once this one wakes.
+        while not stop.wait(_SIGNAL_CHECK_S):
+            pass

@@ -1,5 +1,6 @@
 """A mistake gets one line with its cause and its cure, and SIGTERM ends either side cleanly."""
 
+import os
 import signal
 import socket
 import sqlite3
@@ -131,6 +132,17 @@ def test_a_signal_ends_both_sides_and_the_edge_says_goodbye(number, site, store,
     wait_for_value(lambda: ask(store, "SELECT state FROM nodes"), [("offline",)])
     assert stops_cleanly(cloud, number)
     assert "warning" not in cloud.log
+
+
+def test_sigterm_ends_both_sides_whichever_thread_receives_it(site, store, start_edge, start_cloud):
+    """Any thread may get a signal that was sent to a paused process. Linux prefers the one whose id is given."""
+    both = [start_edge(site, heartbeat="1h"), start_cloud(store)]
+    site.play("till")
+    wait_for_value(lambda: ask(store, "SELECT health FROM workloads"), [("up",)])
+    for process in both:
+        _, oldest, *_ = os.listdir(f"/proc/{process.pid}/task")
+        os.kill(int(oldest), signal.SIGTERM)
+        assert process.popen.wait(_PROMPTLY_S) == 0
 
 
 @pytest.mark.parametrize("scheme", ["mqtt", "mqtts"])
