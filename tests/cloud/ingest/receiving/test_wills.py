@@ -36,10 +36,23 @@ def test_wills_from_a_broker_that_stopped_or_froze_are_marked_though_they_are_re
 
 
 def test_wills_from_a_waking_broker_are_marked_though_the_cloud_was_held_up_meanwhile():
+    """The cloud is held up before it reads the broker's first answer, and again after it."""
     wills = HeldWills()
     wills.note_frozen_broker(10)
     wills.confirm(7, now=14)
-    wills.confirm(7, now=18)
+    wills.confirm(14.1, now=14.2)
+    assert wills.sift([_arrives("a", 17, bye=True)]) == []
+    wills.confirm(16.9, now=17.1)
+    wills.confirm(16.9, now=18)
     wills.confirm(20, now=20)
-    released = wills.sift([_arrives("a", 13.9, bye=True), _arrives("b", 17, bye=True)])
-    assert [will.broker_stopped for will in released] == [True, False]
+    released = wills.sift([_arrives("b", 13.9, bye=True), _arrives("c", 17.5, bye=True)])
+    assert [will.broker_stopped for will in released] == [True, True, False]
+
+
+def test_a_clock_that_is_set_back_while_the_broker_wakes_excuses_no_later_will():
+    wills = HeldWills()
+    wills.note_frozen_broker(1000)
+    wills.confirm(997, now=1001)
+    for now in (10, 11, 12, 13):
+        wills.confirm(now, now=now)
+    assert [will.broker_stopped for will in wills.sift([_arrives("a", 12.5, bye=True)])] == [False]
