@@ -39,28 +39,47 @@ def test_an_edit_just_before_a_status_patch_is_noticed_though_the_answer_has_no_
     assert (site.api_pods[POS].spec_hash is None) == bool(edit)
 
 
+@pytest.mark.parametrize(
+    "delete",
+    [lambda watch: watch.on_delete(_object(2)), lambda watch: watch.prune(set())],
+    ids=["event", "list"],
+)
 @pytest.mark.parametrize("kind", ["node", "lease"])
-def test_an_answer_that_comes_after_the_deletion_brings_nothing_back(cache, kind):
+def test_an_answer_that_comes_after_the_deletion_brings_nothing_back(cache, kind, delete):
     """Else each later write would be a patch of what is gone, and it would never be created again."""
     view, site = ClusterView(cache), cache.site("shop")
     watch, wrote = getattr(view, f"{kind}s"), getattr(view, f"wrote_{kind}")
 
     async def hear():
         watch.on_update(_object(1), False)
-        watch.on_delete(_object(2))
+        delete(watch)
         wrote(site, _object(1))
 
     asyncio.run(hear())
     assert getattr(site, kind) is None
 
 
-def test_answers_count_again_for_a_node_that_lost_its_label_and_has_it_back(cache):
+@pytest.mark.parametrize("kind", ["node", "lease"])
+def test_answers_count_again_for_what_was_created_while_a_list_was_read(cache, kind):
     view, site = ClusterView(cache), cache.site("shop")
+    watch, wrote = getattr(view, f"{kind}s"), getattr(view, f"wrote_{kind}")
 
     async def hear():
-        view.nodes.on_delete(_object(1))
-        view.nodes.on_update(_object(2), False)
-        view.wrote_node(site, _object(3))
+        wrote(site, _object(1))
+        watch.prune(set())
+        watch.on_update(_object(1), False)
+        wrote(site, _object(2))
 
     asyncio.run(hear())
-    assert site.node.version == 3
+    assert getattr(site, kind).version == 2
+
+
+def test_answers_for_a_pod_that_a_list_lacks_count_only_once_the_watch_shows_it(cache):
+    view, site = ClusterView(cache), cache.site("shop")
+    view.wrote_pod(site, POS, _mirror(1))
+    view.pods.prune(set())
+    view.wrote_pod(site, POS, _mirror(2))
+    assert POS not in site.api_pods
+    view.pods.on_update(_mirror(2), False)
+    view.wrote_pod(site, POS, _mirror(3))
+    assert site.api_pods[POS].version == 3

@@ -52,10 +52,14 @@ class ClusterView:
         """A watch can report an object's deletion before the answer to our write of it arrives."""
         return answer["metadata"]["uid"] not in self._just_deleted and _is_newer(answer, cached)
 
-    def _note_deletion(self, item: Json) -> None:
-        self._just_deleted[item["metadata"]["uid"]] = None
+    def _note_deletion(self, uid: str) -> None:
+        self._just_deleted[uid] = None
         if len(self._just_deleted) > _DELETIONS_REMEMBERED:
             self._just_deleted.popitem(last=False)
+
+    def _note_presence(self, item: Json) -> None:
+        """A list lacks what is created while it is read, and a watch reports a lost label as a deletion."""
+        self._just_deleted.pop(item["metadata"]["uid"], None)
 
     def _put_pod(self, site: Site, full_name: str, item: Json | None) -> None:
         before = site.api_pods.pop(full_name, None)
@@ -81,6 +85,7 @@ class ClusterView:
             self._cache.pod_queue.add_after((site.name, full_name), _DRIFT_PAUSE_S)
 
     def _on_pod(self, item: Json, listed: bool) -> None:
+        self._note_presence(item)
         site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
         cached, uid = site.api_pods.get(full_name), item["metadata"]["uid"]
         if _is_newer(item, cached, listed):
@@ -91,7 +96,7 @@ class ClusterView:
             self._queue_drifted(site, full_name)
 
     def _on_pod_delete(self, item: Json) -> None:
-        self._note_deletion(item)
+        self._note_deletion(item["metadata"]["uid"])
         site, full_name = self._cache.site(item["spec"]["nodeName"]), names.full_name(item)
         if (cached := site.api_pods.get(full_name)) and cached.uid == item["metadata"]["uid"]:
             self._put_pod(site, full_name, None)
@@ -100,6 +105,7 @@ class ClusterView:
     def _prune_pods(self, uids: set[str]) -> None:
         for site in self._cache.sites.values():
             for full_name in [name for name, pod in site.api_pods.items() if pod.uid not in uids]:
+                self._note_deletion(site.api_pods[full_name].uid)
                 self._put_pod(site, full_name, None)
 
     def _put_node(self, site: Site, item: Json | None) -> None:
@@ -112,14 +118,14 @@ class ClusterView:
             site.node_error = None
 
     def _on_node(self, item: Json, listed: bool) -> None:
-        self._just_deleted.pop(item["metadata"]["uid"], None)  # The watch reports a lost label as a deletion.
+        self._note_presence(item)
         site = self._cache.site(item["metadata"]["name"])
         if _is_newer(item, site.node, listed):
             self._put_node(site, item)
             self._cache.node_queue.add_after((site.name, "Node"), _DRIFT_PAUSE_S)
 
     def _on_node_delete(self, item: Json) -> None:
-        self._note_deletion(item)
+        self._note_deletion(item["metadata"]["uid"])
         site = self._cache.site(item["metadata"]["name"])
         if site.node and site.node.uid == item["metadata"]["uid"]:
             self._put_node(site, None)
@@ -127,6 +133,7 @@ class ClusterView:
     def _prune_nodes(self, uids: set[str]) -> None:
         for site in self._cache.sites.values():
             if site.node and site.node.uid not in uids:
+                self._note_deletion(site.node.uid)
                 self._put_node(site, None)
 
     def _put_lease(self, site: Site, item: Json | None) -> None:
@@ -137,6 +144,7 @@ class ClusterView:
                 site.lease_changed_at = time.monotonic()
 
     def _on_lease(self, item: Json, listed: bool) -> None:
+        self._note_presence(item)
         site = self._cache.site(item["metadata"]["name"])
         if _is_newer(item, site.lease, listed):
             self._put_lease(site, item)
@@ -144,7 +152,7 @@ class ClusterView:
                 self._cache.lease_queue.add_after((site.name, "Lease"), _DRIFT_PAUSE_S)
 
     def _on_lease_delete(self, item: Json) -> None:
-        self._note_deletion(item)
+        self._note_deletion(item["metadata"]["uid"])
         site = self._cache.site(item["metadata"]["name"])
         if site.lease and site.lease.uid == item["metadata"]["uid"]:
             self._put_lease(site, None)
@@ -154,4 +162,5 @@ class ClusterView:
         for site in self._cache.sites.values():
             site.lease_changed_at = time.monotonic()  # No kubelet could renew while the server was down.
             if site.lease and site.lease.uid not in uids:
+                self._note_deletion(site.lease.uid)
                 self._put_lease(site, None)
