@@ -4,7 +4,7 @@ import logging
 import os
 import ssl
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from podcourier.cloud.serve_logs.settings import LogServerSettings
+from podcourier.file_version import FileVersion, file_version
 from podcourier.link.credentials import BadCredentials, load_authorities, load_certificate, new_context
 from podcourier.logs import FaultLog
 from podcourier_schemas.times import EPOCH
@@ -62,15 +63,9 @@ class ServerTls:
         self._loaded = self._versions()
         self._context = _context(settings)
 
-    def _versions(self) -> list[tuple[int, int, int]]:
-        versions = []
-        for path in filter(
-            None, (self._settings.cert_file, self._settings.key_file, self._settings.client_ca_file)
-        ):
-            with suppress(OSError):  # Loading says what is wrong with the file.
-                status = path.stat()
-                versions.append((status.st_ino, status.st_ctime_ns, status.st_size))
-        return versions
+    def _versions(self) -> list[FileVersion | None]:
+        paths = self._settings.cert_file, self._settings.key_file, self._settings.client_ca_file
+        return [file_version(path) for path in paths if path]
 
     def context(self) -> ssl.SSLContext:
         with self._lock:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import random
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from podcourier.edge.identity.login import Login
 from podcourier.edge.identity.requests import Channel, NoAnswer, Refused, ask_to_join, ask_to_renew
 from podcourier.edge.identity.schedule import Life, Schedule, Situation, Step
 from podcourier.errors import PodcourierError
+from podcourier.file_version import FileVersion, file_version
 from podcourier.link.async_client import connect_async
 from podcourier.link.credentials import BadCredentials
 from podcourier.link.failures import LinkDown
@@ -49,7 +49,7 @@ class Upkeep:
         self._has_link, self._least_patience = False, 0.0
         self._refused: _RefusedCertificate | None = None
         self.channel: Channel | None = None  # The uplink's, while it is open.
-        self._inputs: tuple[int | None, str | None] | None = None  # The invitation's ctime; the host name.
+        self._inputs: tuple[FileVersion | None, str | None] | None = None  # The invitation; the host name.
         self.node = node
         self.login = identity.login()
         self.problem: str | None = None
@@ -150,12 +150,10 @@ class Upkeep:
         site = self._identity
         if isinstance(site, Enrolled) or site.invitation_file is None:
             return
-        changed_at = host_name = None
-        with suppress(OSError):
-            changed_at = os.stat(site.invitation_file).st_ctime_ns
+        version, host_name = file_version(site.invitation_file), None
         with suppress(PodcourierError):
             host_name = None if self.login else site.host_name()
-        inputs, is_new_file = (changed_at, host_name), not self._inputs or self._inputs[0] != changed_at
+        inputs, is_new_file = (version, host_name), not self._inputs or self._inputs[0] != version
         if inputs != self._inputs and (self.login is None or self._refused):
             self._schedule.start_afresh()
         self._inputs = inputs

@@ -16,6 +16,7 @@ from podcourier.edge.sources.formats.documents import read_pods
 from podcourier.edge.sources.settings import SourceSettings
 from podcourier.edge.sources.source import Reading, Source, SourceError, field
 from podcourier.errors import UsageError
+from podcourier.file_version import FileVersion, file_version
 from podcourier.link.credentials import read_password, tls_context
 from podcourier_schemas.limits import PODS_PER_NODE
 
@@ -35,7 +36,7 @@ class _FileLogin:
 
     def __init__(self, url: SplitResult, settings: SourceSettings) -> None:
         self._url, self._settings = url, settings
-        self._tls: tuple[list[int], ssl.SSLContext] | None = None
+        self._tls: tuple[list[FileVersion | None], ssl.SSLContext] | None = None
 
     def headers(self) -> dict[str, str]:
         if self._url.username is not None:
@@ -50,11 +51,9 @@ class _FileLogin:
 
     def ssl_context(self) -> ssl.SSLContext:
         files = self._settings.ca_file, self._settings.cert_file, self._settings.key_file
-        ctimes = []
-        with contextlib.suppress(OSError):  # tls_context reports which file is missing.
-            ctimes = [file.stat().st_ctime_ns for file in files if file]
-        if self._tls is None or self._tls[0] != ctimes:
-            self._tls = ctimes, tls_context(*files)
+        versions = [file_version(file) for file in files if file]
+        if self._tls is None or self._tls[0] != versions:
+            self._tls = versions, tls_context(*files)
         return self._tls[1]
 
 
