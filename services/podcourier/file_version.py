@@ -6,7 +6,7 @@ FileVersion = tuple[int, int, int]
 
 
 def file_version(path: Path) -> FileVersion | None:
-    """None if the file cannot be reached. The size counts, as writes within a few milliseconds may get one time."""
+    """None if the file cannot be reached. It includes the size, since two quick writes can share a timestamp."""
     try:
         status = path.stat()
     except OSError:

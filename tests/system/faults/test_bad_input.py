@@ -12,7 +12,6 @@ from tests.support.network.ports import free_port
 from tests.support.network.relay import Relay
 from tests.support.programs import podcourier, wait_for_value, wait_until
 from tests.support.scripted import ask
-from tests.support.servers import Mosquitto
 
 # Under the time-outs that a process would otherwise sit out, and ample on a busy machine.
 _PROMPTLY_S = 13
@@ -109,11 +108,11 @@ def test_status_names_a_folder_that_holds_no_state_or_a_damaged_one(tmp_path):
     assert "damaged" in complaint("status", "--state-dir", tmp_path, exit_code=1)
 
 
-def test_an_unusable_broker_is_named_once_and_waited_for(tmp_path, site, store, start, start_edge, cleanup):
+def test_an_unusable_broker_is_named_once_and_waited_for(
+    broker_with, site, store, start, start_edge, cleanup
+):
     """It refuses the login. The words for a closed connection would depend on how soon it is closed."""
-    broker = Mosquitto(tmp_path, "allow_anonymous false")
-    cleanup.callback(broker.kill)
-    relay = cleanup.enter_context(Relay(broker.port))
+    relay = cleanup.enter_context(Relay(broker_with("allow_anonymous false").port))
     both = [start_edge(site, via=relay), start("cloud", "--broker", relay.url, "--db", store)]
     for process in both:
         process.wait_for_log(f"No link to the broker at {relay.url}")

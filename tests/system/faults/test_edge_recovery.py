@@ -280,7 +280,7 @@ def test_heartbeats_write_nothing_to_the_state_folder(store, site, start_edge, s
         return read_lock_file(site.state_dir)[1].get("since")
 
     def files_around_a_heartbeat():
-        """False if the link's state changed, as it does in a pause of a busy machine. That is written down."""
+        """False if a stall changed the link's state, which the edge rightly writes to its lock file."""
         since, before = link_since(), files()
         wait_for_a_heartbeat()
         after = files()

@@ -8,7 +8,7 @@ from tests.support.scripted import ask, noise
 from tests.support.web import Client
 
 NODE = "SELECT health, stale FROM nodes"
-# After a pause, the cloud may first say so on its own evidence, which names no report.
+# After a stall, the cloud may first log a shorter form of this line, which names no report.
 STUCK = "The site is stuck: its heartbeats reach the cloud, and its changes do not. A report of"
 
 

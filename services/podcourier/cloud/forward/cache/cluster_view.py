@@ -37,18 +37,18 @@ class ClusterView:
 
     def wrote_pod(self, site: Site, full_name: str, answer: Json | None) -> None:
         """An `answer` of None means that the pod is gone."""
-        if answer is None or self._is_news(answer, site.api_pods.get(full_name)):
+        if answer is None or self._should_cache(answer, site.api_pods.get(full_name)):
             self._put_pod(site, full_name, answer)
 
     def wrote_node(self, site: Site, answer: Json | None) -> None:
-        if answer is None or self._is_news(answer, site.node):
+        if answer is None or self._should_cache(answer, site.node):
             self._put_node(site, answer)
 
     def wrote_lease(self, site: Site, answer: Json) -> None:
-        if self._is_news(answer, site.lease):
+        if self._should_cache(answer, site.lease):
             self._put_lease(site, answer)
 
-    def _is_news(self, answer: Json, cached: ApiPod | ApiNode | ApiLease | None) -> bool:
+    def _should_cache(self, answer: Json, cached: ApiPod | ApiNode | ApiLease | None) -> bool:
         """A watch can report an object's deletion before the answer to our write of it arrives."""
         return answer["metadata"]["uid"] not in self._just_deleted and _is_newer(answer, cached)
 

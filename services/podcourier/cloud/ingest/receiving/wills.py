@@ -17,15 +17,15 @@ class HeldWills:
     def __init__(self) -> None:
         self._held: dict[str, DecodedMessage] = {}
         self._broker_alive_at = self._broker_lost_at = self._frozen_at = -math.inf
-        self._awake_by: float | None = None
+        self._awake_by: float | None = None  # Set while the broker wakes from a freeze.
 
     def confirm(self, barrier_sent_at: float, now: float) -> None:
         """The broker has answered a request that was sent at this time."""
         self._broker_alive_at = barrier_sent_at
-        if barrier_sent_at < self._frozen_at:  # It has woken since we last looked, which may be long ago.
-            self._awake_by, self._frozen_at = math.inf, -math.inf
-        latest = now + _WAKING_S  # Our clock may have been set back.
-        self._broker_lost_at = min(self._broker_lost_at, latest)
+        latest = now + _WAKING_S
+        self._broker_lost_at = min(self._broker_lost_at, latest)  # Our clock may have been set back.
+        if barrier_sent_at < self._frozen_at:  # This is the broker's first answer since it froze.
+            self._awake_by, self._frozen_at = latest, -math.inf
         if self._awake_by is not None:
             # We may read its wills late, but they come before its answer to a request sent once it was awake.
             awake_by = min(self._awake_by, latest)
