@@ -18,7 +18,6 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from podcourier_schemas.columns import condition
 from podcourier_schemas.health.exits import (
     OOM_KILLED,
     SIGKILL_CODE,
@@ -29,7 +28,7 @@ from podcourier_schemas.health.exits import (
     is_unrecorded,
     looks_stopped,
 )
-from podcourier_schemas.health.traits import Traits
+from podcourier_schemas.health.traits import Traits, is_from_cri
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import parse_time
 
@@ -114,10 +113,10 @@ class _Container:
             # Docker shows a container that it will restart as waiting. Podman shows it as exited.
             is_docker = self.instance.startswith("docker://")
             return not self.backs_off and (not ended.get("message") if is_docker else looks_stopped(ended))
-        # Only a kubelet writes `lastProbeTime`. Without one, a deletion looks like an exit.
-        sandbox = condition(self._status, "PodReadyToStartContainers")
-        from_runtime = sandbox is not None and "lastProbeTime" not in sandbox
-        return from_runtime and Traits.RESTARTS_NEVER not in self._traits and looks_stopped(ended)
+        # In a CRI runtime, a deletion looks like an exit.
+        return (
+            is_from_cri(self._status) and Traits.RESTARTS_NEVER not in self._traits and looks_stopped(ended)
+        )
 
     def is_crash(self, ended: Json, before: _Runs | None) -> bool | None:
         """None if it is undecided."""

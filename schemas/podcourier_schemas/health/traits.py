@@ -35,6 +35,7 @@ class Traits(IntFlag):
     RESTARTS_NEVER = auto()  # With none of the three, its restart policy is not known.
     EVICTED = auto()  # Its kubelet ended it: for pressure, a deadline, another pod or a shutdown.
     CRASHED = auto()  # It has finished, and in a crash.
+    FINISHED_IN_CRI = auto()  # It has finished, as its CRI runtime tells. It may have been deleted already.
 
 
 # These are plain numbers because each operation on a flag costs ingest a microsecond.
@@ -44,9 +45,16 @@ _POLICIES = {
     "Never": int(Traits.RESTARTS_NEVER),
 }
 FINISHED, _DELETING, _EVICTED = int(Traits.FINISHED), int(Traits.DELETING), int(Traits.EVICTED)
+FINISHED_IN_CRI = int(Traits.FINISHED_IN_CRI)
 _CONTROLLED, _ONE_OFF, _COMPOSE = int(Traits.HAS_CONTROLLER), int(Traits.ONE_OFF), int(Traits.COMPOSE_SERVICE)
 _SWARM_TASK = int(Traits.SWARM_TASK | Traits.HAS_CONTROLLER | Traits.KEEPS_RUNNING)
 _SYSTEMD_UNIT = int(Traits.SYSTEMD_UNIT | Traits.HAS_CONTROLLER | Traits.KEEPS_RUNNING)
+
+
+def is_from_cri(status: Json) -> bool:
+    """Whether the edge derived it from a CRI runtime. Only a kubelet writes `lastProbeTime`."""
+    sandbox = condition(status, "PodReadyToStartContainers")
+    return sandbox is not None and "lastProbeTime" not in sandbox
 
 
 def _role(status: Json, metadata: Json) -> int:
@@ -73,7 +81,7 @@ def traits_of(status: Json, pod: Json) -> int:
     metadata, spec = pod.get("metadata") or _EMPTY, pod.get("spec") or _EMPTY
     traits = _role(status, metadata) | _POLICIES.get(spec.get("restartPolicy") or "", 0)
     if status.get("phase") in ("Succeeded", "Failed"):
-        traits |= FINISHED
+        traits |= FINISHED | (FINISHED_IN_CRI if is_from_cri(status) else 0)
     if metadata.get("deletionTimestamp"):
         traits |= _DELETING
     disruption = condition(status, "DisruptionTarget")

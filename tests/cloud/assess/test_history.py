@@ -235,6 +235,20 @@ def test_a_kill_counts_unless_a_pod_with_another_image_takes_over(shop):
     assert shop.crashes() == [("killed", 110, 137, 1)]
 
 
+@pytest.mark.parametrize(
+    ("written_by_kubelet", "code", "removed_at", "stands"),
+    [({}, 137, 79, False), ({}, 137, 111, True), ({}, 3, 79, True), ({"lastProbeTime": None}, 137, 79, True)],
+)
+def test_a_deleted_pod_that_the_cri_lists_until_a_garbage_collection_did_not_crash(
+    shop, written_by_kubelet, code, removed_at, stands
+):
+    ended = exited("till", 20, code)
+    sandbox = {"type": "PodReadyToStartContainers", "status": "False"}
+    ended["Status"]["conditions"].append(sandbox | written_by_kubelet)
+    shop.live(up("till", 10), ended, removed("till", removed_at))
+    assert shop.crashes() == [("till", 20, code, 1)] * stands
+
+
 def test_a_kill_that_a_restart_followed_stands_when_the_pod_is_then_stopped(shop):
     shop.live(up("till", 10), exited("till", 20, 137), up("till", 22, started=22))
     shop.live(exited("till", 30, 143, started=22), removed("till", 31))

@@ -38,7 +38,8 @@ class Outage:
         return json.loads(done.stdout or '{"logs": []}')
 
     def _crashes(self, node):
-        return dict(ask(self._db, f"SELECT pod, log FROM crashes WHERE node = '{node}'"))
+        """Those after LAST_WORDS. A removal kills a pod's other containers, which can show as crashes for a while."""
+        return dict(ask(self._db, f"SELECT pod, log FROM crashes WHERE node = '{node}' AND exit_code = 3"))
 
     def begin(self, sources, running):
         """Cut the link once both agents have reported these pods."""
@@ -53,7 +54,7 @@ class Outage:
     def wait_for_logs(self, count, node="shop"):
         wait_for_value(lambda: [each["log"] for each in self._status(node)["logs"]], [LOG] * count, 120)
 
-    def end(self, removed, kept):
+    def end(self, removed, kept, container=None):
         """Kill the agent, start it again, restore the link, and check what everyone is shown."""
         wait_until(lambda: not {pod["name"] for pod in self._status()["pods"]} & set(removed), 120)
         self._shop.kill()
@@ -61,7 +62,17 @@ class Outage:
         self._relay.restore()
         self._start_shop()
         wait_for_value(lambda: self._crashes("shop"), dict.fromkeys([*removed, kept], LOG), 120)
-        assert podcourier("logs", removed[0], "--node", "shop", "--db", self._db).stdout == f"{LOG}\n"
+        logs = [
+            "logs",
+            removed[0],
+            "--container",
+            container or removed[0],
+            "--node",
+            "shop",
+            "--db",
+            self._db,
+        ]
+        assert podcourier(*logs).stdout == f"{LOG}\n"
         wait_for_value(lambda: self._kubectl_logs(kept), f"{LOG}\n", 120)
 
         wait_until(lambda: kept in self._crashes("plain"))

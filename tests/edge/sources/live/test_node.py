@@ -34,6 +34,16 @@ def node(credentials):
         yield node
 
 
+@pytest.fixture
+def put_manifest(node):
+    """Its pods are gone before the next test, even after a failure."""
+    yield node.put_manifest
+    for path in node.manifests.glob("*.json"):
+        if path.stem != "db":
+            path.unlink()
+    wait_until(lambda: list(words(read(f"cri:{node.cri_socket}"))) == ["db-edge-1"], 120)
+
+
 def manifest(name, script="sleep 1d", **spec):
     container = {
         "name": "app",
@@ -96,11 +106,13 @@ def test_a_restart_of_the_kubelet_removes_no_row(node, pipeline):
     assert "removed" not in pipeline.status_history("db-edge-1")
 
 
-def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(node, pipeline, tmp_path):
+def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_removed(
+    node, put_manifest, pipeline, tmp_path
+):
     pipeline.start_edge(*manifests_and_cri(node))
     cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
     script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; exit 3"
-    path = node.put_manifest(manifest("till", script, volumes=[cues]))
+    path = put_manifest(manifest("till", script, volumes=[cues]))
     pipeline.shows("name, status, ready", ("db-edge-1", "Running", 1), ("till-edge-1", "Running", 1))
     kubelets = wait_until(
         lambda: (
@@ -132,16 +144,16 @@ def test_manifests_and_the_cri_follow_a_pod_that_starts_crash_loops_and_is_remov
 
 
 def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secret(
-    node, outage, credentials, tmp_path
+    node, put_manifest, outage, credentials, tmp_path
 ):
     cues = {"name": "cues", "hostPath": {"path": str(tmp_path)}}
     script = f"until [ -e /{CANARY}/crash ]; do sleep 0.1; done; {LAST_WORDS}"
     ends = manifest("gone", script, volumes=[cues], restartPolicy="Never")
     # The kubelet removes a pod that has finished only at its next garbage collection, up to a minute later.
     ends["spec"]["containers"] += [manifest("idle")["spec"]["containers"][0] | {"name": "idle"}]
-    gone = node.put_manifest(ends)
+    gone = put_manifest(ends)
     second_run = f"[ -e /{CANARY}/crash ] && echo second run && exec sleep 1d"
-    kept = node.put_manifest(manifest("kept", f"{second_run}; {script}", volumes=[cues]))
+    put_manifest(manifest("kept", f"{second_run}; {script}", volumes=[cues]))
     outage.begin([f"kubelet:{node.kubelet_url}", f"cri:{node.cri_socket}"], ["gone-edge-1", "kept-edge-1"])
     (tmp_path / "crash").touch()
     outage.wait_for_logs(2)
@@ -155,9 +167,7 @@ def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secr
     alone.kill()
 
     gone.unlink()
-    outage.end(removed=["gone-edge-1"], kept="kept-edge-1")
-    kept.unlink()
-    wait_until(lambda: list(words(read(f"cri:{node.cri_socket}"))) == ["db-edge-1"], 120)
+    outage.end(removed=["gone-edge-1"], kept="kept-edge-1", container="app")
 
 
 def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, pipeline):

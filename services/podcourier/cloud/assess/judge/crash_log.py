@@ -12,9 +12,11 @@ from podcourier.cloud.store.schema.assessor_tables import CrashRow
 from podcourier.cloud.store.schema.tables import DowntimeRow
 from podcourier_schemas.health.crashes import Crash, new_crashes
 from podcourier_schemas.health.exits import OOM_KILLED, SIGNAL_CODES
+from podcourier_schemas.health.traits import FINISHED_IN_CRI
 from podcourier_schemas.times import EPOCH
 
 STOP_MS = 30_000  # A pod that goes within this long of a signal was stopped, and did not crash.
+_GARBAGE_COLLECTION_MS = 60_000  # A CRI runtime may list a deleted pod until the kubelet next runs this.
 AFTER_BOOT_MS = 600_000  # A runtime may take this long to show how the runs before a boot ended.
 _SHUTDOWN_MS = 90_000  # systemd gives a unit this long to stop, and may stop the containers before the agent.
 _ROUNDING_MS = 2000  # A status has whole seconds.
@@ -109,7 +111,8 @@ class CrashLog:
     def note_stop(self, pod: Pod, at: int) -> None:
         """The pod is removed, marked for deletion or replaced."""
         if pod.stopped_at is not None:
-            window = CrashWindow(max(at - STOP_MS, pod.stopped_at), at, pod.workload, pod.uid)
+            longest = STOP_MS + (_GARBAGE_COLLECTION_MS if pod.traits & FINISHED_IN_CRI else 0)
+            window = CrashWindow(max(at - longest, pod.stopped_at), at, pod.workload, pod.uid)
             self.added = [each for each in self.added if not window.covers(each)]
             self.stops.append(window)
             pod.stopped_at = None
