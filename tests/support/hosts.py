@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.network.ports import free_port
-from tests.support.programs import LAB, PODCOURIER, Process, environment
+from tests.support.programs import LAB, PODCOURIER, Process, environment, wait_until
 from tests.support.samples.files import save
 
 IMAGE = "localhost/busybox:lab"
@@ -93,6 +93,20 @@ class DockerHost(_Host):
     def cli(self, *arguments, **settings):
         """`docker ARGUMENTS` or `podman ARGUMENTS`; returns what it printed."""
         return self.run(self.engine, *arguments, **settings).stdout.strip()
+
+    def remove_containers(self, *names):
+        """By default all. Docker can fail to remove one whose files it is writing, as it does after an exit."""
+
+        def left():
+            listed = self.cli("ps", "--all", "--format={{.Names}}").split()
+            return [name for name in listed if not names or name in names]
+
+        def are_gone():
+            if some := left():
+                self.cli("rm", "--force", *some, check=False)
+            return not left()
+
+        wait_until(are_gone, 120)
 
 
 class EdgeNode(_Host):

@@ -25,8 +25,7 @@ def engine_host(request):
 @pytest.fixture
 def host(engine_host):
     yield engine_host
-    if left := engine_host.cli("ps", "--all", "--quiet").split():
-        engine_host.cli("rm", "--force", *left)
+    engine_host.remove_containers()
 
 
 def run(host, name, *flags, script=None):
@@ -51,7 +50,7 @@ def test_sql_follows_a_container_that_starts_crash_loops_and_is_removed(host, pi
         f"SELECT 1 FROM history WHERE status = '{crashed}' AND NOT ready "
         "AND json_extract(status_json, '$.containerStatuses[0].lastState.terminated.exitCode') = 3"
     )
-    host.cli("rm", "--force", "till")
+    host.remove_containers("till")
     pipeline.shows("name", ("db",))
     status_history = pipeline.status_history("till")
     assert (
@@ -85,7 +84,7 @@ def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secr
     outage.begin([host.source], running=flags)
     (tmp_path / "crash").touch()
     outage.wait_for_logs(4)
-    host.cli("rm", "removed-tty")
+    host.remove_containers("removed-tty")
     outage.end(removed=["gone", "gone-tty", "removed-tty"], kept="kept")
 
 

@@ -91,7 +91,7 @@ def play_the_engines_story(host, fleet):
     fleet.wait_for_health(stopped="up", removed="up", updated="up", job="down")
 
     host.cli("stop", "stopped")
-    host.cli("rm", "--force", "removed", "updated")
+    host.remove_containers("removed", "updated")
     run("updated", "--restart=always", image=NEW_IMAGE)
     host.cli("start", "job")
     return {"stopped": "down", "removed": "missing", "updated": "up", "job": "done"}
