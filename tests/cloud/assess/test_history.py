@@ -236,15 +236,15 @@ def test_a_kill_counts_unless_a_pod_with_another_image_takes_over(shop):
 
 
 @pytest.mark.parametrize(
-    ("written_by_kubelet", "code", "removed_at", "stands"),
-    [({}, 137, 79, False), ({}, 137, 111, True), ({}, 3, 79, True), ({"lastProbeTime": None}, 137, 79, True)],
+    ("from_cri", "code", "removed_at", "stands"),
+    [(True, 137, 109, False), (True, 137, 111, True), (True, 3, 109, True), (False, 137, 109, True)],
 )
 def test_a_deleted_pod_that_the_cri_lists_until_a_garbage_collection_did_not_crash(
-    shop, written_by_kubelet, code, removed_at, stands
+    shop, from_cri, code, removed_at, stands
 ):
     ended = exited("till", 20, code)
     sandbox = {"type": "PodReadyToStartContainers", "status": "False"}
-    ended["Status"]["conditions"].append(sandbox | written_by_kubelet)
+    ended["Status"]["conditions"].append(sandbox if from_cri else sandbox | {"lastProbeTime": None})
     shop.live(up("till", 10), ended, removed("till", removed_at))
     assert shop.crashes() == [("till", 20, code, 1)] * stands
 

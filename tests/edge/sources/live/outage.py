@@ -38,8 +38,7 @@ class Outage:
         return json.loads(done.stdout or '{"logs": []}')
 
     def _crashes(self, node):
-        """Those after LAST_WORDS. A removal kills a pod's other containers, which can show as crashes for a while."""
-        return dict(ask(self._db, f"SELECT pod, log FROM crashes WHERE node = '{node}' AND exit_code = 3"))
+        return ask(self._db, f"SELECT pod, log FROM crashes WHERE node = '{node}' ORDER BY pod")
 
     def begin(self, sources, running):
         """Cut the link once both agents have reported these pods."""
@@ -54,28 +53,18 @@ class Outage:
     def wait_for_logs(self, count, node="shop"):
         wait_for_value(lambda: [each["log"] for each in self._status(node)["logs"]], [LOG] * count, 120)
 
-    def end(self, removed, kept, container=None):
+    def end(self, removed, kept):
         """Kill the agent, start it again, restore the link, and check what everyone is shown."""
         wait_until(lambda: not {pod["name"] for pod in self._status()["pods"]} & set(removed), 120)
         self._shop.kill()
         assert CANARY not in self._on_disk("shop")
         self._relay.restore()
         self._start_shop()
-        wait_for_value(lambda: self._crashes("shop"), dict.fromkeys([*removed, kept], LOG), 120)
-        logs = [
-            "logs",
-            removed[0],
-            "--container",
-            container or removed[0],
-            "--node",
-            "shop",
-            "--db",
-            self._db,
-        ]
-        assert podcourier(*logs).stdout == f"{LOG}\n"
+        wait_for_value(lambda: self._crashes("shop"), [(name, LOG) for name in sorted([*removed, kept])], 120)
+        assert podcourier("logs", removed[0], "--node", "shop", "--db", self._db).stdout == f"{LOG}\n"
         wait_for_value(lambda: self._kubectl_logs(kept), f"{LOG}\n", 120)
 
-        wait_until(lambda: kept in self._crashes("plain"))
+        wait_until(lambda: kept in dict(self._crashes("plain")))
         assert "malformed" not in self._on_disk("plain") + self._on_wire("plain")
         assert "malformed" in self._on_wire("shop")
         with closing(connect(self._db)) as store:

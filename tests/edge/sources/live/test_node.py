@@ -167,7 +167,7 @@ def test_a_crash_and_a_removal_during_an_outage_leave_the_last_lines_and_no_secr
     alone.kill()
 
     gone.unlink()
-    outage.end(removed=["gone-edge-1"], kept="kept-edge-1", container="app")
+    outage.end(removed=["gone-edge-1"], kept="kept-edge-1")
 
 
 def test_a_runtime_that_stops_removes_no_row_and_the_pod_outlives_the_reboot(node, pipeline):

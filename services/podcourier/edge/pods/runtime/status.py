@@ -23,7 +23,8 @@ from podcourier_schemas.times import EPOCH
 
 _TERMINAL_PHASES = ("Succeeded", "Failed")
 _KUBELET_ONLY_FIELDS = ("hostIP", "hostIPs", "qosClass", "startTime", "ephemeralContainerStatuses")
-_DERIVED_CONDITION_FIELDS = ("reason", "message", "lastTransitionTime")
+# `lastProbeTime` is left out, since that tells the cloud that the status is not the kubelet's.
+_DERIVED_CONDITION_FIELDS = ("reason", "message", "lastTransitionTime", "lastProbeTime")
 _CONTAINER_LISTS = ("initContainerStatuses", "containerStatuses")
 
 
