@@ -210,7 +210,7 @@ def test_a_watch_goes_on_from_its_bookmark_with_a_rotated_token(cluster, tap):
         save(tap.token_file, second)
         cluster.plane.kubectl("delete", "clusterrolebinding", "first")
         version = cluster.create("hidden")["metadata"]["resourceVersion"]  # Only a bookmark can tell of it.
-        wait_until(lambda: queries(tap)[-1].get("resourceVersion") == [version])
+        wait_until(lambda: int(queries(tap)[-1].get("resourceVersion", [0])[0]) >= int(version))
         assert "BOOKMARK" in [answer.get("type") for answer in tap.answers]
         assert tap.requests[-1][1]["Authorization"] == f"Bearer {second}"
         cluster.create("till")

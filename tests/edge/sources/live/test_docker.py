@@ -25,6 +25,8 @@ def engine_host(request):
 @pytest.fixture
 def host(engine_host):
     yield engine_host
+    if engine_host.engine == "podman":
+        engine_host.cli("pod", "rm", "--all", "--force", "--time=0")
     engine_host.remove_containers()
 
 
