@@ -9,7 +9,7 @@ the first row that fits, and restarts that no exit explains are crashes that wer
 | was killed for memory                                                     | a crash    |
 | was stopped on request, or lost with the machine                          | no crash   |
 | ended as its pod was deleted, evicted, replaced or completed              | no crash   |
-| may have been stopped on request, and only a restart can show it was not  | undecided  |
+| may be a requested stop, until a restart or its kubelet shows otherwise   | undecided  |
 | ended with a code other than 0, or though it is meant to keep running     | a crash    |
 | ended otherwise                                                           | no crash   |
 """
@@ -113,6 +113,9 @@ class _Container:
             # Docker shows a container that it will restart as waiting. Podman shows it as exited.
             is_docker = self.instance.startswith("docker://")
             return not self.backs_off and (not ended.get("message") if is_docker else looks_stopped(ended))
+        apps = self._status.get("containerStatuses") or ()
+        if self._is_init and any((app.get("state") or _EMPTY).get("running") is not None for app in apps):
+            return False  # A deletion stops the sidecars last.
         # In a CRI runtime, a deletion looks like an exit.
         return (
             is_from_cri(self._status) and Traits.RESTARTS_NEVER not in self._traits and looks_stopped(ended)

@@ -10,32 +10,47 @@ from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.pods.seen_pod import seen_pod
 from podcourier_schemas.health import Traits, pod_health
 from podcourier_schemas.health.crashes import new_crashes
+from podcourier_schemas.times import format_time
 from tests.edge.sources.samples import recording
 from tests.edge.sources.statuses.test_cri_status import NOW, from_the_cri
 
 KUBELET, CRI = 0, 1
-ORDERS = ["unlisted killed stopped", "killed unlisted stopped", "killed stopped unlisted", "stopped unlisted"]
+ORDERS = ["unlisted ended stopped", "ended unlisted stopped", "ended stopped unlisted", "stopped unlisted"]
 
 
-def follow(policy, steps):
-    """The crashes that a running pod's records show after these steps, and its last traits."""
-    listed, running = recording("cri/running")["kubelet"], from_the_cri("running")
-    listed["spec"]["restartPolicy"] = policy
-    [run] = running.runtime.containers
-    ended_at = run.started_at + timedelta(hours=1)
-    killed = replace(run, state=State.EXITED, exit_code=137, reason="Error", finished_at=ended_at)
-    next_run = replace(run, id="containerd://next", attempt=1, started_at=ended_at + timedelta(seconds=1))
+def follow(steps, policy="Always", code=137, container="app"):
+    """The crashes that a pod with a sidecar shows as `container` takes these steps, and the pod's last traits."""
+    running = from_the_cri("sidecar-running")
+    runs = {each.name: each for each in running.runtime.containers}
+    ended_at = runs[container].started_at + timedelta(hours=1)
+    reason = "Error" if code else "Completed"
+    ended = {
+        name: replace(run, state=State.EXITED, exit_code=code, reason=reason, finished_at=ended_at)
+        for name, run in runs.items()
+    }
+    one_ended = runs | {container: ended[container]}
+    next_run = replace(runs[container], id="containerd://next", attempt=1, started_at=ended_at)
 
-    def in_the_cri(**changes):
-        return CRI, [replace(running, runtime=replace(running.runtime, **changes))]
+    def in_the_cri(containers, **changes):
+        runtime = replace(running.runtime, containers=tuple(containers), **changes)
+        return CRI, [replace(running, runtime=runtime)]
 
+    def in_the_kubelet(**changes):
+        listed = recording("cri/sidecar-running")["kubelet"]
+        listed["spec"]["restartPolicy"] = policy
+        listed["status"]["containerStatuses"][0] |= changes
+        return KUBELET, [seen_pod(listed)]
+
+    times = {"startedAt": format_time(runs["app"].started_at), "finishedAt": format_time(ended_at)}
+    apps_exit = {"exitCode": code, "reason": reason, "containerID": runs["app"].id} | times
     readings = {
-        "listed": (KUBELET, [seen_pod(listed)]),
-        "runs": in_the_cri(),
+        "listed": in_the_kubelet(),
+        "confirmed": in_the_kubelet(state={"terminated": apps_exit}, ready=False),
         "unlisted": (KUBELET, []),
-        "killed": in_the_cri(containers=(killed,)),
-        "stopped": in_the_cri(containers=(killed,), sandbox_ready=False),
-        "restarted": in_the_cri(containers=(killed, next_run)),
+        "runs": in_the_cri(runs.values()),
+        "ended": in_the_cri(one_ended.values()),
+        "restarted": in_the_cri([*one_ended.values(), next_run]),
+        "stopped": in_the_cri(ended.values(), sandbox_ready=False),
     }
     registry, crashes, memory = Registry(2, {}), [], {}
     for step in ("listed", "runs", *steps.split()):
@@ -49,17 +64,29 @@ def follow(policy, steps):
 
 
 @pytest.mark.parametrize("steps", ORDERS)
+@pytest.mark.parametrize("code", [0, 137])
 @pytest.mark.parametrize("policy", ["Always", "OnFailure"])
-def test_the_kill_is_no_crash_if_the_container_would_have_been_restarted(policy, steps):
-    assert follow(policy, steps)[0] == []
+def test_a_deletion_is_no_crash_of_a_pod_that_restarts(steps, policy, code):
+    assert follow(steps, policy, code)[0] == []
 
 
 @pytest.mark.parametrize("steps", ORDERS)
-def test_otherwise_the_cloud_can_withdraw_it_until_the_runtime_drops_the_pod(steps):
-    [crash], traits = follow("Never", steps)
+def test_the_cloud_can_withdraw_the_kill_of_a_deleted_pod_that_never_restarts(steps):
+    [crash], traits = follow(steps, "Never")
     assert crash.may_be_stop and Traits.FINISHED_IN_CRI in traits
 
 
-def test_a_kill_that_a_restart_follows_is_a_crash():
-    [crash], _ = follow("Always", "killed restarted")
-    assert (crash.exit_code, crash.times, crash.may_be_stop) == (137, 1, False)
+@pytest.mark.parametrize("code", [0, 137])
+@pytest.mark.parametrize(
+    ("container", "steps"),
+    [
+        ("app", "ended restarted"),
+        ("app", "ended confirmed"),
+        ("app", "ended confirmed restarted"),
+        ("proxy", "ended"),
+        ("proxy", "ended restarted"),
+    ],
+)
+def test_an_exit_in_a_pod_that_stays_is_one_crash(container, steps, code):
+    crashes, _ = follow(steps, code=code, container=container)
+    assert [(each.container, each.exit_code, each.times) for each in crashes] == [(container, code, 1)]

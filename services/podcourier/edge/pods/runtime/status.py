@@ -23,8 +23,8 @@ from podcourier_schemas.times import EPOCH
 
 _TERMINAL_PHASES = ("Succeeded", "Failed")
 _KUBELET_ONLY_FIELDS = ("hostIP", "hostIPs", "qosClass", "startTime", "ephemeralContainerStatuses")
-# `lastProbeTime` is left out, since that tells the cloud that the status is not the kubelet's.
-_DERIVED_CONDITION_FIELDS = ("reason", "message", "lastTransitionTime", "lastProbeTime")
+# A derived condition does not copy these. `is_from_cri` knows it by its lack of `lastProbeTime`.
+_NOT_COPIED = ("reason", "message", "lastTransitionTime", "lastProbeTime")
 _CONTAINER_LISTS = ("initContainerStatuses", "containerStatuses")
 
 
@@ -204,8 +204,7 @@ def pod_status(runtime: RuntimePod, inputs: StatusInputs, now: datetime) -> Json
         status |= {"podIP": runtime.ips[0], "podIPs": [{"ip": ip} for ip in runtime.ips]}
     status |= derived
     conditions = [
-        _without(condition(inputs.reported, each["type"]) or {}, *_DERIVED_CONDITION_FIELDS) | each
-        for each in conditions
+        _without(condition(inputs.reported, each["type"]) or {}, *_NOT_COPIED) | each for each in conditions
     ]
     kinds = {each["type"] for each in conditions}
     others = [each for each in inputs.reported.get("conditions") or () if each.get("type") not in kinds]
