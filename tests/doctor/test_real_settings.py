@@ -7,6 +7,7 @@ import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from tests.support.network.subscriber import stop_client
 from tests.support.samples.files import save
 from tests.support.samples.sites import pod
 from tests.support.servers import Mosquitto
@@ -58,8 +59,7 @@ def test_a_late_answer_to_one_probe_passes_no_later_check(doctor, tmp_path, db, 
     repeater.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     repeater.subscribe("podcourier/v1/down/+")
     repeater.loop_start()
-    cleanup.callback(repeater.loop_stop)
-    cleanup.callback(repeater.disconnect)
+    cleanup.callback(stop_client, repeater)
 
     assert "--max-report" in doctor("--broker", broker.url, "--node", "shop-1", *site_flags)["round trip"]
     assert "--no-feed" in doctor("--broker", broker.url, "--db", db)["feed"]

@@ -1,5 +1,6 @@
 """A plain MQTT client, as an integrator would write one."""
 
+import contextlib
 import json
 import threading
 
@@ -9,6 +10,12 @@ from paho.mqtt.enums import CallbackAPIVersion
 from tests.support.programs import wait_until
 
 ROOT = "podcourier/v1"
+
+
+def stop_client(client):
+    client.disconnect()
+    with contextlib.suppress(AttributeError):  # paho raises it if its thread ends just before it is joined.
+        client.loop_stop()
 
 
 class Subscriber:
@@ -28,8 +35,7 @@ class Subscriber:
         return self
 
     def __exit__(self, *_):
-        self._client.disconnect()
-        self._client.loop_stop()
+        stop_client(self._client)
 
     def catch_up(self):
         """The broker answers a request behind all that it already had for us."""
