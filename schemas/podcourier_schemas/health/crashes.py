@@ -9,6 +9,7 @@ the first row that fits, and restarts that no exit explains are crashes that wer
 | was killed for memory                                                     | a crash    |
 | was stopped on request, or lost with the machine                          | no crash   |
 | ended as its pod was deleted, evicted, replaced or completed              | no crash   |
+| was the success of an init container that is no sidecar                   | no crash   |
 | may be a requested stop, until a restart or its kubelet shows otherwise   | undecided  |
 | ended with a code other than 0, or though it is meant to keep running     | a crash    |
 | ended otherwise                                                           | no crash   |
@@ -74,6 +75,7 @@ class _Container:
 
     def __init__(self, container: Json, status: Json, traits: Traits, is_init: bool) -> None:
         self._status, self._traits, self._is_init = status, traits, is_init
+        self._apps: Sequence[Json] = status.get("containerStatuses") or ()
         self.name, self.image = container.get("name") or "", container.get("image") or None
         self.instance = str(container.get("containerID") or "")
         self.restarts = max(container.get("restartCount") or 0, 0)
@@ -103,23 +105,26 @@ class _Container:
     def _pod_ends_it(self, ended: Json) -> bool:
         if Traits.EVICTED in self._traits:
             return True
-        if self._is_init and looks_stopped(ended):  # A sidecar is stopped once the app containers have ended.
-            apps = self._status.get("containerStatuses") or ()
-            return bool(apps) and all(exit_in(app) is not None for app in apps)
-        return Traits.DELETING in self._traits and looks_stopped(ended)
+        # A sidecar is stopped once the app containers have ended.
+        is_over = self._is_init and bool(self._apps) and all(exit_in(app) is not None for app in self._apps)
+        return (is_over or Traits.DELETING in self._traits) and looks_stopped(ended)
+
+    def _is_sidecar(self, success: Json, before: _Runs | None) -> bool:
+        """Of the init containers, only a sidecar is restarted after a success, or runs beside an app."""
+        if self.backs_off or (self.current is None and before and self.restarts > before.restarts):
+            return True
+        runs = ((app.get("state") or _EMPTY).get("running") or _EMPTY for app in self._apps)
+        starts, end = (_time(run.get("startedAt")) for run in runs), _time(success.get("finishedAt"))
+        return any(start and end and start < end for start in starts)
 
     def _may_be_stopped(self, ended: Json) -> bool:
         if self.instance.startswith(_ENGINES) and Traits.RESTARTS_ALWAYS in self._traits:
             # Docker shows a container that it will restart as waiting. Podman shows it as exited.
             is_docker = self.instance.startswith("docker://")
             return not self.backs_off and (not ended.get("message") if is_docker else looks_stopped(ended))
-        apps = self._status.get("containerStatuses") or ()
-        if self._is_init and any((app.get("state") or _EMPTY).get("running") is not None for app in apps):
-            return False  # A deletion stops the sidecars last.
         # In a CRI runtime, a deletion looks like an exit.
-        return (
-            is_from_cri(self._status) and Traits.RESTARTS_NEVER not in self._traits and looks_stopped(ended)
-        )
+        may_restart = self.backs_off or Traits.RESTARTS_NEVER not in self._traits
+        return may_restart and is_from_cri(self._status) and looks_stopped(ended)
 
     def is_crash(self, ended: Json, before: _Runs | None) -> bool | None:
         """None if it is undecided."""
@@ -132,15 +137,15 @@ class _Container:
             return False
         if Traits.SWARM_TASK in self._traits and (code in SIGNAL_CODES or (code == 0 and before is None)):
             return False
+        if self._is_init and code == 0 and not self._is_sidecar(ended, before):
+            return False
         if is_current and self._may_be_stopped(ended):
             return None
         restarted = self.backs_off if is_current else self.restarts > (before.restarts if before else 0)
         if not restarted and self.instance.startswith(_ENGINES) and self._may_be_stopped(ended):
             return False  # Somebody started it again, and not its restart policy.
-        if code != 0:
+        if code != 0 or self._is_init:
             return True
-        if self._is_init:  # Of these, only a sidecar is restarted after it has succeeded.
-            return self.backs_off
         has_run = bool(ended.get("reason") or ended.get("startedAt"))  # A failed creation has neither.
         return Traits.KEEPS_RUNNING in self._traits or (restarted and has_run)
 

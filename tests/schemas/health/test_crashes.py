@@ -141,11 +141,57 @@ def test_a_crash_has_its_reason_and_the_runtimes_time():
     assert (crash.container, crash.image, crash.reason, crash.at.second) == ("app", "till:2", "OOMKilled", 1)
 
 
-def test_a_sidecar_that_is_killed_once_the_job_is_over_did_not_crash():
-    [sidecar] = exited(ended(0, 137))["containerStatuses"]
-    inits = {"initContainerStatuses": [sidecar | {"name": "proxy"}]}
-    assert crashes_in(pod("Never"), [exited(ended(0, 0)) | inits]) == []
-    assert [crash.container for crash in crashes_in(pod("Never"), [running(0) | inits])] == ["proxy"]
+NO_IMAGE = {
+    "phase": "Pending",
+    "containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}],
+}
+DONE, KILLED = ended(0, 0), ended(0, 137)
+# The pod, its app's status, its init container's successive statuses, and each crash's exit code.
+INIT_STORIES = {
+    "a sidecar is killed": (pod("Never"), running(0), [exited(KILLED)], [137]),
+    "a sidecar is killed once the job is over": (pod("Never"), exited(DONE), [exited(KILLED)], []),
+    "a deletion stops a sidecar before the app": (DELETED, running(0), [running(0), exited(KILLED)], []),
+    "a sidecar ends by itself": (pod(), running(0), [running(0), exited(DONE), running(5, 1, DONE)], [0]),
+    "only a sidecar's restart is seen": (pod(), running(0), [running(0), running(5, 1, DONE)], [0]),
+    "the CRI shows a sidecar restart while the app waits": (
+        pod(),
+        NO_IMAGE | FROM_CRI,
+        [running(0), backing_off(DONE), running(5, 1, DONE)],
+        [0],
+    ),
+    "the CRI shows the deletion of a job that waits": (
+        pod("Never"),
+        NO_IMAGE | FROM_CRI,
+        [running(0), backing_off(KILLED)],
+        [],
+    ),
+    "a step succeeds in the second in which the app starts": (pod(), running(1), [exited(DONE)], []),
+    "a step runs again in a new sandbox": (
+        pod(),
+        NO_IMAGE | FROM_CRI,
+        [running(0), exited(DONE), running(5, 1, DONE), exited(ended(5, 0), 1, DONE)],
+        [],
+    ),
+    "a step is first seen in its second run": (pod(), NO_IMAGE, [running(5, 1, DONE)], []),
+    "a step is next seen after its second run": (
+        pod(),
+        running(9),
+        [running(0), exited(ended(5, 0), 1, DONE)],
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("story", INIT_STORIES)
+def test_an_init_containers_crashes_when(story):
+    of_pod, app, inits, codes = INIT_STORIES[story]
+    statuses = [
+        app | {"initContainerStatuses": [each["containerStatuses"][0] | {"name": "init"}]} for each in inits
+    ]
+    crashes = crashes_in(of_pod, statuses)
+    assert [(each.container, each.exit_code, each.times) for each in crashes] == [
+        ("init", code, 1) for code in codes
+    ]
 
 
 def test_a_container_that_is_renamed_does_not_crash_again():

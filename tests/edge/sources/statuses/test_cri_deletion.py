@@ -8,6 +8,7 @@ import pytest
 from podcourier.edge.pods.registry import Registry
 from podcourier.edge.pods.runtime.model import State
 from podcourier.edge.pods.seen_pod import seen_pod
+from podcourier_schemas.columns import init_and_app_statuses
 from podcourier_schemas.health import Traits, pod_health
 from podcourier_schemas.health.crashes import new_crashes
 from podcourier_schemas.times import format_time
@@ -38,14 +39,16 @@ def follow(steps, policy="Always", code=137, container="app"):
     def in_the_kubelet(**changes):
         listed = recording("cri/sidecar-running")["kubelet"]
         listed["spec"]["restartPolicy"] = policy
-        listed["status"]["containerStatuses"][0] |= changes
+        next(each for each in init_and_app_statuses(listed["status"]) if each["name"] == container).update(
+            changes
+        )
         return KUBELET, [seen_pod(listed)]
 
-    times = {"startedAt": format_time(runs["app"].started_at), "finishedAt": format_time(ended_at)}
-    apps_exit = {"exitCode": code, "reason": reason, "containerID": runs["app"].id} | times
+    times = {"startedAt": format_time(runs[container].started_at), "finishedAt": format_time(ended_at)}
+    its_exit = {"exitCode": code, "reason": reason, "containerID": runs[container].id} | times
     readings = {
         "listed": in_the_kubelet(),
-        "confirmed": in_the_kubelet(state={"terminated": apps_exit}, ready=False),
+        "confirmed": in_the_kubelet(state={"terminated": its_exit}, ready=False),
         "unlisted": (KUBELET, []),
         "runs": in_the_cri(runs.values()),
         "ended": in_the_cri(one_ended.values()),
@@ -66,8 +69,9 @@ def follow(steps, policy="Always", code=137, container="app"):
 @pytest.mark.parametrize("steps", ORDERS)
 @pytest.mark.parametrize("code", [0, 137])
 @pytest.mark.parametrize("policy", ["Always", "OnFailure"])
-def test_a_deletion_is_no_crash_of_a_pod_that_restarts(steps, policy, code):
-    assert follow(steps, policy, code)[0] == []
+@pytest.mark.parametrize("first_to_end", ["app", "proxy"])
+def test_a_deletion_is_no_crash_of_a_pod_that_restarts(steps, policy, code, first_to_end):
+    assert follow(steps, policy, code, first_to_end)[0] == []
 
 
 @pytest.mark.parametrize("steps", ORDERS)
@@ -77,16 +81,8 @@ def test_the_cloud_can_withdraw_the_kill_of_a_deleted_pod_that_never_restarts(st
 
 
 @pytest.mark.parametrize("code", [0, 137])
-@pytest.mark.parametrize(
-    ("container", "steps"),
-    [
-        ("app", "ended restarted"),
-        ("app", "ended confirmed"),
-        ("app", "ended confirmed restarted"),
-        ("proxy", "ended"),
-        ("proxy", "ended restarted"),
-    ],
-)
+@pytest.mark.parametrize("container", ["app", "proxy"])
+@pytest.mark.parametrize("steps", ["ended restarted", "ended confirmed", "ended confirmed restarted"])
 def test_an_exit_in_a_pod_that_stays_is_one_crash(container, steps, code):
     crashes, _ = follow(steps, code=code, container=container)
     assert [(each.container, each.exit_code, each.times) for each in crashes] == [(container, code, 1)]
