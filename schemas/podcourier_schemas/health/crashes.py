@@ -63,6 +63,7 @@ class _Runs(NamedTuple):
     ended: int = 0  # How many of the runs that `restarts` covers are accounted for.
     running: str = ""  # The key of the run in progress.
     exits: Sequence[str] = ()  # The keys of the last runs that ended.
+    undecided: str = ""  # The key of an exit that is not judged yet.
 
 
 def _time(text: str | None) -> datetime | None:
@@ -110,12 +111,18 @@ class _Container:
         return (is_over or Traits.DELETING in self._traits) and looks_stopped(ended)
 
     def _is_sidecar(self, success: Json, before: _Runs | None) -> bool:
-        """Of the init containers, only a sidecar is restarted after a success, or runs beside an app."""
-        if self.backs_off or (self.current is None and before and self.restarts > before.restarts):
+        """Of the init containers, only a sidecar backs off after a success, or runs beside an app."""
+        is_current, end = success is self.current, _time(success.get("finishedAt"))
+        if self.backs_off or (before and before.undecided == self.key(success, is_current)):
             return True
-        runs = ((app.get("state") or _EMPTY).get("running") or _EMPTY for app in self._apps)
-        starts, end = (_time(run.get("startedAt")) for run in runs), _time(success.get("finishedAt"))
-        return any(start and end and start < end for start in starts)
+
+        def started_earlier(run: Json | None) -> bool:
+            start = _time((run or _EMPTY).get("startedAt"))
+            return bool(start and end and start < end)
+
+        if not is_current and started_earlier(self.running or self.current):
+            return False  # The clock was set back, so the times show nothing.
+        return any(started_earlier((app.get("state") or _EMPTY).get("running")) for app in self._apps)
 
     def _may_be_stopped(self, ended: Json) -> bool:
         if self.instance.startswith(_ENGINES) and Traits.RESTARTS_ALWAYS in self._traits:
@@ -195,7 +202,7 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
     if _is_outdated(container, runs, running, previous):
         return [], runs
 
-    crashes, exits, ended, undecided = [], list(runs.exits), runs.ended, False
+    crashes, exits, ended, undecided = [], list(runs.exits), runs.ended, ""
     has_new_current = False
     for run in (container.previous, container.current):
         if run is None:
@@ -206,7 +213,7 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
             continue
         verdict = container.is_crash(run, before)
         if verdict is None:
-            undecided = True
+            undecided = key
             continue
         if verdict:
             name = f"{key}+{twins}" if (twins := exits.count(key)) else key
@@ -224,7 +231,7 @@ def _follow(container: _Container, before: _Runs | None, rebooted: bool) -> tupl
         crashes.append(container.unseen_crashes(unseen, before)._replace(run=name))
     at_most = container.restarts + (not running and not undecided)
     ended = min(ended + max(unseen, 0), at_most)
-    return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:])
+    return crashes, _Runs(container.restarts, ended, running, exits[-_EXITS_REMEMBERED:], undecided)
 
 
 def new_crashes(

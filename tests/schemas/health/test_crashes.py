@@ -141,57 +141,70 @@ def test_a_crash_has_its_reason_and_the_runtimes_time():
     assert (crash.container, crash.image, crash.reason, crash.at.second) == ("app", "till:2", "OOMKilled", 1)
 
 
+def beside(app, *inits):
+    """One status for each of `inits`, whose container becomes an init container of `app`."""
+    return [
+        app | {"initContainerStatuses": [each["containerStatuses"][0] | {"name": "init"}]} for each in inits
+    ]
+
+
 NO_IMAGE = {
     "phase": "Pending",
     "containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}],
 }
 DONE, KILLED = ended(0, 0), ended(0, 137)
-# The pod, its app's status, its init container's successive statuses, and each crash's exit code.
+# The pod, its successive statuses, and the exit code of each of the init container's crashes.
 INIT_STORIES = {
-    "a sidecar is killed": (pod("Never"), running(0), [exited(KILLED)], [137]),
-    "a sidecar is killed once the job is over": (pod("Never"), exited(DONE), [exited(KILLED)], []),
-    "a deletion stops a sidecar before the app": (DELETED, running(0), [running(0), exited(KILLED)], []),
-    "a sidecar ends by itself": (pod(), running(0), [running(0), exited(DONE), running(5, 1, DONE)], [0]),
-    "only a sidecar's restart is seen": (pod(), running(0), [running(0), running(5, 1, DONE)], [0]),
+    "a sidecar is killed": (pod("Never"), beside(running(0), exited(KILLED)), [137]),
+    "a sidecar is killed once the job is over": (pod("Never"), beside(exited(DONE), exited(KILLED)), []),
+    "a deletion stops a sidecar before the app": (
+        DELETED,
+        beside(running(0), running(0), exited(KILLED)),
+        [],
+    ),
+    "a sidecar ends by itself": (
+        pod(),
+        beside(running(0), running(0), exited(DONE), running(5, 1, DONE)),
+        [0],
+    ),
+    "only a sidecar's restart is seen": (pod(), beside(running(0), running(0), running(5, 1, DONE)), [0]),
     "the CRI shows a sidecar restart while the app waits": (
         pod(),
-        NO_IMAGE | FROM_CRI,
-        [running(0), backing_off(DONE), running(5, 1, DONE)],
+        beside(NO_IMAGE | FROM_CRI, running(0), backing_off(DONE), running(5, 1, DONE)),
+        [0],
+    ),
+    "the kubelet confirms a sidecar's end while the app waits": (
+        pod(),
+        beside(NO_IMAGE | FROM_CRI, backing_off(DONE)) + beside(NO_IMAGE, exited(DONE), running(5, 1, DONE)),
         [0],
     ),
     "the CRI shows the deletion of a job that waits": (
         pod("Never"),
-        NO_IMAGE | FROM_CRI,
-        [running(0), backing_off(KILLED)],
+        beside(NO_IMAGE | FROM_CRI, running(0), backing_off(KILLED)),
         [],
     ),
-    "a step succeeds in the second in which the app starts": (pod(), running(1), [exited(DONE)], []),
+    "a step succeeds in the second in which the app starts": (pod(), beside(running(1), exited(DONE)), []),
     "a step runs again in a new sandbox": (
         pod(),
-        NO_IMAGE | FROM_CRI,
-        [running(0), exited(DONE), running(5, 1, DONE), exited(ended(5, 0), 1, DONE)],
+        beside(NO_IMAGE | FROM_CRI, exited(DONE), running(5, 1, DONE), exited(ended(5, 0), 1, DONE)),
         [],
     ),
-    "a step is first seen in its second run": (pod(), NO_IMAGE, [running(5, 1, DONE)], []),
-    "a step is next seen after its second run": (
+    "a step is next seen in its second run": (pod(), beside(NO_IMAGE, running(0), running(5, 1, DONE)), []),
+    "a step ran again after a boot that set the clock back": (
         pod(),
-        running(9),
-        [running(0), exited(ended(5, 0), 1, DONE)],
+        beside(running(5), exited(DONE, 7, ended(30, 0))),
         [],
     ),
 }
 
 
 @pytest.mark.parametrize("story", INIT_STORIES)
-def test_an_init_containers_crashes_when(story):
-    of_pod, app, inits, codes = INIT_STORIES[story]
-    statuses = [
-        app | {"initContainerStatuses": [each["containerStatuses"][0] | {"name": "init"}]} for each in inits
-    ]
-    crashes = crashes_in(of_pod, statuses)
-    assert [(each.container, each.exit_code, each.times) for each in crashes] == [
-        ("init", code, 1) for code in codes
-    ]
+@pytest.mark.parametrize("repeats", [1, 2], ids=["once", "restated"])
+def test_an_init_containers_crashes_when(story, repeats):
+    of_pod, statuses, codes = INIT_STORIES[story]
+    crashes = crashes_in(of_pod, [status for status in statuses for _ in range(repeats)])
+    found = [(crash.container, crash.exit_code, crash.times) for crash in crashes]
+    assert found == [("init", code, 1) for code in codes]
 
 
 def test_a_container_that_is_renamed_does_not_crash_again():
