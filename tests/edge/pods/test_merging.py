@@ -102,6 +102,15 @@ def test_a_pod_whose_manifest_is_removed_does_not_take_its_neighbours(container)
     assert "spec" not in site([manifest("web")], running).records["uid-web-db-till"]["Pod"]
 
 
+@pytest.mark.parametrize("uid", ["one", "other"])
+def test_an_event_does_not_move_a_manifest_between_namesakes_of_the_same_age(uid):
+    namesakes = [in_the_cri("web-till", runs("app"), uid=each) for each in ("one", "other")]
+    registry = site([manifest("web")], namesakes)
+    registry.amend(CRI, {uid: in_the_cri("web-till", exited("app", 1), uid=uid)})
+    assert list(registry.merge(NOW)) == [uid]
+    assert sum("spec" in record["Pod"] for record in registry.records.values()) == 1
+
+
 def test_a_prefix_of_the_name_is_not_enough_to_join_a_static_pod():
     cache = in_the_cri("web-cache-till", runs("redis"))
     assert "spec" not in site([manifest("web")], [cache]).records[cache.uid]["Pod"]

@@ -49,9 +49,7 @@ def match_manifests(views_by_uid: Mapping[str, list[PodView]], manifests: list[P
     """
     by_name = {(view.pod.namespace, view.pod.name): view for view in manifests}
     matches = {}
-    for views in sorted(
-        views_by_uid.values(), key=lambda views: (-len(views[0].pod.name), _created_at(views))
-    ):
+    for views in sorted(views_by_uid.values(), key=_precedence):
         pod = views[0].pod
         for prefix in name_prefixes(pod.name):
             if (manifest := by_name.get((pod.namespace, prefix))) and _describes(manifest, views):
@@ -60,5 +58,7 @@ def match_manifests(views_by_uid: Mapping[str, list[PodView]], manifests: list[P
     return matches
 
 
-def _created_at(views: list[PodView]) -> datetime:
-    return max((view.pod.runtime and view.pod.runtime.created_at) or EPOCH for view in views)
+def _precedence(views: list[PodView]) -> tuple[int, datetime, str]:
+    """The UID breaks a tie, since the pods come in another order after each event."""
+    created_at = max((view.pod.runtime and view.pod.runtime.created_at) or EPOCH for view in views)
+    return -len(views[0].pod.name), created_at, views[0].pod.uid
