@@ -63,6 +63,23 @@ def test_the_verdicts_are_those_from_reading_every_pod(database, monkeypatch):
         assert _with_tally(database) == [(f"shop-{_REPLICAS}",)]
 
 
+def test_the_same_pod_of_several_of_one_age_becomes_the_newest(database, monkeypatch):
+    verdicts, new = [], _details(60) | {"image": "web:2"}
+    for large in (_REPLICAS, 1000):
+        monkeypatch.setattr(tally, "_LARGE", large)
+        shop = _large_shop(database, f"shop-{large}")
+        shop.assess(50)
+        shop.send(60, *(up(f"web-{letter}", 60, **new) for letter in "abcde"))
+        shop.assess(60)
+        newest = new | {"created": 70}
+        shop.live(up("web-z", 70, **newest), up("web-a", 190, ready=False, **new), up("web-a", 195, **new))
+        shop.send(200, removed("web-z", 199, **newest), exited("web-3", 200, 143, **_details(3)))
+        shop.assess(200)
+        assert ((f"shop-{large}",) in _with_tally(database)) == (large == _REPLICAS)
+        verdicts.append(_verdicts(shop))
+    assert verdicts[0] == verdicts[1]
+
+
 @pytest.mark.parametrize(
     "ahead", [exited("web-3", 70, 1, **_details(3)), removed("web-3", 70, **_details(3))]
 )

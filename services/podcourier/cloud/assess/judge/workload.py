@@ -77,7 +77,7 @@ class Pods:
         self._stop_counting(uid)
         self.all.pop(uid, None)
         if self._newest and self._newest.uid == uid:
-            self._newest = max(self.all.values(), key=_age, default=None)
+            self._newest = max(self.all.values(), key=_by_age, default=None)
 
     def put(self, pod: Pod) -> list[Pod]:
         """Add or replace a pod. Return the pods that are done because of it."""
