@@ -23,6 +23,11 @@ def init_and_app_statuses(status: Json) -> list[Json]:
     return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
 
 
+def state_of(container: Json, state: str, key: str = "state") -> Json | None:
+    found: Json | None = (container.get(key) or _EMPTY).get(state)
+    return found
+
+
 def condition(status: Json, kind: str) -> Json | None:
     for candidate in status.get("conditions") or ():
         if candidate.get("type") == kind:

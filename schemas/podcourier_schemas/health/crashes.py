@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from podcourier_schemas.columns import state_of
 from podcourier_schemas.health.exits import (
     OOM_KILLED,
     SIGKILL_CODE,
@@ -122,7 +123,7 @@ class _Container:
 
         if not is_current and started_earlier(self.running or self.current):
             return False  # The clock was set back, so the times show nothing.
-        return any(started_earlier((app.get("state") or _EMPTY).get("running")) for app in self._apps)
+        return any(started_earlier(state_of(app, "running")) for app in self._apps)
 
     def _may_be_stopped(self, ended: Json) -> bool:
         if self.instance.startswith(_ENGINES) and Traits.RESTARTS_ALWAYS in self._traits:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from podcourier.edge.pods.runtime.model import RuntimeContainer, State
 from podcourier.edge.pods.seen_pod import SeenPod
 from podcourier.edge.sources.output.reader import REMOVED, Run
-from podcourier_schemas.columns import init_and_app_statuses, kubectl_columns
+from podcourier_schemas.columns import init_and_app_statuses, kubectl_columns, state_of
 from podcourier_schemas.health import pod_health
 from podcourier_schemas.health.crashes import Crash, Memory, new_crashes
 from podcourier_schemas.kubernetes import Json
@@ -53,7 +53,7 @@ def _crashed_run(crash: Crash, record: Json, before: Json, now: list[RuntimeCont
     # Only the restart count shows it. An engine still tells when the last run ended, and its log has that run.
     if not latest or not latest.finished_at or (latest.state is State.EXITED and crash.exit_code is None):
         return CrashedRun(crash.run, run, "that run was replaced before it was seen")
-    last_seen = (_container_status(before, crash.container).get("state") or {}).get("running") or {}
+    last_seen = state_of(_container_status(before, crash.container), "running") or {}
     started_at = (
         latest.started_at if latest.state is State.EXITED else parse_time(last_seen.get("startedAt") or "")
     )

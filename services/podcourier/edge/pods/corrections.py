@@ -1,5 +1,6 @@
 """Corrections that apply to every status, whatever its source."""
 
+from podcourier_schemas.columns import state_of
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.times import EPOCH, parse_time
 
@@ -7,7 +8,7 @@ _RESTARTING = {"reason": "CrashLoopBackOff", "message": "Container restarting in
 
 
 def _runs_since_the_epoch(container: Json) -> bool:
-    running = (container.get("state") or {}).get("running") or {}
+    running = state_of(container, "running") or {}
     return parse_time(running.get("startedAt") or "") == EPOCH
 
 

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from podcourier.cloud.forward.plan.status import normalize
-from podcourier_schemas.columns import condition, is_true
+from podcourier_schemas.columns import condition, is_true, state_of
 from podcourier_schemas.kubernetes import STATUS_LISTS, Json
 from podcourier_schemas.restart_policy import is_restarted, is_sidecar, matches_restart_rule
 
@@ -48,19 +48,14 @@ def spec_summary(spec: Json) -> Json:
     }
 
 
-def _state(status: Json, kind: str) -> Json | None:
-    state: Json | None = (status.get("state") or _EMPTY).get(kind)
-    return state
-
-
 def _exit_code(status: Json) -> int | None:
-    terminated = _state(status, "terminated")
+    terminated = state_of(status, "terminated")
     return None if terminated is None else terminated.get("exitCode", 0)
 
 
 def _run_of(status: Json) -> tuple[object, ...]:
     instance = status.get("containerID", "").rpartition("://")[2]
-    return instance, status.get("restartCount"), _state(status, "running")
+    return instance, status.get("restartCount"), state_of(status, "running")
 
 
 def _by_name(status: Json) -> dict[str, Json]:
@@ -69,7 +64,7 @@ def _by_name(status: Json) -> dict[str, Json]:
 
 
 def has_running_container(status: Json) -> bool:
-    return any(_state(each, "running") is not None for each in _by_name(status).values())
+    return any(state_of(each, "running") is not None for each in _by_name(status).values())
 
 
 class _Container(NamedTuple):
@@ -84,7 +79,7 @@ class _Container(NamedTuple):
 
     @property
     def runs(self) -> bool:
-        return _state(self.status, "running") is not None
+        return state_of(self.status, "running") is not None
 
     @property
     def has_run(self) -> bool:
@@ -110,9 +105,9 @@ def _certain_container(
     if reported is None:
         return shown if shown.is_step or not before else shown._replace(status=before | {"ready": False})
     status = reported | {key: before[key] for key in _KUBELET_ONLY if key in before}
-    if (_state(status, "terminated") or _EMPTY).get("reason") == _GUESSED:
+    if (state_of(status, "terminated") or _EMPTY).get("reason") == _GUESSED:
         status["state"] = {"waiting": {"reason": _GUESSED}}
-    runs = _state(status, "running") is not None
+    runs = state_of(status, "running") is not None
     proven = before if _run_of(before) == _run_of(status) else _EMPTY
     if spec["checks_start"]:
         status["started"] = runs and proven.get("started", False)

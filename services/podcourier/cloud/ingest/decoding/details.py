@@ -7,7 +7,7 @@ import orjson
 
 from podcourier.cloud.store.schema.tables import ContainerRow
 from podcourier.cloud.store.schema.timestamps import sql_milliseconds
-from podcourier_schemas.columns import condition
+from podcourier_schemas.columns import condition, state_of
 from podcourier_schemas.health.exits import OOM_KILLED, exit_in
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.limits import NAME_LENGTH
@@ -87,9 +87,7 @@ def _ready_guess(status: Json, metadata: Json) -> int | None:
     containers = status.get("containerStatuses") or status.get("initContainerStatuses") or ()
     unready = (each for each in containers if not each.get("ready"))
     ends = ((exit_in(each) or exit_in(each, "lastState") or _EMPTY).get("finishedAt") for each in unready)
-    starts = (
-        ((each.get("state") or _EMPTY).get("running") or _EMPTY).get("startedAt") for each in containers
-    )
+    starts = ((state_of(each, "running") or _EMPTY).get("startedAt") for each in containers)
     return (
         min(filter(None, map(to_milliseconds, ends)), default=None)
         or max(filter(None, map(to_milliseconds, starts)), default=None)

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from podcourier.edge.pods.runtime.model import RuntimeContainer, State
+from podcourier_schemas.columns import state_of
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.times import EPOCH, format_time, parse_time
 
@@ -14,11 +15,6 @@ def non_empty(**fields: object) -> Json:
         for name, value in fields.items()
         if value not in (None, "", [])
     }
-
-
-def state_of(status: Json, state: str, key: str = "state") -> Json | None:
-    found: Json | None = (status.get(key) or {}).get(state)
-    return found
 
 
 def succeeded(status: Json) -> bool:

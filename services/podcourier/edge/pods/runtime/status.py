@@ -11,12 +11,11 @@ from podcourier.edge.pods.runtime.containers import (
     is_up_to_date,
     lifecycle_position,
     non_empty,
-    state_of,
     succeeded,
     vanished_container,
 )
 from podcourier.edge.pods.runtime.model import RuntimePod, State
-from podcourier_schemas.columns import condition, init_and_app_statuses, is_true
+from podcourier_schemas.columns import condition, init_and_app_statuses, is_true, state_of
 from podcourier_schemas.kubernetes import Json
 from podcourier_schemas.restart_policy import is_sidecar, matches_restart_rule
 from podcourier_schemas.times import EPOCH
