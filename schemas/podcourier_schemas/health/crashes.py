@@ -108,12 +108,15 @@ class _Container:
         if Traits.EVICTED in self._traits:
             return True
         # A sidecar is stopped once the app containers have ended.
-        is_over = self._is_init and bool(self._apps) and all(exit_in(app) is not None for app in self._apps)
-        return (is_over or Traits.DELETING in self._traits) and looks_stopped(ended)
+        apps_ended = (
+            self._is_init and bool(self._apps) and all(exit_in(app) is not None for app in self._apps)
+        )
+        return (apps_ended or Traits.DELETING in self._traits) and looks_stopped(ended)
 
     def _is_sidecar(self, success: Json, before: _Runs | None) -> bool:
         """Of the init containers, only a sidecar backs off after a success, or runs beside an app."""
         is_current, end = success is self.current, _time(success.get("finishedAt"))
+        # Another init container's success is judged at once, so only a sidecar's can have been undecided.
         if self.backs_off or (before and before.undecided == self.key(success, is_current)):
             return True
 
@@ -152,7 +155,7 @@ class _Container:
         restarted = self.backs_off if is_current else self.restarts > (before.restarts if before else 0)
         if not restarted and self.instance.startswith(_ENGINES) and self._may_be_stopped(ended):
             return False  # Somebody started it again, and not its restart policy.
-        if code != 0 or self._is_init:
+        if code != 0 or self._is_init:  # An init container with 0 is a sidecar here, and must keep running.
             return True
         has_run = bool(ended.get("reason") or ended.get("startedAt"))  # A failed creation has neither.
         return Traits.KEEPS_RUNNING in self._traits or (restarted and has_run)

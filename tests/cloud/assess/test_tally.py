@@ -63,7 +63,7 @@ def test_the_verdicts_are_those_from_reading_every_pod(database, monkeypatch):
         assert _with_tally(database) == [(f"shop-{_REPLICAS}",)]
 
 
-def test_the_same_pod_of_several_of_one_age_becomes_the_newest(database, monkeypatch):
+def test_a_tally_and_a_full_read_break_a_tie_for_the_newest_pod_alike(database, monkeypatch):
     verdicts, new = [], _details(60) | {"image": "web:2"}
     for large in (_REPLICAS, 1000):
         monkeypatch.setattr(tally, "_LARGE", large)
@@ -75,7 +75,8 @@ def test_the_same_pod_of_several_of_one_age_becomes_the_newest(database, monkeyp
         shop.live(up("web-z", 70, **newest), up("web-a", 190, ready=False, **new), up("web-a", 195, **new))
         shop.send(200, removed("web-z", 199, **newest), exited("web-3", 200, 143, **_details(3)))
         shop.assess(200)
-        assert ((f"shop-{large}",) in _with_tally(database)) == (large == _REPLICAS)
+        has_tally = (f"shop-{large}",) in _with_tally(database)
+        assert has_tally == (large == _REPLICAS)
         verdicts.append(_verdicts(shop))
     assert verdicts[0] == verdicts[1]
 

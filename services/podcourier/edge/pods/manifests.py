@@ -59,6 +59,6 @@ def match_manifests(views_by_uid: Mapping[str, list[PodView]], manifests: list[P
 
 
 def _precedence(views: list[PodView]) -> tuple[int, datetime, str]:
-    """The UID breaks a tie, since the pods come in another order after each event."""
+    """The highest gets the manifest. The UID breaks a tie, since each event changes the order of the pods."""
     created_at = max((view.pod.runtime and view.pod.runtime.created_at) or EPOCH for view in views)
     return -len(views[0].pod.name), created_at, views[0].pod.uid

@@ -39,9 +39,8 @@ def follow(steps, policy="Always", code=137, container="app"):
     def in_the_kubelet(**changes):
         listed = recording("cri/sidecar-running")["kubelet"]
         listed["spec"]["restartPolicy"] = policy
-        next(each for each in init_and_app_statuses(listed["status"]) if each["name"] == container).update(
-            changes
-        )
+        by_name = {each["name"]: each for each in init_and_app_statuses(listed["status"])}
+        by_name[container] |= changes
         return KUBELET, [seen_pod(listed)]
 
     times = {"startedAt": format_time(runs[container].started_at), "finishedAt": format_time(ended_at)}
