@@ -106,6 +106,8 @@ class Process:
     def send_signal(self, number):
         if self.running:
             os.killpg(self.pid, number)
+            if number == signal.SIGSTOP:  # Its other threads run on until the signalled one gets a CPU.
+                os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def stop(self, number=signal.SIGTERM):
         """Return its exit code."""
